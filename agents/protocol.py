@@ -1,0 +1,60 @@
+"""What the runner needs of a learning method."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from armkit.helpers.observation import ObservationSpec
+
+Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSpec:
+    """All that an agent is told about its task. It is saved with the weights."""
+
+    observation: ObservationSpec
+    action_min: tuple[float, ...]
+    action_max: tuple[float, ...]
+    scene_bounds: tuple[float, ...] = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)
+    demo_steps: int = 1
+    """The most actions that any demo takes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActResult:
+    action: NDArray[Any]
+    """x y z, qx qy qz qw, gripper open."""
+    elements: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """To store in replay with this observation, such as `<camera>_pixel_coord`."""
+    attention: NDArray[Any] | None = None
+    """(H, W) in 0..1 over the first camera's image, for pictures."""
+
+
+class Agent(Protocol):
+    def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
+        """Act on one observation: `<camera>_rgb`, `<camera>_point_cloud` and `low_dim_state`, each of
+        shape (1, timesteps, ...) on any device. Explores with noise from `generator` (on the CPU) if there
+        is one, and is deterministic if not.
+        """
+
+    def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
+        """Learn from a replay sample on the agent's device. Returns detached scalars by name, and
+        `priority` (batch,) if the method has one.
+        """
+
+    def pictures(self) -> dict[str, NDArray[Any]]:
+        """(H, W, 3) uint8 views of the latest update, for the logs."""
+
+    def policy_state(self) -> dict[str, Tensor]:
+        """The tensors that acting needs."""
+
+    def load_policy_state(self, state: dict[str, Tensor]) -> None: ...
+
+    def training_state(self) -> dict[str, Tensor]:
+        """Everything else that an exact resume needs: critics, targets, optimisers, generators."""
+
+    def load_training_state(self, state: dict[str, Tensor]) -> None: ...

@@ -1,0 +1,1 @@
+"""Teach a robot arm a task from a few demonstrations."""

@@ -1,0 +1,1 @@
+"""Hydra files, and the checks that turn them into one typed config."""

@@ -1,0 +1,1 @@
+"""Leaves that depend on nothing else in the package."""

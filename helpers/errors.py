@@ -1,0 +1,16 @@
+"""The error for a user's mistake."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ArmkitError(Exception):
+    """A mistake that the user can mend. The message names the cause and the fix."""
+
+
+def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> ArmkitError:
+    """The error for a name that is not on offer, with the nearest one that is."""
+    options = sorted(choices)
+    nearest = difflib.get_close_matches(str(name), options, n=1, cutoff=0.3)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return ArmkitError(f"No {kind} '{name}'.{hint} Available: {', '.join(options)}.")

@@ -1,0 +1,66 @@
+"""What an observation holds, whether it comes from a simulator, a stored demo or a robot.
+
+Per camera: `<camera>_rgb` (3, H, W) uint8; `<camera>_depth` (H, W) float32 metres, 0 in a hole;
+`<camera>_point_cloud` (3, H, W) float32 world metres, NaN in a hole; `<camera>_camera_intrinsics` (3, 3);
+`<camera>_camera_extrinsics` (4, 4). Of the arm: `gripper_pose` (x y z, qx qy qz qw), `gripper_open` (0-d),
+`gripper_joint_positions` (2), `joint_positions` and `joint_velocities`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import Camera, FloatArray, back_project
+
+Observation = dict[str, NDArray[Any]]
+
+ACTION_SIZE = 8
+"""Position, quaternion xyzw, gripper open."""
+SUCCESS_REWARD = 100.0
+FINGER_TRAVEL = 0.04
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservationSpec:
+    """What an agent is shown."""
+
+    cameras: tuple[str, ...] = ("front",)
+    resolution: tuple[int, int] = (128, 128)
+    """(width, height)."""
+    episode_length: int = 10
+    timesteps: int = 1
+    """Frames of history, the latest included."""
+    include_pose: bool = False
+    """Whether `low_dim_state` holds the gripper pose."""
+
+    @property
+    def image_shape(self) -> tuple[int, int]:
+        """(height, width)."""
+        return self.resolution[1], self.resolution[0]
+
+    @property
+    def low_dim_size(self) -> int:
+        return 11 if self.include_pose else 4
+
+
+def camera_elements(name: str, rgb: NDArray[np.uint8], depth: FloatArray, camera: Camera) -> Observation:
+    """One camera's part of an observation, from RGB (H, W, 3) and depth (H, W) in metres."""
+    return {
+        f"{name}_rgb": np.ascontiguousarray(rgb.transpose(2, 0, 1)),
+        f"{name}_depth": depth.astype(np.float32),
+        f"{name}_point_cloud": np.ascontiguousarray(
+            back_project(depth, camera).transpose(2, 0, 1), np.float32
+        ),
+        f"{name}_camera_intrinsics": camera.intrinsics,
+        f"{name}_camera_extrinsics": camera.extrinsics,
+    }
+
+
+def low_dim_state(observation: Observation, step: int, spec: ObservationSpec) -> NDArray[np.float32]:
+    """Proprioception after `step` actions: gripper open, [pose], two fingers, and time from 1 down to -1."""
+    pose = observation["gripper_pose"] if spec.include_pose else []
+    fingers = np.clip(observation["gripper_joint_positions"], 0.0, FINGER_TRAVEL)
+    time = 1.0 - 2.0 * step / max(spec.episode_length - 1, 1)
+    return np.hstack([observation["gripper_open"], pose, fingers, time]).astype(np.float32)

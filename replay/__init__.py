@@ -1,0 +1,1 @@
+"""Replay buffers, and the path from demos to transitions."""
