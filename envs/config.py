@@ -1,0 +1,61 @@
+"""The `rlbench.*` settings: which task, which demos, which cameras and which simulator."""
+
+from dataclasses import dataclass, field
+
+from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.keypoints import KeypointConfig
+
+BACKENDS = ("mujoco", "coppelia", "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvConfig:
+    task: str = "take_lid_off_saucepan"
+    """The task's name, as in RLBench."""
+    demos: int = 10
+    """How many demos to learn from."""
+    demo_path: str | None = None
+    """A folder of stored demos. With none, the embedded simulator records and caches them."""
+    episode_length: int = 10
+    """Actions before an episode times out."""
+    cameras: tuple[str, ...] = ("front",)
+    """The cameras that the agent sees."""
+    camera_resolution: tuple[int, int] = (128, 128)
+    """(width, height) in pixels."""
+    scene_bounds: tuple[float, float, float, float, float, float] = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)
+    """The workspace in metres: least x, y, z, then greatest x, y, z."""
+    backend: str = "mujoco"
+    """`mujoco`, `coppelia`, or `none` to learn from stored demos alone."""
+    variation: int | None = None
+    """Which of the task's variations to read from stored demos. The embedded tasks have only 0."""
+    eval_demo_path: str | None = None
+    """Held-out demos, whose keypoints score a policy where there is no simulator."""
+    depth_scale: float | None = None
+    """Overrides how stored depth images are turned into metres."""
+    keypoints: KeypointConfig = field(default_factory=KeypointConfig)
+    """How keypoints are found in the demos."""
+
+    def __post_init__(self) -> None:
+        if self.backend not in BACKENDS:
+            raise unknown_choice("rlbench.backend", self.backend, BACKENDS)
+        for key, value in (("demos", self.demos), ("episode_length", self.episode_length)):
+            if value < 1:
+                raise ArmkitError(f"rlbench.{key} must be 1 or more, not {value}.")
+        if not self.cameras or len(set(self.cameras)) < len(self.cameras):
+            raise ArmkitError(
+                f"rlbench.cameras must name at least one camera, each once, not {list(self.cameras)}."
+            )
+        if len(self.camera_resolution) != 2 or min(self.camera_resolution) < 1:
+            raise ArmkitError(
+                "rlbench.camera_resolution must be a positive [width, height], "
+                f"not {list(self.camera_resolution)}."
+            )
+        bounds = self.scene_bounds
+        if len(bounds) != 6 or not all(bounds[axis] < bounds[axis + 3] for axis in range(3)):
+            raise ArmkitError(
+                f"rlbench.scene_bounds must be the least x, y, z, then a greater x, y, z, not {list(bounds)}."
+            )
+        if self.variation is not None and self.variation < 0:
+            raise ArmkitError(f"rlbench.variation must be 0 or more, or null, not {self.variation}.")
+        if self.depth_scale is not None and not self.depth_scale > 0:
+            raise ArmkitError(f"rlbench.depth_scale must be above 0, or null, not {self.depth_scale}.")
