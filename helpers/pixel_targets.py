@@ -1,0 +1,24 @@
+"""The pixel that Q-attention should choose for a position."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import Camera, FloatArray, to_camera_frame
+
+_NEAREST_DEPTH = 1e-6
+
+
+def pixel_target(
+    position: FloatArray, camera: Camera, image_shape: tuple[int, int]
+) -> tuple[NDArray[np.int32], bool]:
+    """The (row, column) nearest to a world position, and whether the camera sees that position.
+
+    Out of view or behind the camera, it is the border pixel on the position's side.
+    """
+    x, y, depth = to_camera_frame(np.asarray(position, np.float64), camera)
+    # Dividing by a negative depth would mirror the target to the far side of the image.
+    ahead = max(depth, _NEAREST_DEPTH)
+    column, row, _ = camera.intrinsics @ [x / ahead, y / ahead, 1.0]
+    nearest = np.rint([row, column])
+    inside = np.clip(nearest, 0, np.subtract(image_shape, 1))
+    return inside.astype(np.int32), bool(depth > 0 and (inside == nearest).all())

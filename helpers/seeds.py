@@ -1,0 +1,23 @@
+"""Scene seeds in four streams that cannot meet, so that a test scene was never trained on."""
+
+from typing import Literal, get_args
+
+from armkit.helpers.errors import ArmkitError
+
+Stream = Literal["demo", "practice", "selection", "test"]
+
+_STREAMS = get_args(Stream)
+_SEEDS = 2**32
+_SCENES = 2**29
+
+
+def scene_seed(stream: Stream, seed: int, index: int) -> int:
+    """The seed of a run's `index`-th scene in a stream.
+
+    The arguments are the digits of a mixed-radix number below 2**63, so no two calls share a result.
+    """
+    if not 0 <= seed < _SEEDS:
+        raise ArmkitError(f"A seed must be from 0 to {_SEEDS - 1}, not {seed}.")
+    if not 0 <= index < _SCENES:
+        raise ArmkitError(f"A scene number must be from 0 to {_SCENES - 1}, not {index}.")
+    return (int(seed) * _SCENES + int(index)) * len(_STREAMS) + _STREAMS.index(stream)
