@@ -1,0 +1,131 @@
+"""The settings of a run."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from armkit.agents.methods import MethodConfig
+from armkit.envs.config import EnvConfig
+from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.observation import ObservationSpec
+from armkit.replay.config import ReplayConfig
+
+_LOWEST = {
+    "training_iterations": 1,
+    "demo_iterations": 0,
+    "transitions_before_train": 0,
+    "random_steps": 0,
+    "train_envs": 0,
+    "eval_envs": 0,
+    "worker_restarts": 0,
+    "log_freq": 1,
+    "save_freq": 1,
+    "keep_checkpoints": 1,
+    "eval_freq": 0,
+    "eval_episodes": 0,
+    "test_episodes": 0,
+    "videos": 0,
+    "gpu": -1,
+    "env_gpu": -1,
+    "threads": 1,
+    "seeds": 1,
+    "start_seed": 0,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameworkConfig:
+    """The `framework.*` settings."""
+
+    training_iterations: int = 40_000
+    """Updates in all, `demo_iterations` included."""
+    demo_iterations: int = 0
+    """Updates on the demos alone, before practice starts."""
+    replay_ratio: float | None = 128.0
+    """Samples drawn per transition practised. With null the learner never waits for a worker."""
+    transitions_before_train: int = 200
+    """Transitions in replay, the demos' included, before updates and practice start to alternate."""
+    random_steps: int = 0
+    """Practice steps taken at random, before the policy takes over."""
+    workers: Literal["inline", "process"] = "inline"
+    """Where episodes run: in the learner's process, or in processes beside it."""
+    train_envs: int = 1
+    """Practice processes under `workers=process`; 0 turns practice off."""
+    eval_envs: int = 1
+    """Evaluation processes under `workers=process`; 0 turns evaluation during training off."""
+    worker_timeout: float = 60.0
+    """Seconds that a worker may spend on one episode before it counts as hung."""
+    worker_restarts: int = 2
+    """Restarts in a row that a failing worker gets before the run fails."""
+    log_freq: int = 100
+    """Updates between log rows."""
+    save_freq: int = 100
+    """Updates between checkpoints."""
+    keep_checkpoints: int | None = 3
+    """How many of the latest checkpoints stay, besides the best; null keeps all."""
+    eval_freq: int = 1000
+    """Updates between the evaluations that choose the best checkpoint; 0 for none."""
+    eval_episodes: int = 25
+    """Episodes in each of those evaluations."""
+    test_episodes: int = 100
+    """Unseen scenes for the final score of the best checkpoint; 0 for none."""
+    videos: int = 1
+    """How many successes, and how many failures, of the final test are filmed."""
+    tensorboard_logging: bool = True
+    """Write TensorBoard events."""
+    csv_logging: bool = True
+    """Write train.csv and eval.csv."""
+    gpu: int | Literal["auto"] | None = "auto"
+    """The learner's GPU: auto is the first if there is one; null or -1 is the CPU."""
+    env_gpu: int | None = None
+    """The GPU of the workers' policies under `workers=process`; null or -1 is the CPU."""
+    threads: int | None = None
+    """CPU threads for torch; null leaves torch's choice."""
+    logdir: str = "runs"
+    """The folder that holds the runs."""
+    seeds: int = 1
+    """How many runs to make, one after another, with consecutive seeds."""
+    start_seed: int | None = None
+    """The first seed; null takes the next free one, or with `resume` the latest."""
+    resume: bool = False
+    """Continue from the last checkpoint, or start afresh if there is none."""
+    max_minutes: float | None = None
+    """Save and stop after this long."""
+
+    def __post_init__(self) -> None:
+        for key, lowest in _LOWEST.items():
+            value = getattr(self, key)
+            if value not in (None, "auto") and value < lowest:
+                raise ArmkitError(f"framework.{key} must be at least {lowest}, not {value}.")
+        for key in ("replay_ratio", "worker_timeout", "max_minutes"):
+            value = getattr(self, key)
+            if value is not None and not 0 < value < math.inf:
+                raise ArmkitError(f"framework.{key} must be a finite number above 0, not {value}.")
+        if self.workers not in ("inline", "process"):
+            raise unknown_choice("framework.workers", self.workers, ["inline", "process"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """Everything that decides a run."""
+
+    recipe: str
+    """The name of the recipe that set the defaults; it labels the results."""
+    method: MethodConfig
+    """The `method.*` settings."""
+    rlbench: EnvConfig
+    """The `rlbench.*` settings."""
+    replay: ReplayConfig
+    """The `replay.*` settings."""
+    framework: FrameworkConfig
+    """The `framework.*` settings."""
+
+    @property
+    def observation_spec(self) -> ObservationSpec:
+        return ObservationSpec(
+            cameras=self.rlbench.cameras,
+            resolution=self.rlbench.camera_resolution,
+            episode_length=self.rlbench.episode_length,
+            timesteps=self.replay.timesteps,
+            include_pose=self.method.include_pose,
+        )
