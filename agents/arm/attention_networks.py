@@ -1,0 +1,99 @@
+"""U-Nets that give two Q values (B, 2, H, W) for looking at each pixel."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from armkit.agents.arm import proprioception
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.transitions import View
+from armkit.agents.blocks import ConvBlock, DenseBlock
+from armkit.agents.protocol import AgentSpec
+
+
+class TwinUNets(nn.Module):
+    """The published network."""
+
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+        self.copies = nn.ModuleList(_UNet(config, 3 * spec.observation.timesteps) for _ in range(2))
+
+    def forward(self, view: View) -> Tensor:
+        return torch.cat([unet(view) for unet in self.copies], 1)
+
+
+class _UNet(nn.Module):
+    def __init__(self, config: ArmConfig, channels: int) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int, kernel: int = 5, stride: int = 1) -> ConvBlock:
+            return ConvBlock(
+                inputs, outputs, kernel, config.activation, stride=stride, norm=config.qattention_norm
+            )
+
+        filters = config.qattention_filters
+        self.rgb, self.cloud, self.fuse = block(channels, 8), block(channels, 8), block(16, 8, kernel=1)
+        self.down = nn.ModuleList(block(a, b, stride=2) for a, b in zip((8, *filters), filters, strict=False))
+        self.before_up, self.after_up = nn.ModuleList(), nn.ModuleList()
+        below = 0
+        for width in reversed(filters):
+            self.before_up.append(block(width + below, width))
+            self.after_up.append(block(width, width))
+            below = width
+        self.head = ConvBlock(below, 1, 3)
+
+    def forward(self, view: View) -> Tensor:
+        levels = [self.fuse(torch.cat([self.rgb(view.rgb), self.cloud(view.cloud)], 1))]
+        for down in self.down:
+            levels.append(down(levels[-1]))
+        below: list[Tensor] = []
+        for before, after in zip(self.before_up, self.after_up, strict=True):
+            x = before(torch.cat([levels.pop(), *below], 1))
+            below = [after(functional.interpolate(x, levels[-1].shape[2:], mode="bilinear"))]
+        return self.head(below[0])
+
+
+class CompactUNet(nn.Module):
+    """One trunk with two heads. No layer runs at full size: the head predicts 2x2 pixels at a time."""
+
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> ConvBlock:
+            norm = config.qattention_norm
+            return ConvBlock(
+                inputs, outputs, kernel, config.activation, stride=stride, norm=norm, padding="zeros"
+            )
+
+        self._spec = spec.observation
+        filters, frames = config.qattention_filters, spec.observation.timesteps
+        self.down = nn.ModuleList(
+            block(a, b, stride=2) for a, b in zip((6 * frames, *filters), filters, strict=False)
+        )
+        state_size = proprioception.encoded_size(self._spec)
+        self.state_biases = nn.ModuleList(DenseBlock(state_size, width) for width in filters)
+        self.middle = block(filters[-1], filters[-1])
+        self.narrow = nn.ModuleList(block(a, b, kernel=1) for a, b in zip(filters[1:], filters, strict=False))
+        self.up = nn.ModuleList(block(width, width) for width in filters[:-1])
+        self.head = ConvBlock(filters[0], 2 * 4, 1)
+        with torch.no_grad():
+            self.head.conv.weight *= 0.1
+        low, high = torch.tensor(spec.scene_bounds).view(2, 3).repeat(1, frames)[:, :, None, None]
+        self.centre = nn.Buffer((low + high) / 2, persistent=False)
+        self.half_size = nn.Buffer((high - low) / 2, persistent=False)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, view: View) -> Tensor:
+        state = proprioception.encode(view.low_dim, self._spec)
+        cloud = (view.cloud - self.centre).div_(self.half_size).clamp_(-1.0, 1.0)
+        x = torch.cat([view.rgb, cloud], 1).contiguous(memory_format=torch.channels_last)
+        levels = []
+        for down, bias in zip(self.down, self.state_biases, strict=True):
+            x = down(x) + bias(state)[:, :, None, None]
+            levels.append(x)
+        x = self.middle(x)
+        for level in reversed(range(len(self.up))):
+            skip = levels[level]
+            x = self.up[level](skip + functional.interpolate(self.narrow[level](x), skip.shape[2:]))
+        height, width = view.rgb.shape[2:]
+        return functional.pixel_shuffle(self.head(x).contiguous(), 2)[:, :, :height, :width]

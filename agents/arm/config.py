@@ -1,0 +1,106 @@
+"""ARM's settings. The defaults are the published ones; `conf/tuned/ARM_fast.yaml` lists what `fast` changes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from armkit.agents.blocks import Activation, Norm
+from armkit.agents.config import MethodConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmConfig(MethodConfig):
+    name: str = "ARM"
+    activation: Activation = "lrelu"
+    crop_shape: tuple[int, int] = (16, 16)
+    """(height, width) in pixels of what the actor and critics see."""
+
+    qattention_network: Literal["twin", "compact"] = "twin"
+    """Two independent U-Nets, or one small one with two heads that is told the proprioception."""
+    qattention_filters: tuple[int, ...] = (16, 16)
+    """Channels at each level of the U-Net; each level halves the image."""
+    qattention_norm: Norm | None = None
+    qattention_lr: float = 5e-4
+    qattention_tau: float = 0.005
+    qattention_weight_decay: float = 1e-5
+    qattention_lambda_qreg: float = 1e-7
+    qattention_grad_clip: float = 5.0
+
+    pose_network: Literal["conv", "point"] = "conv"
+    """Convolutions in world coordinates, or point networks that work relative to the observed points."""
+    q_conf: bool = True
+    """Whether a `conv` critic gives a value and a confidence per pixel, rather than one value."""
+    point_width: int = 32
+    """Channels of the `point` networks."""
+    position_noise: float = 0.004
+    """Metres. A `point` actor's standard deviation starts here, and is learned within a factor of e."""
+    rotation_noise: float = 0.08
+    """The same, in radians."""
+    next_best_pose_critic_lr: float = 2.5e-3
+    next_best_pose_critic_weight_decay: float = 1e-5
+    next_best_pose_critic_grad_clip: float = 5.0
+    next_best_pose_tau: float = 0.005
+    next_best_pose_actor_lr: float = 1e-3
+    next_best_pose_actor_weight_decay: float = 1e-5
+    next_best_pose_actor_grad_clip: float = 5.0
+    alpha: float = 0.05
+    """The entropy weight, or its starting value if it is tuned."""
+    alpha_lr: float = 1e-4
+    alpha_auto_tune: bool = False
+
+    reward_scale: float = 1.0
+    critic_target: Literal["soft", "clamped"] = "soft"
+    """With SAC's entropy bonus, or without it and kept between 0 and the scaled success reward."""
+    actor_q_weight: float = 1.0
+    """Weight of the actor's SAC loss."""
+    actor_q_start: int = 0
+    """The update from which it counts."""
+    actor_q_normalised: bool = False
+    """Whether values are divided by their mean size in that loss."""
+    actor_q_on_demos: bool = True
+    """Whether that loss covers demo samples as well as practice."""
+
+    attention_cloning_weight: float = 0.0
+    """Weight of a cross-entropy that raises Q at the demonstrated pixel."""
+    pose_cloning_weight: float = 0.0
+    """Weight of the distance from the actor's mean to the demonstrated action."""
+    self_imitation: bool = False
+    """Whether practice that led to success as directly as a demo is cloned too."""
+
+    augment_shift: float = 0.0
+    """Metres by which cloud and action are moved together, at most, along each horizontal axis."""
+    augment_yaw: float = 0.0
+    """Radians by which they are turned together, at most."""
+    augment_pixels: int = 0
+    """Pixels by which image and pixel target are moved together, at most."""
+    crop_jitter: int = 0
+    """Pixels by which the crop is moved from its target, at most."""
+
+    grad_clip_by: Literal["value", "norm"] = "value"
+    lr_decay_updates: int = 0
+    """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        keys = list(vars(self))
+        positive = [key for key in keys if key.endswith(("_lr", "_grad_clip", "_noise"))]
+        self._require("above 0", lambda value: value > 0, *positive, "reward_scale", "point_width")
+        numbers = [key for key in keys if isinstance(getattr(self, key), int | float)]
+        self._require("0 or more", lambda value: value >= 0, *numbers)
+        self._require("at most 1", lambda value: value <= 1, "qattention_tau", "next_best_pose_tau")
+        self._require(
+            "a list of sizes above 0",
+            lambda sizes: min(sizes, default=0) > 0,
+            "crop_shape",
+            "qattention_filters",
+        )
+        if self.alpha_auto_tune:
+            self._require("above 0 to be tuned", lambda value: value > 0, "alpha")
+        if self.qattention_norm == "group":
+            self._require(
+                "multiples of 4 for group norm",
+                lambda sizes: all(size % 4 == 0 for size in sizes),
+                "qattention_filters",
+            )
+
+    def lr_scale(self, step: int) -> float:
+        return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

@@ -1,0 +1,106 @@
+"""The published actor and critics: convolutions over the crop, in world coordinates."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.pose_protocol import Values
+from armkit.agents.arm.transitions import View
+from armkit.agents.blocks import ConvBlock, DenseBlock
+from armkit.agents.protocol import AgentSpec
+from armkit.helpers.observation import ACTION_SIZE
+
+_FEATURES = 64
+
+
+class ConvFeatures(NamedTuple):
+    image: Tensor
+    low_dim: Tensor
+
+    def tiled_with(self, *vectors: Tensor) -> Tensor:
+        vector = torch.cat([self.low_dim, *vectors], 1)[:, :, None, None]
+        return torch.cat([self.image, vector.expand(-1, -1, *self.image.shape[2:])], 1)
+
+
+class ConvEncoder(nn.Module):
+    """Shared by actor and critics, and trained by the critic loss alone."""
+
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+        channels = 3 * spec.observation.timesteps
+        self.rgb = ConvBlock(channels, _FEATURES // 2, 3, config.activation, norm="layer")
+        self.cloud = ConvBlock(channels, _FEATURES // 2, 3, config.activation, norm="layer")
+
+    def forward(self, crop: View) -> ConvFeatures:
+        return ConvFeatures(torch.cat([self.rgb(crop.rgb), self.cloud(crop.cloud)], 1), crop.low_dim)
+
+
+class ConvCritic(nn.Module):
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+        self._confident = config.q_conf
+        inputs = _FEATURES + spec.observation.low_dim_size + ACTION_SIZE
+        self.copies = nn.ModuleList(self._copy(config, inputs) for _ in range(2))
+
+    @staticmethod
+    def _copy(config: ArmConfig, inputs: int) -> nn.Module:
+        body = [ConvBlock(size, 128, 3, config.activation, norm="layer") for size in (inputs, 128, 128, 128)]
+        if config.q_conf:
+            return nn.Sequential(*body, ConvBlock(128, 2, 3), nn.Flatten(2))
+        head = [DenseBlock(128, 64, config.activation), DenseBlock(64, 1), nn.Unflatten(1, (1, 1))]
+        return nn.Sequential(*body, nn.AdaptiveMaxPool2d(1), nn.Flatten(), *head)
+
+    def forward(self, features: ConvFeatures, action: Tensor) -> Values:
+        inputs = features.tiled_with(action)
+        outputs = torch.stack([copy(inputs) for copy in self.copies], 1)
+        return Values(outputs[:, :, 0], outputs[:, :, 1] if self._confident else None)
+
+
+@dataclass(frozen=True)
+class SquashedGaussian:
+    mean: Tensor
+    log_std: Tensor
+    bounds: Tensor
+    """(2, 8): the lowest and the highest action."""
+    target_entropy: float = -ACTION_SIZE
+
+    def mode(self) -> Tensor:
+        return self._to_action(self.mean.tanh())
+
+    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        squashed = (self.mean + self.log_std.exp() * noise).tanh()
+        gaussian = -noise.square() / 2 - self.log_std - math.log(2 * math.pi) / 2
+        stretch = ((1 - squashed.square()).clamp(min=0) + 1e-6).log()
+        return self._to_action(squashed), (gaussian - stretch).sum(1)
+
+    def gripper_error(self, is_open: Tensor) -> Tensor:
+        # (tanh(x) + 1) / 2 is sigmoid(2x).
+        return functional.binary_cross_entropy_with_logits(2 * self.mean[:, 7], is_open, reduction="none")
+
+    def _to_action(self, squashed: Tensor) -> Tensor:
+        action = torch.lerp(self.bounds[0], self.bounds[1], (squashed + 1) / 2)
+        return torch.cat([action[:, :3], functional.normalize(action[:, 3:7], dim=1), action[:, 7:]], 1)
+
+
+class ConvActor(nn.Module):
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+        self.convs = nn.Sequential(
+            ConvBlock(_FEATURES + spec.observation.low_dim_size, 64, 1, config.activation),
+            ConvBlock(64, 64, 3, config.activation),
+        )
+        self.dense = nn.Sequential(
+            DenseBlock(64, 64, config.activation),
+            DenseBlock(64, 64, config.activation),
+            DenseBlock(64, 2 * ACTION_SIZE),
+        )
+        self.bounds = nn.Buffer(torch.tensor([spec.action_min, spec.action_max]).float(), persistent=False)
+
+    def forward(self, features: ConvFeatures) -> SquashedGaussian:
+        mean, log_std = self.dense(self.convs(features.tiled_with()).amax((2, 3))).chunk(2, 1)
+        return SquashedGaussian(mean, log_std.clamp(-40, 4), self.bounds)

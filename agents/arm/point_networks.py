@@ -1,0 +1,175 @@
+"""An actor and critics that treat the crop as a set of points, and never see a world position.
+
+A pose relative to the points that are seen carries over to new scenes from a few demos; world coordinates do not.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from armkit.agents import rotations
+from armkit.agents.arm import proprioception
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.pose_protocol import Values
+from armkit.agents.arm.transitions import View
+from armkit.agents.blocks import Activation, DenseBlock
+from armkit.agents.protocol import AgentSpec
+
+_FINE, _COARSE = 0.05, 0.2
+"""Metres that count as 1 near a pose, and across a whole crop."""
+_REACH = 4.0
+"""Scaled offsets are clamped to this, so that the far background cannot dominate."""
+_ABSENT = -1e4
+"""Added to a hole's features and votes, so that pooling and softmax pass it over."""
+_GAUSSIAN_SIZE = 6
+
+
+class Points(NamedTuple):
+    position: Tensor
+    """(B, N, 3) in world metres."""
+    look: Tensor
+    """(B, N, 4): colour, and the age of the point's frame."""
+    absent: Tensor
+    """(B, N, 1): 0 for a point, very negative for a hole."""
+    state: Tensor
+    """(B, S): proprioception."""
+
+
+class PointEncoder(nn.Module):
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+        self._spec = spec.observation
+
+    def forward(self, crop: View) -> Points:
+        position, colour = (
+            image.flatten(2).unflatten(1, (-1, 3)).mT.flatten(1, 2) for image in (crop.cloud, crop.rgb)
+        )
+        frames = self._spec.timesteps
+        age = torch.arange(frames - 1, -1, -1, device=colour.device)[:, None, None].expand_as(crop.valid)
+        look = torch.cat([colour, age.flatten(1)[:, :, None]], 2)
+        absent = ~crop.valid.flatten(1)[:, :, None] * _ABSENT
+        return Points(position, look, absent, proprioception.encode(crop.low_dim, self._spec))
+
+
+class _PointLayer(nn.Module):
+    """The same two dense layers on each point, the second also told one vector about the whole set."""
+
+    def __init__(self, inputs: int, context: int, width: int, activation: Activation) -> None:
+        super().__init__()
+        self.first = DenseBlock(inputs, width, activation)
+        self.context = DenseBlock(context, width)
+        self.second = DenseBlock(width, width, activation)
+
+    def forward(self, features: Tensor, context: Tensor) -> Tensor:
+        return self.second(self.first(features) + self.context(context)[:, None])
+
+
+def _pool(features: Tensor, points: Points) -> Tensor:
+    return (features + points.absent).max(1).values.clamp(min=-_REACH)
+
+
+def _scaled(offset: Tensor, unit: float) -> Tensor:
+    return functional.hardtanh(offset / unit, -_REACH, _REACH)
+
+
+class PointCritic(nn.Module):
+    """Judges a pose by how the points lie in that pose's own frame."""
+
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+        width, context = config.point_width, proprioception.encoded_size(spec.observation) + 1
+        self.bodies = nn.ModuleList(_PointLayer(7, context, width, config.activation) for _ in range(2))
+        self.heads = nn.ModuleList(
+            nn.Sequential(
+                DenseBlock(width + context + 3, 2 * width, config.activation, layer_norm=True),
+                DenseBlock(2 * width, 1),
+            )
+            for _ in range(2)
+        )
+
+    def forward(self, points: Points, action: Tensor) -> Values:
+        frame = rotations.quaternion_to_matrix(action[:, 3:7])
+        features = torch.cat(
+            [_scaled((points.position - action[:, None, :3]) @ frame, _FINE), points.look], 2
+        )
+        context, up = torch.cat([points.state, action[:, 7:]], 1), frame[:, 2]
+        values = [
+            head(torch.cat([_pool(body(features, context), points), context, up], 1))
+            for body, head in zip(self.bodies, self.heads, strict=True)
+        ]
+        return Values(torch.stack(values, 1), None)
+
+
+@dataclass(frozen=True)
+class PoseGaussian:
+    """Gaussian in position and in a small turn from the mean rotation; Bernoulli in the gripper.
+
+    Log-probabilities are those of the pose, in units of `base_std`.
+    """
+
+    position: Tensor
+    quat_xyzw: Tensor
+    gripper_logit: Tensor
+    log_std: Tensor
+    base_std: Tensor
+    target_entropy: float = _GAUSSIAN_SIZE * math.log(2 * math.pi * math.e) / 2
+
+    def mode(self) -> Tensor:
+        return torch.cat([self.position, self.quat_xyzw, self.gripper_logit > 0], 1)
+
+    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        pose_noise = noise[:, :_GAUSSIAN_SIZE]
+        shift, turn = (pose_noise * self.log_std.exp() * self.base_std).chunk(2, 1)
+        quaternion = rotations.multiply(self.quat_xyzw, rotations.rotation_vector_to_quaternion(turn))
+        chance = self.gripper_logit.sigmoid()
+        # The critics know only 0 and 1, so they get a draw, and its gradient goes straight to the chance.
+        gripper = (torch.special.ndtr(noise[:, 7:]) < chance) + (chance - chance.detach())
+        log_prob = (-pose_noise.square() / 2 - self.log_std - math.log(2 * math.pi) / 2).sum(1)
+        return torch.cat([self.position + shift, quaternion, gripper], 1), log_prob
+
+    def gripper_error(self, is_open: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(
+            self.gripper_logit[:, 0], is_open, reduction="none"
+        )
+
+
+class PointActor(nn.Module):
+    """Points vote for an anchor among themselves; a second, closer look from there gives the pose."""
+
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__()
+        width, activation = config.point_width, config.activation
+        state = proprioception.encoded_size(spec.observation)
+        self.coarse = _PointLayer(3 + 4 + 2, state, width, activation)
+        self.vote = DenseBlock(width, 1)
+        self.fine = _PointLayer(3 + 4, state, width, activation)
+        self.head = nn.Sequential(DenseBlock(2 * width + state, 2 * width, activation))
+        self.output = DenseBlock(2 * width, 3 + 6 + 1 + _GAUSSIAN_SIZE)
+        with torch.no_grad():
+            self.output.linear.weight *= 0.1
+        rows, columns = (torch.linspace(-1, 1, size) for size in config.crop_shape)
+        grid = torch.cartesian_prod(rows, columns).repeat(spec.observation.timesteps, 1)
+        self.grid = nn.Buffer(grid, persistent=False)
+        self.gripper_down = nn.Buffer(torch.tensor([0.0, 0, -1, -1, 0, 0]), persistent=False)
+        std = torch.tensor([config.position_noise, config.rotation_noise]).repeat_interleave(3)
+        self.base_std = nn.Buffer(std, persistent=False)
+
+    def forward(self, points: Points) -> PoseGaussian:
+        centre = points.absent.softmax(1).mT @ points.position
+        grid = self.grid.expand(len(centre), -1, -1)
+        coarse = self.coarse(
+            torch.cat([_scaled(points.position - centre, _COARSE), points.look, grid], 2), points.state
+        )
+        votes = (4 * self.vote(coarse) + points.absent).softmax(1).mT
+        anchor = votes @ points.position
+        fine = self.fine(torch.cat([_scaled(points.position - anchor, _FINE), points.look], 2), points.state)
+        summary = torch.cat([_pool(fine, points), (votes @ fine)[:, 0], points.state], 1)
+        offset, axes, gripper, spread = self.output(self.head(summary)).split([3, 6, 1, _GAUSSIAN_SIZE], 1)
+        quaternion = rotations.matrix_to_quaternion(rotations.axes_to_matrix(self.gripper_down + axes))
+        return PoseGaussian(
+            anchor[:, 0] + _FINE * offset, quaternion, 4 * gripper, spread.tanh(), self.base_std
+        )

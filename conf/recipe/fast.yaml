@@ -1,0 +1,16 @@
+# @package _global_
+rlbench:
+  camera_resolution: [64, 64]
+replay:
+  batch_size: 32
+  prioritisation: false
+  demo_fraction: 0.35
+framework:
+  training_iterations: 3000
+  demo_iterations: 500
+  transitions_before_train: 0
+  replay_ratio: 16
+  log_freq: 100
+  save_freq: 500
+  eval_freq: 500
+  eval_episodes: 40

@@ -1,0 +1,2 @@
+# @package _global_
+# The published settings are the defaults, so this recipe changes nothing.

@@ -1,0 +1,35 @@
+# @package _global_
+method:
+  activation: relu
+  discount: 0.9
+  reward_scale: 0.01
+  grad_clip_by: norm
+  lr_decay_updates: 3000
+
+  qattention_network: compact
+  qattention_filters: [16, 24, 32]
+  qattention_lr: 2.0e-3
+  qattention_tau: 0.02
+  qattention_lambda_qreg: 0.0
+  qattention_grad_clip: 10.0
+
+  pose_network: point
+  critic_target: clamped
+  next_best_pose_tau: 0.02
+  next_best_pose_critic_lr: 2.0e-3
+  next_best_pose_critic_grad_clip: 10.0
+  next_best_pose_actor_lr: 2.0e-3
+  next_best_pose_actor_grad_clip: 10.0
+  actor_q_weight: 0.5
+  actor_q_start: 800
+  actor_q_normalised: true
+  actor_q_on_demos: false
+
+  attention_cloning_weight: 1.0
+  pose_cloning_weight: 1.0
+  self_imitation: true
+
+  augment_shift: 0.1
+  augment_yaw: 0.4
+  augment_pixels: 4
+  crop_jitter: 2

@@ -1,0 +1,111 @@
+"""`recipe=paper` against one batch that went through the published implementation."""
+
+import pickle
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.conv_networks import SquashedGaussian
+from armkit.agents.arm.transitions import View
+from armkit.agents.methods import create_agent
+from armkit.agents.protocol import AgentSpec
+from armkit.helpers.observation import ObservationSpec
+
+RENAMES = [
+    (r"^_qnet\.", "attention.copies.0."),
+    (r"^_qnet2\.", "attention.copies.1."),
+    (r"_siamese_net\._siamese_blocks\.0\.0", "rgb"),
+    (r"_siamese_net\._siamese_blocks\.1\.0", "cloud"),
+    (r"_siamese_net\._fuse", "fuse"),
+    (r"\._down", ".down"),
+    (r"_up\.(\d)\.conv_up\.0", r"before_up.\1"),
+    (r"_up\.(\d)\.conv_up\.2", r"after_up.\1"),
+    (r"^_q1\.", "critic.copies.0."),
+    (r"^_q2\.", "critic.copies.1."),
+    (r"^(critic.*)_final_conv", r"\g<1>4"),
+    (r"^(critic.*)_convs\.", r"\1"),
+    (r"_final_conv", "head"),
+    (r"^shared\._rgb_pre\.0", "encoder.rgb"),
+    (r"^shared\._pcd_pre\.0", "encoder.cloud"),
+    (r"^_actor_network\._convs", "actor.convs"),
+    (r"^_actor_network\._fcs", "actor.dense"),
+    (r"conv2d", "conv"),
+]
+
+
+def published_weights(folder):
+    state = {}
+    for file in sorted(folder.glob("*.pt")):
+        for key, value in torch.load(file, weights_only=True).items():
+            for pattern, replacement in RENAMES:
+                key = re.sub(pattern, replacement, key)
+            state[key] = value
+            part, name = key.split(".", 1)
+            state[f"{part}_target.{name}"] = 0.9 * value
+    return state
+
+
+def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
+    folder = check_data / "published-arm"
+    expected = dict(np.load(folder / "expected.npz"))
+    low, high = pickle.loads((folder / "action_min_max.pkl").read_bytes())
+    spec = AgentSpec(
+        observation=ObservationSpec(include_pose=True),
+        action_min=tuple(low.tolist()),
+        action_max=tuple(high.tolist()),
+    )
+    agent = create_agent(ArmConfig(include_pose=True), spec)
+    weights = published_weights(folder / "weights")
+    agent.load_policy_state(weights)
+    agent.load_training_state({**agent.training_state(), **weights})
+    batch = {
+        key: torch.from_numpy(value[:, None] if key.startswith(("front", "low_dim")) else value)
+        for key, value in np.load(folder / "batch.npz").items()
+    }
+
+    pose = agent._agent
+    view = View.of(agent._prepare(batch), "front")
+    with torch.no_grad():
+        maps = pose._attention._network(view)
+        features = pose._encoder(view.crop(batch["front_pixel_coord"][:, 0].long(), (16, 16)))
+        poses = pose._actor(features)
+        value, confidence_logit = pose._critic(features, batch["action"])
+    before = {
+        "attention_argmax": pose._attention.look(view)[0],
+        "actor_mean_action": poses.mode(),
+        "actor_log_std": poses.log_std,
+    }
+    for copy in range(2):
+        before[f"attention_q{copy + 1}"] = maps[:, copy]
+        before[f"critic{copy + 1}_value"] = value[:, copy].view(4, 16, 16)
+        before[f"critic{copy + 1}_confidence"] = confidence_logit[:, copy].sigmoid().view(4, 16, 16)
+
+    draws = [torch.from_numpy(expected.pop(key)) for key in ("noise_next", "noise_actor")]
+    samples = []
+    sample = SquashedGaussian.sample
+
+    def sample_with_published_noise(self, noise):
+        samples.append(sample(self, draws.pop(0)))
+        return samples[-1]
+
+    monkeypatch.setattr(SquashedGaussian, "sample", sample_with_published_noise)
+    metrics = agent.update(0, batch)
+    during = {
+        "attention_td_mean": metrics["attention/td_error"],
+        "attention_qreg": metrics["attention/regulariser"],
+        "attention_grad_norm": metrics["attention/grad_norm"],
+        "critic_loss": metrics["critic/loss"],
+        "critic_grad_norm": metrics["critic/grad_norm"],
+        "actor_log_prob": samples[1][1].detach(),
+        "actor_loss": metrics["actor/loss"],
+        "priority": metrics["priority"],
+    }
+
+    assert before.keys() | during.keys() == expected.keys()
+    for arrays, tolerance in ((before, 1e-4), (during, 1e-3)):
+        for key, ours in arrays.items():
+            margin = tolerance * np.abs(expected[key]).max()
+            assert ours.numpy() == pytest.approx(expected[key], abs=margin), key
