@@ -1,0 +1,9 @@
+"""Train from a checkout: `python launch.py OVERRIDES` is `armkit train OVERRIDES`."""
+
+import sys
+
+from armkit.cli import main
+
+# Worker processes are spawned, and each imports this file again.
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
