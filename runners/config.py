@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from armkit.agents.methods import MethodConfig
+from armkit.agents.config import MethodConfig
 from armkit.envs.config import EnvConfig
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import ObservationSpec

@@ -1,0 +1,35 @@
+"""Reading a checkpoint's policy, and refusing one whose two files disagree."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from armkit.helpers.errors import ArmkitError
+from armkit.runners.checkpoints import POLICY_FILE, Tensors, read_tensors
+from armkit.runners.policy_card import CARD_FILE, PolicyCard, read_card
+
+
+@dataclass(frozen=True)
+class SavedPolicy:
+    folder: Path
+    card: PolicyCard
+    weights: Tensors
+
+
+def read_policy(checkpoint: Path) -> SavedPolicy:
+    card, weights = read_card(checkpoint), read_tensors(checkpoint / POLICY_FILE)
+    if _shapes(weights) != _shapes(card.build_agent("cpu").policy_state()):
+        raise ArmkitError(
+            f"The weights in {checkpoint} do not fit the networks that its {CARD_FILE} describes. "
+            "Use the two files as they were saved together."
+        )
+    seen, env = card.spec.observation, card.rlbench
+    if (seen.cameras, seen.resolution) != (env.cameras, env.camera_resolution):
+        raise ArmkitError(
+            f"{checkpoint / CARD_FILE} says that the policy sees {list(seen.cameras)} at {seen.resolution}, "
+            f"but that its task shows {list(env.cameras)} at {env.camera_resolution}. Restore the file."
+        )
+    return SavedPolicy(checkpoint.resolve(), card, weights)
+
+
+def _shapes(tensors: Tensors) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
