@@ -1,0 +1,341 @@
+"""The replay buffers: one storage, a sampler, and a journal to return to."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ObservationSpec
+from armkit.replay.config import ReplayConfig
+from armkit.replay.episode import Episode
+from armkit.replay.footprint import plan_footprint
+from armkit.replay.journal import DiskJournal, MemoryJournal
+from armkit.replay.layout import ReplayLayout
+from armkit.replay.records import Record
+from armkit.replay.samplers import PrioritizedSampler, Slots, UniformSampler
+from armkit.replay.storage import PackedStep, Storage
+
+Pin = dict[str, Tensor]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Draft:
+    """An episode that is being added step by step."""
+
+    demo: bool
+    steps: list[PackedStep] = field(default_factory=list)
+    priorities: dict[int, float] = field(default_factory=dict)
+    terminal: bool = False
+    timeout: bool = False
+
+
+class UniformReplayBuffer:
+    """Episodes in, batches of equally likely transitions out. Threads may share one."""
+
+    _sampler_type = UniformSampler
+
+    def __init__(
+        self,
+        config: ReplayConfig,
+        spec: ObservationSpec | ReplayLayout,
+        *,
+        seed: int = 0,
+        device: str | torch.device = "cpu",
+        directory: Path | str | None = None,
+        discount: float = 0.99,
+    ) -> None:
+        """With a `directory` (by default `config.path`), the buffer is durable and reopens what is there."""
+        if isinstance(spec, ObservationSpec) and spec.timesteps != config.timesteps:
+            raise ArmkitError(
+                f"replay.timesteps is {config.timesteps}, but the spec has {spec.timesteps}. Make them equal."
+            )
+        self.config = config
+        self.layout = ReplayLayout.from_spec(spec) if isinstance(spec, ObservationSpec) else spec
+        self._seed, self._device, self._discount = seed, torch.device(device), discount
+        directory = directory or config.path
+        folder = Path(directory).expanduser().resolve() if directory else None
+        self.footprint = plan_footprint(config, self.layout, self._device, folder)
+        log.info("Replay: %s", self.footprint)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._drafts: dict[Hashable, _Draft] = {}
+        self._journal = (
+            DiskJournal(folder, self.layout, mapped=config.use_disk) if folder else MemoryJournal()
+        )
+        try:
+            self._storage, self._sampler = self._load(self._journal.recover())
+        except BaseException:
+            if isinstance(self._journal, DiskJournal):
+                self._journal.abandon()
+            raise
+
+    def __len__(self) -> int:
+        """Transitions that can be sampled."""
+        with self._lock:
+            return self._storage.transitions
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.shutdown()
+
+    @property
+    def batch_size(self) -> int:
+        return self.config.batch_size
+
+    @property
+    def timesteps(self) -> int:
+        return self.config.timesteps
+
+    @property
+    def replay_capacity(self) -> int:
+        return self.config.capacity
+
+    @property
+    def add_count(self) -> int:
+        """Observations in all the episodes ever finished, final ones included."""
+        with self._lock:
+            return self._storage.demo_rows + self._storage.live.stop
+
+    def is_empty(self) -> bool:
+        return len(self) == 0
+
+    def is_full(self) -> bool:
+        """Whether more practice evicts the oldest."""
+        with self._lock:
+            return self._storage.live.stop >= self.config.capacity
+
+    def add_episode(self, episode: Episode) -> None:
+        """Store the whole episode, or raise and store none of it."""
+        steps = self.layout.pack_episode(episode)
+        with self._open():
+            self._commit(_Draft(bool(episode.demo), steps, timeout=bool(episode.timeout)))
+
+    def add(
+        self,
+        action: ArrayLike,
+        reward: float,
+        terminal: bool,
+        timeout: bool,
+        priority: float | None = None,
+        *,
+        demo: bool = False,
+        writer: Hashable = None,
+        **elements: Any,
+    ) -> None:
+        """Add an observation and what was done in it. Episodes that interleave each name their `writer`."""
+        step = self.layout.pack_step(elements | {"action": action, "reward": reward})
+        if priority is not None:
+            _checked_priorities(priority)
+        with self._open():
+            draft = self._drafts.setdefault(writer, _Draft(bool(demo)))
+            if draft.terminal:
+                raise ArmkitError("The last transition ended its episode. Call add_final before add.")
+            if priority is not None:
+                draft.priorities[len(draft.steps)] = float(priority)
+            draft.steps.append(step)
+            draft.terminal, draft.timeout = bool(terminal or timeout), bool(timeout)
+
+    def add_final(self, *, writer: Hashable = None, **observation: Any) -> None:
+        """Add the observation that follows a terminal transition. Only now is the episode stored."""
+        step = self.layout.pack_observation(observation)
+        with self._open():
+            draft = self._drafts.get(writer)
+            if draft is None or not draft.terminal:
+                raise ArmkitError("add_final must follow an add with terminal or timeout set.")
+            del self._drafts[writer]
+            draft.steps.append(step)
+            self._commit(draft)
+
+    def sample_transition_batch(
+        self,
+        batch_size: int | None = None,
+        indices: ArrayLike | Tensor | None = None,
+        pack_in_dict: bool = True,
+    ) -> dict[str, Tensor]:
+        """A batch on the buffer's device: drawn afresh, or the transitions with these `indices`."""
+        if not pack_in_dict:
+            raise ArmkitError("A sample is always a dict. Leave pack_in_dict out.")
+        with self._open():
+            if indices is None:
+                slots = self._draw(self.batch_size if batch_size is None else batch_size)
+            else:
+                slots, held = self._storage.locate(_checked_indices(indices))
+                if not len(held) or not held.all():
+                    raise ArmkitError("No stored transition has that index. Use a recent sample's.")
+            return self._read(slots)
+
+    def set_priority(self, indices: ArrayLike | Tensor, priorities: ArrayLike | Tensor) -> None:
+        """Transitions that have been evicted since they were sampled are passed over."""
+        serials, values = _checked_indices(indices), _checked_priorities(priorities)
+        if len(serials) != len(values):
+            raise ArmkitError(f"{len(serials)} indices need as many priorities, not {len(values)}.")
+        with self._open():
+            slots, held = self._storage.locate(serials)
+            self._sampler.prioritise(slots[held], values[held])
+
+    def get_priority(self, indices: ArrayLike | Tensor) -> NDArray[np.float32]:
+        """0 for a transition that is not stored."""
+        with self._open():
+            slots, held = self._storage.locate(_checked_indices(indices))
+            return self._sampler.weights[slots] * held
+
+    def pin(self) -> Pin:
+        """A small state for `restore`. Its episodes are kept, even once evicted, until it is released."""
+        with self._open():
+            storage = self._storage
+            records = [*storage.demos, *storage.practice]
+            digest = _digest(records)
+            self._journal.pin(digest.hex(), records, storage.live.start)
+            shape = [self.config.capacity, isinstance(self._sampler, PrioritizedSampler)]
+            return self._sampler.state() | {
+                "episodes": torch.tensor(list(digest), dtype=torch.uint8),
+                "settings": torch.tensor(shape, dtype=torch.int64),
+            }
+
+    def restore(self, state: Pin) -> None:
+        """Return to a pin: its episodes, priorities and generator. Unfinished episodes are dropped."""
+        key = _pin_key(state)
+        capacity, prioritised = state["settings"].tolist()
+        if (capacity, prioritised) != (self.config.capacity, isinstance(self._sampler, PrioritizedSampler)):
+            raise ArmkitError(
+                f"That state was pinned with replay.capacity={capacity} and "
+                f"replay.prioritisation={str(bool(prioritised)).lower()}. Use the same settings."
+            )
+        with self._open():
+            pinned = self._journal.read_pin(key)
+            if pinned is None:
+                raise ArmkitError(
+                    "This replay does not hold that pinned state: it was released, or made in another folder. "
+                    "Put the run's replay folder back, or start afresh."
+                )
+            storage, sampler = self._load(pinned)
+            sampler.load_state(state)
+            self._journal.return_to(key)
+            self._storage, self._sampler = storage, sampler
+            self._drafts.clear()
+
+    def release_pins(self, keep: Sequence[Pin] = ()) -> None:
+        """Forget every pin but those in `keep`, and free the episodes that only they held."""
+        with self._open():
+            self._journal.keep_pins({_pin_key(state) for state in keep})
+
+    def shutdown(self) -> None:
+        """Flush the folder and let go of it. Its files stay."""
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._journal.close()
+
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise ArmkitError("This replay buffer has been shut down. Create a new one.")
+            yield
+
+    def _load(self, records: Iterable[Record]) -> tuple[Storage, UniformSampler]:
+        frame_device = self._device if self.footprint.place == "on the GPU" else None
+        storage, sampler = Storage(self.config, self.layout, frame_device), self._sampler_type(self._seed)
+        sampler.grow(storage.slot_count)
+        for record in records:
+            self._check_fits(record)
+            _insert(record, storage, sampler)
+        return storage, sampler
+
+    def _check_fits(self, record: Record) -> None:
+        if not record.demo and len(record.rows) > self.config.capacity:
+            raise ArmkitError(
+                f"An episode of {len(record.rows)} observations does not fit in "
+                f"replay.capacity={self.config.capacity}. Raise the capacity."
+            )
+
+    def _commit(self, draft: _Draft) -> None:
+        record = self._storage.make_record(draft.steps, timeout=draft.timeout, demo=draft.demo)
+        self._check_fits(record)
+        if record.demo:
+            self.footprint.check(self._storage.frames.demo_frames + len(record.frames))
+        self._journal.append(record, self._storage.live.start)
+        slots = _insert(record, self._storage, self._sampler)
+        if draft.priorities:
+            priorities = np.array(list(draft.priorities.values()), np.float32)
+            self._sampler.prioritise(slots[list(draft.priorities)], priorities)
+
+    def _draw(self, count: int) -> Slots:
+        storage, fraction = self._storage, self.config.demo_fraction
+        if count < 1:
+            raise ArmkitError(f"A batch needs at least one transition, not {count}.")
+        if storage.transitions == 0:
+            raise ArmkitError("The replay buffer is empty. Add a whole episode before sampling.")
+        if fraction is None or not storage.demos or not storage.practice:
+            return self._sampler.draw(count, 0, storage.slot_count)
+        demos = round(fraction * count)
+        return np.concatenate(
+            [
+                self._sampler.draw(demos, storage.first_demo_slot, storage.slot_count),
+                self._sampler.draw(count - demos, 0, storage.first_demo_slot),
+            ]
+        )
+
+    def _read(self, slots: Slots) -> dict[str, Tensor]:
+        return self._storage.read(slots, discount=self._discount, device=self._device)
+
+
+class PrioritizedReplayBuffer(UniformReplayBuffer):
+    """Draws in proportion to priority, and gives each transition's as `sampling_probabilities`."""
+
+    _sampler_type = PrioritizedSampler
+
+    def _read(self, slots: Slots) -> dict[str, Tensor]:
+        priorities = torch.from_numpy(self._sampler.weights[slots]).to(self._device)
+        return super()._read(slots) | {"sampling_probabilities": priorities}
+
+
+def _insert(record: Record, storage: Storage, sampler: UniformSampler) -> Slots:
+    emptied, filled = storage.insert(record)
+    sampler.grow(storage.slot_count)
+    sampler.remove(emptied)
+    sampler.add(filled)
+    return filled
+
+
+def _digest(records: Sequence[Record]) -> bytes:
+    """Names a pin by what it holds, so that equal runs write equal checkpoints."""
+    return hashlib.sha256(
+        np.array([(r.demo, r.start, r.checksum) for r in records], "<i8").tobytes()
+    ).digest()
+
+
+def _pin_key(state: Pin) -> str:
+    if not {"episodes", "settings", "generator"} <= state.keys():
+        raise ArmkitError("That is not a replay state. Pass what pin() returned.")
+    return bytes(state["episodes"].tolist()).hex()
+
+
+def _checked_indices(indices: ArrayLike | Tensor) -> NDArray[np.int64]:
+    array = np.ravel(indices.cpu().numpy() if isinstance(indices, Tensor) else indices)
+    if array.size and array.dtype.kind not in "iu":
+        raise ArmkitError(f"Replay indices must be integers, not {array.dtype}.")
+    return array.astype(np.int64)
+
+
+def _checked_priorities(priorities: ArrayLike | Tensor) -> NDArray[np.float32]:
+    if isinstance(priorities, Tensor):
+        priorities = priorities.detach().float().cpu().numpy()
+    array = np.asarray(priorities, np.float32).ravel()
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise ArmkitError("Priorities must be finite and not negative. Has the loss diverged?")
+    return array

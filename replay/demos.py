@@ -1,0 +1,142 @@
+"""Demos to transitions: keypoint actions, pixel targets and augmented starts."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.demo import Demo
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.keypoints import KeypointConfig, keypoint_discovery
+from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
+from armkit.helpers.pixel_targets import pixel_target
+from armkit.replay.buffers import UniformReplayBuffer
+from armkit.replay.episode import Episode, compact
+from armkit.replay.footprint import format_bytes
+
+BOUNDS_MARGIN = 0.2
+_DEFAULT_KEYPOINTS = KeypointConfig()
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoSummary:
+    transitions: int
+    out_of_view: int
+    """Transitions whose target some camera does not see, so that its pixel was moved to the border."""
+    demo_steps: int
+    """The most actions that any demo takes."""
+    action_min: tuple[float, ...]
+    action_max: tuple[float, ...]
+    """The bounds for an agent: the keypoints' extreme positions, each moved outwards by 20% of its size."""
+
+
+@dataclass(frozen=True)
+class _Route:
+    """A demo's keypoints, and the frames of each episode that is made of it."""
+
+    demo: Demo
+    keypoints: list[int]
+    episodes: list[list[int]]
+
+    @property
+    def frames(self) -> set[int]:
+        return {frame for episode in self.episodes for frame in episode}
+
+    def step(self, frame: int) -> int:
+        """Keypoints already passed, which in a rollout would be the actions already taken."""
+        return bisect_right(self.keypoints, frame)
+
+    def pixel(self, frame: int, camera: str, spec: ObservationSpec) -> tuple[NDArray[np.int32], bool]:
+        target = self.keypoints[min(self.step(frame), len(self.keypoints) - 1)]
+        return pixel_target(
+            self.demo.action(target)[:3], self.demo.calibration(camera, frame), spec.image_shape
+        )
+
+    def observation(self, frame: int, spec: ObservationSpec) -> Observation:
+        seen = compact(self.demo[frame])
+        pixels = {f"{camera}_pixel_coord": self.pixel(frame, camera, spec)[0] for camera in spec.cameras}
+        return {**seen, **pixels, "low_dim_state": low_dim_state(seen, self.step(frame), spec)}
+
+
+def summarise_demos(
+    demos: Sequence[Demo],
+    spec: ObservationSpec,
+    *,
+    keypoints: KeypointConfig = _DEFAULT_KEYPOINTS,
+    augmentation: bool = True,
+    every_n: int = 10,
+) -> DemoSummary:
+    """What `fill_replay` would return, without decoding an image."""
+    return _summarise(_routes(demos, spec, keypoints, augmentation, every_n), spec)
+
+
+def fill_replay(
+    replay: UniformReplayBuffer,
+    demos: Sequence[Demo],
+    spec: ObservationSpec,
+    *,
+    keypoints: KeypointConfig = _DEFAULT_KEYPOINTS,
+    augmentation: bool = True,
+    every_n: int = 10,
+) -> DemoSummary:
+    """Add an episode through each demo's keypoints from frame 0 and, if augmented, every nth frame."""
+    routes = _routes(demos, spec, keypoints, augmentation, every_n)
+    summary = _summarise(routes, spec)
+    frames = sum(len(route.frames) for route in routes)
+    replay.footprint.check(frames)
+    size = format_bytes(frames * replay.footprint.observation_bytes)
+    log.info("Replay: %d demos give %d transitions in %s", len(demos), summary.transitions, size)
+    for route in routes:
+        observations = {frame: route.observation(frame, spec) for frame in route.frames}
+        for episode in route.episodes:
+            actions = np.stack([route.demo.action(frame) for frame in episode[1:]])
+            rewards = np.zeros(len(actions), np.float32)
+            rewards[-1] = SUCCESS_REWARD
+            replay.add_episode(
+                Episode(
+                    [observations[frame] for frame in episode], actions, rewards, timeout=False, demo=True
+                )
+            )
+    return summary
+
+
+def _routes(
+    demos: Sequence[Demo], spec: ObservationSpec, config: KeypointConfig, augmentation: bool, every_n: int
+) -> list[_Route]:
+    if not demos:
+        raise ArmkitError("There are no demos to learn from. Set rlbench.demos to 1 or more.")
+    if every_n < 1:
+        raise ArmkitError(f"method.demo_augmentation_every_n must be at least 1, not {every_n}.")
+    routes = []
+    for demo in demos:
+        if tuple(demo.resolution) != tuple(spec.resolution):
+            raise ArmkitError(
+                f"{demo.path} was loaded at {demo.resolution}, but the agent sees {spec.resolution}. "
+                f"Pass resolution={spec.resolution} to load_demos."
+            )
+        keypoints = keypoint_discovery(demo, config)
+        starts = range(0, keypoints[-1], every_n) if augmentation else [0]
+        episodes = [[start, *keypoints[bisect_right(keypoints, start) :]] for start in starts]
+        routes.append(_Route(demo, keypoints, episodes))
+    return routes
+
+
+def _summarise(routes: Sequence[_Route], spec: ObservationSpec) -> DemoSummary:
+    in_view = []
+    for route in routes:
+        seen = {f: all(route.pixel(f, camera, spec)[1] for camera in spec.cameras) for f in route.frames}
+        in_view += [seen[frame] for episode in route.episodes for frame in episode[:-1]]
+    positions = np.array([route.demo.action(frame)[:3] for route in routes for frame in route.keypoints])
+    low, high = positions.min(axis=0), positions.max(axis=0)
+    return DemoSummary(
+        transitions=len(in_view),
+        out_of_view=in_view.count(False),
+        demo_steps=max(len(route.keypoints) for route in routes),
+        action_min=(*(low - BOUNDS_MARGIN * np.abs(low)).tolist(), -1.0, -1.0, -1.0, 0.0, 0.0),
+        action_max=(*(high + BOUNDS_MARGIN * np.abs(high)).tolist(), 1.0, 1.0, 1.0, 1.0, 1.0),
+    )

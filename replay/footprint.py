@@ -1,0 +1,101 @@
+"""How much room a buffer needs, and where it fits."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from armkit.helpers.errors import ArmkitError
+from armkit.replay.config import ReplayConfig
+from armkit.replay.layout import ReplayLayout
+from armkit.replay.manifest import segment_files
+
+Place = Literal["in RAM", "on disk", "on the GPU"]
+
+BOOKKEEPING_BYTES = 400
+"""About what the Python objects and the weight that stand for one observation take."""
+AUTOMATIC_GPU_SHARE = 0.5
+"""The rest is left to the learner."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    place: Place
+    """Where the frames are sampled from."""
+    observation_bytes: int
+    capacity: int
+    room: dict[Place, int]
+    """The bytes that were free for the buffer in each place that holds its frames."""
+
+    def __str__(self) -> str:
+        return (
+            f"up to {format_bytes(self.capacity * self.observation_bytes)} {' and '.join(self.room)} "
+            f"({self.capacity:,} observations of {format_bytes(self.observation_bytes)})"
+        )
+
+    def check(self, demo_frames: int = 0) -> None:
+        """Refuse a buffer that would outgrow its room, with the setting to change."""
+        need = (self.capacity + demo_frames) * self.observation_bytes
+        for place, free in self.room.items():
+            if need <= free:
+                continue
+            fitting = free // self.observation_bytes - demo_frames
+            smaller = f"replay.capacity={fitting} or less" if fitting >= 2 else "fewer rlbench.demos"
+            elsewhere = {
+                "in RAM": "replay.use_disk=true",
+                "on disk": "replay.path to a larger disk",
+                "on the GPU": "replay.use_gpu=false",
+            }[place]
+            raise ArmkitError(
+                f"The replay needs {format_bytes(need)} {place}, where {format_bytes(free)} is free. "
+                f"Set {smaller}, or {elsewhere}."
+            )
+
+
+def plan_footprint(
+    config: ReplayConfig, layout: ReplayLayout, device: torch.device, directory: Path | None
+) -> Footprint:
+    if config.use_disk and directory is None:
+        raise ArmkitError("replay.use_disk=true needs a folder. Set replay.path.")
+    if config.use_gpu and device.type != "cuda":
+        raise ArmkitError(f"replay.use_gpu=true, but the learner is on '{device}'. Set replay.use_gpu=null.")
+    # A row is held twice: in its record, and in the columns that are sampled.
+    each = layout.frame_type.itemsize + 2 * layout.row_type.itemsize + BOOKKEEPING_BYTES
+    room: dict[Place, int] = {}
+    if device.type == "cuda" and not config.use_disk and config.use_gpu is not False:
+        free = torch.cuda.mem_get_info(device)[0]
+        if config.use_gpu or config.capacity * each <= AUTOMATIC_GPU_SHARE * free:
+            room["on the GPU"] = free
+    if not room and not config.use_disk:
+        room["in RAM"] = free_ram()
+    if directory is not None:
+        room["on disk"] = _free_disk(directory)
+    footprint = Footprint(place=next(iter(room)), observation_bytes=each, capacity=config.capacity, room=room)
+    footprint.check()
+    return footprint
+
+
+def format_bytes(count: int) -> str:
+    scale, unit = next((pair for pair in ((1e9, "GB"), (1e6, "MB")) if count >= pair[0]), (1e3, "kB"))
+    return f"{count / scale:.1f} {unit}"
+
+
+def free_ram() -> int:
+    """The least of the machine's memory, what Linux has available, and a container's limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, IndexError):
+        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+def _free_disk(directory: Path) -> int:
+    """Segments that are already there count as room, since they are part of the need."""
+    existing = next(path for path in (directory, *directory.parents) if path.exists())
+    return shutil.disk_usage(existing).free + sum(path.stat().st_size for path in segment_files(directory))

@@ -1,0 +1,239 @@
+"""Where a buffer's episodes are kept so that it can return to them: append-only segment files, or memory."""
+
+import fcntl
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from armkit.helpers.errors import ArmkitError
+from armkit.replay.layout import ReplayLayout
+from armkit.replay.manifest import Manifest, Segment, damaged, read_manifest, segment_files, write_manifest
+from armkit.replay.records import DamagedRecordError, Record, decode_record, encode_record
+
+SEGMENT_BYTES = 64 << 20
+
+log = logging.getLogger(__name__)
+
+
+class MemoryJournal:
+    """For a buffer with no folder. A pin keeps its records alive, and ends with the process."""
+
+    def __init__(self) -> None:
+        self._pins: dict[str, list[Record]] = {}
+
+    def recover(self) -> Iterable[Record]:
+        return ()
+
+    def append(self, record: Record, oldest: int) -> None:
+        """The buffer's own copy is the only one."""
+
+    def pin(self, key: str, records: Iterable[Record], oldest: int) -> None:
+        self._pins[key] = list(records)
+
+    def read_pin(self, key: str) -> Iterable[Record] | None:
+        return self._pins.get(key)
+
+    def return_to(self, key: str) -> None:
+        """Nothing outlives the process, so there is nothing to record."""
+
+    def keep_pins(self, keys: set[str]) -> None:
+        self._pins = {key: records for key, records in self._pins.items() if key in keys}
+
+    def close(self) -> None:
+        self._pins.clear()
+
+
+class DiskJournal:
+    """A record's bytes never change, and a file is deleted only once neither the buffer nor a pin lists it.
+
+    An episode is committed when its write returns. The disk is flushed only before the manifest is written,
+    which so never lists a byte that a power cut could lose.
+    """
+
+    def __init__(self, directory: Path, layout: ReplayLayout, *, mapped: bool) -> None:
+        """With `mapped`, the frames of the records that pass through come to be views of the files."""
+        self._directory = directory
+        self._layout = layout
+        self._mapped = mapped
+        self._unmapped: dict[str, list[tuple[Record, int]]] = {}
+        """For each growing segment, its records whose frames are still in RAM, and where each ends."""
+        with self._disk_errors():
+            directory.mkdir(parents=True, exist_ok=True)
+            self._lock = (directory / "lock").open("ab")
+        try:
+            with self._disk_errors():
+                self._take_lock()
+                manifest = read_manifest(directory, layout)
+                if manifest is None:
+                    write_manifest(directory, manifest := Manifest(), layout)
+        except BaseException:
+            self._lock.close()
+            raise
+        self._manifest = self._written = manifest
+
+    def recover(self) -> Iterator[Record]:
+        """Every committed record, demos and practice each in order. It needs no free space."""
+        segments = []
+        for segment in self._manifest.segments:
+            size, end = segment.size, segment.end
+            for record, record_end in self._read(segment):
+                size, end = record_end, record.end
+                yield record
+            if segment.growing:
+                with self._disk_errors():
+                    os.truncate(self._directory / segment.name, size)
+                    self._flush(segment)
+            segments.append(replace(segment, size=size, end=end, growing=False))
+        self._manifest = replace(self._manifest, segments=tuple(segments))
+
+    def append(self, record: Record, oldest: int) -> None:
+        """Commit a record, or raise and change nothing. Practice before serial `oldest` has been evicted."""
+        with self._disk_errors():
+            segment = next((s for s in self._manifest.segments if s.growing and s.demo == record.demo), None)
+            if segment is None or segment.size >= SEGMENT_BYTES:
+                segment = self._start_segment(record, oldest)
+            data = encode_record(record)
+            _write_at(self._directory / segment.name, segment.size, data)
+        grown = replace(segment, size=segment.size + len(data), end=record.end)
+        segments = tuple(grown if s is segment else s for s in self._manifest.segments)
+        self._manifest = replace(self._manifest, segments=segments)
+        if self._mapped:
+            self._unmapped.setdefault(segment.name, []).append((record, grown.size))
+
+    def pin(self, key: str, records: Iterable[Record], oldest: int) -> None:
+        segments = self._needed(oldest)
+        pins = self._manifest.pins | {key: tuple(replace(s, growing=False) for s in segments)}
+        self._publish(replace(self._manifest, segments=segments, pins=pins))
+
+    def read_pin(self, key: str) -> Iterable[Record] | None:
+        if key not in self._manifest.pins:
+            return None
+        return (record for segment in self._manifest.pins[key] for record, _ in self._read(segment))
+
+    def return_to(self, key: str) -> None:
+        """Go on from a pin in new segments, which leaves later pins whole."""
+        self._publish(replace(self._manifest, segments=self._manifest.pins[key]))
+        self._unmapped.clear()
+
+    def keep_pins(self, keys: set[str]) -> None:
+        pins = {key: segments for key, segments in self._manifest.pins.items() if key in keys}
+        self._publish(replace(self._manifest, pins=pins))
+
+    def close(self) -> None:
+        try:
+            self._publish(self._manifest)
+        except ArmkitError as error:
+            # Raising would hide whatever stopped the caller, and the episodes are found without the manifest.
+            log.warning("%s", error)
+        finally:
+            self._lock.close()
+
+    def abandon(self) -> None:
+        """Let go of the folder without writing to it."""
+        self._lock.close()
+
+    def _take_lock(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ArmkitError(
+                f"The replay in {self._directory} is open in another run. Stop it, or use another folder."
+            ) from None
+
+    def _needed(self, oldest: int) -> tuple[Segment, ...]:
+        return tuple(s for s in self._manifest.segments if s.demo or s.growing or s.end > oldest)
+
+    def _start_segment(self, record: Record, oldest: int) -> Segment:
+        made = self._manifest.segments_made
+        name = f"{'demo' if record.demo else 'practice'}-{made:06d}.segment"
+        segment = Segment(name=name, size=0, end=record.start, growing=True)
+        (self._directory / name).write_bytes(b"")
+        earlier = [replace(s, growing=False) if s.demo == record.demo else s for s in self._needed(oldest)]
+        self._publish(replace(self._manifest, segments=(*earlier, segment), segments_made=made + 1))
+        for full in earlier:
+            if not full.growing and (records := self._unmapped.pop(full.name, None)):
+                data = self._map(full.name)
+                for held, end in records:
+                    held.frames = data[end - held.frames.size : end].reshape(held.frames.shape)
+        return segment
+
+    def _publish(self, manifest: Manifest) -> None:
+        with self._disk_errors():
+            if manifest != self._written:
+                for segment in self._manifest.segments:
+                    if segment.growing:
+                        self._flush(segment)
+                write_manifest(self._directory, manifest, self._layout)
+            self._manifest = self._written = manifest
+            listed = {s.name for segments in (manifest.segments, *manifest.pins.values()) for s in segments}
+            for path in segment_files(self._directory):
+                if path.name not in listed:
+                    path.unlink()
+
+    def _read(self, segment: Segment) -> Iterator[tuple[Record, int]]:
+        """Each record, and the byte at which it ends."""
+        path = self._directory / segment.name
+        if not path.is_file():
+            raise damaged(path, "is missing")
+        with self._disk_errors():
+            data = self._map(segment.name)
+        offset = 0
+        while offset < segment.size or (segment.growing and offset < len(data)):
+            try:
+                record, size = decode_record(data[offset:], self._layout, demo=segment.demo)
+            except DamagedRecordError as error:
+                problem = f"has an episode at byte {offset} that {error}"
+                if offset < segment.size:
+                    raise damaged(path, problem) from None
+                log.warning("%s %s, as an interrupted write leaves it. It ends there now.", path, problem)
+                return
+            if not self._mapped:
+                record.frames = record.frames.copy()
+            offset += size
+            yield record, offset
+
+    def _map(self, name: str) -> NDArray[np.uint8]:
+        path = self._directory / name
+        # Unlike `mmap`, this keeps no descriptor open, of which a large replay would run out.
+        try:
+            return torch.from_file(
+                str(path), shared=False, size=path.stat().st_size, dtype=torch.uint8
+            ).numpy()
+        except RuntimeError as error:
+            raise OSError(str(error)) from error
+
+    def _flush(self, segment: Segment) -> None:
+        with (self._directory / segment.name).open("r+b") as file:
+            os.fsync(file.fileno())
+
+    @contextmanager
+    def _disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ArmkitError(
+                f"Cannot use the replay in {self._directory}: {error.strerror or error}. Episodes already "
+                "stored are safe. Free some space, or set replay.path to a writable folder with room."
+            ) from error
+
+
+def _write_at(path: Path, offset: int, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
+    except BaseException:
+        # Give the space back. Failing that, the next record overwrites the piece or reopening drops it.
+        with suppress(OSError):
+            os.ftruncate(descriptor, offset)
+        raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,153 @@
+"""Whole episodes in numbered slots, and the transitions that are read from them.
+
+Practice goes round a ring of slots from 0. Demos follow the ring and are never evicted. The index that a
+caller sees is no slot, since those are reused, but a serial: from 0 up for practice, from -1 down for demos.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from armkit.replay.config import ReplayConfig
+from armkit.replay.depth import rebuild_clouds
+from armkit.replay.frames import FrameStore
+from armkit.replay.layout import ReplayLayout, link_rows
+from armkit.replay.records import Record, make_record
+from armkit.replay.samplers import BLOCK, Slots, whole_blocks
+
+PackedStep = tuple[NDArray[np.void], NDArray[np.void]]
+"""A row and a frame."""
+
+
+class Storage:
+    def __init__(self, config: ReplayConfig, layout: ReplayLayout, frame_device: torch.device | None) -> None:
+        self._config = config
+        self._layout = layout
+        self.frames = FrameStore(layout.frame_type, frame_device)
+        self.demos: list[Record] = []
+        self.practice: deque[Record] = deque()
+        self.first_demo_slot = whole_blocks(config.capacity)
+        self.slot_count = self.first_demo_slot + BLOCK
+        self._columns: dict[str, NDArray[Any]] = {
+            name: np.zeros(self.slot_count, layout.row_type[name]) for name in layout.row_type.names or ()
+        }
+
+    @property
+    def demo_rows(self) -> int:
+        return self.demos[-1].end if self.demos else 0
+
+    @property
+    def live(self) -> range:
+        """The serial numbers of the practice rows that are still held."""
+        return range(self.practice[0].start, self.practice[-1].end) if self.practice else range(0)
+
+    @property
+    def transitions(self) -> int:
+        return self.demo_rows - len(self.demos) + len(self.live) - len(self.practice)
+
+    def make_record(self, steps: Sequence[PackedStep], *, timeout: bool, demo: bool) -> Record:
+        """The record that would come next. Nothing changes until it is inserted."""
+        rows = np.frombuffer(bytearray().join(row.tobytes() for row, _ in steps), self._layout.row_type)
+        link_rows(rows, timeout=timeout)
+        rows["_frame"], frames = self.frames.number([frame for _, frame in steps], demo=demo)
+        return make_record(rows, frames, demo=demo, start=self.demo_rows if demo else self.live.stop)
+
+    def insert(self, record: Record) -> tuple[Slots, Slots]:
+        """Returns the slots that were emptied to make room, and the slots of the record's transitions."""
+        serials = np.arange(record.start, record.end)
+        emptied = serials[:0]
+        if record.demo:
+            slots = self.first_demo_slot + serials
+            self._grow(self.first_demo_slot + record.end)
+            self.demos.append(record)
+        else:
+            slots = serials % self._config.capacity
+            oldest = self.practice[0].start if self.practice else record.start
+            self.practice.append(record)
+            while record.end - self.practice[0].start > self._config.capacity:
+                self.practice.popleft()
+            emptied = np.arange(oldest, self.live.start) % self._config.capacity
+            self.frames.remove(emptied)
+        self.frames.insert(record, slots)
+        for name, column in self._columns.items():
+            column[slots] = record.rows[name]
+        return emptied, slots[:-1]
+
+    def locate(self, indices: NDArray[np.int64]) -> tuple[Slots, NDArray[np.bool_]]:
+        """The slot of each index, and whether that slot still holds its transition."""
+        demo, live = indices < 0, self.live
+        held = np.where(demo, indices >= -self.demo_rows, (indices >= live.start) & (indices < live.stop))
+        slots = np.where(demo, self.first_demo_slot - 1 - indices, indices % self._config.capacity) * held
+        return slots, held & (self._columns["_remaining"][slots] > 0)
+
+    def read(self, slots: Slots, *, discount: float, device: torch.device) -> dict[str, Any]:
+        """The transitions that start in `slots`, as tensors on the device; text stays in arrays."""
+        config, columns = self._config, self._columns
+        demo = slots >= self.first_demo_slot
+        position, remaining = columns["_position"][slots], columns["_remaining"][slots]
+        steps = np.minimum(remaining, config.n_step).astype(np.int64)
+
+        def moved(offsets: NDArray[Any]) -> Slots:
+            """From each slot by offsets (..., B, K), round the ring where it is practice."""
+            shifted = slots[:, None] + offsets
+            return np.where(demo[:, None], shifted, shifted % config.capacity)
+
+        # Past the end, each step reads the final observation's row, whose reward is 0.
+        ahead = np.arange(config.n_step)
+        rewards = columns["reward"][moved(np.minimum(ahead, steps[:, None]))]
+        terminal = steps == remaining
+        oldest = self.live.start
+        arrays = {
+            "reward": (rewards * discount**ahead).sum(axis=1).astype(np.float32),
+            "steps": steps,
+            "terminal": terminal,
+            "timeout": terminal & columns["_timeout"][slots],
+            "demo": demo,
+            "steps_to_success": columns["_to_success"][slots].astype(np.int64),
+            "indices": np.where(
+                demo, self.first_demo_slot - 1 - slots, oldest + (slots - oldest) % config.capacity
+            ),
+        }
+        arrays |= {e.name: columns[e.name][slots] for e in (self._layout.action, *self._layout.extras)}
+        batch = {name: _to_device(array, device) for name, array in arrays.items()}
+
+        # History stops at the episode's first observation, which so pads it.
+        history = np.arange(1 - config.timesteps, 1)
+        offsets = np.stack([np.zeros_like(steps), steps])[..., None] + history
+        for name, both in self._observe(moved(np.maximum(offsets, -position[:, None])), device).items():
+            batch[name], batch[f"{name}_tp1"] = both[0], both[1]
+        return batch
+
+    def _observe(self, slots: Slots, device: torch.device) -> dict[str, Any]:
+        flat = slots.ravel()
+        parts = {name: part.to(device) for name, part in self.frames.gather(flat).items()}
+        for element in self._layout.row_observations:
+            parts[element.name] = _to_device(self._columns[element.name][flat], device)
+        for camera in self._layout.cameras:
+            rays = _to_device(self._columns[f"_{camera}_rays"][flat], device)
+            parts[f"{camera}_point_cloud"] = rebuild_clouds(parts.pop(f"_{camera}_depth"), rays)
+        return {name: part.reshape(*slots.shape, *part.shape[1:]) for name, part in parts.items()}
+
+    def _grow(self, slot_count: int) -> None:
+        if slot_count <= self.slot_count:
+            return
+        # Doubling the demos' part keeps the copying rare.
+        grown = whole_blocks(2 * slot_count - self.first_demo_slot)
+        used = (
+            slice(min(self.live.stop, self._config.capacity)),
+            slice(self.first_demo_slot, self.slot_count),
+        )
+        for name, column in self._columns.items():
+            self._columns[name] = np.zeros((grown, *column.shape[1:]), column.dtype)
+            for part in used:
+                self._columns[name][part] = column[part]
+        self.slot_count = grown
+
+
+def _to_device(array: NDArray[Any], device: torch.device) -> Tensor | Any:
+    return array if array.dtype.kind in "SU" else torch.from_numpy(array).to(device)
