@@ -1,0 +1,91 @@
+"""Records the scripted experts' demos in RLBench's layout, to a folder or to the cache."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from armkit.envs.config import EnvConfig
+from armkit.envs.registry import find_task
+from armkit.envs.simulator.cameras import CAMERAS, MOUNTS, NEAR
+from armkit.envs.simulator.scene import SIMULATOR
+from armkit.helpers.demo import DemoOrigin
+from armkit.helpers.demo_writing import write_demo
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.seeds import scene_seed
+
+_ATTEMPTS = 10
+"""Scenes that the expert may try for each episode."""
+
+
+def generate_demos(
+    task: str,
+    episodes: int,
+    out: Path,
+    *,
+    cameras: Sequence[str] = CAMERAS,
+    resolution: tuple[int, int] = (128, 128),
+    seed: int = 0,
+) -> Path:
+    """Record successful episodes under `out/<task>/variation0/episodes`, and return the task's folder."""
+    from armkit.envs.simulator.env import MujocoEnv
+
+    if episodes < 1:
+        raise ArmkitError(f"The number of episodes must be 1 or more, not {episodes}.")
+    env = MujocoEnv(EnvConfig(task=task, cameras=tuple(cameras), camera_resolution=resolution))
+    folder = Path(out) / task / "variation0" / "episodes"
+    if any(folder.glob("episode*")):
+        raise ArmkitError(f"{folder} already holds demos. Choose another folder, or remove them.")
+    for episode in range(episodes):
+        for attempt in range(_ATTEMPTS):
+            scene = scene_seed("demo", seed, episode * _ATTEMPTS + attempt)
+            if frames := env.demonstrate(seed=scene):
+                break
+        else:
+            raise ArmkitError(
+                f"The expert of {task} failed in {_ATTEMPTS} scenes in a row. Check its waypoints."
+            )
+        write_demo(
+            folder / f"episode{episode}",
+            frames,
+            clip_planes={name: (NEAR, MOUNTS[name].far) for name in cameras},
+            origin=DemoOrigin(simulator=SIMULATOR, task=task, task_version=env.task.version, seed=scene),
+            descriptions=env.task.descriptions,
+        )
+    return Path(out) / task
+
+
+def cached_demos(config: EnvConfig, *, seed: int) -> Path:
+    """The task folder of the demos that a run needs, recorded now unless an earlier run left them."""
+    if config.variation:
+        raise ArmkitError(f"The embedded tasks have only rlbench.variation=0, not {config.variation}.")
+    width, height = config.camera_resolution
+    version = find_task(config.task).version
+    key = f"v{version}-{'+'.join(sorted(config.cameras))}-{width}x{height}-{config.demos}demos-seed{seed}"
+    target = _cache_folder() / "demos" / key / config.task
+    try:
+        if target.is_dir():
+            return target
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".recording-") as partial:
+            generate_demos(
+                config.task,
+                config.demos,
+                Path(partial),
+                cameras=config.cameras,
+                resolution=config.camera_resolution,
+                seed=seed,
+            ).rename(target)
+    except OSError as error:
+        # A run that finished first has left the very same demos.
+        if not os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises where access is denied)
+            raise ArmkitError(
+                f"Cannot cache demos in {target}: {error.strerror}. Set ARMKIT_CACHE to a writable folder."
+            ) from None
+    return target
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("ARMKIT_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "armkit"

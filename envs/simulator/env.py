@@ -1,0 +1,144 @@
+"""A task in the embedded simulator, stepped one pose at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.envs.config import EnvConfig
+from armkit.envs.protocol import FrameSink, StepResult
+from armkit.envs.registry import find_task
+from armkit.envs.simulator.cameras import MOUNTS
+from armkit.envs.simulator.kinematics import Kinematics
+from armkit.envs.simulator.planning import plan
+from armkit.envs.simulator.rendering import Renderer
+from armkit.envs.simulator.world import ARM, World
+from armkit.envs.task import TABLE_HEIGHT
+from armkit.helpers.camera import FloatArray
+from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD, Observation, camera_elements
+
+VIDEO_RESOLUTION = (256, 256)
+_EXPERT_SPEED = 0.5
+_REST_SPEED = 0.02
+"""In radians or metres a second, for every joint and loose body."""
+_LONGEST_WAIT = 12
+"""Control periods: long enough for the fingers to close and for a dropped object to land."""
+
+
+class MujocoEnv:
+    def __init__(self, config: EnvConfig) -> None:
+        for name in config.cameras:
+            if name not in MOUNTS:
+                raise unknown_choice("camera", name, MOUNTS)
+        self.task = find_task(config.task)
+        self.world = World(self.task.bodies)
+        self._kinematics = Kinematics(self.world.model)
+        self._renderers = {
+            name: Renderer(self.world, MOUNTS[name], config.camera_resolution) for name in config.cameras
+        }
+        self._video = Renderer(self.world, MOUNTS["front"], VIDEO_RESOLUTION)
+        self._sink: FrameSink | None = None
+        self.workspace = np.reshape(config.scene_bounds, (2, 3)).astype(np.float64)
+        """The least and greatest position that an action may name: the scene's bounds, above the table."""
+        self.workspace[0, 2] = max(self.workspace[0, 2], TABLE_HEIGHT)
+        self._running = False
+
+    def reset(self, *, seed: int) -> Observation:
+        if seed < 0:
+            raise ArmkitError(f"A scene's seed must be 0 or more, not {seed}.")
+        self.world.reset()
+        self.task.arrange(self.world, np.random.default_rng(seed))
+        self._running = True
+        self._film()
+        return self.observe()
+
+    def step(self, action: FloatArray) -> StepResult:
+        action = np.asarray(action, dtype=np.float64)
+        if action.shape != (ACTION_SIZE,):
+            raise ArmkitError(
+                f"An action is x y z, qx qy qz qw, gripper open: shape ({ACTION_SIZE},), not {action.shape}."
+            )
+        if not self._running:
+            raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
+        path = self._plan(action, speed=1.0)
+        success = False
+        if path is not None:
+            for _ in self._carry_out(path, gripper_open=action[7] > 0.5):
+                self._film()
+                if success := self.task.success(self.world):
+                    break
+        self._running = path is not None and not success
+        return StepResult(
+            observation=self.observe(),
+            reward=SUCCESS_REWARD if success else 0.0,
+            terminated=not self._running,
+            invalid=path is None,
+        )
+
+    def demonstrate(self, *, seed: int) -> list[Observation] | None:
+        """The scripted expert's frames at 20 Hz in the scene that the seed names, or None if it failed.
+
+        As in RLBench, the pause at a waypoint and the gripper's motion there take a single frame.
+        """
+        frames = [self.reset(seed=seed)]
+        self._running = False
+        for waypoint in self.task.waypoints(self.world):
+            path = self._plan(waypoint, speed=_EXPERT_SPEED)
+            if path is None:
+                return None
+            for period, _ in enumerate(self._carry_out(path, gripper_open=waypoint[7] > 0.5)):
+                self._film()
+                if period < len(path):
+                    frames.append(self.observe())
+            frames.append(self.observe())
+        return frames if self.task.success(self.world) else None
+
+    def observe(self) -> Observation:
+        observation = self.world.proprioception()
+        for name, renderer in self._renderers.items():
+            observation |= camera_elements(name, *renderer.render())
+        return observation
+
+    def video_frame(self) -> NDArray[np.uint8]:
+        return self._video.render()[0]
+
+    def record(self, sink: FrameSink | None) -> None:
+        self._sink = sink
+
+    def close(self) -> None:
+        self._sink = None
+        self._running = False
+
+    def _plan(self, action: FloatArray, *, speed: float) -> FloatArray | None:
+        position, quaternion = action[:3], action[3:7]
+        low, high = self.workspace
+        if not np.isfinite(action).all() or np.any(position < low) or np.any(position > high):
+            return None
+        length = np.hypot.reduce(quaternion)
+        if length < 1e-6:
+            return None
+        pose = np.concatenate([position, quaternion / length])
+        return plan(self._kinematics, self.world.data.qpos[ARM].copy(), pose, speed=speed)
+
+    def _carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
+        """Move, come to rest, then work the gripper; yields after every control period."""
+        self.world.relax()
+        for joints in path:
+            self.world.advance(joints)
+            yield
+        yield from self._settle()
+        if gripper_open != self.world.gripper_open:
+            self.world.command_gripper(gripper_open)
+            yield from self._settle()
+
+    def _settle(self) -> Iterator[None]:
+        for _ in range(_LONGEST_WAIT):
+            self.world.advance()
+            yield
+            if np.abs(self.world.data.qvel).max() < _REST_SPEED:
+                return
+
+    def _film(self) -> None:
+        if self._sink is not None:
+            self._sink(self.video_frame())

@@ -1,0 +1,57 @@
+"""What a task of the embedded simulator provides, and the measures that tasks share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armkit.helpers.camera import FloatArray
+
+if TYPE_CHECKING:
+    from armkit.envs.simulator.world import World
+
+TABLE_HEIGHT = 0.75
+PLACEMENT_LOW = (0.10, -0.25)
+PLACEMENT_HIGH = (0.40, 0.25)
+"""With `PLACEMENT_LOW`, the x and y over which objects are placed: in reach, and in the front camera's view."""
+
+
+class Task(Protocol):
+    """A task keeps no state of its own: all that changes is in the world."""
+
+    name: str
+    version: int
+    """Raised whenever looks, physics or rules change, so that older demos are not mixed with the new task."""
+    descriptions: Sequence[str]
+    """Equivalent sentences, stored with each demo."""
+    bodies: str
+    """MJCF `<body>` elements. Angles are in radians; geoms of class `decor` are seen but never touched."""
+
+    def arrange(self, world: World, rng: np.random.Generator) -> None:
+        """Place and colour the bodies for a new episode, drawing only from `rng`."""
+
+    def waypoints(self, world: World) -> Sequence[FloatArray]:
+        """The expert's actions for the scene just arranged."""
+
+    def success(self, world: World) -> bool:
+        """Whether the task is done. Asked 20 times a simulated second."""
+
+
+def pointing_down(position: ArrayLike, *, yaw: float = 0.0, gripper_open: bool = True) -> FloatArray:
+    """The action that points the gripper at the table, turned by `yaw` radians about the vertical."""
+    return np.hstack([position, -np.sin(yaw / 2), np.cos(yaw / 2), 0.0, 0.0, float(gripper_open)])
+
+
+def scatter(
+    rng: np.random.Generator, count: int, low: Sequence[float], high: Sequence[float], *, apart: float
+) -> FloatArray:
+    """`count` points drawn uniformly from a box, no two closer than `apart`."""
+    for _ in range(10_000):
+        points = rng.uniform(low, high, (count, len(low)))
+        gaps = np.linalg.norm(points[:, None] - points, axis=-1)[np.triu_indices(count, 1)]
+        if np.all(gaps >= apart):
+            return points
+    raise ValueError(f"{count} points do not fit {apart} m apart between {low} and {high}.")

@@ -1,0 +1,52 @@
+"""Bring the tool to the red one of three floating balls."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from armkit.envs.simulator.world import World
+from armkit.envs.task import PLACEMENT_HIGH, PLACEMENT_LOW, TABLE_HEIGHT, pointing_down, scatter
+from armkit.helpers.camera import FloatArray
+
+TOLERANCE = 0.025
+LOWEST = TABLE_HEIGHT + 0.05
+HIGHEST = LOWEST + 0.25
+BALLS = ("target", "distractor0", "distractor1")
+OTHER_COLOURS = (
+    (0.10, 0.70, 0.20),
+    (0.12, 0.30, 0.95),
+    (0.98, 0.85, 0.10),
+    (0.10, 0.80, 0.85),
+    (0.85, 0.20, 0.85),
+    (0.45, 0.15, 0.70),
+    (0.98, 0.55, 0.08),
+    (0.15, 0.15, 0.17),
+)
+
+
+class ReachTarget:
+    name = "reach_target"
+    version = 1
+    descriptions: Sequence[str] = ("reach the red ball", "move the gripper to the red ball")
+    bodies = "".join(
+        f"""<body name="{ball}" mocap="true">
+              <geom name="{ball}" class="decor" size="0.025" rgba="0.92 0.08 0.08 1"/>
+            </body>"""
+        for ball in BALLS
+    )
+
+    def arrange(self, world: World, rng: np.random.Generator) -> None:
+        positions = scatter(rng, len(BALLS), (*PLACEMENT_LOW, LOWEST), (*PLACEMENT_HIGH, HIGHEST), apart=0.08)
+        for ball, position in zip(BALLS, positions, strict=True):
+            world.place(ball, position)
+        for ball, colour in zip(BALLS[1:], rng.choice(OTHER_COLOURS, 2, replace=False), strict=True):
+            world.paint(ball, colour)
+
+    def waypoints(self, world: World) -> Sequence[FloatArray]:
+        return [pointing_down(world.position("target"))]
+
+    def success(self, world: World) -> bool:
+        return bool(np.linalg.norm(world.position("tool") - world.position("target")) <= TOLERANCE)
+
+
+TASK = ReachTarget()
