@@ -28,9 +28,10 @@ class CameraRecording:
     ) -> None:
         self._folders = {kind: episode / f"{name}_{kind}" for kind in ("rgb", "depth")}
         self._patterns = {kind: frame_pattern(folder, kind) for kind, folder in self._folders.items()}
-        for kind in self._folders:
+        for kind, folder in self._folders.items():
             for frame in range(len(trajectory)):
-                check_file(self._path(kind, frame), MAX_IMAGE_BYTES)
+                # As text, because making a Path takes longer than the check.
+                check_file(f"{folder}/{self._patterns[kind].format(frame)}", MAX_IMAGE_BYTES)
         width, height = png_size(self._path("rgb", 0))
         self._stored_shape = height, width
         self.image_shape = self._stored_shape if resolution is None else (resolution[1], resolution[0])
@@ -52,9 +53,7 @@ class CameraRecording:
 
     def depth(self, frame: int) -> FloatArray:
         """(H, W) in metres, 0 in a hole."""
-        image = self._read("depth", frame)
-        if image.ndim == 3 and image.dtype != np.uint8:
-            raise ArmkitError(f"{self._path('depth', frame)} is 16-bit colour. Save depth as 16-bit grey.")
+        image = self._depth_image(frame)
         if self._depth_scale is not None:
             depth = decode_sensor_depth(image, self._depth_scale)
         elif image.ndim == 3 and self._clip_planes is not None:
@@ -66,6 +65,20 @@ class CameraRecording:
                 "Set rlbench.depth_scale to the counts in a metre: 1000 for millimetres."
             )
         return resize_depth(depth, self.image_shape)
+
+    def verify(self) -> bool:
+        """Read every image, and tell whether they and the calibration give the unit of depth."""
+        encoded = True
+        for frame in range(len(self._intrinsics)):
+            self.rgb(frame)
+            encoded &= self._depth_image(frame).ndim == 3
+        return encoded and self._clip_planes is not None
+
+    def _depth_image(self, frame: int) -> NDArray[Any]:
+        image = self._read("depth", frame)
+        if image.ndim == 3 and image.dtype != np.uint8:
+            raise ArmkitError(f"{self._path('depth', frame)} is 16-bit colour. Save depth as 16-bit grey.")
+        return image
 
     def _path(self, kind: str, frame: int) -> Path:
         return self._folders[kind] / self._patterns[kind].format(frame)

@@ -122,7 +122,6 @@ class _Unpickler(pickle.Unpickler):
 def _opcode_tables() -> tuple[re.Pattern[bytes], dict[int, int]]:
     """A pattern for a run of short opcodes, and for the others the width of their length field."""
     widths = {
-        pickletools.TAKEN_FROM_ARGUMENT1: 1,
         pickletools.TAKEN_FROM_ARGUMENT4: 4,
         pickletools.TAKEN_FROM_ARGUMENT4U: 4,
         pickletools.TAKEN_FROM_ARGUMENT8U: 8,
@@ -132,11 +131,18 @@ def _opcode_tables() -> tuple[re.Pattern[bytes], dict[int, int]]:
         if opcode.name not in ("STOP", "LONG_BINPUT", "EXT1", "EXT2", "EXT4"):
             size = opcode.arg.n if opcode.arg else 0
             codes[size] = codes.get(size, b"") + opcode.code.encode("latin1")
-    short = [b"[%b].{%d}" % (re.escape(codes[size]), size) for size in (0, 1, 2, 4, 8)]
-    # GLOBAL, then LONG_BINPUT with an index below 2**22.
-    short += [rb"c[^\n]*\n[^\n]*\n", rb"r..[\x00-\x3f]\x00"]
+    any_of = {size: b"[%b]" % re.escape(letters) for size, letters in codes.items()}
+    counted = b"|".join(rb"\x%02x.{%d}" % (length, length) for length in range(256))
+    with_argument = [
+        any_of[1] + b".",
+        rb"r..[\x00-\x3f]\x00",  # LONG_BINPUT, with an index below 2**22
+        any_of[pickletools.TAKEN_FROM_ARGUMENT1] + b"(?:%b)" % counted,
+        *(any_of[size] + b"." * size for size in (2, 4, 8)),
+        rb"c[^\n]*\n[^\n]*\n",  # GLOBAL
+    ]
+    run = b"(?:%b*+(?:%b))*+%b*+" % (any_of[0], b"|".join(with_argument), any_of[0])
     sized = {code: width for size, width in widths.items() for code in codes[size]}
-    return re.compile(b"(?:%b)*+" % b"|".join(short), re.DOTALL), sized
+    return re.compile(run, re.DOTALL), sized
 
 
 _SHORT_OPCODES, _LENGTH_WIDTHS = _opcode_tables()

@@ -1,15 +1,16 @@
 """Reading a file that someone else wrote, whose size cannot be trusted."""
 
+import os
 import stat
 from pathlib import Path
 
 from armkit.helpers.errors import ArmkitError
 
 
-def check_file(path: Path, max_bytes: int) -> None:
+def check_file(path: Path | str, max_bytes: int) -> None:
     """Refuse, without opening it, a file that is missing, empty or too large."""
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
     except FileNotFoundError:
         raise ArmkitError(f"{path} is missing. Copy or record the episode again.") from None
     except OSError as error:
