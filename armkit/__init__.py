@@ -8,47 +8,79 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from armkit.agents.arm.attention import QAttentionAgent
+    from armkit.agents.arm.config import ArmConfig
+    from armkit.agents.arm.pose import NextBestPoseAgent
     from armkit.agents.methods import create_agent
+    from armkit.agents.preprocess import PreprocessAgent
     from armkit.agents.protocol import Agent, AgentSpec
     from armkit.api import train
     from armkit.envs.protocol import Env
+    from armkit.envs.registry import register_task
+    from armkit.envs.task import Task
     from armkit.helpers.demo_loading import load_demos
     from armkit.helpers.errors import ArmkitError
     from armkit.helpers.keypoints import KeypointConfig, keypoint_discovery
+    from armkit.helpers.observation import ObservationSpec
+    from armkit.replay.buffers import PrioritizedReplayBuffer, UniformReplayBuffer
     from armkit.replay.config import ReplayConfig
     from armkit.replay.demos import fill_replay
+    from armkit.replay.episode import Episode
     from armkit.replay.factory import create_replay
+    from armkit.replay.layout import ReplayLayout
     from armkit.runners.policy import load_policy
 
 _MODULES = {
     "Agent": "agents.protocol",
     "AgentSpec": "agents.protocol",
+    "ArmConfig": "agents.arm.config",
     "ArmkitError": "helpers.errors",
     "Env": "envs.protocol",
+    "Episode": "replay.episode",
     "KeypointConfig": "helpers.keypoints",
+    "NextBestPoseAgent": "agents.arm.pose",
+    "ObservationSpec": "helpers.observation",
+    "PreprocessAgent": "agents.preprocess",
+    "PrioritizedReplayBuffer": "replay.buffers",
+    "QAttentionAgent": "agents.arm.attention",
     "ReplayConfig": "replay.config",
+    "ReplayLayout": "replay.layout",
+    "Task": "envs.task",
+    "UniformReplayBuffer": "replay.buffers",
     "create_agent": "agents.methods",
     "create_replay": "replay.factory",
     "fill_replay": "replay.demos",
     "keypoint_discovery": "helpers.keypoints",
     "load_demos": "helpers.demo_loading",
     "load_policy": "runners.policy",
+    "register_task": "envs.registry",
     "train": "api",
 }
 
 __all__ = [
     "Agent",
     "AgentSpec",
+    "ArmConfig",
     "ArmkitError",
     "Env",
+    "Episode",
     "KeypointConfig",
+    "NextBestPoseAgent",
+    "ObservationSpec",
+    "PreprocessAgent",
+    "PrioritizedReplayBuffer",
+    "QAttentionAgent",
     "ReplayConfig",
+    "ReplayLayout",
+    "Task",
+    "UniformReplayBuffer",
     "create_agent",
     "create_replay",
     "fill_replay",
     "keypoint_discovery",
     "load_demos",
     "load_policy",
+    "register_task",
     "train",
 ]
 

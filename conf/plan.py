@@ -7,12 +7,14 @@ from hashlib import sha256
 from pathlib import Path
 
 from armkit.conf.compose import compose_config
-from armkit.conf.overrides import expand_sweep
+from armkit.conf.overrides import expand_sweep, parse_overrides, split_commas
+from armkit.envs.config import EnvConfig
+from armkit.envs.factory import create_env
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.config import RunConfig
+from armkit.runners.demo_data import find_demos
+from armkit.runners.devices import choose_device
 
-# These are in a run's path already.
-_NAMED_BY_THE_FOLDER = ("method.name", "recipe", "rlbench.task", "rlbench.backend", "framework.start_seed")
 _LONGEST_LABEL = 120
 
 
@@ -29,21 +31,40 @@ def plan_jobs(
 ) -> list[Job]:
     """One job, or with `multirun` one for each combination of the comma-separated values."""
     jobs: list[Job] = []
+    checked: set[EnvConfig] = set()
     for run_overrides, varied in expand_sweep(overrides) if multirun else [(list(overrides), {})]:
         try:
             config = compose_config(run_overrides, config_file=config_file)
+            choose_device(config.framework.gpu, "framework.gpu")
+            choose_device(config.framework.env_gpu, "framework.env_gpu")
+            if config.rlbench not in checked:
+                _check_scene(config.rlbench)
+                checked.add(config.rlbench)
         except ArmkitError as error:
             if not varied:
-                raise
+                raise ArmkitError(f"{error}{_sweep_hint(overrides, error)}") from error
             values = " ".join(f"{key}={value}" for key, value in varied.items())
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
         jobs.append(Job(config, _label(varied)))
     return jobs
 
 
+def _check_scene(config: EnvConfig) -> None:
+    """Have the simulator and the stored demos refuse now what they would refuse at the run's start."""
+    if config.backend != "none":
+        create_env(config).close()
+    if config.demo_path is not None or config.backend != "mujoco":
+        find_demos(config, seed=0)
+
+
+def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:
+    listed = (text for text in parse_overrides(overrides).values() if len(split_commas(text)) > 1)
+    return " To run each value in turn, add -m." if any(f"'{text}'" in str(error) for text in listed) else ""
+
+
 def _label(varied: Mapping[str, str]) -> str:
     """The varied overrides as part of a folder's name, different for different values."""
-    text = ",".join(f"{key}={value}" for key, value in varied.items() if key not in _NAMED_BY_THE_FOLDER)
+    text = ",".join(f"{key}={value}" for key, value in varied.items())
     text = re.sub(r"[\[\]]", "", text)
     safe = re.sub(r"[^\w.,=+-]", "_", text, flags=re.ASCII)[:_LONGEST_LABEL]
     return safe if safe == text else f"{safe}-{sha256(text.encode()).hexdigest()[:6]}"
