@@ -1,4 +1,4 @@
-"""A picture of what demos teach: each frame that the agent acts from, with the pixel that it should choose."""
+"""A picture of what demos teach: each frame that the agent acts from, with the pixel to choose."""
 
 from collections.abc import Sequence
 from pathlib import Path
