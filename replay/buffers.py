@@ -219,7 +219,7 @@ class UniformReplayBuffer:
             pinned = self._journal.read_pin(key)
             if pinned is None:
                 raise ArmkitError(
-                    "This replay does not hold that pinned state: it was released, or made in another folder. "
+                    "This replay does not hold that pinned state: it was released, or made elsewhere. "
                     "Put the run's replay folder back, or start afresh."
                 )
             storage, sampler = self._load(pinned)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from armkit.helpers.camera import Camera, FloatArray
 from armkit.helpers.errors import ArmkitError
+from armkit.replay.recycling import Recycler
 
 DEPTH_LEVELS = 65_535
 CPU_CHUNK_PIXELS = 1 << 17
@@ -31,13 +32,12 @@ def pack_depth(depth: FloatArray, camera: Camera, name: str) -> tuple[NDArray[np
     return levels, rays
 
 
-def rebuild_clouds(levels: Tensor, rays: Tensor) -> Tensor:
+def rebuild_clouds(levels: Tensor, rays: Tensor, memory: Recycler) -> Tensor:
     """Levels (N, H, W) and rays (N, 3, 4) to world points (N, 3, H, W) in metres, NaN in a hole."""
     count, height, width = levels.shape
     device = levels.device
     if device.type == "cpu":
-        # NumPy asks the kernel for huge pages; torch's small ones cost more to fault in than to fill.
-        clouds = torch.from_numpy(np.empty((count, 3, height, width), np.float32))
+        clouds = torch.from_numpy(memory.empty((count, 3, height, width), np.float32))
         chunk = max(1, CPU_CHUNK_PIXELS // (height * width))
     else:
         clouds = torch.empty((count, 3, height, width), dtype=torch.float32, device=device)
@@ -48,5 +48,6 @@ def rebuild_clouds(levels: Tensor, rays: Tensor) -> Tensor:
     parts = (tensor.split(chunk) for tensor in (clouds, levels, across, down, origin))
     for cloud, level, across_part, down_part, origin_part in zip(*parts, strict=True):
         depth = torch.threshold_(level.to(torch.float32), 0.0, math.nan)
-        torch.add(across_part, down_part, out=cloud).mul_(depth[:, None]).add_(origin_part)
+        torch.add(across_part, down_part, out=cloud)
+        torch.addcmul(origin_part, cloud, depth[:, None], out=cloud)
     return clouds

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from armkit.replay.records import Record
+from armkit.replay.recycling import Recycler
 
 
 class FrameStore:
@@ -66,7 +67,7 @@ class FrameStore:
         for slot in slots.tolist():
             del self._places[slot]
 
-    def gather(self, slots: NDArray[np.int64]) -> dict[str, Tensor]:
+    def gather(self, slots: NDArray[np.int64], memory: Recycler) -> dict[str, Tensor]:
         """Each part of the frames in `slots` (N,), as (N, ...)."""
         if not self._fields:
             return {}
@@ -75,7 +76,11 @@ class FrameStore:
         for name, (field, offset) in self._fields.items():
             part = slice(offset, offset + field.itemsize)
             pieces: list[Any] = [frame[part] for frame in frames]
-            data = torch.from_numpy(np.concatenate(pieces)) if self._device is None else torch.cat(pieces)
+            if self._device is None:
+                target = memory.empty((len(frames) * field.itemsize,), np.uint8)
+                data = torch.from_numpy(np.concatenate(pieces, out=target))
+            else:
+                data = torch.cat(pieces)
             dtype = torch.from_numpy(np.empty(0, field.base)).dtype
             gathered[name] = data.view(dtype).view(len(frames), *field.shape)
         return gathered
