@@ -55,8 +55,8 @@ class FrameworkConfig:
     """Evaluation processes under `workers=process`; 0 turns evaluation during training off."""
     worker_timeout: float = 60.0
     """Seconds that a worker may spend on one episode before it counts as hung."""
-    worker_restarts: int = 2
-    """Restarts in a row that a failing worker gets before the run fails."""
+    worker_restarts: int = 3
+    """Restarts that each worker gets before the run fails."""
     log_freq: int = 100
     """Updates between log rows."""
     save_freq: int = 100
@@ -119,6 +119,13 @@ class RunConfig:
     """The `replay.*` settings."""
     framework: FrameworkConfig
     """The `framework.*` settings."""
+
+    def __post_init__(self) -> None:
+        if self.replay.capacity <= self.rlbench.episode_length:
+            raise ArmkitError(
+                f"replay.capacity={self.replay.capacity} cannot hold one episode. "
+                f"Raise it above rlbench.episode_length, which is {self.rlbench.episode_length}."
+            )
 
     @property
     def observation_spec(self) -> ObservationSpec:

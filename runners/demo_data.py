@@ -37,10 +37,6 @@ def find_demos(config: EnvConfig, seed: int) -> list[Demo]:
         limit=config.demos,
         depth_scale=config.depth_scale,
     )
-    if len(demos) < config.demos:
-        raise ArmkitError(
-            f"rlbench.demos is {config.demos}, but {path} holds {len(demos)}. Set rlbench.demos={len(demos)}."
-        )
     check_demos(config, demos)
     for demo in demos:
         check_scene_bounds(demo, config.scene_bounds)

@@ -179,7 +179,7 @@ def record_start(run: Path, config: RunConfig, *, device: str, first_seed: int) 
 
 
 def _flatten(settings: Document, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

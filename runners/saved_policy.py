@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ACTION_SIZE
 from armkit.runners.checkpoints import POLICY_FILE, Tensors, read_tensors
 from armkit.runners.policy_card import CARD_FILE, PolicyCard, read_card
 
@@ -17,6 +18,10 @@ class SavedPolicy:
 
 def read_policy(checkpoint: Path) -> SavedPolicy:
     card, weights = read_card(checkpoint), read_tensors(checkpoint / POLICY_FILE)
+    if not len(card.spec.action_min) == len(card.spec.action_max) == ACTION_SIZE:
+        raise ArmkitError(
+            f"The action bounds in {checkpoint / CARD_FILE} must be {ACTION_SIZE} numbers each."
+        )
     if _shapes(weights) != _shapes(card.build_agent("cpu").policy_state()):
         raise ArmkitError(
             f"The weights in {checkpoint} do not fit the networks that its {CARD_FILE} describes. "

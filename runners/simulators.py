@@ -10,12 +10,15 @@ from armkit.runners.learner import Learner
 from armkit.runners.players import InlinePlayer, Players, inline_evaluator
 from armkit.runners.practice import Practice
 from armkit.runners.rollout import EnvFactory
+from armkit.runners.stopping import Stop
 from armkit.runners.worker_pool import WorkerPool, WorkerSetup
 
 
 class Simulators:
-    def __init__(self, config: RunConfig, make_env: EnvFactory, device: str, cleanup: ExitStack) -> None:
-        self._config, self._make_env, self._cleanup = config, make_env, cleanup
+    def __init__(
+        self, config: RunConfig, make_env: EnvFactory, device: str, stop: Stop, cleanup: ExitStack
+    ) -> None:
+        self._config, self._make_env, self._stop, self._cleanup = config, make_env, stop, cleanup
         self._env: Env | None = None
         if config.framework.workers == "inline":
             # One serves practice and evaluation alike, since CoppeliaSim allows one per process.
@@ -49,4 +52,6 @@ class Simulators:
             timeout=self._config.framework.worker_timeout,
             restarts=self._config.framework.worker_restarts,
         )
-        return self._cleanup.enter_context(closing(WorkerPool(name, size, setup)))
+        pool = self._cleanup.enter_context(closing(WorkerPool(name, size, setup)))
+        self._stop.listeners.append(pool.abort)
+        return pool

@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -19,6 +19,8 @@ class Stop:
         self._deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
         self.signal: signal.Signals | None = None
         self._signalled_at = 0.0
+        self.listeners: list[Callable[[StopRequested], None]] = []
+        """Told of a signal at once, so that they can end a wait."""
 
     @property
     def reason(self) -> str | None:
@@ -49,5 +51,7 @@ class Stop:
         # `timeout` and `make` pass a signal on, so one Ctrl-C can arrive twice within a moment.
         if self.signal is None:
             self.signal, self._signalled_at = signal.Signals(number), time.monotonic()
+            for listener in self.listeners:
+                listener(StopRequested(self.signal.name))
         elif number == signal.SIGINT and time.monotonic() - self._signalled_at > ECHO_SECONDS:
             raise KeyboardInterrupt

@@ -88,7 +88,9 @@ class _Run:
         logger.info(f"Run folder: {self.folder}")
         with self.stopwatch.measure("start-up"):
             simulated = config.rlbench.backend != "none"
-            simulators = Simulators(config, self.make_env, self.device, cleanup) if simulated else None
+            simulators = (
+                Simulators(config, self.make_env, self.device, self.stop, cleanup) if simulated else None
+            )
             learner = self._start_learner(cleanup)
             record_start(self.folder, config, device=self.device, first_seed=first_seed)
         evaluators = simulators.evaluators(learner) if simulators else None

@@ -51,7 +51,9 @@ class Film:
                 pixels = np.hstack(
                     [cv2.resize(motion, left), cv2.resize(view, right, interpolation=cv2.INTER_NEAREST)]
                 )
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+                container.mux(
+                    stream.encode(av.VideoFrame.from_ndarray(pixels.astype(np.uint8), format="rgb24"))
+                )
             container.mux(stream.encode())
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, buffer.getvalue())

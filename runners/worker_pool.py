@@ -34,7 +34,7 @@ class WorkerSetup:
     make_env: EnvFactory
     device: str = "cpu"
     timeout: float = 60.0
-    restarts: int = 2
+    restarts: int = 3
 
 
 class _Process:
@@ -53,13 +53,12 @@ class _Process:
         )
         theirs.close()
         self._hung = False
-        self.busy = True
         self.weights: bytes | None = None
 
     def ask(self, message: object, timeout: float) -> Any:
         # Killing a hung worker ends a blocked send as well as a blocked receive.
         watchdog = threading.Timer(timeout, self._give_up)
-        watchdog.daemon = self.busy = True
+        watchdog.daemon = True
         watchdog.start()
         try:
             self._channel.send(message)
@@ -68,7 +67,6 @@ class _Process:
             raise WorkerError(self._cause_of_death(timeout)) from None
         finally:
             watchdog.cancel()
-            self.busy = False
         if isinstance(reply, str):
             raise WorkerError(f"it raised an error:\n{reply.rstrip()}")
         return reply
@@ -110,60 +108,63 @@ class WorkerPool:
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(size):
             self._idle.put(slot)
-        self._lock = threading.Lock()
-        self._failure: str | None = None
+        self._busy: set[int] = set()
+        self._restarts = [0] * size
+        self._failure: Exception | None = None
 
     def submit(self, job: Job, weights: bytes | None) -> Future[Rollout]:
         return self._threads.submit(self._play, job, weights)
 
-    def close(self) -> None:
-        with self._lock:
-            self._failure = f"The {self._name} workers have been closed."
-        for process in list(self._processes):
-            if process and process.busy:
+    def abort(self, failure: Exception) -> None:
+        """Make every unfinished job raise `failure` at once. Takes no lock: a signal handler calls it."""
+        self._failure = self._failure or failure
+        for slot in self._busy.copy():
+            if process := self._processes[slot]:
                 process.kill()
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        # Taking every slot waits for the threads to let go of their workers.
-        for _ in self._processes:
-            self._retire(self._idle.get())
-        for slot in range(len(self._processes)):
+
+    def close(self) -> None:
+        self.abort(WorkerError(f"The {self._name} workers have been closed."))
+        # Taking a slot waits for its thread to let go. The threads end last, as their workers die with them.
+        slots = [self._idle.get() for _ in self._processes]
+        for slot in slots:
+            self._retire(slot)
             self._idle.put(slot)
-        self._threads.shutdown()
+        self._threads.shutdown(cancel_futures=True)
 
     def _play(self, job: Job, weights: bytes | None) -> Rollout:
         slot = self._idle.get()
+        self._busy.add(slot)
         try:
-            restarts = 0
             while self._failure is None:
                 try:
                     return self._attempt(slot, job, weights)
-                except WorkerError as error:
+                except WorkerError as cause:
                     self._retire(slot)
-                    self._note_failure(f"{self._name} worker {slot}", restarts, error)
-                    restarts += 1
-            raise WorkerError(self._failure)
+                    self._count_failure(slot, cause)
+            raise self._failure
         finally:
+            self._busy.discard(slot)
             self._idle.put(slot)
 
     def _attempt(self, slot: int, job: Job, weights: bytes | None) -> Rollout:
         setup, process = self._setup, self._processes[slot]
         if process is None:
-            with self._lock:
-                if self._failure:
-                    raise WorkerError(self._failure)
-                process = self._processes[slot] = _Process()
+            process = self._processes[slot] = _Process()
+            if self._failure:
+                # An abort came while it was being started, and could not see it.
+                process.kill()
             process.ask((setup.card, setup.make_env, setup.device), max(START_SECONDS, setup.timeout))
         news = None if weights is process.weights else weights
         process.weights = weights
         return process.ask((job, news), setup.timeout)
 
-    def _note_failure(self, worker: str, restarts: int, cause: WorkerError) -> None:
-        if self._failure:
-            return
-        if restarts < self._setup.restarts:
-            logger.warning("Restarting %s: %s", worker, cause)
-        else:
-            self._failure = f"Gave up on {worker} after {restarts} restarts: {cause}"
+    def _count_failure(self, slot: int, cause: WorkerError) -> None:
+        worker, restarts = f"{self._name} worker {slot}", self._restarts[slot]
+        if restarts >= self._setup.restarts:
+            self.abort(WorkerError(f"Gave up on {worker} after {restarts} restarts: {cause}"))
+        elif self._failure is None:
+            self._restarts[slot] += 1
+            logger.warning(f"Restarting {worker}: {cause}")
 
     def _retire(self, slot: int) -> None:
         process, self._processes[slot] = self._processes[slot], None
