@@ -13,8 +13,8 @@ class PreprocessAgent:
     """Wraps an agent, which then sees float tensors on its device.
 
     RGB is scaled to -1..1 and history is stacked on channels, oldest first. Clouds stay in world metres, with
-    holes at 0 and marked False in `<camera>_valid` (batch, timesteps, H, W). Proprioception and pixels are the
-    latest frame's.
+    holes at 0 and marked False in `<camera>_valid` (batch, timesteps, H, W). Proprioception and pixels are
+    the latest frame's.
     """
 
     def __init__(self, agent: Agent, *, device: torch.device | str = "cpu") -> None:

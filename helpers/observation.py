@@ -60,7 +60,7 @@ def camera_elements(name: str, rgb: NDArray[np.uint8], depth: FloatArray, camera
 
 def low_dim_state(observation: Observation, step: int, spec: ObservationSpec) -> NDArray[np.float32]:
     """Proprioception after `step` actions: gripper open, [pose], two fingers, and time from 1 down to -1."""
-    pose = observation["gripper_pose"] if spec.include_pose else []
+    pose = observation["gripper_pose"] if spec.include_pose else np.empty(0)
     fingers = np.clip(observation["gripper_joint_positions"], 0.0, FINGER_TRAVEL)
     time = 1.0 - 2.0 * step / max(spec.episode_length - 1, 1)
     return np.hstack([observation["gripper_open"], pose, fingers, time]).astype(np.float32)

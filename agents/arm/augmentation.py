@@ -1,4 +1,4 @@
-"""Random changes to a transition that keep its action right. The next state only gives a value, so it stays."""
+"""Random changes to a transition that keep its action right. The next state is left as it is."""
 
 from dataclasses import replace
 

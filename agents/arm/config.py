@@ -1,4 +1,4 @@
-"""ARM's settings. The defaults are the published ones; `conf/tuned/ARM_fast.yaml` lists what `fast` changes."""
+"""ARM's settings. The defaults are as published; `conf/tuned/ARM_fast.yaml` has what `fast` changes."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,6 +1,6 @@
 """An actor and critics that treat the crop as a set of points, and never see a world position.
 
-A pose relative to the points that are seen carries over to new scenes from a few demos; world coordinates do not.
+From a few demos, a pose relative to the points carries over to new scenes; world coordinates do not.
 """
 
 import math

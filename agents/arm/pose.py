@@ -120,7 +120,7 @@ class NextBestPoseAgent:
     def _update_critic(self, step: int, batch: Transitions, crop: View) -> tuple[Tensor, dict[str, Tensor]]:
         target = self._td_target(batch)
         values = self._critic(self._encoder(crop), batch.action)
-        error = losses.critic_error(*values, target)
+        error = losses.critic_error(values.value, values.confidence_logit, target)
         loss = (batch.importance.sqrt() * error.sum(1)).mean()
         return error.detach().mean(1), {
             "critic/grad_norm": self._critic_optimiser.minimise(loss, lr_scale=self._config.lr_scale(step)),

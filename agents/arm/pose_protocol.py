@@ -16,7 +16,7 @@ class PoseDistribution(Protocol):
         """The action (B, 8) without noise."""
 
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Differentiable actions (B, 8) and their log-probabilities (B,), from standard normal noise (B, 8)."""
+        """Differentiable actions (B, 8) and log-probabilities (B,), from standard normal noise (B, 8)."""
 
     def gripper_error(self, is_open: Tensor) -> Tensor:
         """A cloning loss (B,) for the gripper."""

@@ -11,7 +11,7 @@ def encoded_size(spec: ObservationSpec) -> int:
 
 
 def encode(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
-    """Fingers scaled to 0..1, and the step as a one-hot vector, since neighbouring steps act quite unalike."""
+    """Fingers scaled to 0..1, and the step as a one-hot vector, since neighbouring steps act unalike."""
     arm, fingers, time = low_dim.tensor_split([-3, -1], dim=1)
     step = ((1 - time) * (spec.episode_length - 1) / 2).round().clamp(0, spec.episode_length - 1)
     one_hot = step == torch.arange(spec.episode_length, device=low_dim.device)

@@ -4,7 +4,6 @@ import pickle
 import re
 
 import numpy as np
-import pytest
 import torch
 
 from armkit.agents.arm.config import ArmConfig
@@ -107,5 +106,5 @@ def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
     assert before.keys() | during.keys() == expected.keys()
     for arrays, tolerance in ((before, 1e-4), (during, 1e-3)):
         for key, ours in arrays.items():
-            margin = tolerance * np.abs(expected[key]).max()
-            assert ours.numpy() == pytest.approx(expected[key], abs=margin), key
+            margin = tolerance * float(np.abs(expected[key]).max())
+            np.testing.assert_allclose(ours.numpy(), expected[key], rtol=0, atol=margin, err_msg=key)
