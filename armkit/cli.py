@@ -121,7 +121,6 @@ def _add_inspect(parser: argparse.ArgumentParser) -> None:
     add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
     add("--json", action="store_true", help="print one JSON document")
     add("--sheet", type=_path, metavar="FILE.png", help="draw the keypoints and pixel targets")
-    add("--depth-scale", type=float, metavar="N", help="a depth sensor's counts per metre: 1000 for mm")
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:

@@ -56,9 +56,9 @@ def inspect(arguments: Namespace) -> None:
     from armkit.helpers.demo_inspection import contact_sheet, format_table, inspect_demos
 
     with redirect_stdout(sys.stderr):
-        document = inspect_demos(arguments.path, depth_scale=arguments.depth_scale)
+        document = inspect_demos(arguments.path)
         if arguments.sheet:
-            contact_sheet(arguments.path, arguments.sheet, depth_scale=arguments.depth_scale)
+            contact_sheet(arguments.path, arguments.sheet)
             print(f"Contact sheet: {arguments.sheet}")
     print(json.dumps(document, indent=2) if arguments.json else format_table(document))
 
