@@ -16,13 +16,15 @@ _SHEET_ROWS = 40
 _DEFAULTS = KeypointConfig()
 
 
-def inspect_demos(path: Path | str, *, keypoints: KeypointConfig = _DEFAULTS) -> dict[str, Any]:
+def inspect_demos(
+    path: Path | str, *, depth_scale: float | None = None, keypoints: KeypointConfig = _DEFAULTS
+) -> dict[str, Any]:
     """Decode every frame under `path` and describe each episode. The error names all that are broken."""
     found = find_episodes(path)
     episodes, faults = [], []
     for episode in found:
         try:
-            demo = open_demo(episode)
+            demo = open_demo(episode, depth_scale=depth_scale)
             episodes.append(_describe(demo, keypoint_discovery(demo, keypoints)))
         except ArmkitError as error:
             faults.append(str(error))
@@ -57,14 +59,20 @@ def format_table(document: dict[str, Any]) -> str:
     return "\n".join([*lines, "", summary])
 
 
-def contact_sheet(path: Path | str, out_png: Path | str, *, keypoints: KeypointConfig = _DEFAULTS) -> None:
+def contact_sheet(
+    path: Path | str,
+    out_png: Path | str,
+    *,
+    depth_scale: float | None = None,
+    keypoints: KeypointConfig = _DEFAULTS,
+) -> None:
     """Draw the keypoints and pixel targets of the first episodes: a row for each of their cameras."""
     found = find_episodes(path)
     shown: list[tuple[Demo, list[int]]] = []
     for episode in found:
         if sum(len(demo.cameras) for demo, _ in shown) >= _SHEET_ROWS:
             break
-        demo = open_demo(episode)
+        demo = open_demo(episode, depth_scale=depth_scale)
         shown.append((demo, keypoint_discovery(demo, keypoints)))
     draw_contact_sheet(shown, Path(out_png).expanduser(), total=len(found))
 

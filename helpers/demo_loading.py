@@ -4,8 +4,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from numbers import Integral
 from pathlib import Path
+
+import numpy as np
 
 from armkit.helpers.camera_recording import CameraRecording
 from armkit.helpers.demo import Demo
@@ -93,8 +94,7 @@ def open_demo(
 def _checked_resolution(resolution: Sequence[int] | None) -> tuple[int, int] | None:
     if resolution is None:
         return None
-    sides = [resolution] if isinstance(resolution, Integral) else list(resolution)
-    if len(sides) != 2 or not all(isinstance(n, Integral) and 0 < n <= MAX_IMAGE_SIDE for n in sides):
+    if np.shape(resolution) != (2,) or not all(side in range(1, MAX_IMAGE_SIDE + 1) for side in resolution):
         raise ArmkitError(f"A resolution is (width, height), each 1 to {MAX_IMAGE_SIDE}, not {resolution}.")
     return int(resolution[0]), int(resolution[1])
 
