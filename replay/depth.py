@@ -1,6 +1,7 @@
 """Depth as 16 bits a pixel, and the point clouds that are rebuilt from it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,45 +10,58 @@ from torch import Tensor
 
 from armkit.helpers.camera import Camera, FloatArray
 from armkit.helpers.errors import ArmkitError
-from armkit.replay.recycling import Recycler
 
 DEPTH_LEVELS = 65_535
-CPU_CHUNK_PIXELS = 1 << 17
-"""Pixels rebuilt at a time on a CPU, so that the passes over them stay in its cache."""
+FINEST_STEP = 0.000125
+"""Metres. It reaches 8.19 m, and is doubled as often as a frame's farthest pixel needs."""
+CHUNK_PIXELS = 1 << 17
+"""Pixels that a CPU rebuilds at a time, so that the passes over them stay in its cache."""
 
 
 def pack_depth(depth: FloatArray, camera: Camera, name: str) -> tuple[NDArray[np.uint16], FloatArray]:
-    """Levels (H, W), 0 in a hole, and rays (3, 4): a point is rays @ [column x level, row x level, level, 1].
-
-    The levels span the frame's own range, so a near scene is stored finely and a far one is never clipped.
-    """
-    depth = np.where(np.isfinite(depth) & (depth > 0), depth, 0)
-    metres_per_level = float(depth.max()) / DEPTH_LEVELS or 1.0
-    levels = np.maximum(np.rint(depth / metres_per_level), depth > 0).astype(np.uint16)
+    """Levels (H, W), 0 in a hole, and rays (3, 4): a point is rays @ [column level, row level, level, 1]."""
     finite = np.isfinite(camera.intrinsics).all() and np.isfinite(camera.extrinsics).all()
     if not finite or np.linalg.det(camera.intrinsics) == 0:
         raise ArmkitError(f"Camera '{name}' needs a finite calibration with focal lengths that are not 0.")
+    seen = np.isfinite(depth) & (depth > 0)
+    depth = np.where(seen, depth, 0)
+    step = FINEST_STEP * 2 ** math.ceil(math.log2(max(float(depth.max()) / FINEST_STEP / DEPTH_LEVELS, 1)))
     rays = camera.extrinsics[:3].copy()
-    rays[:, :3] = rays[:, :3] @ np.linalg.inv(camera.intrinsics) * metres_per_level
-    return levels, rays
+    rays[:, :3] = rays[:, :3] @ np.linalg.inv(camera.intrinsics) * step
+    return np.maximum(np.rint(depth / step), seen).astype(np.uint16), rays
 
 
-def rebuild_clouds(levels: Tensor, rays: Tensor, memory: Recycler) -> Tensor:
+def rebuild_clouds(levels: Tensor, rays: Tensor) -> Tensor:
     """Levels (N, H, W) and rays (N, 3, 4) to world points (N, 3, H, W) in metres, NaN in a hole."""
-    count, height, width = levels.shape
-    device = levels.device
-    if device.type == "cpu":
-        clouds = torch.from_numpy(memory.empty((count, 3, height, width), np.float32))
-        chunk = max(1, CPU_CHUNK_PIXELS // (height * width))
-    else:
-        clouds = torch.empty((count, 3, height, width), dtype=torch.float32, device=device)
-        chunk = count
+    across, down, origin = _ray_parts(rays, *levels.shape[1:])
+    return torch.addcmul(origin, across + down, _with_holes(levels.float()[:, None]))
+
+
+def rebuild_clouds_on_cpu(levels: Sequence[NDArray[np.uint16]], rays: Tensor, clouds: Tensor) -> None:
+    """The same into `clouds`, from each frame's flat levels where they lie, with few trips to memory."""
+    height, width = clouds.shape[2:]
+    chunk = max(1, CHUNK_PIXELS // (height * width))
+    fixed = bool((rays == rays[0]).all())
+    across, down, origin = _ray_parts(rays[:1] if fixed else rays, height, width)
+    first_directions = across[:1] + down[:1]
+    scratch = np.empty((chunk, 1, height, width), np.float32)
+    for start in range(0, len(clouds), chunk):
+        part = slice(start, start + chunk)
+        cloud = clouds[part]
+        np.concatenate(levels[part], out=scratch[: len(cloud)].reshape(-1))
+        depth = _with_holes(torch.from_numpy(scratch[: len(cloud)]))
+        if fixed:
+            torch.addcmul(origin, first_directions, depth, out=cloud)
+        else:
+            torch.addcmul(origin[part], torch.add(across[part], down[part], out=cloud), depth, out=cloud)
+
+
+def _ray_parts(rays: Tensor, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+    """(N, 3, 1, W) and (N, 3, H, 1), whose sum is each pixel's offset for one level, and the origin."""
     per_column, per_row, corner, origin = rays[..., None, None].unbind(2)
-    across = per_column * torch.arange(width, device=device) + corner
-    down = per_row * torch.arange(height, device=device)[:, None]
-    parts = (tensor.split(chunk) for tensor in (clouds, levels, across, down, origin))
-    for cloud, level, across_part, down_part, origin_part in zip(*parts, strict=True):
-        depth = torch.threshold_(level.to(torch.float32), 0.0, math.nan)
-        torch.add(across_part, down_part, out=cloud)
-        torch.addcmul(origin_part, cloud, depth[:, None], out=cloud)
-    return clouds
+    across = per_column * torch.arange(width, device=rays.device) + corner
+    return across, per_row * torch.arange(height, device=rays.device)[:, None], origin
+
+
+def _with_holes(levels: Tensor) -> Tensor:
+    return torch.threshold_(levels, 0.0, math.nan)

@@ -1,7 +1,7 @@
 """The frame store: each image once, in RAM, mapped from disk or on a GPU."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from armkit.replay.depth import rebuild_clouds, rebuild_clouds_on_cpu
 from armkit.replay.records import Record
 from armkit.replay.recycling import Recycler
 
@@ -21,6 +22,7 @@ class FrameStore:
         self._fields = {name: field[:2] for name, field in (frame_type.fields or {}).items()}
         self._frame_bytes = frame_type.itemsize
         self._device = device
+        self._memory = Recycler()
         self._places: dict[int, tuple[Record, int]] = {}
         self._demo_places: list[tuple[Record, int]] = []
         self._demo_numbers: dict[bytes, int] = {}
@@ -49,7 +51,7 @@ class FrameStore:
             frames = unseen
         block = np.empty((len(frames), self._frame_bytes), np.uint8)
         for target, frame in zip(block, frames, strict=True):
-            target[:] = np.frombuffer(frame.tobytes(), np.uint8)
+            target[:] = frame.view(np.uint8) if self._frame_bytes else 0
         return numbers, block
 
     def insert(self, record: Record, slots: NDArray[np.int64]) -> None:
@@ -67,23 +69,38 @@ class FrameStore:
         for slot in slots.tolist():
             del self._places[slot]
 
-    def gather(self, slots: NDArray[np.int64], memory: Recycler) -> dict[str, Tensor]:
-        """Each part of the frames in `slots` (N,), as (N, ...)."""
+    def gather(
+        self, slots: NDArray[np.int64], rays: Mapping[str, Tensor], device: torch.device
+    ) -> dict[str, Tensor]:
+        """The frames in `slots` (N,) as (N, ...) on the device, with a cloud for each camera's rays."""
         if not self._fields:
             return {}
         frames = [record.frames[i] for record, i in map(self._places.__getitem__, slots.tolist())]
+        depths = {f"_{camera}_depth": camera for camera in rays}
         gathered = {}
         for name, (field, offset) in self._fields.items():
             part = slice(offset, offset + field.itemsize)
-            pieces: list[Any] = [frame[part] for frame in frames]
-            if self._device is None:
-                target = memory.empty((len(frames) * field.itemsize,), np.uint8)
-                data = torch.from_numpy(np.concatenate(pieces, out=target))
+            pieces = [frame[part] for frame in frames]
+            if camera := depths.get(name):
+                gathered[f"{camera}_point_cloud"] = self._clouds(pieces, field, rays[camera])
             else:
-                data = torch.cat(pieces)
-            dtype = torch.from_numpy(np.empty(0, field.base)).dtype
-            gathered[name] = data.view(dtype).view(len(frames), *field.shape)
+                gathered[name] = self._join(pieces, field).to(device)
         return gathered
+
+    def _join(self, pieces: list[Any], field: np.dtype[Any]) -> Tensor:
+        if self._device is None:
+            target = self._memory.empty((len(pieces) * field.itemsize,), np.uint8)
+            data = torch.from_numpy(np.concatenate(pieces, out=target))
+        else:
+            data = torch.cat(pieces)
+        return data.view(torch.from_numpy(np.empty(0, field.base)).dtype).view(len(pieces), *field.shape)
+
+    def _clouds(self, pieces: list[Any], field: np.dtype[Any], rays: Tensor) -> Tensor:
+        if self._device is not None or rays.device.type != "cpu":
+            return rebuild_clouds(self._join(pieces, field).to(rays.device), rays)
+        clouds = torch.from_numpy(self._memory.empty((len(pieces), 3, *field.shape), np.float32))
+        rebuild_clouds_on_cpu([piece.view(np.uint16) for piece in pieces], rays, clouds)
+        return clouds
 
 
 def _digest(frame: NDArray[Any]) -> bytes:

@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from armkit.replay.config import ReplayConfig
-from armkit.replay.depth import rebuild_clouds
 from armkit.replay.frames import FrameStore
 from armkit.replay.layout import ReplayLayout, link_rows
 from armkit.replay.records import Record, make_record
-from armkit.replay.recycling import Recycler
 from armkit.replay.samplers import BLOCK, Slots, whole_blocks
 
 PackedStep = tuple[NDArray[np.void], NDArray[np.void]]
@@ -30,7 +28,6 @@ class Storage:
         self._config = config
         self._layout = layout
         self.frames = FrameStore(layout.frame_type, frame_device)
-        self._memory = Recycler()
         self.demos: list[Record] = []
         self.practice: deque[Record] = deque()
         self.first_demo_slot = whole_blocks(config.capacity)
@@ -127,12 +124,10 @@ class Storage:
 
     def _observe(self, slots: Slots, device: torch.device) -> dict[str, Any]:
         flat = slots.ravel()
-        parts = {name: part.to(device) for name, part in self.frames.gather(flat, self._memory).items()}
+        rays = {c: _to_device(self._columns[f"_{c}_rays"][flat], device) for c in self._layout.cameras}
+        parts = self.frames.gather(flat, rays, device)
         for element in self._layout.row_observations:
             parts[element.name] = _to_device(self._columns[element.name][flat], device)
-        for camera in self._layout.cameras:
-            rays = _to_device(self._columns[f"_{camera}_rays"][flat], device)
-            parts[f"{camera}_point_cloud"] = rebuild_clouds(parts.pop(f"_{camera}_depth"), rays, self._memory)
         return {name: part.reshape(*slots.shape, *part.shape[1:]) for name, part in parts.items()}
 
     def _grow(self, slot_count: int) -> None:
