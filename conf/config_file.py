@@ -17,11 +17,12 @@ def read_config_file(path: Path) -> dict[str, Any]:
     path = path.expanduser()
     if path.is_dir():
         path /= "config.yaml"
+    text = _read_text(path)
     try:
-        root = yaml.compose(_read_text(path), Loader=yaml.SafeLoader)
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ArmkitError(f"{path}{line} is not valid YAML: {error.problem}.{_hint(error)}") from error
+        raise ArmkitError(f"{path}{line} is not valid YAML: {error.problem}.{_hint(error, text)}") from error
     except yaml.YAMLError as error:
         raise ArmkitError(f"{path} is not a YAML text file.") from error
     if root is None:
@@ -50,11 +51,13 @@ def _read_text(path: Path) -> str:
         raise ArmkitError(f"{path}, line {line} is not UTF-8 text. Save the file as UTF-8.") from error
 
 
-def _hint(error: yaml.MarkedYAMLError) -> str:
+def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
     if "'\\t'" in str(error.problem):
         return " Use spaces, not tabs."
     if "escape" in str(error.problem):
         return " Put a path with backslashes in single quotes."
+    if "\N{NO-BREAK SPACE}" in text:
+        return " The file holds no-break spaces, as text pasted from a web page does: retype them."
     return ""
 
 

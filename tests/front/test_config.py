@@ -178,6 +178,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding, newline):
         ("replay:\n  bach_size: 4", "utf-8", "Did you mean 'replay.batch_size'"),
         ("replay.batch_size=4", "utf-8", "key: value"),
         ("a: &a {b: *a}", "utf-8", "contains itself"),
+        ("recipe:\xa0fast\nmethod: ARM", "utf-8", "no-break spaces"),
         ("", "utf-8", "no settings"),
         (OWN_FILE, "cp1252", "line 1 is not UTF-8"),
     ],
