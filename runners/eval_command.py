@@ -55,7 +55,7 @@ def evaluate(
             players = players or _start_players(saved.card, min(workers, episodes), make_env, cleanup)
             out = _output_folder(saved.folder, trial)
             if video:
-                remove_videos(out)
+                _make_room_for_videos(out)
             bar.begin(f"Checkpoint {saved.folder.name}", episodes)
             documents.append(run_trial(trial, players, saved, out, bar.advance))
             _keep(out, documents[-1])
@@ -115,6 +115,16 @@ def _output_folder(checkpoint: Path, trial: Trial) -> Path:
     home = checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
     name = f"{checkpoint.name}-seed{trial.seed}-{trial.episodes}episodes{'-sampled' if trial.sampled else ''}"
     return home / "evaluations" / name
+
+
+def _make_room_for_videos(out: Path) -> None:
+    try:
+        (out / "videos").mkdir(parents=True, exist_ok=True)
+        remove_videos(out)
+    except OSError as error:
+        raise ArmkitError(
+            f"Cannot write videos in {out}: {error.strerror}. Copy the checkpoint to a folder of your own."
+        ) from error
 
 
 def _keep(out: Path, document: Document) -> None:

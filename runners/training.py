@@ -102,7 +102,9 @@ class _Run:
         except StopRequested as reason:
             logger.info(f"Stopped by {reason}.")
         except Exception as error:
-            logger.error(f"The run failed: {error}", extra={"file_only": True})
+            logger.error(
+                f"The run failed after update {learner.progress.update}: {error}", extra={"file_only": True}
+            )
             raise
         logger.info(self.stopwatch.summary())
         outcome = outcome or f"Weights: {find_checkpoint(self.folder)}"

@@ -9,6 +9,8 @@ import traceback
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
+from armkit.helpers.errors import ArmkitError
+
 PR_SET_PDEATHSIG = 1
 
 
@@ -45,9 +47,11 @@ def main() -> None:
     channel = Connection(int(sys.argv[1]))
     try:
         _serve(channel)
-    except Exception:
+    except Exception as error:
         with suppress(OSError):
-            channel.send(traceback.format_exc())
+            channel.send(
+                ArmkitError(str(error)) if isinstance(error, ArmkitError) else traceback.format_exc()
+            )
 
 
 if __name__ == "__main__":

@@ -67,6 +67,8 @@ class _Process:
             raise WorkerError(self._cause_of_death(timeout)) from None
         finally:
             watchdog.cancel()
+        if isinstance(reply, ArmkitError):
+            raise reply
         if isinstance(reply, str):
             raise WorkerError(f"it raised an error:\n{reply.rstrip()}")
         return reply
@@ -141,6 +143,9 @@ class WorkerPool:
                 except WorkerError as cause:
                     self._retire(slot)
                     self._count_failure(slot, cause)
+                except ArmkitError as mistake:
+                    # No restart mends a wrong setting.
+                    self.abort(mistake)
             raise self._failure
         finally:
             self._busy.discard(slot)
