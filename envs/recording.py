@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.registry import find_task
@@ -13,6 +14,9 @@ from armkit.helpers.demo import DemoOrigin
 from armkit.helpers.demo_writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
+
+if TYPE_CHECKING:
+    from armkit.envs.simulator.env import MujocoEnv
 
 _ATTEMPTS = 10
 """Scenes that the expert may try for each episode."""
@@ -37,28 +41,31 @@ def generate_demos(
     if any(folder.glob("episode*")):
         raise ArmkitError(f"{folder} already holds demos. Choose another folder, or remove them.")
     for episode in range(episodes):
-        for attempt in range(_ATTEMPTS):
-            scene = scene_seed("demo", seed, episode * _ATTEMPTS + attempt)
-            if frames := env.demonstrate(seed=scene):
-                break
-        else:
+        scenes = (scene_seed("demo", seed, episode * _ATTEMPTS + attempt) for attempt in range(_ATTEMPTS))
+        if not any(write_expert_demo(env, folder / f"episode{episode}", seed=scene) for scene in scenes):
             raise ArmkitError(
                 f"The expert of {task} failed in {_ATTEMPTS} scenes in a row. Check its waypoints."
             )
-        write_demo(
-            folder / f"episode{episode}",
-            frames,
-            clip_planes={name: (NEAR, MOUNTS[name].far) for name in cameras},
-            origin=DemoOrigin(simulator=SIMULATOR, task=task, task_version=env.task.version, seed=scene),
-            descriptions=env.task.descriptions,
-        )
     return Path(out) / task
+
+
+def write_expert_demo(env: "MujocoEnv", episode: Path, *, seed: int) -> bool:
+    """Whether the expert succeeded in the scene that the seed names. Only then is the episode written."""
+    frames = env.demonstrate(seed=seed)
+    if frames is None:
+        return False
+    write_demo(
+        episode,
+        frames,
+        clip_planes={name: (NEAR, MOUNTS[name].far) for name in env.cameras},
+        origin=DemoOrigin(simulator=SIMULATOR, task=env.task.name, task_version=env.task.version, seed=seed),
+        descriptions=env.task.descriptions,
+    )
+    return True
 
 
 def cached_demos(config: EnvConfig, *, seed: int) -> Path:
     """The task folder of the demos that a run needs, recorded now unless an earlier run left them."""
-    if config.variation:
-        raise ArmkitError(f"The embedded tasks have only rlbench.variation=0, not {config.variation}.")
     width, height = config.camera_resolution
     version = find_task(config.task).version
     key = f"v{version}-{'+'.join(sorted(config.cameras))}-{width}x{height}-{config.demos}demos-seed{seed}"

@@ -1,4 +1,4 @@
-"""Finds tasks by name: the modules of `armkit.envs.tasks`, installed plug-ins, and those registered by hand."""
+"""Finds tasks by name: the modules of `armkit.envs.tasks`, installed plug-ins, and registered ones."""
 
 import functools
 import importlib

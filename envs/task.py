@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 TABLE_HEIGHT = 0.75
 PLACEMENT_LOW = (0.10, -0.25)
 PLACEMENT_HIGH = (0.40, 0.25)
-"""With `PLACEMENT_LOW`, the x and y over which objects are placed: in reach, and in the front camera's view."""
+"""With `PLACEMENT_LOW`, the x and y over which objects are placed: in reach, and in the front view."""
 
 
 class Task(Protocol):

@@ -22,7 +22,7 @@ class Mount:
     """Whether the parent is the tool, not the world."""
 
     def camera(self, resolution: tuple[int, int]) -> Camera:
-        """The calibration at (width, height), in the parent's frame. Focal lengths are negative, as RLBench's."""
+        """The calibration at (width, height) in the parent's frame, with RLBench's negative focal lengths."""
         width, height = resolution
         focal = -max(resolution) / (2 * np.tan(np.radians(self.field_of_view) / 2))
         intrinsics = np.array([[focal, 0.0, width / 2], [0.0, focal, height / 2], [0.0, 0.0, 1.0]])

@@ -31,7 +31,10 @@ class MujocoEnv:
         for name in config.cameras:
             if name not in MOUNTS:
                 raise unknown_choice("camera", name, MOUNTS)
+        if config.variation:
+            raise ArmkitError(f"The embedded tasks have only rlbench.variation=0, not {config.variation}.")
         self.task = find_task(config.task)
+        self.cameras = config.cameras
         self.world = World(self.task.bodies)
         self._kinematics = Kinematics(self.world.model)
         self._renderers = {

@@ -20,14 +20,16 @@ _DEFAULTS = """
   <default class="arm">
     <geom type="capsule" contype="1" conaffinity="0" density="500" rgba="0.95 0.95 0.96 1"/>
     <joint armature="0.5" range="-2.8973 2.8973"/>
-    <general dyntype="integrator" biastype="affine" gainprm="4500" biasprm="0 -4500 -180" forcerange="-87 87"/>
+    <general dyntype="integrator" biastype="affine" gainprm="4500" biasprm="0 -4500 -180"
+             forcerange="-87 87"/>
     <default class="wrist">
       <joint armature="0.2"/>
       <general gainprm="750" biasprm="0 -750 -30" forcerange="-12 12"/>
     </default>
     <default class="band"><geom type="cylinder" contype="0" mass="0" rgba="0.17 0.18 0.21 1"/></default>
     <default class="finger">
-      <joint type="slide" axis="0 1 0" range="0 0.041" armature="1" damping="100"/>
+      <joint type="slide" axis="0 1 0" range="0 0.041" armature="1" damping="100"
+             solreflimit="0.01 1" solimplimit="0.97 0.995 0.001"/>
       <geom type="box" size="0.0105 0.006 0.027" pos="0 0.006 -0.023" mass="0.1" condim="4" priority="1"
             friction="1.2 0.02" rgba="0.24 0.25 0.28 1"/>
     </default>
@@ -41,7 +43,8 @@ _ROOM = f"""
 <geom class="decor" type="plane" size="0 0 1" pos="0 -1.8 0" zaxis="0 1 0" rgba="0.56 0.63 0.72 1"/>
 <geom class="decor" type="plane" size="0 0 1" pos="0 1.8 0" zaxis="0 -1 0" rgba="0.56 0.63 0.72 1"/>
 <geom class="decor" type="plane" size="0 0 1" pos="0 0 2.8" zaxis="0 0 -1" rgba="0.9 0.9 0.9 1"/>
-<geom name="table" type="box" size="0.65 0.55 0.04" pos="0.15 0 {TABLE_HEIGHT - 0.04}" rgba="0.83 0.70 0.53 1"/>
+<geom name="table" type="box" size="0.65 0.55 0.04" pos="0.15 0 {TABLE_HEIGHT - 0.04}"
+      rgba="0.83 0.70 0.53 1"/>
 <geom class="decor" type="box" size="0.4 0.3 0.335" pos="0.15 0 0.335" rgba="0.25 0.25 0.28 1"/>"""
 
 # Joint 4's `ref` makes every joint angle read as RLBench's does, 0.0698 rad below Franka's.
@@ -99,7 +102,9 @@ _ARM = f"""
 </body>"""
 
 _DRIVES = """
-<equality><joint joint1="left_finger" joint2="right_finger" solref="0.01 1" solimp="0.97 0.995 0.001"/></equality>
+<equality>
+  <joint joint1="left_finger" joint2="right_finger" solref="0.01 1" solimp="0.97 0.995 0.001"/>
+</equality>
 <actuator>
   <general class="arm" joint="joint1"/><general class="arm" joint="joint2"/>
   <general class="arm" joint="joint3"/><general class="arm" joint="joint4"/>

@@ -32,7 +32,8 @@ class TakeLidOffSaucepan:
           <freejoint/>
           <inertial pos="0 0 0.008" mass="0.2" diaginertia="0.0004 0.0004 0.0007"/>
           <geom type="cylinder" size="0.089" fromto="0 0 0.001 0 0 0.007" rgba="0.76 0.79 0.83 1"/>
-          <geom class="decor" type="ellipsoid" size="0.08 0.08 0.006" pos="0 0 0.007" rgba="0.82 0.85 0.89 1"/>
+          <geom class="decor" type="ellipsoid" size="0.08 0.08 0.006" pos="0 0 0.007"
+                rgba="0.82 0.85 0.89 1"/>
           <geom type="cylinder" size="0.016" fromto="0 0 0.007 0 0 0.047" rgba="0.10 0.10 0.11 1"/>
           <geom size="0.003" pos="0.07 0 0.003" group="3"/>
           <geom size="0.003" pos="-0.035 0.0606 0.003" group="3"/>

@@ -1,0 +1,38 @@
+"""Checks that each simulated task is solvable from its keypoints, and not by luck or from memory."""
+
+import argparse
+import json
+import sys
+
+from armkit.envs import task_names
+from armkit.envs.honesty import honesty_table
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--task", action="append", choices=task_names(), help="default: every task")
+    parser.add_argument("--scenes", type=int, default=100)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    arguments = parser.parse_args()
+    if arguments.scenes < 2:
+        parser.error("--scenes must be 2 or more")
+    targets = [
+        {
+            "name": f"{task}: {score.policy}",
+            "measured": score.success_rate,
+            "target": f">= {score.least}" if score.least else f"<= {score.most}",
+            "met": score.met,
+        }
+        for task in arguments.task or task_names()
+        for score in honesty_table(task, scenes=arguments.scenes)
+    ]
+    if arguments.json:
+        print(json.dumps({"format_version": 1, "scenes": arguments.scenes, "targets": targets}, indent=2))
+    else:
+        for row in targets:
+            print("{name:<55}{measured:>6.2f}  {target:<9}".format(**row), "met" if row["met"] else "MISSED")
+    return 0 if all(row["met"] for row in targets) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

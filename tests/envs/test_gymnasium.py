@@ -1,0 +1,80 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from armkit.envs import register_task, task_names
+from armkit.envs.registry import find_task
+from armkit.envs.task import pointing_down
+from armkit.helpers.errors import ArmkitError
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run_python(code, folder):
+    """In a process of its own, since registering a task cannot be undone."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(folder)])}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
+@pytest.mark.parametrize("task", task_names())
+def test_gymnasium_accepts_the_task(task):
+    check_env(gymnasium.make(f"armkit/{task}-v0", resolution=(16, 16)).unwrapped)
+
+
+def test_running_out_of_time_is_told_apart_from_ending():
+    env = gymnasium.make("armkit/reach_target-v0", resolution=(16, 16), episode_length=2)
+    wait = pointing_down((0.3, 0, 1.3))
+    env.reset(seed=0)
+    assert [env.step(wait)[1:4] for _ in range(2)] == [(0, False, False), (0, False, True)]
+    env.reset(seed=0)
+    env.step(wait)
+    assert env.step(np.zeros(8))[1:] == (0, True, False, {"is_success": False, "invalid_action": True})
+
+
+def test_a_list_of_frames_covers_the_motion_once():
+    env = gymnasium.make("armkit/reach_target-v0", resolution=(16, 16), render_mode="rgb_array_list")
+    env.reset(seed=0)
+    env.step(pointing_down((0.3, 0, 1.3)))
+    assert len(env.render()) > 5
+    assert env.render() == []
+
+
+def test_registration_loads_no_simulator(tmp_path):
+    code = """
+import sys, gymnasium, armkit.envs, armkit.envs.factory, armkit.envs.recording
+assert "armkit/reach_target-v0" in gymnasium.registry
+assert not {"mujoco", "torch"} & set(sys.modules)
+"""
+    run_python(code, tmp_path)
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_the_manuals_own_task_works_from_outside_the_package(tmp_path, installed):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "simulator.md").read_text(), re.DOTALL)
+    (tmp_path / "my_tasks.py").write_text(next(block for block in blocks if "class LiftBlock" in block))
+    if installed:
+        (info := tmp_path / "my_tasks-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Name: my_tasks\nVersion: 1\n")
+        (info / "entry_points.txt").write_text("[armkit.tasks]\nlift_block = my_tasks:TASK\n")
+    code = f"""
+import gymnasium, armkit.envs
+from armkit.envs.honesty import honesty_table
+{"" if installed else "import my_tasks; armkit.envs.register_task(my_tasks.TASK)"}
+gymnasium.make("armkit/lift_block-v0").reset(seed=0)
+assert all(score.met for score in honesty_table("lift_block", scenes=3))
+"""
+    run_python(code, tmp_path)
+
+
+def test_a_task_cannot_take_anothers_name():
+    with pytest.raises(ArmkitError, match="already"):
+        register_task(find_task("reach_target"))

@@ -1,0 +1,118 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from armkit.envs.config import EnvConfig
+from armkit.envs.factory import check_demos, create_env
+from armkit.envs.recording import cached_demos, generate_demos
+from armkit.envs.simulator.cameras import CAMERAS
+from armkit.helpers.demo_loading import load_demos
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.keypoints import keypoint_discovery
+
+SMALL = EnvConfig(task="reach_target", demos=2, camera_resolution=(16, 12))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("task", ["reach_target", "take_lid_off_saucepan"])
+def test_discovery_finds_one_keypoint_per_waypoint(task):
+    config = replace(SMALL, task=task, demos=8)
+    env = create_env(config)
+    for demo in load_demos(cached_demos(config, seed=0)):
+        env.reset(seed=demo.origin.seed)
+        found = np.array([demo.action(frame) for frame in keypoint_discovery(demo)])
+        waypoints = np.array(env.task.waypoints(env.world))
+        assert_allclose(found[:, [0, 1, 2, 7]], waypoints[:, [0, 1, 2, 7]], atol=1e-3)
+
+
+def test_a_stored_frame_is_the_live_observation(tmp_path):
+    (demo,) = load_demos(generate_demos("reach_target", 1, tmp_path, resolution=(16, 12)))
+    live = create_env(replace(SMALL, cameras=CAMERAS)).reset(seed=demo.origin.seed)
+    assert demo[0].keys() == live.keys()
+    for key, value in demo[0].items():
+        assert_allclose(value, live[key], atol=1e-5, err_msg=key)
+
+
+def test_existing_demos_are_not_overwritten(tmp_path):
+    options = {"cameras": ["front"], "resolution": (8, 8)}
+    folder = generate_demos("reach_target", 1, tmp_path, **options)
+    before = load_demos(folder)[0].action(-1)
+    with pytest.raises(ArmkitError, match="already holds demos"):
+        generate_demos("reach_target", 2, tmp_path, seed=1, **options)
+    (demo,) = load_demos(folder)
+    assert_array_equal(demo.action(-1), before)
+
+
+def test_the_cache_is_reused_only_for_the_same_demos():
+    path = cached_demos(SMALL, seed=0)
+    written = path.stat().st_mtime_ns
+    assert cached_demos(replace(SMALL, episode_length=3), seed=0).stat().st_mtime_ns == written
+    changes = ({"demos": 1}, {"cameras": ("wrist",)}, {"camera_resolution": (12, 16)})
+    others = {cached_demos(replace(SMALL, **change), seed=0) for change in changes}
+    assert len({path, cached_demos(SMALL, seed=1), *others}) == 5
+
+
+def test_two_runs_can_fill_the_cache_at_once():
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: cached_demos(SMALL, seed=0), range(2))
+    assert first == second
+    assert len(load_demos(first)) == 2
+    assert list(first.parent.iterdir()) == [first]
+
+
+def test_the_cache_follows_xdg(tmp_path, monkeypatch):
+    monkeypatch.delenv("ARMKIT_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cached_demos(SMALL, seed=0).is_relative_to(tmp_path / "armkit")
+
+
+def test_an_unusable_cache_is_explained(cache):
+    cache.write_text("a file")
+    with pytest.raises(ArmkitError, match="ARMKIT_CACHE"):
+        cached_demos(SMALL, seed=0)
+
+
+def test_demos_must_belong_to_the_simulator():
+    (demo,) = load_demos(cached_demos(replace(SMALL, demos=1), seed=0))
+    foreign = replace(demo, origin=None)
+    outdated = replace(demo, origin=replace(demo.origin, task_version=demo.origin.task_version + 1))
+    check_demos(SMALL, [demo])
+    check_demos(replace(SMALL, backend="coppelia"), [foreign])
+    check_demos(replace(SMALL, backend="none"), [demo, foreign, outdated])
+    for config, wrong, message in (
+        (SMALL, foreign, "rlbench.backend=none"),
+        (SMALL, outdated, "Record it again"),
+        (replace(SMALL, backend="coppelia"), demo, "rlbench.backend=mujoco"),
+        (replace(SMALL, task="take_lid_off_saucepan"), demo, "rlbench.task=reach_target"),
+    ):
+        with pytest.raises(ArmkitError, match=message):
+            check_demos(config, [demo, wrong])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"task": "take_lid_off"}, "Did you mean 'take_lid_off_saucepan'"),
+        ({"cameras": ("frnt",)}, "Did you mean 'front'"),
+        ({"cameras": ("front", "front")}, "rlbench.cameras"),
+        ({"backend": "coppelia"}, "rlbench.backend=none"),
+        ({"backend": "none"}, "no simulator"),
+        ({"backend": "mujuco"}, "Did you mean 'mujoco'"),
+        ({"demos": 0}, "rlbench.demos"),
+        ({"episode_length": 0}, "rlbench.episode_length"),
+        ({"camera_resolution": (64, 0)}, "rlbench.camera_resolution"),
+        ({"scene_bounds": (0, 0, 0, 1, 1, 0)}, "rlbench.scene_bounds"),
+        ({"variation": 2}, "rlbench.variation"),
+    ],
+)
+def test_bad_settings_are_explained(settings, message):
+    with pytest.raises(ArmkitError, match=message):
+        create_env(replace(SMALL, **settings))
