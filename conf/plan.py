@@ -14,6 +14,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.runners.config import RunConfig
 from armkit.runners.demo_data import find_demos
 from armkit.runners.devices import choose_device
+from armkit.runners.yarr.requirements import check_requirements
 
 _LONGEST_LABEL = 120
 
@@ -37,6 +38,8 @@ def plan_jobs(
             config = compose_config(run_overrides, config_file=config_file)
             choose_device(config.framework.gpu, "framework.gpu")
             choose_device(config.framework.env_gpu, "framework.env_gpu")
+            if config.framework.runner == "yarr":
+                check_requirements()
             if config.rlbench not in checked:
                 _check_scene(config.rlbench)
                 checked.add(config.rlbench)

@@ -37,6 +37,8 @@ _LOWEST = {
 class FrameworkConfig:
     """The `framework.*` settings."""
 
+    runner: Literal["armkit", "yarr"] = "armkit"
+    """Whose loop makes the updates and collects practice: armkit's own, or YARR's."""
     training_iterations: int = 40_000
     """Updates in all, `demo_iterations` included."""
     demo_iterations: int = 0
@@ -103,6 +105,13 @@ class FrameworkConfig:
                 raise ArmkitError(f"framework.{key} must be a finite number above 0, not {value}.")
         if self.workers not in ("inline", "process"):
             raise unknown_choice("framework.workers", self.workers, ["inline", "process"])
+        if self.runner not in ("armkit", "yarr"):
+            raise unknown_choice("framework.runner", self.runner, ["armkit", "yarr"])
+        if self.runner == "yarr" and self.random_steps:
+            raise ArmkitError(
+                f"framework.runner=yarr cannot honour framework.random_steps={self.random_steps}: YARR's "
+                "collectors always follow the policy. Set it to 0, or use framework.runner=armkit."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

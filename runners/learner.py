@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from armkit.agents.protocol import Agent
+from armkit.agents.protocol import Agent, Batch
 from armkit.helpers.errors import ArmkitError
 from armkit.replay.buffers import UniformReplayBuffer
 from armkit.runners.checkpoints import (
@@ -58,6 +58,11 @@ class Learner:
     def update(self) -> None:
         batch = self.replay.sample_transition_batch()
         indices = batch["indices"]
+        if (priority := self.learn(batch)) is not None:
+            self.replay.set_priority(indices, priority)
+
+    def learn(self, batch: Batch) -> torch.Tensor | None:
+        """Make one update from this sample, and return its new priorities if the method has any."""
         outputs = dict(self.agent.update(self.progress.update, batch))
         priority = outputs.pop("priority", None)
         metrics = {name: float(value) for name, value in outputs.items()}
@@ -66,9 +71,8 @@ class Learner:
             broken.append("priority")
         if broken:
             raise DivergedError(broken, self.progress.update + 1)
-        if priority is not None:
-            self.replay.set_priority(indices, priority)
         self.progress.count_update({name: value for name, value in metrics.items() if math.isfinite(value)})
+        return priority
 
     def save(self, checkpoints: Checkpoints) -> None:
         policy, training = self.agent.policy_state(), self.agent.training_state()

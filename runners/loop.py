@@ -1,6 +1,7 @@
 """The training loop: practise, update, log, save, evaluate."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from armkit.runners.checkpoints import Checkpoints
@@ -40,23 +41,30 @@ class TrainingLoop:
         try:
             self._tidy_checkpoints()
             self._evaluate()
-            while progress.update < framework.training_iterations:
-                self.stop.check()
-                self._practise()
-                with self.stopwatch.measure("updates"):
-                    self.learner.update()
-                self.bar.advance(self._success_note())
-                if self._falls_on(framework.log_freq, progress.update):
-                    self._log()
-                if self._falls_on(framework.save_freq, progress.update) or self._is_scored(progress.update):
-                    self._save()
-                    self._evaluate()
-                self._collect_score(wait=False)
+            self._train()
             self._collect_score(wait=True)
         except (StopRequested, WorkerError):
             self._save()
             logger.info("Saved at update %d. Continue with framework.resume=true.", progress.update)
             raise
+
+    def _train(self) -> None:
+        while self._progress.update < self.framework.training_iterations:
+            self._step(self.learner.update)
+
+    def _step(self, update: Callable[[], None]) -> None:
+        framework, progress = self.framework, self._progress
+        self.stop.check()
+        self._practise()
+        with self.stopwatch.measure("updates"):
+            update()
+        self.bar.advance(self._success_note())
+        if self._falls_on(framework.log_freq, progress.update):
+            self._log()
+        if self._falls_on(framework.save_freq, progress.update) or self._is_scored(progress.update):
+            self._save()
+            self._evaluate()
+        self._collect_score(wait=False)
 
     def _falls_on(self, period: int, update: int) -> bool:
         return update > 0 and (update % period == 0 or update == self.framework.training_iterations)

@@ -2,8 +2,10 @@
 
 import logging
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from armkit.envs.factory import create_env
@@ -31,6 +33,7 @@ from armkit.runners.simulators import Simulators
 from armkit.runners.stopping import Stop, StopRequested
 from armkit.runners.stopwatch import Stopwatch
 from armkit.runners.trials import Trial, remove_videos, run_trial
+from armkit.runners.yarr.requirements import check_requirements
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ def train(config: RunConfig, *, sweep_label: str = "", make_env: EnvFactory = cr
     framework = config.framework
     device = choose_device(framework.gpu, "framework.gpu")
     choose_device(framework.env_gpu, "framework.env_gpu")
+    if framework.runner == "yarr":
+        check_requirements()
     stop = Stop(framework.max_minutes)
     folders = []
     with stop.on_signals(), cpu_threads(framework.threads):
@@ -166,10 +171,17 @@ class _Run:
         if evaluators and framework.eval_envs and framework.eval_freq and framework.eval_episodes:
             selection = Selection(self.folder, evaluators, seed=self.seed, episodes=framework.eval_episodes)
         logs = MetricLogs(self.folder, framework, update=update, scores=selection.rows if selection else [])
-        return TrainingLoop(
+        make_loop: Callable[..., TrainingLoop] = TrainingLoop
+        if framework.runner == "yarr":
+            from armkit.runners.yarr.loop import YarrLoop
+
+            make_loop = partial(
+                YarrLoop, folder=self.folder / "yarr", device=self.device, make_env=self.make_env
+            )
+        return make_loop(
             framework=framework,
             learner=learner,
-            practice=simulators.practice(learner) if simulators else None,
+            practice=simulators.practice(learner) if simulators and framework.runner == "armkit" else None,
             selection=selection,
             checkpoints=self.checkpoints,
             logs=cleanup.enter_context(closing(logs)),

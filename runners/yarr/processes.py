@@ -1,0 +1,166 @@
+"""The processes and locks that YARR is lent: none outlives the run, and no death leaves a lock held."""
+
+import ctypes
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.managers import SyncManager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from filelock import FileLock
+
+from armkit.runners.worker import PR_SET_PDEATHSIG
+
+logger = logging.getLogger(__name__)
+
+LOCK_SECONDS = 120.0
+"""Far longer than saving weights or handing over episodes takes."""
+
+_SPAWN = multiprocessing.get_context("spawn")
+
+
+class MortalLock:
+    """A lock between processes that the system releases when its holder dies."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = FileLock(path, timeout=LOCK_SECONDS)
+
+    def __reduce__(self) -> tuple[type["MortalLock"], tuple[Path]]:
+        return MortalLock, (self._path,)
+
+    def __enter__(self) -> None:
+        self._lock.acquire(poll_interval=0.005)
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+
+class Collector:
+    """One life of a collector, with as much of a `multiprocessing.Process` as YARR uses."""
+
+    def __init__(self, name: str, target: Callable[..., None], args: tuple[Any, ...], note: Path) -> None:
+        self.name, self._note = name, note
+        self.dismissed = False
+        self._process = _SPAWN.Process(target=_collect, args=(target, args, note), name=name)
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid
+
+    @property
+    def exitcode(self) -> int | None:
+        """0 for a collector that was dismissed and for no other, since YARR restarts all the rest."""
+        status = self._process.exitcode
+        if status is None:
+            return None
+        return 0 if self.dismissed else status or 1
+
+    @property
+    def cause_of_death(self) -> str:
+        status = self._process.exitcode or 0
+        if self._note.exists():
+            return f"it raised an error:\n{self._note.read_text(encoding='utf-8').rstrip()}"
+        if status < 0:
+            return f"it was killed by signal {-status} ({signal.strsignal(-status)})."
+        return (
+            f"it exited with status {status}. "
+            "If 'Timeout' is printed above, it hung: if it was only slow, raise framework.worker_timeout."
+        )
+
+    def start(self) -> None:
+        # The mask is inherited, so Ctrl-C cannot reach a collector that is still loading torch.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def kill(self) -> None:
+        """End the collector, and any process that its simulator started."""
+        if self.pid is not None:
+            self._process.kill()
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def join(self) -> None:
+        if self.pid is not None:
+            self._process.join()
+
+
+class Processes:
+    """Makes what YARR would take from `multiprocessing`, and keeps hold of it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._manager: SyncManager | None = None
+        self.collectors: dict[str, Collector] = {}
+
+    def lock(self, name: str) -> MortalLock:
+        return MortalLock(self._folder / f"{name}.lock")
+
+    def manager(self) -> SimpleNamespace:
+        manager = SyncManager(ctx=_SPAWN)
+        manager.start(_follow_parent)
+        self._manager = manager
+        return SimpleNamespace(list=manager.list, Lock=lambda: self.lock("transitions"))
+
+    def collector(self, *, target: Callable[..., None], args: tuple[Any, ...], name: str) -> Collector:
+        if earlier := self.collectors.get(name):
+            logger.warning(f"Restarting YARR's collector {name}: {earlier.cause_of_death}")
+            earlier.kill()
+            earlier.join()
+        note = self._folder / f"{name}.error"
+        note.unlink(missing_ok=True)
+        self.collectors[name] = Collector(name, target, args, note)
+        return self.collectors[name]
+
+    def dismiss(self, *, kill: bool) -> None:
+        for collector in list(self.collectors.values()):
+            collector.dismissed = True
+            if kill:
+                collector.kill()
+
+    def close(self) -> None:
+        self.dismiss(kill=True)
+        for collector in self.collectors.values():
+            collector.join()
+        if self._manager:
+            self._manager.shutdown()
+
+
+def _follow_parent() -> None:
+    """Leave the parent's process group, since stopping is for it to decide, and die when it dies."""
+    os.setsid()
+    if sys.platform == "linux":
+        # The kernel does this even for a process stuck in native code.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def wait() -> None:
+        parent.join()
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def _collect(target: Callable[..., None], args: tuple[Any, ...], note: Path) -> None:
+    _follow_parent()
+    # Imported here, since the manager's process loads this file too and needs no torch.
+    import torch
+
+    torch.set_num_threads(1)
+    try:
+        target(*args)
+    except Exception:
+        note.write_text(traceback.format_exc(), encoding="utf-8")
+        sys.exit(1)
