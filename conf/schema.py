@@ -26,7 +26,7 @@ class Setting:
 def settings_of(cls: type, prefix: str = "") -> dict[str, Setting]:
     """Every leaf of a dataclass by its dotted key."""
     hints = typing.get_type_hints(cls)
-    settings = {}
+    settings: dict[str, Setting] = {}
     for field in dataclasses.fields(cls):
         hint = hints[field.name]
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
@@ -54,7 +54,7 @@ def check_key(key: str, settings: Mapping[str, Setting]) -> None:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one mapping with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
     return flat
