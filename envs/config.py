@@ -1,11 +1,13 @@
 """The `rlbench.*` settings: which task, which demos, which cameras and which simulator."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.keypoints import KeypointConfig
 
 BACKENDS = ("mujoco", "coppelia", "none")
+RENDER_MODES = ("opengl", "opengl3")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +17,7 @@ class EnvConfig:
     demos: int = 10
     """How many demos to learn from."""
     demo_path: str | None = None
-    """A folder of stored demos. With none, the embedded simulator records and caches them."""
+    """A folder of stored demos. With none, the simulator records and caches them."""
     episode_length: int = 10
     """Actions before an episode times out."""
     cameras: tuple[str, ...] = ("front",)
@@ -26,12 +28,14 @@ class EnvConfig:
     """The workspace in metres: least x, y, z, then greatest x, y, z."""
     backend: str = "mujoco"
     """`mujoco`, `coppelia`, or `none` to learn from stored demos alone."""
-    variation: int | None = None
-    """Which of the task's variations to read from stored demos. The embedded tasks have only 0."""
+    variation: int | Literal["all"] | None = None
+    """The task's variation, in demos and scenes. None follows the demos. The embedded tasks have only 0."""
+    render_mode: str = "opengl"
+    """CoppeliaSim's renderer: `opengl`, or the slower `opengl3`, which draws shadows."""
     eval_demo_path: str | None = None
     """Held-out demos, whose keypoints score a policy where there is no simulator."""
     depth_scale: float | None = None
-    """Overrides how stored depth images are turned into metres."""
+    """Counts in a metre, for a sensor's depth images: 1000 for millimetres."""
     keypoints: KeypointConfig = field(default_factory=KeypointConfig)
     """How keypoints are found in the demos."""
 
@@ -55,7 +59,11 @@ class EnvConfig:
             raise ArmkitError(
                 f"rlbench.scene_bounds must be the least x, y, z, then a greater x, y, z, not {list(bounds)}."
             )
-        if self.variation is not None and self.variation < 0:
-            raise ArmkitError(f"rlbench.variation must be 0 or more, or null, not {self.variation}.")
+        if self.variation not in (None, "all") and not (
+            isinstance(self.variation, int) and self.variation >= 0
+        ):
+            raise ArmkitError(f"rlbench.variation must be 0 or more, all or null, not {self.variation}.")
+        if self.render_mode not in RENDER_MODES:
+            raise unknown_choice("rlbench.render_mode", self.render_mode, RENDER_MODES)
         if self.depth_scale is not None and not self.depth_scale > 0:
             raise ArmkitError(f"rlbench.depth_scale must be above 0, or null, not {self.depth_scale}.")

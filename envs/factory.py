@@ -16,9 +16,9 @@ _LEARN_OFFLINE = "rlbench.backend=none to learn from the stored demos alone"
 
 def create_env(config: EnvConfig) -> Env:
     if config.backend == "coppelia":
-        raise ArmkitError(
-            f"armkit cannot drive CoppeliaSim (rlbench.backend=coppelia). Use {_LEARN_OFFLINE}."
-        )
+        from armkit.envs.coppelia.env import CoppeliaEnv
+
+        return CoppeliaEnv(config)
     if config.backend == "none":
         raise ArmkitError("rlbench.backend=none has no simulator to act in. Use rlbench.backend=mujoco.")
     from armkit.envs.simulator.env import MujocoEnv
@@ -37,6 +37,11 @@ def check_demos(config: EnvConfig, demos: Sequence[Demo]) -> None:
                 raise ArmkitError(
                     f"{demo.path} was not recorded in the embedded simulator, whose scenes are its own. "
                     f"Leave out rlbench.demo_path to record demos there, or use {_LEARN_OFFLINE}."
+                )
+            if config.variation is None and demo.variation:
+                raise ArmkitError(
+                    f"{demo.path} shows variation {demo.variation}, and the scenes would be of variation 0. "
+                    f"Set rlbench.variation={demo.variation}."
                 )
         elif config.backend != "mujoco":
             raise ArmkitError(

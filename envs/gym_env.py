@@ -49,8 +49,8 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         self.action_space = spaces.Box(
             np.array([*low, -1, -1, -1, -1, 0], np.float32), np.array([*high, 1, 1, 1, 1, 1], np.float32)
         )
-        boxes: Any = {key: _space(value) for key, value in self._env.observe().items()}
-        self.observation_space = spaces.Dict(boxes)
+        boxes: Any = spaces.Dict({key: _space(value) for key, value in self._env.observe().items()})
+        self.observation_space = boxes
         if render_mode == "rgb_array_list":
             self._env.record(self._frames.append)
 

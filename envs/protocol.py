@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.demo import Demo
 from armkit.helpers.observation import Observation
 
 FrameSink = Callable[[NDArray[np.uint8]], None]
@@ -28,6 +29,9 @@ class StepResult:
 class Env(Protocol):
     def reset(self, *, seed: int) -> Observation:
         """Start an episode in the scene that the seed names."""
+
+    def reset_to_demo(self, demo: Demo) -> Observation:
+        """Start an episode in the scene that a stored demo starts in."""
 
     def step(self, action: FloatArray) -> StepResult:
         """Move the tool to x y z, qx qy qz qw, then open the gripper (above 0.5) or close it."""

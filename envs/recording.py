@@ -1,12 +1,11 @@
 """Records the scripted experts' demos in RLBench's layout, to a folder or to the cache."""
 
-import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from armkit.envs.config import EnvConfig
+from armkit.envs.demo_cache import cached
 from armkit.envs.registry import find_task
 from armkit.envs.simulator.cameras import CAMERAS, MOUNTS, NEAR
 from armkit.envs.simulator.scene import SIMULATOR
@@ -66,33 +65,16 @@ def write_expert_demo(env: "MujocoEnv", episode: Path, *, seed: int) -> bool:
 
 def cached_demos(config: EnvConfig, *, seed: int) -> Path:
     """The task folder of the demos that a run needs, recorded now unless an earlier run left them."""
-    width, height = config.camera_resolution
-    version = find_task(config.task).version
-    key = f"v{version}-{'+'.join(sorted(config.cameras))}-{width}x{height}-{config.demos}demos-seed{seed}"
-    target = _cache_folder() / "demos" / key / config.task
-    try:
-        if target.is_dir():
-            return target
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".recording-") as partial:
-            generate_demos(
-                config.task,
-                config.demos,
-                Path(partial),
-                cameras=config.cameras,
-                resolution=config.camera_resolution,
-                seed=seed,
-            ).rename(target)
-    except OSError as error:
-        # A run that finished first has left the very same demos.
-        if not os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises where access is denied)
-            raise ArmkitError(
-                f"Cannot cache demos in {target}: {error.strerror}. Set ARMKIT_CACHE to a writable folder."
-            ) from None
-    return target
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("ARMKIT_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "armkit"
+    return cached(
+        config,
+        seed=seed,
+        recorder=f"v{find_task(config.task).version}",
+        record=lambda out: generate_demos(
+            config.task,
+            config.demos,
+            out,
+            cameras=config.cameras,
+            resolution=config.camera_resolution,
+            seed=seed,
+        ),
+    )

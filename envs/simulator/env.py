@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.envs.actions import checked_action, unit_pose
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import FrameSink, StepResult
 from armkit.envs.registry import find_task
@@ -12,11 +13,13 @@ from armkit.envs.simulator.cameras import MOUNTS
 from armkit.envs.simulator.kinematics import Kinematics
 from armkit.envs.simulator.planning import plan
 from armkit.envs.simulator.rendering import Renderer
+from armkit.envs.simulator.scene import SIMULATOR
 from armkit.envs.simulator.world import ARM, World
 from armkit.envs.task import TABLE_HEIGHT
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.demo import Demo, DemoOrigin
 from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD, Observation, camera_elements
+from armkit.helpers.observation import SUCCESS_REWARD, Observation, camera_elements
 
 VIDEO_RESOLUTION = (256, 256)
 _EXPERT_SPEED = 0.5
@@ -31,7 +34,7 @@ class MujocoEnv:
         for name in config.cameras:
             if name not in MOUNTS:
                 raise unknown_choice("camera", name, MOUNTS)
-        if config.variation:
+        if config.variation not in (None, 0, "all"):
             raise ArmkitError(f"The embedded tasks have only rlbench.variation=0, not {config.variation}.")
         self.task = find_task(config.task)
         self.cameras = config.cameras
@@ -56,12 +59,17 @@ class MujocoEnv:
         self._film()
         return self.observe()
 
-    def step(self, action: FloatArray) -> StepResult:
-        action = np.asarray(action, dtype=np.float64)
-        if action.shape != (ACTION_SIZE,):
+    def reset_to_demo(self, demo: Demo) -> Observation:
+        origin, task = demo.origin, self.task
+        if origin is None or origin != DemoOrigin(SIMULATOR, task.name, task.version, origin.seed):
             raise ArmkitError(
-                f"An action is x y z, qx qy qz qw, gripper open: shape ({ACTION_SIZE},), not {action.shape}."
+                f"{demo.path} was not recorded in version {task.version} of the embedded {task.name}, so "
+                "its scene cannot be set up. Record it with `armkit demos generate`."
             )
+        return self.reset(seed=origin.seed)
+
+    def step(self, action: FloatArray) -> StepResult:
+        action = checked_action(action)
         if not self._running:
             raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
         path = self._plan(action, speed=1.0)
@@ -114,14 +122,9 @@ class MujocoEnv:
         self._running = False
 
     def _plan(self, action: FloatArray, *, speed: float) -> FloatArray | None:
-        position, quaternion = action[:3], action[3:7]
-        low, high = self.workspace
-        if not np.isfinite(action).all() or np.any(position < low) or np.any(position > high):
+        pose = unit_pose(action, self.workspace)
+        if pose is None:
             return None
-        length = np.hypot.reduce(quaternion)
-        if length < 1e-6:
-            return None
-        pose = np.concatenate([position, quaternion / length])
         return plan(self._kinematics, self.world.data.qpos[ARM].copy(), pose, speed=speed)
 
     def _carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
