@@ -62,6 +62,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_generate(demo_verbs.add_parser("generate", help="record scripted demos in RLBench's layout"))
     _add_inspect(demo_verbs.add_parser("inspect", help="check demos and list their keypoints"))
     _add_report(verbs.add_parser("report", help="compare runs in one HTML page"))
+    _add_doctor(verbs.add_parser("doctor", help="say which devices and backends work, and what is missing"))
 
     # argparse leaves over the overrides that come after a flag.
     arguments, rest = parser.parse_known_args(argv)
@@ -129,6 +130,11 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
     add("paths", type=_path, nargs="+", metavar="PATH", help="runs, or folders that hold runs")
     add("--out", type=_path, default="report.html", metavar="FILE", help="the page (default: report.html)")
     add("--csv", action="store_true", help="also print the comparison table as CSV")
+
+
+def _add_doctor(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=commands.doctor)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 
 def _path(text: str) -> Path:

@@ -63,6 +63,14 @@ def inspect(arguments: Namespace) -> None:
     print(json.dumps(document, indent=2) if arguments.json else format_table(document))
 
 
+def doctor(arguments: Namespace) -> None:
+    from armkit.doctor import diagnose, format_diagnosis
+
+    with redirect_stdout(sys.stderr):
+        document = diagnose()
+    print(json.dumps(document, indent=2) if arguments.json else format_diagnosis(document))
+
+
 def report(arguments: Namespace) -> None:
     from armkit.runners.report import write_report
     from armkit.runners.report_runs import read_experiments

@@ -91,7 +91,8 @@ def _backend_of_demos(values: Mapping[str, Any]) -> str:
     path = values["rlbench.demo_path"]
     if not isinstance(path, str):
         return "mujoco"
-    return "coppelia" if demo_origin(path, task=str(values["rlbench.task"])) is None else "mujoco"
+    origin = demo_origin(path, task=str(values["rlbench.task"]))
+    return "mujoco" if origin and origin.simulator == "mujoco" else "coppelia"
 
 
 def _check_recipe_change(from_file: Mapping[str, Any], method: str, recipe: str) -> None:

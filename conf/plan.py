@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from armkit.conf.compose import compose_config
 from armkit.conf.overrides import expand_sweep, parse_overrides, split_commas
 from armkit.envs.config import EnvConfig
 from armkit.envs.factory import create_env
+from armkit.helpers.demo_loading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.config import RunConfig
 from armkit.runners.demo_data import find_demos
@@ -40,6 +41,7 @@ def plan_jobs(
             choose_device(config.framework.env_gpu, "framework.env_gpu")
             if config.framework.runner == "yarr":
                 check_requirements()
+            config = replace(config, rlbench=_with_variation_of_demos(config.rlbench))
             if config.rlbench not in checked:
                 _check_scene(config.rlbench)
                 checked.add(config.rlbench)
@@ -52,11 +54,19 @@ def plan_jobs(
     return jobs
 
 
+def _with_variation_of_demos(config: EnvConfig) -> EnvConfig:
+    """Saved with the run, so that it is practised and scored in its demos' variation, wherever they are."""
+    if config.backend != "coppelia" or config.demo_path is None or config.variation is not None:
+        return config
+    (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
+    return replace(config, variation=demo.variation)
+
+
 def _check_scene(config: EnvConfig) -> None:
     """Have the simulator and the stored demos refuse now what they would refuse at the run's start."""
     if config.backend != "none":
         create_env(config).close()
-    if config.demo_path is not None or config.backend != "mujoco":
+    if config.demo_path is not None or config.backend == "none":
         find_demos(config, seed=0)
 
 

@@ -13,6 +13,7 @@ from armkit.helpers.observation import FINGER_TRAVEL
 MAX_FRAMES = 100_000
 _LARGEST_VALUE = 1e9
 _UNIT_TOLERANCE = 0.02
+_MOST_PLACEMENTS = 1000
 
 
 class Trajectory:
@@ -21,7 +22,8 @@ class Trajectory:
     def __init__(self, path: Path) -> None:
         self._path = path
         content = read_pickle(path)
-        frames = _attributes(content).get("_observations", content)
+        self._demo = _attributes(content)
+        frames = self._demo.get("_observations", content)
         if not isinstance(frames, list):
             raise self._fault("holds no list of observations")
         if not 2 <= len(frames) <= MAX_FRAMES:
@@ -95,6 +97,25 @@ class Trajectory:
     def variation(self) -> int | None:
         stored = self._misc[0].get("variation_index")
         return None if stored is None else variation_number(stored, self._path)
+
+    def random_state(self) -> tuple[str, Any, int, int, float]:
+        """NumPy's global state from just before RLBench drew the episode's scene."""
+        try:
+            name, stored_key, position, has_gauss, gauss = self._demo["random_seed"]
+            key = to_array(stored_key)
+            # NumPy does not check the position, and an all-zero key would draw zeros for ever.
+            if name == "MT19937" and key.shape == (624,) and key[1:].any() and position in range(625):
+                return name, key.astype(np.uint32), int(position), int(bool(has_gauss)), float(gauss)
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise self._fault("stores no random_seed that its scene could be drawn from again")
+
+    def reset_attempts(self) -> int | None:
+        """How many placements RLBench drew for the scene, if it noted that."""
+        attempts = self._demo.get("num_reset_attempts")
+        if attempts is not None and not (isinstance(attempts, int) and 1 <= attempts <= _MOST_PLACEMENTS):
+            raise self._fault(f"has a num_reset_attempts that is not from 1 to {_MOST_PLACEMENTS}")
+        return attempts
 
     def _gripper_poses(self) -> FloatArray:
         poses = self._column(self._frames, "gripper_pose", (7,))

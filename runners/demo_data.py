@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def find_demos(config: EnvConfig, seed: int) -> list[Demo]:
-    """The stored demos that the settings name, or else the embedded simulator's, checked for use."""
+    """The stored demos that the settings name, or else the simulator's, checked for use."""
     if config.demo_path is not None:
         path = Path(config.demo_path).expanduser()
     elif config.backend == "mujoco":
@@ -26,6 +26,11 @@ def find_demos(config: EnvConfig, seed: int) -> list[Demo]:
 
         logger.info("Recording %d demos, unless they are cached", config.demos)
         path = cached_demos(config, seed=seed)
+    elif config.backend == "coppelia":
+        from armkit.envs.coppelia.recording import cached_live_demos
+
+        logger.info("Recording %d demos in CoppeliaSim, unless they are cached", config.demos)
+        path = cached_live_demos(config, seed=seed)
     else:
         raise ArmkitError(f"rlbench.backend={config.backend} needs stored demos. Set rlbench.demo_path.")
     demos = load_demos(

@@ -102,8 +102,8 @@ def test_the_declared_dependencies_are_the_ones_that_are_imported():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
-    # TensorBoard is reached through torch.utils, and YARR is an extra.
-    imported = (imported | {"tensorboard"}) - sys.stdlib_module_names - {"armkit", "yarr"}
+    # TensorBoard is reached through torch.utils, and the others are extras.
+    imported = (imported | {"tensorboard"}) - sys.stdlib_module_names - {"armkit", "pyrep", "rlbench", "yarr"}
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     providers = metadata.packages_distributions()

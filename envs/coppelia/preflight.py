@@ -1,0 +1,121 @@
+"""What CoppeliaSim needs, checked before it starts: once it has, a missing piece aborts the process."""
+
+import importlib.util
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from armkit.envs.coppelia.installs import Fork, identify_fork
+from armkit.helpers.errors import ArmkitError
+
+_LIBRARY = "libcoppeliaSim.so"
+_INSTALL = "Install it as docs/coppelia.md shows."
+_DESKTOP_OPENCV = ("opencv-python", "opencv-contrib-python")
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+    """What is there; or, as the rest of a sentence, what is wrong and the fix."""
+
+
+def require_coppelia() -> Fork:
+    """The installed RLBench, or an error that lists all that is missing."""
+    if problems := [finding for finding in check_coppelia() if not finding.ok]:
+        listing = "".join(f"\n  {finding.name} {finding.detail}" for finding in problems)
+        raise ArmkitError(
+            f"rlbench.backend=coppelia cannot start:{listing}\n"
+            "Or use rlbench.backend=none to learn from stored demos alone."
+        )
+    return identify_fork()
+
+
+def check_coppelia() -> list[Finding]:
+    if sys.platform != "linux":
+        return [Finding("CoppeliaSim", False, f"can be driven only on Linux, not on {sys.platform}.")]
+    pyrep = _package("PyRep")
+    rlbench = _package("RLBench")
+    return [
+        _root(),
+        _leads_to_root("LD_LIBRARY_PATH", "$LD_LIBRARY_PATH:$COPPELIASIM_ROOT"),
+        _leads_to_root("QT_QPA_PLATFORM_PLUGIN_PATH", "$COPPELIASIM_ROOT"),
+        _opencv(),
+        _display(),
+        pyrep,
+        _imported(rlbench) if pyrep.ok and rlbench.ok else rlbench,
+    ]
+
+
+def _root() -> Finding:
+    name = "COPPELIASIM_ROOT"
+    root = os.environ.get(name)
+    if not root:
+        return Finding(name, False, "is not set. Unpack CoppeliaSim 4.1.0 and set it to that folder.")
+    if not os.access(Path(root) / _LIBRARY, os.R_OK):
+        return Finding(
+            name, False, f"is {root}, which has no {_LIBRARY}. Set it to CoppeliaSim 4.1.0's folder."
+        )
+    return Finding(name, True, root)
+
+
+def _leads_to_root(name: str, value: str) -> Finding:
+    root = os.environ.get("COPPELIASIM_ROOT")
+    folders = [os.path.realpath(folder) for folder in os.environ.get(name, "").split(os.pathsep) if folder]
+    if root and os.path.realpath(root) in folders:
+        return Finding(name, True, "has CoppeliaSim's folder")
+    return Finding(name, False, f"lacks CoppeliaSim's folder. Run `export {name}={value}`.")
+
+
+def _opencv() -> Finding:
+    for name in _DESKTOP_OPENCV:
+        if any(metadata.distributions(name=name)):
+            return Finding(
+                "OpenCV",
+                False,
+                f"is {name}, whose Qt clashes with CoppeliaSim's. Run `pip uninstall {name}`, "
+                "then `pip install --force-reinstall --no-deps opencv-python-headless`.",
+            )
+    return Finding("OpenCV", True, "brings no Qt of its own")
+
+
+def _display() -> Finding:
+    if display := os.environ.get("DISPLAY"):
+        return Finding("DISPLAY", True, display)
+    if xvfb := shutil.which("Xvfb"):
+        return Finding("DISPLAY", True, f"not set, so {xvfb} will be started")
+    return Finding("DISPLAY", False, "is not set and there is no Xvfb. Set it, or `apt install xvfb`.")
+
+
+def _package(name: str) -> Finding:
+    module = name.lower()
+    spec = importlib.util.find_spec(module)
+    # A spec with no origin is a mere folder of that name, such as a checkout in the working directory.
+    if spec is None or spec.origin is None:
+        return Finding(name, False, f"is not installed. {_INSTALL}")
+    folder = Path(spec.origin).parent
+    if not (folder / "backend").is_dir():
+        return Finding(
+            name,
+            False,
+            f"is not installed: {spec.origin} is an unrelated project of the same name, as PyPI's pyrep is. "
+            f"Run `pip uninstall {module}`. {_INSTALL}",
+        )
+    return Finding(name, True, str(folder))
+
+
+def _imported(package: Finding) -> Finding:
+    try:
+        return Finding(package.name, True, f"{identify_fork()}, in {package.detail}")
+    except ArmkitError as error:
+        return Finding(package.name, False, str(error))
+    except Exception as error:  # Importing runs other people's code, which may raise anything.
+        editable = getattr(error, "name", None) == "rlbench.action_modes"
+        fix = (
+            "PerAct's fork works only when installed with `pip install --editable`." if editable else _INSTALL
+        )
+        return Finding(package.name, False, f"cannot be imported ({type(error).__name__}: {error}). {fix}")
