@@ -222,7 +222,9 @@ class UniformReplayBuffer:
                     "This replay does not hold that pinned state: it was released, or made elsewhere. "
                     "Put the run's replay folder back, or start afresh."
                 )
-            storage, sampler = self._load(pinned)
+            # Episodes that are already loaded are shared, or resuming would take twice the memory.
+            loaded = {r.identity: r for r in (*self._storage.demos, *self._storage.practice)}
+            storage, sampler = self._load(loaded.get(r.identity, r) for r in pinned)
             sampler.load_state(state)
             self._journal.return_to(key)
             self._storage, self._sampler = storage, sampler
@@ -314,9 +316,7 @@ def _insert(record: Record, storage: Storage, sampler: UniformSampler) -> Slots:
 
 def _digest(records: Sequence[Record]) -> bytes:
     """Names a pin by what it holds, so that equal runs write equal checkpoints."""
-    return hashlib.sha256(
-        np.array([(r.demo, r.start, r.checksum) for r in records], "<i8").tobytes()
-    ).digest()
+    return hashlib.sha256(np.array([r.identity for r in records], "<i8").tobytes()).digest()
 
 
 def _pin_key(state: Pin) -> str:

@@ -47,9 +47,9 @@ def rebuild_clouds_on_cpu(levels: Sequence[NDArray[np.uint16]], rays: Tensor, cl
     scratch = np.empty((chunk, 1, height, width), np.float32)
     for start in range(0, len(clouds), chunk):
         part = slice(start, start + chunk)
-        cloud = clouds[part]
-        np.concatenate(levels[part], out=scratch[: len(cloud)].reshape(-1))
-        depth = _with_holes(torch.from_numpy(scratch[: len(cloud)]))
+        cloud, joined = clouds[part], scratch[: len(levels[part])]
+        np.concatenate(levels[part], out=joined.reshape(-1))
+        depth = _with_holes(torch.from_numpy(joined))
         if fixed:
             torch.addcmul(origin, first_directions, depth, out=cloud)
         else:

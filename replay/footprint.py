@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,6 +97,7 @@ def free_ram() -> int:
 
 
 def _free_disk(directory: Path) -> int:
-    """Segments that are already there count as room, since they are part of the need."""
-    existing = next(path for path in (directory, *directory.parents) if path.exists())
-    return shutil.disk_usage(existing).free + sum(path.stat().st_size for path in segment_files(directory))
+    # A replay that a full disk stopped must still open.
+    if segment_files(directory):
+        return sys.maxsize
+    return shutil.disk_usage(next(path for path in (directory, *directory.parents) if path.exists())).free

@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
 from armkit.replay.layout import ReplayLayout
-from armkit.replay.manifest import Manifest, Segment, damaged, read_manifest, segment_files, write_manifest
+from armkit.replay.manifest import (
+    MANIFEST_NAME,
+    Manifest,
+    Segment,
+    damaged,
+    read_manifest,
+    segment_files,
+    write_manifest,
+)
 from armkit.replay.records import DamagedRecordError, Record, decode_record, encode_record
 
 SEGMENT_BYTES = 64 << 20
@@ -171,11 +179,14 @@ class DiskJournal:
                     if segment.growing:
                         self._flush(segment)
                 write_manifest(self._directory, manifest, self._layout)
+                _flush_names(self._directory)
             self._manifest = self._written = manifest
             listed = {s.name for segments in (manifest.segments, *manifest.pins.values()) for s in segments}
             for path in segment_files(self._directory):
                 if path.name not in listed:
                     path.unlink()
+            for path in self._directory.glob(f".{MANIFEST_NAME}.*.partial"):
+                path.unlink()
 
     def _read(self, segment: Segment) -> Iterator[tuple[Record, int]]:
         """Each record, and the byte at which it ends."""
@@ -237,3 +248,13 @@ def _write_at(path: Path, offset: int, data: bytes) -> None:
         raise
     finally:
         os.close(descriptor)
+
+
+def _flush_names(directory: Path) -> None:
+    # Some network file systems refuse this, and the new manifest is in place either way.
+    with suppress(OSError):
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

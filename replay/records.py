@@ -34,6 +34,10 @@ class Record:
     def end(self) -> int:
         return self.start + len(self.rows)
 
+    @property
+    def identity(self) -> tuple[bool, int, int]:
+        return self.demo, self.start, self.checksum
+
 
 def make_record(rows: NDArray[np.void], frames: NDArray[np.uint8], *, demo: bool, start: int) -> Record:
     checksum = zlib.crc32(HEADER.pack(MAGIC, 0, start, len(rows), len(frames))[CHECKED_FROM:])

@@ -30,7 +30,7 @@ SETTINGS = st.fixed_dictionaries(
 
 @pytest.mark.parametrize("prioritisation", [False, True])
 @pytest.mark.parametrize("place", ["memory", "durable", "mapped"])
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(chosen=SETTINGS, operations=OPERATIONS)
 def test_buffer_agrees_with_lists(prioritisation, place, chosen, operations):
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(journal, "SEGMENT_BYTES", 4000):

@@ -1,0 +1,124 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from armkit.helpers.camera import Camera
+from armkit.helpers.demo_loading import load_demos
+from armkit.helpers.demo_writing import write_demo
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ObservationSpec, camera_elements, low_dim_state
+from armkit.replay.config import ReplayConfig
+from armkit.replay.demos import fill_replay, summarise_demos
+from armkit.replay.factory import create_replay
+
+SPEC = ObservationSpec(cameras=("wrist",), resolution=(16, 12), episode_length=5)
+KEYPOINTS = [12, 20, 30]
+
+
+def frame(i):
+    """Frame i has colour i. The gripper moves 2 cm a frame along x, and the camera follows at half that."""
+    extrinsics = np.eye(4)
+    extrinsics[0, 3] = 0.01 * i
+    camera = Camera(np.array([[20.0, 0, 8], [0, 20, 6], [0, 0, 1]]), extrinsics)
+    return camera_elements("wrist", np.full((12, 16, 3), i, np.uint8), np.ones((12, 16)), camera) | {
+        "gripper_pose": np.array([0.02 * i, -0.1, 1, 0, 0, 0.6, -0.8]),
+        "gripper_open": np.array(float(not 12 <= i < 20)),
+        "gripper_joint_positions": np.full(2, 0.04),
+        "joint_positions": np.zeros(7),
+        "joint_velocities": np.ones(7),
+    }
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    episode = tmp_path_factory.mktemp("demos") / "slide" / "variation0" / "episodes" / "episode0"
+    frames = [frame(i) for i in range(31)]
+    write_demo(episode, frames, clip_planes={"wrist": (0.1, 4)}, origin=None, descriptions=["slide"])
+    return load_demos(episode, cameras=["wrist"])
+
+
+def filled(demos, spec=SPEC, directory=None, **options):
+    """The summary, and every transition in the order of adding."""
+    with create_replay(ReplayConfig(capacity=2), spec, directory=directory) as buffer:
+        summary = fill_replay(buffer, demos, spec, **options)
+        indices = -1 - np.arange(buffer.add_count)
+        return summary, buffer.sample_transition_batch(indices=indices[buffer.get_priority(indices) > 0])
+
+
+def frame_numbers(rgb):
+    return rgb[:, 0, 0, 0, 0].tolist()
+
+
+def test_every_tenth_frame_but_the_last_starts_an_episode_through_the_later_keypoints(demos):
+    summary, batch = filled(demos)
+    assert frame_numbers(batch["wrist_rgb"]) == [0, 12, 20, 10, 12, 20, 20]
+    assert frame_numbers(batch["wrist_rgb_tp1"]) == [*KEYPOINTS, *KEYPOINTS, 30]
+    assert batch["reward"].tolist() == [0, 0, 100, 0, 0, 100, 100]
+    assert batch["steps_to_success"].tolist() == [3, 2, 1, 3, 2, 1, 1]
+    assert torch.equal(batch["terminal"], batch["reward"] > 0)
+    assert batch["demo"].all()
+    assert not batch["timeout"].any()
+    np.testing.assert_allclose(batch["action"][0], [0.24, -0.1, 1, 0, 0, -0.6, 0.8, 0], atol=1e-6)
+    assert (summary.transitions, summary.demo_steps) == (7, 3)
+    assert summary == summarise_demos(demos, SPEC)
+
+
+def test_without_augmentation_only_the_start_does(demos):
+    assert frame_numbers(filled(demos, augmentation=False)[1]["wrist_rgb"]) == [0, 12, 20]
+
+
+@pytest.mark.parametrize("include_pose", [False, True])
+def test_an_augmented_start_has_the_time_input_of_a_rollout_at_that_stage(demos, include_pose):
+    spec = replace(SPEC, include_pose=include_pose)
+    rollout = [low_dim_state(frame(i), actions, spec) for actions, i in enumerate([0, *KEYPOINTS])]
+    _, batch = filled(demos, spec, every_n=3)
+    targets = frame_numbers(batch["wrist_rgb_tp1"])
+    assert {15, 21, 27} < set(frame_numbers(batch["wrist_rgb"]))
+    for target, before, after in zip(
+        targets, batch["low_dim_state"], batch["low_dim_state_tp1"], strict=True
+    ):
+        actions_taken = KEYPOINTS.index(target)
+        assert before[0, -1] == rollout[actions_taken][-1] == 1 - actions_taken / 2
+        np.testing.assert_allclose(after[0], rollout[actions_taken + 1], atol=1e-6)
+
+
+def test_pixel_targets_use_the_camera_of_the_frame_that_they_label(demos):
+    summary, batch = filled(demos)
+    # Column 8 + 20 (0.02 keypoint - 0.01 frame); from frame 20 the last keypoint is at 16, just out of view.
+    assert batch["wrist_pixel_coord"][:, 0].tolist() == [[4, c] for c in (13, 14, 15, 11, 14, 15, 15)]
+    assert batch["wrist_pixel_coord_tp1"][:3, 0].tolist() == [[4, 14], [4, 15], [4, 14]]
+    assert summary.out_of_view == 3
+
+
+def test_action_bounds_are_moved_outwards_by_a_fifth(demos):
+    summary = summarise_demos(demos, SPEC)
+    assert summary.action_min == pytest.approx((0.192, -0.12, 0.8, -1, -1, -1, 0, 0))
+    assert summary.action_max == pytest.approx((0.72, -0.08, 1.2, 1, 1, 1, 1, 1))
+
+
+def test_each_image_is_stored_once(demos, tmp_path):
+    filled(demos, directory=tmp_path, every_n=1)
+    (segment,) = tmp_path.glob("*.segment")
+    assert [segment.read_bytes().count(bytes([i]) * 12 * 16 * 3) for i in range(1, 31)] == [1] * 30
+
+
+def test_demos_that_do_not_suit_are_refused(demos):
+    with pytest.raises(ArmkitError, match=r"resolution=\(8, 8\)"):
+        summarise_demos(demos, replace(SPEC, resolution=(8, 8)))
+    with pytest.raises(ArmkitError, match="front"):
+        summarise_demos(demos, replace(SPEC, cameras=("front",)))
+    with pytest.raises(ArmkitError, match="no demos"):
+        summarise_demos([], SPEC)
+    with pytest.raises(ArmkitError, match="every_n"):
+        summarise_demos(demos, SPEC, every_n=0)
+
+
+def test_real_demos_give_the_known_pixels_and_their_own_clouds(check_data):
+    demos = load_demos(check_data / "rlbench/peract/open_drawer", cameras=["front"])
+    _, batch = filled(demos, ObservationSpec(), augmentation=False)
+    pixels = [[48, 99], [48, 87], [32, 118], [65, 85], [64, 73], [65, 106]]
+    assert batch["front_pixel_coord"][:, 0].tolist() == pixels
+    for cloud, keypoint in zip(batch["front_point_cloud_tp1"][:3, 0].numpy(), (70, 85, 124), strict=True):
+        assert np.linalg.norm(cloud - demos[0][keypoint]["front_point_cloud"], axis=0).max() < 2e-4
