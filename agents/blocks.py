@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
 Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
 Norm = Literal["batch", "instance", "layer", "group"]
 
 _LEAK = 0.02
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": nn.ReLU,
-    "lrelu": lambda: nn.LeakyReLU(_LEAK),
+    "relu": lambda: nn.ReLU(inplace=True),
+    "lrelu": lambda: nn.LeakyReLU(_LEAK, inplace=True),
     "elu": nn.ELU,
     "tanh": nn.Tanh,
     "prelu": nn.PReLU,
@@ -24,16 +26,22 @@ _NORMS: dict[str, Callable[[int], nn.Module]] = {
 }
 
 
-def _initialise(layer: nn.Conv2d | nn.Linear, activation: Activation | None) -> None:
+def _initialise(layer: nn.Conv2d | nn.Linear, activation: Activation | None, gain: float) -> None:
     if activation in ("relu", "lrelu", "prelu"):
         nn.init.kaiming_uniform_(layer.weight, a=_LEAK if activation == "lrelu" else 0.0)
     else:
         nn.init.xavier_uniform_(layer.weight, nn.init.calculate_gain("tanh") if activation == "tanh" else 1.0)
+    layer.weight.data *= gain
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
 
 
-class ConvBlock(nn.Sequential):
+def channels_last(image: Tensor) -> Tensor:
+    """The layout in which convolutions are fastest, on CPUs and GPUs alike."""
+    return image.contiguous(memory_format=torch.channels_last)
+
+
+class ConvBlock(nn.Module):
     """Convolution, norm, activation. The size is kept, or divided by the stride and rounded up."""
 
     def __init__(
@@ -46,25 +54,45 @@ class ConvBlock(nn.Sequential):
         stride: int = 1,
         norm: Norm | None = None,
         padding: Literal["replicate", "zeros"] = "replicate",
+        gain: float = 1.0,
     ) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, padding_mode=padding)
-        _initialise(self.conv, activation)
-        if norm:
-            self.norm = _NORMS[norm](outputs)
-        if activation:
-            self.activation = _ACTIVATIONS[activation]()
+        _initialise(self.conv, activation, gain)
+        self.conv.weight.data = channels_last(self.conv.weight.data)
+        self.norm = _NORMS[norm](outputs) if norm else nn.Identity()
+        self.activation = _ACTIVATIONS[activation]() if activation else nn.Identity()
+
+    def forward(self, image: Tensor, tiled: Tensor | None = None) -> Tensor:
+        """`tiled` (B, n) stands for the last n input channels, each constant over the image.
+
+        With replicate padding such a channel only adds a bias, so it is never built.
+        """
+        conv = self.conv
+        if tiled is None:
+            return self.activation(self.norm(conv(image)))
+        image_weight, tiled_weight = conv.weight.split([image.shape[1], tiled.shape[1]], 1)
+        # Not a matrix product, which autocast would round to bfloat16.
+        bias = (tiled[:, None] * tiled_weight.sum((2, 3))).sum(2) + conv.bias
+        padded = functional.pad(image, [conv.kernel_size[0] // 2] * 4, mode="replicate")
+        return self.activation(self.norm(functional.conv2d(padded, image_weight) + bias[:, :, None, None]))
 
 
 class DenseBlock(nn.Sequential):
     """A linear layer over the last axis, layer norm if asked for, activation."""
 
     def __init__(
-        self, inputs: int, outputs: int, activation: Activation | None = None, *, layer_norm: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        activation: Activation | None = None,
+        *,
+        layer_norm: bool = False,
+        gain: float = 1.0,
     ) -> None:
         super().__init__()
         self.linear = nn.Linear(inputs, outputs)
-        _initialise(self.linear, activation)
+        _initialise(self.linear, activation, gain)
         if layer_norm:
             self.norm = nn.LayerNorm(outputs)
         if activation:

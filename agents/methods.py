@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from armkit.agents.compute import Compute
 from armkit.agents.config import MethodConfig
 from armkit.agents.protocol import Agent, AgentSpec
 from armkit.helpers.errors import ArmkitError, unknown_choice
@@ -21,8 +22,8 @@ class Method:
     config_type: type[MethodConfig]
     architecture_version: int
     """Saved with the weights; it rises when the same config would build other networks."""
-    build: Callable[[Any, AgentSpec, torch.device, int], Agent]
-    """Takes the config, the spec, the device and a seed."""
+    build: Callable[[Any, AgentSpec, torch.device, int, Compute], Agent]
+    """Takes the config, the spec, the device, a seed and how to compute."""
 
 
 def find_method(name: str) -> Method:
@@ -41,9 +42,14 @@ def find_method(name: str) -> Method:
 
 
 def create_agent(
-    config: MethodConfig, spec: AgentSpec, *, device: torch.device | str = "cpu", seed: int = 0
+    config: MethodConfig,
+    spec: AgentSpec,
+    *,
+    device: torch.device | str = "cpu",
+    seed: int = 0,
+    compute: Compute | None = None,
 ) -> Agent:
     """A new agent whose weights and noise depend only on `seed`. Torch's global generator is left alone."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return find_method(config.name).build(config, spec, torch.device(device), seed)
+        return find_method(config.name).build(config, spec, torch.device(device), seed, compute or Compute())

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 Network = TypeVar("Network", bound=nn.Module)
+Terms = dict[str, Tensor]
+"""A loss and its metrics by name, one value per sample."""
 
 
 class Optimiser:
@@ -25,20 +27,29 @@ class Optimiser:
     ) -> None:
         self._parameters = list(parameters)
         self._lr, self._clip, self._clip_by = lr, clip, clip_by
-        self._adam = torch.optim.Adam(self._parameters, lr=lr, weight_decay=weight_decay, fused=True)
+        fused = self._parameters[0].device.type in ("cpu", "cuda")
+        self._adam = torch.optim.Adam(self._parameters, lr=lr, weight_decay=weight_decay, fused=fused)
 
-    def minimise(self, loss: Tensor, *, lr_scale: float = 1.0) -> Tensor:
-        """One step on this optimiser's parameters alone. Returns the gradient's norm after clipping."""
+    def minimise(self, pieces: Iterable[Terms], *, lr_scale: float = 1.0) -> Terms:
+        """One step on the sum of every micro-batch's `loss`, moving this optimiser's parameters alone.
+
+        Returns the pieces' terms joined and detached, and `grad_norm` after clipping. Pass a generator, so
+        that only one micro-batch's activations exist at a time.
+        """
         self._adam.zero_grad()
-        loss.backward(inputs=self._parameters)
+        seen = []
+        for terms in pieces:
+            # A CUDA graph's outputs are overwritten by its next run.
+            seen.append({name: value.detach().clone() for name, value in terms.items()})
+            terms["loss"].sum().backward(inputs=self._parameters)
         if self._clip_by == "norm":
-            norm = nn.utils.clip_grad_norm_(self._parameters, self._clip, foreach=True).clamp(max=self._clip)
+            norm = nn.utils.clip_grad_norm_(self._parameters, self._clip).clamp(max=self._clip)
         else:
-            nn.utils.clip_grad_value_(self._parameters, self._clip, foreach=True)
+            nn.utils.clip_grad_value_(self._parameters, self._clip)
             norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
         self._adam.param_groups[0]["lr"] = self._lr * lr_scale
         self._adam.step()
-        return norm
+        return {name: torch.cat([terms[name] for terms in seen]) for name in seen[0]} | {"grad_norm": norm}
 
     def state_dict(self) -> dict[str, Tensor]:
         state = self._adam.state_dict()["state"]
@@ -55,6 +66,14 @@ class Optimiser:
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
 
 
+def summarise(group: str, terms: Terms) -> dict[str, Tensor]:
+    """Scalars for the logs. A sample's loss is its share of the batch's, so losses add; the rest average."""
+    return {
+        f"{group}/{name}": value.sum() if name.endswith("loss") else value.mean()
+        for name, value in terms.items()
+    }
+
+
 def target_copy(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False)
 
@@ -62,5 +81,5 @@ def target_copy(network: Network) -> Network:
 @torch.no_grad()
 def move_target(target: nn.Module, online: nn.Module, tau: float) -> None:
     """Move each target parameter the fraction `tau` of the way to its online twin."""
-    for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
-        slow.lerp_(fast, tau)
+    if parameters := list(target.parameters()):
+        torch._foreach_lerp_(parameters, list(online.parameters()), tau)  # type: ignore[arg-type]

@@ -55,6 +55,6 @@ class Agent(Protocol):
     def load_policy_state(self, state: dict[str, Tensor]) -> None: ...
 
     def training_state(self) -> dict[str, Tensor]:
-        """Everything else that an exact resume needs: critics, targets, optimisers, generators."""
+        """Everything else that an exact resume needs: critics, targets, optimisers."""
 
     def load_training_state(self, state: dict[str, Tensor]) -> None: ...

@@ -15,7 +15,8 @@ def quaternion_to_matrix(quat_xyzw: Tensor) -> Tensor:
 def matrix_to_quaternion(matrix: Tensor) -> Tensor:
     """Matrices (B, 3, 3) to unit quaternions (B, 4) with w >= 0."""
     trace = matrix.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
-    skew = (matrix - matrix.mT)[:, [2, 0, 1], [1, 2, 0]]
+    turn = matrix - matrix.mT
+    skew = torch.stack([turn[:, 2, 1], turn[:, 0, 2], turn[:, 1, 0]], 1)
     symmetric = matrix + matrix.mT + (1 - trace) * torch.eye(3, device=matrix.device)
     # Each row of this 4 q q^T is a multiple of q; the one with the largest diagonal is well conditioned.
     outer = torch.cat(

@@ -1,4 +1,4 @@
-"""Networks, optimisers and generators as one flat dict of tensors."""
+"""Networks and optimisers as one flat dict of tensors."""
 
 from collections.abc import Mapping
 
@@ -7,15 +7,14 @@ from torch import Tensor, nn
 
 from armkit.agents.optimisation import Optimiser
 
-Parts = Mapping[str, nn.Module | Optimiser | torch.Generator]
+Parts = Mapping[str, nn.Module | Optimiser]
 
 
 def gather_state(parts: Parts) -> dict[str, Tensor]:
     """A copy on the CPU, which later updates do not change."""
     state = {}
     for name, part in parts.items():
-        tensors = {"state": part.get_state()} if isinstance(part, torch.Generator) else part.state_dict()
-        for key, value in tensors.items():
+        for key, value in part.state_dict().items():
             state[f"{name}.{key}"] = value.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return state
 
@@ -23,7 +22,4 @@ def gather_state(parts: Parts) -> dict[str, Tensor]:
 def restore_state(parts: Parts, state: Mapping[str, Tensor]) -> None:
     for name, part in parts.items():
         tensors = {key.removeprefix(f"{name}."): v for key, v in state.items() if key.startswith(f"{name}.")}
-        if isinstance(part, torch.Generator):
-            part.set_state(tensors["state"].cpu())
-        else:
-            part.load_state_dict(tensors)
+        part.load_state_dict(tensors)

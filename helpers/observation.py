@@ -34,6 +34,8 @@ class ObservationSpec:
     """Frames of history, the latest included."""
     include_pose: bool = False
     """Whether `low_dim_state` holds the gripper pose."""
+    time_lag: int = 0
+    """Steps by which time runs late in `low_dim_state`: 1 for weights from the published ARM code."""
 
     @property
     def image_shape(self) -> tuple[int, int]:
@@ -62,5 +64,5 @@ def low_dim_state(observation: Observation, step: int, spec: ObservationSpec) ->
     """Proprioception after `step` actions: gripper open, [pose], two fingers, and time from 1 down to -1."""
     pose = observation["gripper_pose"] if spec.include_pose else np.empty(0)
     fingers = np.clip(observation["gripper_joint_positions"], 0.0, FINGER_TRAVEL)
-    time = 1.0 - 2.0 * step / max(spec.episode_length - 1, 1)
+    time = 1.0 - 2.0 * max(step - spec.time_lag, 0) / max(spec.episode_length - 1, 1)
     return np.hstack([observation["gripper_open"], pose, fingers, time]).astype(np.float32)

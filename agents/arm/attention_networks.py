@@ -1,5 +1,7 @@
 """U-Nets that give two Q values (B, 2, H, W) for looking at each pixel."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,8 +9,14 @@ from torch.nn import functional
 from armkit.agents.arm import proprioception
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.transitions import View
-from armkit.agents.blocks import ConvBlock, DenseBlock
+from armkit.agents.blocks import ConvBlock, DenseBlock, channels_last
 from armkit.agents.protocol import AgentSpec
+
+
+def values_at(maps: Tensor, pixel: Tensor) -> Tensor:
+    """Maps (B, 2, H, W) at one (row, column) each."""
+    index = pixel[:, 0] * maps.shape[3] + pixel[:, 1]
+    return maps.flatten(2).gather(2, index[:, None, None].expand(-1, 2, 1))[:, :, 0]
 
 
 class TwinUNets(nn.Module):
@@ -17,9 +25,41 @@ class TwinUNets(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
         self.copies = nn.ModuleList(_UNet(config, 3 * spec.observation.timesteps) for _ in range(2))
+        self._stride = 2 ** len(config.qattention_filters)
+        self._margin, self._window = _receptive_window(len(config.qattention_filters))
+        # A norm lets every pixel affect every other, and uneven halving shifts the upsampling grid.
+        shape = spec.observation.image_shape
+        self._local = not config.qattention_norm and all(size % self._stride == 0 for size in shape)
 
     def forward(self, view: View) -> Tensor:
-        return torch.cat([unet(view) for unet in self.copies], 1)
+        rgb, cloud = channels_last(view.rgb), channels_last(view.cloud)
+        return torch.cat([unet(rgb, cloud).contiguous() for unet in self.copies], 1)
+
+    def at(self, view: View, pixel: Tensor) -> Tensor:
+        """Both Q values (B, 2) at one pixel, from only the part of the image that can affect it."""
+        if not self._local:
+            return values_at(self(view), pixel)
+        spans = []
+        for axis, size in enumerate(view.rgb.shape[2:]):
+            window = min(self._window, size)
+            start = (pixel[:, axis, None] // self._stride * self._stride - self._margin).clamp(
+                0, size - window
+            )
+            spans.append(start + torch.arange(window, device=pixel.device))
+        corner = torch.stack([span[:, 0] for span in spans], 1)
+        return values_at(self(view.take(*spans)), pixel - corner)
+
+
+def _receptive_window(levels: int) -> tuple[int, int]:
+    """The margin before an aligned cell of 2^levels pixels, and the aligned size, that hold all it sees."""
+    stride = 2**levels
+    first, last = -1, stride
+    for _ in range(levels):
+        first, last = (first - 3) // 2 - 2, (last + 3) // 2 + 2
+    for _ in range(levels):
+        first, last = 2 * first - 2, 2 * last + 2
+    margin = math.ceil((2 - first) / stride) * stride
+    return margin, margin + math.ceil((last + 3) / stride) * stride
 
 
 class _UNet(nn.Module):
@@ -42,8 +82,8 @@ class _UNet(nn.Module):
             below = width
         self.head = ConvBlock(below, 1, 3)
 
-    def forward(self, view: View) -> Tensor:
-        levels = [self.fuse(torch.cat([self.rgb(view.rgb), self.cloud(view.cloud)], 1))]
+    def forward(self, rgb: Tensor, cloud: Tensor) -> Tensor:
+        levels = [self.fuse(torch.cat([self.rgb(rgb), self.cloud(cloud)], 1))]
         for down in self.down:
             levels.append(down(levels[-1]))
         below: list[Tensor] = []
@@ -75,18 +115,15 @@ class CompactUNet(nn.Module):
         self.middle = block(filters[-1], filters[-1])
         self.narrow = nn.ModuleList(block(a, b, kernel=1) for a, b in zip(filters[1:], filters, strict=False))
         self.up = nn.ModuleList(block(width, width) for width in filters[:-1])
-        self.head = ConvBlock(filters[0], 2 * 4, 1)
-        with torch.no_grad():
-            self.head.conv.weight *= 0.1
+        self.head = ConvBlock(filters[0], 2 * 4, 1, padding="zeros", gain=0.1)
         low, high = torch.tensor(spec.scene_bounds).view(2, 3).repeat(1, frames)[:, :, None, None]
         self.centre = nn.Buffer((low + high) / 2, persistent=False)
         self.half_size = nn.Buffer((high - low) / 2, persistent=False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, view: View) -> Tensor:
         state = proprioception.encode(view.low_dim, self._spec)
         cloud = (view.cloud - self.centre).div_(self.half_size).clamp_(-1.0, 1.0)
-        x = torch.cat([view.rgb, cloud], 1).contiguous(memory_format=torch.channels_last)
+        x = channels_last(torch.cat([view.rgb, cloud], 1))
         levels = []
         for down, bias in zip(self.down, self.state_biases, strict=True):
             x = down(x) + bias(state)[:, :, None, None]
@@ -97,3 +134,6 @@ class CompactUNet(nn.Module):
             x = self.up[level](skip + functional.interpolate(self.narrow[level](x), skip.shape[2:]))
         height, width = view.rgb.shape[2:]
         return functional.pixel_shuffle(self.head(x).contiguous(), 2)[:, :, :height, :width]
+
+    def at(self, view: View, pixel: Tensor) -> Tensor:
+        return values_at(self(view), pixel)

@@ -4,28 +4,24 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from armkit.agents import rotations
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.transitions import Transitions
+from armkit.agents.noise import Noise
 from armkit.agents.protocol import AgentSpec
 
 
-def augment(
-    batch: Transitions, config: ArmConfig, spec: AgentSpec, generator: torch.Generator
-) -> Transitions:
+def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+    count = len(batch.action)
     if config.augment_pixels:
-        batch = _shift_image(batch, pixel_offsets(batch.pixel, config.augment_pixels, generator))
+        batch = _shift_image(batch, noise.whole(config.augment_pixels, count, 2))
     if config.augment_shift or config.augment_yaw:
-        draws = 2 * torch.rand(len(batch.action), 3, generator=generator) - 1
-        turn = torch.tensor([0.0, 0.0, config.augment_yaw]) * draws
-        shift = torch.tensor([config.augment_shift, config.augment_shift, 0.0]) * draws
-        batch = _move_scene(batch, turn.to(batch.action), shift.to(batch.action), spec)
+        turn = functional.pad(noise.uniform(config.augment_yaw, count, 1), (2, 0))
+        shift = functional.pad(noise.uniform(config.augment_shift, count, 2), (0, 1))
+        batch = _move_scene(batch, turn, shift, spec)
     return batch
-
-
-def pixel_offsets(like: Tensor, most: int, generator: torch.Generator) -> Tensor:
-    return torch.randint(-most, most + 1, like.shape, generator=generator).to(like)
 
 
 def _shift_image(batch: Transitions, offset: Tensor) -> Transitions:
@@ -41,17 +37,21 @@ def _shift_image(batch: Transitions, offset: Tensor) -> Transitions:
 def _move_scene(batch: Transitions, turn: Tensor, shift: Tensor, spec: AgentSpec) -> Transitions:
     quaternion = rotations.rotation_vector_to_quaternion(turn)
     matrix = rotations.quaternion_to_matrix(quaternion)
-    centre = turn.new_tensor(spec.scene_bounds).view(2, 3).mean(0)
-    translation = centre + shift - matrix @ centre
+    # The scene turns about its centre.
+    x, y = ((spec.scene_bounds[axis] + spec.scene_bounds[axis + 3]) / 2 for axis in (0, 1))
+    motion = matrix - torch.eye(3, device=turn.device)
+    translation = shift - x * motion[:, :, 0] - y * motion[:, :, 1]
 
     def move_pose(vector: Tensor, start: int) -> Tensor:
         before, position, rotation, after = vector.tensor_split([start, start + 3, start + 7], dim=1)
-        position = (matrix @ position[:, :, None])[:, :, 0] + translation
+        position = position + (motion @ position[:, :, None])[:, :, 0] + translation
         return torch.cat([before, position, rotations.multiply(quaternion, rotation), after], 1)
 
     view = batch.view
     points = view.cloud.flatten(2).unflatten(1, (-1, 3))
-    points = (matrix[:, None] @ points + translation[:, None, :, None]) * view.valid.flatten(2)[:, :, None]
+    points = (points + motion[:, None] @ points + translation[:, None, :, None]) * view.valid.flatten(2)[
+        :, :, None
+    ]
     low_dim = move_pose(view.low_dim, 1) if spec.observation.include_pose else view.low_dim
     view = replace(view, cloud=points.reshape(view.cloud.shape), low_dim=low_dim)
     return replace(batch, view=view, action=move_pose(batch.action, 0))

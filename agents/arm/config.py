@@ -13,6 +13,8 @@ class ArmConfig(MethodConfig):
     activation: Activation = "lrelu"
     crop_shape: tuple[int, int] = (16, 16)
     """(height, width) in pixels of what the actor and critics see."""
+    published_crop: bool = False
+    """Whether the crop is one pixel off past the image's centre, as imported weights expect."""
 
     qattention_network: Literal["twin", "compact"] = "twin"
     """Two independent U-Nets, or one small one with two heads that is told the proprioception."""
@@ -55,7 +57,7 @@ class ArmConfig(MethodConfig):
     actor_q_start: int = 0
     """The update from which it counts."""
     actor_q_normalised: bool = False
-    """Whether values are divided by their mean size in that loss."""
+    """Whether values are divided by the size of the batch's mean TD target in that loss."""
     actor_q_on_demos: bool = True
     """Whether that loss covers demo samples as well as practice."""
 

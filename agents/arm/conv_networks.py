@@ -11,7 +11,7 @@ from torch.nn import functional
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.pose_protocol import Values
 from armkit.agents.arm.transitions import View
-from armkit.agents.blocks import ConvBlock, DenseBlock
+from armkit.agents.blocks import ConvBlock, DenseBlock, channels_last
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ACTION_SIZE
 
@@ -21,10 +21,6 @@ _FEATURES = 64
 class ConvFeatures(NamedTuple):
     image: Tensor
     low_dim: Tensor
-
-    def tiled_with(self, *vectors: Tensor) -> Tensor:
-        vector = torch.cat([self.low_dim, *vectors], 1)[:, :, None, None]
-        return torch.cat([self.image, vector.expand(-1, -1, *self.image.shape[2:])], 1)
 
 
 class ConvEncoder(nn.Module):
@@ -37,7 +33,8 @@ class ConvEncoder(nn.Module):
         self.cloud = ConvBlock(channels, _FEATURES // 2, 3, config.activation, norm="layer")
 
     def forward(self, crop: View) -> ConvFeatures:
-        return ConvFeatures(torch.cat([self.rgb(crop.rgb), self.cloud(crop.cloud)], 1), crop.low_dim)
+        image = torch.cat([self.rgb(channels_last(crop.rgb)), self.cloud(channels_last(crop.cloud))], 1)
+        return ConvFeatures(image, crop.low_dim)
 
 
 class ConvCritic(nn.Module):
@@ -45,19 +42,23 @@ class ConvCritic(nn.Module):
         super().__init__()
         self._confident = config.q_conf
         inputs = _FEATURES + spec.observation.low_dim_size + ACTION_SIZE
-        self.copies = nn.ModuleList(self._copy(config, inputs) for _ in range(2))
+        self.stems = nn.ModuleList(
+            ConvBlock(inputs, 128, 3, config.activation, norm="layer") for _ in range(2)
+        )
+        self.bodies = nn.ModuleList(self._body(config) for _ in range(2))
 
     @staticmethod
-    def _copy(config: ArmConfig, inputs: int) -> nn.Module:
-        body = [ConvBlock(size, 128, 3, config.activation, norm="layer") for size in (inputs, 128, 128, 128)]
+    def _body(config: ArmConfig) -> nn.Module:
+        blocks = [ConvBlock(128, 128, 3, config.activation, norm="layer") for _ in range(3)]
         if config.q_conf:
-            return nn.Sequential(*body, ConvBlock(128, 2, 3), nn.Flatten(2))
+            return nn.Sequential(*blocks, ConvBlock(128, 2, 3), nn.Flatten(2))
         head = [DenseBlock(128, 64, config.activation), DenseBlock(64, 1), nn.Unflatten(1, (1, 1))]
-        return nn.Sequential(*body, nn.AdaptiveMaxPool2d(1), nn.Flatten(), *head)
+        return nn.Sequential(*blocks, nn.AdaptiveMaxPool2d(1), nn.Flatten(), *head)
 
     def forward(self, features: ConvFeatures, action: Tensor) -> Values:
-        inputs = features.tiled_with(action)
-        outputs = torch.stack([copy(inputs) for copy in self.copies], 1)
+        tiled = torch.cat([features.low_dim, action], 1)
+        copies = zip(self.stems, self.bodies, strict=True)
+        outputs = torch.stack([body(stem(features.image, tiled)) for stem, body in copies], 1).float()
         return Values(outputs[:, :, 0], outputs[:, :, 1] if self._confident else None)
 
 
@@ -67,7 +68,6 @@ class SquashedGaussian:
     log_std: Tensor
     bounds: Tensor
     """(2, 8): the lowest and the highest action."""
-    target_entropy: float = -ACTION_SIZE
 
     def mode(self) -> Tensor:
         return self._to_action(self.mean.tanh())
@@ -88,12 +88,12 @@ class SquashedGaussian:
 
 
 class ConvActor(nn.Module):
+    target_entropy = -ACTION_SIZE
+
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        self.convs = nn.Sequential(
-            ConvBlock(_FEATURES + spec.observation.low_dim_size, 64, 1, config.activation),
-            ConvBlock(64, 64, 3, config.activation),
-        )
+        self.stem = ConvBlock(_FEATURES + spec.observation.low_dim_size, 64, 1, config.activation)
+        self.body = ConvBlock(64, 64, 3, config.activation)
         self.dense = nn.Sequential(
             DenseBlock(64, 64, config.activation),
             DenseBlock(64, 64, config.activation),
@@ -102,5 +102,5 @@ class ConvActor(nn.Module):
         self.bounds = nn.Buffer(torch.tensor([spec.action_min, spec.action_max]).float(), persistent=False)
 
     def forward(self, features: ConvFeatures) -> SquashedGaussian:
-        mean, log_std = self.dense(self.convs(features.tiled_with()).amax((2, 3))).chunk(2, 1)
+        mean, log_std = self.dense(self.body(self.stem(*features)).amax((2, 3))).chunk(2, 1)
         return SquashedGaussian(mean, log_std.clamp(-40, 4), self.bounds)

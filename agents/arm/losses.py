@@ -13,11 +13,6 @@ def huber(value: Tensor, target: Tensor) -> Tensor:
     return functional.huber_loss(value, target.expand_as(value), reduction="none")
 
 
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean where the mask is set, and 0 if it is set nowhere."""
-    return (values * mask).sum() / mask.sum().clamp(min=1)
-
-
 def critic_error(value: Tensor, confidence_logit: Tensor | None, target: Tensor) -> Tensor:
     """Errors (B, 2) of both critics, from their values (B, 2, pixels) and targets (B, pixels)."""
     error = huber(value, target[:, None])

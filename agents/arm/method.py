@@ -5,14 +5,15 @@ import torch
 from armkit.agents.arm.attention import QAttentionAgent
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.pose import NextBestPoseAgent
+from armkit.agents.compute import Compute
 from armkit.agents.methods import Method
 from armkit.agents.preprocess import PreprocessAgent
 from armkit.agents.protocol import Agent, AgentSpec
 
 
-def _build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int) -> Agent:
-    attention = QAttentionAgent(config, spec, device=device)
-    pose = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed)
+def _build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
+    attention = QAttentionAgent(config, spec, device=device, compute=compute)
+    pose = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed, compute=compute)
     return PreprocessAgent(pose, device=device)
 
 

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from armkit.helpers.heatmap import overlay_attention
-
 _SCALE = 4
 
 
 def attention_strip(rgb: Tensor, attention: Tensor) -> NDArray[np.uint8]:
     """Each sample's latest frame under its attention, side by side."""
+    from armkit.helpers.heatmap import overlay_attention  # Learning itself needs no OpenCV.
+
     pairs = zip(_frames(rgb), attention.cpu().numpy(), strict=True)
     return np.hstack([overlay_attention(frame, heat, scale=_SCALE) for frame, heat in pairs])
 

@@ -25,6 +25,8 @@ _REACH = 4.0
 """Scaled offsets are clamped to this, so that the far background cannot dominate."""
 _ABSENT = -1e4
 """Added to a hole's features and votes, so that pooling and softmax pass it over."""
+_QUIET = 0.1
+"""Outputs start small: values near 0, and poses near the anchor with the gripper down."""
 _GAUSSIAN_SIZE = 6
 
 
@@ -86,7 +88,7 @@ class PointCritic(nn.Module):
         self.heads = nn.ModuleList(
             nn.Sequential(
                 DenseBlock(width + context + 3, 2 * width, config.activation, layer_norm=True),
-                DenseBlock(2 * width, 1),
+                DenseBlock(2 * width, 1, gain=_QUIET),
             )
             for _ in range(2)
         )
@@ -101,7 +103,7 @@ class PointCritic(nn.Module):
             head(torch.cat([_pool(body(features, context), points), context, up], 1))
             for body, head in zip(self.bodies, self.heads, strict=True)
         ]
-        return Values(torch.stack(values, 1), None)
+        return Values(torch.stack(values, 1).float(), None)
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,6 @@ class PoseGaussian:
     gripper_logit: Tensor
     log_std: Tensor
     base_std: Tensor
-    target_entropy: float = _GAUSSIAN_SIZE * math.log(2 * math.pi * math.e) / 2
 
     def mode(self) -> Tensor:
         return torch.cat([self.position, self.quat_xyzw, self.gripper_logit > 0], 1)
@@ -140,6 +141,8 @@ class PoseGaussian:
 class PointActor(nn.Module):
     """Points vote for an anchor among themselves; a second, closer look from there gives the pose."""
 
+    target_entropy = _GAUSSIAN_SIZE * math.log(2 * math.pi * math.e) / 2
+
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
         width, activation = config.point_width, config.activation
@@ -147,10 +150,8 @@ class PointActor(nn.Module):
         self.coarse = _PointLayer(3 + 4 + 2, state, width, activation)
         self.vote = DenseBlock(width, 1)
         self.fine = _PointLayer(3 + 4, state, width, activation)
-        self.head = nn.Sequential(DenseBlock(2 * width + state, 2 * width, activation))
-        self.output = DenseBlock(2 * width, 3 + 6 + 1 + _GAUSSIAN_SIZE)
-        with torch.no_grad():
-            self.output.linear.weight *= 0.1
+        self.head = DenseBlock(2 * width + state, 2 * width, activation)
+        self.output = DenseBlock(2 * width, 3 + 6 + 1 + _GAUSSIAN_SIZE, gain=_QUIET)
         rows, columns = (torch.linspace(-1, 1, size) for size in config.crop_shape)
         grid = torch.cartesian_prod(rows, columns).repeat(spec.observation.timesteps, 1)
         self.grid = nn.Buffer(grid, persistent=False)
@@ -159,13 +160,12 @@ class PointActor(nn.Module):
         self.base_std = nn.Buffer(std, persistent=False)
 
     def forward(self, points: Points) -> PoseGaussian:
-        centre = points.absent.softmax(1).mT @ points.position
+        centre = (points.absent.softmax(1) * points.position).sum(1, keepdim=True)
+        centred = points.position - centre
         grid = self.grid.expand(len(centre), -1, -1)
-        coarse = self.coarse(
-            torch.cat([_scaled(points.position - centre, _COARSE), points.look, grid], 2), points.state
-        )
+        coarse = self.coarse(torch.cat([_scaled(centred, _COARSE), points.look, grid], 2), points.state)
         votes = (4 * self.vote(coarse) + points.absent).softmax(1).mT
-        anchor = votes @ points.position
+        anchor = centre + votes @ centred
         fine = self.fine(torch.cat([_scaled(points.position - anchor, _FINE), points.look], 2), points.state)
         summary = torch.cat([_pool(fine, points), (votes @ fine)[:, 0], points.state], 1)
         offset, axes, gripper, spread = self.output(self.head(summary)).split([3, 6, 1, _GAUSSIAN_SIZE], 1)

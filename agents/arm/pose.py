@@ -1,6 +1,8 @@
 """The next-best-pose agent: soft actor-critic on the crop that Q-attention chose."""
 
 import math
+from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -9,14 +11,18 @@ from torch import Tensor, nn
 
 from armkit.agents.arm import losses
 from armkit.agents.arm.attention import QAttentionAgent
-from armkit.agents.arm.augmentation import augment, pixel_offsets
+from armkit.agents.arm.augmentation import augment
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.conv_networks import ConvActor, ConvCritic, ConvEncoder
 from armkit.agents.arm.pictures import attention_strip, crop_strip
 from armkit.agents.arm.point_networks import PointActor, PointCritic, PointEncoder
-from armkit.agents.arm.pose_protocol import PoseDistribution
+from armkit.agents.arm.pose_protocol import PoseDistribution, Values
+from armkit.agents.arm.schedule import Schedule
 from armkit.agents.arm.transitions import Transitions, View
-from armkit.agents.optimisation import Optimiser, move_target, target_copy
+from armkit.agents.batches import rows
+from armkit.agents.compute import Compute
+from armkit.agents.noise import Noise
+from armkit.agents.optimisation import Optimiser, Terms, move_target, summarise, target_copy
 from armkit.agents.protocol import ActResult, AgentSpec, Batch
 from armkit.agents.state import Parts, gather_state, restore_state
 from armkit.helpers.errors import ArmkitError
@@ -37,12 +43,17 @@ class NextBestPoseAgent:
         attention: QAttentionAgent,
         device: torch.device | str = "cpu",
         seed: int = 0,
+        compute: Compute | None = None,
     ) -> None:
         _check_fit(config, spec)
         self._config, self._spec, self._attention = config, spec, attention
         self._camera = spec.observation.cameras[0]
-        self._device = torch.device(device)
-        self._generator = torch.Generator().manual_seed(seed)
+        self._device, self._seed, self._compute = torch.device(device), seed, compute or Compute()
+        self._best_return = SUCCESS_REWARD * config.reward_scale
+        self._schedule = Schedule(self._compute, self._device)
+        self._next_value = self._compute.compiled(self._value_of, self._device)
+        self._critic_terms = self._compute.compiled(self._critic_loss_terms, self._device)
+        self._actor_terms = self._compute.compiled(self._actor_loss_terms, self._device)
         self._latest: Transitions | None = None
 
         networks = (network(config, spec).to(device) for network in _NETWORKS[config.pose_network])
@@ -70,8 +81,11 @@ class NextBestPoseAgent:
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         view = View.of(observation, self._camera)
         pixel, attention = self._attention.look(view)
-        poses: PoseDistribution = self._actor(self._encoder(view.crop(pixel, self._config.crop_shape)))
-        action = poses.mode() if generator is None else poses.sample(self._noise(1, generator))[0]
+        poses: PoseDistribution = self._actor(self._encoder(view.crop(pixel, self._config)))
+        if generator is None:
+            action = poses.mode()
+        else:
+            action, _ = poses.sample(torch.randn(1, ACTION_SIZE, generator=generator).to(self._device))
         return ActResult(
             action=action[0].cpu().numpy(),
             elements={f"{self._camera}_pixel_coord": pixel[0].int().cpu().numpy()},
@@ -79,30 +93,39 @@ class NextBestPoseAgent:
         )
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        config = self._config
-        self._latest = Transitions.of(batch, config, self._spec)
-        transitions = augment(self._latest, config, self._spec, self._generator)
-        attention_error, attention_metrics = self._attention.update(step, transitions)
+        config, noise = self._config, Noise(self._seed, step, self._device)
+        with self._compute.updating(self._device):
+            self._latest = Transitions.of(batch, config, self._spec)
+            images = augment(self._latest, config, self._spec, noise)
+            attention_error, attention_metrics = self._attention.update(step, images)
 
-        jitter = pixel_offsets(transitions.pixel, config.crop_jitter, self._generator)
-        crop = transitions.view.crop(transitions.pixel + jitter, config.crop_shape)
-        critic_error, critic_metrics = self._update_critic(step, transitions, crop)
-        actor_metrics = self._update_actor(step, transitions, crop)
-        move_target(self._critic_target, self._critic, config.next_best_pose_tau)
-        move_target(self._encoder_target, self._encoder, config.next_best_pose_tau)
+            jitter = noise.whole(config.crop_jitter, *images.pixel.shape)
+            crops = replace(
+                images,
+                view=images.view.crop(images.pixel + jitter, config),
+                next_view=images.next_view.crop(images.next_pixel, config),
+            )
+            critic = self._update_critic(step, crops, noise)
+            actor = self._update_actor(step, crops, noise, critic["target"])
+            move_target(self._critic_target, self._critic, config.next_best_pose_tau)
+            move_target(self._encoder_target, self._encoder, config.next_best_pose_tau)
 
-        priority = losses.priority(attention_error, critic_error)
-        return {**attention_metrics, **critic_metrics, **actor_metrics, "priority": priority}
+        priority = losses.priority(attention_error, critic["td_error"])
+        return {
+            **attention_metrics,
+            **summarise("critic", critic),
+            **summarise("actor", actor),
+            "priority": priority,
+        }
 
     def pictures(self) -> dict[str, NDArray[Any]]:
         if self._latest is None:
             return {}
-        view, shown = self._latest.view, slice(_PICTURED_SAMPLES)
-        view = View(view.rgb[shown], view.cloud[shown], view.valid[shown], view.low_dim[shown])
+        view = rows(self._latest.view, slice(_PICTURED_SAMPLES))
         pixel, attention = self._attention.look(view)
         return {
             "attention/heat_map": attention_strip(view.rgb, attention),
-            "attention/crop": crop_strip(view.crop(pixel, self._config.crop_shape).rgb),
+            "attention/crop": crop_strip(view.crop(pixel, self._config).rgb),
         }
 
     def policy_state(self) -> dict[str, Tensor]:
@@ -117,59 +140,69 @@ class NextBestPoseAgent:
     def load_training_state(self, state: dict[str, Tensor]) -> None:
         restore_state(self._training_parts(), state)
 
-    def _update_critic(self, step: int, batch: Transitions, crop: View) -> tuple[Tensor, dict[str, Tensor]]:
-        target = self._td_target(batch)
-        values = self._critic(self._encoder(crop), batch.action)
-        error = losses.critic_error(values.value, values.confidence_logit, target)
-        loss = (batch.importance.sqrt() * error.sum(1)).mean()
-        return error.detach().mean(1), {
-            "critic/grad_norm": self._critic_optimiser.minimise(loss, lr_scale=self._config.lr_scale(step)),
-            "critic/loss": loss.detach(),
-            "critic/q": values.value.detach().mean(),
-            "critic/target": target.mean(),
+    def _update_critic(self, step: int, batch: Transitions, noise: Noise) -> Terms:
+        config = self._config
+        next_noise = noise.normal(*batch.action.shape)
+        value = self._schedule.next_values(self._next_value, batch, next_noise)
+        target = batch.reward[:, None] + batch.discount[:, None] * value
+        if config.critic_target == "clamped":
+            target = target.clamp(0, self._best_return)
+        pieces = starmap(self._critic_terms, self._schedule.pieces(batch, target))
+        return self._critic_optimiser.minimise(pieces, lr_scale=config.lr_scale(step))
+
+    def _value_of(self, crop: View, noise: Tensor) -> Tensor:
+        action, log_prob = self._actor(self._encoder(crop)).sample(noise)
+        value = self._judge(self._critic_target, self._encoder_target(crop), action).value.amin(1)
+        return value - self._alpha() * log_prob[:, None] if self._config.critic_target == "soft" else value
+
+    def _critic_loss_terms(self, batch: Transitions, target: Tensor) -> Terms:
+        value, confidence_logit = self._judge(self._critic, self._encoder(batch.view), batch.action)
+        error = losses.critic_error(value, confidence_logit, target)
+        return {
+            "loss": batch.critic_share * error.sum(1),
+            "td_error": error.mean(1),
+            "q": value.mean((1, 2)),
+            "target": target.mean(1),
         }
 
-    @torch.no_grad()
-    def _td_target(self, batch: Transitions) -> Tensor:
+    def _update_actor(self, step: int, batch: Transitions, noise: Noise, td_target: Tensor) -> Terms:
         config = self._config
-        crop = batch.next_view.crop(batch.next_pixel, config.crop_shape)
-        action, log_prob = self._actor(self._encoder(crop)).sample(self._noise(len(batch.action)))
-        value = self._critic_target(self._encoder_target(crop), action).value.amin(1)
-        reward, discount = batch.reward[:, None], batch.discount[:, None]
-        if config.critic_target == "soft":
-            return reward + discount * (value - self._alpha() * log_prob[:, None])
-        return (reward + discount * value).clamp(0, SUCCESS_REWARD * config.reward_scale)
-
-    def _update_actor(self, step: int, batch: Transitions, crop: View) -> dict[str, Tensor]:
-        config = self._config
-        with torch.no_grad():
-            features = self._encoder(crop)
-        poses: PoseDistribution = self._actor(features)
-        action, log_prob = poses.sample(self._noise(len(batch.action)))
-        value = losses.most_confident_value(*self._critic(features, action)).amin(1)
-        if config.actor_q_normalised:
-            value = value / value.detach().abs().mean().clamp(min=1e-3 * SUCCESS_REWARD * config.reward_scale)
-        sac = batch.importance.sqrt() * (self._alpha() * log_prob - value)
         weight = config.actor_q_weight if step >= config.actor_q_start else 0.0
-        loss = weight * losses.masked_mean(sac, ~batch.demo | config.actor_q_on_demos)
-        metrics = {"log_prob": log_prob.mean(), "alpha": self._alpha()}
-        if config.pose_cloning_weight:
+        unit = torch.ones_like(td_target)
+        if config.actor_q_normalised:
+            unit = unit * td_target.abs().mean().clamp(min=1e-3 * self._best_return)
+        batch = replace(batch, actor_share=weight * batch.actor_share)
+        pieces = self._schedule.pieces(batch, noise.normal(*batch.action.shape), unit)
+        terms = self._actor_optimiser.minimise(
+            starmap(self._actor_terms, pieces), lr_scale=config.lr_scale(step)
+        )
+        terms["alpha"] = self._alpha()
+        if config.alpha_auto_tune:
+            shortfall = (terms["log_prob"] + self._actor.target_entropy).mean(0, keepdim=True)
+            self._alpha_optimiser.minimise([{"loss": -self._log_alpha[0].exp() * shortfall}])
+        return terms
+
+    def _actor_loss_terms(self, batch: Transitions, noise: Tensor, value_unit: Tensor) -> Terms:
+        with torch.no_grad():
+            features = self._encoder(batch.view)
+        poses: PoseDistribution = self._actor(features)
+        action, log_prob = poses.sample(noise)
+        value = losses.most_confident_value(*self._judge(self._critic, features, action)).amin(1)
+        terms = {"log_prob": log_prob}
+        loss = batch.actor_share * (self._alpha() * log_prob - value / value_unit)
+        if self._config.pose_cloning_weight:
             error = losses.pose_distance(poses.mode(), batch.action)
             error = error + poses.gripper_error((batch.action[:, 7] > 0.5).float())
-            metrics["cloning_loss"] = losses.masked_mean(error, batch.imitate)
-            loss = loss + config.pose_cloning_weight * metrics["cloning_loss"]
-        metrics["loss"] = loss
-        metrics["grad_norm"] = self._actor_optimiser.minimise(loss, lr_scale=config.lr_scale(step))
-        if config.alpha_auto_tune:
-            shortfall = (log_prob.detach() + poses.target_entropy).mean()
-            self._alpha_optimiser.minimise(-self._log_alpha[0].exp() * shortfall)
-        return {f"actor/{name}": value.detach() for name, value in metrics.items()}
+            terms["cloning_loss"] = batch.cloning_share * error
+            loss = loss + self._config.pose_cloning_weight * terms["cloning_loss"]
+        return {**terms, "loss": loss}
+
+    def _judge(self, critic: nn.Module, features: Any, action: Tensor) -> Values:
+        with self._compute.reduced_precision(self._device):
+            return critic(features, action)
 
     def _alpha(self) -> Tensor:
         return self._log_alpha[0].detach().exp()
-
-    def _noise(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        return torch.randn(count, ACTION_SIZE, generator=generator or self._generator).to(self._device)
 
     def _policy_parts(self) -> Parts:
         return {**self._attention._policy_parts(), "encoder": self._encoder, "actor": self._actor}
@@ -184,7 +217,6 @@ class NextBestPoseAgent:
             "critic_optimiser": self._critic_optimiser,
             "actor_optimiser": self._actor_optimiser,
             "alpha_optimiser": self._alpha_optimiser,
-            "generator": self._generator,
         }
 
 

@@ -8,10 +8,6 @@ from torch import Tensor
 class PoseDistribution(Protocol):
     """What an actor returns."""
 
-    @property
-    def target_entropy(self) -> float:
-        """What temperature tuning aims for."""
-
     def mode(self) -> Tensor:
         """The action (B, 8) without noise."""
 

@@ -35,14 +35,14 @@ class View:
         )
         return replace(self, rgb=rgb, cloud=cloud, valid=valid)
 
-    def crop(self, pixel: Tensor, shape: tuple[int, int]) -> "View":
-        """The exact slice centred on each (row, column), moved to stay inside the image."""
-        rows, columns = (
-            (pixel[:, axis, None] - size // 2).clamp(0, self.rgb.shape[2 + axis] - size)
-            + torch.arange(size, device=pixel.device)
-            for axis, size in enumerate(shape)
-        )
-        return self.take(rows, columns)
+    def crop(self, pixel: Tensor, config: ArmConfig) -> "View":
+        """The slice centred on each (row, column), moved to stay inside the image."""
+        spans = []
+        for axis, (size, whole) in enumerate(zip(config.crop_shape, self.rgb.shape[2:], strict=True)):
+            start = (pixel[:, axis, None] - size // 2).clamp(0, whole - size)
+            span = start + torch.arange(size, device=pixel.device)
+            spans.append((span * (whole - 1) / whole).round().long() if config.published_crop else span)
+        return self.take(*spans)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +55,11 @@ class Transitions:
     """The weight of the next state's value: 0 after a true end, but not after a time-out."""
     next_view: View
     next_pixel: Tensor
-    importance: Tensor
-    demo: Tensor
-    imitate: Tensor
-    """Which samples the cloning losses cover."""
+    attention_share: Tensor
+    """Each loss is a sum over samples with a share like this, so micro-batches add up to the whole."""
+    critic_share: Tensor
+    actor_share: Tensor
+    cloning_share: Tensor
 
     @classmethod
     def of(cls, batch: Batch, config: ArmConfig, spec: AgentSpec) -> "Transitions":
@@ -66,6 +67,7 @@ class Transitions:
         reward, demo = batch["reward"].float(), batch["demo"].bool()
         ended = batch["terminal"].bool() & ~batch["timeout"].bool()
         importance = (batch.get("sampling_probabilities", torch.ones_like(reward)).float() + 1e-10).rsqrt()
+        importance = importance / importance.max()
         imitate = demo
         if config.self_imitation:
             remaining = batch["steps_to_success"]
@@ -78,7 +80,12 @@ class Transitions:
             discount=~ended * config.discount ** batch.get("steps", torch.ones_like(reward)).float(),
             next_view=View.of(batch, camera, "_tp1"),
             next_pixel=batch[f"{camera}_pixel_coord_tp1"].long(),
-            importance=importance / importance.max(),
-            demo=demo,
-            imitate=imitate,
+            attention_share=importance / len(reward),
+            critic_share=importance.sqrt() / len(reward),
+            actor_share=importance.sqrt() * _shares(~demo | config.actor_q_on_demos),
+            cloning_share=_shares(imitate),
         )
+
+
+def _shares(mask: Tensor) -> Tensor:
+    return mask / mask.sum().clamp(min=1)

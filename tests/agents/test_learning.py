@@ -6,7 +6,7 @@ from tests.agents import toy
 
 NO_DEMO_LOSSES = {"attention_cloning_weight": 0.0, "pose_cloning_weight": 0.0, "self_imitation": False}
 # The toy's reward names a pixel and a height, so moving the crop or image would hide its cause.
-PLAIN = {"crop_jitter": 0, "augment_pixels": 0, "actor_q_start": 0}
+PLAIN = {"crop_jitter": 0, "augment_pixels": 0, "actor_q_start": 250}
 
 
 def trained(config, updates, **changes):
@@ -18,12 +18,12 @@ def trained(config, updates, **changes):
 
 def test_reward_alone_teaches_both_attention_and_actor():
     config = toy.config_for("fast", **NO_DEMO_LOSSES, **PLAIN)
-    assert min(toy.skill(trained(config, 400))) >= 0.9
-    assert max(toy.skill(trained(config, 400, reward=0.0))) <= 0.5
+    assert min(toy.skill(trained(config, 500))) >= 0.9
+    assert max(toy.skill(trained(config, 500, reward=0.0))) <= 0.5
 
 
 def test_reward_alone_teaches_the_published_networks(monkeypatch):
-    # In world coordinates a 3 cm band takes too long to find, so here the reward is for a gripper opened wide.
+    # In world coordinates a 3 cm band takes long to find, so here the reward is for opening the gripper wide.
     judge = toy.judge
     monkeypatch.setattr(
         toy, "judge", lambda red, pixel, action: (judge(red, pixel, action)[0], action[:, 7] > 0.9)

@@ -10,6 +10,7 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.conv_networks import SquashedGaussian
 from armkit.agents.arm.transitions import View
 from armkit.agents.methods import create_agent
+from armkit.agents.noise import Noise
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec
 
@@ -22,14 +23,14 @@ RENAMES = [
     (r"\._down", ".down"),
     (r"_up\.(\d)\.conv_up\.0", r"before_up.\1"),
     (r"_up\.(\d)\.conv_up\.2", r"after_up.\1"),
-    (r"^_q1\.", "critic.copies.0."),
-    (r"^_q2\.", "critic.copies.1."),
-    (r"^(critic.*)_final_conv", r"\g<1>4"),
-    (r"^(critic.*)_convs\.", r"\1"),
+    (r"^_q(\d)\._convs\.0", lambda match: f"critic.stems.{int(match[1]) - 1}"),
+    (r"^_q(\d)\._convs\.(\d)", lambda match: f"critic.bodies.{int(match[1]) - 1}.{int(match[2]) - 1}"),
+    (r"^_q(\d)\._final_conv", lambda match: f"critic.bodies.{int(match[1]) - 1}.3"),
     (r"_final_conv", "head"),
     (r"^shared\._rgb_pre\.0", "encoder.rgb"),
     (r"^shared\._pcd_pre\.0", "encoder.cloud"),
-    (r"^_actor_network\._convs", "actor.convs"),
+    (r"^_actor_network\._convs\.0", "actor.stem"),
+    (r"^_actor_network\._convs\.1", "actor.body"),
     (r"^_actor_network\._fcs", "actor.dense"),
     (r"conv2d", "conv"),
 ]
@@ -69,7 +70,7 @@ def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
     view = View.of(agent._prepare(batch), "front")
     with torch.no_grad():
         maps = pose._attention._network(view)
-        features = pose._encoder(view.crop(batch["front_pixel_coord"][:, 0].long(), (16, 16)))
+        features = pose._encoder(view.crop(batch["front_pixel_coord"][:, 0].long(), ArmConfig()))
         poses = pose._actor(features)
         value, confidence_logit = pose._critic(features, batch["action"])
     before = {
@@ -86,15 +87,16 @@ def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
     samples = []
     sample = SquashedGaussian.sample
 
-    def sample_with_published_noise(self, noise):
-        samples.append(sample(self, draws.pop(0)))
+    def watched_sample(self, noise):
+        samples.append(sample(self, noise))
         return samples[-1]
 
-    monkeypatch.setattr(SquashedGaussian, "sample", sample_with_published_noise)
+    monkeypatch.setattr(Noise, "normal", lambda self, *shape: draws.pop(0))
+    monkeypatch.setattr(SquashedGaussian, "sample", watched_sample)
     metrics = agent.update(0, batch)
     during = {
         "attention_td_mean": metrics["attention/td_error"],
-        "attention_qreg": metrics["attention/regulariser"],
+        "attention_qreg": metrics["attention/regulariser_loss"],
         "attention_grad_norm": metrics["attention/grad_norm"],
         "critic_loss": metrics["critic/loss"],
         "critic_grad_norm": metrics["critic/grad_norm"],

@@ -8,10 +8,14 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from armkit.agents.arm.augmentation import augment
+from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.transitions import Transitions, View
 from armkit.agents.methods import create_agent
+from armkit.agents.noise import Noise
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy
+
+CPU = torch.device("cpu")
 
 
 def sample(count=8, **changes):
@@ -38,7 +42,7 @@ def test_published_parameter_counts():
 )
 def test_a_crop_is_an_exact_slice_inside_the_image(pixel, corner):
     image = torch.arange(3 * 128 * 128.0).view(1, 3, 128, 128)
-    crop = View(image, -image, image[:, :1] > 0, torch.zeros(1, 4)).crop(torch.tensor([pixel]), (16, 16))
+    crop = View(image, -image, image[:, :1] > 0, torch.zeros(1, 4)).crop(torch.tensor([pixel]), ArmConfig())
     expected = image[..., corner[0] : corner[0] + 16, corner[1] : corner[1] + 16]
     assert torch.equal(crop.rgb, expected)
     assert torch.equal(crop.cloud, -expected)
@@ -83,14 +87,16 @@ def test_the_actor_step_lowers_its_loss_and_changes_nothing_else(recipe, q_conf)
     config = toy.config_for(recipe, q_conf=q_conf, actor_q_start=0, next_best_pose_actor_lr=1e-4)
     agent = create_agent(config, toy.SPEC)
     pose, batch = agent._agent, transitions(agent, sample(steps_to_success=0))
+    batch = replace(batch, view=batch.view.crop(batch.pixel, config))
     before, losses = {**agent.policy_state(), **agent.training_state()}, []
     for _ in range(5):
-        pose._generator.manual_seed(0)
-        losses.append(pose._update_actor(0, batch, batch.view.crop(batch.pixel, (4, 4)))["actor/loss"])
+        losses.append(pose._update_actor(0, batch, Noise(0, 0, CPU), torch.ones(8))["loss"].sum())
     assert losses[-1] < losses[0]
     after = {**agent.policy_state(), **agent.training_state()}
-    changed = {key.split(".")[0] for key in before if not torch.equal(before[key], after[key])}
-    assert changed == {"actor", "generator"}
+    changed = {
+        key.split(".")[0] for key in after if key not in before or not torch.equal(before[key], after[key])
+    }
+    assert changed == {"actor", "actor_optimiser"}
 
 
 @pytest.mark.parametrize(("log_std", "direction"), [(-8.0, 1), (-0.5, -1)])
@@ -107,16 +113,16 @@ def test_alpha_rises_when_entropy_is_short_and_falls_when_it_is_ample(log_std, d
 def test_self_imitation_covers_only_the_last_steps_of_a_success():
     agent = create_agent(toy.config_for("fast"), toy.SPEC)
     batch = sample(4, steps_to_success=[0, 1, 2, 2], demo=[False, False, False, True])
-    assert transitions(agent, batch).imitate.tolist() == [False, True, False, True]
+    assert transitions(agent, batch).cloning_share.tolist() == [0, 0.5, 0, 0.5]
 
 
 def test_augmentation_moves_cloud_pixel_and_action_together():
     agent = create_agent(toy.config_for("fast"), toy.SPEC)
     before = transitions(agent, sample(32))
-    after = augment(before, agent._agent._config, toy.SPEC, torch.Generator().manual_seed(0))
+    after = augment(before, agent._agent._config, toy.SPEC, Noise(0, 0, CPU))
 
     def target_point_in_the_action_frame(batch):
-        point = batch.view.crop(batch.pixel, (1, 1)).cloud[:, :, 0, 0]
+        point = batch.view.crop(batch.pixel, ArmConfig(crop_shape=(1, 1))).cloud[:, :, 0, 0]
         return Rotation.from_quat(batch.action[:, 3:7]).inv().apply((point - batch.action[:, :3]).numpy())
 
     assert not torch.equal(before.pixel, after.pixel)
@@ -132,6 +138,6 @@ def test_point_networks_ignore_holes_and_world_position():
     shift = torch.tensor([0.3, -0.2, 0.1, 0, 0, 0, 0, 0])
     cloud = torch.where(view.valid, view.cloud + shift[:3, None, None], 0.7)
     moved = replace(view, cloud=cloud, rgb=view.rgb * view.valid)
-    here, there = (pose._encoder(v.crop(torch.full((8, 2), 6), (4, 4))) for v in (view, moved))
+    here, there = (pose._encoder(v.crop(torch.full((8, 2), 6), pose._config)) for v in (view, moved))
     torch.testing.assert_close(pose._actor(there).mode(), pose._actor(here).mode() + shift)
     torch.testing.assert_close(pose._critic(there, action + shift).value, pose._critic(here, action).value)

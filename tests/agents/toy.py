@@ -37,8 +37,8 @@ def scenes(count, generator):
     rgb = torch.full((count, 1, 3, SIZE, SIZE), 60, dtype=torch.uint8)
     for image in rgb[:, 0]:
         for colour in ([0, 0, 255], [255, 0, 0]):
-            row, column = torch.randint(SIZE - 3, (2,), generator=generator)
-            image[:, row : row + 4, column : column + 4] = torch.tensor(colour)[:, None, None]
+            row, column = torch.randint(SIZE - 5, (2,), generator=generator)
+            image[:, row : row + 6, column : column + 6] = torch.tensor(colour)[:, None, None]
     rows, columns = torch.meshgrid(*[torch.arange(SIZE) / 100] * 2, indexing="ij")
     cloud = torch.stack([rows, columns, torch.full_like(rows, PLANE)]).repeat(count, 1, 1, 1, 1)
     state = torch.tensor([1.0, 0.04, 0.04, 1.0]).repeat(count, 1, 1)
