@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from armkit.agents.compute import Compute, Precision
 from armkit.agents.config import MethodConfig
 from armkit.envs.config import EnvConfig
 from armkit.helpers.errors import ArmkitError, unknown_choice
@@ -28,6 +29,7 @@ _LOWEST = {
     "gpu": -1,
     "env_gpu": -1,
     "threads": 1,
+    "micro_batch": 1,
     "seeds": 1,
     "start_seed": 0,
 }
@@ -83,6 +85,12 @@ class FrameworkConfig:
     """The GPU of the workers' policies under `workers=process`; null or -1 is the CPU."""
     threads: int | None = None
     """CPU threads for torch; null leaves torch's choice."""
+    micro_batch: int | None = None
+    """Samples per forward pass; null is the whole batch on a GPU, and what fits the cache on a CPU."""
+    precision: Precision = "tf32"
+    """float32; tf32, which affects GPUs only; or bf16 in the U-Nets and critics."""
+    compile: bool = False
+    """Send the losses through torch.compile, with CUDA graphs on a GPU."""
     logdir: str = "runs"
     """The folder that holds the runs."""
     seeds: int = 1
@@ -93,6 +101,10 @@ class FrameworkConfig:
     """Continue from the last checkpoint, or start afresh if there is none."""
     max_minutes: float | None = None
     """Save and stop after this long."""
+
+    @property
+    def compute(self) -> Compute:
+        return Compute(micro_batch=self.micro_batch, precision=self.precision, compile=self.compile)
 
     def __post_init__(self) -> None:
         for key, lowest in _LOWEST.items():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from armkit.agents.compute import Compute
 from armkit.agents.protocol import Agent, Batch
 from armkit.helpers.errors import ArmkitError
 from armkit.replay.buffers import UniformReplayBuffer
@@ -21,6 +22,7 @@ from armkit.runners.documents import read_document
 from armkit.runners.policy_card import PolicyCard, read_card
 from armkit.runners.progress import Progress
 from armkit.runners.rollout import Rollout
+from armkit.runners.stopwatch import Stopwatch
 
 
 class DivergedError(ArmkitError):
@@ -41,9 +43,11 @@ class Learner:
     progress: Progress
 
     @classmethod
-    def restore(cls, checkpoint: Path, replay: UniformReplayBuffer, device: str) -> "Learner":
+    def restore(
+        cls, checkpoint: Path, replay: UniformReplayBuffer, device: str, compute: Compute
+    ) -> "Learner":
         card = read_card(checkpoint)
-        agent = card.build_agent(device)
+        agent = card.build_agent(device, compute)
         agent.load_policy_state(read_tensors(checkpoint / POLICY_FILE))
         agent.load_training_state(read_tensors(checkpoint / TRAINING_FILE))
         progress = Progress(**read_document(checkpoint / PROGRESS_FILE))
@@ -55,17 +59,23 @@ class Learner:
         self.replay.add_episode(rollout.episode)
         self.progress.count_episode(rollout)
 
-    def update(self) -> None:
-        batch = self.replay.sample_transition_batch()
+    def update(self, stopwatch: Stopwatch) -> None:
+        with stopwatch.measure("replay"):
+            batch = self.replay.sample_transition_batch()
         indices = batch["indices"]
-        if (priority := self.learn(batch)) is not None:
-            self.replay.set_priority(indices, priority)
+        with stopwatch.measure("updates"):
+            priority = self.learn(batch)
+        if priority is not None:
+            with stopwatch.measure("replay"):
+                self.replay.set_priority(indices, priority)
 
     def learn(self, batch: Batch) -> torch.Tensor | None:
         """Make one update from this sample, and return its new priorities if the method has any."""
         outputs = dict(self.agent.update(self.progress.update, batch))
         priority = outputs.pop("priority", None)
-        metrics = {name: float(value) for name, value in outputs.items()}
+        # One transfer for all of them, since each would wait for a GPU.
+        values = torch.stack([value.float().reshape(()) for value in outputs.values()]).tolist()
+        metrics = dict(zip(outputs, values, strict=True))
         broken = [name for name, value in metrics.items() if "loss" in name and not math.isfinite(value)]
         if priority is not None and not priority.isfinite().all():
             broken.append("priority")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from armkit.agents.compute import Compute
 from armkit.agents.config import MethodConfig
 from armkit.agents.methods import create_agent, find_method
 from armkit.agents.protocol import Agent, AgentSpec
@@ -24,8 +25,8 @@ class PolicyCard:
     spec: AgentSpec
     rlbench: EnvConfig
 
-    def build_agent(self, device: str) -> Agent:
-        return create_agent(self.method, self.spec, device=device, seed=self.seed)
+    def build_agent(self, device: str, compute: Compute | None = None) -> Agent:
+        return create_agent(self.method, self.spec, device=device, seed=self.seed, compute=compute)
 
 
 def write_card(checkpoint: Path, card: PolicyCard) -> None:
