@@ -45,7 +45,7 @@ class AgentAdapter(Agent):
         frame = {key: value[0, -1].cpu().numpy() for key, value in observation.items()}
         if self._noise is None:
             # A child of the scene's seed, so that the noise is unrelated to the layout drawn from that seed.
-            seeds = np.random.SeedSequence(int(frame["scene"]), spawn_key=(1,))
+            seeds = np.random.SeedSequence(frame["scene"].item(), spawn_key=(1,))
             self._noise = torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
         decision = self._policy.decide(frame, generator=None if deterministic else self._noise)
         return ActResult(decision.action, observation_elements=decision.elements)

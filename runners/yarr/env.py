@@ -75,7 +75,9 @@ class EnvAdapter(Env):
         return Transition(observation, result.reward, bool(result.terminated or result.invalid))
 
     def _label(self, observation: Observation, *, invalid: bool) -> Observation:
-        return observation | {"scene": np.array(self._scene, np.int64), "invalid": np.array(invalid, bool)}
+        labels = {"scene": np.array(self._scene, np.int64), "invalid": np.array(invalid, bool)}
+        # YARR cannot make a tensor of an array without axes.
+        return {key: np.atleast_1d(value) for key, value in (observation | labels).items()}
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.managers import SyncManager
@@ -159,6 +160,7 @@ def _collect(target: Callable[..., None], args: tuple[Any, ...], note: Path) -> 
     import torch
 
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "Creating a tensor from a list", module="yarr")
     try:
         target(*args)
     except Exception:

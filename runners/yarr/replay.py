@@ -59,10 +59,10 @@ class ReplayAdapter(ReplayBuffer):
         )
         self._finished.put(
             Rollout(
-                scene=int(frame["scene"]),
+                scene=frame["scene"].item(),
                 success=bool(rewards[-1] > 0),
                 steps=len(actions),
-                invalid=bool(frame["invalid"]),
+                invalid=frame["invalid"].item(),
                 episode=episode,
             )
         )
