@@ -63,9 +63,7 @@ class Learner:
         with stopwatch.measure("replay"):
             batch = self.replay.sample_transition_batch()
         indices = batch["indices"]
-        with stopwatch.measure("updates"):
-            priority = self.learn(batch)
-        if priority is not None:
+        if (priority := self.learn(batch)) is not None:
             with stopwatch.measure("replay"):
                 self.replay.set_priority(indices, priority)
 

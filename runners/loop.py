@@ -50,7 +50,7 @@ class TrainingLoop:
 
     def _train(self) -> None:
         while self._progress.update < self.framework.training_iterations:
-            self._step(self.learner.update)
+            self._step(lambda: self.learner.update(self.stopwatch))
 
     def _step(self, update: Callable[[], None]) -> None:
         framework, progress = self.framework, self._progress

@@ -21,11 +21,12 @@ class Stopwatch:
 
     @contextmanager
     def measure(self, activity: str) -> Iterator[None]:
-        start = time.monotonic()
+        """Time that an inner activity takes is not counted again."""
+        start = time.monotonic() - sum(self._spent.values())
         try:
             yield
         finally:
-            self._spent[activity] += time.monotonic() - start
+            self._spent[activity] += time.monotonic() - sum(self._spent.values()) - start
 
     def summary(self) -> str:
         total = time.monotonic() - self._start

@@ -122,7 +122,10 @@ class _Run:
         self.checkpoints.remove_partial()
         if updates := self.checkpoints.updates():
             learner = Learner.restore(
-                self.checkpoints.path(updates[-1]), self._open_replay(cleanup), self.device
+                self.checkpoints.path(updates[-1]),
+                self._open_replay(cleanup),
+                self.device,
+                config.framework.compute,
             )
             self.stopwatch.earlier = learner.progress.seconds
             logger.info(f"Resuming from update {learner.progress.update}")
@@ -139,7 +142,12 @@ class _Run:
             spec=spec,
             rlbench=config.rlbench,
         )
-        return Learner(card, card.build_agent(self.device), replay, Progress(demo_transitions=transitions))
+        return Learner(
+            card,
+            card.build_agent(self.device, config.framework.compute),
+            replay,
+            Progress(demo_transitions=transitions),
+        )
 
     def _open_replay(self, cleanup: ExitStack) -> UniformReplayBuffer:
         replay = create_replay(

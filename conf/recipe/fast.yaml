@@ -6,7 +6,7 @@ replay:
   prioritisation: false
   demo_fraction: 0.35
 framework:
-  training_iterations: 3000
+  training_iterations: 2000
   demo_iterations: 500
   transitions_before_train: 0
   replay_ratio: 16

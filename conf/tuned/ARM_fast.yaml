@@ -4,7 +4,7 @@ method:
   discount: 0.9
   reward_scale: 0.01
   grad_clip_by: norm
-  lr_decay_updates: 3000
+  lr_decay_updates: 2000
 
   qattention_network: compact
   qattention_filters: [16, 24, 32]

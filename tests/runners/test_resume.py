@@ -91,7 +91,11 @@ def test_other_changes_are_refused_and_change_nothing(run_toy, key):
 def test_a_crash_doubles_no_log_row(run_toy, monkeypatch):
     update = Learner.update
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Learner, "update", lambda self: 1 / 0 if self.progress.update == 11 else update(self))
+        patch.setattr(
+            Learner,
+            "update",
+            lambda self, watch: 1 / 0 if self.progress.update == 11 else update(self, watch),
+        )
         run_toy(tensorboard_logging=True)
     run = run_toy(tensorboard_logging=True, resume=True)
     steps = [event.step for event in EventAccumulator(str(run)).Reload().Scalars("env_steps")]
