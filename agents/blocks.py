@@ -5,7 +5,6 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
 Norm = Literal["batch", "instance", "layer", "group"]
@@ -63,19 +62,11 @@ class ConvBlock(nn.Module):
         self.norm = _NORMS[norm](outputs) if norm else nn.Identity()
         self.activation = _ACTIVATIONS[activation]() if activation else nn.Identity()
 
-    def forward(self, image: Tensor, tiled: Tensor | None = None) -> Tensor:
-        """`tiled` (B, n) stands for the last n input channels, each constant over the image.
+    def forward(self, image: Tensor) -> Tensor:
+        return self.finish(self.conv(image))
 
-        With replicate padding such a channel only adds a bias, so it is never built.
-        """
-        conv = self.conv
-        if tiled is None:
-            return self.activation(self.norm(conv(image)))
-        image_weight, tiled_weight = conv.weight.split([image.shape[1], tiled.shape[1]], 1)
-        # Not a matrix product, which autocast would round to bfloat16.
-        bias = (tiled[:, None] * tiled_weight.sum((2, 3))).sum(2) + conv.bias
-        padded = functional.pad(image, [conv.kernel_size[0] // 2] * 4, mode="replicate")
-        return self.activation(self.norm(functional.conv2d(padded, image_weight) + bias[:, :, None, None]))
+    def finish(self, convolved: Tensor) -> Tensor:
+        return self.activation(self.norm(convolved))
 
 
 class DenseBlock(nn.Sequential):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from armkit.agents import shortcuts
 from armkit.agents.arm import proprioception
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.transitions import View
@@ -32,8 +33,8 @@ class TwinUNets(nn.Module):
         self._local = not config.qattention_norm and all(size % self._stride == 0 for size in shape)
 
     def forward(self, view: View) -> Tensor:
-        rgb, cloud = channels_last(view.rgb), channels_last(view.cloud)
-        return torch.cat([unet(rgb, cloud).contiguous() for unet in self.copies], 1)
+        image = channels_last(torch.cat([view.rgb, view.cloud], 1))
+        return torch.cat([unet(image).contiguous() for unet in self.copies], 1)
 
     def at(self, view: View, pixel: Tensor) -> Tensor:
         """Both Q values (B, 2) at one pixel, from only the part of the image that can affect it."""
@@ -82,15 +83,15 @@ class _UNet(nn.Module):
             below = width
         self.head = ConvBlock(below, 1, 3)
 
-    def forward(self, rgb: Tensor, cloud: Tensor) -> Tensor:
-        levels = [self.fuse(torch.cat([self.rgb(rgb), self.cloud(cloud)], 1))]
+    def forward(self, rgb_and_cloud: Tensor) -> Tensor:
+        levels = [self.fuse(shortcuts.side_by_side(self.rgb, self.cloud, rgb_and_cloud))]
         for down in self.down:
             levels.append(down(levels[-1]))
         below: list[Tensor] = []
         for before, after in zip(self.before_up, self.after_up, strict=True):
             x = before(torch.cat([levels.pop(), *below], 1))
-            below = [after(functional.interpolate(x, levels[-1].shape[2:], mode="bilinear"))]
-        return self.head(below[0])
+            below = [shortcuts.upsampled(after, x, levels[-1].shape[2:])]
+        return shortcuts.to_one_channel(self.head, below[0])
 
 
 class CompactUNet(nn.Module):

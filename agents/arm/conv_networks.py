@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from armkit.agents import shortcuts
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.pose_protocol import Values
 from armkit.agents.arm.transitions import View
@@ -58,7 +59,9 @@ class ConvCritic(nn.Module):
     def forward(self, features: ConvFeatures, action: Tensor) -> Values:
         tiled = torch.cat([features.low_dim, action], 1)
         copies = zip(self.stems, self.bodies, strict=True)
-        outputs = torch.stack([body(stem(features.image, tiled)) for stem, body in copies], 1).float()
+        outputs = torch.stack(
+            [body(shortcuts.with_tiled(stem, features.image, tiled)) for stem, body in copies], 1
+        ).float()
         return Values(outputs[:, :, 0], outputs[:, :, 1] if self._confident else None)
 
 
@@ -102,5 +105,7 @@ class ConvActor(nn.Module):
         self.bounds = nn.Buffer(torch.tensor([spec.action_min, spec.action_max]).float(), persistent=False)
 
     def forward(self, features: ConvFeatures) -> SquashedGaussian:
-        mean, log_std = self.dense(self.body(self.stem(*features)).amax((2, 3))).chunk(2, 1)
+        mean, log_std = self.dense(self.body(shortcuts.with_tiled(self.stem, *features)).amax((2, 3))).chunk(
+            2, 1
+        )
         return SquashedGaussian(mean, log_std.clamp(-40, 4), self.bounds)
