@@ -4,6 +4,7 @@ import logging
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from armkit.helpers.keypoints import KeypointConfig, keypoint_discovery
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
 from armkit.helpers.pixel_targets import pixel_target
 from armkit.replay.buffers import UniformReplayBuffer
-from armkit.replay.episode import Episode, compact
+from armkit.replay.episode import Episode
 from armkit.replay.footprint import format_bytes
 
 BOUNDS_MARGIN = 0.2
@@ -47,18 +48,20 @@ class _Route:
     def frames(self) -> set[int]:
         return {frame for episode in self.episodes for frame in episode}
 
+    @cached_property
+    def actions(self) -> dict[int, NDArray[np.float32]]:
+        return {frame: self.demo.action(frame) for frame in self.keypoints}
+
     def step(self, frame: int) -> int:
         """Keypoints already passed, which in a rollout would be the actions already taken."""
         return bisect_right(self.keypoints, frame)
 
     def pixel(self, frame: int, camera: str, spec: ObservationSpec) -> tuple[NDArray[np.int32], bool]:
         target = self.keypoints[min(self.step(frame), len(self.keypoints) - 1)]
-        return pixel_target(
-            self.demo.action(target)[:3], self.demo.calibration(camera, frame), spec.image_shape
-        )
+        return pixel_target(self.actions[target][:3], self.demo.calibration(camera, frame), spec.image_shape)
 
     def observation(self, frame: int, spec: ObservationSpec) -> Observation:
-        seen = compact(self.demo[frame])
+        seen = self.demo.without_clouds(frame)
         pixels = {f"{camera}_pixel_coord": self.pixel(frame, camera, spec)[0] for camera in spec.cameras}
         return {**seen, **pixels, "low_dim_state": low_dim_state(seen, self.step(frame), spec)}
 
@@ -94,7 +97,7 @@ def fill_replay(
     for route in routes:
         observations = {frame: route.observation(frame, spec) for frame in route.frames}
         for episode in route.episodes:
-            actions = np.stack([route.demo.action(frame) for frame in episode[1:]])
+            actions = np.stack([route.actions[frame] for frame in episode[1:]])
             rewards = np.zeros(len(actions), np.float32)
             rewards[-1] = SUCCESS_REWARD
             replay.add_episode(
@@ -131,7 +134,7 @@ def _summarise(routes: Sequence[_Route], spec: ObservationSpec) -> DemoSummary:
     for route in routes:
         seen = {f: all(route.pixel(f, camera, spec)[1] for camera in spec.cameras) for f in route.frames}
         in_view += [seen[frame] for episode in route.episodes for frame in episode[:-1]]
-    positions = np.array([route.demo.action(frame)[:3] for route in routes for frame in route.keypoints])
+    positions = np.array([route.actions[frame][:3] for route in routes for frame in route.keypoints])
     low, high = positions.min(axis=0), positions.max(axis=0)
     return DemoSummary(
         transitions=len(in_view),

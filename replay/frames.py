@@ -41,7 +41,7 @@ class FrameStore:
         numbers = list(range(len(frames)))
         if demo:
             fresh: dict[bytes, int] = {}
-            unseen = []
+            unseen: list[NDArray[np.void]] = []
             for i, frame in enumerate(frames):
                 digest = _digest(frame)
                 if digest not in self._demo_numbers and digest not in fresh:
