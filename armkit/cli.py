@@ -57,10 +57,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     verbs = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_train(verbs.add_parser("train", help="train an agent"))
     _add_eval(verbs.add_parser("eval", help="score saved weights on unseen scenes"))
-    demos = verbs.add_parser("demos", help="record or inspect demos")
+    _add_import(verbs.add_parser("import-weights", help="make a checkpoint of the published ARM's weights"))
+    demos = verbs.add_parser("demos", help="record, inspect or replay demos")
     demo_verbs = demos.add_subparsers(required=True, metavar="COMMAND")
     _add_generate(demo_verbs.add_parser("generate", help="record scripted demos in RLBench's layout"))
     _add_inspect(demo_verbs.add_parser("inspect", help="check demos and list their keypoints"))
+    _add_replay(demo_verbs.add_parser("replay", help="see how often demos' keypoints alone solve the task"))
     _add_report(verbs.add_parser("report", help="compare runs in one HTML page"))
     _add_doctor(verbs.add_parser("doctor", help="say which devices and backends work, and what is missing"))
 
@@ -91,11 +93,30 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", default="best", metavar="best|last|all|N", help="which to score (default: best)")
     add("--episodes", type=_at_least(1), default=100, metavar="N", help="scenes to try (default: 100)")
     add("--seed", type=_at_least(0), default=0, metavar="S", help="picks the scenes (default: 0)")
+    add("--demos", type=_path, metavar="DIR", help="compare with these demos' keypoints, in no simulator")
     add("--video", action="store_true", help="write MP4s with the attention map")
     add("--sampled", action="store_true", help="sample actions instead of taking the most likely")
     add("--workers", type=_at_least(1), default=1, metavar="N", help="processes to use (default: 1)")
     add("--watch", action="store_true", help="follow a live run and score each new checkpoint")
     add("--json", action="store_true", help="print one JSON document")
+
+
+def _add_import(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "A setting that is not given comes from the run's Hydra config, or is the published default."
+    )
+    parser.set_defaults(run=commands.import_weights)
+    add = parser.add_argument
+    add("path", type=_path, metavar="DIR", help="a weights/<N> folder, or a run to take the latest of")
+    add("--out", type=_path, required=True, metavar="DIR", help="the checkpoint to write")
+    add("--config", type=_path, metavar="FILE", help="the run's .hydra/config.yaml, if not above DIR")
+    add("--action-bounds", type=_path, metavar="FILE", help="its action_min_max.pkl, if not above DIR")
+    add("--task", metavar="T", help="the RLBench task")
+    add("--camera", metavar="NAME", help="the camera that the policy saw")
+    add("--resolution", type=_at_least(1), nargs=2, metavar=("WIDTH", "HEIGHT"), help="its image size")
+    add("--episode-length", type=_at_least(1), metavar="N", help="rlbench.episode_length in training")
+    add("--activation", metavar="NAME", help="method.activation in training")
+    add("--crop-shape", type=_at_least(1), nargs=2, metavar=("HEIGHT", "WIDTH"), help="method.crop_shape")
 
 
 def _add_generate(parser: argparse.ArgumentParser) -> None:
@@ -122,6 +143,14 @@ def _add_inspect(parser: argparse.ArgumentParser) -> None:
     add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
     add("--json", action="store_true", help="print one JSON document")
     add("--sheet", type=_path, metavar="FILE.png", help="draw the keypoints and pixel targets")
+
+
+def _add_replay(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=commands.replay)
+    add = parser.add_argument
+    add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
+    add("--backend", choices=("mujoco", "coppelia"), default="mujoco", help="the simulator (default: mujoco)")
+    add("--json", action="store_true", help="print one JSON document")
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,10 @@ import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
 
+from armkit.helpers.errors import ArmkitError
+
+_SIMULATOR_DEFAULTS = {"episodes": 100, "seed": 0, "video": False, "sampled": False, "workers": 1}
+
 
 def train(arguments: Namespace) -> None:
     import yaml
@@ -26,6 +30,9 @@ def train(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
+    if arguments.demos:
+        _evaluate_on_demos(arguments)
+        return
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
         from armkit.runners import eval_command
 
@@ -40,6 +47,40 @@ def evaluate(arguments: Namespace) -> None:
             watch=arguments.watch,
         )
     print(json.dumps(document, indent=2) if arguments.json else eval_command.format_evaluation(document))
+
+
+def _evaluate_on_demos(arguments: Namespace) -> None:
+    for option, default in _SIMULATOR_DEFAULTS.items():
+        if getattr(arguments, option) != default:
+            raise ArmkitError(f"--{option} is for episodes in a simulator, and --demos plays none. Drop one.")
+    with redirect_stdout(sys.stderr):
+        from armkit.runners.eval_demos import evaluate_on_demos, format_demo_evaluation
+
+        document = evaluate_on_demos(
+            arguments.path, arguments.demos, checkpoint=arguments.checkpoint, watch=arguments.watch
+        )
+    print(json.dumps(document, indent=2) if arguments.json else format_demo_evaluation(document))
+
+
+def import_weights(arguments: Namespace) -> None:
+    from armkit.runners.import_weights import format_import, import_weights
+
+    flags = {
+        "rlbench.task": arguments.task,
+        "rlbench.cameras": arguments.camera and [arguments.camera],
+        "rlbench.camera_resolution": arguments.resolution,
+        "rlbench.episode_length": arguments.episode_length,
+        "method.activation": arguments.activation,
+        "method.crop_shape": arguments.crop_shape,
+    }
+    imported = import_weights(
+        arguments.path,
+        arguments.out,
+        settings={key: value for key, value in flags.items() if value},
+        config=arguments.config,
+        bounds=arguments.action_bounds,
+    )
+    print(format_import(imported))
 
 
 def generate(arguments: Namespace) -> None:
@@ -61,6 +102,14 @@ def inspect(arguments: Namespace) -> None:
             contact_sheet(arguments.path, arguments.sheet)
             print(f"Contact sheet: {arguments.sheet}")
     print(json.dumps(document, indent=2) if arguments.json else format_table(document))
+
+
+def replay(arguments: Namespace) -> None:
+    from armkit.envs.keypoint_replay import format_replay, replay_demos
+
+    with redirect_stdout(sys.stderr):
+        document = replay_demos(arguments.path, backend=arguments.backend)
+    print(json.dumps(document, indent=2) if arguments.json else format_replay(document))
 
 
 def doctor(arguments: Namespace) -> None:

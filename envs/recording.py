@@ -12,13 +12,10 @@ from armkit.envs.simulator.scene import SIMULATOR
 from armkit.helpers.demo import DemoOrigin
 from armkit.helpers.demo_writing import write_demo
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.seeds import scene_seed
+from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 
 if TYPE_CHECKING:
     from armkit.envs.simulator.env import MujocoEnv
-
-_ATTEMPTS = 10
-"""Scenes that the expert may try for each episode."""
 
 
 def generate_demos(
@@ -40,10 +37,12 @@ def generate_demos(
     if any(folder.glob("episode*")):
         raise ArmkitError(f"{folder} already holds demos. Choose another folder, or remove them.")
     for episode in range(episodes):
-        scenes = (scene_seed("demo", seed, episode * _ATTEMPTS + attempt) for attempt in range(_ATTEMPTS))
+        scenes = (
+            scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt) for attempt in range(DEMO_ATTEMPTS)
+        )
         if not any(write_expert_demo(env, folder / f"episode{episode}", seed=scene) for scene in scenes):
             raise ArmkitError(
-                f"The expert of {task} failed in {_ATTEMPTS} scenes in a row. Check its waypoints."
+                f"The expert of {task} failed in {DEMO_ATTEMPTS} scenes in a row. Check its waypoints."
             )
     return Path(out) / task
 

@@ -6,6 +6,9 @@ from armkit.helpers.errors import ArmkitError
 
 Stream = Literal["demo", "practice", "selection", "test"]
 
+DEMO_ATTEMPTS = 10
+"""Scenes set aside for each recorded demo, since an expert can fail in one."""
+
 _STREAMS = get_args(Stream)
 _SEEDS = 2**32
 _SCENES = 2**29

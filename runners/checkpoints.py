@@ -1,5 +1,6 @@
 """Checkpoint folders: `checkpoints/<update>/`, with the links `best` and `last`."""
 
+import logging
 import os
 import shutil
 from collections.abc import Collection
@@ -13,6 +14,8 @@ from armkit.helpers.atomic import write_atomically
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.runners.documents import Document, write_document
 from armkit.runners.policy_card import CARD_FILE, PolicyCard, write_card
+
+logger = logging.getLogger(__name__)
 
 POLICY_FILE = "policy.safetensors"
 TRAINING_FILE = "training.safetensors"
@@ -89,6 +92,12 @@ def find_checkpoint(path: str | os.PathLike[str], which: str | int = "best") -> 
         below = next(folder.glob("seed*/checkpoints"), None)
         example = below.parent if below else "runs/<task>/<method>-<recipe>-<backend>/seed0"
         raise ArmkitError(f"No checkpoint in {folder}. Give a checkpoint or a run folder, such as {example}.")
+    if which == "best" and "best" not in names and "last" in names:
+        logger.warning(
+            f"{folder} names no best checkpoint, so its last is used. "
+            "With no simulator, a run chooses one on the demos in rlbench.eval_demo_path."
+        )
+        which = "last"
     if str(which) not in names:
         raise unknown_choice("checkpoint", which, names)
     return (checkpoints.folder / str(which)).resolve()

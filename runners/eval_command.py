@@ -51,7 +51,7 @@ def evaluate(
     documents = []
     with display() as bar, ExitStack() as cleanup:
         players = None
-        for saved in _policies(Path(path).expanduser(), checkpoint, watch=watch):
+        for saved in saved_policies(Path(path).expanduser(), checkpoint, watch=watch):
             players = players or _start_players(saved.card, min(workers, episodes), make_env, cleanup)
             out = _output_folder(saved.folder, trial)
             if video:
@@ -76,7 +76,8 @@ def _one_line(document: Document) -> str:
     )
 
 
-def _policies(path: Path, which: str | int, *, watch: bool) -> Iterator[SavedPolicy]:
+def saved_policies(path: Path, which: str | int, *, watch: bool) -> Iterator[SavedPolicy]:
+    """The one that `which` names, or all, or with `watch` each as a live run saves it."""
     checkpoints, seen = Checkpoints(path), -1
     while watch or which == "all":
         # Asked before listing, so that the last checkpoint of a run that is ending is not missed.
@@ -101,7 +102,7 @@ def _start_players(card: PolicyCard, workers: int, make_env: EnvFactory, cleanup
     if card.rlbench.backend == "none":
         raise ArmkitError(
             "This policy was trained with rlbench.backend=none, so there is no simulator to score it in. "
-            "Run it on your own observations with armkit.load_policy."
+            "Compare it with stored demos with --demos DIR, or run it with armkit.load_policy."
         )
     if workers == 1:
         return inline_evaluator(cleanup.enter_context(closing(make_env(card.rlbench))), card, "cpu")

@@ -95,7 +95,9 @@ class TrainingLoop:
         if updates := self.checkpoints.updates():
             best = (self.selection and self.selection.best) or updates[-1]
             self.checkpoints.link("last", updates[-1])
-            self.checkpoints.link("best", best)
+            # With no simulator and no held-out demos, nothing says that any checkpoint is good.
+            if self.learner.card.rlbench.backend != "none" or (self.selection and self.selection.best):
+                self.checkpoints.link("best", best)
             if keep := self.framework.keep_checkpoints:
                 self.checkpoints.prune(keep={best, *updates[-keep:], *self._unscored()})
 
@@ -115,17 +117,14 @@ class TrainingLoop:
         if row:
             self.logs.log_evaluation(row)
             self._tidy_checkpoints()
-            logger.info(
-                f"Evaluation at update {row['update']}: success {row['success_rate']:.0%} of "
-                f"{row['episodes']} scenes, invalid actions {row['invalid_action_rate']:.1%}"
-            )
+            logger.info(f"Evaluation at update {row['update']}: {self.selection.judge.describe(row)}")
 
     def _success_note(self) -> str:
         notes = []
         if practice := self._progress.practice_metrics():
             notes.append(f"practice success {practice['practice/success_rate']:.0%}")
         if self.selection and self.selection.rows:
-            notes.append(f"eval {self.selection.rows[-1]['success_rate']:.0%}")
+            notes.append(self.selection.judge.brief(self.selection.rows[-1]))
         return ", ".join(notes)
 
     def _log(self) -> None:

@@ -83,7 +83,7 @@ class MetricLogs:
         if self._eval:
             self._eval.append(row)
         if self._board:
-            for name in ("success_rate", "invalid_action_rate"):
+            for name in row.keys() - TRAIN_COLUMNS:
                 self._board.add_scalar(f"eval/{name}", row[name], row["update"])
             self._board.flush()
 

@@ -15,7 +15,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
 from armkit.runners.checkpoints import find_checkpoint
 from armkit.runners.policy_input import read_frame
-from armkit.runners.saved_policy import read_policy
+from armkit.runners.saved_policy import SavedPolicy, read_policy
 
 
 class Policy:
@@ -57,8 +57,11 @@ class Policy:
 
 
 def load_policy(path: str | os.PathLike[str], *, device: str = "cpu") -> Policy:
-    """The policy in a checkpoint, or in a run's best checkpoint."""
-    saved = read_policy(find_checkpoint(path))
+    """The policy in a checkpoint, or in a run's best checkpoint: its last, if it names no best."""
+    return build_policy(read_policy(find_checkpoint(path)), device)
+
+
+def build_policy(saved: SavedPolicy, device: str = "cpu") -> Policy:
     agent = saved.card.build_agent(device)
     agent.load_policy_state(saved.weights)
     return Policy(agent, saved.card.spec)

@@ -3,23 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from armkit.helpers.seeds import scene_seed
-from armkit.runners.checkpoints import POLICY_FILE, PROGRESS_FILE, Checkpoints
+from armkit.runners.checkpoints import PROGRESS_FILE, Checkpoints
 from armkit.runners.documents import read_document, write_document
-from armkit.runners.players import Pending, Players
-from armkit.runners.rollout import Job
-from armkit.runners.scores import rates
-
-Row = dict[str, float]
+from armkit.runners.judges import Judge, Row
 
 
 class Selection:
     """A checkpoint is saved before it is scored, so a run killed meanwhile can score it when resumed."""
 
-    def __init__(self, run: Path, players: Players, *, seed: int, episodes: int) -> None:
-        self._path, self._checkpoints, self._players = run / "selection.json", Checkpoints(run), players
-        self._jobs = [Job(scene=scene_seed("selection", seed, i)) for i in range(episodes)]
-        self._pending: list[Pending] = []
+    def __init__(self, run: Path, judge: Judge) -> None:
+        self._path, self._checkpoints, self.judge = run / "selection.json", Checkpoints(run), judge
         self.under_way: int | None = None
         self.rows: list[Row] = read_document(self._path)["rows"] if self._path.exists() else []
         last = max(self._checkpoints.updates(), default=-1)
@@ -27,29 +20,25 @@ class Selection:
 
     @property
     def best(self) -> int | None:
-        """The update with the highest score. A tie goes to the later, which has learnt from more."""
+        """The update with the best score. A tie goes to the later, which has learnt from more."""
         saved = self._checkpoints.updates()
         rows = [row for row in self.rows if row["update"] in saved]
         return (
-            int(max(rows, key=lambda row: (row["success_rate"], row["update"]))["update"]) if rows else None
+            int(max(rows, key=lambda row: (self.judge.merit(row), row["update"]))["update"]) if rows else None
         )
 
     def start(self, update: int) -> None:
-        weights = (self._checkpoints.path(update) / POLICY_FILE).read_bytes()
-        self._pending = [self._players.submit(job, weights) for job in self._jobs]
+        self.judge.start(self._checkpoints.path(update))
         self.under_way = update
 
     def finish(self, *, wait: bool, tick: Callable[[], None]) -> Row | None:
         """The score of the evaluation under way, if there is one and it is over or `wait` is set."""
-        if self.under_way is None or not (wait or all(pending.done() for pending in self._pending)):
+        if self.under_way is None or not (wait or self.judge.done()):
             return None
-        rollouts = []
-        for pending in self._pending:
-            tick()
-            rollouts.append(pending.result())
+        score = self.judge.score(tick)
         progress = read_document(self._checkpoints.path(self.under_way) / PROGRESS_FILE)
         row = {key: progress[key] for key in ("update", "env_steps", "seconds")}
-        self.rows.append({**row, **rates(rollouts), "episodes": len(rollouts)})
+        self.rows.append(row | score)
         write_document(self._path, {"rows": self.rows})
         self.under_way = None
         return self.rows[-1]

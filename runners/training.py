@@ -15,9 +15,11 @@ from armkit.replay.factory import create_replay
 from armkit.runners.checkpoints import Checkpoints, find_checkpoint
 from armkit.runners.config import RunConfig
 from armkit.runners.demo_data import add_demos, find_demos
+from armkit.runners.demo_scores import HeldOutDemos
 from armkit.runners.devices import choose_device, cpu_threads
 from armkit.runners.display import Bar, display
 from armkit.runners.documents import read_document
+from armkit.runners.judges import DemoJudge, Judge, SceneJudge
 from armkit.runners.learner import Learner
 from armkit.runners.loop import TrainingLoop
 from armkit.runners.metric_logs import MetricLogs
@@ -96,12 +98,13 @@ class _Run:
             simulators = (
                 Simulators(config, self.make_env, self.device, self.stop, cleanup) if simulated else None
             )
+            demo_judge = self._demo_judge()
             learner = self._start_learner(cleanup)
             record_start(self.folder, config, device=self.device, first_seed=first_seed)
         evaluators = simulators.evaluators(learner) if simulators else None
-        outcome = None
+        judge, outcome = demo_judge or self._scene_judge(evaluators), None
         try:
-            self._loop(learner, simulators, evaluators, bar, cleanup).run()
+            self._loop(learner, simulators, judge, bar, cleanup).run()
             if simulators and evaluators and config.framework.test_episodes:
                 outcome = self._test(evaluators, simulators.device, bar)
         except StopRequested as reason:
@@ -116,6 +119,19 @@ class _Run:
         logger.info(outcome, extra={"file_only": True})
         bar.close()
         print(outcome, flush=True)
+
+    def _demo_judge(self) -> Judge | None:
+        env = self.config.rlbench
+        if env.eval_demo_path is None:
+            return None
+        if env.backend != "none":
+            logger.warning("rlbench.eval_demo_path is not used: with a simulator, success chooses the best.")
+            return None
+        return DemoJudge(HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed), self.device)
+
+    def _scene_judge(self, evaluators: Players | None) -> Judge | None:
+        episodes = self.config.framework.eval_episodes
+        return SceneJudge(evaluators, seed=self.seed, episodes=episodes) if evaluators and episodes else None
 
     def _start_learner(self, cleanup: ExitStack) -> Learner:
         config = self.config
@@ -165,7 +181,7 @@ class _Run:
         self,
         learner: Learner,
         simulators: Simulators | None,
-        evaluators: Players | None,
+        judge: Judge | None,
         bar: Bar,
         cleanup: ExitStack,
     ) -> TrainingLoop:
@@ -176,8 +192,8 @@ class _Run:
                 (self.folder / name).unlink(missing_ok=True)
             remove_videos(self.folder)
         selection = None
-        if evaluators and framework.eval_envs and framework.eval_freq and framework.eval_episodes:
-            selection = Selection(self.folder, evaluators, seed=self.seed, episodes=framework.eval_episodes)
+        if judge and framework.eval_envs and framework.eval_freq:
+            selection = Selection(self.folder, judge)
         logs = MetricLogs(self.folder, framework, update=update, scores=selection.rows if selection else [])
         make_loop: Callable[..., TrainingLoop] = TrainingLoop
         if framework.runner == "yarr":

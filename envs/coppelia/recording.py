@@ -10,10 +10,8 @@ from armkit.envs.demo_cache import cached
 from armkit.helpers.demo import DemoOrigin
 from armkit.helpers.demo_writing import write_demo
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.seeds import scene_seed
+from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 
-_ATTEMPTS = 10
-"""Scenes that the expert may try for each episode."""
 _UNVERSIONED = 0
 """RLBench does not number the versions of its tasks."""
 
@@ -29,13 +27,13 @@ def cached_live_demos(config: EnvConfig, *, seed: int) -> Path:
 
 def _record(env: CoppeliaEnv, config: EnvConfig, out: Path, seed: int) -> Path:
     for episode in range(config.demos):
-        for attempt in range(_ATTEMPTS):
-            scene = scene_seed("demo", seed, episode * _ATTEMPTS + attempt)
+        for attempt in range(DEMO_ATTEMPTS):
+            scene = scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt)
             if shown := env.demonstrate(seed=scene):
                 break
         else:
             raise ArmkitError(
-                f"RLBench's expert of {config.task} failed in {_ATTEMPTS} scenes in a row. "
+                f"RLBench's expert of {config.task} failed in {DEMO_ATTEMPTS} scenes in a row. "
                 "Try another rlbench.variation, or set rlbench.demo_path."
             )
         write_demo(

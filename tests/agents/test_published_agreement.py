@@ -1,51 +1,24 @@
 """`recipe=paper` against one batch that went through the published implementation."""
 
 import pickle
-import re
 
 import numpy as np
 import torch
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.conv_networks import SquashedGaussian
+from armkit.agents.arm.published import read_published_weights
 from armkit.agents.arm.transitions import View
 from armkit.agents.methods import create_agent
 from armkit.agents.noise import Noise
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec
 
-RENAMES = [
-    (r"^_qnet\.", "attention.copies.0."),
-    (r"^_qnet2\.", "attention.copies.1."),
-    (r"_siamese_net\._siamese_blocks\.0\.0", "rgb"),
-    (r"_siamese_net\._siamese_blocks\.1\.0", "cloud"),
-    (r"_siamese_net\._fuse", "fuse"),
-    (r"\._down", ".down"),
-    (r"_up\.(\d)\.conv_up\.0", r"before_up.\1"),
-    (r"_up\.(\d)\.conv_up\.2", r"after_up.\1"),
-    (r"^_q(\d)\._convs\.0", lambda match: f"critic.stems.{int(match[1]) - 1}"),
-    (r"^_q(\d)\._convs\.(\d)", lambda match: f"critic.bodies.{int(match[1]) - 1}.{int(match[2]) - 1}"),
-    (r"^_q(\d)\._final_conv", lambda match: f"critic.bodies.{int(match[1]) - 1}.3"),
-    (r"_final_conv", "head"),
-    (r"^shared\._rgb_pre\.0", "encoder.rgb"),
-    (r"^shared\._pcd_pre\.0", "encoder.cloud"),
-    (r"^_actor_network\._convs\.0", "actor.stem"),
-    (r"^_actor_network\._convs\.1", "actor.body"),
-    (r"^_actor_network\._fcs", "actor.dense"),
-    (r"conv2d", "conv"),
-]
-
 
 def published_weights(folder):
-    state = {}
-    for file in sorted(folder.glob("*.pt")):
-        for key, value in torch.load(file, weights_only=True).items():
-            for pattern, replacement in RENAMES:
-                key = re.sub(pattern, replacement, key)
-            state[key] = value
-            part, name = key.split(".", 1)
-            state[f"{part}_target.{name}"] = 0.9 * value
-    return state
+    """With each target network at 0.9 of its online network, as in the recorded update."""
+    state = read_published_weights(folder)
+    return state | {key.replace(".", "_target.", 1): 0.9 * value for key, value in state.items()}
 
 
 def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
