@@ -17,6 +17,17 @@ TABLE_HEIGHT = 0.75
 PLACEMENT_LOW = (0.10, -0.25)
 PLACEMENT_HIGH = (0.40, 0.25)
 """With `PLACEMENT_LOW`, the x and y over which objects are placed: in reach, and in the front view."""
+OTHER_COLOURS = (
+    (0.10, 0.70, 0.20),
+    (0.12, 0.30, 0.95),
+    (0.98, 0.85, 0.10),
+    (0.10, 0.80, 0.85),
+    (0.85, 0.20, 0.85),
+    (0.45, 0.15, 0.70),
+    (0.98, 0.55, 0.08),
+    (0.15, 0.15, 0.17),
+)
+"""For distractors, where the object that counts is red."""
 
 
 class Task(Protocol):
@@ -43,6 +54,21 @@ class Task(Protocol):
 def pointing_down(position: ArrayLike, *, yaw: float = 0.0, gripper_open: bool = True) -> FloatArray:
     """The action that points the gripper at the table, turned by `yaw` radians about the vertical."""
     return np.hstack([position, -np.sin(yaw / 2), np.cos(yaw / 2), 0.0, 0.0, float(gripper_open)])
+
+
+def pointing(
+    position: ArrayLike, *, towards: ArrayLike, closing: ArrayLike, gripper_open: bool = True
+) -> FloatArray:
+    """The action that points the gripper along one direction, with the fingers closing along another."""
+    import mujoco
+
+    axes = np.array([np.cross(np.asarray(closing), np.asarray(towards)), closing, towards], dtype=np.float64)
+    lengths = np.linalg.norm(axes, axis=1, keepdims=True)
+    if not lengths.all() or abs(axes[1] @ axes[2]) > 1e-3 * lengths[0, 0]:
+        raise ValueError(f"The directions towards={towards} and closing={closing} must be at right angles.")
+    quat_wxyz = np.empty(4)
+    mujoco.mju_mat2Quat(quat_wxyz, (axes / lengths).T.ravel())
+    return np.hstack([position, quat_wxyz[[1, 2, 3, 0]], float(gripper_open)])
 
 
 def scatter(

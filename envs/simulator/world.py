@@ -15,6 +15,9 @@ FINGERS = slice(7, 9)
 _GRIPPER_ACTUATOR = 7
 _SQUEEZE = -0.005
 """The closed fingers' set point lies past their stop, so that they grip a thin wall firmly too."""
+_LYING_SPEED = 0.04
+_LYING_SPIN = 0.5
+"""With `_LYING_SPEED`, the radians and metres a second below which a loose body is at rest."""
 
 
 class World:
@@ -61,6 +64,20 @@ class World:
     def yaw(self, body: str) -> float:
         rotation = self.rotation(body)
         return float(np.arctan2(rotation[1, 0], rotation[0, 0]))
+
+    def joint_position(self, joint: str) -> float:
+        """Of a slide in metres, or of a hinge in radians."""
+        return float(self.data.joint(joint).qpos[0])
+
+    def let_go(self, body: str) -> bool:
+        """Whether a loose body has come to rest, with no part of the arm touching it."""
+        found = self.model.body(body)
+        velocity = self.data.joint(found.jntadr[0]).qvel
+        if np.linalg.norm(velocity[:3]) > _LYING_SPEED or np.linalg.norm(velocity[3:]) > _LYING_SPIN:
+            return False
+        bodies = self.model.geom_bodyid[self.data.contact.geom]
+        on_arm = self.model.body_rootid[bodies] == self.model.body("base").id
+        return not np.any(on_arm.any(axis=1) & (bodies == found.id).any(axis=1))
 
     def holding(self, body: str) -> bool:
         """Whether the gripper is closed with both fingers pressing on the body from either side."""

@@ -5,23 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from armkit.envs.simulator.world import World
-from armkit.envs.task import PLACEMENT_HIGH, PLACEMENT_LOW, TABLE_HEIGHT, pointing_down, scatter
+from armkit.envs.task import (
+    OTHER_COLOURS,
+    PLACEMENT_HIGH,
+    PLACEMENT_LOW,
+    TABLE_HEIGHT,
+    pointing_down,
+    scatter,
+)
 from armkit.helpers.camera import FloatArray
 
 TOLERANCE = 0.025
 LOWEST = TABLE_HEIGHT + 0.05
 HIGHEST = LOWEST + 0.25
 BALLS = ("target", "distractor0", "distractor1")
-OTHER_COLOURS = (
-    (0.10, 0.70, 0.20),
-    (0.12, 0.30, 0.95),
-    (0.98, 0.85, 0.10),
-    (0.10, 0.80, 0.85),
-    (0.85, 0.20, 0.85),
-    (0.45, 0.15, 0.70),
-    (0.98, 0.55, 0.08),
-    (0.15, 0.15, 0.17),
-)
 
 
 class ReachTarget:
