@@ -1,0 +1,78 @@
+"""Pinch the rim of the red one of two cups, and lift it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from armkit.envs.simulator.world import World
+from armkit.envs.task import (
+    OTHER_COLOURS,
+    PLACEMENT_HIGH,
+    PLACEMENT_LOW,
+    TABLE_HEIGHT,
+    pointing_down,
+    scatter,
+)
+from armkit.helpers.camera import FloatArray
+
+CUPS = ("cup", "distractor")
+RADIUS = 0.036
+HEIGHT = 0.09
+WALL = 0.004
+STAVES = 12
+LIFT = 0.10
+GRASP_DEPTH = 0.02
+
+
+def _cup(name: str) -> str:
+    """A ring of flat staves, since MuJoCo's shapes are all convex, on three studs."""
+    half_width = (RADIUS + WALL / 2) * np.tan(np.pi / STAVES)
+    staves = "".join(
+        f"""<geom name="{name}{index}" type="box" size="{WALL / 2} {half_width} {HEIGHT / 2 - 0.001}"
+                  pos="{RADIUS * np.cos(angle)} {RADIUS * np.sin(angle)} {HEIGHT / 2 + 0.001}"
+                  euler="0 0 {angle}" rgba="0.92 0.08 0.08 1"/>"""
+        for index, angle in enumerate(np.linspace(0, 2 * np.pi, STAVES, endpoint=False))
+    )
+    studs = "".join(
+        f'<geom size="0.003" pos="{RADIUS * np.cos(angle)} {RADIUS * np.sin(angle)} 0.003" group="3"/>'
+        for angle in np.linspace(0, 2 * np.pi, 3, endpoint=False)
+    )
+    return f"""
+        <body name="{name}">
+          <freejoint/>
+          <inertial pos="0 0 0.03" mass="0.15" diaginertia="0.0002 0.0002 0.0002"/>
+          <geom class="decor" type="cylinder" size="{RADIUS}" fromto="0 0 0.002 0 0 0.008"
+                rgba="0.9 0.9 0.88 1"/>
+          {staves}{studs}
+        </body>"""
+
+
+class PickUpCup:
+    name = "pick_up_cup"
+    version = 1
+    descriptions: Sequence[str] = ("pick up the red cup", "lift the red cup by its rim")
+    bodies = "".join(_cup(name) for name in CUPS)
+
+    def arrange(self, world: World, rng: np.random.Generator) -> None:
+        spots = scatter(rng, len(CUPS), PLACEMENT_LOW, PLACEMENT_HIGH, apart=0.14)
+        for cup, (x, y) in zip(CUPS, spots, strict=True):
+            world.place(cup, (x, y, TABLE_HEIGHT))
+        colour = rng.choice(OTHER_COLOURS)
+        for index in range(STAVES):
+            world.paint(f"distractor{index}", colour)
+
+    def waypoints(self, world: World) -> Sequence[FloatArray]:
+        x, y, z = world.position("cup") + np.array([0, RADIUS, HEIGHT - GRASP_DEPTH])
+        return [
+            pointing_down((x, y, z + 0.10)),
+            pointing_down((x, y, z), gripper_open=False),
+            pointing_down((x, y, z + 0.15), gripper_open=False),
+        ]
+
+    def success(self, world: World) -> bool:
+        # Fingers around the whole cup stand far apart; with one inside it, only the wall is between them.
+        by_rim = 2 * world.joint_position("left_finger") < RADIUS / 2
+        return bool(world.position("cup")[2] >= TABLE_HEIGHT + LIFT and by_rim and world.holding("cup"))
+
+
+TASK = PickUpCup()
