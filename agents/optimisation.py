@@ -66,10 +66,11 @@ class Optimiser:
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
 
 
-def summarise(group: str, terms: Terms) -> dict[str, Tensor]:
+def summarise(groups: dict[str, Terms]) -> dict[str, Tensor]:
     """Scalars for the logs. A sample's loss is its share of the batch's, so losses add; the rest average."""
     return {
         f"{group}/{name}": value.sum() if name.endswith("loss") else value.mean()
+        for group, terms in groups.items()
         for name, value in terms.items()
     }
 

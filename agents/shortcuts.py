@@ -16,7 +16,7 @@ def with_tiled(block: ConvBlock, image: Tensor, vector: Tensor) -> Tensor:
 
 
 def side_by_side(first: ConvBlock, second: ConvBlock, image: Tensor) -> Tensor:
-    """Two like blocks, each on its half of the channels, joined. One wide convolution beats two narrow ones."""
+    """Two like blocks, each on half of the channels, joined. One wide convolution beats two narrow ones."""
     half = image.shape[1] // 2
     if not isinstance(first.norm, nn.Identity) or isinstance(first.activation, nn.PReLU):
         return torch.cat([first(image[:, :half]), second(image[:, half:])], 1)

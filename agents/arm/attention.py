@@ -11,7 +11,7 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.schedule import Schedule
 from armkit.agents.arm.transitions import Transitions, View
 from armkit.agents.compute import Compute
-from armkit.agents.optimisation import Optimiser, Terms, move_target, summarise, target_copy
+from armkit.agents.optimisation import Optimiser, Terms, move_target, target_copy
 from armkit.agents.protocol import AgentSpec
 from armkit.agents.state import Parts
 from armkit.helpers.observation import SUCCESS_REWARD
@@ -54,13 +54,14 @@ class QAttentionAgent:
         above_median = (q - q.flatten(1).median(1).values[:, None, None]).clamp(min=0)
         return _best_pixel(q), (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
 
-    def update(self, step: int, batch: Transitions) -> tuple[Tensor, dict[str, Tensor]]:
-        """One gradient step. Returns each sample's TD error, and metrics."""
+    def update(self, step: int, batch: Transitions) -> Terms:
+        """One gradient step. Returns each sample's losses and errors."""
         self._network.train()
-        pieces = self._schedule.pieces(batch, self._td_target(batch))
+        rewarded = self._config.learn_from_reward
+        pieces = self._schedule.pieces(batch, *([self._td_target(batch)] if rewarded else []))
         terms = self._optimiser.minimise(starmap(self._terms, pieces), lr_scale=self._config.lr_scale(step))
         move_target(self._target, self._network, self._config.qattention_tau)
-        return terms["td_error"], summarise("attention", terms)
+        return terms
 
     def _td_target(self, batch: Transitions) -> Tensor:
         value = self._schedule.next_values(self._next_value, batch)[:, 0]
@@ -72,13 +73,15 @@ class QAttentionAgent:
                 self._target.at(view, _best_pixel(self._network(view).amin(1))).amin(1, keepdim=True).float()
             )
 
-    def _loss_terms(self, batch: Transitions, target: Tensor) -> Terms:
+    def _loss_terms(self, batch: Transitions, target: Tensor | None = None) -> Terms:
         config = self._config
         with self._compute.reduced_precision(self._device):
             maps = self._network(batch.view).float()
         q = values_at(maps, batch.pixel)
-        terms = {"td_error": losses.huber(q, target[:, None]).sum(1), "q": q.mean(1)}
-        loss = batch.attention_share * terms["td_error"]
+        terms, loss = {"q": q.mean(1)}, torch.zeros_like(batch.reward)
+        if target is not None:
+            terms["td_error"] = losses.huber(q, target[:, None]).sum(1)
+            loss = batch.attention_share * terms["td_error"]
         if config.qattention_lambda_qreg:
             terms["regulariser_loss"] = config.qattention_lambda_qreg * maps.square().sum((1, 2, 3)) / 2
             loss = loss + terms["regulariser_loss"]

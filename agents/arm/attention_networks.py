@@ -1,6 +1,7 @@
 """U-Nets that give two Q values (B, 2, H, W) for looking at each pixel."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -90,7 +91,7 @@ class _UNet(nn.Module):
         below: list[Tensor] = []
         for before, after in zip(self.before_up, self.after_up, strict=True):
             x = before(torch.cat([levels.pop(), *below], 1))
-            below = [shortcuts.upsampled(after, x, levels[-1].shape[2:])]
+            below = [shortcuts.upsampled(cast(ConvBlock, after), x, levels[-1].shape[2:])]
         return shortcuts.to_one_channel(self.head, below[0])
 
 

@@ -49,6 +49,8 @@ class ArmConfig(MethodConfig):
     alpha_lr: float = 1e-4
     alpha_auto_tune: bool = False
 
+    learn_from_reward: bool = True
+    """Whether the TD and SAC losses are on. Without them only the cloning losses are left."""
     reward_scale: float = 1.0
     critic_target: Literal["soft", "clamped"] = "soft"
     """With SAC's entropy bonus, or without it and kept between 0 and the scaled success reward."""
@@ -95,6 +97,9 @@ class ArmConfig(MethodConfig):
             "crop_shape",
             "qattention_filters",
         )
+        if not self.learn_from_reward:
+            cloning = ("attention_cloning_weight", "pose_cloning_weight")
+            self._require("above 0 when nothing learns from reward", lambda value: value > 0, *cloning)
         if self.alpha_auto_tune:
             self._require("above 0 to be tuned", lambda value: value > 0, "alpha")
         if self.qattention_norm == "group":

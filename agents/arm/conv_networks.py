@@ -1,8 +1,9 @@
 """The published actor and critics: convolutions over the crop, in world coordinates."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +59,7 @@ class ConvCritic(nn.Module):
 
     def forward(self, features: ConvFeatures, action: Tensor) -> Values:
         tiled = torch.cat([features.low_dim, action], 1)
-        copies = zip(self.stems, self.bodies, strict=True)
+        copies: Iterable[tuple[Any, nn.Module]] = zip(self.stems, self.bodies, strict=True)
         outputs = torch.stack(
             [body(shortcuts.with_tiled(stem, features.image, tiled)) for stem, body in copies], 1
         ).float()

@@ -28,7 +28,10 @@ from armkit.agents.state import Parts, gather_state, restore_state
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD
 
-_NETWORKS = {"conv": (ConvEncoder, ConvActor, ConvCritic), "point": (PointEncoder, PointActor, PointCritic)}
+_NETWORKS: dict[str, tuple[Any, Any, Any]] = {
+    "conv": (ConvEncoder, ConvActor, ConvCritic),
+    "point": (PointEncoder, PointActor, PointCritic),
+}
 _PICTURED_SAMPLES = 4
 
 
@@ -69,7 +72,8 @@ class NextBestPoseAgent:
             clip_by=config.grad_clip_by,
         )
         self._actor_optimiser = Optimiser(
-            self._actor.parameters(),
+            # With no critic to train the shared encoder, the actor does.
+            [*self._actor.parameters(), *([] if config.learn_from_reward else self._encoder.parameters())],
             lr=config.next_best_pose_actor_lr,
             weight_decay=config.next_best_pose_actor_weight_decay,
             clip=config.next_best_pose_actor_grad_clip,
@@ -97,7 +101,7 @@ class NextBestPoseAgent:
         with self._compute.updating(self._device):
             self._latest = Transitions.of(batch, config, self._spec)
             images = augment(self._latest, config, self._spec, noise)
-            attention_error, attention_metrics = self._attention.update(step, images)
+            terms = {"attention": self._attention.update(step, images)}
 
             jitter = noise.whole(config.crop_jitter, *images.pixel.shape)
             crops = replace(
@@ -105,18 +109,15 @@ class NextBestPoseAgent:
                 view=images.view.crop(images.pixel + jitter, config),
                 next_view=images.next_view.crop(images.next_pixel, config),
             )
-            critic = self._update_critic(step, crops, noise)
-            actor = self._update_actor(step, crops, noise, critic["target"])
+            if not config.learn_from_reward:
+                return summarise({**terms, "actor": self._step_actor(step, crops)})
+            terms["critic"] = self._update_critic(step, crops, noise)
+            terms["actor"] = self._update_actor(step, crops, noise, terms["critic"]["target"])
             move_target(self._critic_target, self._critic, config.next_best_pose_tau)
             move_target(self._encoder_target, self._encoder, config.next_best_pose_tau)
 
-        priority = losses.priority(attention_error, critic["td_error"])
-        return {
-            **attention_metrics,
-            **summarise("critic", critic),
-            **summarise("actor", actor),
-            "priority": priority,
-        }
+        priority = losses.priority(terms["attention"]["td_error"], terms["critic"]["td_error"])
+        return {**summarise(terms), "priority": priority}
 
     def pictures(self) -> dict[str, NDArray[Any]]:
         if self._latest is None:
@@ -172,24 +173,27 @@ class NextBestPoseAgent:
         if config.actor_q_normalised:
             unit = unit * td_target.abs().mean().clamp(min=1e-3 * self._best_return)
         batch = replace(batch, actor_share=weight * batch.actor_share)
-        pieces = self._schedule.pieces(batch, noise.normal(*batch.action.shape), unit)
-        terms = self._actor_optimiser.minimise(
-            starmap(self._actor_terms, pieces), lr_scale=config.lr_scale(step)
-        )
+        terms = self._step_actor(step, batch, noise.normal(*batch.action.shape), unit)
         terms["alpha"] = self._alpha()
         if config.alpha_auto_tune:
             shortfall = (terms["log_prob"] + self._actor.target_entropy).mean(0, keepdim=True)
             self._alpha_optimiser.minimise([{"loss": -self._log_alpha[0].exp() * shortfall}])
         return terms
 
-    def _actor_loss_terms(self, batch: Transitions, noise: Tensor, value_unit: Tensor) -> Terms:
-        with torch.no_grad():
+    def _step_actor(self, step: int, batch: Transitions, *sac_inputs: Tensor) -> Terms:
+        pieces = starmap(self._actor_terms, self._schedule.pieces(batch, *sac_inputs))
+        return self._actor_optimiser.minimise(pieces, lr_scale=self._config.lr_scale(step))
+
+    def _actor_loss_terms(self, batch: Transitions, *sac_inputs: Tensor) -> Terms:
+        with torch.set_grad_enabled(not self._config.learn_from_reward):
             features = self._encoder(batch.view)
         poses: PoseDistribution = self._actor(features)
-        action, log_prob = poses.sample(noise)
-        value = losses.most_confident_value(*self._judge(self._critic, features, action)).amin(1)
-        terms = {"log_prob": log_prob}
-        loss = batch.actor_share * (self._alpha() * log_prob - value / value_unit)
+        terms, loss = {}, torch.zeros_like(batch.reward)
+        if sac_inputs:
+            noise, value_unit = sac_inputs
+            action, terms["log_prob"] = poses.sample(noise)
+            value = losses.most_confident_value(*self._judge(self._critic, features, action)).amin(1)
+            loss = batch.actor_share * (self._alpha() * terms["log_prob"] - value / value_unit)
         if self._config.pose_cloning_weight:
             error = losses.pose_distance(poses.mode(), batch.action)
             error = error + poses.gripper_error((batch.action[:, 7] > 0.5).float())
@@ -224,7 +228,7 @@ def _check_fit(config: ArmConfig, spec: AgentSpec) -> None:
     cameras, shape = spec.observation.cameras, spec.observation.image_shape
     if len(cameras) != 1:
         raise ArmkitError(
-            f"ARM looks through one camera, not {len(cameras)}. Set rlbench.cameras={cameras[0]}."
+            f"{config.name} looks through one camera, not {len(cameras)}. Set rlbench.cameras={cameras[0]}."
         )
     if config.crop_shape[0] > shape[0] or config.crop_shape[1] > shape[1]:
         raise ArmkitError(

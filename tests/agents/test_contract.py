@@ -17,6 +17,8 @@ VARIANTS = [
     ("paper", {"q_conf": False, "alpha_auto_tune": True, "activation": "prelu"}),
     ("paper", {"qattention_filters": (4, 8, 12), "qattention_norm": "batch", "activation": "elu"}),
     ("paper", {"qattention_norm": "instance", "activation": "tanh", "alpha": 0.0}),
+    ("paper", {"learn_from_reward": False, "attention_cloning_weight": 1.0, "pose_cloning_weight": 1.0}),
+    ("fast", {"learn_from_reward": False}),
     ("fast", {"actor_q_start": 0}),
     ("fast", {"qattention_norm": "group", "alpha_auto_tune": True}),
 ]

@@ -37,7 +37,7 @@ def test_reward_alone_teaches_the_published_networks(monkeypatch):
 
 @pytest.mark.parametrize("recipe", toy.RECIPES)
 def test_cloning_alone_teaches_both_attention_and_actor(recipe):
-    weights = {"attention_cloning_weight": 1.0, "pose_cloning_weight": 1.0, "actor_q_weight": 0.0}
+    weights = {"attention_cloning_weight": 1.0, "pose_cloning_weight": 1.0, "learn_from_reward": False}
     config = toy.config_for(recipe, crop_shape=(2, 2), reward_scale=0.01, **weights)
     agent, generator = create_agent(config, toy.SPEC, seed=0), torch.Generator().manual_seed(0)
     practice = toy.random_practice(2000, generator, demo=True, steps_to_success=0)

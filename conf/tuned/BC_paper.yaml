@@ -1,0 +1,5 @@
+# @package _global_
+replay:
+  prioritisation: false
+framework:
+  train_envs: 0
