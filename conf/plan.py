@@ -10,6 +10,7 @@ from armkit.conf.compose import compose_config
 from armkit.conf.overrides import expand_sweep, parse_overrides, split_commas
 from armkit.envs.config import EnvConfig
 from armkit.envs.factory import create_env
+from armkit.helpers.demo_layout import find_episodes
 from armkit.helpers.demo_loading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.config import RunConfig
@@ -68,6 +69,8 @@ def _check_scene(config: EnvConfig) -> None:
         create_env(config).close()
     if config.demo_path is not None or config.backend == "none":
         find_demos(config, seed=0)
+    if config.eval_demo_path is not None:
+        find_episodes(config.eval_demo_path)
 
 
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:

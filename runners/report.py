@@ -12,12 +12,12 @@ import jinja2
 from armkit.helpers.atomic import write_atomically
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.report_charts import X_AXES, draw_chart
-from armkit.runners.report_runs import Experiment
+from armkit.runners.report_runs import Columns, Experiment
 from armkit.runners.report_table import table_row
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_COUNTERS = (*X_AXES, "episodes")
+_NOT_METRICS = (*X_AXES, "episodes", "success_rate")
 
 
 def write_report(experiments: Sequence[Experiment], out: Path) -> None:
@@ -39,9 +39,9 @@ def _task_section(name: str, experiments: Sequence[Experiment]) -> dict[str, Any
     coloured = list(zip(itertools.cycle(_COLOURS), experiments, strict=False))
     evaluations = [(colour, [run.eval for run in experiment.runs]) for colour, experiment in coloured]
     training = [(colour, [run.train for run in experiment.runs]) for colour, experiment in coloured]
-    columns = dict.fromkeys(column for _, logs in training for log in logs for column in log)
     success = {f"against {label}": draw_chart(evaluations, x, "success_rate") for x, label in X_AXES.items()}
-    metrics = {y: draw_chart(training, "update", y) for y in columns if y not in _COUNTERS}
+    metrics = {y: draw_chart(training, "update", y) for y in _metrics(training)}
+    metrics |= {f"eval/{y}": draw_chart(evaluations, "update", y) for y in _metrics(evaluations)}
     return {
         "name": name,
         "experiments": [
@@ -58,6 +58,11 @@ def _task_section(name: str, experiments: Sequence[Experiment]) -> dict[str, Any
         "success": {caption: svg for caption, svg in success.items() if svg},
         "metrics": {caption: svg for caption, svg in metrics.items() if svg},
     }
+
+
+def _metrics(series: Sequence[tuple[str, Sequence[Columns]]]) -> list[str]:
+    columns = dict.fromkeys(column for _, logs in series for log in logs for column in log)
+    return [column for column in columns if column not in _NOT_METRICS]
 
 
 def _videos(experiment: Experiment) -> list[dict[str, Any]]:

@@ -23,7 +23,9 @@ def run(tmp_path_factory, recorded_demos, tiny):
     return armkit.train([*tiny, f"rlbench.demo_path={recorded_demos}", f"framework.logdir={logdir}"])
 
 
-@pytest.mark.parametrize("verb", ["", "train", "eval", "demos generate", "demos inspect", "report"])
+@pytest.mark.parametrize(
+    "verb", ["", "train", "eval", "demos generate", "demos inspect", "demos replay", "report"]
+)
 def test_help_needs_no_other_package(run_python, verb):
     done = run_python("-m", "armkit", *verb.split(), "--help", without=HEAVY)
     assert (done.returncode, done.stderr) == (0, "")
@@ -87,14 +89,12 @@ def test_a_sweep_gives_each_run_a_folder_and_the_report_compares_them(
     tmp_path, monkeypatch, capsys, recorded_demos, tiny
 ):
     monkeypatch.chdir(tmp_path)
-    sweep = ["-m", "method.discount=0.5,0.75", "framework.seeds=2", f"rlbench.demo_path={recorded_demos}"]
+    sweep = ["-m", "replay.batch_size=4,6", "framework.seeds=2", f"rlbench.demo_path={recorded_demos}"]
     assert main(["train", *tiny, *sweep]) == 0
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
     runs = sorted(Path("runs/reach_target").glob("*/*"))
     assert [run.relative_to("runs/reach_target").as_posix() for run in runs] == [
-        f"ARM-fast-mujoco-method.discount={discount}/seed{seed}"
-        for discount in (0.5, 0.75)
-        for seed in (0, 1)
+        f"ARM-fast-mujoco-replay.batch_size={size}/seed{seed}" for size in (4, 6) for seed in (0, 1)
     ]
     assert len({weights(run) for run in runs}) == 4
 
@@ -102,8 +102,8 @@ def test_a_sweep_gives_each_run_a_folder_and_the_report_compares_them(
     assert main(["report", "runs", "--csv"]) == 0
     rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
     assert [(row["differences"], row["tested_runs"], float(row["updates"])) for row in rows] == [
-        ("method.discount=0.5", "2", 4),
-        ("method.discount=0.75", "2", 4),
+        ("replay.batch_size=4", "2", 4),
+        ("replay.batch_size=6", "2", 4),
     ]
     assert "Success against updates" in Path("report.html").read_text()
 

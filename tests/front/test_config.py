@@ -126,6 +126,7 @@ def test_forms_that_people_type(override, key, expected):
         ("rlbench.backend=mujocco", "Did you mean 'mujoco'"),
         ("rlbench.backend=none", "rlbench.demo_path"),
         ("rlbench.demo_path=no/such/folder", "no/such/folder"),
+        ("rlbench.eval_demo_path=no/such/folder", "no/such/folder"),
         ("recipe=fats", "Did you mean 'fast'"),
         ("method=SAC", "SAC is in the published ARM code"),
         ("replay.batch_size=many", "replay.batch_size must be a whole number"),

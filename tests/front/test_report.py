@@ -83,7 +83,8 @@ def test_the_page_holds_its_charts_and_videos_and_escapes_what_users_wrote(tmp_p
     assert all(at["src"].startswith("data:") for _, at in page.elements if "src" in at)
     assert page.embedded("video") == [b"success 0", b"failure 0"]
     axes = [re.search(rb"updates|environment steps|wall time", svg)[0] for svg in page.embedded("img")]
-    assert axes == [b"updates", b"environment steps", b"wall time", b"updates"]
+    assert axes == [b"updates", b"environment steps", b"wall time", b"updates", b"updates"]
+    assert "eval/invalid_action_rate" in page.text
     assert next(csv.DictReader(io.StringIO(capsys.readouterr().out)))["task"] == f"'={hostile}"
 
 
@@ -113,7 +114,7 @@ def test_a_run_that_has_logged_nothing_yet_is_reported(tmp_path):
     (run / "eval.csv").unlink()
     (run / "train.csv").write_text("")
     assert main(["report", str(run), "--out", str(tmp_path / "page.html")]) == 0
-    assert "No evaluation was logged" in Page(tmp_path / "page.html").text
+    assert "No success rate was logged" in Page(tmp_path / "page.html").text
 
 
 @pytest.mark.parametrize(
