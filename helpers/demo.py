@@ -12,7 +12,7 @@ from armkit.helpers.camera import Camera, FloatArray
 from armkit.helpers.camera_recording import CameraRecording
 from armkit.helpers.demo_origin import DemoOrigin
 from armkit.helpers.errors import unknown_choice
-from armkit.helpers.observation import Observation, camera_elements
+from armkit.helpers.observation import Observation, camera_elements, camera_readings
 
 __all__ = ["Demo", "DemoOrigin"]
 
@@ -50,6 +50,15 @@ class Demo:
         observation = {key: np.array(column[frame]) for key, column in self.arm.items()}
         for name, camera in self.recordings.items():
             observation |= camera_elements(
+                name, camera.rgb(frame), camera.depth(frame), camera.calibration(frame)
+            )
+        return observation
+
+    def without_clouds(self, frame: int) -> Observation:
+        """All of `demo[frame]` but the point clouds, for a reader that rebuilds them from depth."""
+        observation = {key: np.array(column[frame]) for key, column in self.arm.items()}
+        for name, camera in self.recordings.items():
+            observation |= camera_readings(
                 name, camera.rgb(frame), camera.depth(frame), camera.calibration(frame)
             )
         return observation

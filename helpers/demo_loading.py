@@ -1,9 +1,11 @@
 """Choosing and opening episodes in RLBench's layout, with no RLBench installed."""
 
+import gc
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +66,19 @@ def demo_origin(path: Path | str, *, task: str | None = None) -> DemoOrigin | No
     return read_origin(_of_task(path, task)[0])
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A pickle's thousands of short-lived objects would set off full collections, which are slow."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def open_demo(
     episode: Path,
     *,

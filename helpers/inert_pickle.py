@@ -18,6 +18,8 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.limited_read import read_limited
 
 MAX_PICKLE_BYTES = 64 * 2**20
+_LARGEST_STACKED = 64
+"""Values in an array. A pickle may name one huge array in every frame at no cost to itself."""
 
 _OBSERVATIONS = "rlbench.backend.observation"
 _ALLOWED = [
@@ -83,6 +85,22 @@ def to_array(value: Any) -> NDArray[Any]:
         return _to_array(value, levels=2)
     except (TypeError, LookupError, AttributeError, OverflowError) as error:
         raise ValueError("not an array of numbers") from error
+
+
+def stack_alike(values: list[Any]) -> NDArray[Any] | None:
+    """Stored arrays as one, if all are laid out alike; else None. Much faster than `to_array` on each."""
+    try:
+        first, layout = to_array(values[0]), values[0].state[:4]
+        if type(values[0]).__name__ != "_reconstruct" or layout[3]:
+            return None
+        if any(type(v) is not type(values[0]) or v.state[:4] != layout for v in values):
+            return None
+        blocks = [value.state[4] for value in values]
+        if set(map(len, blocks)) != {first.nbytes} or first.size > _LARGEST_STACKED:
+            return None
+        return np.frombuffer(b"".join(blocks), first.dtype).reshape(len(values), *first.shape)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return None
 
 
 def _to_array(value: Any, levels: int) -> NDArray[Any]:

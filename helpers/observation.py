@@ -49,12 +49,15 @@ class ObservationSpec:
 
 def camera_elements(name: str, rgb: NDArray[np.uint8], depth: FloatArray, camera: Camera) -> Observation:
     """One camera's part of an observation, from RGB (H, W, 3) and depth (H, W) in metres."""
+    cloud = np.ascontiguousarray(back_project(depth, camera).transpose(2, 0, 1), np.float32)
+    return {**camera_readings(name, rgb, depth, camera), f"{name}_point_cloud": cloud}
+
+
+def camera_readings(name: str, rgb: NDArray[np.uint8], depth: FloatArray, camera: Camera) -> Observation:
+    """The same without the point cloud."""
     return {
         f"{name}_rgb": np.ascontiguousarray(rgb.transpose(2, 0, 1)),
         f"{name}_depth": depth.astype(np.float32),
-        f"{name}_point_cloud": np.ascontiguousarray(
-            back_project(depth, camera).transpose(2, 0, 1), np.float32
-        ),
         f"{name}_camera_intrinsics": camera.intrinsics,
         f"{name}_camera_extrinsics": camera.extrinsics,
     }

@@ -7,7 +7,7 @@ import numpy as np
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.inert_pickle import Stored, read_pickle, to_array
+from armkit.helpers.inert_pickle import Stored, read_pickle, stack_alike, to_array
 from armkit.helpers.observation import FINGER_TRAVEL
 
 MAX_FRAMES = 100_000
@@ -152,7 +152,12 @@ class Trajectory:
         """One field of all frames, or None if it was switched off. With no shape, a vector of any length."""
         if all(frame.get(key) is None for frame in frames):
             return None
-        rows = [self._numbers(frame.get(key), key, index) for index, frame in enumerate(frames)]
+        values = [frame.get(key) for frame in frames]
+        stacked = stack_alike(values)
+        if stacked is None:
+            rows = [self._numbers(value, key, index) for index, value in enumerate(values)]
+        else:
+            rows = list(stacked)
         if shape is None:
             shape = (min(max(rows[0].size, 1), 64),)
         for index, row in enumerate(rows):
