@@ -39,7 +39,7 @@ def run_trial(
         saved.card, saved.folder, rollouts, device=trial.device, seed=trial.seed, sampled=trial.sampled
     )
     # Filming is slow, so only the chosen episodes are played again with it.
-    videos = _choose_videos(rollouts, trial.videos, out / "videos")
+    videos = _choose_videos(rollouts, trial.videos, out.resolve() / "videos")
     for pending in [players.submit(replace(jobs[i], video=path), weights) for i, path in videos.items()]:
         pending.result()
     return {**document, "videos": [str(path) for path in videos.values()]}

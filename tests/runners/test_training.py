@@ -1,5 +1,6 @@
 import json
 import re
+from fnmatch import fnmatch
 
 import av
 import numpy as np
@@ -10,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from armkit.agents.preprocess import PreprocessAgent
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
-from armkit.runners import selection
+from armkit.runners import judges
 from armkit.runners.checkpoints import Checkpoints, read_tensors
 from armkit.runners.eval_command import evaluate
 from armkit.runners.learner import Learner
@@ -51,7 +52,8 @@ def test_the_manual_explains_each_logged_metric(finished, pytestconfig):
         (pytestconfig.rootpath / "docs" / page).read_text() for page in ("training.md", "arm.md")
     )
     columns = [*read_rows(finished / "train.csv")[0], *read_rows(finished / "eval.csv")[0]]
-    assert [column for column in columns if f"`{column}`" not in manual] == []
+    explained = re.findall(r"`((?:\*/)?[\w/]+)`", manual)
+    assert [column for column in columns if not any(fnmatch(column, name) for name in explained)] == []
 
 
 def test_practice_follows_the_demo_updates_at_the_replay_ratio(finished):
@@ -104,9 +106,7 @@ def test_random_steps_ignore_the_policy_and_then_end(run_toy):
 
 def test_the_best_is_the_latest_of_the_highest_and_survives_pruning(run_toy, monkeypatch):
     scores = iter([0.5, 0.9, 0.9, 0.1, 0.2, 0.3])
-    monkeypatch.setattr(
-        selection, "rates", lambda _: {"success_rate": next(scores), "invalid_action_rate": 0}
-    )
+    monkeypatch.setattr(judges, "rates", lambda _: {"success_rate": next(scores), "invalid_action_rate": 0})
     run = run_toy(eval_freq=2, eval_episodes=1, keep_checkpoints=1)
     assert Checkpoints(run).updates() == [6, 12]
     assert [(run / "checkpoints" / link).resolve().name for link in ("best", "last")] == ["6", "12"]
