@@ -104,4 +104,5 @@ class YarrLoop(TrainingLoop):
         if ratio is not None:
             env_runner.target_replay_ratio = COLLECTOR_LEAD * ratio
         with between_updates:
+            between_updates.enter_context(self.stopwatch.measure("in YARR"))
             train_runner.start()

@@ -47,6 +47,7 @@ class SupervisedEnvRunner(EnvRunner):
 
     def stop(self) -> None:
         """Let the collectors close their simulators, if they do so promptly."""
+        self._processes.dismiss(kill=False)
         self._kill_signal.value = True
         deadline = time.monotonic() + CLOSE_SECONDS
         while self._p is not None and self._p.is_alive():
