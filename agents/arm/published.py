@@ -54,7 +54,6 @@ def settings_shown_by(weights: dict[str, Tensor]) -> dict[str, object]:
     return {
         "include_pose": stem is not None and stem.shape[1:2] == (_ACTOR_INPUTS_WITH_POSE,),
         "q_conf": "critic.bodies.0.3.conv.weight" in weights,
-        **({"activation": "prelu"} if "actor.stem.activation.weight" in weights else {}),
     }
 
 

@@ -30,7 +30,8 @@ def require_coppelia() -> Fork:
         listing = "".join(f"\n  {finding.name} {finding.detail}" for finding in problems)
         raise ArmkitError(
             f"rlbench.backend=coppelia cannot start:{listing}\n"
-            "Or use rlbench.backend=none to learn from stored demos alone."
+            "Or use rlbench.backend=none to learn from stored demos alone, "
+            "and `armkit eval --demos DIR` to score weights on them."
         )
     return identify_fork()
 
