@@ -10,7 +10,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def check_data():
-    """Real RLBench demos and outputs of the published ARM code, whose licences keep them out of the project."""
+    """Real RLBench demos and published ARM outputs, whose licences keep them out of the project."""
     default = Path(__file__).resolve().parents[2] / "shared" / "data"
     path = Path(os.environ.get("ARMKIT_CHECK_DATA", default))
     if not path.is_dir():

@@ -1,0 +1,19 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+import yaml
+
+from armkit.conf.compose import compose_config
+from armkit.helpers.records import from_plain
+
+
+@pytest.mark.parametrize("recipe", ["paper", "fast"])
+def test_the_manual_gives_every_key_with_its_value(recipe):
+    page = (Path(__file__).parents[2] / "docs" / "arm.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (.+?) \| (.*?) \|", page.split("## Keys")[1].split("\n## ")[0], re.M)
+    stated = {key: yaml.safe_load(fast if recipe == "fast" and fast else paper) for key, paper, fast in rows}
+    config = compose_config([f"recipe={recipe}"]).method
+    assert stated.keys() == {field.name for field in fields(config)} - {"name"}
+    assert from_plain(type(config), stated) == config
