@@ -13,7 +13,7 @@ from armkit.agents.config import MethodConfig
 from armkit.agents.protocol import Agent, AgentSpec
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
-_PUBLISHED_ELSEWHERE = ("SAC", "TD3", "DAC", "LPR")
+_PUBLISHED_ELSEWHERE = ("SAC", "TD3", "DAC", "LPR", "C2FARM", "QTE")
 
 
 @dataclass(frozen=True, kw_only=True)
