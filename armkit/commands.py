@@ -7,7 +7,14 @@ from contextlib import redirect_stdout
 
 from armkit.helpers.errors import ArmkitError
 
-_SIMULATOR_DEFAULTS = {"episodes": 100, "seed": 0, "video": False, "sampled": False, "workers": 1}
+_SIMULATOR_DEFAULTS = {
+    "episodes": 100,
+    "seed": 0,
+    "video": False,
+    "sampled": False,
+    "workers": 1,
+    "scenes": None,
+}
 
 
 def train(arguments: Namespace) -> None:
@@ -45,6 +52,7 @@ def evaluate(arguments: Namespace) -> None:
             sampled=arguments.sampled,
             workers=arguments.workers,
             watch=arguments.watch,
+            scenes=arguments.scenes,
         )
     print(json.dumps(document, indent=2) if arguments.json else eval_command.format_evaluation(document))
 

@@ -48,6 +48,20 @@ def find_demos(config: EnvConfig, seed: int) -> list[Demo]:
     return demos
 
 
+def find_scenes(config: EnvConfig, path: Path) -> list[Demo]:
+    """The demos under `path` whose scenes are of the task and variation that a policy was trained for."""
+    demos = load_demos(path, task=config.task, variation=config.variation or 0)
+    if config.backend == "mujoco" and any(
+        not demo.origin or demo.origin.simulator != "mujoco" for demo in demos
+    ):
+        raise ArmkitError(
+            f"This policy was trained in the embedded simulator, and {path} holds demos from elsewhere. "
+            f"Record scenes for it with `armkit demos generate --task {config.task}`."
+        )
+    check_demos(config, demos)
+    return demos
+
+
 def add_demos(replay: UniformReplayBuffer, demos: list[Demo], config: RunConfig) -> tuple[AgentSpec, int]:
     """Fill the replay. Returns what the demos say about the task, and the transitions that they gave."""
     summary = fill_replay(

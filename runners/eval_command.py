@@ -5,12 +5,15 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 from armkit.envs.factory import create_env
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.checkpoints import Checkpoints, find_checkpoint
+from armkit.runners.demo_data import find_scenes
 from armkit.runners.display import display
 from armkit.runners.documents import Document
 from armkit.runners.players import Players, inline_evaluator
@@ -39,6 +42,7 @@ def evaluate(
     sampled: bool = False,
     workers: int = 1,
     watch: bool = False,
+    scenes: str | os.PathLike[str] | None = None,
     make_env: EnvFactory = create_env,
 ) -> Document:
     """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
@@ -52,11 +56,14 @@ def evaluate(
     with display() as bar, ExitStack() as cleanup:
         players = None
         for saved in saved_policies(Path(path).expanduser(), checkpoint, watch=watch):
-            players = players or _start_players(saved.card, min(workers, episodes), make_env, cleanup)
+            if scenes is not None and not trial.scenes:
+                demos = find_scenes(saved.card.rlbench, Path(scenes))[:episodes]
+                trial = replace(trial, episodes=len(demos), scenes=tuple(demos))
+            players = players or _start_players(saved.card, min(workers, trial.episodes), make_env, cleanup)
             out = _output_folder(saved.folder, trial)
             if video:
                 _make_room_for_videos(out)
-            bar.begin(f"Checkpoint {saved.folder.name}", episodes)
+            bar.begin(f"Checkpoint {saved.folder.name}", trial.episodes)
             documents.append(run_trial(trial, players, saved, out, bar.advance))
             _keep(out, documents[-1])
             if several:
@@ -115,6 +122,8 @@ def _output_folder(checkpoint: Path, trial: Trial) -> Path:
     """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
     home = checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
     name = f"{checkpoint.name}-seed{trial.seed}-{trial.episodes}episodes{'-sampled' if trial.sampled else ''}"
+    if trial.scenes:
+        name += f"-scenes{sha256(bytes(trial.scenes[0].path)).hexdigest()[:6]}"
     return home / "evaluations" / name
 
 

@@ -11,6 +11,7 @@ from armkit.agents.protocol import ActResult, AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
 from armkit.helpers.camera import Camera
+from armkit.helpers.demo import Demo
 from armkit.helpers.observation import Observation
 from armkit.helpers.pixel_targets import pixel_target
 from armkit.replay.episode import Episode, compact
@@ -24,6 +25,8 @@ EnvFactory = Callable[[EnvConfig], Env]
 class Job:
     scene: int
     """The seed of the scene, and of any exploration in it."""
+    demo: Demo | None = None
+    """Start in this demo's scene instead."""
     explore: bool = False
     practice: bool = False
     """Bring the episode back for replay."""
@@ -61,7 +64,7 @@ def _play(env: Env, policy: Policy, job: Job, film: Film | None) -> Rollout:
     spec = policy.spec.observation
     observations, actions, rewards = [], [], []
     policy.reset()
-    observation = env.reset(seed=job.scene)
+    observation = env.reset(seed=job.scene) if job.demo is None else env.reset_to_demo(job.demo)
     for step in range(spec.episode_length):
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:

@@ -65,11 +65,12 @@ def write_result(folder: Path, document: Document) -> None:
 
 def format_result(document: Document) -> str:
     low, high = document["interval"]
+    kind = "stored" if "scenes" in document else "unseen"
     return "\n".join(
         [
             f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
             f"{document['backend']}, device {document['device']}, seed {document['training_seed']}",
-            f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} unseen scenes "
+            f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
             f"(95% interval {low:.0%} to {high:.0%}), "
             f"invalid actions {document['invalid_action_rate']:.1%}",
             f"Weights: {document['checkpoint']}",

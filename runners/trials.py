@@ -1,9 +1,10 @@
-"""Testing a checkpoint on scenes that neither training nor checkpoint selection has seen."""
+"""Testing a checkpoint on scenes that training and checkpoint selection never saw, or on stored ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from armkit.helpers.demo import Demo
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.checkpoints import pack
 from armkit.runners.documents import Document
@@ -21,6 +22,8 @@ class Trial:
     videos: int = 0
     """How many successes, and how many failures, to film."""
     device: str = "cpu"
+    scenes: tuple[Demo, ...] = ()
+    """A demo for each episode to start from, in place of the test scenes."""
 
 
 def run_trial(
@@ -28,9 +31,7 @@ def run_trial(
 ) -> Document:
     """The evaluation document. Videos go to `out/videos`; `tick` is called after each scored episode."""
     weights = pack(saved.weights)
-    jobs = [
-        Job(scene=scene_seed("test", trial.seed, i), explore=trial.sampled) for i in range(trial.episodes)
-    ]
+    jobs = [_job(trial, index) for index in range(trial.episodes)]
     rollouts = []
     for pending in [players.submit(job, weights) for job in jobs]:
         rollouts.append(pending.result())
@@ -38,10 +39,16 @@ def run_trial(
     document = describe(
         saved.card, saved.folder, rollouts, device=trial.device, seed=trial.seed, sampled=trial.sampled
     )
+    if trial.scenes:
+        document["scenes"] = [str(demo.path) for demo in trial.scenes]
     # Filming is slow, so only the chosen episodes are played again with it.
     videos = _choose_videos(rollouts, trial.videos, out.resolve() / "videos")
-    for pending in [players.submit(replace(jobs[i], video=path), weights) for i, path in videos.items()]:
-        pending.result()
+    filming = {i: players.submit(replace(jobs[i], video=path), weights) for i, path in videos.items()}
+    for index, pending in filming.items():
+        # CoppeliaSim does not always repeat an episode, and a film is named for what it shows.
+        if pending.result().success != rollouts[index].success:
+            outcome = "failure" if rollouts[index].success else "success"
+            videos[index] = videos[index].replace(videos[index].with_stem(f"{outcome}_{index}"))
     return {**document, "videos": [str(path) for path in videos.values()]}
 
 
@@ -50,6 +57,12 @@ def remove_videos(out: Path) -> None:
     for outcome in ("success", "failure"):
         for path in (out / "videos").glob(f"{outcome}_[0-9]*.mp4"):
             path.unlink()
+
+
+def _job(trial: Trial, index: int) -> Job:
+    demo = trial.scenes[index] if trial.scenes else None
+    scene = demo.origin.seed if demo and demo.origin else scene_seed("test", trial.seed, index)
+    return Job(scene=scene, demo=demo, explore=trial.sampled)
 
 
 def _choose_videos(rollouts: Sequence[Rollout], count: int, folder: Path) -> dict[int, Path]:
