@@ -65,7 +65,7 @@ def pointing(
     axes = np.array([np.cross(np.asarray(closing), np.asarray(towards)), closing, towards], dtype=np.float64)
     lengths = np.linalg.norm(axes, axis=1, keepdims=True)
     if not lengths.all() or abs(axes[1] @ axes[2]) > 1e-3 * lengths[0, 0]:
-        raise ValueError(f"The directions towards={towards} and closing={closing} must be at right angles.")
+        raise ValueError("The directions `towards` and `closing` must be at right angles.")
     quat_wxyz = np.empty(4)
     mujoco.mju_mat2Quat(quat_wxyz, (axes / lengths).T.ravel())
     return np.hstack([position, quat_wxyz[[1, 2, 3, 0]], float(gripper_open)])

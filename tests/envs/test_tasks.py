@@ -27,7 +27,8 @@ def test_a_short_honesty_table(task):
     scenes = 10
     for score in honesty_table(task, scenes=scenes):
         # So few scenes cannot resolve 2%: a policy that may be lucky at all may be lucky once.
-        most = max(score.most, 1 / scenes) if score.most else 0
+        # Blind replay leaves out the scene that it copies.
+        most = max(score.most, 1 / (scenes - 1)) if score.most else 0
         assert score.least <= score.success_rate <= most, score
 
 
@@ -45,6 +46,15 @@ def test_the_table_catches_a_trivial_task_and_an_impossible_one(monkeypatch, out
     [
         ("reach_target", "target", (0.3, 0.5, 0.25, 0)),
         ("take_lid_off_saucepan", "pan", (0.3, 0.5, 0, np.pi / 2)),
+        ("push_button", "target", (0.3, 0.5, 0, np.pi / 2)),
+        ("pick_up_cup", "cup", (0.3, 0.5, 0, 0)),
+        ("pick_and_lift", "block", (0.3, 0.5, 0, np.pi / 2)),
+        ("pick_and_lift", "target", (0.3, 0.5, 0.15, 0)),
+        ("put_rubbish_in_bin", "rubbish", (0.3, 0.5, 0, np.pi / 2)),
+        ("put_rubbish_in_bin", "bin", (0.3, 0.5, 0, np.pi / 2)),
+        ("open_drawer", "cabinet", (0.15, 0.3, 0, np.pi / 2)),
+        ("stack_wine", "bottle", (0.3, 0.5, 0, 0)),
+        ("stack_wine", "rack", (0.15, 0.3, 0, np.pi / 2)),
     ],
 )
 def test_objects_are_spread_over_the_whole_range(task, body, spans):
