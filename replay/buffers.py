@@ -120,9 +120,14 @@ class UniformReplayBuffer:
 
     def add_episode(self, episode: Episode) -> None:
         """Store the whole episode, or raise and store none of it."""
-        steps = self.layout.pack_episode(episode)
+        self.add_episodes([episode])
+
+    def add_episodes(self, episodes: Sequence[Episode]) -> None:
+        """As `add_episode` on each in turn, but faster where they share observations."""
+        packed = self.layout.pack_episodes(episodes)
         with self._open():
-            self._commit(_Draft(bool(episode.demo), steps, timeout=bool(episode.timeout)))
+            for episode, steps in zip(episodes, packed, strict=True):
+                self._commit(_Draft(bool(episode.demo), steps, timeout=bool(episode.timeout)))
 
     def add(
         self,

@@ -96,15 +96,17 @@ def fill_replay(
     log.info("Replay: %d demos give %d transitions in %s", len(demos), summary.transitions, size)
     for route in routes:
         observations = {frame: route.observation(frame, spec) for frame in route.frames}
+        episodes = []
         for episode in route.episodes:
             actions = np.stack([route.actions[frame] for frame in episode[1:]])
             rewards = np.zeros(len(actions), np.float32)
             rewards[-1] = SUCCESS_REWARD
-            replay.add_episode(
+            episodes.append(
                 Episode(
                     [observations[frame] for frame in episode], actions, rewards, timeout=False, demo=True
                 )
             )
+        replay.add_episodes(episodes)
     return summary
 
 

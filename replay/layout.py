@@ -5,7 +5,7 @@ taken there). Frames are kept apart so that several rows can share one.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,8 @@ from armkit.replay.episode import Episode
 
 LARGEST_ROW_ELEMENT = 512
 """Bytes."""
+PackedStep = tuple[NDArray[np.void], NDArray[np.void]]
+"""A row and a frame."""
 ROW_FIELDS = [
     ("reward", "<f4"),
     ("_frame", "<i8"),
@@ -153,13 +155,25 @@ class ReplayLayout:
     def pack_step(self, values: Mapping[str, Any]) -> tuple[NDArray[np.void], NDArray[np.void]]:
         """The same for an observation that comes with its action, reward and extras."""
         row, frame = self.pack_observation(values)
+        return self._with_outcome(row, values), frame
+
+    def _with_outcome(self, blank: NDArray[np.void], values: Mapping[str, Any]) -> NDArray[np.void]:
+        row = blank.copy()
         for element in (self.action, ReplayElement("reward", (), np.float32), *self.extras):
             row[element.name] = element.take(values)
         if not np.isfinite(row["reward"][0]):
             raise ArmkitError(f"A reward must be a finite number, not {values['reward']}.")
-        return row, frame
+        return row
 
-    def pack_episode(self, episode: Episode) -> list[tuple[NDArray[np.void], NDArray[np.void]]]:
+    def pack_episodes(self, episodes: Sequence[Episode]) -> list[list[PackedStep]]:
+        """The steps of each. An observation that several share, as a demo's starts do, is packed once."""
+        distinct = {id(seen): seen for episode in episodes for seen in episode.observations}
+        packed = {key: self.pack_observation(seen) for key, seen in distinct.items()}
+        return [
+            self._steps(episode, [packed[id(seen)] for seen in episode.observations]) for episode in episodes
+        ]
+
+    def _steps(self, episode: Episode, observed: list[PackedStep]) -> list[PackedStep]:
         count = len(episode.observations) - 1
         if count < 1:
             raise ArmkitError("An episode needs at least one action, and so two observations.")
@@ -169,10 +183,15 @@ class ReplayLayout:
             if len(values) != count:
                 raise ArmkitError(f"{count + 1} observations need {count} of '{name}', not {len(values)}.")
         steps = [
-            self.pack_step(episode.observations[i] | {name: values[i] for name, values in columns.items()})
-            for i in range(count)
+            (
+                self._with_outcome(
+                    row, episode.observations[i] | {name: values[i] for name, values in columns.items()}
+                ),
+                frame,
+            )
+            for i, (row, frame) in enumerate(observed[:-1])
         ]
-        return [*steps, self.pack_observation(episode.observations[-1])]
+        return [*steps, observed[-1]]
 
     @cached_property
     def _camera_elements(self) -> dict[str, tuple[ReplayElement, ...]]:

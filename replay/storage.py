@@ -15,12 +15,9 @@ from torch import Tensor
 
 from armkit.replay.config import ReplayConfig
 from armkit.replay.frames import FrameStore
-from armkit.replay.layout import ReplayLayout, link_rows
+from armkit.replay.layout import PackedStep, ReplayLayout, link_rows
 from armkit.replay.records import Record, make_record
 from armkit.replay.samplers import BLOCK, Slots, whole_blocks
-
-PackedStep = tuple[NDArray[np.void], NDArray[np.void]]
-"""A row and a frame."""
 
 
 class Storage:

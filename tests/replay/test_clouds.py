@@ -65,7 +65,7 @@ def test_frames_held_as_tensors_read_the_same():
     storage, model = Storage(buffer.config, buffer.layout, cpu), ListReplay(buffer.config)
     for number in range(9):
         model.add(episode := make_episode(number % 6, demo=number % 3 == 0))
-        steps = buffer.layout.pack_episode(episode)
+        (steps,) = buffer.layout.pack_episodes([episode])
         storage.insert(storage.make_record(steps, timeout=False, demo=episode.demo))
     assert isinstance(storage.practice[0].frames, torch.Tensor)
     slots, _ = storage.locate(np.array(list(model.transitions())))
