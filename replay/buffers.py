@@ -20,10 +20,10 @@ from armkit.replay.config import ReplayConfig
 from armkit.replay.episode import Episode
 from armkit.replay.footprint import plan_footprint
 from armkit.replay.journal import DiskJournal, MemoryJournal
-from armkit.replay.layout import ReplayLayout
+from armkit.replay.layout import PackedStep, ReplayLayout
 from armkit.replay.records import Record
 from armkit.replay.samplers import PrioritizedSampler, Slots, UniformSampler
-from armkit.replay.storage import PackedStep, Storage
+from armkit.replay.storage import Storage
 
 Pin = dict[str, Tensor]
 
