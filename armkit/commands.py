@@ -21,11 +21,18 @@ def train(arguments: Namespace) -> None:
     import yaml
 
     from armkit.conf.plan import plan_jobs
+    from armkit.conf.submission import split_cluster, submit
     from armkit.helpers.records import to_plain
 
-    jobs = plan_jobs(arguments.overrides, config_file=arguments.config, multirun=arguments.multirun)
+    cluster, overrides = split_cluster(arguments.overrides)
+    jobs = plan_jobs(
+        overrides, config_file=arguments.config, multirun=arguments.multirun, elsewhere=cluster is not None
+    )
     if arguments.dry_run:
         print(yaml.safe_dump_all([to_plain(job.config) for job in jobs], sort_keys=False), end="")
+        return
+    if cluster:
+        submit(cluster, jobs)
         return
 
     from armkit.runners import training

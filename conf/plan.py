@@ -16,6 +16,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.runners.config import RunConfig
 from armkit.runners.demo_data import find_demos
 from armkit.runners.devices import choose_device
+from armkit.runners.ray_node import require_ray
 from armkit.runners.yarr.requirements import check_requirements
 
 _LONGEST_LABEL = 120
@@ -30,21 +31,31 @@ class Job:
 
 
 def plan_jobs(
-    overrides: Sequence[str], *, config_file: str | Path | None = None, multirun: bool = False
+    overrides: Sequence[str],
+    *,
+    config_file: str | Path | None = None,
+    multirun: bool = False,
+    elsewhere: bool = False,
 ) -> list[Job]:
-    """One job, or with `multirun` one for each combination of the comma-separated values."""
+    """One job, or with `multirun` one for each combination of the comma-separated values.
+
+    Jobs that run `elsewhere` may need a GPU or a CoppeliaSim that this machine lacks.
+    """
     jobs: list[Job] = []
     checked: set[EnvConfig] = set()
     for run_overrides, varied in expand_sweep(overrides) if multirun else [(list(overrides), {})]:
         try:
             config = compose_config(run_overrides, config_file=config_file)
-            choose_device(config.framework.gpu, "framework.gpu")
-            choose_device(config.framework.env_gpu, "framework.env_gpu")
+            if not elsewhere:
+                choose_device(config.framework.gpu, "framework.gpu")
+                choose_device(config.framework.env_gpu, "framework.env_gpu")
+            if config.framework.workers == "ray":
+                require_ray()
             if config.framework.runner == "yarr":
                 check_requirements()
             config = replace(config, rlbench=_with_variation_of_demos(config.rlbench))
             if config.rlbench not in checked:
-                _check_scene(config.rlbench)
+                _check_scene(config.rlbench, elsewhere)
                 checked.add(config.rlbench)
         except ArmkitError as error:
             if not varied:
@@ -63,9 +74,9 @@ def _with_variation_of_demos(config: EnvConfig) -> EnvConfig:
     return replace(config, variation=demo.variation)
 
 
-def _check_scene(config: EnvConfig) -> None:
+def _check_scene(config: EnvConfig, elsewhere: bool) -> None:
     """Have the simulator and the stored demos refuse now what they would refuse at the run's start."""
-    if config.backend != "none":
+    if config.backend != "none" and not (elsewhere and config.backend == "coppelia"):
         create_env(config).close()
     if config.demo_path is not None or config.backend == "none":
         find_demos(config, seed=0)

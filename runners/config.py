@@ -1,6 +1,7 @@
 """The settings of a run."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -51,12 +52,14 @@ class FrameworkConfig:
     """Transitions in replay, the demos' included, before updates and practice start to alternate."""
     random_steps: int = 0
     """Practice steps taken at random, before the policy takes over."""
-    workers: Literal["inline", "process"] = "inline"
-    """Where episodes run: in the learner's process, or in processes beside it."""
+    workers: Literal["inline", "process", "ray"] = "inline"
+    """Where episodes run: in the learner's process, in processes beside it, or in Ray actors."""
+    ray_address: str | None = None
+    """The Ray cluster under `workers=ray`: its head's HOST:PORT, or auto; null starts a private instance."""
     train_envs: int = 1
-    """Practice processes under `workers=process`; 0 turns practice off."""
+    """Practice workers, unless `workers=inline`; 0 turns practice off."""
     eval_envs: int = 1
-    """Evaluation processes under `workers=process`; 0 turns evaluation during training off."""
+    """Evaluation workers, unless `workers=inline`; 0 turns evaluation during training off."""
     worker_timeout: float = 60.0
     """Seconds that a worker may spend on one episode before it counts as hung."""
     worker_restarts: int = 3
@@ -115,8 +118,9 @@ class FrameworkConfig:
             value = getattr(self, key)
             if value is not None and not 0 < value < math.inf:
                 raise ArmkitError(f"framework.{key} must be a finite number above 0, not {value}.")
-        if self.workers not in ("inline", "process"):
-            raise unknown_choice("framework.workers", self.workers, ["inline", "process"])
+        if self.workers not in ("inline", "process", "ray"):
+            raise unknown_choice("framework.workers", self.workers, ["inline", "process", "ray"])
+        self._check_ray()
         if self.runner not in ("armkit", "yarr"):
             raise unknown_choice("framework.runner", self.runner, ["armkit", "yarr"])
         if self.runner == "yarr" and self.random_steps:
@@ -124,6 +128,17 @@ class FrameworkConfig:
                 f"framework.runner=yarr cannot honour framework.random_steps={self.random_steps}: YARR's "
                 "collectors always follow the policy. Set it to 0, or use framework.runner=armkit."
             )
+
+    def _check_ray(self) -> None:
+        if self.ray_address is not None:
+            if self.workers != "ray":
+                raise ArmkitError("framework.ray_address needs framework.workers=ray. Set that, or drop it.")
+            if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", self.ray_address):
+                raise ArmkitError(f"framework.ray_address must be HOST:PORT or auto, not {self.ray_address}.")
+        if self.workers == "ray" and self.env_gpu not in (None, -1):
+            raise ArmkitError("Ray workers act on the CPU. Drop framework.env_gpu, or use workers=process.")
+        if self.workers == "ray" and self.runner == "yarr":
+            raise ArmkitError("YARR starts its own collectors. Drop framework.workers=ray or runner=yarr.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ _FREE_ON_RESUME = {
     _BUDGET,
     *(
         f"framework.{key}"
-        for key in ("resume", "max_minutes", "seeds", "start_seed", "logdir", "worker_timeout")
+        for key in ("resume", "max_minutes", "seeds", "start_seed", "logdir", "worker_timeout", "ray_address")
     ),
 }
 _LOCK_SECONDS = 0.5

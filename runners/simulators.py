@@ -1,5 +1,6 @@
 """A run's simulators: one in the learner's process, or pools of workers."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from armkit.envs.protocol import Env
@@ -9,9 +10,10 @@ from armkit.runners.devices import choose_device
 from armkit.runners.learner import Learner
 from armkit.runners.players import InlinePlayer, Players, inline_evaluator
 from armkit.runners.practice import Practice
+from armkit.runners.ray_node import require_ray
 from armkit.runners.rollout import EnvFactory
 from armkit.runners.stopping import Stop
-from armkit.runners.worker_pool import WorkerPool, WorkerSetup
+from armkit.runners.worker_pool import Worker, WorkerPool, WorkerSetup
 
 
 class Simulators:
@@ -20,12 +22,19 @@ class Simulators:
     ) -> None:
         self._config, self._make_env, self._stop, self._cleanup = config, make_env, stop, cleanup
         self._env: Env | None = None
+        self._spawn: Callable[[], Worker] | None = None
         if config.framework.workers == "inline":
             # One serves practice and evaluation alike, since CoppeliaSim allows one per process.
             self._env = cleanup.enter_context(closing(make_env(config.rlbench)))
             self.device = device
         else:
             self.device = choose_device(config.framework.env_gpu, "framework.env_gpu")
+        if config.framework.workers == "ray":
+            require_ray()
+            from armkit.runners.ray_workers import ray_workers
+
+            count = config.framework.train_envs + max(config.framework.eval_envs, 1)
+            self._spawn = cleanup.enter_context(ray_workers(config.framework.ray_address, count))
 
     def practice(self, learner: Learner) -> Practice | None:
         count, card, agent = self._config.framework.train_envs, learner.card, learner.agent
@@ -52,6 +61,6 @@ class Simulators:
             timeout=self._config.framework.worker_timeout,
             restarts=self._config.framework.worker_restarts,
         )
-        pool = self._cleanup.enter_context(closing(WorkerPool(name, size, setup)))
+        pool = self._cleanup.enter_context(closing(WorkerPool(name, size, setup, spawn=self._spawn)))
         self._stop.listeners.append(pool.abort)
         return pool

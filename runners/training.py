@@ -43,16 +43,15 @@ logger = logging.getLogger(__name__)
 def train(config: RunConfig, *, sweep_label: str = "", make_env: EnvFactory = create_env) -> list[Path]:
     """Train once for each seed, and return the run folders. A request to stop skips the later seeds."""
     framework = config.framework
-    device = choose_device(framework.gpu, "framework.gpu")
+    choose_device(framework.gpu, "framework.gpu")
     choose_device(framework.env_gpu, "framework.env_gpu")
     if framework.runner == "yarr":
         check_requirements()
     stop = Stop(framework.max_minutes)
     folders = []
-    with stop.on_signals(), cpu_threads(framework.threads):
+    with stop.on_signals():
         for folder, seed, first_seed in RunGroup(config, sweep_label).claim():
-            alone = replace(config, framework=replace(framework, seeds=1, start_seed=seed, resume=False))
-            _Run(alone, folder, seed, device, make_env, stop).execute(first_seed)
+            train_in(folder, config, seed=seed, first_seed=first_seed, stop=stop, make_env=make_env)
             folders.append(folder)
             if stop.reason:
                 break
@@ -60,6 +59,22 @@ def train(config: RunConfig, *, sweep_label: str = "", make_env: EnvFactory = cr
         # Returning would start the sweep's next job.
         raise SystemExit(0)
     return folders
+
+
+def train_in(
+    folder: Path,
+    config: RunConfig,
+    *,
+    seed: int,
+    first_seed: int,
+    stop: Stop,
+    make_env: EnvFactory = create_env,
+) -> None:
+    """Train one seed in a folder that has been claimed for it, from its last checkpoint if it has one."""
+    framework = replace(config.framework, seeds=1, start_seed=seed, resume=False)
+    device = choose_device(framework.gpu, "framework.gpu")
+    with cpu_threads(framework.threads):
+        _Run(replace(config, framework=framework), folder, seed, device, make_env, stop).execute(first_seed)
 
 
 class _Run:

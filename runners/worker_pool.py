@@ -7,11 +7,12 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
-from typing import Any
+from typing import Any, Protocol
 
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.policy_card import PolicyCard
@@ -37,8 +38,26 @@ class WorkerSetup:
     restarts: int = 3
 
 
+class Worker(Protocol):
+    """One life of a worker. Its failures are `WorkerError`s; any other `ArmkitError` is a wrong setting."""
+
+    def start(self, setup: WorkerSetup, timeout: float) -> None: ...
+
+    def play(self, job: Job, weights: bytes | None, timeout: float) -> Rollout:
+        """None keeps the weights that it has."""
+
+    def kill(self) -> None:
+        """End any wait for it. Takes no lock: a signal handler calls it."""
+
+    def close(self) -> None: ...
+
+
+def hung(timeout: float) -> str:
+    return f"it hung for {timeout:g} s. If it was only slow, raise framework.worker_timeout."
+
+
 class _Process:
-    """One life of a worker."""
+    """A worker in a process on this machine."""
 
     def __init__(self) -> None:
         self._channel, theirs = Pipe()
@@ -53,9 +72,14 @@ class _Process:
         )
         theirs.close()
         self._hung = False
-        self.weights: bytes | None = None
 
-    def ask(self, message: object, timeout: float) -> Any:
+    def start(self, setup: WorkerSetup, timeout: float) -> None:
+        self._ask((setup.card, setup.make_env, setup.device), timeout)
+
+    def play(self, job: Job, weights: bytes | None, timeout: float) -> Rollout:
+        return self._ask((job, weights), timeout)
+
+    def _ask(self, message: object, timeout: float) -> Any:
         # Killing a hung worker ends a blocked send as well as a blocked receive.
         watchdog = threading.Timer(timeout, self._give_up)
         watchdog.daemon = True
@@ -94,7 +118,7 @@ class _Process:
     def _cause_of_death(self, timeout: float) -> str:
         status = self._process.wait()
         if self._hung:
-            return f"it hung for {timeout:g} s. If it was only slow, raise framework.worker_timeout."
+            return hung(timeout)
         if status < 0:
             return f"it was killed by signal {-status} ({signal.strsignal(-status)})."
         return f"it exited with status {status}."
@@ -103,10 +127,14 @@ class _Process:
 class WorkerPool:
     """Each job goes to an idle worker, watched by a thread that blocks until the answer comes."""
 
-    def __init__(self, name: str, size: int, setup: WorkerSetup) -> None:
-        self._name, self._setup = name, setup
+    def __init__(
+        self, name: str, size: int, setup: WorkerSetup, *, spawn: Callable[[], Worker] | None = None
+    ) -> None:
+        """`spawn` makes a worker; by default, a process."""
+        self._name, self._setup, self._spawn = name, setup, spawn or _Process
         self._threads = ThreadPoolExecutor(size, thread_name_prefix=name)
-        self._processes: list[_Process | None] = [None] * size
+        self._processes: list[Worker | None] = [None] * size
+        self._weights: list[bytes | None] = [None] * size
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(size):
             self._idle.put(slot)
@@ -154,14 +182,15 @@ class WorkerPool:
     def _attempt(self, slot: int, job: Job, weights: bytes | None) -> Rollout:
         setup, process = self._setup, self._processes[slot]
         if process is None:
-            process = self._processes[slot] = _Process()
+            process = self._processes[slot] = self._spawn()
+            self._weights[slot] = None
             if self._failure:
                 # An abort came while it was being started, and could not see it.
                 process.kill()
-            process.ask((setup.card, setup.make_env, setup.device), max(START_SECONDS, setup.timeout))
-        news = None if weights is process.weights else weights
-        process.weights = weights
-        return process.ask((job, news), setup.timeout)
+            process.start(setup, max(START_SECONDS, setup.timeout))
+        news = None if weights == self._weights[slot] else weights
+        self._weights[slot] = weights
+        return process.play(job, news, setup.timeout)
 
     def _count_failure(self, slot: int, cause: WorkerError) -> None:
         worker, restarts = f"{self._name} worker {slot}", self._restarts[slot]
