@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from armkit.envs.recording import generate_demos
+from benchmarks.loopback import isolated, why_not_isolated
+
+
+@pytest.fixture(scope="session")
+def demos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demos")
+    generate_demos("reach_target", 2, folder, cameras=("front",), resolution=(32, 32))
+    return folder
+
+
+@pytest.fixture
+def run_isolated(pytestconfig):
+    """Run Python in a namespace with only loopback. No test starts Ray in any other way."""
+    pytest.importorskip("ray")
+    if reason := why_not_isolated():
+        pytest.skip(reason)
+
+    def run(*arguments, under=()):
+        # Not tmp_path, which is too long for Ray's sockets.
+        with tempfile.TemporaryDirectory() as scratch:
+            environment = os.environ | {
+                "PYTHONPATH": str(pytestconfig.rootpath),
+                "RAY_TMPDIR": scratch,
+                # Notice a dead node in seconds.
+                "RAY_health_check_initial_delay_ms": "0",
+                "RAY_health_check_period_ms": "500",
+            }
+            command = isolated(*under, sys.executable, *arguments)
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return run
