@@ -17,7 +17,7 @@ def test_a_lead_has_newcombes_interval():
 
 
 def test_one_bad_seed_misses_the_headline_target():
-    tests = {run: (100, 100) for run in suite.EXPERIMENTS["headline"]}
+    tests = dict.fromkeys(suite.EXPERIMENTS["headline"], (100, 100))
     tests[suite.Run("reach_target", "ARM", 10, 1)] = (69, 100)
     missed = [target["name"] for target in suite.targets("headline", tests) if not target["met"]]
     assert missed == ["headline: worst seed of reach_target"]
