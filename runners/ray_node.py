@@ -24,6 +24,8 @@ def private_ray() -> Iterator[None]:
     with (
         patch.object(Node, "start_api_server"),
         patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
+        # At Ray's usual niceness of 15, workers on a busy machine starve until they count as hung.
+        patch.dict(os.environ, RAY_worker_niceness=os.environ.get("RAY_worker_niceness", "0")),  # noqa: SIM112
     ):
         yield
 
