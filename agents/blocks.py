@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
 Norm = Literal["batch", "instance", "layer", "group"]
@@ -56,14 +57,27 @@ class ConvBlock(nn.Module):
         gain: float = 1.0,
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, padding_mode=padding)
+        self._replicated = kernel // 2 if padding == "replicate" else 0
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 - self._replicated)
         _initialise(self.conv, activation, gain)
         self.conv.weight.data = channels_last(self.conv.weight.data)
         self.norm = _NORMS[norm](outputs) if norm else nn.Identity()
         self.activation = _ACTIVATIONS[activation]() if activation else nn.Identity()
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.finish(self.conv(image))
+        return self.finish(self.conv(self.pad(image)))
+
+    def pad(self, image: Tensor) -> Tensor:
+        margin = self._replicated
+        if not margin:
+            return image
+        if not torch.compiler.is_compiling():
+            return functional.pad(image, [margin] * 4, mode="replicate")
+        # The compiler expects the wrong strides for the gradient of a channels-last replicate pad.
+        for axis in (2, 3):
+            first, last = image.narrow(axis, 0, 1), image.narrow(axis, image.shape[axis] - 1, 1)
+            image = torch.cat([first] * margin + [image] + [last] * margin, axis)
+        return image
 
     def finish(self, convolved: Tensor) -> Tensor:
         return self.activation(self.norm(convolved))

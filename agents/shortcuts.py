@@ -12,7 +12,7 @@ def with_tiled(block: ConvBlock, image: Tensor, vector: Tensor) -> Tensor:
     image_weight, vector_weight = block.conv.weight.split([image.shape[1], vector.shape[1]], 1)
     # Not a matrix product, which autocast would round to bfloat16.
     bias = (vector[:, None] * vector_weight.sum((2, 3))).sum(2) + _bias(block)
-    return block.finish(functional.conv2d(_padded(block, image), image_weight) + bias[:, :, None, None])
+    return block.finish(functional.conv2d(block.pad(image), image_weight) + bias[:, :, None, None])
 
 
 def side_by_side(first: ConvBlock, second: ConvBlock, image: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def side_by_side(first: ConvBlock, second: ConvBlock, image: Tensor) -> Tensor:
     zeros = torch.zeros_like(first.conv.weight)
     weight = torch.cat([torch.cat([first.conv.weight, zeros], 1), torch.cat([zeros, second.conv.weight], 1)])
     bias = torch.cat([_bias(first), _bias(second)])
-    return first.finish(functional.conv2d(_padded(first, image), weight, bias))
+    return first.finish(functional.conv2d(first.pad(image), weight, bias))
 
 
 def upsampled(block: ConvBlock, image: Tensor, size: torch.Size) -> Tensor:
@@ -39,20 +39,14 @@ def upsampled(block: ConvBlock, image: Tensor, size: torch.Size) -> Tensor:
         kernel = functional.pad(kernel, (0, 1)) + functional.pad(kernel, (1, 0))
         kernel = functional.pad(kernel, (0, 0, 0, 1)) + functional.pad(kernel, (0, 0, 1, 0))
     kernel = channels_last(kernel / 16)
-    return block.finish(
-        functional.conv_transpose2d(_padded(block, image), kernel, _bias(block), 2, padding=7)
-    )
+    return block.finish(functional.conv_transpose2d(block.pad(image), kernel, _bias(block), 2, padding=7))
 
 
 def to_one_channel(block: ConvBlock, image: Tensor) -> Tensor:
     """A block with one output. Filtering each channel and then adding keeps the vector units full."""
     weight = block.conv.weight.transpose(0, 1)
-    filtered = functional.conv2d(_padded(block, image), weight, groups=len(weight))
+    filtered = functional.conv2d(block.pad(image), weight, groups=len(weight))
     return block.finish(filtered.sum(1, keepdim=True) + _bias(block))
-
-
-def _padded(block: ConvBlock, image: Tensor) -> Tensor:
-    return functional.pad(image, [block.conv.kernel_size[0] // 2] * 4, mode="replicate")
 
 
 def _bias(block: ConvBlock) -> Tensor:

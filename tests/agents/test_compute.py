@@ -1,6 +1,7 @@
 """The fast update computes what the plain one does, however it is split, compiled or placed."""
 
 import functools
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,6 +13,7 @@ import torch
 from armkit.agents.arm.attention_networks import TwinUNets, values_at
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.transitions import View
+from armkit.agents.blocks import ConvBlock, channels_last
 from armkit.agents.compute import Compute
 from armkit.agents.methods import create_agent
 from armkit.agents.noise import Noise
@@ -83,6 +85,16 @@ def test_losses_trace_as_whole_graphs_and_agree_with_eager(recipe, monkeypatch):
     # Tracing is what can break; generating code would need a compiler and minutes.
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
     assert_agree(one_update(recipe, Compute(compile=True)), one_update(recipe, Compute()), 1e-3)
+
+
+@pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
+def test_generated_code_trains_a_channels_last_block():
+    torch.manual_seed(0)
+    block, image = ConvBlock(4, 4, 5), channels_last(torch.randn(2, 4, 6, 6)).requires_grad_()
+    eager, compiled = (
+        torch.autograd.grad(run(image).square().sum(), image) for run in (block, torch.compile(block))
+    )
+    torch.testing.assert_close(compiled, eager, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("recipe", toy.RECIPES)
