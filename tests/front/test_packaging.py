@@ -103,7 +103,11 @@ def test_the_declared_dependencies_are_the_ones_that_are_imported():
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
     # TensorBoard is reached through torch.utils, and the others are extras.
-    imported = (imported | {"tensorboard"}) - sys.stdlib_module_names - {"armkit", "pyrep", "rlbench", "yarr"}
+    imported = (
+        (imported | {"tensorboard"})
+        - sys.stdlib_module_names
+        - {"armkit", "pyrep", "ray", "rlbench", "submitit", "yarr"}
+    )
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
     providers = metadata.packages_distributions()
