@@ -1,7 +1,7 @@
 """How an update is computed, as opposed to what it computes."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Literal, ParamSpec, TypeVar
 
@@ -39,14 +39,9 @@ class Compute:
         mode = "reduce-overhead" if device.type == "cuda" else None
         return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
 
-    @contextmanager
-    def reduced_precision(self, device: torch.device) -> Iterator[None]:
+    def reduced_precision(self, device: torch.device) -> AbstractContextManager[object]:
         """Around layers that can bear it. World coordinates cannot: bfloat16 resolves a metre to 4 mm."""
-        if self.precision == "bf16":
-            with torch.autocast(device.type, torch.bfloat16):
-                yield
-        else:
-            yield
+        return torch.autocast(device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
 
     @contextmanager
     def updating(self, device: torch.device) -> Iterator[None]:

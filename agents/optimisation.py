@@ -36,7 +36,11 @@ class Optimiser:
         Returns the pieces' terms joined and detached, and `grad_norm` after clipping. Pass a generator, so
         that only one micro-batch's activations exist at a time.
         """
-        self._adam.zero_grad()
+        # Gradients keep their own memory: one taken over from a CUDA graph would be lost at its next run.
+        for parameter in self._parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        self._adam.zero_grad(set_to_none=False)
         seen = []
         for terms in pieces:
             # A CUDA graph's outputs are overwritten by its next run.

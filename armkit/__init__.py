@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from armkit.replay.demos import fill_replay
     from armkit.replay.episode import Episode
     from armkit.replay.factory import create_replay
-    from armkit.replay.layout import ReplayLayout
+    from armkit.replay.layout import ReplayElement, ReplayLayout
     from armkit.runners.policy import load_policy
 
 _MODULES = {
@@ -44,6 +44,7 @@ _MODULES = {
     "PrioritizedReplayBuffer": "replay.buffers",
     "QAttentionAgent": "agents.arm.attention",
     "ReplayConfig": "replay.config",
+    "ReplayElement": "replay.layout",
     "ReplayLayout": "replay.layout",
     "Task": "envs.task",
     "UniformReplayBuffer": "replay.buffers",
@@ -71,6 +72,7 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "QAttentionAgent",
     "ReplayConfig",
+    "ReplayElement",
     "ReplayLayout",
     "Task",
     "UniformReplayBuffer",

@@ -20,7 +20,8 @@ def main() -> int:
         {
             "name": f"{task}: {score.policy}",
             "measured": score.success_rate,
-            "target": f">= {score.least}" if score.least else f"<= {score.most}",
+            "target": score.least or score.most,
+            "bound": "at least" if score.least else "at most",
             "met": score.met,
         }
         for task in arguments.task or task_names()
@@ -30,7 +31,10 @@ def main() -> int:
         print(json.dumps({"format_version": 1, "scenes": arguments.scenes, "targets": targets}, indent=2))
     else:
         for row in targets:
-            print("{name:<55}{measured:>6.2f}  {target:<9}".format(**row), "met" if row["met"] else "MISSED")
+            print(
+                "{name:<55}{measured:>6.2f}  {bound} {target:<6}".format(**row),
+                "met" if row["met"] else "MISSED",
+            )
     return 0 if all(row["met"] for row in targets) else 1
 
 

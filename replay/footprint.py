@@ -68,6 +68,7 @@ def plan_footprint(
     each = layout.frame_type.itemsize + 2 * layout.row_type.itemsize + BOOKKEEPING_BYTES
     room: dict[Place, int] = {}
     if device.type == "cuda" and not config.use_disk and config.use_gpu is not False:
+        torch.cuda.empty_cache()  # What an earlier seed left cached would count as used.
         free = torch.cuda.mem_get_info(device)[0]
         if config.use_gpu or config.capacity * each <= AUTOMATIC_GPU_SHARE * free:
             room["on the GPU"] = free

@@ -157,7 +157,8 @@ def check_unchanged(run: Path, config: RunConfig) -> None:
     if changed:
         changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
         raise ArmkitError(
-            f"Cannot resume {run} with other settings: {changes}. Only {_BUDGET} may change, upwards. "
+            f"Cannot resume {run} with other settings: {changes}. {_BUDGET} may rise, but nothing else "
+            "that affects learning may change. "
             "Restore them, or leave out framework.resume for a new run."
         )
 

@@ -33,6 +33,8 @@ _NETWORKS: dict[str, tuple[Any, Any, Any]] = {
     "point": (PointEncoder, PointActor, PointCritic),
 }
 _PICTURED_SAMPLES = 4
+_LEAST_ALPHA = 1e-30
+"""Stands for 0, whose logarithm would look like divergence."""
 
 
 class NextBestPoseAgent:
@@ -62,7 +64,7 @@ class NextBestPoseAgent:
         networks = (network(config, spec).to(device) for network in _NETWORKS[config.pose_network])
         self._encoder, self._actor, self._critic = networks
         self._encoder_target, self._critic_target = target_copy(self._encoder), target_copy(self._critic)
-        log_alpha = torch.tensor(math.log(config.alpha) if config.alpha else -math.inf, device=device)
+        log_alpha = torch.tensor(math.log(max(config.alpha, _LEAST_ALPHA)), device=device)
         self._log_alpha = nn.ParameterList([log_alpha])
         self._critic_optimiser = Optimiser(
             [*self._encoder.parameters(), *self._critic.parameters()],

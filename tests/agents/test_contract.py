@@ -45,6 +45,7 @@ def test_a_restored_agent_continues_bit_for_bit(recipe, changes):
     straight = practise(create_agent(config, toy.SPEC, seed=1), range(4))
     first_half = practise(create_agent(config, toy.SPEC, seed=1), range(2))
     assert {picture.dtype for picture in first_half.pictures().values()} == {np.dtype(np.uint8)}
+    assert all(value.isfinite().all() for value in whole_state(first_half).values())
     resumed = create_agent(config, toy.SPEC, seed=1)
     resumed.load_policy_state(through_a_file(first_half.policy_state()))
     resumed.load_training_state(through_a_file(first_half.training_state()))

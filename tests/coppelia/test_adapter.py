@@ -255,3 +255,9 @@ def test_an_expert_that_always_fails_caches_nothing(install, tmp_path):
     with pytest.raises(ArmkitError, match="failed in 10 scenes"):
         cached_live_demos(LIVE, seed=0)
     assert not state.running and not list((tmp_path / "cache").glob("demos/*/*"))
+
+
+def test_it_says_that_episodes_may_not_repeat(fork, make_env, caplog):
+    with caplog.at_level("INFO", logger="armkit"):
+        make_env().reset(seed=0)
+    assert "episodes may not repeat" in caplog.text

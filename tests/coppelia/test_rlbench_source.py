@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from armkit.envs.coppelia.installs import identify_fork
+from armkit.envs.recording import generate_demos
 from armkit.helpers.demo_loading import load_demos
 from armkit.helpers.observation import SUCCESS_REWARD
 from tests.coppelia import double
@@ -175,3 +176,18 @@ def test_rlbench_calls_back_while_the_arm_moves(robot, make_env, monkeypatch):
     env.record(frames.append)
     env.step(POSE)
     assert len(frames) == 3 + 1
+
+
+def test_rlbench_reads_the_demos_that_we_record(tmp_path):
+    from rlbench.observation_config import CameraConfig, ObservationConfig
+    from rlbench.utils import get_stored_demos
+
+    generate_demos("reach_target", 1, tmp_path, resolution=(32, 32))
+    [ours] = load_demos(tmp_path)
+    cameras = {f"{name}_camera": CameraConfig(mask=False, image_size=(32, 32)) for name in ours.cameras}
+    [theirs] = get_stored_demos(1, False, str(tmp_path), 0, "reach_target", ObservationConfig(**cameras))
+    assert (len(theirs), len(cameras)) == (len(ours), 5)
+    for name in ours.cameras:
+        for kind in ("rgb", "point_cloud"):
+            key = f"{name}_{kind}"
+            np.testing.assert_allclose(getattr(theirs[-1], key), ours[-1][key].transpose(1, 2, 0), atol=1e-5)

@@ -114,3 +114,12 @@ def test_misuse_is_explained():
     assert env.step(np.zeros(8)).invalid
     with pytest.raises(ArmkitError, match="reset"):
         env.step(pointing_down((0.3, 0, 1)))
+
+
+@pytest.mark.parametrize(("command", "is_open"), [(1.1, 1), (-0.1, 0)])
+def test_a_gripper_value_out_of_range_acts_as_its_nearest_end(command, is_open):
+    env = make()
+    pose = env.reset(seed=0)["gripper_pose"]
+    assert env.step(np.append(pose, 1 - is_open)).observation["gripper_open"] != is_open
+    result = env.step(np.append(pose, command))
+    assert (result.invalid, result.observation["gripper_open"]) == (False, is_open)

@@ -148,3 +148,37 @@ def test_a_policy_loads_without_hydra_or_a_simulator(run_python, run):
         "-c", "import armkit, sys; armkit.load_policy(sys.argv[1])", run, without=("hydra", "mujoco")
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("recipe", ["paper", "fast"])
+@pytest.mark.parametrize("method", ["ARM", "BC"])
+def test_every_method_trains_and_is_scored_under_every_recipe(
+    tmp_path, recorded_demos, tiny, capsys, method, recipe
+):
+    settings = [
+        f"method={method}",
+        f"recipe={recipe}",
+        "method.crop_shape=[4,4]",
+        "framework.transitions_before_train=0",
+    ]
+    run = armkit.train(
+        [*tiny, *settings, f"rlbench.demo_path={recorded_demos}", f"framework.logdir={tmp_path}"]
+    )
+    *_, last = csv.DictReader(io.StringIO((run / "train.csv").read_text()))
+    assert (int(last["env_steps"]) > 0, "critic/loss" in last) == (method == "ARM",) * 2
+    capsys.readouterr()
+    assert main(["eval", str(run), "--episodes", "2", "--json"]) == 0
+    scored = json.loads(capsys.readouterr().out)
+    assert (scored["method"], scored["recipe"]) == (method, recipe)
+    assert scored["episodes"] == json.loads((run / "result.json").read_text())["episodes"]
+
+
+def test_more_keypoints_than_an_episode_has_actions_are_refused(tmp_path, monkeypatch, tiny):
+    monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))
+    changes = [
+        "rlbench.task=take_lid_off_saucepan",
+        "rlbench.episode_length=2",
+        f"framework.logdir={tmp_path}",
+    ]
+    with pytest.raises(armkit.ArmkitError, match=r"3 keypoints.*rlbench\.episode_length"):
+        armkit.train([*tiny, *changes])

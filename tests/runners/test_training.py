@@ -200,3 +200,9 @@ def test_a_gpu_run_resumes_and_its_policy_acts_alike_on_the_cpu(configure, worke
     observation = ToyEnv().reset(seed=0)
     on_cpu, on_gpu = (load_policy(run, device=device).act(observation) for device in ("cpu", "cuda:0"))
     np.testing.assert_allclose(on_cpu, on_gpu, atol=0.02)
+
+
+def test_the_keypoint_threshold_is_saved_with_the_checkpoint(run_toy):
+    run = run_toy(**{"rlbench.keypoints.stop_speed": 0.03})
+    card = json.loads((run / "checkpoints" / "last" / "policy.json").read_text())
+    assert card["rlbench"]["keypoints"]["stop_speed"] == 0.03

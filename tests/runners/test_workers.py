@@ -35,6 +35,14 @@ def test_workers_hold_the_ratio_and_score_as_the_learner_would(run_toy, tmp_path
         assert (rollout.success, rollout.steps) == (int(row["success"]), int(row["steps"]))
 
 
+def test_with_no_ratio_the_learner_does_not_wait_for_a_worker(run_toy, tmp_path):
+    hanging = Faulty("hang", tmp_path, at=1)
+    run = run_toy(hanging, workers="process", replay_ratio="null", eval_envs=0, test_episodes=0)
+    last = read_rows(run / "train.csv")[-1]
+    assert (last["update"], last["env_steps"]) == ("12", "0")
+    assert not any(map(is_alive, hanging.pids()))
+
+
 def test_a_restarted_worker_plays_the_same_episodes(saved, tmp_path, caplog):
     jobs, weights = [Job(scene=scene, explore=True) for scene in range(8)], pack(saved.weights)
     player = inline_evaluator(ToyEnv(), saved.card, "cpu")
