@@ -17,5 +17,5 @@ def overlay_attention(rgb: NDArray[np.uint8], attention: FloatArray, *, scale: i
     picture = np.ascontiguousarray((1 - opacity) * image + opacity * colours, np.uint8)
     row, column = np.unravel_index(attention.argmax(), attention.shape)
     centre = (int((column + 0.5) * scale), int((row + 0.5) * scale))
-    cv2.circle(picture, centre, max(3, size[0] // 24), (255, 255, 255), 1, cv2.LINE_AA)
+    cv2.circle(picture, centre, max(3, size[0] // 16), (255, 255, 255), 1, cv2.LINE_AA)
     return picture

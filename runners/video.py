@@ -34,7 +34,8 @@ class Film:
     def add_decision(self, rgb: Image, attention: NDArray[Any] | None) -> None:
         """Pause on the camera's image (3, H, W), then keep it beside the motion that follows."""
         image = np.ascontiguousarray(rgb.transpose(1, 2, 0))
-        self._view = image if attention is None else overlay_attention(image, attention)
+        scale = max(MIN_HEIGHT // len(image), 1)
+        self._view = image if attention is None else overlay_attention(image, attention, scale=scale)
         motion = image if self._motion is None else self._motion
         self._shots += [(motion, self._view)] * PAUSE_FRAMES
 
