@@ -1,8 +1,8 @@
-"""The settings that every method has."""
+"""The settings that methods share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from armkit.helpers.errors import ArmkitError
 
@@ -27,3 +27,21 @@ class MethodConfig:
         for key in keys:
             if not holds(getattr(self, key)):
                 raise ArmkitError(f"method.{key} must be {rule}, not {getattr(self, key)}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeConfig(MethodConfig):
+    """What `recipe=fast` turns on in every built-in method."""
+
+    self_imitation: bool = False
+    """Whether practice that led to success as directly as a demo is cloned too."""
+    augment_shift: float = 0.0
+    """Metres by which cloud and action are moved together, at most, along each horizontal axis."""
+    augment_yaw: float = 0.0
+    """Radians by which they are turned together, at most."""
+    grad_clip_by: Literal["value", "norm"] = "value"
+    lr_decay_updates: int = 0
+    """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
+
+    def lr_scale(self, step: int) -> float:
+        return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

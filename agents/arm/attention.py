@@ -8,12 +8,13 @@ from torch import Tensor
 from armkit.agents.arm import losses
 from armkit.agents.arm.attention_networks import CompactUNet, TwinUNets, values_at
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.schedule import Schedule
-from armkit.agents.arm.transitions import Transitions, View
+from armkit.agents.arm.transitions import Transitions
 from armkit.agents.compute import Compute
 from armkit.agents.optimisation import Optimiser, Terms, move_target, target_copy
 from armkit.agents.protocol import AgentSpec
+from armkit.agents.schedule import Schedule
 from armkit.agents.state import Parts
+from armkit.agents.view import View
 from armkit.helpers.observation import SUCCESS_REWARD
 
 _TEMPERATURE = 0.1

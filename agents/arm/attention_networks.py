@@ -10,9 +10,9 @@ from torch.nn import functional
 from armkit.agents import shortcuts
 from armkit.agents.arm import proprioception
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.transitions import View
 from armkit.agents.blocks import ConvBlock, DenseBlock, channels_last
 from armkit.agents.protocol import AgentSpec
+from armkit.agents.view import View
 
 
 def values_at(maps: Tensor, pixel: Tensor) -> Tensor:

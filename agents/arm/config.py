@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from armkit.agents.blocks import Activation, Norm
-from armkit.agents.config import MethodConfig
+from armkit.agents.config import RecipeConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class ArmConfig(MethodConfig):
+class ArmConfig(RecipeConfig):
     name: str = "ARM"
     activation: Activation = "lrelu"
     crop_shape: tuple[int, int] = (16, 16)
@@ -67,21 +67,11 @@ class ArmConfig(MethodConfig):
     """Weight of a cross-entropy that raises Q at the demonstrated pixel."""
     pose_cloning_weight: float = 0.0
     """Weight of the distance from the actor's mean to the demonstrated action."""
-    self_imitation: bool = False
-    """Whether practice that led to success as directly as a demo is cloned too."""
 
-    augment_shift: float = 0.0
-    """Metres by which cloud and action are moved together, at most, along each horizontal axis."""
-    augment_yaw: float = 0.0
-    """Radians by which they are turned together, at most."""
     augment_pixels: int = 0
     """Pixels by which image and pixel target are moved together, at most."""
     crop_jitter: int = 0
     """Pixels by which the crop is moved from its target, at most."""
-
-    grad_clip_by: Literal["value", "norm"] = "value"
-    lr_decay_updates: int = 0
-    """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,6 +98,3 @@ class ArmConfig(MethodConfig):
                 lambda sizes: all(size % 4 == 0 for size in sizes),
                 "qattention_filters",
             )
-
-    def lr_scale(self, step: int) -> float:
-        return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

@@ -12,9 +12,9 @@ from torch.nn import functional
 from armkit.agents import shortcuts
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.pose_protocol import Values
-from armkit.agents.arm.transitions import View
 from armkit.agents.blocks import ConvBlock, DenseBlock, channels_last
 from armkit.agents.protocol import AgentSpec
+from armkit.agents.view import View
 from armkit.helpers.observation import ACTION_SIZE
 
 _FEATURES = 64

@@ -1,6 +1,5 @@
 """ARM's losses, as pure functions of tensors."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,9 +31,3 @@ def pose_distance(action: Tensor, target: Tensor) -> Tensor:
     """Position and rotation error (B,) as one number."""
     metres = (action[:, :3] - target[:, :3]).abs().sum(1)
     return _PER_METRE * metres + _PER_RADIAN * rotations.angle_between(action[:, 3:7], target[:, 3:7])
-
-
-def priority(attention_error: Tensor, critic_error: Tensor) -> Tensor:
-    """Replay priorities (B,) in 0..1, to which both errors count equally."""
-    roots = (torch.stack([attention_error, critic_error]) + 1e-10).sqrt()
-    return (roots / roots.amax(1, keepdim=True)).mean(0) ** 0.7

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from armkit.agents import weighting
 from armkit.agents.arm import losses
 from armkit.agents.arm.attention import QAttentionAgent
 from armkit.agents.arm.augmentation import augment
@@ -17,14 +18,15 @@ from armkit.agents.arm.conv_networks import ConvActor, ConvCritic, ConvEncoder
 from armkit.agents.arm.pictures import attention_strip, crop_strip
 from armkit.agents.arm.point_networks import PointActor, PointCritic, PointEncoder
 from armkit.agents.arm.pose_protocol import PoseDistribution, Values
-from armkit.agents.arm.schedule import Schedule
-from armkit.agents.arm.transitions import Transitions, View
+from armkit.agents.arm.transitions import Transitions, crop_at
 from armkit.agents.batches import rows
 from armkit.agents.compute import Compute
 from armkit.agents.noise import Noise
 from armkit.agents.optimisation import Optimiser, Terms, move_target, summarise, target_copy
 from armkit.agents.protocol import ActResult, AgentSpec, Batch
+from armkit.agents.schedule import Schedule
 from armkit.agents.state import Parts, gather_state, restore_state
+from armkit.agents.view import View
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD
 
@@ -87,7 +89,7 @@ class NextBestPoseAgent:
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         view = View.of(observation, self._camera)
         pixel, attention = self._attention.look(view)
-        poses: PoseDistribution = self._actor(self._encoder(view.crop(pixel, self._config)))
+        poses: PoseDistribution = self._actor(self._encoder(crop_at(view, pixel, self._config)))
         if generator is None:
             action = poses.mode()
         else:
@@ -108,8 +110,8 @@ class NextBestPoseAgent:
             jitter = noise.whole(config.crop_jitter, *images.pixel.shape)
             crops = replace(
                 images,
-                view=images.view.crop(images.pixel + jitter, config),
-                next_view=images.next_view.crop(images.next_pixel, config),
+                view=crop_at(images.view, images.pixel + jitter, config),
+                next_view=crop_at(images.next_view, images.next_pixel, config),
             )
             if not config.learn_from_reward:
                 return summarise({**terms, "actor": self._step_actor(step, crops)})
@@ -118,7 +120,7 @@ class NextBestPoseAgent:
             move_target(self._critic_target, self._critic, config.next_best_pose_tau)
             move_target(self._encoder_target, self._encoder, config.next_best_pose_tau)
 
-        priority = losses.priority(terms["attention"]["td_error"], terms["critic"]["td_error"])
+        priority = weighting.priority(terms["attention"]["td_error"], terms["critic"]["td_error"])
         return {**summarise(terms), "priority": priority}
 
     def pictures(self) -> dict[str, NDArray[Any]]:
@@ -128,7 +130,7 @@ class NextBestPoseAgent:
         pixel, attention = self._attention.look(view)
         return {
             "attention/heat_map": attention_strip(view.rgb, attention),
-            "attention/crop": crop_strip(view.crop(pixel, self._config).rgb),
+            "attention/crop": crop_strip(crop_at(view, pixel, self._config).rgb),
         }
 
     def policy_state(self) -> dict[str, Tensor]:

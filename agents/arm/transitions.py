@@ -1,48 +1,24 @@
 """A preprocessed replay sample, in the terms that ARM's losses use."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.protocol import AgentSpec, Batch
+from armkit.agents.view import View
+from armkit.agents.weighting import discounts, imitated, importances, shares
 
 
-@dataclass(frozen=True)
-class View:
-    """What one camera and the arm report. T is the number of frames of history."""
-
-    rgb: Tensor
-    """(B, 3T, H, W) in -1..1."""
-    cloud: Tensor
-    """(B, 3T, H, W) in world metres."""
-    valid: Tensor
-    """(B, T, H, W), False in holes."""
-    low_dim: Tensor
-
-    @classmethod
-    def of(cls, batch: Batch, camera: str, suffix: str = "") -> "View":
-        keys = (f"{camera}_rgb", f"{camera}_point_cloud", f"{camera}_valid", "low_dim_state")
-        return cls(*(batch[key + suffix] for key in keys))
-
-    def take(self, rows: Tensor, columns: Tensor) -> "View":
-        """The view at the given rows (B, h) and columns (B, w) of each sample."""
-        index = (rows[:, :, None] * self.rgb.shape[3] + columns[:, None, :]).flatten(1)[:, None]
-        rgb, cloud, valid = (
-            image.flatten(2).gather(2, index.expand(-1, image.shape[1], -1)).unflatten(2, (rows.shape[1], -1))
-            for image in (self.rgb, self.cloud, self.valid)
-        )
-        return replace(self, rgb=rgb, cloud=cloud, valid=valid)
-
-    def crop(self, pixel: Tensor, config: ArmConfig) -> "View":
-        """The slice centred on each (row, column), moved to stay inside the image."""
-        spans = []
-        for axis, (size, whole) in enumerate(zip(config.crop_shape, self.rgb.shape[2:], strict=True)):
-            start = (pixel[:, axis, None] - size // 2).clamp(0, whole - size)
-            span = start + torch.arange(size, device=pixel.device)
-            spans.append((span * (whole - 1) / whole).round().long() if config.published_crop else span)
-        return self.take(*spans)
+def crop_at(view: View, pixel: Tensor, config: ArmConfig) -> View:
+    """What the actor and critics see when the attention is on each (row, column)."""
+    spans = view.around(pixel, config.crop_shape)
+    if config.published_crop:
+        wholes = view.rgb.shape[2:]
+        spans = [
+            (span * (whole - 1) / whole).round().long() for span, whole in zip(spans, wholes, strict=True)
+        ]
+    return view.take(*spans)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,27 +41,17 @@ class Transitions:
     def of(cls, batch: Batch, config: ArmConfig, spec: AgentSpec) -> "Transitions":
         camera = spec.observation.cameras[0]
         reward, demo = batch["reward"].float(), batch["demo"].bool()
-        ended = batch["terminal"].bool() & ~batch["timeout"].bool()
-        importance = (batch.get("sampling_probabilities", torch.ones_like(reward)).float() + 1e-10).rsqrt()
-        importance = importance / importance.max()
-        imitate = demo
-        if config.self_imitation:
-            remaining = batch["steps_to_success"]
-            imitate = demo | ((remaining > 0) & (remaining <= spec.demo_steps))
+        importance = importances(batch)
         return cls(
             view=View.of(batch, camera),
             pixel=batch[f"{camera}_pixel_coord"].long(),
             action=batch["action"].float(),
             reward=reward * config.reward_scale,
-            discount=~ended * config.discount ** batch.get("steps", torch.ones_like(reward)).float(),
+            discount=discounts(batch, config.discount),
             next_view=View.of(batch, camera, "_tp1"),
             next_pixel=batch[f"{camera}_pixel_coord_tp1"].long(),
             attention_share=importance / len(reward),
             critic_share=importance.sqrt() / len(reward),
-            actor_share=importance.sqrt() * _shares(~demo | config.actor_q_on_demos),
-            cloning_share=_shares(imitate),
+            actor_share=importance.sqrt() * shares(~demo | config.actor_q_on_demos),
+            cloning_share=shares(imitated(batch, config, spec)),
         )
-
-
-def _shares(mask: Tensor) -> Tensor:
-    return mask / mask.sum().clamp(min=1)

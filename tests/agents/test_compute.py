@@ -12,11 +12,11 @@ import torch
 
 from armkit.agents.arm.attention_networks import TwinUNets, values_at
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.transitions import View
 from armkit.agents.blocks import ConvBlock, channels_last
 from armkit.agents.compute import Compute
 from armkit.agents.methods import create_agent
 from armkit.agents.noise import Noise
+from armkit.agents.view import View
 from armkit.helpers.observation import ObservationSpec
 from benchmarks.plain_arm import PlainArm
 from benchmarks.update import paper_spec, random_batch

@@ -8,10 +8,11 @@ import torch
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.conv_networks import SquashedGaussian
 from armkit.agents.arm.published import read_published_weights
-from armkit.agents.arm.transitions import View
+from armkit.agents.arm.transitions import crop_at
 from armkit.agents.methods import create_agent
 from armkit.agents.noise import Noise
 from armkit.agents.protocol import AgentSpec
+from armkit.agents.view import View
 from armkit.helpers.observation import ObservationSpec
 
 
@@ -43,7 +44,7 @@ def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
     view = View.of(agent._prepare(batch), "front")
     with torch.no_grad():
         maps = pose._attention._network(view)
-        features = pose._encoder(view.crop(batch["front_pixel_coord"][:, 0].long(), ArmConfig()))
+        features = pose._encoder(crop_at(view, batch["front_pixel_coord"][:, 0].long(), ArmConfig()))
         poses = pose._actor(features)
         value, confidence_logit = pose._critic(features, batch["action"])
     before = {

@@ -9,9 +9,10 @@ from scipy.spatial.transform import Rotation
 
 from armkit.agents.arm.augmentation import augment
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.transitions import Transitions, View
+from armkit.agents.arm.transitions import Transitions, crop_at
 from armkit.agents.methods import create_agent
 from armkit.agents.noise import Noise
+from armkit.agents.view import View
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy
 
@@ -42,7 +43,8 @@ def test_published_parameter_counts():
 )
 def test_a_crop_is_an_exact_slice_inside_the_image(pixel, corner):
     image = torch.arange(3 * 128 * 128.0).view(1, 3, 128, 128)
-    crop = View(image, -image, image[:, :1] > 0, torch.zeros(1, 4)).crop(torch.tensor([pixel]), ArmConfig())
+    view = View(image, -image, image[:, :1] > 0, torch.zeros(1, 4))
+    crop = crop_at(view, torch.tensor([pixel]), ArmConfig())
     expected = image[..., corner[0] : corner[0] + 16, corner[1] : corner[1] + 16]
     assert torch.equal(crop.rgb, expected)
     assert torch.equal(crop.cloud, -expected)
@@ -87,7 +89,7 @@ def test_the_actor_step_lowers_its_loss_and_changes_nothing_else(recipe, q_conf)
     config = toy.config_for(recipe, q_conf=q_conf, actor_q_start=0, next_best_pose_actor_lr=1e-4)
     agent = create_agent(config, toy.SPEC)
     pose, batch = agent._agent, transitions(agent, sample(steps_to_success=0))
-    batch = replace(batch, view=batch.view.crop(batch.pixel, config))
+    batch = replace(batch, view=crop_at(batch.view, batch.pixel, config))
     before, losses = {**agent.policy_state(), **agent.training_state()}, []
     for _ in range(5):
         losses.append(pose._update_actor(0, batch, Noise(0, 0, CPU), torch.ones(8))["loss"].sum())
@@ -122,7 +124,7 @@ def test_augmentation_moves_cloud_pixel_and_action_together():
     after = augment(before, agent._agent._config, toy.SPEC, Noise(0, 0, CPU))
 
     def target_point_in_the_action_frame(batch):
-        point = batch.view.crop(batch.pixel, ArmConfig(crop_shape=(1, 1))).cloud[:, :, 0, 0]
+        point = crop_at(batch.view, batch.pixel, ArmConfig(crop_shape=(1, 1))).cloud[:, :, 0, 0]
         return Rotation.from_quat(batch.action[:, 3:7]).inv().apply((point - batch.action[:, :3]).numpy())
 
     assert not torch.equal(before.pixel, after.pixel)
@@ -138,6 +140,6 @@ def test_point_networks_ignore_holes_and_world_position():
     shift = torch.tensor([0.3, -0.2, 0.1, 0, 0, 0, 0, 0])
     cloud = torch.where(view.valid, view.cloud + shift[:3, None, None], 0.7)
     moved = replace(view, cloud=cloud, rgb=view.rgb * view.valid)
-    here, there = (pose._encoder(v.crop(torch.full((8, 2), 6), pose._config)) for v in (view, moved))
+    here, there = (pose._encoder(crop_at(v, torch.full((8, 2), 6), pose._config)) for v in (view, moved))
     torch.testing.assert_close(pose._actor(there).mode(), pose._actor(here).mode() + shift)
     torch.testing.assert_close(pose._critic(there, action + shift).value, pose._critic(here, action).value)

@@ -7,7 +7,8 @@ import torch
 
 from armkit.agents.arm.attention import QAttentionAgent
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.transitions import View
+from armkit.agents.arm.transitions import crop_at
+from armkit.agents.view import View
 from armkit.helpers.observation import ObservationSpec, low_dim_state
 from armkit.runners.policy import load_policy
 from armkit.runners.policy_card import read_card
@@ -236,8 +237,8 @@ def test_the_published_crop_slips_a_pixel_past_the_centre(centre, exact, publish
     view = View(grid, grid, grid, torch.zeros(1, 4))
     for slips, wanted in ((False, exact), (True, published)):
         config = ArmConfig(published_crop=slips)
-        assert view.crop(torch.tensor([[centre, 20]]), config).rgb[0, 0, :, 0].tolist() == wanted
-        assert view.crop(torch.tensor([[20, centre]]), config).cloud[0, 1, 0].tolist() == wanted
+        assert crop_at(view, torch.tensor([[centre, 20]]), config).rgb[0, 0, :, 0].tolist() == wanted
+        assert crop_at(view, torch.tensor([[20, centre]]), config).cloud[0, 1, 0].tolist() == wanted
 
 
 def test_time_runs_a_step_late_for_imported_weights_alone(armkit, weights, out):

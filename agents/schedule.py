@@ -2,14 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from armkit.agents.arm.transitions import Transitions, View
 from armkit.agents.batches import rows
 from armkit.agents.compute import Compute
+from armkit.agents.view import View
+
+
+class Steps(Protocol):
+    """A dataclass of batched transitions."""
+
+    @property
+    def view(self) -> View: ...
+
+    @property
+    def next_view(self) -> View: ...
+
+    @property
+    def discount(self) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -19,21 +32,21 @@ class Schedule:
     separable: bool = True
     """False if samples affect each other, as under batch norm. Then the batch stays whole."""
 
-    def pieces(self, batch: Transitions, *extras: Tensor) -> Iterator[tuple[Any, ...]]:
+    def pieces(self, batch: Steps, *extras: Tensor) -> Iterator[tuple[Any, ...]]:
         """Matching micro-batches of the transitions and of each extra tensor."""
         return self._split(batch.view, batch, *extras)
 
     @torch.no_grad()
-    def next_values(self, value: Callable[..., Tensor], batch: Transitions, *extras: Tensor) -> Tensor:
+    def next_values(self, value: Callable[..., Tensor], batch: Steps, *extras: Tensor) -> Tensor:
         """`value(next_view, *extras)` as (B, n). Where shapes may vary, true ends are skipped and given 0."""
         inputs = (batch.next_view, *extras)
         if self.compute.static_shapes(self.device) or not self.separable:
             return self._evaluate(value, *inputs)
         live = batch.discount.nonzero()[:, 0]
         if len(live) == 0:
-            return torch.zeros_like(batch.reward)[:, None]
+            return torch.zeros_like(batch.discount)[:, None]
         values = self._evaluate(value, *(rows(each, live) for each in inputs))
-        return values.new_zeros(len(batch.reward), values.shape[1]).index_copy_(0, live, values)
+        return values.new_zeros(len(batch.discount), values.shape[1]).index_copy_(0, live, values)
 
     def _evaluate(self, value: Callable[..., Tensor], *inputs: Any) -> Tensor:
         # A CUDA graph's outputs are overwritten by its next run.
