@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera, FloatArray, to_camera_frame
+from armkit.helpers.observation import Observation, ObservationSpec
 
 _NEAREST_DEPTH = 1e-6
 
@@ -22,3 +23,12 @@ def pixel_target(
     nearest = np.rint([row, column])
     inside = np.clip(nearest, 0, np.subtract(image_shape, 1))
     return inside.astype(np.int32), bool(depth > 0 and (inside == nearest).all())
+
+
+def pixel_labels(action: FloatArray, observation: Observation, spec: ObservationSpec) -> Observation:
+    """Each `<camera>_pixel_coord` for an action that came with none, as for a demo's keypoint."""
+    labels: Observation = {}
+    for name in spec.cameras:
+        camera = Camera(observation[f"{name}_camera_intrinsics"], observation[f"{name}_camera_extrinsics"])
+        labels[f"{name}_pixel_coord"], _ = pixel_target(action[:3], camera, spec.image_shape)
+    return labels

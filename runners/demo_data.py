@@ -75,7 +75,7 @@ def add_demos(replay: UniformReplayBuffer, demos: list[Demo], config: RunConfig)
     if summary.out_of_view:
         logger.warning(
             f"In {summary.out_of_view} of {summary.transitions} demo transitions the target is out of view, "
-            "so its pixel was moved to the image's border."
+            "so a method that picks a pixel learns the nearest on the image's border."
         )
     if summary.demo_steps > config.rlbench.episode_length:
         raise ArmkitError(

@@ -10,10 +10,9 @@ import torch
 from armkit.agents.protocol import ActResult, AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
-from armkit.helpers.camera import Camera
 from armkit.helpers.demo import Demo
-from armkit.helpers.observation import Observation
-from armkit.helpers.pixel_targets import pixel_target
+from armkit.helpers.observation import Observation, ObservationSpec
+from armkit.helpers.pixel_targets import pixel_labels
 from armkit.replay.episode import Episode, compact
 from armkit.runners.policy import Policy
 from armkit.runners.video import Film
@@ -72,7 +71,7 @@ def _play(env: Env, policy: Policy, job: Job, film: Film | None) -> Rollout:
         if film:
             film.add_decision(observation[f"{spec.cameras[0]}_rgb"], decision.attention)
         result = env.step(decision.action)
-        observations.append({**observation, **decision.elements})
+        observations.append({**observation, **replay_elements(decision, observation, spec)})
         actions.append(decision.action)
         rewards.append(result.reward)
         observation = result.observation
@@ -83,7 +82,8 @@ def _play(env: Env, policy: Policy, job: Job, film: Film | None) -> Rollout:
     )
     if not job.practice:
         return rollout
-    observations.append({**observation, **policy.decide(observation, generator=generator).elements})
+    decision = policy.decide(observation, generator=generator)
+    observations.append({**observation, **replay_elements(decision, observation, spec)})
     episode = Episode(
         observations=[compact(frame) for frame in observations],
         actions=np.stack(actions),
@@ -93,6 +93,11 @@ def _play(env: Env, policy: Policy, job: Job, film: Film | None) -> Rollout:
     return replace(rollout, episode=episode)
 
 
+def replay_elements(decision: ActResult, observation: Observation, spec: ObservationSpec) -> Observation:
+    """What replay stores beside an observation. Where an agent picks no pixel, it is its action's."""
+    return pixel_labels(decision.action, observation, spec) | decision.elements
+
+
 def _at_random(
     decision: ActResult, observation: Observation, spec: AgentSpec, rng: np.random.Generator
 ) -> ActResult:
@@ -100,8 +105,5 @@ def _at_random(
     action = rng.uniform(spec.action_min, spec.action_max)
     action[:3] = np.clip(action[:3], spec.scene_bounds[:3], spec.scene_bounds[3:])
     action[3:7] /= np.linalg.norm(action[3:7])
-    elements = dict(decision.elements)
-    for name in spec.observation.cameras:
-        camera = Camera(observation[f"{name}_camera_intrinsics"], observation[f"{name}_camera_extrinsics"])
-        elements[f"{name}_pixel_coord"], _ = pixel_target(action[:3], camera, spec.observation.image_shape)
+    elements = decision.elements | pixel_labels(action, observation, spec.observation)
     return replace(decision, action=action.astype(np.float32), elements=elements)

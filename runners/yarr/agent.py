@@ -14,6 +14,7 @@ from armkit.runners.checkpoints import POLICY_FILE, pack, read_tensors
 from armkit.runners.learner import Learner
 from armkit.runners.policy import Policy
 from armkit.runners.policy_card import PolicyCard
+from armkit.runners.rollout import replay_elements
 
 
 class AgentAdapter(Agent):
@@ -48,7 +49,8 @@ class AgentAdapter(Agent):
             seeds = np.random.SeedSequence(frame["scene"].item(), spawn_key=(1,))
             self._noise = torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
         decision = self._policy.decide(frame, generator=None if deterministic else self._noise)
-        return ActResult(decision.action, observation_elements=decision.elements)
+        elements = replay_elements(decision, frame, self._card.spec.observation)
+        return ActResult(decision.action, observation_elements=elements)
 
     def update_summaries(self) -> list[Summary]:
         """None, as the run writes the same logs under either runner."""
