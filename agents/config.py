@@ -43,5 +43,10 @@ class RecipeConfig(MethodConfig):
     lr_decay_updates: int = 0
     """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        numbers = [key for key, value in vars(self).items() if isinstance(value, int | float)]
+        self._require("0 or more", lambda value: value >= 0, *numbers)
+
     def lr_scale(self, step: int) -> float:
         return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from armkit.agents.arm.attention import QAttentionAgent
     from armkit.agents.arm.config import ArmConfig
     from armkit.agents.arm.pose import NextBestPoseAgent
-    from armkit.agents.methods import create_agent
+    from armkit.agents.config import MethodConfig
+    from armkit.agents.methods import Method, create_agent, register_method
     from armkit.agents.preprocess import PreprocessAgent
-    from armkit.agents.protocol import Agent, AgentSpec
+    from armkit.agents.protocol import ActResult, Agent, AgentSpec
     from armkit.api import train
     from armkit.envs.protocol import Env
     from armkit.envs.registry import register_task
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from armkit.runners.policy import load_policy
 
 _MODULES = {
+    "ActResult": "agents.protocol",
     "Agent": "agents.protocol",
     "AgentSpec": "agents.protocol",
     "ArmConfig": "agents.arm.config",
@@ -38,6 +40,8 @@ _MODULES = {
     "Env": "envs.protocol",
     "Episode": "replay.episode",
     "KeypointConfig": "helpers.keypoints",
+    "Method": "agents.methods",
+    "MethodConfig": "agents.config",
     "NextBestPoseAgent": "agents.arm.pose",
     "ObservationSpec": "helpers.observation",
     "PreprocessAgent": "agents.preprocess",
@@ -54,11 +58,13 @@ _MODULES = {
     "keypoint_discovery": "helpers.keypoints",
     "load_demos": "helpers.demo_loading",
     "load_policy": "runners.policy",
+    "register_method": "agents.methods",
     "register_task": "envs.registry",
     "train": "api",
 }
 
 __all__ = [
+    "ActResult",
     "Agent",
     "AgentSpec",
     "ArmConfig",
@@ -66,6 +72,8 @@ __all__ = [
     "Env",
     "Episode",
     "KeypointConfig",
+    "Method",
+    "MethodConfig",
     "NextBestPoseAgent",
     "ObservationSpec",
     "PreprocessAgent",
@@ -82,6 +90,7 @@ __all__ = [
     "keypoint_discovery",
     "load_demos",
     "load_policy",
+    "register_method",
     "register_task",
     "train",
 ]

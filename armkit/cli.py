@@ -95,6 +95,7 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_at_least(0), default=0, metavar="S", help="picks the scenes (default: 0)")
     add("--demos", type=_path, metavar="DIR", help="compare with these demos' keypoints, in no simulator")
     add("--scenes", type=_path, metavar="DIR", help="start from the scenes of these stored demos")
+    add("--method", metavar="NAME", help="act as this method, such as QTE with the weights of C2FARM")
     add("--video", action="store_true", help="write MP4s with the attention map")
     add("--sampled", action="store_true", help="sample actions instead of taking the most likely")
     add("--workers", type=_at_least(1), default=1, metavar="N", help="processes to use (default: 1)")

@@ -60,6 +60,7 @@ def evaluate(arguments: Namespace) -> None:
             workers=arguments.workers,
             watch=arguments.watch,
             scenes=arguments.scenes,
+            method=arguments.method,
         )
     print(json.dumps(document, indent=2) if arguments.json else eval_command.format_evaluation(document))
 
@@ -72,7 +73,11 @@ def _evaluate_on_demos(arguments: Namespace) -> None:
         from armkit.runners.eval_demos import evaluate_on_demos, format_demo_evaluation
 
         document = evaluate_on_demos(
-            arguments.path, arguments.demos, checkpoint=arguments.checkpoint, watch=arguments.watch
+            arguments.path,
+            arguments.demos,
+            checkpoint=arguments.checkpoint,
+            watch=arguments.watch,
+            method=arguments.method,
         )
     print(json.dumps(document, indent=2) if arguments.json else format_demo_evaluation(document))
 

@@ -43,6 +43,7 @@ def evaluate(
     workers: int = 1,
     watch: bool = False,
     scenes: str | os.PathLike[str] | None = None,
+    method: str | None = None,
     make_env: EnvFactory = create_env,
 ) -> Document:
     """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
@@ -55,12 +56,12 @@ def evaluate(
     documents = []
     with display() as bar, ExitStack() as cleanup:
         players = None
-        for saved in saved_policies(Path(path).expanduser(), checkpoint, watch=watch):
+        for saved in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
             if scenes is not None and not trial.scenes:
                 demos = find_scenes(saved.card.rlbench, Path(scenes))[:episodes]
                 trial = replace(trial, episodes=len(demos), scenes=tuple(demos))
             players = players or _start_players(saved.card, min(workers, trial.episodes), make_env, cleanup)
-            out = _output_folder(saved.folder, trial)
+            out = _output_folder(saved.folder, trial, method and saved.card.method.name)
             if video:
                 _make_room_for_videos(out)
             bar.begin(f"Checkpoint {saved.folder.name}", trial.episodes)
@@ -83,7 +84,7 @@ def _one_line(document: Document) -> str:
     )
 
 
-def saved_policies(path: Path, which: str | int, *, watch: bool) -> Iterator[SavedPolicy]:
+def saved_policies(path: Path, which: str | int, *, watch: bool, method: str | None) -> Iterator[SavedPolicy]:
     """The one that `which` names, or all, or with `watch` each as a live run saves it."""
     checkpoints, seen = Checkpoints(path), -1
     while watch or which == "all":
@@ -91,7 +92,7 @@ def saved_policies(path: Path, which: str | int, *, watch: bool) -> Iterator[Sav
         live = watch and is_running(path)
         for update in [update for update in checkpoints.updates() if update > seen]:
             try:
-                saved = read_policy(checkpoints.path(update))
+                saved = read_policy(checkpoints.path(update), method)
             except ArmkitError:
                 if checkpoints.path(update).exists():
                     raise
@@ -102,7 +103,7 @@ def saved_policies(path: Path, which: str | int, *, watch: bool) -> Iterator[Sav
             break
         time.sleep(WATCH_SECONDS)
     if seen < 0:
-        yield read_policy(find_checkpoint(path, which))
+        yield read_policy(find_checkpoint(path, which), method)
 
 
 def _start_players(card: PolicyCard, workers: int, make_env: EnvFactory, cleanup: ExitStack) -> Players:
@@ -118,12 +119,14 @@ def _start_players(card: PolicyCard, workers: int, make_env: EnvFactory, cleanup
     )
 
 
-def _output_folder(checkpoint: Path, trial: Trial) -> Path:
+def _output_folder(checkpoint: Path, trial: Trial, method: str | None) -> Path:
     """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
     home = checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
     name = f"{checkpoint.name}-seed{trial.seed}-{trial.episodes}episodes{'-sampled' if trial.sampled else ''}"
     if trial.scenes:
         name += f"-scenes{sha256(bytes(trial.scenes[0].path)).hexdigest()[:6]}"
+    if method:
+        name += f"-{method}"
     return home / "evaluations" / name
 
 

@@ -16,13 +16,13 @@ _ROW = "{:<10}{:>6}{:>8}{:>15}{:>16}{:>15}"
 
 
 def evaluate_on_demos(
-    path: Path, demos: Path, *, checkpoint: str | int = "best", watch: bool = False
+    path: Path, demos: Path, *, checkpoint: str | int = "best", watch: bool = False, method: str | None = None
 ) -> Document:
     """The errors' document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
     several = watch or checkpoint == "all"
     documents, held_out = [], None
     with display() as bar:
-        for saved in saved_policies(path, checkpoint, watch=watch):
+        for saved in saved_policies(path, checkpoint, watch=watch, method=method):
             card = saved.card
             held_out = held_out or HeldOutDemos(demos, card.rlbench, seed=card.seed, other_tasks=True)
             bar.begin(f"Checkpoint {saved.folder.name}", len(held_out.demos))

@@ -10,10 +10,11 @@ from armkit.helpers.records import from_plain
 
 
 @pytest.mark.parametrize("recipe", ["paper", "fast"])
-def test_the_manual_gives_every_key_with_its_value(recipe):
-    page = (Path(__file__).parents[2] / "docs" / "arm.md").read_text()
+@pytest.mark.parametrize(("method", "file"), [("ARM", "arm.md"), ("QTE", "c2farm.md")])
+def test_the_manual_gives_every_key_with_its_value(method, file, recipe):
+    page = (Path(__file__).parents[2] / "docs" / file).read_text()
     rows = re.findall(r"^\| `(\w+)` \| (.+?) \| (.*?) \|", page.split("## Keys")[1].split("\n## ")[0], re.M)
     stated = {key: yaml.safe_load(fast if recipe == "fast" and fast else paper) for key, paper, fast in rows}
-    config = compose_config([f"recipe={recipe}"]).method
+    config = compose_config([f"method={method}", f"recipe={recipe}"]).method
     assert stated.keys() == {field.name for field in fields(config)} - {"name"}
     assert from_plain(type(config), stated) == config

@@ -151,21 +151,21 @@ def test_a_policy_loads_without_hydra_or_a_simulator(run_python, run):
 
 
 @pytest.mark.parametrize("recipe", ["paper", "fast"])
-@pytest.mark.parametrize("method", ["ARM", "BC"])
+@pytest.mark.parametrize("method", ["ARM", "BC", "C2FARM", "QTE"])
 def test_every_method_trains_and_is_scored_under_every_recipe(
     tmp_path, recorded_demos, tiny, capsys, method, recipe
 ):
     settings = [
         f"method={method}",
         f"recipe={recipe}",
-        "method.crop_shape=[4,4]",
+        "method.crop_shape=[4,4]" if method in ("ARM", "BC") else "method.voxel_sizes=[4,4]",
         "framework.transitions_before_train=0",
     ]
     run = armkit.train(
         [*tiny, *settings, f"rlbench.demo_path={recorded_demos}", f"framework.logdir={tmp_path}"]
     )
     *_, last = csv.DictReader(io.StringIO((run / "train.csv").read_text()))
-    assert (int(last["env_steps"]) > 0, "critic/loss" in last) == (method == "ARM",) * 2
+    assert (int(last["env_steps"]) > 0, any("td_error" in name for name in last)) == (method != "BC",) * 2
     capsys.readouterr()
     assert main(["eval", str(run), "--episodes", "2", "--json"]) == 0
     scored = json.loads(capsys.readouterr().out)

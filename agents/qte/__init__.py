@@ -1,0 +1,1 @@
+"""C2F-ARM with tree expansion."""

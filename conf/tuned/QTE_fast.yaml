@@ -1,0 +1,3 @@
+# @package _global_
+defaults:
+  - C2FARM_fast
