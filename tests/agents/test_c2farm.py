@@ -28,7 +28,8 @@ def config_for(method="C2FARM", recipe="paper", **changes):
 
 
 def test_reward_alone_teaches_the_published_losses():
-    agent = create_agent(config_for(lr=3e-3, lambda_trans_qreg=0.01, lambda_rot_qreg=0.01), SPEC)
+    config = config_for(bounds_offset=(0.015,), lr=3e-3, lambda_trans_qreg=0.01, lambda_rot_qreg=0.01)
+    agent = create_agent(config, SPEC)
     generator = torch.Generator().manual_seed(0)
     low, high = torch.tensor(SPEC.scene_bounds).view(2, 3)
 
