@@ -11,12 +11,12 @@ Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
 Norm = Literal["batch", "instance", "layer", "group"]
 
 _LEAK = 0.02
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": lambda: nn.ReLU(inplace=True),
-    "lrelu": lambda: nn.LeakyReLU(_LEAK, inplace=True),
-    "elu": nn.ELU,
-    "tanh": nn.Tanh,
-    "prelu": nn.PReLU,
+_ACTIVATIONS: dict[str, Callable[[bool], nn.Module]] = {
+    "relu": nn.ReLU,
+    "lrelu": lambda in_place: nn.LeakyReLU(_LEAK, in_place),
+    "elu": lambda _: nn.ELU(),
+    "tanh": lambda _: nn.Tanh(),
+    "prelu": lambda _: nn.PReLU(),
 }
 _NORMS: dict[str, Callable[[int], nn.Module]] = {
     "batch": nn.BatchNorm2d,
@@ -62,7 +62,7 @@ class ConvBlock(nn.Module):
         _initialise(self.conv, activation, gain)
         self.conv.weight.data = channels_last(self.conv.weight.data)
         self.norm = _NORMS[norm](outputs) if norm else nn.Identity()
-        self.activation = _ACTIVATIONS[activation]() if activation else nn.Identity()
+        self.activation = _ACTIVATIONS[activation](True) if activation else nn.Identity()
 
     def forward(self, image: Tensor) -> Tensor:
         return self.finish(self.conv(self.pad(image)))
@@ -101,4 +101,5 @@ class DenseBlock(nn.Sequential):
         if layer_norm:
             self.norm = nn.LayerNorm(outputs)
         if activation:
-            self.activation = _ACTIVATIONS[activation]()
+            # In place would be slower: over a set of points, the linear layer's output is a view.
+            self.activation = _ACTIVATIONS[activation](False)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from armkit.agents.config import RecipeConfig
+from armkit.agents.proprioception import actions_taken
 from armkit.agents.protocol import AgentSpec, Batch
 
 
@@ -25,7 +26,9 @@ def imitated(batch: Batch, config: RecipeConfig, spec: AgentSpec) -> Tensor:
     if not config.self_imitation:
         return demo
     remaining = batch["steps_to_success"]
-    return demo | ((remaining > 0) & (remaining <= spec.demo_steps))
+    # A longer episode holds a failed try, and only its last action is known to be right.
+    direct = actions_taken(batch["low_dim_state"], spec.observation) + remaining <= spec.demo_steps
+    return demo | (remaining == 1) | ((remaining > 0) & direct)
 
 
 def shares(mask: Tensor) -> Tensor:

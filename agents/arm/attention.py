@@ -49,11 +49,16 @@ class QAttentionAgent:
         )
 
     @torch.no_grad()
-    def look(self, view: View) -> tuple[Tensor, Tensor]:
-        """The best (row, column) of each sample, and min(Q1, Q2) as a picture (B, H, W) in 0..1."""
+    def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """The chosen (row, column) of each sample, and min(Q1, Q2) as a picture (B, H, W) in 0..1."""
         q = self._network.eval()(view).amin(1)
         above_median = (q - q.flatten(1).median(1).values[:, None, None]).clamp(min=0)
-        return _best_pixel(q), (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
+        picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
+        if generator is not None and self._config.attention_noise:
+            # The best of values with Gumbel noise is a draw from their softmax.
+            gumbel = -torch.empty(q.shape).exponential_(generator=generator).log()
+            q = q + self._config.attention_noise * self._best_return * gumbel.to(q.device)
+        return _best_pixel(q), picture
 
     def update(self, step: int, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""

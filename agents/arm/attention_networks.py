@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from armkit.agents import shortcuts
-from armkit.agents.arm import proprioception
+from armkit.agents import proprioception, shortcuts
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.blocks import ConvBlock, DenseBlock, channels_last
 from armkit.agents.protocol import AgentSpec

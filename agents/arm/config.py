@@ -26,13 +26,15 @@ class ArmConfig(RecipeConfig):
     qattention_weight_decay: float = 1e-5
     qattention_lambda_qreg: float = 1e-7
     qattention_grad_clip: float = 5.0
+    attention_noise: float = 0.0
+    """Practice draws its pixel from a softmax of Q at this temperature, as a fraction of success."""
 
     pose_network: Literal["conv", "point"] = "conv"
     """Convolutions in world coordinates, or point networks that work relative to the observed points."""
     q_conf: bool = True
     """Whether a `conv` critic gives a value and a confidence per pixel, rather than one value."""
-    point_width: int = 32
-    """Channels of the `point` networks."""
+    pose_width: int = 32
+    """Channels of the `point` networks and the `conv` encoder; twice this in its actor, 4x in its critics."""
     position_noise: float = 0.004
     """Metres. A `point` actor's standard deviation starts here, and is learned within a factor of e."""
     rotation_noise: float = 0.08
@@ -76,8 +78,9 @@ class ArmConfig(RecipeConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         keys = list(vars(self))
-        positive = [key for key in keys if key.endswith(("_lr", "_grad_clip", "_noise"))]
-        self._require("above 0", lambda value: value > 0, *positive, "reward_scale", "point_width")
+        positive = [key for key in keys if key.endswith(("_lr", "_grad_clip"))]
+        positive += ["position_noise", "rotation_noise"]
+        self._require("above 0", lambda value: value > 0, *positive, "reward_scale", "pose_width")
         numbers = [key for key in keys if isinstance(getattr(self, key), int | float)]
         self._require("0 or more", lambda value: value >= 0, *numbers)
         self._require("at most 1", lambda value: value <= 1, "qattention_tau", "next_best_pose_tau")

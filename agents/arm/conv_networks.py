@@ -17,8 +17,6 @@ from armkit.agents.protocol import AgentSpec
 from armkit.agents.view import View
 from armkit.helpers.observation import ACTION_SIZE
 
-_FEATURES = 64
-
 
 class ConvFeatures(NamedTuple):
     image: Tensor
@@ -31,8 +29,8 @@ class ConvEncoder(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
         channels = 3 * spec.observation.timesteps
-        self.rgb = ConvBlock(channels, _FEATURES // 2, 3, config.activation, norm="layer")
-        self.cloud = ConvBlock(channels, _FEATURES // 2, 3, config.activation, norm="layer")
+        self.rgb = ConvBlock(channels, config.pose_width, 3, config.activation, norm="layer")
+        self.cloud = ConvBlock(channels, config.pose_width, 3, config.activation, norm="layer")
 
     def forward(self, crop: View) -> ConvFeatures:
         image = torch.cat([self.rgb(channels_last(crop.rgb)), self.cloud(channels_last(crop.cloud))], 1)
@@ -43,18 +41,19 @@ class ConvCritic(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
         self._confident = config.q_conf
-        inputs = _FEATURES + spec.observation.low_dim_size + ACTION_SIZE
+        inputs = 2 * config.pose_width + spec.observation.low_dim_size + ACTION_SIZE
         self.stems = nn.ModuleList(
-            ConvBlock(inputs, 128, 3, config.activation, norm="layer") for _ in range(2)
+            ConvBlock(inputs, 4 * config.pose_width, 3, config.activation, norm="layer") for _ in range(2)
         )
         self.bodies = nn.ModuleList(self._body(config) for _ in range(2))
 
     @staticmethod
     def _body(config: ArmConfig) -> nn.Module:
-        blocks = [ConvBlock(128, 128, 3, config.activation, norm="layer") for _ in range(3)]
+        width = 4 * config.pose_width
+        blocks = [ConvBlock(width, width, 3, config.activation, norm="layer") for _ in range(3)]
         if config.q_conf:
-            return nn.Sequential(*blocks, ConvBlock(128, 2, 3), nn.Flatten(2))
-        head = [DenseBlock(128, 64, config.activation), DenseBlock(64, 1), nn.Unflatten(1, (1, 1))]
+            return nn.Sequential(*blocks, ConvBlock(width, 2, 3), nn.Flatten(2))
+        head = [DenseBlock(width, 64, config.activation), DenseBlock(64, 1), nn.Unflatten(1, (1, 1))]
         return nn.Sequential(*blocks, nn.AdaptiveMaxPool2d(1), nn.Flatten(), *head)
 
     def forward(self, features: ConvFeatures, action: Tensor) -> Values:
@@ -96,10 +95,11 @@ class ConvActor(nn.Module):
 
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        self.stem = ConvBlock(_FEATURES + spec.observation.low_dim_size, 64, 1, config.activation)
-        self.body = ConvBlock(64, 64, 3, config.activation)
+        width = 2 * config.pose_width
+        self.stem = ConvBlock(width + spec.observation.low_dim_size, width, 1, config.activation)
+        self.body = ConvBlock(width, width, 3, config.activation)
         self.dense = nn.Sequential(
-            DenseBlock(64, 64, config.activation),
+            DenseBlock(width, 64, config.activation),
             DenseBlock(64, 64, config.activation),
             DenseBlock(64, 2 * ACTION_SIZE),
         )

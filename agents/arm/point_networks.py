@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from armkit.agents import rotations
-from armkit.agents.arm import proprioception
+from armkit.agents import proprioception, rotations
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.pose_protocol import Values
 from armkit.agents.arm.transitions import View
@@ -23,11 +22,14 @@ _FINE, _COARSE = 0.05, 0.2
 """Metres that count as 1 near a pose, and across a whole crop."""
 _REACH = 4.0
 """Scaled offsets are clamped to this, so that the far background cannot dominate."""
+_NEAR = 0.065
+"""Metres past the nearest point at which others fade out."""
 _ABSENT = -1e4
 """Added to a hole's features and votes, so that pooling and softmax pass it over."""
 _QUIET = 0.1
 """Outputs start small: values near 0, and poses near the anchor with the gripper down."""
 _GAUSSIAN_SIZE = 6
+_LANDMARKS = 8
 
 
 class Points(NamedTuple):
@@ -74,6 +76,17 @@ def _pool(features: Tensor, points: Points) -> Tensor:
     return (features + points.absent).max(1).values.clamp(min=-_REACH)
 
 
+def _nearest(points: Points, place: Tensor) -> Points:
+    """The points with all faded out but those nearest the place (B, 1, 3).
+
+    The background and the crop's outline show where the camera is. From them an actor would read the turn
+    that augmentation made, and a critic how hard the scene is, and neither would look at the object.
+    """
+    distance = (points.position - place.detach()).norm(dim=2, keepdim=True) - points.absent
+    beyond = distance - distance.amin(1, keepdim=True)
+    return points._replace(absent=points.absent - (beyond / _NEAR).clamp(max=10.0) ** 4)
+
+
 def _scaled(offset: Tensor, unit: float) -> Tensor:
     return functional.hardtanh(offset / unit, -_REACH, _REACH)
 
@@ -83,7 +96,7 @@ class PointCritic(nn.Module):
 
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        width, context = config.point_width, proprioception.encoded_size(spec.observation) + 1
+        width, context = config.pose_width, proprioception.encoded_size(spec.observation) + 1
         self.bodies = nn.ModuleList(_PointLayer(7, context, width, config.activation) for _ in range(2))
         self.heads = nn.ModuleList(
             nn.Sequential(
@@ -99,8 +112,9 @@ class PointCritic(nn.Module):
             [_scaled((points.position - action[:, None, :3]) @ frame, _FINE), points.look], 2
         )
         context, up = torch.cat([points.state, action[:, 7:]], 1), frame[:, 2]
+        near = _nearest(points, action[:, None, :3])
         values = [
-            head(torch.cat([_pool(body(features, context), points), context, up], 1))
+            head(torch.cat([_pool(body(features, context), near), context, up], 1))
             for body, head in zip(self.bodies, self.heads, strict=True)
         ]
         return Values(torch.stack(values, 1).float(), None)
@@ -145,12 +159,16 @@ class PointActor(nn.Module):
 
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        width, activation = config.point_width, config.activation
+        width, activation = config.pose_width, config.activation
         state = proprioception.encoded_size(spec.observation)
         self.coarse = _PointLayer(3 + 4 + 2, state, width, activation)
         self.vote = DenseBlock(width, 1)
         self.fine = _PointLayer(3 + 4, state, width, activation)
-        self.head = DenseBlock(2 * width + state, 2 * width, activation)
+        self.landmark_votes = DenseBlock(width, _LANDMARKS)
+        self.head = nn.Sequential(
+            DenseBlock(2 * width + 3 * _LANDMARKS + state, 4 * width, activation, layer_norm=True),
+            DenseBlock(4 * width, 2 * width, activation),
+        )
         self.output = DenseBlock(2 * width, 3 + 6 + 1 + _GAUSSIAN_SIZE, gain=_QUIET)
         rows, columns = (torch.linspace(-1, 1, size) for size in config.crop_shape)
         grid = torch.cartesian_prod(rows, columns).repeat(spec.observation.timesteps, 1)
@@ -166,8 +184,12 @@ class PointActor(nn.Module):
         coarse = self.coarse(torch.cat([_scaled(centred, _COARSE), points.look, grid], 2), points.state)
         votes = (4 * self.vote(coarse) + points.absent).softmax(1).mT
         anchor = centre + votes @ centred
-        fine = self.fine(torch.cat([_scaled(points.position - anchor, _FINE), points.look], 2), points.state)
-        summary = torch.cat([_pool(fine, points), (votes @ fine)[:, 0], points.state], 1)
+        offsets = _scaled(points.position - anchor, _FINE)
+        fine = self.fine(torch.cat([offsets, points.look], 2), points.state)
+        near = _nearest(points, anchor)
+        # Where landmarks lie around the anchor shows how the object is turned.
+        landmarks = (self.landmark_votes(fine) + near.absent).mT.softmax(2) @ offsets
+        summary = torch.cat([_pool(fine, near), (votes @ fine)[:, 0], landmarks.flatten(1), points.state], 1)
         offset, axes, gripper, spread = self.output(self.head(summary)).split([3, 6, 1, _GAUSSIAN_SIZE], 1)
         quaternion = rotations.matrix_to_quaternion(rotations.axes_to_matrix(self.gripper_down + axes))
         return PoseGaussian(

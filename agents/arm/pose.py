@@ -88,7 +88,7 @@ class NextBestPoseAgent:
     @torch.no_grad()
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         view = View.of(observation, self._camera)
-        pixel, attention = self._attention.look(view)
+        pixel, attention = self._attention.look(view, generator)
         poses: PoseDistribution = self._actor(self._encoder(crop_at(view, pixel, self._config)))
         if generator is None:
             action = poses.mode()

@@ -7,7 +7,7 @@ come as one tensor (B, options) for each choice, in that order.
 import torch
 from torch import Tensor, nn
 
-from armkit.agents.arm import proprioception
+from armkit.agents import proprioception
 from armkit.agents.c2farm.angles import bins_to_quaternion, quaternion_to_bins
 from armkit.agents.c2farm.cameras import points_near
 from armkit.agents.c2farm.config import C2farmConfig

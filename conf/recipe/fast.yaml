@@ -2,14 +2,14 @@
 rlbench:
   camera_resolution: [64, 64]
 replay:
-  batch_size: 32
+  batch_size: 16
   prioritisation: false
   demo_fraction: 0.35
 framework:
   training_iterations: 2000
   demo_iterations: 500
   transitions_before_train: 0
-  replay_ratio: 16
+  replay_ratio: 8
   log_freq: 100
   save_freq: 500
   eval_freq: 500

@@ -12,6 +12,7 @@ method:
   qattention_tau: 0.02
   qattention_lambda_qreg: 0.0
   qattention_grad_clip: 10.0
+  attention_noise: 0.1
 
   pose_network: point
   critic_target: clamped
@@ -20,6 +21,7 @@ method:
   next_best_pose_critic_grad_clip: 10.0
   next_best_pose_actor_lr: 2.0e-3
   next_best_pose_actor_grad_clip: 10.0
+  alpha: 0.003
   actor_q_weight: 0.5
   actor_q_start: 800
   actor_q_normalised: true
@@ -30,6 +32,6 @@ method:
   self_imitation: true
 
   augment_shift: 0.1
-  augment_yaw: 0.4
+  augment_yaw: 0.6
   augment_pixels: 4
   crop_jitter: 2
