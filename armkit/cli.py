@@ -50,7 +50,7 @@ def _fail(message: str) -> int:
     return 2
 
 
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="armkit", description="Teach a robot arm a task from a few demonstrations."
     )
@@ -65,7 +65,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_replay(demo_verbs.add_parser("replay", help="see how often demos' keypoints alone solve the task"))
     _add_report(verbs.add_parser("report", help="compare runs in one HTML page"))
     _add_doctor(verbs.add_parser("doctor", help="say which devices and backends work, and what is missing"))
+    return parser
 
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
     # argparse leaves over the overrides that come after a flag.
     arguments, rest = parser.parse_known_args(argv)
     if arguments.run is commands.train and not any(word.startswith("-") for word in rest):

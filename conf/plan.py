@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 
+from armkit.agents.methods import create_agent
+from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config
 from armkit.conf.overrides import expand_sweep, parse_overrides, split_commas
 from armkit.envs.config import EnvConfig
@@ -13,6 +15,7 @@ from armkit.envs.factory import create_env
 from armkit.helpers.demo_layout import find_episodes
 from armkit.helpers.demo_loading import load_demos
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ACTION_SIZE
 from armkit.runners.config import RunConfig
 from armkit.runners.demo_data import find_demos
 from armkit.runners.devices import choose_device
@@ -57,6 +60,7 @@ def plan_jobs(
             if config.rlbench not in checked:
                 _check_scene(config.rlbench, elsewhere)
                 checked.add(config.rlbench)
+            _check_method(config)
         except ArmkitError as error:
             if not varied:
                 raise ArmkitError(f"{error}{_sweep_hint(overrides, error)}") from error
@@ -82,6 +86,17 @@ def _check_scene(config: EnvConfig, elsewhere: bool) -> None:
         find_demos(config, seed=0)
     if config.eval_demo_path is not None:
         find_episodes(config.eval_demo_path)
+
+
+def _check_method(config: RunConfig) -> None:
+    """Have the method refuse now the cameras or sizes that it cannot work with."""
+    spec = AgentSpec(
+        observation=config.observation_spec,
+        action_min=(-1.0,) * ACTION_SIZE,
+        action_max=(1.0,) * ACTION_SIZE,
+        scene_bounds=config.rlbench.scene_bounds,
+    )
+    create_agent(config.method, spec)
 
 
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:

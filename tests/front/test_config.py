@@ -224,7 +224,7 @@ def test_composing_inside_a_callers_hydra_application_leaves_it_working(tmp_path
 def test_a_sweep_covers_every_combination_each_under_its_own_label():
     overrides = [
         "recipe=fast,paper",
-        "rlbench.cameras=[front],[front,wrist]",
+        "rlbench.cameras=[front],[wrist]",
         "replay.batch_size=range(4,12,4)",
     ]
     jobs = plan_jobs([*overrides, "rlbench.camera_resolution=[32,32]"], multirun=True)
@@ -232,6 +232,11 @@ def test_a_sweep_covers_every_combination_each_under_its_own_label():
     assert len(jobs) == len(runs) == len({job.sweep_label for job in jobs}) == 8
     assert jobs[0].sweep_label == "recipe=fast,rlbench.cameras=front,replay.batch_size=4"
     assert pickle.loads(pickle.dumps(jobs)) == jobs
+
+
+def test_a_sweep_is_refused_whole_if_the_method_cannot_use_one_runs_cameras():
+    with pytest.raises(ArmkitError, match=r"Nothing was started.*one camera, not 2"):
+        plan_jobs(["rlbench.cameras=[front],[front,wrist]"], multirun=True)
 
 
 def test_sweep_labels_are_safe_folder_names_that_stay_distinct():
