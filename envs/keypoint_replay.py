@@ -12,6 +12,7 @@ from armkit.helpers.demo_layout import find_episodes
 from armkit.helpers.demo_loading import open_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.keypoints import keypoint_discovery
+from armkit.helpers.text_table import align_columns
 
 _FORMAT_VERSION = 1
 _OUTCOMES = {"success": "success", "failure": "no success", "invalid": "invalid pose"}
@@ -23,7 +24,7 @@ def replay_demos(path: Path | str, *, backend: str = SIMULATOR) -> dict[str, Any
     for episode in find_episodes(path):
         demo = open_demo(episode)
         _check_recorder(demo, backend)
-        by_task.setdefault((demo.origin.task if demo.origin else demo.task, demo.variation), []).append(demo)
+        by_task.setdefault((demo.task, demo.variation), []).append(demo)
     episodes = []
     for (task, variation), demos in by_task.items():
         # Nothing looks at the images.
@@ -44,8 +45,7 @@ def format_replay(document: dict[str, Any]) -> str:
         rows.append(
             [episode["task"], name, keypoints, str(episode["executed"]), _OUTCOMES[episode["outcome"]]]
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = align_columns(rows)
     summary = "{}: the keypoints alone succeed in {successes} of {episodes} ({success_rate:.0%})."
     return "\n".join([*lines, "", *(summary.format(task, **row) for task, row in document["tasks"].items())])
 

@@ -9,7 +9,7 @@ from armkit.envs.demo_cache import cached
 from armkit.envs.registry import find_task
 from armkit.envs.simulator.cameras import CAMERAS, MOUNTS, NEAR
 from armkit.envs.simulator.scene import SIMULATOR
-from armkit.helpers.demo import DemoOrigin
+from armkit.helpers.demo_origin import DemoOrigin
 from armkit.helpers.demo_writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed

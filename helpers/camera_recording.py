@@ -67,12 +67,12 @@ class CameraRecording:
         return resize_depth(depth, self.image_shape)
 
     def verify(self) -> bool:
-        """Read every image, and tell whether the unit of depth is known."""
+        """Read every image, and tell whether depth is in RLBench's encoding, whose unit is known."""
         encoded = True
         for frame in range(len(self._intrinsics)):
             self.rgb(frame)
             encoded &= self._depth_image(frame).ndim == 3
-        return self._depth_scale is not None or (encoded and self._clip_planes is not None)
+        return encoded and self._clip_planes is not None
 
     def _depth_image(self, frame: int) -> NDArray[Any]:
         image = self._read("depth", frame)

@@ -1,7 +1,7 @@
 """One recorded episode, whose images stay on disk until a frame is asked for."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +14,6 @@ from armkit.helpers.demo_origin import DemoOrigin
 from armkit.helpers.errors import unknown_choice
 from armkit.helpers.observation import Observation, camera_elements, camera_readings
 
-__all__ = ["Demo", "DemoOrigin"]
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Demo:
@@ -26,42 +24,27 @@ class Demo:
     variation: int
     origin: DemoOrigin | None
     """None unless armkit recorded it."""
-    keyframes: tuple[int, ...]
+    _keyframes: tuple[int, ...]
     """The keypoints that its recorder chose; usually none."""
     arm: Mapping[str, FloatArray] = field(repr=False)
     """The arm's keys of an observation, with one row per frame."""
-    recordings: Mapping[str, CameraRecording] = field(repr=False)
+    _recordings: Mapping[str, CameraRecording] = field(repr=False)
 
     @property
     def cameras(self) -> tuple[str, ...]:
-        return tuple(self.recordings)
+        return tuple(self._recordings)
 
     @property
     def resolution(self) -> tuple[int, int]:
         """(width, height) as loaded. Of the first camera, if none was asked for and they differ."""
-        height, width = self.recordings[self.cameras[0]].image_shape
+        height, width = self._recordings[self.cameras[0]].image_shape
         return width, height
 
     def __len__(self) -> int:
         return len(self.arm["gripper_pose"])
 
     def __getitem__(self, frame: int) -> Observation:
-        frame = range(len(self))[operator.index(frame)]
-        observation = {key: np.array(column[frame]) for key, column in self.arm.items()}
-        for name, camera in self.recordings.items():
-            observation |= camera_elements(
-                name, camera.rgb(frame), camera.depth(frame), camera.calibration(frame)
-            )
-        return observation
-
-    def without_clouds(self, frame: int) -> Observation:
-        """All of `demo[frame]` but the point clouds, for a reader that rebuilds them from depth."""
-        observation = {key: np.array(column[frame]) for key, column in self.arm.items()}
-        for name, camera in self.recordings.items():
-            observation |= camera_readings(
-                name, camera.rgb(frame), camera.depth(frame), camera.calibration(frame)
-            )
-        return observation
+        return self._decode(range(len(self))[operator.index(frame)], camera_elements)
 
     def __iter__(self) -> Iterator[Observation]:
         return (self[frame] for frame in range(len(self)))
@@ -74,6 +57,18 @@ class Demo:
 
     def calibration(self, camera: str, frame: int) -> Camera:
         """At the loaded resolution."""
-        if camera not in self.recordings:
+        if camera not in self._recordings:
             raise unknown_choice("loaded camera", camera, self.cameras)
-        return self.recordings[camera].calibration(frame)
+        return self._recordings[camera].calibration(frame)
+
+    def _without_clouds(self, frame: int) -> Observation:
+        """All of `demo[frame]` but the point clouds, for a reader that rebuilds them from depth."""
+        return self._decode(frame, camera_readings)
+
+    def _decode(self, frame: int, camera_part: Callable[..., Observation]) -> Observation:
+        observation = {key: np.array(column[frame]) for key, column in self.arm.items()}
+        for name, camera in self._recordings.items():
+            observation |= camera_part(
+                name, camera.rgb(frame), camera.depth(frame), camera.calibration(frame)
+            )
+        return observation

@@ -100,9 +100,9 @@ def open_demo(
         task=_task(episode) or episode.parent.name,
         variation=_variation(episode, trajectory),
         origin=read_origin(episode),
-        keyframes=trajectory.keyframes(),
+        _keyframes=trajectory.keyframes(),
         arm=trajectory.arm(),
-        recordings=recordings,
+        _recordings=recordings,
     )
 
 

@@ -43,8 +43,8 @@ def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfi
     Keyframes stored with the demo are returned instead, if it has any. No image is decoded.
     """
     if isinstance(demo, Demo):
-        if demo.keyframes:
-            return list(demo.keyframes)
+        if demo._keyframes:
+            return list(demo._keyframes)
         arm, name = demo.arm, str(demo.path)
     else:
         keys = {"gripper_open", "gripper_pose", "joint_velocities"}.intersection(*demo)

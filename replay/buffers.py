@@ -20,7 +20,8 @@ from armkit.replay.config import ReplayConfig
 from armkit.replay.episode import Episode
 from armkit.replay.footprint import plan_footprint
 from armkit.replay.journal import DiskJournal, MemoryJournal
-from armkit.replay.layout import PackedStep, ReplayLayout
+from armkit.replay.layout import ReplayLayout, agent_layout
+from armkit.replay.packing import PackedStep, Packer
 from armkit.replay.records import Record
 from armkit.replay.samplers import PrioritizedSampler, Slots, UniformSampler
 from armkit.replay.storage import Storage
@@ -62,17 +63,17 @@ class UniformReplayBuffer:
                 f"replay.timesteps is {config.timesteps}, but the spec has {spec.timesteps}. Make them equal."
             )
         self.config = config
-        self.layout = ReplayLayout.from_spec(spec) if isinstance(spec, ObservationSpec) else spec
+        self._packer = Packer(agent_layout(spec) if isinstance(spec, ObservationSpec) else spec)
         self._seed, self._device, self._discount = seed, torch.device(device), discount
         directory = directory or config.path
         folder = Path(directory).expanduser().resolve() if directory else None
-        self.footprint = plan_footprint(config, self.layout, self._device, folder)
+        self.footprint = plan_footprint(config, self._packer, self._device, folder)
         log.info("Replay: %s", self.footprint)
         self._lock = threading.Lock()
         self._closed = False
         self._drafts: dict[Hashable, _Draft] = {}
         self._journal = (
-            DiskJournal(folder, self.layout, mapped=config.use_disk) if folder else MemoryJournal()
+            DiskJournal(folder, self._packer, mapped=config.use_disk) if folder else MemoryJournal()
         )
         try:
             self._storage, self._sampler = self._load(self._journal.recover())
@@ -120,11 +121,11 @@ class UniformReplayBuffer:
 
     def add_episode(self, episode: Episode) -> None:
         """Store the whole episode, or raise and store none of it."""
-        self.add_episodes([episode])
+        self._add_episodes([episode])
 
-    def add_episodes(self, episodes: Sequence[Episode]) -> None:
+    def _add_episodes(self, episodes: Sequence[Episode]) -> None:
         """As `add_episode` on each in turn, but faster where they share observations."""
-        packed = self.layout.pack_episodes(episodes)
+        packed = self._packer.pack_episodes(episodes)
         with self._open():
             for episode, steps in zip(episodes, packed, strict=True):
                 self._commit(_Draft(bool(episode.demo), steps, timeout=bool(episode.timeout)))
@@ -142,7 +143,7 @@ class UniformReplayBuffer:
         **elements: Any,
     ) -> None:
         """Add an observation and what was done in it. Episodes that interleave each name their `writer`."""
-        step = self.layout.pack_step(elements | {"action": action, "reward": reward})
+        step = self._packer.pack_step(elements | {"action": action, "reward": reward})
         if priority is not None:
             _checked_priorities(priority)
         with self._open():
@@ -156,7 +157,7 @@ class UniformReplayBuffer:
 
     def add_final(self, *, writer: Hashable = None, **observation: Any) -> None:
         """Add the observation that follows a terminal transition. Only now is the episode stored."""
-        step = self.layout.pack_observation(observation)
+        step = self._packer.pack_observation(observation)
         with self._open():
             draft = self._drafts.get(writer)
             if draft is None or not draft.terminal:
@@ -256,7 +257,7 @@ class UniformReplayBuffer:
 
     def _load(self, records: Iterable[Record]) -> tuple[Storage, UniformSampler]:
         frame_device = self._device if self.footprint.place == "on the GPU" else None
-        storage, sampler = Storage(self.config, self.layout, frame_device), self._sampler_type(self._seed)
+        storage, sampler = Storage(self.config, self._packer, frame_device), self._sampler_type(self._seed)
         sampler.grow(storage.slot_count)
         for record in records:
             self._check_fits(record)

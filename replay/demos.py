@@ -61,21 +61,9 @@ class _Route:
         return pixel_target(self.actions[target][:3], self.demo.calibration(camera, frame), spec.image_shape)
 
     def observation(self, frame: int, spec: ObservationSpec) -> Observation:
-        seen = self.demo.without_clouds(frame)
+        seen = self.demo._without_clouds(frame)
         pixels = {f"{camera}_pixel_coord": self.pixel(frame, camera, spec)[0] for camera in spec.cameras}
         return {**seen, **pixels, "low_dim_state": low_dim_state(seen, self.step(frame), spec)}
-
-
-def summarise_demos(
-    demos: Sequence[Demo],
-    spec: ObservationSpec,
-    *,
-    keypoints: KeypointConfig = _DEFAULT_KEYPOINTS,
-    augmentation: bool = True,
-    every_n: int = 10,
-) -> DemoSummary:
-    """What `fill_replay` would return, without decoding an image."""
-    return _summarise(_routes(demos, spec, keypoints, augmentation, every_n), spec)
 
 
 def fill_replay(
@@ -106,7 +94,7 @@ def fill_replay(
                     [observations[frame] for frame in episode], actions, rewards, timeout=False, demo=True
                 )
             )
-        replay.add_episodes(episodes)
+        replay._add_episodes(episodes)
     return summary
 
 

@@ -12,8 +12,8 @@ import torch
 
 from armkit.helpers.errors import ArmkitError
 from armkit.replay.config import ReplayConfig
-from armkit.replay.layout import ReplayLayout
 from armkit.replay.manifest import segment_files
+from armkit.replay.packing import Packer
 
 Place = Literal["in RAM", "on disk", "on the GPU"]
 
@@ -58,14 +58,14 @@ class Footprint:
 
 
 def plan_footprint(
-    config: ReplayConfig, layout: ReplayLayout, device: torch.device, directory: Path | None
+    config: ReplayConfig, packer: Packer, device: torch.device, directory: Path | None
 ) -> Footprint:
     if config.use_disk and directory is None:
         raise ArmkitError("replay.use_disk=true needs a folder. Set replay.path.")
     if config.use_gpu and device.type != "cuda":
         raise ArmkitError(f"replay.use_gpu=true, but the learner is on '{device}'. Set replay.use_gpu=null.")
     # A row is held twice: in its record, and in the columns that are sampled.
-    each = layout.frame_type.itemsize + 2 * layout.row_type.itemsize + BOOKKEEPING_BYTES
+    each = packer.frame_type.itemsize + 2 * packer.row_type.itemsize + BOOKKEEPING_BYTES
     room: dict[Place, int] = {}
     if device.type == "cuda" and not config.use_disk and config.use_gpu is not False:
         torch.cuda.empty_cache()  # What an earlier seed left cached would count as used.

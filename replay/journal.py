@@ -13,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
-from armkit.replay.layout import ReplayLayout
 from armkit.replay.manifest import (
     MANIFEST_NAME,
     Manifest,
@@ -23,6 +22,7 @@ from armkit.replay.manifest import (
     segment_files,
     write_manifest,
 )
+from armkit.replay.packing import Packer
 from armkit.replay.records import DamagedRecordError, Record, decode_record, encode_record
 
 SEGMENT_BYTES = 64 << 20
@@ -65,10 +65,10 @@ class DiskJournal:
     which so never lists a byte that a power cut could lose.
     """
 
-    def __init__(self, directory: Path, layout: ReplayLayout, *, mapped: bool) -> None:
+    def __init__(self, directory: Path, packer: Packer, *, mapped: bool) -> None:
         """With `mapped`, the frames of the records that pass through come to be views of the files."""
         self._directory = directory
-        self._layout = layout
+        self._packer = packer
         self._mapped = mapped
         self._unmapped: dict[str, list[tuple[Record, int]]] = {}
         """For each growing segment, its records whose frames are still in RAM, and where each ends."""
@@ -78,9 +78,9 @@ class DiskJournal:
         try:
             with self._disk_errors():
                 self._take_lock()
-                manifest = read_manifest(directory, layout)
+                manifest = read_manifest(directory, packer)
                 if manifest is None:
-                    write_manifest(directory, manifest := Manifest(), layout)
+                    write_manifest(directory, manifest := Manifest(), packer)
         except BaseException:
             self._lock.close()
             raise
@@ -178,7 +178,7 @@ class DiskJournal:
                 for segment in self._manifest.segments:
                     if segment.growing:
                         self._flush(segment)
-                write_manifest(self._directory, manifest, self._layout)
+                write_manifest(self._directory, manifest, self._packer)
                 _flush_names(self._directory)
             self._manifest = self._written = manifest
             listed = {s.name for segments in (manifest.segments, *manifest.pins.values()) for s in segments}
@@ -198,7 +198,7 @@ class DiskJournal:
         offset = 0
         while offset < segment.size or (segment.growing and offset < len(data)):
             try:
-                record, size = decode_record(data[offset:], self._layout, demo=segment.demo)
+                record, size = decode_record(data[offset:], self._packer, demo=segment.demo)
             except DamagedRecordError as error:
                 problem = f"has an episode at byte {offset} that {error}"
                 if offset < segment.size:

@@ -8,7 +8,7 @@ from typing import Any
 
 from armkit.helpers.atomic import write_atomically
 from armkit.helpers.errors import ArmkitError
-from armkit.replay.layout import ReplayLayout
+from armkit.replay.packing import Packer
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "replay.json"
@@ -48,13 +48,13 @@ def damaged(path: Path, problem: str) -> ArmkitError:
     )
 
 
-def write_manifest(directory: Path, manifest: Manifest, layout: ReplayLayout) -> None:
-    document = {"format_version": FORMAT_VERSION, "layout": _describe(layout), **asdict(manifest)}
+def write_manifest(directory: Path, manifest: Manifest, packer: Packer) -> None:
+    document = {"format_version": FORMAT_VERSION, "layout": _describe(packer), **asdict(manifest)}
     text = json.dumps(document | {"checksum": _checksum(document)}, indent=1)
     write_atomically(directory / MANIFEST_NAME, text.encode())
 
 
-def read_manifest(directory: Path, layout: ReplayLayout) -> Manifest | None:
+def read_manifest(directory: Path, packer: Packer) -> Manifest | None:
     """None if the folder holds no replay yet."""
     path = directory / MANIFEST_NAME
     if not path.exists():
@@ -73,8 +73,8 @@ def read_manifest(directory: Path, layout: ReplayLayout) -> Manifest | None:
         )
     if document.pop("checksum", None) != _checksum(document):
         raise damaged(path, "fails its checksum")
-    if document["layout"] != _describe(layout):
-        stored, wanted = ({*d["row"], *d["frame"]} for d in (document["layout"], _describe(layout)))
+    if document["layout"] != _describe(packer):
+        stored, wanted = ({*d["row"], *d["frame"]} for d in (document["layout"], _describe(packer)))
         raise ArmkitError(
             f"The replay in {directory} holds other elements, or in another order (stored: "
             f"{'; '.join(sorted(stored - wanted)) or 'the same'}; wanted: "
@@ -87,10 +87,10 @@ def read_manifest(directory: Path, layout: ReplayLayout) -> Manifest | None:
     )
 
 
-def _describe(layout: ReplayLayout) -> dict[str, list[str]]:
+def _describe(packer: Packer) -> dict[str, list[str]]:
     return {
         part: [f"{name} {dtype[name].base.str} {list(dtype[name].shape)}" for name in dtype.names or ()]
-        for part, dtype in {"row": layout.row_type, "frame": layout.frame_type}.items()
+        for part, dtype in {"row": packer.row_type, "frame": packer.frame_type}.items()
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.replay.layout import ReplayLayout
+from armkit.replay.packing import Packer
 
 MAGIC = b"ARMR"
 HEADER = struct.Struct("<4sIQII")
@@ -50,19 +50,19 @@ def encode_record(record: Record) -> bytes:
     return b"".join([header, record.rows.tobytes(), record.frames.data])
 
 
-def decode_record(data: NDArray[np.uint8], layout: ReplayLayout, *, demo: bool) -> tuple[Record, int]:
+def decode_record(data: NDArray[np.uint8], packer: Packer, *, demo: bool) -> tuple[Record, int]:
     """The record at the start of `data`, whose frames remain a view of it, and its length in bytes."""
     if len(data) < HEADER.size:
         raise DamagedRecordError("is cut short")
     magic, checksum, start, row_count, frame_count = HEADER.unpack_from(data.data)
     if magic != MAGIC:
         raise DamagedRecordError("has no header")
-    frames_at = HEADER.size + row_count * layout.row_type.itemsize
-    size = frames_at + frame_count * layout.frame_type.itemsize
+    frames_at = HEADER.size + row_count * packer.row_type.itemsize
+    size = frames_at + frame_count * packer.frame_type.itemsize
     if len(data) < size:
         raise DamagedRecordError("is cut short")
     if zlib.crc32(data[CHECKED_FROM:size].data) != checksum:
         raise DamagedRecordError("fails its checksum")
-    rows = data[HEADER.size : frames_at].copy().view(layout.row_type)
-    frames = data[frames_at:size].reshape(frame_count, layout.frame_type.itemsize)
+    rows = data[HEADER.size : frames_at].copy().view(packer.row_type)
+    frames = data[frames_at:size].reshape(frame_count, packer.frame_type.itemsize)
     return Record(demo, start, rows, frames, checksum), size

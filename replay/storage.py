@@ -15,22 +15,22 @@ from torch import Tensor
 
 from armkit.replay.config import ReplayConfig
 from armkit.replay.frames import FrameStore
-from armkit.replay.layout import PackedStep, ReplayLayout, link_rows
+from armkit.replay.packing import PackedStep, Packer, link_rows
 from armkit.replay.records import Record, make_record
 from armkit.replay.samplers import BLOCK, Slots, whole_blocks
 
 
 class Storage:
-    def __init__(self, config: ReplayConfig, layout: ReplayLayout, frame_device: torch.device | None) -> None:
+    def __init__(self, config: ReplayConfig, packer: Packer, frame_device: torch.device | None) -> None:
         self._config = config
-        self._layout = layout
-        self.frames = FrameStore(layout.frame_type, frame_device)
+        self._packer = packer
+        self.frames = FrameStore(packer.frame_type, frame_device)
         self.demos: list[Record] = []
         self.practice: deque[Record] = deque()
         self.first_demo_slot = whole_blocks(config.capacity)
         self.slot_count = self.first_demo_slot + BLOCK
         self._columns: dict[str, NDArray[Any]] = {
-            name: np.zeros(self.slot_count, layout.row_type[name]) for name in layout.row_type.names or ()
+            name: np.zeros(self.slot_count, packer.row_type[name]) for name in packer.row_type.names or ()
         }
 
     @property
@@ -48,7 +48,7 @@ class Storage:
 
     def make_record(self, steps: Sequence[PackedStep], *, timeout: bool, demo: bool) -> Record:
         """The record that would come next. Nothing changes until it is inserted."""
-        rows = np.frombuffer(bytearray().join(row.tobytes() for row, _ in steps), self._layout.row_type)
+        rows = np.frombuffer(bytearray().join(row.tobytes() for row, _ in steps), self._packer.row_type)
         link_rows(rows, timeout=timeout)
         rows["_frame"], frames = self.frames.number([frame for _, frame in steps], demo=demo)
         return make_record(rows, frames, demo=demo, start=self.demo_rows if demo else self.live.stop)
@@ -109,7 +109,7 @@ class Storage:
                 demo, self.first_demo_slot - 1 - slots, oldest + (slots - oldest) % config.capacity
             ),
         }
-        arrays |= {e.name: columns[e.name][slots] for e in (self._layout.action, *self._layout.extras)}
+        arrays |= {e.name: columns[e.name][slots] for e in self._packer.per_action}
         batch = {name: _to_device(array, device) for name, array in arrays.items()}
 
         # History stops at the episode's first observation, which so pads it.
@@ -121,9 +121,9 @@ class Storage:
 
     def _observe(self, slots: Slots, device: torch.device) -> dict[str, Any]:
         flat = slots.ravel()
-        rays = {c: _to_device(self._columns[f"_{c}_rays"][flat], device) for c in self._layout.cameras}
+        rays = {c: _to_device(self._columns[f"_{c}_rays"][flat], device) for c in self._packer.cameras}
         parts = self.frames.gather(flat, rays, device)
-        for element in self._layout.row_observations:
+        for element in self._packer.row_observations:
             parts[element.name] = _to_device(self._columns[element.name][flat], device)
         return {name: part.reshape(*slots.shape, *part.shape[1:]) for name, part in parts.items()}
 

@@ -7,7 +7,7 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.coppelia import SIMULATOR
 from armkit.envs.coppelia.env import CoppeliaEnv
 from armkit.envs.demo_cache import cached
-from armkit.helpers.demo import DemoOrigin
+from armkit.helpers.demo_origin import DemoOrigin
 from armkit.helpers.demo_writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed

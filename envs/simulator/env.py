@@ -17,7 +17,8 @@ from armkit.envs.simulator.scene import SIMULATOR
 from armkit.envs.simulator.world import ARM, World
 from armkit.envs.task import TABLE_HEIGHT
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demo import Demo, DemoOrigin
+from armkit.helpers.demo import Demo
+from armkit.helpers.demo_origin import DemoOrigin
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, camera_elements
 
@@ -53,7 +54,7 @@ class MujocoEnv:
     def reset(self, *, seed: int) -> Observation:
         if seed < 0:
             raise ArmkitError(f"A scene's seed must be 0 or more, not {seed}.")
-        self.world.reset()
+        self.world._reset()
         self.task.arrange(self.world, np.random.default_rng(seed))
         self._running = True
         self._film()
@@ -106,7 +107,7 @@ class MujocoEnv:
         return frames if self.task.success(self.world) else None
 
     def observe(self) -> Observation:
-        observation = self.world.proprioception()
+        observation = self.world._proprioception()
         for name, renderer in self._renderers.items():
             observation |= camera_elements(name, *renderer.render())
         return observation
@@ -129,18 +130,18 @@ class MujocoEnv:
 
     def _carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
         """Move, come to rest, then work the gripper; yields after every control period."""
-        self.world.relax()
+        self.world._relax()
         for joints in path:
-            self.world.advance(joints)
+            self.world._advance(joints)
             yield
         yield from self._settle()
         if gripper_open != self.world.gripper_open:
-            self.world.command_gripper(gripper_open)
+            self.world._command_gripper(gripper_open)
             yield from self._settle()
 
     def _settle(self) -> Iterator[None]:
         for _ in range(_LONGEST_WAIT):
-            self.world.advance()
+            self.world._advance()
             yield
             if np.abs(self.world.data.qvel).max() < _REST_SPEED:
                 return

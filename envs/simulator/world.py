@@ -21,14 +21,16 @@ _LYING_SPIN = 0.5
 
 
 class World:
+    """Tasks use the public members. The others drive the arm, which is for the environment alone."""
+
     def __init__(self, task_bodies: str) -> None:
         self.model = mujoco.MjModel.from_xml_string(scene_mjcf(task_bodies))
         self.data = mujoco.MjData(self.model)
         self._colours = self.model.geom_rgba.copy()
         self._substeps = round(CONTROL_PERIOD / self.model.opt.timestep)
-        self.reset()
+        self._reset()
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         """Forget the last episode: the arm is at home and open, and the bodies are as their MJCF has them."""
         mujoco.mj_resetData(self.model, self.data)
         self.model.geom_rgba[:] = self._colours
@@ -100,21 +102,21 @@ class World:
         """What the gripper was last told."""
         return bool(self.data.ctrl[_GRIPPER_ACTUATOR] > 0)
 
-    def command_gripper(self, gripper_open: bool) -> None:
+    def _command_gripper(self, gripper_open: bool) -> None:
         self.data.ctrl[_GRIPPER_ACTUATOR] = FINGER_TRAVEL if gripper_open else _SQUEEZE
 
-    def relax(self) -> None:
+    def _relax(self) -> None:
         """Bring the servos' set point to where the arm is, so that a blocked arm stops pushing."""
         self.data.act[ARM] = self.data.qpos[ARM]
 
-    def advance(self, joints: FloatArray | None = None) -> None:
+    def _advance(self, joints: FloatArray | None = None) -> None:
         """Simulate one control period, over which the servos' set point glides to `joints` or stays."""
         self.data.ctrl[ARM] = 0.0 if joints is None else (joints - self.data.act[ARM]) / CONTROL_PERIOD
         mujoco.mj_step(self.model, self.data, self._substeps)
         # A step leaves the bodies' poses one step behind the joints.
         mujoco.mj_kinematics(self.model, self.data)
 
-    def proprioception(self) -> Observation:
+    def _proprioception(self) -> Observation:
         tool = self.data.body("tool")
         return {
             "gripper_pose": np.concatenate([tool.xpos, tool.xquat[[1, 2, 3, 0]]]),

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from armkit.envs.config import EnvConfig
 from armkit.envs.coppelia.recording import cached_live_demos
 from armkit.envs.factory import check_demos, create_env
-from armkit.helpers.demo import DemoOrigin
 from armkit.helpers.demo_loading import load_demos
+from armkit.helpers.demo_origin import DemoOrigin
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.keypoints import keypoint_discovery
 from armkit.helpers.observation import SUCCESS_REWARD

@@ -47,7 +47,6 @@ def test_the_table_marks_and_counts_what_is_out_of_view(episode):
 def test_sensor_depth_can_be_inspected_before_its_unit_is_known(tmp_path):
     write_episode(tmp_path, depth=np.full((32, 32), 1000, np.uint16))
     assert "set rlbench.depth_scale" in format_table(inspect_demos(tmp_path))
-    assert "depth_scale" not in format_table(inspect_demos(tmp_path, depth_scale=1000))
 
 
 def test_every_broken_episode_is_named_even_for_frames_that_training_skips(tmp_path):

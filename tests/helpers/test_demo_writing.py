@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from armkit.helpers.demo import DemoOrigin
 from armkit.helpers.demo_loading import demo_origin, load_demos
+from armkit.helpers.demo_origin import DemoOrigin
 from armkit.helpers.demo_writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import camera_elements

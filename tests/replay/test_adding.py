@@ -121,6 +121,11 @@ def test_compact_drops_only_the_clouds_that_can_be_rebuilt():
     assert set(observation) - set(compact(observation)) == {"front_point_cloud", "wrist_point_cloud"}
 
 
+def add_one(dtype, value):
+    layout = ReplayLayout(extras=(ReplayElement("goal", (), dtype),), action_shape=())
+    UniformReplayBuffer(ReplayConfig(capacity=2), layout).add(0, 0, True, False, goal=value)
+
+
 def spoil(**changes):
     episode = make_episode(1)
     last = {key: value for key, value in (episode.observations[-1] | changes).items() if value is not None}
@@ -160,7 +165,7 @@ def test_a_bad_episode_is_named_and_changes_nothing(tmp_path, episode, message):
     [
         (lambda: ReplayElement("goal", (), object), "U80"),
         (lambda: ReplayElement("goal", (), str), "U80"),
-        (lambda: ReplayElement("goal", (), "U2").check("too long"), "cannot keep"),
+        (lambda: add_one("U2", "too long"), "cannot keep"),
         (lambda: ReplayLayout(extras=(ReplayElement("reward", (), float),)), "'reward' is already in use"),
         (lambda: ReplayLayout(cameras=("front", "front")), "'front_rgb' is already in use"),
         (lambda: ReplayConfig(batch_size=0), "replay.batch_size"),

@@ -62,10 +62,10 @@ def test_a_far_background_coarsens_its_own_frame_and_is_not_clipped():
 def test_frames_held_as_tensors_read_the_same():
     """The code that a GPU runs, here on the CPU."""
     buffer, cpu = make_buffer(capacity=10, timesteps=2, n_step=2), torch.device("cpu")
-    storage, model = Storage(buffer.config, buffer.layout, cpu), ListReplay(buffer.config)
+    storage, model = Storage(buffer.config, buffer._packer, cpu), ListReplay(buffer.config)
     for number in range(9):
         model.add(episode := make_episode(number % 6, demo=number % 3 == 0))
-        (steps,) = buffer.layout.pack_episodes([episode])
+        (steps,) = buffer._packer.pack_episodes([episode])
         storage.insert(storage.make_record(steps, timeout=False, demo=episode.demo))
     assert isinstance(storage.practice[0].frames, torch.Tensor)
     slots, _ = storage.locate(np.array(list(model.transitions())))

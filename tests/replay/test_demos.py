@@ -10,7 +10,7 @@ from armkit.helpers.demo_writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements, low_dim_state
 from armkit.replay.config import ReplayConfig
-from armkit.replay.demos import fill_replay, summarise_demos
+from armkit.replay.demos import fill_replay
 from armkit.replay.factory import create_replay
 
 SPEC = ObservationSpec(cameras=("wrist",), resolution=(16, 12), episode_length=5)
@@ -62,7 +62,6 @@ def test_every_tenth_frame_but_the_last_starts_an_episode_through_the_later_keyp
     assert not batch["timeout"].any()
     np.testing.assert_allclose(batch["action"][0], [0.24, -0.1, 1, 0, 0, -0.6, 0.8, 0], atol=1e-6)
     assert (summary.transitions, summary.demo_steps) == (7, 3)
-    assert summary == summarise_demos(demos, SPEC)
 
 
 def test_without_augmentation_only_the_start_does(demos):
@@ -93,7 +92,7 @@ def test_pixel_targets_use_the_camera_of_the_frame_that_they_label(demos):
 
 
 def test_action_bounds_are_moved_outwards_by_a_fifth(demos):
-    summary = summarise_demos(demos, SPEC)
+    summary, _ = filled(demos)
     assert summary.action_min == pytest.approx((0.192, -0.12, 0.8, -1, -1, -1, 0, 0))
     assert summary.action_max == pytest.approx((0.72, -0.08, 1.2, 1, 1, 1, 1, 1))
 
@@ -106,13 +105,13 @@ def test_each_image_is_stored_once(demos, tmp_path):
 
 def test_demos_that_do_not_suit_are_refused(demos):
     with pytest.raises(ArmkitError, match=r"resolution=\(8, 8\)"):
-        summarise_demos(demos, replace(SPEC, resolution=(8, 8)))
+        filled(demos, replace(SPEC, resolution=(8, 8)))
     with pytest.raises(ArmkitError, match="front"):
-        summarise_demos(demos, replace(SPEC, cameras=("front",)))
+        filled(demos, replace(SPEC, cameras=("front",)))
     with pytest.raises(ArmkitError, match="no demos"):
-        summarise_demos([], SPEC)
+        filled([], SPEC)
     with pytest.raises(ArmkitError, match="every_n"):
-        summarise_demos(demos, SPEC, every_n=0)
+        filled(demos, SPEC, every_n=0)
 
 
 def test_real_demos_give_the_known_pixels_and_their_own_clouds(check_data):

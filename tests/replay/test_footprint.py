@@ -14,7 +14,8 @@ from armkit.replay import footprint, journal
 from armkit.replay.config import ReplayConfig
 from armkit.replay.episode import Episode
 from armkit.replay.factory import create_replay
-from armkit.replay.layout import ReplayLayout
+from armkit.replay.layout import agent_layout
+from armkit.replay.packing import Packer
 from tests.replay.episodes import random_camera
 
 SPEC = ObservationSpec()
@@ -85,8 +86,8 @@ def test_a_place_that_is_not_there_is_refused(chosen, message):
 def test_frames_go_to_a_gpu_that_has_room(monkeypatch):
     def place(free, use_gpu):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, free))
-        config, layout = ReplayConfig(use_gpu=use_gpu), ReplayLayout.from_spec(SPEC)
-        return footprint.plan_footprint(config, layout, torch.device("cuda"), None).place
+        config, packer = ReplayConfig(use_gpu=use_gpu), Packer(agent_layout(SPEC))
+        return footprint.plan_footprint(config, packer, torch.device("cuda"), None).place
 
     monkeypatch.setattr(footprint, "free_ram", lambda: 100 * GB)
     assert place(20 * GB, None) == place(10 * GB, True) == "on the GPU"

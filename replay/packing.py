@@ -1,0 +1,137 @@
+"""How observations and episodes become the fixed-size rows and frames that a buffer stores.
+
+An observation becomes a frame (images and other large elements) and a row (everything small, with the action
+taken there). Frames are kept apart so that several rows can share one.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import Camera
+from armkit.helpers.errors import ArmkitError
+from armkit.replay.depth import pack_depth
+from armkit.replay.episode import Episode
+from armkit.replay.layout import ROW_FIELDS, ReplayElement, ReplayLayout
+
+LARGEST_ROW_ELEMENT = 512
+"""Bytes."""
+PackedStep = tuple[NDArray[np.void], NDArray[np.void]]
+"""A row and a frame."""
+_REWARD = ReplayElement("reward", (), np.float32)
+
+
+class Packer:
+    def __init__(self, layout: ReplayLayout) -> None:
+        self.cameras = layout.cameras
+        self.per_action = (ReplayElement("action", layout.action_shape, layout.action_type), *layout.extras)
+        self.row_observations = tuple(e for e in layout.observations if not _is_large(e))
+        self._observations = layout.observations
+        self._readings = {
+            camera: (
+                ReplayElement(f"{camera}_rgb", (3, *layout.image_shape), np.uint8),
+                ReplayElement(f"{camera}_depth", layout.image_shape, np.float32),
+                ReplayElement(f"{camera}_camera_intrinsics", (3, 3), np.float64),
+                ReplayElement(f"{camera}_camera_extrinsics", (4, 4), np.float64),
+            )
+            for camera in self.cameras
+        }
+        large = [_field(element) for element in layout.observations if _is_large(element)]
+        small = [_field(element) for element in (*self.per_action, *self.row_observations)]
+        for camera in self.cameras:
+            large.append((f"{camera}_rgb", "|u1", (3, *layout.image_shape)))
+            large.append((f"_{camera}_depth", "<u2", layout.image_shape))
+            small.append((f"_{camera}_rays", "<f4", (3, 4)))
+        self.frame_type = np.dtype(large)
+        self.row_type = np.dtype([*ROW_FIELDS, *small])
+
+    def pack_observation(self, observation: Mapping[str, Any]) -> PackedStep:
+        """Copy an observation into one row, whose action is still blank, and one frame."""
+        row, frame = np.zeros(1, self.row_type), np.zeros(1, self.frame_type)
+        for element in self._observations:
+            target = frame if element.name in (frame.dtype.names or ()) else row
+            target[element.name] = _take(element, observation)
+        for camera, readings in self._readings.items():
+            rgb, depth, intrinsics, extrinsics = (_take(element, observation) for element in readings)
+            frame[f"{camera}_rgb"] = rgb
+            frame[f"_{camera}_depth"], row[f"_{camera}_rays"] = pack_depth(
+                depth, Camera(intrinsics, extrinsics), camera
+            )
+        return row, frame
+
+    def pack_step(self, values: Mapping[str, Any]) -> PackedStep:
+        """The same for an observation that comes with its action, reward and extras."""
+        row, frame = self.pack_observation(values)
+        return self._with_outcome(row, values), frame
+
+    def pack_episodes(self, episodes: Sequence[Episode]) -> list[list[PackedStep]]:
+        """The steps of each. An observation that several share, as a demo's starts do, is packed once."""
+        distinct = {id(seen): seen for episode in episodes for seen in episode.observations}
+        packed = {key: self.pack_observation(seen) for key, seen in distinct.items()}
+        return [
+            self._steps(episode, [packed[id(seen)] for seen in episode.observations]) for episode in episodes
+        ]
+
+    def _steps(self, episode: Episode, observed: list[PackedStep]) -> list[PackedStep]:
+        count = len(observed) - 1
+        if count < 1:
+            raise ArmkitError("An episode needs at least one action, and so two observations.")
+        given = {**episode.extras, "action": episode.actions, "reward": episode.rewards}
+        columns = {name: np.atleast_1d(values) for name, values in given.items()}
+        for name, values in columns.items():
+            if len(values) != count:
+                raise ArmkitError(f"{count + 1} observations need {count} of '{name}', not {len(values)}.")
+        steps = []
+        for i, (row, frame) in enumerate(observed[:-1]):
+            outcome = {name: values[i] for name, values in columns.items()}
+            steps.append((self._with_outcome(row, episode.observations[i] | outcome), frame))
+        return [*steps, observed[-1]]
+
+    def _with_outcome(self, blank: NDArray[np.void], values: Mapping[str, Any]) -> NDArray[np.void]:
+        row = blank.copy()
+        for element in (*self.per_action, _REWARD):
+            row[element.name] = _take(element, values)
+        if not np.isfinite(row["reward"][0]):
+            raise ArmkitError(f"A reward must be a finite number, not {values['reward']}.")
+        return row
+
+
+def link_rows(rows: NDArray[np.void], *, timeout: bool) -> None:
+    """Tell each row of an episode where it stands in it."""
+    position = np.arange(len(rows))
+    rows["_position"] = position
+    rows["_remaining"] = position[::-1]
+    rows["_timeout"] = timeout
+    rewarded = np.flatnonzero(rows["reward"] > 0)
+    if len(rewarded):
+        ahead = position[: rewarded[-1] + 1]
+        rows["_to_success"][ahead] = rewarded[np.searchsorted(rewarded, ahead)] - ahead + 1
+
+
+def _field(element: ReplayElement) -> tuple[str, str, tuple[int, ...]]:
+    return element.name, np.dtype(element.type).str, tuple(element.shape)
+
+
+def _is_large(element: ReplayElement) -> bool:
+    dtype = np.dtype(element.type)
+    return dtype.kind not in "SU" and dtype.itemsize * int(np.prod(element.shape)) > LARGEST_ROW_ELEMENT
+
+
+def _take(element: ReplayElement, values: Mapping[str, Any]) -> NDArray[Any]:
+    """The element's value in its type, refused if it has another shape or would be changed."""
+    name = element.name
+    if name not in values:
+        raise ArmkitError(f"Replay needs '{name}', but was given only: {', '.join(sorted(values))}.")
+    try:
+        given = np.asarray(values[name])
+        with np.errstate(invalid="ignore"):
+            stored = given.astype(element.type, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArmkitError(f"'{name}' cannot be stored as {np.dtype(element.type)}: {error}") from error
+    if given.shape != tuple(element.shape):
+        raise ArmkitError(f"'{name}' has shape {given.shape}, but replay expects {element.shape}.")
+    if stored is not given and stored.dtype.kind not in "fc" and not np.array_equal(stored, given):
+        raise ArmkitError(f"'{name}' holds {given.dtype} values that {stored.dtype} cannot keep.")
+    return stored
