@@ -1,5 +1,6 @@
 """Networks and optimisers as one flat dict of tensors."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 import torch
@@ -23,3 +24,25 @@ def restore_state(parts: Parts, state: Mapping[str, Tensor]) -> None:
     for name, part in parts.items():
         tensors = {key.removeprefix(f"{name}."): v for key, v in state.items() if key.startswith(f"{name}.")}
         part.load_state_dict(tensors)
+
+
+class SavedInParts(ABC):
+    """The saving and loading of an `Agent`, given its networks and optimisers by name."""
+
+    def policy_state(self) -> dict[str, Tensor]:
+        return gather_state(self._policy_parts())
+
+    def load_policy_state(self, state: dict[str, Tensor]) -> None:
+        restore_state(self._policy_parts(), state)
+
+    def training_state(self) -> dict[str, Tensor]:
+        return gather_state(self._training_parts())
+
+    def load_training_state(self, state: dict[str, Tensor]) -> None:
+        restore_state(self._training_parts(), state)
+
+    @abstractmethod
+    def _policy_parts(self) -> Parts: ...
+
+    @abstractmethod
+    def _training_parts(self) -> Parts: ...

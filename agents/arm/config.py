@@ -81,8 +81,6 @@ class ArmConfig(RecipeConfig):
         positive = [key for key in keys if key.endswith(("_lr", "_grad_clip"))]
         positive += ["position_noise", "rotation_noise"]
         self._require("above 0", lambda value: value > 0, *positive, "reward_scale", "pose_width")
-        numbers = [key for key in keys if isinstance(getattr(self, key), int | float)]
-        self._require("0 or more", lambda value: value >= 0, *numbers)
         self._require("at most 1", lambda value: value <= 1, "qattention_tau", "next_best_pose_tau")
         self._require(
             "a list of sizes above 0",

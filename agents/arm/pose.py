@@ -25,7 +25,7 @@ from armkit.agents.noise import Noise
 from armkit.agents.optimisation import Optimiser, Terms, move_target, summarise, target_copy
 from armkit.agents.protocol import ActResult, AgentSpec, Batch
 from armkit.agents.schedule import Schedule
-from armkit.agents.state import Parts, gather_state, restore_state
+from armkit.agents.state import Parts, SavedInParts
 from armkit.agents.view import View
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD
@@ -39,7 +39,7 @@ _LEAST_ALPHA = 1e-30
 """Stands for 0, whose logarithm would look like divergence."""
 
 
-class NextBestPoseAgent:
+class NextBestPoseAgent(SavedInParts):
     """All of ARM, given its attention. It takes what `PreprocessAgent` makes."""
 
     def __init__(
@@ -132,18 +132,6 @@ class NextBestPoseAgent:
             "attention/heat_map": attention_strip(view.rgb, attention),
             "attention/crop": crop_strip(crop_at(view, pixel, self._config).rgb),
         }
-
-    def policy_state(self) -> dict[str, Tensor]:
-        return gather_state(self._policy_parts())
-
-    def load_policy_state(self, state: dict[str, Tensor]) -> None:
-        restore_state(self._policy_parts(), state)
-
-    def training_state(self) -> dict[str, Tensor]:
-        return gather_state(self._training_parts())
-
-    def load_training_state(self, state: dict[str, Tensor]) -> None:
-        restore_state(self._training_parts(), state)
 
     def _update_critic(self, step: int, batch: Transitions, noise: Noise) -> Terms:
         config = self._config

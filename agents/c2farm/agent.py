@@ -20,13 +20,13 @@ from armkit.agents.noise import Noise
 from armkit.agents.optimisation import Optimiser, Terms, move_target, summarise, target_copy
 from armkit.agents.protocol import ActResult, AgentSpec, Batch
 from armkit.agents.schedule import Schedule
-from armkit.agents.state import Parts, gather_state, restore_state
+from armkit.agents.state import Parts, SavedInParts
 from armkit.agents.view import View
 
 _PICTURED_SAMPLES = 4
 
 
-class CoarseToFineAgent:
+class CoarseToFineAgent(SavedInParts):
     """It takes what `PreprocessAgent` makes."""
 
     def __init__(
@@ -87,18 +87,6 @@ class CoarseToFineAgent:
             f"voxels/level_{i}": voxel_strip(self._q.voxels(i, view, grid), heads[i], choices[:, i])
             for i, grid in enumerate(grids)
         }
-
-    def policy_state(self) -> dict[str, Tensor]:
-        return gather_state(self._policy_parts())
-
-    def load_policy_state(self, state: dict[str, Tensor]) -> None:
-        restore_state(self._policy_parts(), state)
-
-    def training_state(self) -> dict[str, Tensor]:
-        return gather_state(self._training_parts())
-
-    def load_training_state(self, state: dict[str, Tensor]) -> None:
-        restore_state(self._training_parts(), state)
 
     def _value_of(self, view: View) -> Tensor:
         choices = search(self._q, view, self._config.breadth(acting=False))
