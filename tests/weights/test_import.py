@@ -82,7 +82,7 @@ def test_imported_weights_act_as_the_published_code_did(armkit, check_data, out,
 
     # The recorded actions are those at the batch's own pixels.
     stored = iter(torch.from_numpy(batch["front_pixel_coord"]).long())
-    monkeypatch.setattr(QAttentionAgent, "look", lambda self, view: (next(stored)[None], view.rgb[:, 0]))
+    monkeypatch.setattr(QAttentionAgent, "look", lambda self, view, _: (next(stored)[None], view.rgb[:, 0]))
     actions = [agent.act(view).action for view in views]
     np.testing.assert_allclose(actions, expected["actor_mean_action"], atol=1e-4)
 
