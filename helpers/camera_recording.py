@@ -97,7 +97,8 @@ class CameraRecording:
         """RLBench, known by its negative focal lengths, puts the principal point at the image's centre."""
         (fx, _, cx), (_, fy, cy), _ = self._intrinsics[0]
         height, width = self._stored_shape
-        if fx == fy < 0 and cx * height == cy * width and not 0.4 < cx / width < 0.6:
+        # Its two focal lengths are computed apart, and so may differ by rounding.
+        if fx < 0 and np.allclose([fx, cx * height], [fy, cy * width]) and abs(cx - width / 2) > 0.5:
             raise ArmkitError(
                 f"{self._path('rgb', 0)} is {width}x{height}, but was calibrated at {2 * cx:g}x{2 * cy:g}. "
                 "Use the images as they were recorded; rlbench.camera_resolution resizes them correctly."

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,14 +46,20 @@ def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfi
         if demo._keyframes:
             return list(demo._keyframes)
         arm, name = demo.arm, str(demo.path)
-    else:
+    elif all(isinstance(frame, Mapping) for frame in demo):
         keys = {"gripper_open", "gripper_pose", "joint_velocities"}.intersection(*demo)
         arm, name = {key: np.array([frame[key] for frame in demo]) for key in keys}, "A demo"
+    else:
+        raise ArmkitError("keypoint_discovery takes one demo, such as demos[0], or a list of observations.")
     if len(demo) < 2:
         raise ArmkitError(f"{name} needs at least 2 frames to have a keypoint; it has {len(demo)}.")
 
     # Recorders that cannot measure velocities leave them out or fill them with zeros.
-    if np.any(arm.get("joint_velocities", 0)):
+    measured = np.any(arm.get("joint_velocities", 0))
+    for key in ("gripper_open", "joint_velocities" if measured else "gripper_pose"):
+        if key not in arm:
+            raise ArmkitError(f"Every frame of a demo needs '{key}' for its keypoints to be found.")
+    if measured:
         still, setting = np.abs(arm["joint_velocities"]).max(axis=1) <= config.stop_speed, "stop_speed"
     else:
         still, setting = _gripper_is_still(arm["gripper_pose"], config), "stop_distance"

@@ -91,7 +91,9 @@ class Trajectory:
                 frames = self._numbers(misc["keypoint_idxs"], "keypoint_idxs").ravel()
                 if not np.isin(frames, np.arange(len(self))).all():
                     raise self._fault(f"has keypoint_idxs that are not frames 0 to {len(self) - 1}")
-                return tuple(int(frame) for frame in np.unique(frames) if frame > 0)
+                # A recorder that gathers them as it goes has none yet on the first frame.
+                if targets := tuple(int(frame) for frame in np.unique(frames) if frame > 0):
+                    return targets
         return ()
 
     def variation(self) -> int | None:

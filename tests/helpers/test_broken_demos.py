@@ -54,10 +54,15 @@ def test_an_image_of_another_size_is_refused(tmp_path):
         read_all(tmp_path)
 
 
-def test_images_shrunk_after_recording_are_refused(tmp_path):
-    write_episode(tmp_path, cameras={"front": look_at(size=(64, 64))}, size=(32, 32))
-    with pytest.raises(ArmkitError, match="is 32x32, but was calibrated at 64x64"):
+@pytest.mark.parametrize("side", [32, 56, 72])
+def test_images_resized_after_recording_are_refused(tmp_path, side):
+    write_episode(tmp_path, cameras={"front": look_at(size=(64, 64))}, size=(side, side))
+    with pytest.raises(ArmkitError, match=f"is {side}x{side}, but was calibrated at 64x64"):
         load_demos(tmp_path)
+
+
+def test_a_principal_point_half_a_pixel_off_centre_is_no_sign_of_resizing(tmp_path):
+    assert load_demos(write_episode(tmp_path, cameras={"front": look_at(centre=(15.5, 15.5))}))
 
 
 @pytest.mark.parametrize("name", ["low_dim_obs.pkl", "variation_number.pkl"])

@@ -68,6 +68,23 @@ def test_given_keyframes_win(tmp_path, given_keyframes):
     assert keypoint_discovery(demo) == [2, 6]
 
 
+@pytest.mark.parametrize("at_first", [[], [0]])
+def test_keyframes_that_a_recorder_gathers_as_it_goes_are_all_found(tmp_path, at_first):
+    states = arm_states()
+    states[0]["misc"], states[-1]["misc"] = {"keypoint_idxs": at_first}, {"keypoint_idxs": [*at_first, 2, 6]}
+    (demo,) = load_demos(write_episode(tmp_path, states=states))
+    assert keypoint_discovery(demo) == [2, 6]
+
+
+def test_what_is_no_demo_is_explained(tmp_path):
+    with pytest.raises(ArmkitError, match=r"demos\[0\]"):
+        keypoint_discovery(load_demos(write_episode(tmp_path)))
+    with pytest.raises(ArmkitError, match="gripper_open"):
+        keypoint_discovery([{"joint_velocities": np.ones(7)}] * 3)
+    with pytest.raises(ArmkitError, match="gripper_pose"):
+        keypoint_discovery([{"gripper_open": 1.0}] * 3)
+
+
 @pytest.mark.parametrize("velocities", [None, np.zeros(7)])
 def test_without_velocities_stops_come_from_the_gripper_s_motion(tmp_path, velocities):
     states = [state | {"joint_velocities": velocities, "gripper_open": 1.0} for state in arm_states(20)]
