@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from armkit.helpers.camera import checked_resolution
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.keypoints import KeypointConfig
 
@@ -49,11 +50,7 @@ class EnvConfig:
             raise ArmkitError(
                 f"rlbench.cameras must name at least one camera, each once, not {list(self.cameras)}."
             )
-        if len(self.camera_resolution) != 2 or min(self.camera_resolution) < 1:
-            raise ArmkitError(
-                "rlbench.camera_resolution must be a positive [width, height], "
-                f"not {list(self.camera_resolution)}."
-            )
+        checked_resolution(self.camera_resolution, "rlbench.camera_resolution")
         bounds = self.scene_bounds
         if len(bounds) != 6 or not all(bounds[axis] < bounds[axis + 3] for axis in range(3)):
             raise ArmkitError(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from armkit.envs.config import EnvConfig
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.simulator.world import CONTROL_PERIOD
-from armkit.helpers.camera import FloatArray
+from armkit.helpers.camera import FloatArray, camera_names, checked_resolution
 from armkit.helpers.errors import unknown_choice
 from armkit.helpers.observation import Observation
 
@@ -38,7 +38,10 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         if render_mode is not None and render_mode not in self.metadata["render_modes"]:
             raise unknown_choice("render mode", render_mode, self.metadata["render_modes"])
         config = EnvConfig(
-            task=task, cameras=tuple(cameras), camera_resolution=resolution, episode_length=episode_length
+            task=task,
+            cameras=camera_names(cameras),
+            camera_resolution=checked_resolution(resolution),
+            episode_length=episode_length,
         )
         self.render_mode = render_mode
         self._env = MujocoEnv(config)

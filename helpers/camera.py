@@ -1,12 +1,17 @@
 """Pinhole geometry in RLBench's convention: focal lengths may be negative, pixel centres are integers."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.helpers.errors import ArmkitError
+
 FloatArray = NDArray[np.floating[Any]]
+
+MAX_IMAGE_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,18 @@ class Camera:
     """(3, 3), in pixels."""
     extrinsics: FloatArray
     """(4, 4), camera to world."""
+
+
+def camera_names(cameras: Iterable[str]) -> tuple[str, ...]:
+    """A lone name is one camera, not one for each letter."""
+    return (cameras,) if isinstance(cameras, str) else tuple(cameras)
+
+
+def checked_resolution(resolution: Sequence[int], key: str = "resolution") -> tuple[int, int]:
+    """`key` names the setting in the error."""
+    if np.shape(resolution) != (2,) or not all(side in range(1, MAX_IMAGE_SIDE + 1) for side in resolution):
+        raise ArmkitError(f"{key} must be (width, height), each 1 to {MAX_IMAGE_SIDE}, not {resolution}.")
+    return int(resolution[0]), int(resolution[1])
 
 
 def to_camera_frame(points_world: FloatArray, camera: Camera) -> FloatArray:

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
+from armkit.helpers.camera import camera_names, checked_resolution
 from armkit.helpers.camera_recording import CameraRecording
 from armkit.helpers.demo import Demo
 from armkit.helpers.demo_layout import (
@@ -23,7 +22,6 @@ from armkit.helpers.demo_layout import (
 from armkit.helpers.demo_origin import DemoOrigin, read_origin
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.inert_pickle import read_pickle
-from armkit.helpers.png import MAX_IMAGE_SIDE
 from armkit.helpers.trajectory import Trajectory, variation_number
 
 
@@ -87,7 +85,7 @@ def open_demo(
     depth_scale: float | None = None,
 ) -> Demo:
     """Open one episode's folder, checking all that can be checked without decoding every image."""
-    size = _checked_resolution(resolution)
+    size = None if resolution is None else checked_resolution(resolution)
     if depth_scale is not None and not 0 < depth_scale < math.inf:
         raise ArmkitError(f"rlbench.depth_scale must be above 0, not {depth_scale}.")
     trajectory = _read_trajectory(episode)
@@ -106,14 +104,6 @@ def open_demo(
     )
 
 
-def _checked_resolution(resolution: Sequence[int] | None) -> tuple[int, int] | None:
-    if resolution is None:
-        return None
-    if np.shape(resolution) != (2,) or not all(side in range(1, MAX_IMAGE_SIDE + 1) for side in resolution):
-        raise ArmkitError(f"A resolution is (width, height), each 1 to {MAX_IMAGE_SIDE}, not {resolution}.")
-    return int(resolution[0]), int(resolution[1])
-
-
 def _read_trajectory(episode: Path) -> Trajectory:
     if episode.is_symlink() and not episode.exists():
         raise ArmkitError(f"{episode} links to {episode.readlink()}, which is gone. Mend or remove the link.")
@@ -130,7 +120,7 @@ def _chosen_cameras(episode: Path, trajectory: Trajectory, cameras: Sequence[str
                 f"({', '.join(calibrated)}). Copy or record the episode again."
             )
         return usable
-    chosen = [cameras] if isinstance(cameras, str) else list(cameras)
+    chosen = list(camera_names(cameras))
     if not chosen:
         raise ArmkitError("rlbench.cameras must name at least one camera.")
     for name in chosen:

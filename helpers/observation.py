@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.camera import Camera, FloatArray, back_project
+from armkit.helpers.camera import Camera, FloatArray, back_project, camera_names, checked_resolution
+from armkit.helpers.errors import ArmkitError
 
 Observation = dict[str, NDArray[Any]]
 
@@ -36,6 +37,13 @@ class ObservationSpec:
     """Whether `low_dim_state` holds the gripper pose."""
     time_lag: int = 0
     """Steps by which time runs late in `low_dim_state`: 1 for weights from the published ARM code."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cameras", camera_names(self.cameras))
+        object.__setattr__(self, "resolution", checked_resolution(self.resolution))
+        for key in ("episode_length", "timesteps"):
+            if getattr(self, key) < 1:
+                raise ArmkitError(f"{key} must be 1 or more, not {getattr(self, key)}.")
 
     @property
     def image_shape(self) -> tuple[int, int]:

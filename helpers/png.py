@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.helpers.camera import MAX_IMAGE_SIDE
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.limited_read import read_limited
 
 MAX_IMAGE_BYTES = 64 * 2**20
-MAX_IMAGE_SIDE = 4096
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 

@@ -54,10 +54,15 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
             if str(choice).lower() == str(value).lower():
                 return choice
         raise unknown_choice(key, value, map(str, arguments))
-    if origin is tuple:
+    if origin is tuple and arguments:
         return _convert_tuple(arguments, value, key)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return from_plain(hint, value, prefix=key)
+    if hint not in _KINDS:
+        raise ArmkitError(
+            f"{key} is declared as {hint}, which a setting cannot be. Declare it as bool, int, float, str, "
+            "Path, a Literal, a dataclass, a tuple such as tuple[int, ...], or a union of those."
+        )
     return _convert_scalar(hint, value, key)
 
 

@@ -109,6 +109,8 @@ def test_demos_must_belong_to_the_simulator():
         ({"demos": 0}, "rlbench.demos"),
         ({"episode_length": 0}, "rlbench.episode_length"),
         ({"camera_resolution": (64, 0)}, "rlbench.camera_resolution"),
+        ({"camera_resolution": (4097, 1)}, "1 to 4096"),
+        ({"camera_resolution": 64}, "rlbench.camera_resolution"),
         ({"scene_bounds": (0, 0, 0, 1, 1, 0)}, "rlbench.scene_bounds"),
         ({"variation": 2}, "rlbench.variation"),
     ],

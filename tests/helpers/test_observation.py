@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements, low_dim_state
 from tests.helpers.synthetic import TABLE_Z, look_at, table_depth
 
@@ -46,3 +47,17 @@ def test_time_falls_from_one_to_minus_one_over_an_episode():
     times = [low_dim_state(ARM, step, ObservationSpec(episode_length=5))[-1] for step in range(5)]
     assert times == [1, 0.5, 0, -0.5, -1]
     assert low_dim_state(ARM, 0, ObservationSpec(episode_length=1))[-1] == 1
+
+
+def test_a_spec_takes_cameras_and_resolution_as_load_demos_does():
+    assert ObservationSpec(cameras="front", resolution=[128, 128]) == ObservationSpec()
+    assert hash(ObservationSpec(cameras=["front"])) == hash(ObservationSpec())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"resolution": 64}, {"resolution": (64, 0)}, {"resolution": (64, 64, 3)}, {"episode_length": 0}],
+)
+def test_a_bad_spec_is_refused(settings):
+    with pytest.raises(ArmkitError, match=next(iter(settings))):
+        ObservationSpec(**settings)
