@@ -62,9 +62,13 @@ class UniformReplayBuffer:
             raise ArmkitError(
                 f"replay.timesteps is {config.timesteps}, but the spec has {spec.timesteps}. Make them equal."
             )
+        if seed < 0:
+            raise ArmkitError(f"A replay's seed must be 0 or more, not {seed}.")
+        if not 0 <= discount <= 1:
+            raise ArmkitError(f"discount must be from 0 to 1, not {discount}.")
         self.config = config
         self._packer = Packer(agent_layout(spec) if isinstance(spec, ObservationSpec) else spec)
-        self._seed, self._device, self._discount = seed, torch.device(device), discount
+        self._seed, self._device, self._discount = seed, _checked_device(device), discount
         directory = directory or config.path
         folder = Path(directory).expanduser().resolve() if directory else None
         self.footprint = plan_footprint(config, self._packer, self._device, folder)
@@ -329,6 +333,16 @@ def _pin_key(state: Pin) -> str:
     if not {"episodes", "settings", "generator"} <= state.keys():
         raise ArmkitError("That is not a replay state. Pass what pin() returned.")
     return bytes(state["episodes"].tolist()).hex()
+
+
+def _checked_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise ArmkitError(f"No device '{name}'. Use 'cpu', or a GPU such as 'cuda:0'.") from None
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise ArmkitError(f"No device '{name}': torch finds {count} GPUs here. Use 'cpu'.")
+    return device
 
 
 def _checked_indices(indices: ArrayLike | Tensor) -> NDArray[np.int64]:

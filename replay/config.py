@@ -1,6 +1,7 @@
 """The `replay.*` settings."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 from armkit.helpers.errors import ArmkitError
 
@@ -28,8 +29,11 @@ class ReplayConfig:
 
     def __post_init__(self) -> None:
         for key, least in {"batch_size": 1, "timesteps": 1, "n_step": 1, "capacity": 2}.items():
-            if getattr(self, key) < least:
-                raise ArmkitError(f"replay.{key} must be at least {least}, not {getattr(self, key)}.")
+            value = getattr(self, key)
+            if not isinstance(value, Integral):
+                raise ArmkitError(f"replay.{key} must be a whole number of type int, not {value!r}.")
+            if value < least:
+                raise ArmkitError(f"replay.{key} must be at least {least}, not {value}.")
         if self.demo_fraction is not None and not 0 <= self.demo_fraction <= 1:
             raise ArmkitError(f"replay.demo_fraction must be from 0 to 1, or null, not {self.demo_fraction}.")
         if self.use_disk and self.use_gpu:

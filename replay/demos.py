@@ -101,13 +101,15 @@ def fill_replay(
 def _routes(
     demos: Sequence[Demo], spec: ObservationSpec, config: KeypointConfig, augmentation: bool, every_n: int
 ) -> list[_Route]:
+    if isinstance(demos, Demo):
+        raise ArmkitError("fill_replay takes a list of demos, not one. Pass [demo].")
     if not demos:
         raise ArmkitError("There are no demos to learn from. Set rlbench.demos to 1 or more.")
     if every_n < 1:
         raise ArmkitError(f"method.demo_augmentation_every_n must be at least 1, not {every_n}.")
     routes = []
     for demo in demos:
-        if tuple(demo.resolution) != tuple(spec.resolution):
+        if demo.resolution != spec.resolution:
             raise ArmkitError(
                 f"{demo.path} was loaded at {demo.resolution}, but the agent sees {spec.resolution}. "
                 f"Pass resolution={spec.resolution} to load_demos."

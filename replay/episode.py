@@ -1,6 +1,6 @@
 """A finished episode, as it is handed to a buffer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from armkit.helpers.observation import Observation
 
 @dataclass(frozen=True)
 class Episode:
-    observations: list[Observation]
+    observations: Sequence[Observation]
     """One more than there are actions. Keys that the buffer does not store are ignored."""
     actions: ArrayLike
     """(n, ...)."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from armkit.helpers.camera import camera_names
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
 
@@ -34,7 +35,7 @@ class ReplayElement:
     name: str
     shape: tuple[int, ...]
     type: DTypeLike
-    """Any NumPy number type, bool, or text of a fixed width such as "U80"."""
+    """A NumPy number type that torch has too, bool, or text of a fixed width such as "U80"."""
 
     def __post_init__(self) -> None:
         dtype = np.dtype(self.type)
@@ -42,6 +43,15 @@ class ReplayElement:
             raise ArmkitError(
                 f"Replay element '{self.name}' has type {dtype}, which has no fixed size. "
                 "Use a number type, bool, or text of a fixed width such as 'U80'."
+            )
+        if dtype.kind not in "SU" and (dtype.char in "gG" or not dtype.isnative):
+            raise ArmkitError(
+                f"Replay element '{self.name}' has type {dtype}, which torch has no tensors of. "
+                "Use a type of this machine's byte order, no more precise than float64."
+            )
+        if np.ndim(self.shape) != 1:
+            raise ArmkitError(
+                f"The shape of replay element '{self.name}' must be a tuple such as (3,), not {self.shape}."
             )
 
 
@@ -59,6 +69,7 @@ class ReplayLayout:
     action_type: DTypeLike = np.float32
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "cameras", camera_names(self.cameras))
         observed = [element.name for element in self.observations]
         observed += [f"{camera}_{part}" for camera in self.cameras for part in ("rgb", "point_cloud")]
         names = [*observed, *(f"{name}_tp1" for name in observed), *SAMPLE_KEYS, *ADD_OPTIONS, "action"]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import Observation
 from armkit.replay.depth import pack_depth
 from armkit.replay.episode import Episode
 from armkit.replay.layout import ROW_FIELDS, ReplayElement, ReplayLayout
@@ -68,25 +69,30 @@ class Packer:
 
     def pack_episodes(self, episodes: Sequence[Episode]) -> list[list[PackedStep]]:
         """The steps of each. An observation that several share, as a demo's starts do, is packed once."""
-        distinct = {id(seen): seen for episode in episodes for seen in episode.observations}
+        # Read once, since a demo decodes a new observation each time.
+        shown = [list(episode.observations) for episode in episodes]
+        distinct = {id(seen): seen for observations in shown for seen in observations}
         packed = {key: self.pack_observation(seen) for key, seen in distinct.items()}
         return [
-            self._steps(episode, [packed[id(seen)] for seen in episode.observations]) for episode in episodes
+            self._steps(episode, observations, [packed[id(seen)] for seen in observations])
+            for episode, observations in zip(episodes, shown, strict=True)
         ]
 
-    def _steps(self, episode: Episode, observed: list[PackedStep]) -> list[PackedStep]:
+    def _steps(
+        self, episode: Episode, observations: list[Observation], observed: list[PackedStep]
+    ) -> list[PackedStep]:
         count = len(observed) - 1
         if count < 1:
             raise ArmkitError("An episode needs at least one action, and so two observations.")
         given = {**episode.extras, "action": episode.actions, "reward": episode.rewards}
-        columns = {name: np.atleast_1d(values) for name, values in given.items()}
+        columns = {name: v if isinstance(v, list | tuple) else np.atleast_1d(v) for name, v in given.items()}
         for name, values in columns.items():
             if len(values) != count:
                 raise ArmkitError(f"{count + 1} observations need {count} of '{name}', not {len(values)}.")
         steps = []
         for i, (row, frame) in enumerate(observed[:-1]):
             outcome = {name: values[i] for name, values in columns.items()}
-            steps.append((self._with_outcome(row, episode.observations[i] | outcome), frame))
+            steps.append((self._with_outcome(row, observations[i] | outcome), frame))
         return [*steps, observed[-1]]
 
     def _with_outcome(self, blank: NDArray[np.void], values: Mapping[str, Any]) -> NDArray[np.void]:
@@ -126,12 +132,19 @@ def _take(element: ReplayElement, values: Mapping[str, Any]) -> NDArray[Any]:
         raise ArmkitError(f"Replay needs '{name}', but was given only: {', '.join(sorted(values))}.")
     try:
         given = np.asarray(values[name])
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="raise"):
             stored = given.astype(element.type, copy=False)
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, ArithmeticError) as error:
         raise ArmkitError(f"'{name}' cannot be stored as {np.dtype(element.type)}: {error}") from error
     if given.shape != tuple(element.shape):
         raise ArmkitError(f"'{name}' has shape {given.shape}, but replay expects {element.shape}.")
-    if stored is not given and stored.dtype.kind not in "fc" and not np.array_equal(stored, given):
+    if stored is not given and not _keeps(stored, given):
         raise ArmkitError(f"'{name}' holds {given.dtype} values that {stored.dtype} cannot keep.")
     return stored
+
+
+def _keeps(stored: NDArray[Any], given: NDArray[Any]) -> bool:
+    """Floats may round, but NumPy also makes them of None and of complex numbers."""
+    if stored.dtype.kind in "fc":
+        return given.dtype.kind in "biuf" + stored.dtype.kind
+    return np.array_equal(stored, given)

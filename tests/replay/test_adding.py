@@ -144,6 +144,7 @@ def spoil(**changes):
         (replace(make_episode(1), rewards=[0, 1]), "need 3 of 'reward'"),
         (replace(make_episode(1), rewards=[0, 1, np.nan]), "finite"),
         (replace(make_episode(1), actions=np.zeros((3, 7))), "'action' has shape"),
+        (replace(make_episode(1), actions=[[0] * 8, [0] * 7, [0] * 8]), "'action' has shape"),
         (make_episode(1, 0), "at least one action"),
         (make_episode(1, 8), "replay.capacity=8"),
     ],
@@ -160,12 +161,24 @@ def test_a_bad_episode_is_named_and_changes_nothing(tmp_path, episode, message):
         model.check_holds_exactly(buffer)
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex")
 @pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda: ReplayElement("goal", (), object), "U80"),
         (lambda: ReplayElement("goal", (), str), "U80"),
         (lambda: add_one("U2", "too long"), "cannot keep"),
+        (lambda: add_one(np.float16, 1e5), "cannot be stored as float16"),
+        (lambda: add_one(np.float32, None), "float32 cannot keep"),
+        (lambda: add_one(np.float32, 1j), "float32 cannot keep"),
+        (lambda: ReplayElement("goal", (), np.longdouble), "torch has no"),
+        (lambda: ReplayElement("goal", (), np.dtype(np.uint16).newbyteorder()), "torch has no"),
+        (lambda: ReplayElement("goal", 3, float), r"shape.*\(3,\)"),
+        (lambda: ReplayConfig(capacity=1e5), "replay.capacity must be a whole number"),
+        (lambda: make_buffer(seed=-1), "seed"),
+        (lambda: make_buffer(device="gpu"), "'gpu'"),
+        (lambda: make_buffer(device="cuda:99"), "'cuda:99'"),
+        (lambda: UniformReplayBuffer(ReplayConfig(), ReplayLayout(), discount=99), "discount"),
         (lambda: ReplayLayout(extras=(ReplayElement("reward", (), float),)), "'reward' is already in use"),
         (lambda: ReplayLayout(cameras=("front", "front")), "'front_rgb' is already in use"),
         (lambda: ReplayConfig(batch_size=0), "replay.batch_size"),

@@ -11,7 +11,9 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements, low_dim_state
 from armkit.replay.config import ReplayConfig
 from armkit.replay.demos import fill_replay
+from armkit.replay.episode import Episode
 from armkit.replay.factory import create_replay
+from armkit.replay.layout import ReplayLayout
 
 SPEC = ObservationSpec(cameras=("wrist",), resolution=(16, 12), episode_length=5)
 KEYPOINTS = [12, 20, 30]
@@ -110,8 +112,16 @@ def test_demos_that_do_not_suit_are_refused(demos):
         filled(demos, replace(SPEC, cameras=("front",)))
     with pytest.raises(ArmkitError, match="no demos"):
         filled([], SPEC)
+    with pytest.raises(ArmkitError, match=r"\[demo\]"):
+        filled(demos[0], SPEC)
     with pytest.raises(ArmkitError, match="every_n"):
         filled(demos, SPEC, every_n=0)
+
+
+def test_a_demo_can_stand_for_an_episodes_observations(demos):
+    buffer = create_replay(ReplayConfig(capacity=31), ReplayLayout(cameras="wrist", image_shape=(12, 16)))
+    buffer.add_episode(Episode(demos[0], np.zeros((30, 8)), np.zeros(30), timeout=False))
+    assert frame_numbers(buffer.sample_transition_batch(indices=[0, 7, 29])["wrist_rgb_tp1"]) == [1, 8, 30]
 
 
 def test_real_demos_give_the_known_pixels_and_their_own_clouds(check_data):
