@@ -4,8 +4,9 @@ import functools
 import importlib
 import pkgutil
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
+from typing import Any
 
 import gymnasium
 
@@ -14,6 +15,13 @@ from armkit.envs.task import Task
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 ENTRY_POINT_GROUP = "armkit.tasks"
+_MEMBERS: dict[str, tuple[Any, str]] = {
+    "name": (str, "text"),
+    "version": (int, "a whole number"),
+    "descriptions": (Sequence, "a list of sentences"),
+    "bodies": (str, "MJCF text"),
+    **dict.fromkeys(("arrange", "waypoints", "success"), (Callable, "a method")),
+}
 
 
 def task_names() -> list[str]:
@@ -25,6 +33,7 @@ def find_task(name: str) -> Task:
     if name not in _loaders():
         raise unknown_choice("task", name, _loaders())
     task = _loaders()[name]()
+    _check_members(task)
     if task.name != name:
         raise ArmkitError(f"The task offered as '{name}' calls itself '{task.name}'. Make the names agree.")
     return task
@@ -32,6 +41,7 @@ def find_task(name: str) -> Task:
 
 def register_task(task: Task) -> None:
     """Offer a task in this process, to `rlbench.task` and to Gymnasium."""
+    _check_members(task)
     if not re.fullmatch(r"\w+", task.name):
         raise ArmkitError(f"Name the task with letters, digits and underscores only, not '{task.name}'.")
     if task.name in _loaders():
@@ -42,6 +52,17 @@ def register_task(task: Task) -> None:
 
 def register_with_gymnasium(name: str) -> None:
     gymnasium.register(f"armkit/{name}-v0", "armkit.envs.gym_env:GymEnv", kwargs={"task": name})
+
+
+def _check_members(task: Task) -> None:
+    """Caught here, a wrong version or description is never written into a demo."""
+    if isinstance(task, type):
+        raise ArmkitError(f"A task is an object, not its class. Offer {task.__name__}().")
+    for member, (kind, wording) in _MEMBERS.items():
+        value = getattr(task, member, None)
+        if not isinstance(value, kind) or (kind is Sequence and isinstance(value, str)):
+            name = getattr(task, "name", type(task).__name__)
+            raise ArmkitError(f"Task '{name}' needs `{member}` to be {wording}, not {value!r}.")
 
 
 @functools.cache

@@ -39,7 +39,10 @@ class MujocoEnv:
             raise ArmkitError(f"The embedded tasks have only rlbench.variation=0, not {config.variation}.")
         self.task = find_task(config.task)
         self.cameras = config.cameras
-        self.world = World(self.task.bodies)
+        try:
+            self.world = World(self.task.bodies)
+        except ValueError as error:
+            raise ArmkitError(f"Mend the bodies of task '{config.task}'. MuJoCo says: {error}") from None
         self._kinematics = Kinematics(self.world.model)
         self._renderers = {
             name: Renderer(self.world, MOUNTS[name], config.camera_resolution) for name in config.cameras
@@ -95,7 +98,7 @@ class MujocoEnv:
         """
         frames = [self.reset(seed=seed)]
         self._running = False
-        for waypoint in self.task.waypoints(self.world):
+        for waypoint in map(checked_action, self.task.waypoints(self.world)):
             path = self._plan(waypoint, speed=_EXPERT_SPEED)
             if path is None:
                 return None

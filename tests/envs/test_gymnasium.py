@@ -10,6 +10,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from armkit.envs import register_task, task_names
+from armkit.envs.config import EnvConfig
+from armkit.envs.factory import create_env
 from armkit.envs.registry import find_task
 from armkit.envs.task import pointing_down
 from armkit.helpers.errors import ArmkitError
@@ -66,9 +68,9 @@ def test_the_manuals_own_task_works_from_outside_the_package(tmp_path, installed
         (info / "METADATA").write_text("Name: my_tasks\nVersion: 1\n")
         (info / "entry_points.txt").write_text("[armkit.tasks]\nlift_block = my_tasks:TASK\n")
     code = f"""
-import gymnasium, armkit.envs
+import gymnasium, armkit, armkit.envs
 from armkit.envs.honesty import honesty_table
-{"" if installed else "import my_tasks; armkit.envs.register_task(my_tasks.TASK)"}
+{"" if installed else "import my_tasks; armkit.register_task(my_tasks.TASK)"}
 gymnasium.make("armkit/lift_block-v0").reset(seed=0)
 assert all(score.met for score in honesty_table("lift_block", scenes=3))
 """
@@ -78,3 +80,36 @@ assert all(score.met for score in honesty_table("lift_block", scenes=3))
 def test_a_task_cannot_take_anothers_name():
     with pytest.raises(ArmkitError, match="already"):
         register_task(find_task("reach_target"))
+
+
+def test_one_camera_may_be_named_without_a_list():
+    env = gymnasium.make("armkit/reach_target-v0", cameras="wrist", resolution=(8, 8))
+    assert "wrist_rgb" in env.reset(seed=0)[0]
+
+
+@pytest.mark.parametrize(
+    ("member", "value"),
+    [("version", 1.1), ("version", "2"), ("descriptions", "reach it"), ("bodies", None), ("success", None)],
+)
+def test_a_task_with_a_wrong_member_is_refused_however_it_is_offered(monkeypatch, member, value):
+    task = find_task("reach_target")
+    monkeypatch.setattr(task, member, value)
+    with pytest.raises(ArmkitError, match=f"needs `{member}`"):
+        find_task("reach_target")
+    with pytest.raises(ArmkitError, match=f"needs `{member}`"):
+        register_task(task)
+
+
+def test_a_tasks_class_is_not_a_task():
+    with pytest.raises(ArmkitError, match=r"ReachTarget\(\)"):
+        register_task(type(find_task("reach_target")))
+
+
+def test_mistakes_in_a_tasks_bodies_and_waypoints_are_explained(monkeypatch):
+    task, config = find_task("reach_target"), EnvConfig(task="reach_target", camera_resolution=(8, 8))
+    monkeypatch.setattr(task, "waypoints", lambda world: [pointing_down((0.3, 0, 1))[:7]])
+    with pytest.raises(ArmkitError, match="gripper open"):
+        create_env(config).demonstrate(seed=0)
+    monkeypatch.setattr(task, "bodies", '<body><geom type="cube"/></body>')
+    with pytest.raises(ArmkitError, match=r"(?s)bodies of task 'reach_target'.*cube"):
+        create_env(config)
