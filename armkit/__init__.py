@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from armkit.agents.preprocess import PreprocessAgent
     from armkit.agents.protocol import ActResult, Agent, AgentSpec
     from armkit.api import train
-    from armkit.envs.protocol import Env
+    from armkit.envs.protocol import Env, StepResult
     from armkit.envs.registry import register_task
     from armkit.envs.task import Task
     from armkit.helpers.demo_loading import load_demos
@@ -50,6 +50,7 @@ _MODULES = {
     "ReplayConfig": "replay.config",
     "ReplayElement": "replay.layout",
     "ReplayLayout": "replay.layout",
+    "StepResult": "envs.protocol",
     "Task": "envs.task",
     "UniformReplayBuffer": "replay.buffers",
     "create_agent": "agents.methods",
@@ -82,6 +83,7 @@ __all__ = [
     "ReplayConfig",
     "ReplayElement",
     "ReplayLayout",
+    "StepResult",
     "Task",
     "UniformReplayBuffer",
     "create_agent",

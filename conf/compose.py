@@ -11,11 +11,11 @@ from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.overrides import parse_overrides
 from armkit.conf.presets import find_recipe, preset
-from armkit.conf.schema import Setting, check_key, flatten, nest, read_value, settings_of
+from armkit.conf.schema import Setting, check_key, nest, read_value, settings_of
 from armkit.envs.config import EnvConfig
 from armkit.helpers.demo_loading import demo_origin
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.records import from_plain
+from armkit.helpers.records import flatten, from_plain
 from armkit.replay.config import ReplayConfig
 from armkit.runners.config import FrameworkConfig, RunConfig
 

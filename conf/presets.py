@@ -8,8 +8,8 @@ from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
-from armkit.conf.schema import flatten
 from armkit.helpers.errors import unknown_choice
+from armkit.helpers.records import flatten
 
 _PACKAGE = "armkit.conf"
 

@@ -7,6 +7,7 @@
 
 import sys
 
+import gymnasium
 import numpy as np
 
 import armkit
@@ -16,11 +17,8 @@ class SimulatedRobot:
     """A reaching task, seen by an RGB-D camera that reports millimetres at its own resolution."""
 
     def __init__(self, scene=0):
-        from armkit.envs.config import EnvConfig
-        from armkit.envs.factory import create_env
-
-        self._env = create_env(EnvConfig(task="reach_target", camera_resolution=(256, 256)))
-        self._seen = self._env.reset(seed=scene)
+        self._env = gymnasium.make("armkit.envs:armkit/reach_target-v0", resolution=(256, 256))
+        self._seen, _ = self._env.reset(seed=scene)
         self.intrinsics = self._seen["front_camera_intrinsics"]
         self.camera_to_world = self._seen["front_camera_extrinsics"]
         self.done = self.succeeded = False
@@ -40,8 +38,8 @@ class SimulatedRobot:
 
     def move(self, position, quat_xyzw, gripper_open):
         """Return once the arm has reached the pose and the gripper has then opened or closed."""
-        result = self._env.step(np.array([*position, *quat_xyzw, gripper_open]))
-        self._seen, self.done, self.succeeded = result.observation, result.terminated, result.reward > 0
+        self._seen, _, self.done, _, info = self._env.step(np.array([*position, *quat_xyzw, gripper_open]))
+        self.succeeded = info["is_success"]
 
 
 def run_episode(policy, robot):

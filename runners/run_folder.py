@@ -11,16 +11,15 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
 from armkit.helpers.atomic import write_atomically
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.records import to_plain
+from armkit.helpers.records import flatten, to_plain
 from armkit.runners.config import RunConfig
-from armkit.runners.documents import Document, read_document, write_document
+from armkit.runners.documents import read_document, write_document
 
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
 _BUDGET = "framework.training_iterations"
@@ -145,10 +144,10 @@ def check_unchanged(run: Path, config: RunConfig) -> None:
     """Refuse to resume a run under settings other than its own."""
     path = run / "config.yaml"
     try:
-        saved = _flatten(yaml.safe_load(path.read_bytes()))
+        saved = flatten(yaml.safe_load(path.read_bytes()))
     except (OSError, yaml.YAMLError, AttributeError) as error:
         raise ArmkitError(f"Cannot resume: {path} is unreadable ({error}). Restore it.") from error
-    wanted = _flatten(to_plain(config))
+    wanted = flatten(to_plain(config))
     changed = [
         key for key in wanted if key in saved and key not in _FREE_ON_RESUME and wanted[key] != saved[key]
     ]
@@ -177,13 +176,6 @@ def record_start(run: Path, config: RunConfig, *, device: str, first_seed: int) 
             "git_commit": _git_commit(),
         }
         write_document(run / "run.json", notes)
-
-
-def _flatten(settings: Document, prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
 
 
 def _versions() -> dict[str, str]:

@@ -15,10 +15,9 @@ from armkit.agents.methods import find_method
 from armkit.conf.compose import all_settings, compose_config
 from armkit.conf.plan import plan_jobs
 from armkit.conf.presets import preset
-from armkit.conf.schema import flatten
 from armkit.envs.config import EnvConfig
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.records import to_plain
+from armkit.helpers.records import flatten, to_plain
 from armkit.replay.config import ReplayConfig
 from armkit.runners.config import FrameworkConfig
 

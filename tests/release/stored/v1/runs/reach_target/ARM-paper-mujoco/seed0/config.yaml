@@ -1,0 +1,123 @@
+recipe: paper
+method:
+  name: ARM
+  discount: 0.99
+  include_pose: false
+  demo_augmentation: true
+  demo_augmentation_every_n: 10
+  self_imitation: false
+  augment_shift: 0.0
+  augment_yaw: 0.0
+  grad_clip_by: value
+  lr_decay_updates: 0
+  activation: lrelu
+  crop_shape:
+  - 4
+  - 4
+  published_crop: false
+  qattention_network: twin
+  qattention_filters:
+  - 2
+  - 2
+  qattention_norm: null
+  qattention_lr: 0.0005
+  qattention_tau: 0.005
+  qattention_weight_decay: 1.0e-05
+  qattention_lambda_qreg: 1.0e-07
+  qattention_grad_clip: 5.0
+  attention_noise: 0.0
+  pose_network: conv
+  q_conf: true
+  pose_width: 2
+  position_noise: 0.004
+  rotation_noise: 0.08
+  next_best_pose_critic_lr: 0.0025
+  next_best_pose_critic_weight_decay: 1.0e-05
+  next_best_pose_critic_grad_clip: 5.0
+  next_best_pose_tau: 0.005
+  next_best_pose_actor_lr: 0.001
+  next_best_pose_actor_weight_decay: 1.0e-05
+  next_best_pose_actor_grad_clip: 5.0
+  alpha: 0.05
+  alpha_lr: 0.0001
+  alpha_auto_tune: false
+  learn_from_reward: true
+  reward_scale: 1.0
+  critic_target: soft
+  actor_q_weight: 1.0
+  actor_q_start: 0
+  actor_q_normalised: false
+  actor_q_on_demos: true
+  attention_cloning_weight: 0.0
+  pose_cloning_weight: 0.0
+  augment_pixels: 0
+  crop_jitter: 0
+rlbench:
+  task: reach_target
+  demos: 1
+  demo_path: null
+  episode_length: 2
+  cameras:
+  - front
+  camera_resolution:
+  - 16
+  - 16
+  scene_bounds:
+  - -0.3
+  - -0.5
+  - 0.6
+  - 0.7
+  - 0.5
+  - 1.6
+  backend: mujoco
+  variation: null
+  render_mode: opengl
+  eval_demo_path: null
+  depth_scale: null
+  keypoints:
+    stop_speed: 0.1
+    stop_distance: 0.001
+    stop_angle: 0.005
+replay:
+  batch_size: 2
+  timesteps: 1
+  prioritisation: true
+  capacity: 20
+  n_step: 1
+  demo_fraction: null
+  use_disk: false
+  use_gpu: null
+  path: null
+framework:
+  runner: armkit
+  training_iterations: 4
+  demo_iterations: 2
+  replay_ratio: 2.0
+  transitions_before_train: 0
+  random_steps: 0
+  workers: inline
+  ray_address: null
+  train_envs: 1
+  eval_envs: 1
+  worker_timeout: 60.0
+  worker_restarts: 3
+  log_freq: 2
+  save_freq: 4
+  keep_checkpoints: 3
+  eval_freq: 1000
+  eval_episodes: 1
+  test_episodes: 0
+  videos: 1
+  tensorboard_logging: false
+  csv_logging: true
+  gpu: null
+  env_gpu: null
+  threads: null
+  micro_batch: null
+  precision: tf32
+  compile: false
+  logdir: runs
+  seeds: 1
+  start_seed: 0
+  resume: false
+  max_minutes: null

@@ -1,0 +1,66 @@
+"""Files in each format version must open for good. If a test here fails, migrate; never write them again."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import armkit
+from armkit.cli import main
+
+STORED = Path(__file__).with_name("stored") / "v1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+each_run = pytest.mark.parametrize("name", EXPECTED["runs"])
+
+
+@pytest.fixture
+def demo():
+    (demo,) = armkit.load_demos(STORED / "demos")
+    return demo
+
+
+@pytest.fixture
+def run(name, tmp_path, monkeypatch):
+    """A copy, since opening a replay or resuming writes."""
+    shutil.copytree(STORED / "runs", tmp_path / "runs", symlinks=True)
+    monkeypatch.chdir(tmp_path)
+    return Path("runs", "reach_target", name, "seed0")
+
+
+def test_a_demo_reads_the_same(demo):
+    expected = EXPECTED["demo"]
+    assert (len(demo), armkit.keypoint_discovery(demo)) == (expected["frames"], expected["keypoints"])
+    assert demo.action(len(demo) - 1) == pytest.approx(expected["action"], abs=1e-6)
+    assert demo[0]["front_rgb"].mean() == pytest.approx(expected["mean_rgb"])
+    assert demo[0]["front_point_cloud"][:, 12, 8] == pytest.approx(expected["point"], abs=1e-5)
+
+
+@each_run
+def test_a_checkpoint_acts_the_same(name, run, demo):
+    assert armkit.load_policy(run).act(demo[0]) == pytest.approx(EXPECTED["runs"][name]["action"], abs=1e-4)
+
+
+@each_run
+def test_a_replay_holds_the_same(name, run):
+    spec = armkit.ObservationSpec(resolution=(16, 16), episode_length=2)
+    with armkit.create_replay(armkit.ReplayConfig(capacity=20), spec, directory=run / "replay") as replay:
+        assert len(replay) == EXPECTED["runs"][name]["transitions"]
+        sample = replay.sample_transition_batch(indices=[0])
+    expected = EXPECTED["runs"][name]["first_practice"]
+    assert sample["action"][0].tolist() == expected["action"]
+    assert sample["front_rgb"].float().mean().item() == pytest.approx(expected["mean_rgb"])
+    assert sample["front_point_cloud"][0, 0, :, 12, 8].tolist() == pytest.approx(expected["point"], abs=1e-5)
+
+
+@each_run
+def test_a_run_is_reported_and_continued(name, run, capsys):
+    assert main(["report", str(run), "--csv"]) == 0
+    (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert (row["method"], float(row["updates"])) == (name.partition("-")[0], 4)
+    longer = ["framework.resume=true", "framework.training_iterations=6"]
+    assert armkit.train(longer, config_file=run / "config.yaml") == run
+    assert "Resuming from update 4" in (run / "train.log").read_text()
+    with (run / "train.csv").open() as file:
+        assert [row["update"] for row in csv.DictReader(file)] == ["2", "4", "6"]
