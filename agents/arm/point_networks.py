@@ -14,9 +14,9 @@ from torch.nn import functional
 from armkit.agents import proprioception, rotations
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.pose_protocol import Values
-from armkit.agents.arm.transitions import View
 from armkit.agents.blocks import Activation, DenseBlock
 from armkit.agents.protocol import AgentSpec
+from armkit.agents.view import View
 
 _FINE, _COARSE = 0.05, 0.2
 """Metres that count as 1 near a pose, and across a whole crop."""
