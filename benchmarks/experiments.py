@@ -32,7 +32,8 @@ VARIANTS = {
     "published": (
         "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
         "method.qattention_network=compact method.qattention_filters=[16,24,32] method.pose_width=8 "
-        "framework.eval_freq=2000 framework.eval_episodes=40 framework.save_freq=2000 framework.log_freq=500"
+        "framework.training_iterations=20000 framework.eval_freq=2000 framework.eval_episodes=40 "
+        "framework.save_freq=2000 framework.log_freq=500"
     ),
 }
 
@@ -78,7 +79,7 @@ EXPERIMENTS = {
     "tasks": _runs(ALL, ("ARM",), demos=10, seeds=2),
     "few_demos": _runs(HARD, ("ARM", "BC", "no_critic"), demos=3, seeds=3),
     "methods": _runs(COMPARED, ("C2FARM", "ARM", "BC"), demos=10, seeds=2),
-    "ablations": _runs(("pick_and_lift",), ("ARM", *ABLATIONS), demos=3, seeds=2),
+    "ablations": _runs(("pick_and_lift",), ("ARM", *ABLATIONS), demos=10, seeds=2),
     "published": _runs(("reach_target",), ("published",), demos=10, seeds=1),
 }
 
