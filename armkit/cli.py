@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from pathlib import Path
 
 from armkit import commands
@@ -50,10 +51,18 @@ def _fail(message: str) -> int:
     return 2
 
 
+def _version() -> str:
+    try:
+        return metadata.version("armkit")
+    except metadata.PackageNotFoundError:
+        return "(a checkout that is not installed)"
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="armkit", description="Teach a robot arm a task from a few demonstrations."
     )
+    parser.add_argument("--version", action="version", version=f"armkit {_version()}")
     verbs = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_train(verbs.add_parser("train", help="train an agent"))
     _add_eval(verbs.add_parser("eval", help="score saved weights on unseen scenes"))

@@ -40,7 +40,7 @@ def train(arguments: Namespace) -> None:
     for number, job in enumerate(jobs, start=1):
         if len(jobs) > 1:
             print(f"Sweep: {number} of {len(jobs)} {job.sweep_label}".rstrip(), flush=True)
-        training.train(job.config, sweep_label=job.sweep_label)
+        training.train(job.config, sweep_label=job.sweep_label, in_sweep=len(jobs) > 1)
 
 
 def evaluate(arguments: Namespace) -> None:

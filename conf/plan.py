@@ -23,6 +23,7 @@ from armkit.runners.ray_node import require_ray
 from armkit.runners.yarr.requirements import check_requirements
 
 _LONGEST_LABEL = 120
+_IN_EVERY_RUNS_PATH = {"rlbench.task", "method.name", "recipe", "rlbench.backend", "framework.start_seed"}
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:
 
 
 def _label(varied: Mapping[str, str]) -> str:
-    """The varied overrides as part of a folder's name, different for different values."""
-    text = ",".join(f"{key}={value}" for key, value in varied.items())
+    """The varied overrides as part of a folder's name, so that different runs get different paths."""
+    text = ",".join(f"{key}={value}" for key, value in varied.items() if key not in _IN_EVERY_RUNS_PATH)
     text = re.sub(r"[\[\]]", "", text)
     safe = re.sub(r"[^\w.,=+-]", "_", text, flags=re.ASCII)[:_LONGEST_LABEL]
     return safe if safe == text else f"{safe}-{sha256(text.encode()).hexdigest()[:6]}"

@@ -40,7 +40,9 @@ from armkit.runners.yarr.requirements import check_requirements
 logger = logging.getLogger(__name__)
 
 
-def train(config: RunConfig, *, sweep_label: str = "", make_env: EnvFactory = create_env) -> list[Path]:
+def train(
+    config: RunConfig, *, sweep_label: str = "", in_sweep: bool = False, make_env: EnvFactory = create_env
+) -> list[Path]:
     """Train once for each seed, and return the run folders. A request to stop skips the later seeds."""
     framework = config.framework
     choose_device(framework.gpu, "framework.gpu")
@@ -55,7 +57,7 @@ def train(config: RunConfig, *, sweep_label: str = "", make_env: EnvFactory = cr
             folders.append(folder)
             if stop.reason:
                 break
-    if stop.signal and sweep_label:
+    if stop.signal and in_sweep:
         # Returning would start the sweep's next job.
         raise SystemExit(0)
     return folders

@@ -3,6 +3,7 @@ rlbench:
   camera_resolution: [64, 64]
 replay:
   batch_size: 16
+  capacity: 20000
   prioritisation: false
   demo_fraction: 0.35
 framework:

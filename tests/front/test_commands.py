@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,13 @@ def test_help_needs_no_other_package(run_python, verb):
     done = run_python("-m", "armkit", *verb.split(), "--help", without=HEAVY)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith(f"usage: armkit {verb}")
+
+
+def test_version_is_the_packages(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    project = tomllib.loads(LAUNCH.with_name("pyproject.toml").read_text())["project"]
+    assert capsys.readouterr().out == f"armkit {project['version']}\n"
 
 
 def test_a_python_without_the_dependencies_is_told_how_to_get_them(run_python):

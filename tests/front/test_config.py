@@ -19,6 +19,7 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.records import flatten, to_plain
 from armkit.replay.config import ReplayConfig
+from armkit.replay.factory import create_replay
 from armkit.runners.config import FrameworkConfig
 
 SETTINGS = all_settings(find_method("ARM").config_type)
@@ -228,9 +229,25 @@ def test_a_sweep_covers_every_combination_each_under_its_own_label():
     ]
     jobs = plan_jobs([*overrides, "rlbench.camera_resolution=[32,32]"], multirun=True)
     runs = {(job.config.recipe, job.config.rlbench.cameras, job.config.replay.batch_size) for job in jobs}
-    assert len(jobs) == len(runs) == len({job.sweep_label for job in jobs}) == 8
-    assert jobs[0].sweep_label == "recipe=fast,rlbench.cameras=front,replay.batch_size=4"
+    assert len(jobs) == len(runs) == len({(job.config.recipe, job.sweep_label) for job in jobs}) == 8
+    assert jobs[0].sweep_label == "rlbench.cameras=front,replay.batch_size=4"
     assert pickle.loads(pickle.dumps(jobs)) == jobs
+
+
+def test_a_sweep_over_tasks_methods_and_seeds_uses_the_folders_of_single_runs():
+    sweep = ["rlbench.task=reach_target,push_button", "method=ARM,BC", "framework.start_seed=0,1"]
+    assert [job.sweep_label for job in plan_jobs(sweep, multirun=True)] == [""] * 8
+
+
+@pytest.mark.parametrize("method", ["ARM", "C2FARM"])
+def test_a_fast_runs_replay_holds_all_its_practice_and_suits_a_laptop(method):
+    config = compose_config([f"method={method}"])
+    framework = config.framework
+    updates = framework.training_iterations - framework.demo_iterations
+    actions = updates * config.replay.batch_size / framework.replay_ratio
+    assert 2 * actions <= config.replay.capacity
+    footprint = create_replay(config.replay, config.observation_spec).footprint
+    assert footprint.capacity * footprint.observation_bytes < 1e9
 
 
 def test_a_sweep_is_refused_whole_if_the_method_cannot_use_one_runs_cameras():
