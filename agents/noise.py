@@ -1,4 +1,4 @@
-"""Random numbers for an update."""
+"""Random numbers for updates and for exploration."""
 
 import numpy as np
 import torch
@@ -23,3 +23,10 @@ class Noise:
     def whole(self, most: int, *shape: int) -> Tensor:
         """Whole numbers from -most to most, both included."""
         return torch.randint(-most, most + 1, shape, generator=self._generator, device=self._device)
+
+
+def perturbed(q: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:
+    """Values with Gumbel noise, whose best is a draw from the softmax of `q / temperature`."""
+    if generator is None or not temperature:
+        return q
+    return q - temperature * torch.empty(q.shape).exponential_(generator=generator).log().to(q.device)

@@ -10,6 +10,7 @@ from armkit.agents.arm.attention_networks import CompactUNet, TwinUNets, values_
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.transitions import Transitions
 from armkit.agents.compute import Compute
+from armkit.agents.noise import perturbed
 from armkit.agents.optimisation import Optimiser, Terms, move_target, target_copy
 from armkit.agents.protocol import AgentSpec
 from armkit.agents.schedule import Schedule
@@ -54,11 +55,7 @@ class QAttentionAgent:
         q = self._network.eval()(view).amin(1)
         above_median = (q - q.flatten(1).median(1).values[:, None, None]).clamp(min=0)
         picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
-        if generator is not None and self._config.attention_noise:
-            # The best of values with Gumbel noise is a draw from their softmax.
-            gumbel = -torch.empty(q.shape).exponential_(generator=generator).log()
-            q = q + self._config.attention_noise * self._best_return * gumbel.to(q.device)
-        return _best_pixel(q), picture
+        return _best_pixel(perturbed(q, self._config.attention_noise * self._best_return, generator)), picture
 
     def update(self, step: int, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""

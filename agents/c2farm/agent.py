@@ -1,5 +1,6 @@
 """C2F-ARM: double Q-learning at each level of a voxel grid that zooms in. There is no actor."""
 
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -16,7 +17,7 @@ from armkit.agents.c2farm.q_function import QFunction
 from armkit.agents.c2farm.search import search
 from armkit.agents.c2farm.transitions import Transitions
 from armkit.agents.compute import Compute
-from armkit.agents.noise import Noise
+from armkit.agents.noise import Noise, perturbed
 from armkit.agents.optimisation import Optimiser, Terms, move_target, summarise, target_copy
 from armkit.agents.protocol import ActResult, AgentSpec, Batch
 from armkit.agents.schedule import Schedule
@@ -50,13 +51,7 @@ class CoarseToFineAgent(SavedInParts):
 
     @torch.no_grad()
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
-        def explore(q: Tensor) -> Tensor:
-            if generator is None:
-                return q
-            # The best value under Gumbel noise is a sample of the softmax.
-            gumbel = -(-torch.rand(q.shape, generator=generator).clamp(min=1e-12).log()).log()
-            return q + self._config.exploration_temperature * gumbel.to(self._device)
-
+        explore = partial(perturbed, temperature=self._config.exploration_temperature, generator=generator)
         view = joint_view(observation, self._spec.observation)
         choices = search(self._q, view, self._config.breadth(acting=True), explore)
         return ActResult(action=self._q.action_of(choices)[0].cpu().numpy())
