@@ -32,7 +32,7 @@ VARIANTS = {
     "published": (
         "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
         "method.qattention_network=compact method.qattention_filters=[16,24,32] method.pose_width=8 "
-        "framework.training_iterations=20000 framework.eval_freq=2000 framework.eval_episodes=40 "
+        "framework.training_iterations=14000 framework.eval_freq=2000 framework.eval_episodes=40 "
         "framework.save_freq=2000 framework.log_freq=500"
     ),
 }
