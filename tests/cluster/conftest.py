@@ -29,6 +29,8 @@ def run_isolated(pytestconfig):
             environment = os.environ | {
                 "PYTHONPATH": str(pytestconfig.rootpath),
                 "RAY_TMPDIR": scratch,
+                # Ray keeps its token there, which would pass from one test to the next.
+                "HOME": scratch,
                 # Notice a dead node in seconds.
                 "RAY_health_check_initial_delay_ms": "0",
                 "RAY_health_check_period_ms": "500",

@@ -7,6 +7,8 @@ is. FOLDER/seen.json says what the learner was given.
 """
 
 import json
+import os
+import secrets
 import sys
 from pathlib import Path
 from unittest.mock import patch
@@ -23,6 +25,7 @@ from tests.runners.toy import ToyEnv
 
 
 def main(folder, episode, kind, *overrides):
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex()
     folder, seen, remember = Path(folder), {"scenes": [], "steps": []}, Learner.remember
     settings = ["framework.workers=ray", f"framework.ray_address={ADDRESS}", f"framework.logdir={folder}"]
     config = compose_config([*overrides, *settings])
