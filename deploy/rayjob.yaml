@@ -15,6 +15,8 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    # Ray starts no head without a token. KubeRay 1.6 or later makes one and gives it to every pod.
+    authOptions: {mode: token}
     headGroupSpec:
       rayStartParams:
         # The head's cores are the learner's.
