@@ -1,19 +1,19 @@
-"""Finds methods by name: the folders here with a `method.py`, installed plug-ins, and registered ones."""
+"""Finds methods by name: those of the folders here, installed plug-ins, and registered ones."""
 
 import functools
 import importlib
+import pkgutil
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from armkit.agents.compute import Compute
-from armkit.agents.config import MethodConfig
-from armkit.agents.protocol import Agent, AgentSpec
+from armkit import agents
+from armkit.agents.common.compute import Compute
+from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 ENTRY_POINT_GROUP = "armkit.methods"
@@ -82,10 +82,7 @@ def _loaders() -> dict[str, Callable[[], Method]]:
     loaders: dict[str, Callable[[], Method]] = {
         entry.name.upper(): entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)
     }
-    for path in Path(__file__).parent.glob("*/method.py"):
-        loaders[path.parent.name.upper()] = functools.partial(_built_in, path.parent.name)
+    for folder in pkgutil.iter_modules(agents.__path__, "armkit.agents."):
+        for name in getattr(importlib.import_module(folder.name), "METHODS", ()):
+            loaders[name.upper()] = functools.partial(pkgutil.resolve_name, f"{folder.name}.agent:{name}")
     return loaders
-
-
-def _built_in(folder: str) -> Method:
-    return importlib.import_module(f"armkit.agents.{folder}.method").METHOD

@@ -7,9 +7,34 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
+from armkit.helpers.settings import Fraction, PositiveCount, check_ranges
 
 Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodConfig:
+    """The `method.*` settings that every method has."""
+
+    name: str
+    discount: Fraction = 0.99
+    """Per action."""
+    include_pose: bool = False
+    """Whether proprioception holds the gripper pose."""
+    demo_augmentation: bool = True
+    """Whether frames between a demo's keypoints start episodes too."""
+    demo_augmentation_every_n: PositiveCount = 10
+    """Frames between such starts."""
+
+    def __post_init__(self) -> None:
+        check_ranges(self, "method.")
+
+    def _require(self, key: str, holds: bool, rule: str) -> None:
+        """For a rule that ties a setting to others. A plain range goes in the field's type."""
+        if not holds:
+            raise ArmkitError(f"method.{key} must be {rule}, not {getattr(self, key)}.")
 
 
 @dataclass(frozen=True, kw_only=True)

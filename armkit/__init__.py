@@ -8,28 +8,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from armkit.agents.arm.attention import QAttentionAgent
+    from armkit.agents.arm.agent import NextBestPoseAgent, QAttentionAgent
     from armkit.agents.arm.config import ArmConfig
-    from armkit.agents.arm.pose import NextBestPoseAgent
-    from armkit.agents.config import MethodConfig
+    from armkit.agents.common.inputs import PreprocessAgent
     from armkit.agents.methods import Method, create_agent, register_method
-    from armkit.agents.preprocess import PreprocessAgent
-    from armkit.agents.protocol import ActResult, Agent, AgentSpec
+    from armkit.agents.protocol import ActResult, Agent, AgentSpec, MethodConfig
     from armkit.api import train
     from armkit.envs.protocol import Env, StepResult
-    from armkit.envs.registry import register_task
     from armkit.envs.task import Task
-    from armkit.helpers.demo_loading import load_demos
+    from armkit.envs.tasks import register_task
+    from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery
+    from armkit.helpers.demos.reading import load_demos
     from armkit.helpers.errors import ArmkitError
-    from armkit.helpers.keypoints import KeypointConfig, keypoint_discovery
     from armkit.helpers.observation import ObservationSpec
-    from armkit.replay.buffers import PrioritizedReplayBuffer, UniformReplayBuffer
+    from armkit.replay.buffers import PrioritizedReplayBuffer, UniformReplayBuffer, create_replay
     from armkit.replay.config import ReplayConfig
     from armkit.replay.demos import fill_replay
-    from armkit.replay.episode import Episode
-    from armkit.replay.factory import create_replay
-    from armkit.replay.layout import ReplayElement, ReplayLayout
-    from armkit.runners.policy import load_policy
+    from armkit.replay.layout import Episode, ReplayElement, ReplayLayout
+    from armkit.runners.policy.acting import load_policy
 
 _MODULES = {
     "ActResult": "agents.protocol",
@@ -38,15 +34,15 @@ _MODULES = {
     "ArmConfig": "agents.arm.config",
     "ArmkitError": "helpers.errors",
     "Env": "envs.protocol",
-    "Episode": "replay.episode",
-    "KeypointConfig": "helpers.keypoints",
+    "Episode": "replay.layout",
+    "KeypointConfig": "helpers.demos.keypoints",
     "Method": "agents.methods",
-    "MethodConfig": "agents.config",
-    "NextBestPoseAgent": "agents.arm.pose",
+    "MethodConfig": "agents.protocol",
+    "NextBestPoseAgent": "agents.arm.agent",
     "ObservationSpec": "helpers.observation",
-    "PreprocessAgent": "agents.preprocess",
+    "PreprocessAgent": "agents.common.inputs",
     "PrioritizedReplayBuffer": "replay.buffers",
-    "QAttentionAgent": "agents.arm.attention",
+    "QAttentionAgent": "agents.arm.agent",
     "ReplayConfig": "replay.config",
     "ReplayElement": "replay.layout",
     "ReplayLayout": "replay.layout",
@@ -54,13 +50,13 @@ _MODULES = {
     "Task": "envs.task",
     "UniformReplayBuffer": "replay.buffers",
     "create_agent": "agents.methods",
-    "create_replay": "replay.factory",
+    "create_replay": "replay.buffers",
     "fill_replay": "replay.demos",
-    "keypoint_discovery": "helpers.keypoints",
-    "load_demos": "helpers.demo_loading",
-    "load_policy": "runners.policy",
+    "keypoint_discovery": "helpers.demos.keypoints",
+    "load_demos": "helpers.demos.reading",
+    "load_policy": "runners.policy.acting",
     "register_method": "agents.methods",
-    "register_task": "envs.registry",
+    "register_task": "envs.tasks",
     "train": "api",
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from armkit.conf.plan import plan_jobs
-from armkit.runners import training
+from armkit.runners.train import run
 
 
 def train(overrides: Sequence[str] = (), *, config_file: str | Path | None = None) -> Path:
@@ -16,5 +16,5 @@ def train(overrides: Sequence[str] = (), *, config_file: str | Path | None = Non
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
     [job] = plan_jobs(overrides, config_file=config_file)
-    runs = training.train(job.config)
+    runs = run.train(job)
     return runs[0] if job.config.framework.seeds == 1 else runs[0].parent

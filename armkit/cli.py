@@ -164,7 +164,7 @@ def _add_replay(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.replay)
     add = parser.add_argument
     add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
-    add("--backend", choices=("mujoco", "coppelia"), default="mujoco", help="the simulator (default: mujoco)")
+    add("--backend", default="mujoco", metavar="NAME", help="as rlbench.backend (default: mujoco)")
     add("--json", action="store_true", help="print one JSON document")
 
 

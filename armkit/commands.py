@@ -20,27 +20,24 @@ _SIMULATOR_DEFAULTS = {
 def train(arguments: Namespace) -> None:
     import yaml
 
-    from armkit.conf.plan import plan_jobs
-    from armkit.conf.submission import split_cluster, submit
-    from armkit.helpers.records import to_plain
+    from armkit.conf.plan import plan_jobs, split_cluster
+    from armkit.runners.train import run, slurm
 
     cluster, overrides = split_cluster(arguments.overrides)
     jobs = plan_jobs(
         overrides, config_file=arguments.config, multirun=arguments.multirun, elsewhere=cluster is not None
     )
     if arguments.dry_run:
-        print(yaml.safe_dump_all([to_plain(job.config) for job in jobs], sort_keys=False), end="")
+        print(yaml.safe_dump_all([job.config.settings() for job in jobs], sort_keys=False), end="")
         return
     if cluster:
-        submit(cluster, jobs)
+        slurm.submit(cluster, jobs)
         return
-
-    from armkit.runners import training
 
     for number, job in enumerate(jobs, start=1):
         if len(jobs) > 1:
             print(f"Sweep: {number} of {len(jobs)} {job.sweep_label}".rstrip(), flush=True)
-        training.train(job.config, sweep_label=job.sweep_label, in_sweep=len(jobs) > 1)
+        run.train(job, in_sweep=len(jobs) > 1)
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -48,9 +45,9 @@ def evaluate(arguments: Namespace) -> None:
         _evaluate_on_demos(arguments)
         return
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
-        from armkit.runners import eval_command
+        from armkit.runners.evaluate import command
 
-        document = eval_command.evaluate(
+        document = command.evaluate(
             arguments.path,
             checkpoint=arguments.checkpoint,
             episodes=arguments.episodes,
@@ -62,15 +59,15 @@ def evaluate(arguments: Namespace) -> None:
             scenes=arguments.scenes,
             method=arguments.method,
         )
-    print(json.dumps(document, indent=2) if arguments.json else eval_command.format_evaluation(document))
+    print(json.dumps(document, indent=2) if arguments.json else command.format_evaluation(document))
 
 
 def _evaluate_on_demos(arguments: Namespace) -> None:
     for option, default in _SIMULATOR_DEFAULTS.items():
         if getattr(arguments, option) != default:
-            raise ArmkitError(f"--{option} is for episodes in a simulator, and --demos plays none. Drop one.")
+            raise ArmkitError(f"--{option} is for episodes in a simulator, and --demos runs none. Drop one.")
     with redirect_stdout(sys.stderr):
-        from armkit.runners.eval_demos import evaluate_on_demos, format_demo_evaluation
+        from armkit.runners.evaluate.command import evaluate_on_demos, format_demo_evaluation
 
         document = evaluate_on_demos(
             arguments.path,
@@ -83,7 +80,7 @@ def _evaluate_on_demos(arguments: Namespace) -> None:
 
 
 def import_weights(arguments: Namespace) -> None:
-    from armkit.runners.import_weights import format_import, import_weights
+    from armkit.runners.policy.import_weights import format_import, import_weights
 
     flags = {
         "rlbench.task": arguments.task,
@@ -104,17 +101,21 @@ def import_weights(arguments: Namespace) -> None:
 
 
 def generate(arguments: Namespace) -> None:
-    from armkit.envs.recording import generate_demos
+    from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
+    from armkit.envs.recording import record_demos
 
-    options = {"resolution": tuple(arguments.resolution), "seed": arguments.seed}
-    if arguments.cameras:
-        options["cameras"] = tuple(" ".join(arguments.cameras).replace(",", " ").split())
-    folder = generate_demos(arguments.task, arguments.episodes, arguments.out, **options)
+    config = EnvConfig(
+        task=arguments.task,
+        demos=arguments.episodes,
+        cameras=tuple(" ".join(arguments.cameras or RLBENCH_CAMERAS).replace(",", " ").split()),
+        camera_resolution=tuple(arguments.resolution),
+    )
+    folder = record_demos(config, arguments.out, seed=arguments.seed)
     print(f"Recorded {arguments.episodes} demo(s) of {arguments.task} in {folder}")
 
 
 def inspect(arguments: Namespace) -> None:
-    from armkit.helpers.demo_inspection import contact_sheet, format_table, inspect_demos
+    from armkit.helpers.demos.inspection import contact_sheet, format_table, inspect_demos
 
     with redirect_stdout(sys.stderr):
         document = inspect_demos(arguments.path)
@@ -141,9 +142,9 @@ def doctor(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    from armkit.runners.report import write_report
-    from armkit.runners.report_runs import read_experiments
-    from armkit.runners.report_table import table_csv
+    from armkit.runners.report.page import write_report
+    from armkit.runners.report.runs import read_experiments
+    from armkit.runners.report.table import table_csv
 
     experiments = read_experiments(arguments.paths)
     write_report(experiments, arguments.out)

@@ -1,24 +1,21 @@
-"""What is installed, which devices and backends work, and how to mend the rest."""
+"""What is installed, which devices and backends work, and how to fix the rest."""
 
 import os
 import platform
-from collections.abc import Callable
-from contextlib import closing
 from dataclasses import asdict
-from importlib import metadata
 from typing import Any
 
-from armkit.envs.coppelia.preflight import Finding, check_coppelia
-from armkit.helpers.errors import ArmkitError
+from armkit.envs.backends import Backend, Finding, all_backends, guarded
 
 
 def diagnose() -> dict[str, Any]:
     """The JSON document: for each part, whether it is ready and what was found."""
     parts = {
-        "devices": _guarded("torch", _devices),
-        "rlbench.backend=mujoco": _guarded("MuJoCo", _mujoco),
-        "rlbench.backend=coppelia": _guarded("CoppeliaSim", check_coppelia),
-        "framework.runner=yarr": _guarded("YARR", _yarr),
+        "devices": guarded("torch", _devices),
+        **{
+            f"rlbench.backend={name}": _backend(each) for name, each in all_backends().items() if each.has_env
+        },
+        "framework.runner=yarr": guarded("YARR", _yarr),
     }
     return {
         "format_version": 1,
@@ -41,15 +38,6 @@ def format_diagnosis(document: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _guarded(name: str, check: Callable[[], list[Finding]]) -> list[Finding]:
-    try:
-        return check()
-    except ArmkitError as error:
-        return [Finding(name, False, f"cannot run: {error}")]
-    except Exception as error:  # A broken install may raise anything, and must not hide the other parts.
-        return [Finding(name, False, f"does not work ({type(error).__name__}: {error}). Install it again.")]
-
-
 def _devices() -> list[Finding]:
     import torch
 
@@ -68,16 +56,11 @@ def _devices() -> list[Finding]:
     return findings
 
 
-def _mujoco() -> list[Finding]:
-    from armkit.envs.config import EnvConfig
-    from armkit.envs.factory import create_env, task_names
-
-    with closing(create_env(EnvConfig(camera_resolution=(8, 8)))) as env:
-        env.reset(seed=0)
-    return [
-        Finding("MuJoCo", True, f"{metadata.version('mujoco')}; it has rendered a scene"),
-        Finding("tasks", True, ", ".join(task_names())),
-    ]
+def _backend(backend: Backend) -> list[Finding]:
+    findings = backend.diagnose()
+    if all(finding.ok for finding in findings):
+        findings += guarded("tasks", lambda: [Finding("tasks", True, ", ".join(backend.tasks()))])
+    return findings
 
 
 def _yarr() -> list[Finding]:

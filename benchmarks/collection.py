@@ -47,40 +47,39 @@ class SlowEnv:
 
 
 def make_learner(config, folder):
-    from armkit.replay.factory import create_replay
-    from armkit.runners.demo_data import add_demos, find_demos
-    from armkit.runners.learner import Learner
-    from armkit.runners.policy_card import PolicyCard
-    from armkit.runners.progress import Progress
+    from armkit.replay.buffers import create_replay
+    from armkit.runners.policy.checkpoints import PolicyMetadata
+    from armkit.runners.train.demos import add_demos, find_demos
+    from armkit.runners.train.learner import Learner, Progress
 
     replay = create_replay(config.replay, config.observation_spec, directory=folder)
     spec, transitions = add_demos(replay, find_demos(config.rlbench, 0), config)
-    card = PolicyCard(
+    metadata = PolicyMetadata(
         recipe=config.recipe, seed=0, device="cpu", method=config.method, spec=spec, rlbench=config.rlbench
     )
-    return Learner(card, card.build_agent("cpu"), replay, Progress(demo_transitions=transitions))
+    return Learner(metadata, metadata.build_learner("cpu"), replay, Progress(demo_transitions=transitions))
 
 
 def collect(pool, workers, learner):
     """Transitions per second into replay, the learner's CPU seconds for each, and the bytes of each."""
-    from armkit.runners.checkpoints import pack
-    from armkit.runners.rollout import Job
+    from armkit.runners.play.rollout import RolloutJob
+    from armkit.runners.policy.checkpoints import pack
 
-    def play(count):
+    def roll_out(count):
         pending, state = [], learner.agent.policy_state()
         for scene in range(count):
             # The worst case: every episode has weights of its own.
             weights = pack(
                 {name: t + 1e-6 * scene if t.is_floating_point() else t for name, t in state.items()}
             )
-            pending.append(pool.submit(Job(scene=scene, explore=True, practice=True), weights))
+            pending.append(pool.submit(RolloutJob(scene=scene, explore=True, practice=True), weights))
         for future in pending:
-            learner.remember(future.result())
+            learner.add_rollout(future.result())
         return [future.result() for future in pending]
 
-    play(workers)  # Starts every worker.
+    roll_out(workers)  # Starts every worker.
     wall, cpu = time.perf_counter(), time.process_time()
-    rollouts = play(ROUNDS * workers)
+    rollouts = roll_out(ROUNDS * workers)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     steps = sum(rollout.steps for rollout in rollouts)
     return steps / wall, cpu / steps, sum(len(pickle.dumps(rollout)) for rollout in rollouts) / steps
@@ -88,11 +87,11 @@ def collect(pool, workers, learner):
 
 def measure(folder):
     from armkit.conf.compose import compose_config
-    from armkit.envs.factory import create_env
-    from armkit.runners.checkpoints import pack
-    from armkit.runners.ray_workers import ray_workers
-    from armkit.runners.stopwatch import Stopwatch
-    from armkit.runners.worker_pool import WorkerPool, WorkerSetup
+    from armkit.envs.backends import create_env
+    from armkit.runners.play.ray_workers import ray_workers
+    from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
+    from armkit.runners.policy.checkpoints import pack
+    from armkit.runners.train.logs import Stopwatch
 
     require_isolation()
     config = compose_config(
@@ -101,7 +100,7 @@ def measure(folder):
     with closing(create_env(config.rlbench)) as env:
         frame = dict(env.reset(seed=0))
     learner, rates = make_learner(config, folder), {}
-    setup = WorkerSetup(card=learner.card, make_env=partial(SlowEnv, frame))
+    setup = WorkerSetup(metadata=learner.metadata, make_env=partial(SlowEnv, frame))
     with ray_workers(None, WORKERS) as spawn:
         for workers in (1, WORKERS):
             with closing(WorkerPool("practice", workers, setup, spawn=spawn)) as pool:

@@ -18,16 +18,15 @@ from typing import Any
 
 import torch
 
-from armkit.envs.recording import generate_demos
-from armkit.helpers.demo import Demo
-from armkit.helpers.demo_loading import load_demos
-from armkit.helpers.keypoints import keypoint_discovery
+from armkit.envs.config import EnvConfig
+from armkit.envs.recording import record_demos
+from armkit.helpers.demos.images import encode_png, read_png
+from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.png import encode_png, read_png
-from armkit.replay.buffers import UniformReplayBuffer
+from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.replay.config import ReplayConfig
 from armkit.replay.demos import fill_replay
-from armkit.replay.factory import create_replay
 
 SPEC = ObservationSpec()
 DEMOS, RECORDED = 100, 2
@@ -118,9 +117,7 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        source = arguments.demos or generate_demos(
-            "take_lid_off_saucepan", RECORDED, scratch / "recorded", cameras=SPEC.cameras
-        )
+        source = arguments.demos or record_demos(EnvConfig(demos=RECORDED), scratch / "recorded")
         figures = measure(multiply(source, scratch))
     targets = judge(figures)
     if arguments.json:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from armkit.runners.scores import wilson_interval
+from armkit.runners.evaluate.scenes import wilson_interval
 
 HEADLINE = ("take_lid_off_saucepan", "reach_target")
 HARD = ("pick_up_cup", "pick_and_lift", "put_rubbish_in_bin", "open_drawer")

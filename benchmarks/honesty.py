@@ -5,7 +5,7 @@ import json
 import sys
 
 from armkit.envs import task_names
-from armkit.envs.honesty import honesty_table
+from armkit.envs.simulator.honesty import honesty_table
 
 
 def main() -> int:

@@ -14,7 +14,7 @@ import torch
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config
-from armkit.runners.policy import Policy
+from armkit.runners.policy.acting import Policy
 
 TARGET_MS = 20.0
 ACTIONS = 200

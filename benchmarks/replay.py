@@ -23,14 +23,13 @@ import numpy as np
 import torch
 
 from armkit.helpers.camera import Camera
-from armkit.helpers.demo_loading import load_demos
+from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements
-from armkit.replay.buffers import UniformReplayBuffer
+from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.replay.config import ReplayConfig
 from armkit.replay.demos import fill_replay
-from armkit.replay.episode import Episode
-from armkit.replay.factory import create_replay
+from armkit.replay.layout import Episode
 
 SPEC = ObservationSpec()
 BATCH, EPISODE, ROUNDS = 128, 10, 25

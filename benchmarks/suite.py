@@ -18,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from armkit.helpers.atomic import write_atomically  # noqa: E402
+from armkit.helpers.files import write_atomically  # noqa: E402
 from benchmarks.experiments import EXPERIMENTS, Run, targets  # noqa: E402
 
 COLUMNS = ("stage", "update", "env_steps", "seconds", "success_rate", "invalid_action_rate", "episodes")

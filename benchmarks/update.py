@@ -20,7 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.compute import Compute
+from armkit.agents.common.compute import Compute
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec

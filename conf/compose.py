@@ -1,83 +1,98 @@
 """Defaults, method, recipe, the user's file and the overrides, merged into one checked config."""
 
+import dataclasses
+import difflib
+import typing
 from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any, cast
 
+from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.overrides import parse_overrides
-from armkit.conf.presets import find_recipe, preset
-from armkit.conf.schema import Setting, check_key, nest, read_value, settings_of
+from armkit.envs.backends import Backend, backend_of, find_backend
 from armkit.envs.config import EnvConfig
-from armkit.helpers.demo_loading import demo_origin
-from armkit.helpers.errors import ArmkitError
-from armkit.helpers.records import flatten, from_plain
+from armkit.helpers.demos.reading import demo_origin
+from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
-from armkit.runners.config import FrameworkConfig, RunConfig
+from armkit.runners.train.config import FrameworkConfig, RunConfig
 
 _DEFAULT_METHOD = "ARM"
-_DEMO_PATHS = ("rlbench.demo_path", "rlbench.eval_demo_path")
-_OUTPUT_PATHS = ("replay.path", "framework.logdir")
+_PATHS = {
+    "rlbench.demo_path": str | None,
+    "rlbench.eval_demo_path": str | None,
+    "replay.path": str | None,
+    "framework.logdir": str,
+}
+_PACKAGE = "armkit.conf"
 
 
 def compose_config(overrides: Sequence[str], *, config_file: str | Path | None = None) -> RunConfig:
-    """The config of one run. Overrides beat the file, which beats the recipe, the method and the defaults."""
+    """The config of one run. Overrides beat the file, which beats the recipe and the defaults."""
     from_file = {} if config_file is None else read_config_file(Path(config_file))
     given = from_file | parse_overrides(overrides)
-    method = find_method(str(read_value(given.get("method.name", _DEFAULT_METHOD), str)))
-    settings = all_settings(method.config_type)
+    method = find_method(read_value("method.name", given.get("method.name", _DEFAULT_METHOD), str))
+    defaults = all_settings(method.config_type)
     for key in given:
-        check_key(key, settings)
+        _check_key(key, defaults)
     given["method.name"] = method.name
 
     # The backend follows the demos and the recipe follows the backend, so both are settled before Hydra runs.
-    values = _read(given, settings)
-    backend = values["rlbench.backend"] if "rlbench.backend" in given else None
-    given["rlbench.backend"] = _backend_of_demos(values) if backend is None else str(backend).lower()
-    usual_recipe = "paper" if given["rlbench.backend"] == "coppelia" else "fast"
-    given["recipe"] = find_recipe(str(values["recipe"] or usual_recipe))
-    _check_recipe_change(from_file, method.name, given["recipe"])
+    values = expand(defaults | {"rlbench.backend": None} | given)
+    backend = _choose_backend(values)
+    recipe = _find_recipe(read_value("recipe", values["recipe"], str | None) or backend.recipe)
+    _check_recipe_change(from_file, method.name, recipe)
+    given |= {"rlbench.backend": backend.name, "recipe": recipe}
 
-    tree = nest(_read(preset(method.name, given["recipe"]) | given, settings))
-    return RunConfig(
-        recipe=tree["recipe"],
-        method=from_plain(method.config_type, tree["method"], prefix="method."),
-        rlbench=from_plain(EnvConfig, tree["rlbench"], prefix="rlbench."),
-        replay=from_plain(ReplayConfig, tree["replay"], prefix="replay."),
-        framework=from_plain(FrameworkConfig, tree["framework"], prefix="framework."),
-    )
+    return RunConfig.of(expand(defaults | preset(method.name, recipe) | given), frozenset(given))
 
 
-def all_settings(method_config: type) -> dict[str, Setting]:
-    """Every key that can be set when training the method with this config class."""
+def all_settings(method_config: type) -> dict[str, Any]:
+    """The default of every key that can be set when training the method with this config class."""
     return {
-        "recipe": Setting(str | None, None),
-        **settings_of(method_config, "method."),
-        **settings_of(EnvConfig, "rlbench."),
-        **settings_of(ReplayConfig, "replay."),
-        **settings_of(FrameworkConfig, "framework."),
+        "recipe": None,
+        **_defaults(method_config, "method."),
+        **_defaults(EnvConfig, "rlbench."),
+        **_defaults(ReplayConfig, "replay."),
+        **_defaults(FrameworkConfig, "framework."),
     }
 
 
-def _read(given: Mapping[str, Any], settings: Mapping[str, Setting]) -> dict[str, Any]:
-    """Every setting as a plain value, with `${...}` and `~` expanded."""
-    merged = {key: setting.default for key, setting in settings.items()} | dict(given)
+def expand(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings with `${...}` expanded, and `~` in those that are paths."""
     try:
-        tree = OmegaConf.to_container(OmegaConf.create(nest(merged)), resolve=True)
+        tree = OmegaConf.to_container(OmegaConf.create(nest(settings)), resolve=True)
     except OmegaConfBaseException as error:
         raise ArmkitError(f"Cannot expand {error.full_key}: {str(error).splitlines()[0]}") from error
-    flat = flatten(cast(dict[str, Any], tree))
-    values = {key: read_value(value, settings[key].hint) for key, value in flat.items()}
-    for key in (*_DEMO_PATHS, *_OUTPUT_PATHS):
-        if isinstance(values[key], str):
-            path = _expand_home(key, values[key])
+    values = flatten(cast(dict[str, Any], tree))
+    for key, hint in _PATHS.items():
+        if key in values and (text := read_value(key, values[key], hint)) is not None:
+            path = _expand_home(key, text)
             # A saved config must find its demos again from any working directory.
-            values[key] = str(path.absolute() if key in _DEMO_PATHS else path)
+            values[key] = str(path.absolute() if key.endswith("demo_path") else path)
     return values
+
+
+@cache
+def preset(method: str, recipe: str) -> dict[str, Any]:
+    """The merged recipe and tuned files, by dotted key."""
+    # Hydra is a singleton, and the caller may be a Hydra application of its own.
+    callers_hydra = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_module(_PACKAGE, version_base="1.3"):
+            composed = compose("config", [f"recipe={recipe}", f"tuned={method}_{recipe}"])
+    finally:
+        GlobalHydra.instance().hydra = callers_hydra
+    return flatten(cast(dict[str, Any], OmegaConf.to_container(composed)))
 
 
 def _expand_home(key: str, text: str) -> Path:
@@ -87,23 +102,60 @@ def _expand_home(key: str, text: str) -> Path:
         raise ArmkitError(f"{key}={text} names an unknown home folder. Write '~/' for your own.") from error
 
 
-def _backend_of_demos(values: Mapping[str, Any]) -> str:
-    path = values["rlbench.demo_path"]
-    if not isinstance(path, str):
-        return "mujoco"
-    origin = demo_origin(path, task=str(values["rlbench.task"]))
-    return "mujoco" if origin and origin.simulator == "mujoco" else "coppelia"
+def _choose_backend(values: Mapping[str, Any]) -> Backend:
+    """The one that is named, else the one that owns the stored demos, else the default."""
+    if values["rlbench.backend"] not in (None, "null", ""):
+        return find_backend(read_value("rlbench.backend", values["rlbench.backend"], str).lower())
+    if (path := read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)) is None:
+        return find_backend(EnvConfig.backend)
+    return backend_of(demo_origin(path, task=read_value("rlbench.task", values["rlbench.task"], str)))
 
 
 def _check_recipe_change(from_file: Mapping[str, Any], method: str, recipe: str) -> None:
     """A saved config spells out its recipe, so naming another would only change the run's label."""
-    written = read_value(from_file.get("recipe"), str | None)
-    if written is None or find_recipe(str(written)) == recipe:
+    written = read_value("recipe", from_file.get("recipe"), str | None)
+    if written is None or _find_recipe(written) == recipe:
         return
-    old, new = preset(method, find_recipe(written)), preset(method, recipe)
+    old, new = preset(method, _find_recipe(written)), preset(method, recipe)
     differing = [key for key in old | new if old.get(key) != new.get(key)]
     if fixed := [key for key in differing if key in from_file]:
         raise ArmkitError(
             f"The config file is written for recipe={written} and fixes settings that recipe={recipe} would "
             f"change, such as {fixed[0]}. Remove those settings or its 'recipe' line, or drop the override."
         )
+
+
+def _find_recipe(name: str) -> str:
+    """The recipe of that name, in any case."""
+    files = (resources.files(_PACKAGE) / "recipe").iterdir()
+    recipes = [file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml")]
+    if name.lower() not in recipes:
+        raise unknown_choice("recipe", name, recipes)
+    return name.lower()
+
+
+def _defaults(cls: type, prefix: str) -> dict[str, Any]:
+    """Of every leaf of a dataclass, by its dotted key."""
+    hints = typing.get_type_hints(cls)
+    defaults: dict[str, Any] = {}
+    for field in dataclasses.fields(cls):
+        if isinstance(hint := hints[field.name], type) and dataclasses.is_dataclass(hint):
+            defaults |= _defaults(hint, f"{prefix}{field.name}.")
+        else:
+            defaults[prefix + field.name] = None if field.default is dataclasses.MISSING else field.default
+    return defaults
+
+
+def _check_key(key: str, settings: Mapping[str, Any]) -> None:
+    """Refuse a key that names no setting, and say which was probably meant."""
+    if key in settings:
+        return
+    if inside := [known for known in settings if known.startswith(f"{key}.")]:
+        raise ArmkitError(f"'{key}' is a group of settings. Name one of them: {', '.join(inside)}.")
+    group, _, name = key.rpartition(".")
+    if elsewhere := [known for known in settings if known.rpartition(".")[2] == name]:
+        raise ArmkitError(f"No setting '{key}'. Did you mean '{elsewhere[0]}'?")
+    if siblings := [known for known in settings if group and known.startswith(f"{group}.")]:
+        raise unknown_choice("setting", key, siblings)
+    nearest = difflib.get_close_matches(key, list(settings), n=1, cutoff=0)
+    raise ArmkitError(f"No setting '{key}'. Did you mean '{nearest[0]}'?")

@@ -1,30 +1,25 @@
 """A user's YAML file, or the `config.yaml` of an earlier run."""
 
-import codecs
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, VERSION_KEY
+from armkit.helpers.settings import flatten, nest
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
     """The file's settings by dotted key, each as text or a list of texts.
 
     YAML's own typing would read `4e4` as text and `010` as eight, so the type of the setting decides instead.
+    A config that a run saved is lifted to the present version; a hand-written one is taken as it is.
     """
     path = path.expanduser()
     if path.is_dir():
-        path /= "config.yaml"
-    text = _read_text(path)
-    try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ArmkitError(f"{path}{line} is not valid YAML: {error.problem}.{_hint(error, text)}") from error
-    except yaml.YAMLError as error:
-        raise ArmkitError(f"{path} is not a YAML text file.") from error
+        path /= RUN_CONFIG.file
+    root = _parse(path)
     if root is None:
         raise ArmkitError(f"{path} holds no settings.")
     if not isinstance(root, yaml.MappingNode):
@@ -34,29 +29,36 @@ def read_config_file(path: Path) -> dict[str, Any]:
         _collect(root, "", settings, path)
     except RecursionError as error:
         raise ArmkitError(f"{path} has an alias that contains itself.") from error
-    return settings
+    in_run_folder = path.resolve().name == RUN_CONFIG.file and RUN_INFO.exists_in(path.resolve().parent)
+    if VERSION_KEY not in settings and not in_run_folder:
+        return settings
+    try:
+        return flatten(RUN_CONFIG.lift(nest(settings), path))
+    except (TypeError, AttributeError) as error:
+        raise RUN_CONFIG.damaged(path, "a key is both a setting and a group") from error
 
 
-def _read_text(path: Path) -> str:
+def _parse(path: Path) -> yaml.Node | None:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise ArmkitError(f"Cannot read the config file {path}: {error.strerror}.") from error
-    # Notepad's "Unicode" and PowerShell's `>` write UTF-16.
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ArmkitError(f"{path}, line {line} is not UTF-8 text. Save the file as UTF-8.") from error
+        return yaml.compose(data, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ArmkitError(f"{path}{line} is not valid YAML: {error.problem}.{_hint(error)}") from error
+    except yaml.reader.ReaderError as error:
+        number = data.count(b"\n", 0, error.position) + 1
+        raise ArmkitError(f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8.") from error
 
 
-def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
+def _hint(error: yaml.MarkedYAMLError) -> str:
     if "'\\t'" in str(error.problem):
         return " Use spaces, not tabs."
     if "escape" in str(error.problem):
         return " Put a path with backslashes in single quotes."
-    if "\N{NO-BREAK SPACE}" in text:
+    if "\N{NO-BREAK SPACE}" in str(error.problem_mark and error.problem_mark.buffer):
         return " The file holds no-break spaces, as text pasted from a web page does: retype them."
     return ""
 

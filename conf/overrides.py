@@ -6,13 +6,16 @@ the type of their setting is known.
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.settings import read_value, split_commas
 
+SBATCH_OPTIONS = "cluster.additional_parameters"
 _SWEEP_FUNCTION = re.compile(r"(range|choice|sort)\(.*\)")
 
 
@@ -48,24 +51,23 @@ def expand_sweep(overrides: Sequence[str]) -> list[tuple[list[str], dict[str, st
     return runs
 
 
-def split_commas(text: str) -> list[str]:
-    """Split at the commas that are outside brackets and outside quoted items."""
-    items, depth, quote = [""], 0, ""
-    for character in text:
-        if quote:
-            quote = "" if character == quote else quote
-        # An apostrophe inside a word, as in a folder's name, opens no quotation.
-        elif character in "'\"" and items[-1].rstrip()[-1:] in ("", "[", "(", ","):
-            quote = character
-        elif character in "[({":
-            depth += 1
-        elif character in "])}":
-            depth -= 1
-        elif character == "," and depth == 0:
-            items.append("")
-            continue
-        items[-1] += character
-    return [item.strip() for item in items]
+def sbatch_options(texts: Mapping[str, str]) -> dict[str, Any]:
+    """`cluster.additional_parameters`, given one by one or as {key: value, ...}. False or null drops one."""
+    options: dict[str, Any] = {"requeue": True}
+    for key, text in texts.items():
+        if key == SBATCH_OPTIONS:
+            try:
+                options |= cast(Any, OverridesParser.create().parse_override(f"value={text}").value())
+            except (HydraException, TypeError, ValueError) as error:
+                raise ArmkitError(
+                    f"Cannot use {key}={text}. Write {key}.NAME=VALUE for each option."
+                ) from error
+        else:
+            switches = {"true": True, "false": False, "null": None}
+            options[key.removeprefix(f"{SBATCH_OPTIONS}.")] = (
+                switches.get(text.lower()) if text.lower() in switches else read_value(key, text, str)
+            )
+    return {name: value for name, value in options.items() if value is not None and value is not False}
 
 
 def _choices(key: str, text: str) -> list[str]:

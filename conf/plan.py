@@ -2,36 +2,33 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
+from armkit.agents.common.compute import Compute, choose_device
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
-from armkit.conf.compose import compose_config
-from armkit.conf.overrides import expand_sweep, parse_overrides, split_commas
+from armkit.conf.compose import compose_config, expand
+from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options
+from armkit.envs.backends import create_env, find_backend
 from armkit.envs.config import EnvConfig
-from armkit.envs.factory import create_env
-from armkit.helpers.demo_layout import find_episodes
-from armkit.helpers.demo_loading import load_demos
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.demos.layout import find_episodes
+from armkit.helpers.demos.reading import load_demos
+from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import ACTION_SIZE
-from armkit.runners.config import RunConfig
-from armkit.runners.demo_data import find_demos
-from armkit.runners.devices import choose_device
+from armkit.helpers.settings import from_plain, split_commas
 from armkit.runners.ray_node import require_ray
+from armkit.runners.train.config import RunConfig
+from armkit.runners.train.demos import find_demos
+from armkit.runners.train.loop import TrainingLoop
+from armkit.runners.train.run import Job
+from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
 from armkit.runners.yarr.requirements import check_requirements
 
 _LONGEST_LABEL = 120
 _IN_EVERY_RUNS_PATH = {"rlbench.task", "method.name", "recipe", "rlbench.backend", "framework.start_seed"}
-
-
-@dataclass(frozen=True)
-class Job:
-    """One call of `train`. It needs nothing else, so a launcher may send it to another machine."""
-
-    config: RunConfig
-    sweep_label: str = ""
 
 
 def plan_jobs(
@@ -43,7 +40,7 @@ def plan_jobs(
 ) -> list[Job]:
     """One job, or with `multirun` one for each combination of the comma-separated values.
 
-    Jobs that run `elsewhere` may need a GPU or a CoppeliaSim that this machine lacks.
+    Jobs that run `elsewhere` may need a GPU or a simulator that this machine lacks.
     """
     jobs: list[Job] = []
     checked: set[EnvConfig] = set()
@@ -55,8 +52,13 @@ def plan_jobs(
                 choose_device(config.framework.env_gpu, "framework.env_gpu")
             if config.framework.workers == "ray":
                 require_ray()
-            if config.framework.runner == "yarr":
-                check_requirements()
+            loop = _find_loop(config.framework.runner)
+            if config.framework.workers != "inline" or (
+                loop is not TrainingLoop and config.framework.train_envs
+            ):
+                find_backend(config.rlbench.backend).require_parallel(
+                    "framework.workers and framework.runner"
+                )
             config = replace(config, rlbench=_with_variation_of_demos(config.rlbench))
             if config.rlbench not in checked:
                 _check_scene(config.rlbench, elsewhere)
@@ -67,13 +69,46 @@ def plan_jobs(
                 raise ArmkitError(f"{error}{_sweep_hint(overrides, error)}") from error
             values = " ".join(f"{key}={value}" for key, value in varied.items())
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
-        jobs.append(Job(config, _label(varied)))
+        jobs.append(Job(config, _label(varied), loop))
     return jobs
+
+
+def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
+    """The cluster that the overrides name, checked, and the overrides that are about the runs."""
+    given = parse_overrides(overrides)
+    rest = [f"{key}={value}" for key, value in given.items() if key.partition(".")[0] != "cluster"]
+    texts = {key: text for key, text in given.items() if key.startswith("cluster.")}
+    if "cluster" not in given:
+        if texts:
+            raise ArmkitError(f"{next(iter(texts))} needs a cluster. Add cluster=slurm.")
+        return None, list(overrides)
+    name = given["cluster"].lower()
+    if name not in CLUSTERS:
+        raise unknown_choice("cluster", given["cluster"], CLUSTERS)
+    options: dict[str, Any] = {}
+    if CLUSTERS[name] is SlurmSettings:
+        keys = [key for key in texts if f"{key}.".startswith(f"{SBATCH_OPTIONS}.")]
+        options = expand(sbatch_options({key: texts.pop(key) for key in keys}))
+    values = expand({key.removeprefix("cluster."): text for key, text in texts.items()})
+    return Cluster(name, from_plain(CLUSTERS[name], values, prefix="cluster."), options), rest
+
+
+def _find_loop(runner: str) -> type[TrainingLoop]:
+    if runner != "yarr":
+        return TrainingLoop
+    check_requirements()
+    from armkit.runners.yarr.loop import YarrLoop
+
+    return YarrLoop
 
 
 def _with_variation_of_demos(config: EnvConfig) -> EnvConfig:
     """Saved with the run, so that it is practised and scored in its demos' variation, wherever they are."""
-    if config.backend != "coppelia" or config.demo_path is None or config.variation is not None:
+    if (
+        not find_backend(config.backend).has_variations
+        or config.demo_path is None
+        or config.variation is not None
+    ):
         return config
     (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
     return replace(config, variation=demo.variation)
@@ -81,9 +116,10 @@ def _with_variation_of_demos(config: EnvConfig) -> EnvConfig:
 
 def _check_scene(config: EnvConfig, elsewhere: bool) -> None:
     """Have the simulator and the stored demos refuse now what they would refuse at the run's start."""
-    if config.backend != "none" and not (elsewhere and config.backend == "coppelia"):
+    backend = find_backend(config.backend)
+    if backend.has_env and not (elsewhere and backend.needs_own_install):
         create_env(config).close()
-    if config.demo_path is not None or config.backend == "none":
+    if config.demo_path is not None or backend.expert is None:
         find_demos(config, seed=0)
     if config.eval_demo_path is not None:
         find_episodes(config.eval_demo_path)
@@ -97,7 +133,7 @@ def _check_method(config: RunConfig) -> None:
         action_max=(1.0,) * ACTION_SIZE,
         scene_bounds=config.rlbench.scene_bounds,
     )
-    create_agent(config.method, spec)
+    create_agent(config.method, spec, compute=Compute(acts_only=True))
 
 
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:

@@ -4,22 +4,22 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from armkit.helpers.camera import checked_resolution
-from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.keypoints import KeypointConfig
+from armkit.helpers.demos.keypoints import KeypointConfig
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges
 
-BACKENDS = ("mujoco", "coppelia", "none")
-RENDER_MODES = ("opengl", "opengl3")
+RLBENCH_CAMERAS = ("front", "left_shoulder", "right_shoulder", "overhead", "wrist")
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnvConfig:
     task: str = "take_lid_off_saucepan"
     """The task's name, as in RLBench."""
-    demos: int = 10
+    demos: PositiveCount = 10
     """How many demos to learn from."""
     demo_path: str | None = None
     """A folder of stored demos. With none, the simulator records and caches them."""
-    episode_length: int = 10
+    episode_length: PositiveCount = 10
     """Actions before an episode times out."""
     cameras: tuple[str, ...] = ("front",)
     """The cameras that the agent sees."""
@@ -28,24 +28,20 @@ class EnvConfig:
     scene_bounds: tuple[float, float, float, float, float, float] = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)
     """The workspace in metres: least x, y, z, then greatest x, y, z."""
     backend: str = "mujoco"
-    """`mujoco`, `coppelia`, or `none` to learn from stored demos alone."""
-    variation: int | Literal["all"] | None = None
+    """The name of a `Backend`. Not checked here, since a saved policy acts without its backend."""
+    variation: Count | Literal["all"] | None = None
     """The task's variation, in demos and scenes. None follows the demos. The embedded tasks have only 0."""
-    render_mode: str = "opengl"
+    render_mode: Literal["opengl", "opengl3"] = "opengl"
     """CoppeliaSim's renderer: `opengl`, or the slower `opengl3`, which draws shadows."""
     eval_demo_path: str | None = None
     """Held-out demos, whose keypoints score a policy where there is no simulator."""
-    depth_scale: float | None = None
+    depth_scale: Positive | None = None
     """Counts in a metre, for a sensor's depth images: 1000 for millimetres."""
     keypoints: KeypointConfig = field(default_factory=KeypointConfig)
     """How keypoints are found in the demos."""
 
     def __post_init__(self) -> None:
-        if self.backend not in BACKENDS:
-            raise unknown_choice("rlbench.backend", self.backend, BACKENDS)
-        for key, value in (("demos", self.demos), ("episode_length", self.episode_length)):
-            if value < 1:
-                raise ArmkitError(f"rlbench.{key} must be 1 or more, not {value}.")
+        check_ranges(self, "rlbench.")
         if not self.cameras or len(set(self.cameras)) < len(self.cameras):
             raise ArmkitError(
                 f"rlbench.cameras must name at least one camera, each once, not {list(self.cameras)}."
@@ -56,11 +52,5 @@ class EnvConfig:
             raise ArmkitError(
                 f"rlbench.scene_bounds must be the least x, y, z, then a greater x, y, z, not {list(bounds)}."
             )
-        if self.variation not in (None, "all") and not (
-            isinstance(self.variation, int) and self.variation >= 0
-        ):
+        if isinstance(self.variation, str) and self.variation != "all":
             raise ArmkitError(f"rlbench.variation must be 0 or more, all or null, not {self.variation}.")
-        if self.render_mode not in RENDER_MODES:
-            raise unknown_choice("rlbench.render_mode", self.render_mode, RENDER_MODES)
-        if self.depth_scale is not None and not self.depth_scale > 0:
-            raise ArmkitError(f"rlbench.depth_scale must be above 0, or null, not {self.depth_scale}.")

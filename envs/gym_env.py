@@ -71,7 +71,7 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         result = self._env.step(action)
         self._steps += 1
         truncated = not result.terminated and self._steps >= self._episode_length
-        info = {"is_success": result.reward > 0, "invalid_action": result.invalid}
+        info = {"is_success": result.success, "invalid_action": result.invalid}
         return result.observation, result.reward, result.terminated, truncated, info
 
     def render(self) -> Any:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demo import Demo
-from armkit.helpers.observation import Observation
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD, Observation
 
 FrameSink = Callable[[NDArray[np.uint8]], None]
 """Receives video frames, (H, W, 3) RGB."""
@@ -19,11 +20,27 @@ FrameSink = Callable[[NDArray[np.uint8]], None]
 class StepResult:
     observation: Observation
     reward: float
-    """`SUCCESS_REWARD` on success, else 0."""
+    """What the environment pays. The learner's sparse reward comes from `success` instead."""
     terminated: bool
-    """The episode truly ended. The time limit is the caller's."""
+    """The episode truly ended."""
     invalid: bool = False
     """The pose could not be carried out, which ends the episode."""
+    success: bool | None = None
+    """The task is done, which ends the episode. Unset, it becomes `reward > 0`."""
+    truncated: bool = False
+    """The environment cut the episode short, so its last state still has a value."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "success", bool(self.reward > 0 if self.success is None else self.success))
+
+
+def is_terminal(result: StepResult) -> bool:
+    """Whether nothing follows this step, as opposed to time running out."""
+    return bool(result.terminated or result.invalid or result.success)
+
+
+def sparse_reward(success: bool | None) -> float:
+    return SUCCESS_REWARD if success else 0.0
 
 
 class Env(Protocol):
@@ -40,3 +57,23 @@ class Env(Protocol):
         """Send the motion of later resets and steps to `sink`; None stops it. Never changes an outcome."""
 
     def close(self) -> None: ...
+
+
+def checked_action(action: FloatArray) -> FloatArray:
+    """A wrong shape is the caller's mistake, and not an invalid action of the policy."""
+    action = np.asarray(action, dtype=np.float64)
+    if action.shape != (ACTION_SIZE,):
+        raise ArmkitError(
+            f"An action is x y z, qx qy qz qw, gripper open: shape ({ACTION_SIZE},), not {action.shape}."
+        )
+    return action
+
+
+def unit_pose(action: FloatArray, workspace: FloatArray) -> FloatArray | None:
+    """Position and unit quaternion; None if the action names no pose between the workspace's two corners."""
+    position, quaternion = action[:3], action[3:7]
+    low, high = workspace
+    if not np.isfinite(action).all() or np.any(position < low) or np.any(position > high):
+        return None
+    length = np.hypot.reduce(quaternion)
+    return None if length < 1e-6 else np.concatenate([position, quaternion / length])

@@ -1,79 +1,81 @@
-"""Records the scripted experts' demos in RLBench's layout, to a folder or to the cache."""
+"""Recording a backend's expert in RLBench's layout, to a folder or to the cache."""
 
-from collections.abc import Sequence
+import json
+import os
+import tempfile
+from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import platformdirs
+
+from armkit.envs.backends import Demonstration, Expert, create_env, find_backend
 from armkit.envs.config import EnvConfig
-from armkit.envs.demo_cache import cached
-from armkit.envs.registry import find_task
-from armkit.envs.simulator.cameras import CAMERAS, MOUNTS, NEAR
-from armkit.envs.simulator.scene import SIMULATOR
-from armkit.helpers.demo_origin import DemoOrigin
-from armkit.helpers.demo_writing import write_demo
+from armkit.helpers.demos.layout import DemoOrigin
+from armkit.helpers.demos.writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
+from armkit.helpers.settings import to_plain
 
-if TYPE_CHECKING:
-    from armkit.envs.simulator.env import MujocoEnv
-
-
-def generate_demos(
-    task: str,
-    episodes: int,
-    out: Path,
-    *,
-    cameras: Sequence[str] = CAMERAS,
-    resolution: tuple[int, int] = (128, 128),
-    seed: int = 0,
-) -> Path:
-    """Record successful episodes under `out/<task>/variation0/episodes`, and return the task's folder."""
-    from armkit.envs.simulator.env import MujocoEnv
-
-    if episodes < 1:
-        raise ArmkitError(f"The number of episodes must be 1 or more, not {episodes}.")
-    env = MujocoEnv(EnvConfig(task=task, cameras=tuple(cameras), camera_resolution=resolution))
-    folder = Path(out) / task / "variation0" / "episodes"
-    if any(folder.glob("episode*")):
-        raise ArmkitError(f"{folder} already holds demos. Choose another folder, or remove them.")
-    for episode in range(episodes):
-        scenes = (
-            scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt) for attempt in range(DEMO_ATTEMPTS)
-        )
-        if not any(write_expert_demo(env, folder / f"episode{episode}", seed=scene) for scene in scenes):
-            raise ArmkitError(
-                f"The expert of {task} failed in {DEMO_ATTEMPTS} scenes in a row. Check its waypoints."
-            )
-    return Path(out) / task
+_NOT_IN_CACHE_KEY = ("task", "demo_path", "eval_demo_path", "depth_scale", "keypoints", "episode_length")
+"""The task has its own folder, and the others only say how demos are used. Any new setting is in the key."""
 
 
-def write_expert_demo(env: "MujocoEnv", episode: Path, *, seed: int) -> bool:
-    """Whether the expert succeeded in the scene that the seed names. Only then is the episode written."""
-    frames = env.demonstrate(seed=seed)
-    if frames is None:
-        return False
+def record_demos(config: EnvConfig, out: Path, *, seed: int = 0) -> Path:
+    """Record `config.demos` successful episodes under the data root `out`, and return the task's folder."""
+    expert = _expert(config)
+    with closing(create_env(config)) as env:
+        if taken := next(
+            (out / config.task).glob(f"variation{config.variation or 0}/episodes/episode*"), None
+        ):
+            raise ArmkitError(f"{taken.parent} already holds demos. Choose another folder, or remove them.")
+        for episode in range(config.demos):
+            for attempt in range(DEMO_ATTEMPTS):
+                scene = scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt)
+                if shown := expert.demonstrate(env, scene):
+                    store(shown, config, out, episode=episode, scene=scene)
+                    break
+            else:
+                raise ArmkitError(
+                    f"The expert of {config.task} failed in {DEMO_ATTEMPTS} scenes in a row. {expert.advice}"
+                )
+    return out / config.task
+
+
+def store(shown: Demonstration, config: EnvConfig, out: Path, *, episode: int, scene: int) -> Path:
+    """Write one episode under the data root `out`, and return its folder."""
+    folder = out / config.task / f"variation{shown.variation}" / "episodes" / f"episode{episode}"
+    origin = DemoOrigin(config.backend, config.task, shown.task_version, scene)
     write_demo(
-        episode,
-        frames,
-        clip_planes={name: (NEAR, MOUNTS[name].far) for name in env.cameras},
-        origin=DemoOrigin(simulator=SIMULATOR, task=env.task.name, task_version=env.task.version, seed=seed),
-        descriptions=env.task.descriptions,
+        folder, shown.frames, clip_planes=shown.clip_planes, origin=origin, descriptions=shown.descriptions
     )
-    return True
+    return folder
 
 
 def cached_demos(config: EnvConfig, *, seed: int) -> Path:
     """The task folder of the demos that a run needs, recorded now unless an earlier run left them."""
-    return cached(
-        config,
-        seed=seed,
-        recorder=f"v{find_task(config.task).version}",
-        record=lambda out: generate_demos(
-            config.task,
-            config.demos,
-            out,
-            cameras=config.cameras,
-            resolution=config.camera_resolution,
-            seed=seed,
-        ),
-    )
+    settings = {key: value for key, value in to_plain(config).items() if key not in _NOT_IN_CACHE_KEY}
+    digest = sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
+    key = f"{config.backend}-{_expert(config).version(config)}-{config.demos}demos-seed{seed}-{digest}"
+    cache = Path(os.environ.get("ARMKIT_CACHE") or platformdirs.user_cache_dir("armkit")).expanduser()
+    target = cache / "demos" / key / config.task
+    try:
+        if target.is_dir():
+            return target
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".recording-") as partial:
+            record_demos(config, Path(partial), seed=seed).rename(target)
+    except OSError as error:
+        # A run that finished first has left demos of the very same scenes.
+        if not os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises where access is denied)
+            raise ArmkitError(
+                f"Cannot cache demos in {target}: {error.strerror}. Set ARMKIT_CACHE to a writable folder."
+            ) from None
+    return target
+
+
+def _expert(config: EnvConfig) -> Expert:
+    expert = find_backend(config.backend).expert
+    if expert is None:
+        raise ArmkitError(f"rlbench.backend={config.backend} needs stored demos. Set rlbench.demo_path.")
+    return expert

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from armkit.envs.simulator.scene import TABLE_HEIGHT as TABLE_HEIGHT
 from armkit.helpers.camera import FloatArray
 
 if TYPE_CHECKING:
     from armkit.envs.simulator.world import World
 
-TABLE_HEIGHT = 0.75
 PLACEMENT_LOW = (0.10, -0.25)
 PLACEMENT_HIGH = (0.40, 0.25)
 """With `PLACEMENT_LOW`, the x and y over which objects are placed: in reach, and in the front view."""

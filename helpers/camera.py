@@ -1,4 +1,9 @@
-"""Pinhole geometry in RLBench's convention: focal lengths may be negative, pixel centres are integers."""
+"""Pinhole geometry in RLBench's convention: focal lengths may be negative, pixel centres are integers.
+
+Resizing keeps a camera's points where they are in the world. Shrunk by a factor k, pixel i looks along the
+ray of source position k * i, and the intrinsics are divided by k. Image libraries sample half a pixel away
+from that, which moves a table by millimetres. Shapes are (height, width).
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +17,9 @@ from armkit.helpers.errors import ArmkitError
 FloatArray = NDArray[np.floating[Any]]
 
 MAX_IMAGE_SIDE = 4096
+_SURFACE_TOLERANCE = 0.002
+"""How far, as a share of its depth, a pixel may lie off its neighbours' line and be of their surface."""
+_NEAREST_DEPTH = 1e-6
 
 
 @dataclass(frozen=True)
@@ -56,3 +64,61 @@ def back_project(depth: FloatArray, camera: Camera) -> FloatArray:
     """Depth (H, W) in metres along the optical axis to world points (H, W, 3). A hole (0) gives NaN."""
     depth = np.where(depth > 0, depth, np.nan)
     return pixel_rays(depth.shape, camera) * depth[..., None] + camera.extrinsics[:3, 3]
+
+
+def pixel_target(
+    position: FloatArray, camera: Camera, image_shape: tuple[int, int]
+) -> tuple[NDArray[np.int32], bool]:
+    """The (row, column) nearest to a world position, and whether the camera sees that position.
+
+    Out of view or behind the camera, it is the border pixel on the position's side.
+    """
+    x, y, depth = to_camera_frame(np.asarray(position, np.float64), camera)
+    # Dividing by a negative depth would mirror the target to the far side of the image.
+    ahead = max(depth, _NEAREST_DEPTH)
+    column, row, _ = camera.intrinsics @ [x / ahead, y / ahead, 1.0]
+    nearest = np.rint([row, column])
+    inside = np.clip(nearest, 0, np.subtract(image_shape, 1))
+    return inside.astype(np.int32), bool(depth > 0 and (inside == nearest).all())
+
+
+def resize_intrinsics(intrinsics: FloatArray, source: tuple[int, int], shape: tuple[int, int]) -> FloatArray:
+    return intrinsics * np.array([[shape[1] / source[1]], [shape[0] / source[0]], [1.0]])
+
+
+def resize_rgb(rgb: NDArray[np.uint8], shape: tuple[int, int]) -> NDArray[np.uint8]:
+    """(H, W, 3), from the pixels that `resize_depth` starts from: a point keeps its surface's colour."""
+    for axis, size in enumerate(shape):
+        if size != rgb.shape[axis]:
+            rgb = rgb.take(_source_pixels(rgb.shape[axis], size)[0], axis)
+    return rgb
+
+
+def resize_depth(depth: FloatArray, shape: tuple[int, int]) -> FloatArray:
+    """Metres (H, W), 0 in a hole. Exact on planes, and never a blend of two surfaces or with a hole."""
+    return _resize_rows(_resize_rows(depth, shape[0]).T, shape[1]).T
+
+
+def _source_pixels(source: int, size: int) -> tuple[NDArray[np.intp], FloatArray]:
+    """For each new pixel, the nearest old one and the signed distance from it."""
+    position = np.arange(size) * source / size
+    nearest = np.rint(position).clip(max=source - 1).astype(np.intp)
+    return nearest, position - nearest
+
+
+def _resize_rows(depth: FloatArray, size: int) -> FloatArray:
+    if len(depth) % size == 0:
+        return depth[:: len(depth) // size]
+    nearest, offset = _source_pixels(len(depth), size)
+    # Inverse depth is linear across the image of a plane. NaN stands for holes and for beyond the border.
+    inverse = np.pad(1 / np.where(depth > 0, depth, np.nan), ((2, 2), (0, 0)), constant_values=np.nan)
+    side = np.where(offset < 0, -1, 1)
+    line = np.stack([inverse[nearest + 2 + side * step] for step in range(-2, 3)])
+    far_behind, behind, ahead, far_ahead = np.diff(line, axis=0)
+    tolerance = _SURFACE_TOLERANCE * line[2]
+    # A step is a slope, not an edge, if a step next to it is alike. At an edge the near surface is extended.
+    smooth_ahead = np.fmin(abs(ahead - behind), abs(ahead - far_ahead)) < tolerance
+    smooth_behind = abs(behind - far_behind) < tolerance
+    slope = np.where(smooth_ahead, ahead, np.where(smooth_behind, behind, 0.0))
+    resized = line[2] + abs(offset)[:, None] * slope
+    return np.divide(1, resized, out=np.zeros_like(resized), where=resized > 0)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class ArmkitError(Exception):
-    """A mistake that the user can mend. The message names the cause and the fix."""
+    """A mistake that the user can fix. The message names the cause and the fix."""
 
 
 def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> ArmkitError:

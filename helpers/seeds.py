@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from armkit.helpers.errors import ArmkitError
 
-Stream = Literal["demo", "practice", "selection", "test"]
+Stream = Literal["demo", "practice", "validation", "test"]
 
 DEMO_ATTEMPTS = 10
 """Scenes set aside for each recorded demo, since an expert can fail in one."""

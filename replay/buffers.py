@@ -17,16 +17,15 @@ from torch import Tensor
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.config import ReplayConfig
-from armkit.replay.episode import Episode
 from armkit.replay.footprint import plan_footprint
 from armkit.replay.journal import DiskJournal, MemoryJournal
-from armkit.replay.layout import ReplayLayout, agent_layout
+from armkit.replay.layout import Episode, ReplayLayout, agent_layout
 from armkit.replay.packing import PackedStep, Packer
-from armkit.replay.records import Record
 from armkit.replay.samplers import PrioritizedSampler, Slots, UniformSampler
+from armkit.replay.segments import Record
 from armkit.replay.storage import Storage
 
-Pin = dict[str, Tensor]
+Snapshot = dict[str, Tensor]
 
 log = logging.getLogger(__name__)
 
@@ -203,47 +202,47 @@ class UniformReplayBuffer:
             slots, held = self._storage.locate(_checked_indices(indices))
             return self._sampler.weights[slots] * held
 
-    def pin(self) -> Pin:
-        """A small state for `restore`. Its episodes are kept, even once evicted, until it is released."""
+    def pin(self) -> Snapshot:
+        """A small snapshot for `restore`. Its episodes are kept, even once evicted, until it is released."""
         with self._open():
             storage = self._storage
             records = [*storage.demos, *storage.practice]
             digest = _digest(records)
-            self._journal.pin(digest.hex(), records, storage.live.start)
+            self._journal.snapshot(digest.hex(), records, storage.live.start)
             shape = [self.config.capacity, isinstance(self._sampler, PrioritizedSampler)]
             return self._sampler.state() | {
                 "episodes": torch.tensor(list(digest), dtype=torch.uint8),
                 "settings": torch.tensor(shape, dtype=torch.int64),
             }
 
-    def restore(self, state: Pin) -> None:
-        """Return to a pin: its episodes, priorities and generator. Unfinished episodes are dropped."""
-        key = _pin_key(state)
+    def restore(self, state: Snapshot) -> None:
+        """Return to a snapshot: its episodes, priorities and generator. Unfinished episodes are dropped."""
+        key = _snapshot_key(state)
         capacity, prioritised = state["settings"].tolist()
         if (capacity, prioritised) != (self.config.capacity, isinstance(self._sampler, PrioritizedSampler)):
             raise ArmkitError(
-                f"That state was pinned with replay.capacity={capacity} and "
+                f"That snapshot was taken with replay.capacity={capacity} and "
                 f"replay.prioritisation={str(bool(prioritised)).lower()}. Use the same settings."
             )
         with self._open():
-            pinned = self._journal.read_pin(key)
-            if pinned is None:
+            records = self._journal.read_snapshot(key)
+            if records is None:
                 raise ArmkitError(
-                    "This replay does not hold that pinned state: it was released, or made elsewhere. "
+                    "This replay does not hold that snapshot: it was released, or made elsewhere. "
                     "Put the run's replay folder back, or start afresh."
                 )
             # Episodes that are already loaded are shared, or resuming would take twice the memory.
             loaded = {r.identity: r for r in (*self._storage.demos, *self._storage.practice)}
-            storage, sampler = self._load(loaded.get(r.identity, r) for r in pinned)
+            storage, sampler = self._load(loaded.get(r.identity, r) for r in records)
             sampler.load_state(state)
             self._journal.return_to(key)
             self._storage, self._sampler = storage, sampler
             self._drafts.clear()
 
-    def release_pins(self, keep: Sequence[Pin] = ()) -> None:
-        """Forget every pin but those in `keep`, and free the episodes that only they held."""
+    def release_pins(self, keep: Sequence[Snapshot] = ()) -> None:
+        """Forget every snapshot but those in `keep`, and free the episodes that only they held."""
         with self._open():
-            self._journal.keep_pins({_pin_key(state) for state in keep})
+            self._journal.keep_snapshots({_snapshot_key(state) for state in keep})
 
     def shutdown(self) -> None:
         """Flush the folder and let go of it. Its files stay."""
@@ -316,6 +315,23 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         return super()._read(slots) | {"sampling_probabilities": priorities}
 
 
+def create_replay(
+    config: ReplayConfig,
+    spec: ObservationSpec | ReplayLayout,
+    *,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    directory: Path | str | None = None,
+    discount: float = 0.99,
+) -> UniformReplayBuffer:
+    """A prioritized or uniform buffer whose samples lie on `device`.
+
+    With a `directory` (by default `config.path`) it is durable there, and reopens with what is there.
+    """
+    buffer_type = PrioritizedReplayBuffer if config.prioritisation else UniformReplayBuffer
+    return buffer_type(config, spec, seed=seed, device=device, directory=directory, discount=discount)
+
+
 def _insert(record: Record, storage: Storage, sampler: UniformSampler) -> Slots:
     emptied, filled = storage.insert(record)
     sampler.grow(storage.slot_count)
@@ -325,13 +341,13 @@ def _insert(record: Record, storage: Storage, sampler: UniformSampler) -> Slots:
 
 
 def _digest(records: Sequence[Record]) -> bytes:
-    """Names a pin by what it holds, so that equal runs write equal checkpoints."""
+    """Names a snapshot by what it holds, so that equal runs write equal checkpoints."""
     return hashlib.sha256(np.array([r.identity for r in records], "<i8").tobytes()).digest()
 
 
-def _pin_key(state: Pin) -> str:
+def _snapshot_key(state: Snapshot) -> str:
     if not {"episodes", "settings", "generator"} <= state.keys():
-        raise ArmkitError("That is not a replay state. Pass what pin() returned.")
+        raise ArmkitError("That is not a replay snapshot. Pass what pin() returned.")
     return bytes(state["episodes"].tolist()).hex()
 
 

@@ -9,14 +9,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.demo import Demo
+from armkit.helpers.camera import pixel_target
+from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery
+from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.keypoints import KeypointConfig, keypoint_discovery
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
-from armkit.helpers.pixel_targets import pixel_target
 from armkit.replay.buffers import UniformReplayBuffer
-from armkit.replay.episode import Episode
 from armkit.replay.footprint import format_bytes
+from armkit.replay.layout import Episode
 
 BOUNDS_MARGIN = 0.2
 _DEFAULT_KEYPOINTS = KeypointConfig()

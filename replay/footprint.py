@@ -12,8 +12,8 @@ import torch
 
 from armkit.helpers.errors import ArmkitError
 from armkit.replay.config import ReplayConfig
-from armkit.replay.manifest import segment_files
 from armkit.replay.packing import Packer
+from armkit.replay.segments import segment_files
 
 Place = Literal["in RAM", "on disk", "on the GPU"]
 

@@ -1,6 +1,5 @@
 """Where a buffer's episodes are kept so that it can return to them: append-only segment files, or memory."""
 
-import fcntl
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -10,20 +9,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
-from armkit.replay.manifest import (
-    MANIFEST_NAME,
+from armkit.helpers.formats import REPLAY_MANIFEST
+from armkit.replay.packing import Packer
+from armkit.replay.segments import (
+    DamagedRecordError,
     Manifest,
+    Record,
     Segment,
     damaged,
+    decode_record,
+    encode_record,
     read_manifest,
     segment_files,
     write_manifest,
 )
-from armkit.replay.packing import Packer
-from armkit.replay.records import DamagedRecordError, Record, decode_record, encode_record
 
 SEGMENT_BYTES = 64 << 20
 
@@ -31,10 +34,10 @@ log = logging.getLogger(__name__)
 
 
 class MemoryJournal:
-    """For a buffer with no folder. A pin keeps its records alive, and ends with the process."""
+    """For a buffer with no folder. A snapshot keeps its records alive, and ends with the process."""
 
     def __init__(self) -> None:
-        self._pins: dict[str, list[Record]] = {}
+        self._snapshots: dict[str, list[Record]] = {}
 
     def recover(self) -> Iterable[Record]:
         return ()
@@ -42,24 +45,24 @@ class MemoryJournal:
     def append(self, record: Record, oldest: int) -> None:
         """The buffer's own copy is the only one."""
 
-    def pin(self, key: str, records: Iterable[Record], oldest: int) -> None:
-        self._pins[key] = list(records)
+    def snapshot(self, key: str, records: Iterable[Record], oldest: int) -> None:
+        self._snapshots[key] = list(records)
 
-    def read_pin(self, key: str) -> Iterable[Record] | None:
-        return self._pins.get(key)
+    def read_snapshot(self, key: str) -> Iterable[Record] | None:
+        return self._snapshots.get(key)
 
     def return_to(self, key: str) -> None:
         """Nothing outlives the process, so there is nothing to record."""
 
-    def keep_pins(self, keys: set[str]) -> None:
-        self._pins = {key: records for key, records in self._pins.items() if key in keys}
+    def keep_snapshots(self, keys: set[str]) -> None:
+        self._snapshots = {key: records for key, records in self._snapshots.items() if key in keys}
 
     def close(self) -> None:
-        self._pins.clear()
+        self._snapshots.clear()
 
 
 class DiskJournal:
-    """A record's bytes never change, and a file is deleted only once neither the buffer nor a pin lists it.
+    """A record's bytes never change, and a file goes only once neither the buffer nor a snapshot lists it.
 
     An episode is committed when its write returns. The disk is flushed only before the manifest is written,
     which so never lists a byte that a power cut could lose.
@@ -72,17 +75,18 @@ class DiskJournal:
         self._mapped = mapped
         self._unmapped: dict[str, list[tuple[Record, int]]] = {}
         """For each growing segment, its records whose frames are still in RAM, and where each ends."""
+        # Any thread may close the buffer.
+        self._lock = FileLock(directory / "lock", timeout=0, thread_local=False)
         with self._disk_errors():
             directory.mkdir(parents=True, exist_ok=True)
-            self._lock = (directory / "lock").open("ab")
+            self._take_lock()
         try:
             with self._disk_errors():
-                self._take_lock()
                 manifest = read_manifest(directory, packer)
                 if manifest is None:
                     write_manifest(directory, manifest := Manifest(), packer)
         except BaseException:
-            self._lock.close()
+            self._lock.release()
             raise
         self._manifest = self._written = manifest
 
@@ -115,24 +119,24 @@ class DiskJournal:
         if self._mapped:
             self._unmapped.setdefault(segment.name, []).append((record, grown.size))
 
-    def pin(self, key: str, records: Iterable[Record], oldest: int) -> None:
+    def snapshot(self, key: str, records: Iterable[Record], oldest: int) -> None:
         segments = self._needed(oldest)
-        pins = self._manifest.pins | {key: tuple(replace(s, growing=False) for s in segments)}
-        self._publish(replace(self._manifest, segments=segments, pins=pins))
+        snapshots = self._manifest.snapshots | {key: tuple(replace(s, growing=False) for s in segments)}
+        self._publish(replace(self._manifest, segments=segments, snapshots=snapshots))
 
-    def read_pin(self, key: str) -> Iterable[Record] | None:
-        if key not in self._manifest.pins:
+    def read_snapshot(self, key: str) -> Iterable[Record] | None:
+        if key not in self._manifest.snapshots:
             return None
-        return (record for segment in self._manifest.pins[key] for record, _ in self._read(segment))
+        return (record for segment in self._manifest.snapshots[key] for record, _ in self._read(segment))
 
     def return_to(self, key: str) -> None:
-        """Go on from a pin in new segments, which leaves later pins whole."""
-        self._publish(replace(self._manifest, segments=self._manifest.pins[key]))
+        """Go on from a snapshot in new segments, which leaves later snapshots whole."""
+        self._publish(replace(self._manifest, segments=self._manifest.snapshots[key]))
         self._unmapped.clear()
 
-    def keep_pins(self, keys: set[str]) -> None:
-        pins = {key: segments for key, segments in self._manifest.pins.items() if key in keys}
-        self._publish(replace(self._manifest, pins=pins))
+    def keep_snapshots(self, keys: set[str]) -> None:
+        snapshots = {key: segments for key, segments in self._manifest.snapshots.items() if key in keys}
+        self._publish(replace(self._manifest, snapshots=snapshots))
 
     def close(self) -> None:
         try:
@@ -141,16 +145,16 @@ class DiskJournal:
             # Raising would hide whatever stopped the caller, and the episodes are found without the manifest.
             log.warning("%s", error)
         finally:
-            self._lock.close()
+            self._lock.release()
 
     def abandon(self) -> None:
         """Let go of the folder without writing to it."""
-        self._lock.close()
+        self._lock.release()
 
     def _take_lock(self) -> None:
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            self._lock.acquire()
+        except Timeout:
             raise ArmkitError(
                 f"The replay in {self._directory} is open in another run. Stop it, or use another folder."
             ) from None
@@ -181,11 +185,13 @@ class DiskJournal:
                 write_manifest(self._directory, manifest, self._packer)
                 _flush_names(self._directory)
             self._manifest = self._written = manifest
-            listed = {s.name for segments in (manifest.segments, *manifest.pins.values()) for s in segments}
+            listed = {
+                s.name for segments in (manifest.segments, *manifest.snapshots.values()) for s in segments
+            }
             for path in segment_files(self._directory):
                 if path.name not in listed:
                     path.unlink()
-            for path in self._directory.glob(f".{MANIFEST_NAME}.*.partial"):
+            for path in self._directory.glob(f".{REPLAY_MANIFEST.file}.*.partial"):
                 path.unlink()
 
     def _read(self, segment: Segment) -> Iterator[tuple[Record, int]]:

@@ -1,14 +1,15 @@
-"""What a buffer stores for each observation and each action."""
+"""What a buffer stores for each observation and each action, and the episodes that it is handed."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from armkit.helpers.camera import camera_names
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
+from armkit.helpers.observation import ACTION_SIZE, Observation, ObservationSpec
 
 ROW_FIELDS = [
     ("reward", "<f4"),
@@ -83,3 +84,25 @@ def agent_layout(spec: ObservationSpec) -> ReplayLayout:
     pixels = (ReplayElement(f"{camera}_pixel_coord", (2,), np.int32) for camera in spec.cameras)
     low_dim = ReplayElement("low_dim_state", (spec.low_dim_size,), np.float32)
     return ReplayLayout(cameras=spec.cameras, image_shape=spec.image_shape, observations=(low_dim, *pixels))
+
+
+@dataclass(frozen=True)
+class Episode:
+    observations: Sequence[Observation]
+    """One more than there are actions. Keys that the buffer does not store are ignored."""
+    actions: ArrayLike
+    """(n, ...)."""
+    rewards: ArrayLike
+    """(n,)."""
+    timeout: bool
+    """The time limit cut it short, so its last observation still has a value."""
+    demo: bool = False
+    """Demos are never evicted."""
+    extras: Mapping[str, ArrayLike] = field(default_factory=dict)
+    """(n, ...) for each of the layout's extra elements."""
+
+
+def compact(observation: Observation) -> Observation:
+    """The observation without the point clouds that a buffer rebuilds from depth."""
+    rebuilt = {key.removesuffix("depth") + "point_cloud" for key in observation if key.endswith("_depth")}
+    return {key: value for key, value in observation.items() if key not in rebuilt}

@@ -1,1 +1,1 @@
-"""Training, evaluation, checkpoints and logs."""
+"""Everything that runs an agent. Order: report, yarr > train > evaluate > play > policy."""

@@ -20,7 +20,8 @@ def private_ray() -> Iterator[None]:
     from ray._private.node import Node
 
     # Even with the dashboard and reporting off, a head starts this server, and it asks three clouds' metadata
-    # addresses where it is. Ray has no setting for that. Should the method go, patching it fails loudly.
+    # addresses where it is before it looks at any setting (`UsageStatsHead.run`, Ray 2.61). So no public
+    # setting can take the place of this patch. Should the method go, patching it fails loudly.
     with (
         patch.object(Node, "start_api_server"),
         patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
@@ -35,6 +36,8 @@ def loopback_only() -> Iterator[None]:
     """A node that is started within takes the loopback address, and looks for no route to the outside."""
     from ray._private import ray_constants
 
+    # Ray's setting for this is the variable, which its own processes follow. But this process read it when it
+    # imported Ray, perhaps in the user's script, and a later run here may have to join a cluster.
     with (
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),

@@ -1,8 +1,14 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from armkit.cli import main
+
+ROOT = Path(__file__).resolve().parents[1]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -11,8 +17,62 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def check_data():
     """Real RLBench demos and published ARM outputs, whose licences keep them out of the project."""
-    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    default = ROOT.parent / "shared" / "data"
     path = Path(os.environ.get("ARMKIT_CHECK_DATA", default))
     if not path.is_dir():
         pytest.skip("no check data: set ARMKIT_CHECK_DATA")
     return path
+
+
+@pytest.fixture(scope="session")
+def recorded_demos(tmp_path_factory):
+    """Two small demos of reach_target."""
+    out = tmp_path_factory.mktemp("demos")
+    options = ["--episodes", "2", "--cameras", "front", "--resolution", "32", "32"]
+    assert main(["demos", "generate", "--task", "reach_target", "--out", str(out), *options]) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Overrides for a run of a few updates."""
+    return [
+        "rlbench.task=reach_target",
+        "rlbench.demos=2",
+        "rlbench.camera_resolution=[32,32]",
+        "rlbench.episode_length=3",
+        "replay.batch_size=4",
+        "replay.capacity=100",
+        "framework.training_iterations=4",
+        "framework.demo_iterations=2",
+        "framework.replay_ratio=4",
+        "framework.log_freq=2",
+        "framework.eval_freq=2",
+        "framework.eval_episodes=1",
+        "framework.test_episodes=2",
+        "framework.videos=0",
+        "framework.tensorboard_logging=false",
+        "framework.workers=inline",
+        "framework.gpu=null",
+        "framework.threads=1",
+    ]
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Run the checkout's code in a new interpreter, in `tmp_path`, with some packages unimportable."""
+
+    def run(*arguments, without=()):
+        blockers = tmp_path / "-".join(["without", *without])
+        blockers.mkdir(exist_ok=True)
+        (blockers / "sitecustomize.py").write_text(
+            f"import sys; sys.modules.update(dict.fromkeys({without}))"
+        )
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join([str(blockers), str(ROOT)]),
+            "ARMKIT_CACHE": str(tmp_path / "cache"),
+        }
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    return run

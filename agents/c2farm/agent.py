@@ -1,5 +1,13 @@
-"""C2F-ARM: double Q-learning at each level of a voxel grid that zooms in. There is no actor."""
+"""C2F-ARM: double Q-learning at each level of a voxel grid that zooms in. There is no actor.
 
+`CoarseToFineAgent.update` is one whole update. Below it are the search for the best action, the batch, and
+the losses, which take each choice's Q values (B, options) and the choices made (B, n).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 from typing import Any
@@ -7,24 +15,34 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
-from armkit.agents import weighting
-from armkit.agents.batches import rows
-from armkit.agents.c2farm import losses
-from armkit.agents.c2farm.cameras import joint_view
-from armkit.agents.c2farm.config import C2farmConfig
-from armkit.agents.c2farm.q_function import QFunction
-from armkit.agents.c2farm.search import search
-from armkit.agents.c2farm.transitions import Transitions
-from armkit.agents.compute import Compute
-from armkit.agents.noise import Noise, perturbed
-from armkit.agents.optimisation import Optimiser, Terms, move_target, summarise, target_copy
-from armkit.agents.protocol import ActResult, AgentSpec, Batch
-from armkit.agents.schedule import Schedule
-from armkit.agents.state import Parts, SavedInParts
-from armkit.agents.view import View
+from armkit.agents.c2farm.config import C2farmConfig, QteConfig
+from armkit.agents.c2farm.networks import QFunction
+from armkit.agents.c2farm.voxels import Grid, joint_view
+from armkit.agents.common.augmentation import Noise, move_scene, perturbed
+from armkit.agents.common.compute import Compute, MicroBatches, rows
+from armkit.agents.common.inputs import PreprocessAgent, View
+from armkit.agents.common.optimisation import (
+    Optimiser,
+    Parts,
+    SavedInParts,
+    Terms,
+    move_target,
+    summarise,
+    target_copy,
+)
+from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
+from armkit.agents.methods import Method
+from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
+from armkit.helpers.observation import SUCCESS_REWARD
 
 _PICTURED_SAMPLES = 4
+_LAST_LEVELS_CHOICES = 5
+"""A voxel, three angles and the gripper."""
+_ANGLES = slice(-4, -1)
+_CLONING_TEMPERATURE = 0.1
+"""Turns Q values into a distribution over options."""
 
 
 class CoarseToFineAgent(SavedInParts):
@@ -35,11 +53,13 @@ class CoarseToFineAgent(SavedInParts):
     ) -> None:
         self._config, self._spec = config, spec
         self._device, self._seed, self._compute = device, seed, compute
-        self._schedule = Schedule(compute, device)
+        self._micro_batches = MicroBatches(compute, device)
         self._next_value = compute.compiled(self._value_of, device)
         self._terms = compute.compiled(self._loss_terms, device)
         self._latest: View | None = None
         self._q = QFunction(config, spec, compute).to(device)
+        if compute.acts_only:
+            return
         self._target = target_copy(self._q)
         self._optimiser = Optimiser(
             self._q.parameters(),
@@ -61,12 +81,12 @@ class CoarseToFineAgent(SavedInParts):
         with self._compute.updating(self._device):
             sample = Transitions.of(batch, config, self._spec, Noise(self._seed, step, self._device))
             self._latest = sample.view
-            value = self._schedule.next_values(self._next_value, sample).expand(-1, self._q.depth)
+            value = self._micro_batches.next_values(self._next_value, sample).expand(-1, self._q.depth)
             target = (sample.reward[:, None] + sample.discount[:, None] * value).clamp(min=0)
-            pieces = starmap(self._terms, self._schedule.pieces(sample, target))
+            pieces = starmap(self._terms, self._micro_batches.pieces(sample, target))
             terms = self._optimiser.minimise(pieces, lr_scale=config.lr_scale(step))
             move_target(self._target, self._q, config.tau)
-        return {**summarise({"voxels": terms}), "priority": weighting.priority(*terms["td_error"].T)}
+        return {**summarise({"voxels": terms}), "priority": priorities(*terms["td_error"].T)}
 
     @torch.no_grad()
     def pictures(self) -> dict[str, NDArray[Any]]:
@@ -85,21 +105,21 @@ class CoarseToFineAgent(SavedInParts):
 
     def _value_of(self, view: View) -> Tensor:
         choices = search(self._q, view, self._config.breadth(acting=False))
-        return losses.by_level(losses.chosen(self._target(view, self._q.grids_along(choices)), choices))
+        return by_level(chosen(self._target(view, self._q.grids_along(choices)), choices))
 
     def _loss_terms(self, batch: Transitions, target: Tensor) -> Terms:
         config = self._config
         grids, choices = self._q.choices_for(batch.action, batch.jitter)
         heads = self._q(batch.view, grids)
-        values = losses.chosen(heads, choices)
-        terms = {"q": losses.by_level(values), "target": target, "td_error": losses.td_error(values, target)}
+        values = chosen(heads, choices)
+        terms = {"q": by_level(values), "target": target, "td_error": td_error(values, target)}
         loss = batch.td_share * terms["td_error"].sum(1)
         if config.lambda_trans_qreg or config.lambda_rot_qreg:
-            penalty = losses.q_penalty(heads, config.lambda_trans_qreg, config.lambda_rot_qreg)
+            penalty = q_penalty(heads, config.lambda_trans_qreg, config.lambda_rot_qreg)
             terms["regulariser_loss"] = batch.td_share * penalty
             loss = loss + terms["regulariser_loss"]
         if config.cloning_weight:
-            errors = losses.cloning_error(heads, choices, config.angle_smoothing / config.rotation_resolution)
+            errors = cloning_error(heads, choices, config.angle_smoothing / config.rotation_resolution)
             terms["cloning_loss"] = batch.cloning_share * errors.sum(1)
             loss = loss + config.cloning_weight * terms["cloning_loss"]
         return {**terms, "loss": loss}
@@ -109,3 +129,112 @@ class CoarseToFineAgent(SavedInParts):
 
     def _training_parts(self) -> Parts:
         return {"q_target": self._target, "optimiser": self._optimiser}
+
+
+def search(
+    q_function: QFunction, view: View, breadth: int, perturb: Callable[[Tensor], Tensor] = lambda q: q
+) -> Tensor:
+    """The best row of choices for each sample, by Q values that have gone through `perturb`.
+
+    Of the `breadth` best voxels of a level, it takes the one with the highest mean of its own value and its
+    best child's. That mean is then the value which the level above sees. A breadth above 1 is tree expansion.
+    """
+
+    def best_in(level: int, grid: Grid) -> tuple[Tensor, Tensor]:
+        heads = [perturb(q) for q in q_function.at_level(level, view, grid)]
+        if level == q_function.depth - 1:
+            return torch.stack([q.argmax(1) for q in heads], 1), heads[0].amax(1)
+        own, voxels = heads[0].topk(min(breadth, grid.size**3))
+        cubes = (q_function.cube(level + 1, grid.centre_of(voxel)) for voxel in voxels.unbind(1))
+        choices, values = zip(*(best_in(level + 1, cube) for cube in cubes), strict=True)
+        value, branch = ((own + torch.stack(values, 1)) / 2).max(1)
+        branches = torch.cat([voxels[:, :, None], torch.stack(choices, 1)], 2)
+        return branches.take_along_dim(branch[:, None, None], 1)[:, 0], value
+
+    return best_in(0, q_function.scene(len(view.rgb)))[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transitions:
+    """A preprocessed replay sample, in the terms that the losses use."""
+
+    view: View
+    action: Tensor
+    jitter: Tensor
+    """(B, levels - 1, 3): the half-widths by which each cube is moved from its voxel."""
+    reward: Tensor
+    """1 for success."""
+    discount: Tensor
+    next_view: View
+    td_share: Tensor
+    """Each loss is a sum over samples with a share like this, so micro-batches add up to the whole."""
+    cloning_share: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch, config: C2farmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+        """The sample, augmented. The next state is left as it is."""
+        view = joint_view(batch, spec.observation)
+        view, action = move_scene(view, batch["action"].float(), config, spec, noise)
+        # Practice is jittered too. Otherwise only demos would lie off-centre, which would give them away.
+        most = config.cube_jitter if config.crop_augmentation else 0.0
+        return cls(
+            view=view,
+            action=action,
+            jitter=noise.uniform(most, len(action), len(config.bounds_offset), 3),
+            reward=batch["reward"].float() / SUCCESS_REWARD,
+            discount=discounts(batch, config.discount),
+            next_view=joint_view(batch, spec.observation, "_tp1"),
+            td_share=importances(batch) / len(action),
+            cloning_share=shares(imitated(batch, config, spec)),
+        )
+
+
+def chosen(heads: list[Tensor], choices: Tensor) -> Tensor:
+    """The value (B, n) of each choice."""
+    return torch.cat([q.gather(1, choices[:, i, None]) for i, q in enumerate(heads)], 1)
+
+
+def by_level(values: Tensor) -> Tensor:
+    """One number for each choice (B, n) to their mean at each level (B, levels)."""
+    earlier, last = values.tensor_split([-_LAST_LEVELS_CHOICES], dim=1)
+    return torch.cat([earlier, last.mean(1, keepdim=True)], 1)
+
+
+def td_error(values: Tensor, target: Tensor) -> Tensor:
+    """Huber errors (B, levels) of the chosen values (B, n), from one target for each level."""
+    targets = torch.cat([target[:, :-1], target[:, -1:].expand(-1, _LAST_LEVELS_CHOICES)], 1)
+    return by_level(functional.huber_loss(values, targets, reduction="none"))
+
+
+def q_penalty(heads: list[Tensor], translation_weight: float, rotation_weight: float) -> Tensor:
+    """The weighted mean size (B,) of each level's voxel values, and of the angles' and gripper's."""
+    translation = torch.stack([q.abs().mean(1) for q in heads[: _ANGLES.start]]).sum(0)
+    rotation = torch.cat(heads[_ANGLES.start :], 1).abs().mean(1)
+    return translation_weight * translation + rotation_weight * rotation
+
+
+def cloning_error(heads: list[Tensor], choices: Tensor, angle_smoothing_bins: float) -> Tensor:
+    """Cross-entropies (B, n) of the choices. An angle's label is a Gaussian that wraps around."""
+    log_chances = [(q / _CLONING_TEMPERATURE).log_softmax(1) for q in heads]
+    errors = -chosen(log_chances, choices)
+    if angle_smoothing_bins:
+        angles = torch.stack(log_chances[_ANGLES], 1)
+        bins = angles.shape[2]
+        gap = (torch.arange(bins, device=angles.device) - choices[:, _ANGLES, None]).abs()
+        labels = (-((torch.minimum(gap, bins - gap) / angle_smoothing_bins) ** 2) / 2).softmax(2)
+        errors[:, _ANGLES] = -(labels * angles).sum(2)
+    return errors
+
+
+def _build(config: C2farmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
+    return PreprocessAgent(CoarseToFineAgent(config, spec, device, seed, compute), device=device)
+
+
+C2FARM = Method(
+    name="C2FARM",
+    config_type=C2farmConfig,
+    architecture_version=1,
+    build=_build,
+    acts_with_weights_of=("QTE",),
+)
+QTE = replace(C2FARM, name="QTE", config_type=QteConfig, acts_with_weights_of=("C2FARM",))

@@ -1,9 +1,15 @@
-"""Voxel grids, and points averaged into them."""
+"""Scenes and poses made discrete: all cameras' points in voxel grids, and rotations in bins."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from armkit.agents.common import rotations
+from armkit.agents.common.inputs import View
+from armkit.agents.protocol import Batch
+from armkit.helpers.observation import ObservationSpec
 
 VOXEL_CHANNELS = 10
 """Mean position (3), mean colour (3), the voxel's index from -1 to 1 (3), and occupancy."""
@@ -11,6 +17,10 @@ COLOUR, OCCUPANCY = slice(-7, -4), -1
 """Counted from the end, so that in stacked frames they are the latest's."""
 _SPARES = 16
 """Most points miss a small cube, and additions to a single place would wait for each other."""
+_MOVING_CAMERA = "wrist"
+"""It comes so close that a cube can fill its image, so it is never cropped."""
+_GIMBAL_LOCK = 1e-3
+"""Below this cosine of the y angle, the x and z angles turn about one axis."""
 
 
 @dataclass(frozen=True)
@@ -74,3 +84,62 @@ def voxelise(points: Tensor, colours: Tensor, valid: Tensor, grid: Grid, *, loca
 def _number(cell: Tensor, size: int) -> Tensor:
     x, y, z = cell.unbind(1)
     return ((x * size + y) * size + z).long()
+
+
+def joint_view(batch: Batch, spec: ObservationSpec, suffix: str = "") -> View:
+    """Several cameras as one view."""
+    views = [View.of(batch, camera, suffix) for camera in spec.cameras]
+    rgb, cloud, valid = map(_joined, zip(*((v.rgb, v.cloud, v.valid) for v in views), strict=True))
+    return View(rgb, cloud, valid, views[0].low_dim)
+
+
+def points_near(
+    view: View, centre: Tensor, crop: int | None, spec: ObservationSpec
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For each frame of history, all cameras' points (B, 3, N), colours (B, 3, N) and validity (B, N).
+
+    With a `crop`, each fixed camera gives only a square around the pixel that shows what is nearest `centre`.
+    """
+    images = (image.chunk(len(spec.cameras), 1) for image in (view.rgb, view.cloud, view.valid))
+    views = [View(rgb, cloud, valid, view.low_dim) for rgb, cloud, valid in zip(*images, strict=True)]
+    if crop and crop < max(spec.image_shape):
+        pairs = zip(spec.cameras, views, strict=True)
+        views = [each if name == _MOVING_CAMERA else _crop(each, centre, crop) for name, each in pairs]
+    cloud, rgb, valid = (
+        _joined(tuple(image.flatten(2) for image in images), axis=2)
+        for images in zip(*((v.cloud, v.rgb, v.valid) for v in views), strict=True)
+    )
+    return zip(cloud.split(3, 1), rgb.split(3, 1), valid.unbind(1), strict=True)
+
+
+def _crop(view: View, centre: Tensor, size: int) -> View:
+    height, width = view.rgb.shape[2:]
+    distance = (view.cloud[:, -3:] - centre[:, :, None, None]).square().sum(1)
+    nearest = distance.where(view.valid[:, -1], torch.inf).flatten(1).argmin(1)
+    pixel = torch.stack([nearest // width, nearest % width], 1)
+    return view.take(*view.around(pixel, (min(size, height), min(size, width))))
+
+
+def _joined(tensors: tuple[Tensor, ...], axis: int = 1) -> Tensor:
+    """`torch.cat`, which would copy even a single camera's images."""
+    return torch.cat(tensors, axis) if len(tensors) > 1 else tensors[0]
+
+
+def quaternion_to_bins(quat_xyzw: Tensor, bins: int) -> Tensor:
+    """Unit quaternions (B, 4) to the nearest bins (B, 3) of extrinsic xyz Euler angles; 0 is -180 degrees."""
+    matrix = rotations.quaternion_to_matrix(quat_xyzw)
+    cos_y = matrix[:, :2, 0].norm(dim=1)
+    locked = cos_y < _GIMBAL_LOCK
+    x = torch.atan2(matrix[:, 2, 1], matrix[:, 2, 2]).masked_fill(locked, 0.0)
+    y = torch.atan2(-matrix[:, 2, 0], cos_y)
+    z = torch.where(
+        locked, torch.atan2(-matrix[:, 0, 1], matrix[:, 1, 1]), torch.atan2(matrix[:, 1, 0], matrix[:, 0, 0])
+    )
+    return ((torch.stack([x, y, z], 1) / (2 * torch.pi) + 0.5) * bins).round().long() % bins
+
+
+def bins_to_quaternion(index: Tensor, bins: int) -> Tensor:
+    """Bins (B, 3) to unit quaternions (B, 4) with w >= 0."""
+    turns = torch.diag_embed((index / bins - 0.5) * (2 * torch.pi))
+    x, y, z = map(rotations.rotation_vector_to_quaternion, turns.unbind(1))
+    return rotations.multiply(z, rotations.multiply(y, x))

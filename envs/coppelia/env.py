@@ -1,31 +1,25 @@
 """One of RLBench's tasks in CoppeliaSim, stepped one pose at a time."""
 
-from dataclasses import dataclass
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from armkit.envs.actions import checked_action, unit_pose
-from armkit.envs.config import EnvConfig
+from armkit.envs.backends import Demonstration
+from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
 from armkit.envs.coppelia import SIMULATOR
-from armkit.envs.coppelia.observations import clip_planes, convert
 from armkit.envs.coppelia.preflight import require_coppelia
-from armkit.envs.coppelia.scenes import SceneRandomness, stored_scene
-from armkit.envs.coppelia.session import Session, find_task_class
-from armkit.envs.protocol import FrameSink, StepResult
-from armkit.envs.simulator.cameras import CAMERAS
+from armkit.envs.coppelia.session import Session, clip_planes, convert, find_task_class
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demo import Demo
+from armkit.helpers.demos.layout import TRAJECTORY_FILE
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.demos.trajectory import Trajectory
 from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.observation import SUCCESS_REWARD, Observation
-
-
-@dataclass(frozen=True, kw_only=True)
-class Demonstration:
-    frames: list[Observation]
-    clip_planes: dict[str, tuple[float, float]]
-    variation: int
-    descriptions: list[str]
+from armkit.helpers.observation import Observation
 
 
 class CoppeliaEnv:
@@ -34,8 +28,8 @@ class CoppeliaEnv:
     def __init__(self, config: EnvConfig) -> None:
         self.fork = require_coppelia()
         for name in config.cameras:
-            if name not in CAMERAS:
-                raise unknown_choice("camera", name, CAMERAS)
+            if name not in RLBENCH_CAMERAS:
+                raise unknown_choice("camera", name, RLBENCH_CAMERAS)
         find_task_class(config.task)
         self._config = config
         self._workspace = np.reshape(config.scene_bounds, (2, 3))
@@ -62,19 +56,19 @@ class CoppeliaEnv:
         if not self._running:
             raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
         session, pose = self._session(), unit_pose(action, self._workspace)
-        session.after_each_physics_step(self._film)
+        session.after_each_physics_step(self._send_video_frame)
         try:
             with self._randomness.in_force():
                 moved = None if pose is None else session.move(np.append(pose, action[7] > 0.5))
         finally:
             session.after_each_physics_step(None)
-        seen, reward, ended = moved or (session.observe(), 0.0, True)
+        seen, success, ended = moved or (session.observe(), False, True)
         self._running = not ended
-        self._film()
+        self._send_video_frame()
         return StepResult(
             observation=self._convert(seen),
-            # A task also ends when one of its rules is broken, and then there is no reward.
-            reward=SUCCESS_REWARD if ended and reward > 0 else 0.0,
+            reward=sparse_reward(success),
+            success=success,
             terminated=bool(ended),
             invalid=moved is None,
         )
@@ -125,12 +119,48 @@ class CoppeliaEnv:
         with self._randomness.in_force():
             _, seen = session.reset(scene)
         self._running = True
-        self._film()
+        self._send_video_frame()
         return self._convert(seen)
 
     def _convert(self, seen: Any) -> Observation:
         return convert(seen, self._config.cameras)
 
-    def _film(self) -> None:
+    def _send_video_frame(self) -> None:
         if self._sink is not None:
             self._sink(self._session().video_frame())
+
+
+class SceneRandomness:
+    """An episode's own state of the global generators, so that it and the caller never disturb each other.
+
+    RLBench takes no seed: it draws its scenes from the global generators of NumPy and Python.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._numpy = np.random.RandomState(np.random.MT19937(seed)).get_state()
+        self._python = random.Random(int(seed)).getstate()
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        numpy, python = np.random.get_state(), random.getstate()
+        np.random.set_state(self._numpy)
+        random.setstate(self._python)
+        self._numpy, self._python = numpy, python
+
+
+def stored_scene(demo: Demo) -> SimpleNamespace:
+    """All that either fork's `reset_to_demo` reads of a demo, whichever of them recorded it."""
+    trajectory = Trajectory(demo.path / TRAJECTORY_FILE)
+    state = trajectory.random_state()
+    return SimpleNamespace(
+        restore_state=lambda: np.random.set_state(state),
+        num_reset_attempts=trajectory.reset_attempts(),
+        _observations=[SimpleNamespace(misc={"variation_index": demo.variation})],
+    )

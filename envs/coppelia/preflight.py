@@ -1,27 +1,21 @@
 """What CoppeliaSim needs, checked before it starts: once it has, a missing piece aborts the process."""
 
 import importlib.util
+import inspect
 import os
 import shutil
 import sys
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Literal
 
-from armkit.envs.coppelia.installs import Fork, identify_fork
+from armkit.envs.backends import Finding
 from armkit.helpers.errors import ArmkitError
 
 _LIBRARY = "libcoppeliaSim.so"
 _INSTALL = "Install it as docs/coppelia.md shows."
 _DESKTOP_OPENCV = ("opencv-python", "opencv-contrib-python")
-
-
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    ok: bool
-    detail: str
-    """What is there; or, as the rest of a sentence, what is wrong and the fix."""
+Fork = Literal["master", "PerAct"]
 
 
 def require_coppelia() -> Fork:
@@ -120,3 +114,26 @@ def _imported(package: Finding) -> Finding:
             "PerAct's fork works only when installed with `pip install --editable`." if editable else _INSTALL
         )
         return Finding(package.name, False, f"cannot be imported ({type(error).__name__}: {error}). {fix}")
+
+
+def identify_fork() -> Fork:
+    """The installed RLBench, by its content: most call themselves 1.2.0. Others are refused by name."""
+    import rlbench.action_modes
+    from rlbench.backend import const
+    from rlbench.environment import Environment
+    from rlbench.observation_config import ObservationConfig
+
+    # The two-arm forks descend from PerAct's, so they are looked for first.
+    if not hasattr(rlbench.action_modes, "__path__"):
+        other = "version 1.1 or earlier"
+    elif "camera_configs" in inspect.signature(ObservationConfig).parameters:
+        other = "the bimanual fork (PerAct2)"
+    elif importlib.util.find_spec("rlbench.backend.observation_two_robots"):
+        other = "VoxAct-B's two-arm fork"
+    elif hasattr(const, "VARIATIONS_ALL_FOLDER"):
+        return "PerAct"
+    elif "arm_max_velocity" in inspect.signature(Environment).parameters:
+        return "master"
+    else:
+        other = "an early 1.2, or a fork of it"
+    raise ArmkitError(f"is {other}, which armkit cannot drive. Install master or PerAct's fork.")

@@ -1,34 +1,48 @@
-"""A running CoppeliaSim with one of RLBench's tasks loaded, and what differs between the forks."""
+"""A running CoppeliaSim: its X display, the RLBench task in it, and what differs between the forks."""
 
 import logging
+import os
 import pkgutil
+import select
+import subprocess
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.envs.config import EnvConfig
-from armkit.envs.coppelia.display import ensure_display
-from armkit.envs.coppelia.installs import Fork
-from armkit.envs.coppelia.observations import observation_config
-from armkit.helpers.camera import FloatArray
+from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
+from armkit.envs.coppelia.preflight import Fork
+from armkit.helpers.camera import Camera, FloatArray
 from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.observation import Observation, camera_elements
 
 logger = logging.getLogger(__name__)
 
 VIDEO_RESOLUTION = (384, 256)
 _PLACEMENT_ROUNDS = 3
 """RLBench gives up on a scene after 40 placements, which is rare but must not end a long run."""
+_ARM_KEYS = ("gripper_pose", "gripper_open", "gripper_joint_positions", "joint_positions", "joint_velocities")
+XVFB_START_SECONDS = 30.0
+# The shell stops the server when its input closes, which happens however this process ends, SIGKILL included.
+_SUPERVISED = 'Xvfb "$@" & exec >&-; read -r _; kill $!; wait'
+_XVFB_OPTIONS = ("-displayfd", "1", "-screen", "0", "1280x1024x24", "+extension", "GLX", "-nolisten", "tcp")
+_servers: list[subprocess.Popen[bytes]] = []
+"""Kept for the life of the process, since Xlib ends a process whose server goes away."""
+
+
+def task_names() -> list[str]:
+    from rlbench import tasks
+
+    return [module.name for module in pkgutil.iter_modules(tasks.__path__)]
 
 
 def find_task_class(name: str) -> type:
-    from rlbench import tasks
     from rlbench.utils import name_to_task_class
 
-    names = [module.name for module in pkgutil.iter_modules(tasks.__path__)]
-    if name not in names:
-        raise unknown_choice("RLBench task", name, names)
+    if name not in task_names():
+        raise unknown_choice("RLBench task", name, task_names())
     return name_to_task_class(name)
 
 
@@ -87,8 +101,8 @@ class Session:
             f"RLBench could not place {self._config.task} ({cause!r}). Try another variation or task."
         )
 
-    def move(self, action: FloatArray) -> tuple[Any, float, bool] | None:
-        """Observation, reward and whether the task has ended; None if no path was found."""
+    def move(self, action: FloatArray) -> tuple[Any, bool, bool] | None:
+        """Observation, success and whether the task has ended; None if no path was found."""
         from pyrep.errors import ConfigurationPathError, IKError
         from rlbench.backend.exceptions import InvalidActionError
 
@@ -96,9 +110,11 @@ class Session:
             # A ninth value says to ignore collisions while planning, as master does by default.
             action = np.append(action, 1.0)
         try:
-            return self._task.step(action)
+            seen, reward, ended = self._task.step(action)
         except (InvalidActionError, ConfigurationPathError, IKError):
             return None
+        # RLBench reports success only as its reward. A task also ends, unrewarded, when a rule is broken.
+        return seen, bool(ended and reward > 0), ended
 
     def observe(self) -> Any:
         return self._task.get_observation()
@@ -136,3 +152,72 @@ class Session:
     def close(self) -> None:
         Session._open = False
         self._environment.shutdown()
+
+
+def observation_config(config: EnvConfig) -> Any:
+    from pyrep.const import RenderMode
+    from rlbench.observation_config import CameraConfig, ObservationConfig
+
+    # All five are named, since RLBench renders everything for a camera that is left out.
+    cameras = {
+        f"{name}_camera": CameraConfig(
+            rgb=name in config.cameras,
+            depth=name in config.cameras,
+            point_cloud=False,
+            mask=False,
+            image_size=config.camera_resolution,
+            render_mode=RenderMode[config.render_mode.upper()],
+            depth_in_meters=False,
+        )
+        for name in RLBENCH_CAMERAS
+    }
+    return ObservationConfig(**cameras, **dict.fromkeys(_ARM_KEYS, True), joint_forces=False)
+
+
+def convert(seen: Any, cameras: tuple[str, ...]) -> Observation:
+    """Depth and clouds are computed as for a stored demo, so that practice and demos agree."""
+    observation = {key: np.array(getattr(seen, key), np.float64) for key in _ARM_KEYS}
+    for name in cameras:
+        near, far = clip_planes(seen, name)
+        fraction = np.asarray(getattr(seen, f"{name}_depth"), np.float64)
+        depth = np.where(fraction > 0, near + fraction * (far - near), 0.0)
+        camera = Camera(
+            np.array(seen.misc[f"{name}_camera_intrinsics"], np.float64),
+            np.array(seen.misc[f"{name}_camera_extrinsics"], np.float64),
+        )
+        observation |= camera_elements(name, getattr(seen, f"{name}_rgb"), depth, camera)
+    return observation
+
+
+def clip_planes(seen: Any, camera: str) -> tuple[float, float]:
+    return float(seen.misc[f"{camera}_camera_near"]), float(seen.misc[f"{camera}_camera_far"])
+
+
+def ensure_display() -> None:
+    """Keep DISPLAY if it is set, or else start Xvfb and set it: CoppeliaSim needs one even with no window."""
+    if os.environ.get("DISPLAY"):
+        return
+    with tempfile.TemporaryFile() as log:
+        server = subprocess.Popen(
+            ["/bin/sh", "-c", _SUPERVISED, "sh", *_XVFB_OPTIONS, "-noreset"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            # Out of Ctrl-C's reach, so that a run can still save itself.
+            start_new_session=True,
+        )
+        assert server.stdin and server.stdout
+        with server.stdout as output:
+            answered = select.select([output], [], [], XVFB_START_SECONDS)[0]
+            number = output.readline().strip() if answered else b""
+        if not number.isdigit():
+            log.seek(0)
+            said = " ".join(log.read().decode(errors="replace").split())[-300:]
+            server.stdin.close()
+            server.wait()
+            raise ArmkitError(
+                f"Xvfb did not start ({said or 'no answer'}). Set DISPLAY to a running X server."
+            )
+    _servers.append(server)
+    os.environ["DISPLAY"] = f":{int(number)}"
+    logger.info("No DISPLAY is set, so CoppeliaSim renders in software on Xvfb %s", os.environ["DISPLAY"])

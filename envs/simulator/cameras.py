@@ -1,13 +1,23 @@
-"""RLBench's five cameras: where they are and what they take in."""
+"""RLBench's five cameras, rendered by casting one ray per pixel, which needs no OpenGL or display."""
 
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
+from numpy.typing import NDArray
 
-from armkit.helpers.camera import Camera, FloatArray
+from armkit.envs.simulator.world import World
+from armkit.helpers.camera import Camera, FloatArray, pixel_rays
 
 NEAR = 0.01
 Vector = tuple[float, float, float]
+_VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
+"""As in MuJoCo's viewer, geoms of group 3 and above are touched but not seen."""
+_AMBIENT = 0.42
+_LIGHTS = np.array([[0.48, -0.36, 0.80], [0.60, 0.80, 0.0]], np.float32)
+_LIGHT_STRENGTHS = np.array([0.58, 0.16], np.float32)
+_PLANK_WIDTH = 0.11
+_PLANK_TONES = np.array([1.0, 0.95, 1.02, 0.97, 1.03, 0.96, 1.01, 0.94, 1.0, 0.97], np.float32)
 
 
 @dataclass(frozen=True)
@@ -56,4 +66,52 @@ MOUNTS = {
         (-0.05, 0.002, -0.0921), ((0, -0.9962, 0.0872), (1, 0, 0), (0, 0.0872, 0.9962)), 60, 3.5, on_tool=True
     ),
 }
-CAMERAS = tuple(MOUNTS)
+
+
+class Renderer:
+    """One camera's view of a world."""
+
+    def __init__(self, world: World, mount: Mount, resolution: tuple[int, int]) -> None:
+        self._world = world
+        self._mount = mount
+        self._shape = resolution[1], resolution[0]
+        self._mounted = mount.camera(resolution)
+        self._rays = np.ascontiguousarray(pixel_rays(self._shape, self._mounted).reshape(-1, 3))
+        self._table = world.model.geom("table").id
+
+    def render(self) -> tuple[NDArray[np.uint8], FloatArray, Camera]:
+        """RGB (H, W, 3), depth (H, W) in metres along the optical axis, and the calibration."""
+        world, rays, extrinsics = self._world, self._rays, self._mounted.extrinsics.copy()
+        if self._mount.on_tool:
+            tool = rigid_transform(world.rotation("tool"), world.position("tool"))
+            rays, extrinsics = rays @ tool[:3, :3].T, tool @ extrinsics
+        origin = extrinsics[:3, 3].copy()
+        count = len(rays)
+        geoms, depth, normals = np.empty(count, np.int32), np.empty(count), np.empty((count, 3))
+        # Distances come in units of each ray's length, and the rays end at depth 1: so they are depths.
+        mujoco.mj_multiRay(
+            world.model,
+            world.data,
+            pnt=origin,
+            vec=rays.reshape(-1),
+            geomgroup=_VISIBLE_GROUPS,
+            flg_static=True,
+            bodyexclude=-1,
+            geomid=geoms,
+            dist=depth,
+            normal=normals.reshape(-1),
+            nray=count,
+            cutoff=mujoco.mjMAXVAL,
+        )
+        rgb = self._shade(geoms, normals, origin[1] + rays[:, 1] * depth)
+        depth = np.clip(depth, NEAR, self._mount.far)
+        camera = Camera(self._mounted.intrinsics.copy(), extrinsics)
+        return rgb.reshape(*self._shape, 3), depth.reshape(self._shape), camera
+
+    def _shade(self, geoms: NDArray[np.int32], normals: FloatArray, y_world: FloatArray) -> NDArray[np.uint8]:
+        light = _AMBIENT + np.maximum(normals.astype(np.float32) @ _LIGHTS.T, 0.0) @ _LIGHT_STRENGTHS
+        # The offset keeps the seams off y = 0, where rounding would speckle the front camera's middle column.
+        planks = (y_world / _PLANK_WIDTH + 5.5).astype(np.intp)
+        light *= np.where(geoms == self._table, _PLANK_TONES.take(planks, mode="wrap"), np.float32(1.0))
+        colours = (255 * self._world.model.geom_rgba[:, :3]).take(geoms, axis=0)
+        return np.minimum(colours * light[:, None], 255).astype(np.uint8)

@@ -5,22 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.envs.actions import checked_action, unit_pose
+from armkit.envs.backends import Demonstration
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import FrameSink, StepResult
-from armkit.envs.registry import find_task
-from armkit.envs.simulator.cameras import MOUNTS
-from armkit.envs.simulator.kinematics import Kinematics
-from armkit.envs.simulator.planning import plan
-from armkit.envs.simulator.rendering import Renderer
-from armkit.envs.simulator.scene import SIMULATOR
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose
+from armkit.envs.simulator.cameras import MOUNTS, NEAR, Renderer
+from armkit.envs.simulator.motion import Kinematics, plan
+from armkit.envs.simulator.scene import SIMULATOR, TABLE_HEIGHT
 from armkit.envs.simulator.world import ARM, World
-from armkit.envs.task import TABLE_HEIGHT
+from armkit.envs.tasks import find_task
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demo import Demo
-from armkit.helpers.demo_origin import DemoOrigin
+from armkit.helpers.demos.layout import DemoOrigin
+from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.observation import SUCCESS_REWARD, Observation, camera_elements
+from armkit.helpers.observation import Observation, camera_elements
 
 VIDEO_RESOLUTION = (256, 256)
 _EXPERT_SPEED = 0.5
@@ -42,16 +39,14 @@ class MujocoEnv:
         try:
             self.world = World(self.task.bodies)
         except ValueError as error:
-            raise ArmkitError(f"Mend the bodies of task '{config.task}'. MuJoCo says: {error}") from None
+            raise ArmkitError(f"Fix the bodies of task '{config.task}'. MuJoCo says: {error}") from None
         self._kinematics = Kinematics(self.world.model)
         self._renderers = {
             name: Renderer(self.world, MOUNTS[name], config.camera_resolution) for name in config.cameras
         }
         self._video = Renderer(self.world, MOUNTS["front"], VIDEO_RESOLUTION)
         self._sink: FrameSink | None = None
-        self.workspace = np.reshape(config.scene_bounds, (2, 3)).astype(np.float64)
-        """The least and greatest position that an action may name: the scene's bounds, above the table."""
-        self.workspace[0, 2] = max(self.workspace[0, 2], TABLE_HEIGHT)
+        self.workspace = _workspace(config.scene_bounds)
         self._running = False
 
     def reset(self, *, seed: int) -> Observation:
@@ -60,7 +55,7 @@ class MujocoEnv:
         self.world._reset()
         self.task.arrange(self.world, np.random.default_rng(seed))
         self._running = True
-        self._film()
+        self._send_video_frame()
         return self.observe()
 
     def reset_to_demo(self, demo: Demo) -> Observation:
@@ -76,38 +71,47 @@ class MujocoEnv:
         action = checked_action(action)
         if not self._running:
             raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
-        path = self._plan(action, speed=1.0)
+        path = self._plan(action, self.workspace, speed=1.0)
         success = False
         if path is not None:
             for _ in self._carry_out(path, gripper_open=action[7] > 0.5):
-                self._film()
+                self._send_video_frame()
                 if success := self.task.success(self.world):
                     break
         self._running = path is not None and not success
         return StepResult(
             observation=self.observe(),
-            reward=SUCCESS_REWARD if success else 0.0,
+            reward=sparse_reward(success),
+            success=success,
             terminated=not self._running,
             invalid=path is None,
         )
 
-    def demonstrate(self, *, seed: int) -> list[Observation] | None:
+    def demonstrate(self, *, seed: int) -> Demonstration | None:
         """The scripted expert's frames at 20 Hz in the scene that the seed names, or None if it failed.
 
-        As in RLBench, the pause at a waypoint and the gripper's motion there take a single frame.
+        As in RLBench, the pause at a waypoint and the gripper's motion there take a single frame. The expert
+        keeps to the default bounds, so that a task's demos do not depend on how far a policy may reach.
         """
         frames = [self.reset(seed=seed)]
         self._running = False
         for waypoint in map(checked_action, self.task.waypoints(self.world)):
-            path = self._plan(waypoint, speed=_EXPERT_SPEED)
+            path = self._plan(waypoint, _workspace(EnvConfig.scene_bounds), speed=_EXPERT_SPEED)
             if path is None:
                 return None
             for period, _ in enumerate(self._carry_out(path, gripper_open=waypoint[7] > 0.5)):
-                self._film()
+                self._send_video_frame()
                 if period < len(path):
                     frames.append(self.observe())
             frames.append(self.observe())
-        return frames if self.task.success(self.world) else None
+        if not self.task.success(self.world):
+            return None
+        return Demonstration(
+            frames=frames,
+            clip_planes={name: (NEAR, MOUNTS[name].far) for name in self.cameras},
+            descriptions=self.task.descriptions,
+            task_version=self.task.version,
+        )
 
     def observe(self) -> Observation:
         observation = self.world._proprioception()
@@ -125,8 +129,8 @@ class MujocoEnv:
         self._sink = None
         self._running = False
 
-    def _plan(self, action: FloatArray, *, speed: float) -> FloatArray | None:
-        pose = unit_pose(action, self.workspace)
+    def _plan(self, action: FloatArray, workspace: FloatArray, *, speed: float) -> FloatArray | None:
+        pose = unit_pose(action, workspace)
         if pose is None:
             return None
         return plan(self._kinematics, self.world.data.qpos[ARM].copy(), pose, speed=speed)
@@ -149,6 +153,13 @@ class MujocoEnv:
             if np.abs(self.world.data.qvel).max() < _REST_SPEED:
                 return
 
-    def _film(self) -> None:
+    def _send_video_frame(self) -> None:
         if self._sink is not None:
             self._sink(self.video_frame())
+
+
+def _workspace(scene_bounds: tuple[float, ...]) -> FloatArray:
+    """The least and greatest position that an action may name: the scene's bounds, above the table."""
+    workspace = np.reshape(scene_bounds, (2, 3)).astype(np.float64)
+    workspace[0, 2] = max(workspace[0, 2], TABLE_HEIGHT)
+    return workspace

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from armkit.envs.task import TABLE_HEIGHT
-
 SIMULATOR = "mujoco"
 """The name under which this simulator signs its demos."""
+TABLE_HEIGHT = 0.75
 HOME = np.array([0.0, 0.1745, 0.0, -0.8727, 0.0, 1.2217, 0.7854])
 JOINT_SPEED_LIMITS = np.array([2.175] * 4 + [2.61] * 3)
 BASE = np.array([-0.268, -0.007, TABLE_HEIGHT])

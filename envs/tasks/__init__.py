@@ -1,1 +1,77 @@
-"""The built-in tasks. Each module is named after its task and holds it as `TASK`."""
+"""Finds tasks by name: the modules here, installed plug-ins, and registered ones.
+
+Each module is named after its task, and holds it as `TASK`.
+"""
+
+import functools
+import pkgutil
+import re
+from collections.abc import Callable, Sequence
+from importlib.metadata import entry_points
+from typing import Any
+
+import gymnasium
+
+from armkit.envs.task import Task
+from armkit.helpers.errors import ArmkitError, unknown_choice
+
+ENTRY_POINT_GROUP = "armkit.tasks"
+_MEMBERS: dict[str, tuple[Any, str]] = {
+    "name": (str, "text"),
+    "version": (int, "a whole number"),
+    "descriptions": (Sequence, "a list of sentences"),
+    "bodies": (str, "MJCF text"),
+    **dict.fromkeys(("arrange", "waypoints", "success"), (Callable, "a method")),
+}
+
+
+def task_names() -> list[str]:
+    """The tasks that the embedded simulator can run."""
+    return sorted(_loaders())
+
+
+def find_task(name: str) -> Task:
+    if name not in _loaders():
+        raise unknown_choice("task", name, _loaders())
+    task = _loaders()[name]()
+    _check_members(task)
+    if task.name != name:
+        raise ArmkitError(f"The task offered as '{name}' calls itself '{task.name}'. Make the names agree.")
+    return task
+
+
+def register_task(task: Task) -> None:
+    """Offer a task in this process, to `rlbench.task` and to Gymnasium."""
+    _check_members(task)
+    if not re.fullmatch(r"\w+", task.name):
+        raise ArmkitError(f"Name the task with letters, digits and underscores only, not '{task.name}'.")
+    if task.name in _loaders():
+        raise ArmkitError(f"There is already a task '{task.name}'. Give the new one another name.")
+    _loaders()[task.name] = lambda: task
+    register_with_gymnasium(task.name)
+
+
+def register_with_gymnasium(name: str) -> None:
+    gymnasium.register(f"armkit/{name}-v0", "armkit.envs.gym_env:GymEnv", kwargs={"task": name})
+
+
+def _check_members(task: Task) -> None:
+    """Caught here, a wrong version or description is never written into a demo."""
+    if isinstance(task, type):
+        raise ArmkitError(f"A task is an object, not its class. Offer {task.__name__}().")
+    for member, (kind, wording) in _MEMBERS.items():
+        value = getattr(task, member, None)
+        if not isinstance(value, kind) or (kind is Sequence and isinstance(value, str)):
+            name = getattr(task, "name", type(task).__name__)
+            raise ArmkitError(f"Task '{name}' needs `{member}` to be {wording}, not {value!r}.")
+
+
+@functools.cache
+def _loaders() -> dict[str, Callable[[], Task]]:
+    """Listing imports no task, so a broken one cannot take the others with it."""
+    loaders: dict[str, Callable[[], Task]] = {
+        entry.name: entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)
+    }
+    for module in pkgutil.iter_modules(__path__):
+        loaders[module.name] = functools.partial(pkgutil.resolve_name, f"{__name__}.{module.name}:TASK")
+    return loaders

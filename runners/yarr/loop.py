@@ -1,22 +1,33 @@
-"""The training loop, driven by YARR. Logs, checkpoints and their scoring stay the run's own."""
+"""The training loop, driven by YARR's two runners, with hooks that let a run watch and stop them.
 
+Logs, checkpoints and their evaluation stay the run's own.
+"""
+
+import multiprocessing
 import shutil
+import signal
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from types import FrameType
+from typing import Any
+from unittest.mock import patch
 
 import torch
+from yarr.runners import _env_runner, pytorch_train_runner
+from yarr.runners.env_runner import EnvRunner
+from yarr.runners.pytorch_train_runner import PyTorchTrainRunner
 
-from armkit.runners.devices import choose_device
-from armkit.runners.loop import TrainingLoop
-from armkit.runners.rollout import EnvFactory
-from armkit.runners.yarr.agent import AgentAdapter
-from armkit.runners.yarr.env import EnvAdapter
+from armkit.agents.common.compute import choose_device
+from armkit.agents.protocol import Batch
+from armkit.envs.backends import create_env
+from armkit.runners.play.worker_pool import CLOSE_SECONDS, WorkerError
+from armkit.runners.train.loop import TrainingLoop
+from armkit.runners.yarr.adapters import AgentAdapter, EnvAdapter, ReplayAdapter, UnpinnedReplay
 from armkit.runners.yarr.processes import Processes
-from armkit.runners.yarr.replay import ReplayAdapter, UnpinnedReplay
-from armkit.runners.yarr.supervision import SupervisedEnvRunner, SupervisedTrainRunner, lending
 
 WEIGHTS_FREQ = 20
 """The most updates between the weights that collectors are given."""
@@ -24,16 +35,18 @@ COLLECTOR_LEAD = 0.999
 """Collectors pause at this share of the ratio. At the learner's own, both could wait for the other."""
 
 
-@dataclass(kw_only=True)
 class YarrLoop(TrainingLoop):
-    folder: Path
-    """Where YARR's processes exchange weights. It is removed afterwards."""
-    device: str
-    make_env: EnvFactory
+    @property
+    def _exchange(self) -> Path:
+        """Where YARR's processes exchange weights. It is removed afterwards."""
+        return self.folder / "yarr"
+
+    def _start_practice(self) -> None:
+        """YARR's collectors practise instead."""
 
     def _train(self) -> None:
         framework = self.framework
-        collectors = 0 if self.learner.card.rlbench.backend == "none" else framework.train_envs
+        collectors = framework.train_envs if self.environments else 0
         # YARR cannot hold its collectors back, so the updates on demos alone get runners without any.
         self._train_until(min(framework.demo_iterations, framework.training_iterations), collectors=0)
         self._train_until(framework.training_iterations, collectors=collectors)
@@ -42,33 +55,33 @@ class YarrLoop(TrainingLoop):
         if update <= self.learner.progress.update:
             return
         # Collectors take the highest number in the folder, so none may be left from a run that was killed.
-        shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
-        processes = Processes(self.folder)
+        shutil.rmtree(self._exchange, ignore_errors=True)
+        self._exchange.mkdir()
+        processes = Processes(self._exchange)
         with ExitStack() as cleanup, lending(processes):
-            cleanup.callback(shutil.rmtree, self.folder)
+            cleanup.callback(shutil.rmtree, self._exchange)
             self._run_yarr(update - self.learner.progress.update, collectors, processes)
 
     def _run_yarr(self, updates: int, collectors: int, processes: Processes) -> None:
-        framework, learner, card = self.framework, self.learner, self.learner.card
-        replay, weights = ReplayAdapter(learner), str(self.folder / "weights")
+        framework, learner, metadata = self.framework, self.learner, self.learner.metadata
+        replay, weights = ReplayAdapter(learner), str(self._exchange / "weights")
         ratio = framework.replay_ratio if collectors else None
         env_runner = SupervisedEnvRunner(
             processes,
             train_env=EnvAdapter(
-                card,
-                self.make_env,
+                metadata,
+                self.environments.make_env if self.environments else create_env,
                 processes,
                 episodes=learner.progress.episodes,
                 timeout=framework.worker_timeout,
             ),
-            agent=AgentAdapter(card),
+            agent=AgentAdapter(metadata),
             train_replay_buffer=replay,
             num_train_envs=collectors,
-            # YARR's evaluators play whichever weights are newest, so they cannot score a checkpoint.
+            # YARR's evaluators use whichever weights are newest, so they cannot score a checkpoint.
             num_eval_envs=0,
             episodes=sys.maxsize,
-            episode_length=card.spec.observation.episode_length,
+            episode_length=metadata.spec.observation.episode_length,
             weightsdir=weights,
             max_fails=framework.worker_restarts,
             env_device=torch.device(choose_device(framework.env_gpu, "framework.env_gpu")),
@@ -88,12 +101,12 @@ class YarrLoop(TrainingLoop):
         train_runner = SupervisedTrainRunner(
             poll=poll,
             around_update=around_update,
-            agent=AgentAdapter(card, learner),
+            agent=AgentAdapter(metadata, learner),
             env_runner=env_runner,
             wrapped_replay_buffer=[UnpinnedReplay(replay)],
             train_device=torch.device(self.device),
             iterations=updates,
-            logdir=str(self.folder),
+            logdir=str(self._exchange),
             log_freq=sys.maxsize,
             tensorboard_logging=False,
             transitions_before_train=framework.transitions_before_train if collectors else 0,
@@ -106,3 +119,91 @@ class YarrLoop(TrainingLoop):
         with between_updates:
             between_updates.enter_context(self.stopwatch.measure("in YARR"))
             train_runner.start()
+
+
+@contextmanager
+def lending(processes: Processes) -> Iterator[None]:
+    """Have YARR make its processes and locks through `processes`. It has no option for that."""
+    with (
+        patch.object(_env_runner, "Process", processes.collector),
+        patch.object(_env_runner, "Manager", processes.manager),
+        patch.object(pytorch_train_runner, "Lock", partial(processes.lock, "weights")),
+    ):
+        yield
+
+
+class SupervisedEnvRunner(EnvRunner):
+    def __init__(self, processes: Processes, **options: Any) -> None:
+        super().__init__(**options)
+        self._processes = processes
+        self._failure: Exception | None = None
+        # Without their locks, which a collector could die holding. Each has only one writer.
+        self._kill_signal = multiprocessing.RawValue("b", 0)
+        self._step_signal = multiprocessing.RawValue("i", -1)
+        self.current_replay_ratio = multiprocessing.RawValue("d", -1)
+
+    def check(self) -> None:
+        """Raise if no more episodes can come, for which YARR's train runner would wait for ever."""
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        """Let the collectors close their simulators, if they do so promptly."""
+        self._processes.dismiss(kill=False)
+        self._kill_signal.value = True
+        deadline = time.monotonic() + CLOSE_SECONDS
+        while self._p is not None and self._p.is_alive():
+            self._processes.dismiss(kill=time.monotonic() > deadline)
+            self._p.join(0.05)
+        self._processes.close()
+
+    def _run(self, save_load_lock: object) -> None:
+        if self._train_envs == 0:
+            return
+        try:
+            super()._run(save_load_lock)
+        except Exception as error:
+            self._failure = self._explain(error)
+
+    def _explain(self, error: Exception) -> WorkerError:
+        for name, collector in self._processes.collectors.items():
+            if self._internal_env_runner.p_failures[name] > self._max_fails:
+                return WorkerError(
+                    f"Gave up on YARR's collector {name} after {self._max_fails} restarts: "
+                    f"{collector.cause_of_death}"
+                )
+        return WorkerError(f"YARR could not start or reach its processes: {error!r}")
+
+
+class SupervisedTrainRunner(PyTorchTrainRunner):
+    def __init__(
+        self, *, poll: Callable[[], None], around_update: Callable[[Callable[[], None]], None], **options: Any
+    ) -> None:
+        """`poll` is called whenever YARR looks for new episodes, and may raise to end its wait."""
+        super().__init__(**options)
+        self._poll, self._around_update = poll, around_update
+        self._on_interrupt = signal.getsignal(signal.SIGINT)
+
+    def start(self) -> None:
+        try:
+            super().start()
+        finally:
+            signal.signal(signal.SIGINT, self._on_interrupt)
+            self._env_runner.stop()
+
+    def _signal_handler(self, number: int, frame: FrameType | None) -> None:
+        # YARR's own would exit without saving.
+        if callable(self._on_interrupt):
+            self._on_interrupt(number, frame)
+
+    def _get_add_counts(self) -> Any:
+        self._poll()
+        return super()._get_add_counts()
+
+    def _get_sum_add_counts(self) -> Any:
+        self._poll()
+        return super()._get_sum_add_counts()
+
+    def _step(self, i: int, sampled_batch: Batch) -> None:
+        self._poll()
+        self._around_update(partial(super()._step, i, sampled_batch))

@@ -1,6 +1,5 @@
 """The processes and locks that YARR is lent: none outlives the run, and no death leaves a lock held."""
 
-import ctypes
 import logging
 import multiprocessing
 import os
@@ -18,7 +17,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from armkit.runners.worker import PR_SET_PDEATHSIG
+from armkit.runners.play.worker import have_kernel_kill_orphan
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ class MortalLock:
         self._lock.release()
 
 
-class Collector:
+class CollectorProcess:
     """One life of a collector, with as much of a `multiprocessing.Process` as YARR uses."""
 
     def __init__(self, name: str, target: Callable[..., None], args: tuple[Any, ...], note: Path) -> None:
@@ -103,7 +102,7 @@ class Processes:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._manager: SyncManager | None = None
-        self.collectors: dict[str, Collector] = {}
+        self.collectors: dict[str, CollectorProcess] = {}
 
     def lock(self, name: str) -> MortalLock:
         return MortalLock(self._folder / f"{name}.lock")
@@ -114,14 +113,14 @@ class Processes:
         self._manager = manager
         return SimpleNamespace(list=manager.list, Lock=lambda: self.lock("transitions"))
 
-    def collector(self, *, target: Callable[..., None], args: tuple[Any, ...], name: str) -> Collector:
+    def collector(self, *, target: Callable[..., None], args: tuple[Any, ...], name: str) -> CollectorProcess:
         if earlier := self.collectors.get(name):
             logger.warning(f"Restarting YARR's collector {name}: {earlier.cause_of_death}")
             earlier.kill()
             earlier.join()
         note = self._folder / f"{name}.error"
         note.unlink(missing_ok=True)
-        self.collectors[name] = Collector(name, target, args, note)
+        self.collectors[name] = CollectorProcess(name, target, args, note)
         return self.collectors[name]
 
     def dismiss(self, *, kill: bool) -> None:
@@ -141,9 +140,7 @@ class Processes:
 def _follow_parent() -> None:
     """Leave the parent's process group, since stopping is for it to decide, and die when it dies."""
     os.setsid()
-    if sys.platform == "linux":
-        # The kernel does this even for a process stuck in native code.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    have_kernel_kill_orphan()
     parent = multiprocessing.parent_process()
     assert parent is not None
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from armkit.conf.compose import compose_config
-from armkit.helpers.records import from_plain
+from armkit.helpers.settings import from_plain
 
 
 @pytest.mark.parametrize("recipe", ["paper", "fast"])

@@ -9,7 +9,7 @@ import torch
 from armkit.agents.methods import create_agent
 from armkit.conf.compose import compose_config
 from tests.agents import toy
-from tests.agents.test_contract import through_a_file, whole_state
+from tests.agents.arm.test_agent import through_a_file, whole_state
 
 ARM = ["method.crop_shape=[2,2]", "method.crop_jitter=0", "method.augment_pixels=0"]
 VOXELS = ["method.voxel_sizes=[4,4]", "method.bounds_offset=[0.04]", "method.filters=[8,8]"]

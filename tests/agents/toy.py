@@ -13,7 +13,7 @@ import yaml
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.records import from_plain
+from armkit.helpers.settings import from_plain
 
 SIZE = 12
 PLANE, GOAL, TOLERANCE = 0.75, 0.79, 0.015

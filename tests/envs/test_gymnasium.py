@@ -10,10 +10,10 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from armkit.envs import register_task, task_names
+from armkit.envs.backends import create_env
 from armkit.envs.config import EnvConfig
-from armkit.envs.factory import create_env
-from armkit.envs.registry import find_task
 from armkit.envs.task import pointing_down
+from armkit.envs.tasks import find_task
 from armkit.helpers.errors import ArmkitError
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -52,7 +52,7 @@ def test_a_list_of_frames_covers_the_motion_once():
 
 def test_registration_loads_no_simulator(tmp_path):
     code = """
-import sys, gymnasium, armkit.envs, armkit.envs.factory, armkit.envs.recording
+import sys, gymnasium, armkit.envs, armkit.envs.backends, armkit.envs.recording
 assert "armkit/reach_target-v0" in gymnasium.registry
 assert not {"mujoco", "torch"} & set(sys.modules)
 """

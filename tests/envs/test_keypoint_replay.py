@@ -5,8 +5,8 @@ import pytest
 
 from armkit.cli import main
 from armkit.envs import keypoint_replay
-from armkit.envs.recording import generate_demos
-from armkit.envs.registry import find_task
+from armkit.envs.tasks import find_task
+from tests.envs.experts import generate_demos
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from armkit.envs.config import EnvConfig
-from armkit.envs.factory import check_demos, create_env
-from armkit.envs.recording import cached_demos, generate_demos
-from armkit.envs.simulator.cameras import CAMERAS
-from armkit.helpers.demo_loading import load_demos
+from armkit.envs.backends import check_demos, create_env
+from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
+from armkit.envs.recording import cached_demos
+from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.keypoints import keypoint_discovery
+from tests.envs.experts import generate_demos
 
 SMALL = EnvConfig(task="reach_target", demos=2, camera_resolution=(16, 12))
 
@@ -35,7 +35,7 @@ def test_discovery_finds_one_keypoint_per_waypoint(task):
 
 def test_a_stored_frame_is_the_live_observation(tmp_path):
     (demo,) = load_demos(generate_demos("reach_target", 1, tmp_path, resolution=(16, 12)))
-    live = create_env(replace(SMALL, cameras=CAMERAS)).reset(seed=demo.origin.seed)
+    live = create_env(replace(SMALL, cameras=RLBENCH_CAMERAS)).reset(seed=demo.origin.seed)
     assert demo[0].keys() == live.keys()
     for key, value in demo[0].items():
         assert_allclose(value, live[key], atol=1e-5, err_msg=key)

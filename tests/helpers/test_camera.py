@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from armkit.helpers.camera import Camera, back_project, pixel_rays, project, to_camera_frame
-from armkit.helpers.pixel_targets import pixel_target
+from armkit.helpers.camera import Camera, back_project, pixel_rays, pixel_target, project, to_camera_frame
 
 SHAPE = (9, 12)
 RLBENCH = Camera(np.array([[-100.0, 0, 64], [0, -100, 48], [0, 0, 1]]), np.eye(4))

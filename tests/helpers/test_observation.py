@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements, low_dim_state
-from tests.helpers.synthetic import TABLE_Z, look_at, table_depth
+from tests.helpers.demos.synthetic import TABLE_Z, look_at, table_depth
 
 ARM = {
     "gripper_open": np.array(1.0),

@@ -3,9 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from armkit.helpers.camera import Camera, back_project
-from armkit.helpers.resizing import resize_depth, resize_intrinsics, resize_rgb
-from tests.helpers.synthetic import TABLE_Z, look_at, table_depth
+from armkit.helpers.camera import Camera, back_project, resize_depth, resize_intrinsics, resize_rgb
+from tests.helpers.demos.synthetic import TABLE_Z, look_at, table_depth
 
 shapes = st.tuples(st.integers(1, 100), st.integers(1, 100))
 

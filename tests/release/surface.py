@@ -1,8 +1,10 @@
 """Lists all that is public. To pin it: python -m tests.release.surface > tests/release/surface.txt"""
 
 import argparse
+import ast
 import dataclasses
 import inspect
+import re
 
 import armkit
 from armkit import cli
@@ -10,9 +12,9 @@ from armkit.agents.methods import find_method
 from armkit.conf.compose import all_settings
 from armkit.envs import task, task_names
 from armkit.envs.simulator.world import World
-from armkit.helpers.demo import Demo
+from armkit.helpers.demos.reading import Demo
 from armkit.replay.demos import DemoSummary
-from armkit.runners.policy import Policy
+from armkit.runners.policy.acting import Policy
 
 METHODS = ("ARM", "BC", "C2FARM", "QTE")
 TASK_HELPERS = ("PLACEMENT_HIGH", "PLACEMENT_LOW", "TABLE_HEIGHT", "pointing", "pointing_down", "scatter")
@@ -25,9 +27,10 @@ HANDED_OUT = {
 }
 
 
-def signature(function):
-    bare = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
-    return str(inspect.Signature(bare))
+def signature(function, keep=lambda parameter: True):
+    parameters = filter(keep, inspect.signature(function).parameters.values())
+    bare = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    return bare.replace("<factory>", "...")
 
 
 def describe(name, value):
@@ -36,6 +39,7 @@ def describe(name, value):
         return
     yield name
     if dataclasses.is_dataclass(value):
+        yield name + signature(value, keep=lambda p: p.kind != p.KEYWORD_ONLY or p.default is p.empty)
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(value))
     for member, content in inspect.getmembers(value):
         function = content.fget if isinstance(content, property) else content
@@ -52,6 +56,52 @@ def commands(parser):
                 yield from commands(verb)
         elif action.dest != "help":
             yield from (f"{parser.prog} {word}" for word in action.option_strings or [action.metavar])
+
+
+def breaks(pinned, current):
+    """The pinned lines that a program could no longer rely on."""
+    calls = {line.partition("(")[0]: line for line in current if "(" in line}
+    return sorted(
+        line
+        for line in set(pinned) - set(current)
+        if not ("(" in line and (now := calls.get(line.partition("(")[0])) and takes_the_same(line, now))
+    )
+
+
+def takes_the_same(before, now):
+    """Whether every call that fitted the one signature means the same under the other."""
+    old, new = parameters(before), parameters(now)
+    for name, (position, default) in old.items():
+        if name not in new or position not in (None, new[name][0]):
+            return False
+        if default is not None and not default <= (new[name][1] or set()):
+            return False
+    return all(new[name][1] or name.startswith("*") for name in new.keys() - old.keys())
+
+
+def parameters(line):
+    """By name: the position, if it has one, and the parts of the default, to which a config may add."""
+    arguments = ast.parse(f"def f({line.partition('(')[2]}: ...").body[0].args
+    defaults = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults
+    found = {arg.arg: (i, parts(defaults[i])) for i, arg in enumerate(arguments.args)}
+    for arg, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        found[arg.arg] = (None, parts(default))
+    return found | {
+        mark: (None, None) for mark, arg in (("*", arguments.vararg), ("**", arguments.kwarg)) if arg
+    }
+
+
+def parts(default):
+    if isinstance(default, ast.Call):
+        return set(map(ast.unparse, [default.func, *default.args, *default.keywords]))
+    return default and {ast.unparse(default)}
+
+
+def new_names(pinned, current):
+    """Functions, classes, methods and commands that are not pinned. Fields, settings and flags are free."""
+    known = {line.partition("(")[0] for line in pinned}
+    names = (line for line in current if "(" in line or re.fullmatch(r"armkit\.\w+|armkit [^-]*", line))
+    return sorted(line for line in names if line.partition("(")[0] not in known)
 
 
 def surface():

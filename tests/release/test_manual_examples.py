@@ -9,7 +9,7 @@ import pytest
 from armkit import cli
 from armkit.conf.compose import compose_config
 from armkit.conf.overrides import expand_sweep
-from armkit.conf.submission import split_cluster
+from armkit.conf.plan import split_cluster
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -5,9 +5,9 @@ import torch
 
 from armkit.helpers.camera import Camera
 from armkit.helpers.observation import ObservationSpec, camera_elements
+from armkit.replay.buffers import create_replay
 from armkit.replay.config import ReplayConfig
-from armkit.replay.episode import Episode
-from armkit.replay.factory import create_replay
+from armkit.replay.layout import Episode
 
 CAMERAS = ("front", "wrist")
 HEIGHT, WIDTH = 5, 7

@@ -10,8 +10,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.buffers import PrioritizedReplayBuffer, UniformReplayBuffer
 from armkit.replay.config import ReplayConfig
-from armkit.replay.episode import Episode, compact
-from armkit.replay.layout import ReplayElement, ReplayLayout
+from armkit.replay.layout import Episode, ReplayElement, ReplayLayout, compact
 from tests.replay.episodes import ListReplay, make_buffer, make_episode
 
 

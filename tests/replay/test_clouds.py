@@ -8,8 +8,7 @@ from armkit.helpers.camera import back_project
 from armkit.helpers.observation import camera_elements
 from armkit.replay.buffers import UniformReplayBuffer
 from armkit.replay.config import ReplayConfig
-from armkit.replay.episode import Episode
-from armkit.replay.layout import ReplayLayout
+from armkit.replay.layout import Episode, ReplayLayout
 from armkit.replay.storage import Storage
 from tests.replay.episodes import DISCOUNT, ListReplay, make_buffer, make_episode, random_camera
 

@@ -5,15 +5,14 @@ import pytest
 import torch
 
 from armkit.helpers.camera import Camera
-from armkit.helpers.demo_loading import load_demos
-from armkit.helpers.demo_writing import write_demo
+from armkit.helpers.demos.reading import load_demos
+from armkit.helpers.demos.writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements, low_dim_state
+from armkit.replay.buffers import create_replay
 from armkit.replay.config import ReplayConfig
 from armkit.replay.demos import fill_replay
-from armkit.replay.episode import Episode
-from armkit.replay.factory import create_replay
-from armkit.replay.layout import ReplayLayout
+from armkit.replay.layout import Episode, ReplayLayout
 
 SPEC = ObservationSpec(cameras=("wrist",), resolution=(16, 12), episode_length=5)
 KEYPOINTS = [12, 20, 30]

@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 import safetensors.torch
 
-from armkit.helpers.atomic import write_atomically
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import write_atomically
 from armkit.helpers.observation import ObservationSpec
+from armkit.replay.buffers import create_replay
 from armkit.replay.config import ReplayConfig
-from armkit.replay.factory import create_replay
 from tests.replay.episodes import ListReplay, add_to_both, make_buffer, make_episode
 
 pytestmark = pytest.mark.usefixtures("small_segments")

@@ -11,10 +11,9 @@ import torch
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements
 from armkit.replay import footprint, journal
+from armkit.replay.buffers import create_replay
 from armkit.replay.config import ReplayConfig
-from armkit.replay.episode import Episode
-from armkit.replay.factory import create_replay
-from armkit.replay.layout import agent_layout
+from armkit.replay.layout import Episode, agent_layout
 from armkit.replay.packing import Packer
 from tests.replay.episodes import random_camera
 

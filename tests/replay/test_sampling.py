@@ -6,10 +6,9 @@ import torch
 from scipy.stats import chisquare
 
 from armkit.helpers.errors import ArmkitError
+from armkit.replay.buffers import create_replay
 from armkit.replay.config import ReplayConfig
-from armkit.replay.episode import Episode
-from armkit.replay.factory import create_replay
-from armkit.replay.layout import ReplayLayout
+from armkit.replay.layout import Episode, ReplayLayout
 from armkit.replay.samplers import BLOCK, PrioritizedSampler
 from tests.replay.episodes import ListReplay, add_to_both, assert_same_batch, make_buffer, make_episode
 

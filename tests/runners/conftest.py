@@ -1,22 +1,15 @@
 import pytest
 
+from armkit.cli import main
 from armkit.conf.compose import compose_config
-from armkit.envs.recording import generate_demos
-from armkit.runners.training import train
-from tests.runners.toy import ToyEnv, overrides
-
-
-@pytest.fixture(scope="session")
-def toy_demos(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demos")
-    generate_demos("reach_target", 2, folder, cameras=("front",), resolution=(32, 32))
-    return folder
+from tests.envs.experts import generate_demos
+from tests.runners.toy import ToyEnv, overrides, train
 
 
 @pytest.fixture
-def configure(toy_demos, tmp_path):
+def configure(recorded_demos, tmp_path):
     """A tiny run's config. A bare keyword is a `framework.` key."""
-    return lambda **changes: compose_config(overrides(toy_demos, tmp_path / "runs", changes))
+    return lambda **changes: compose_config(overrides(recorded_demos, tmp_path / "runs", changes))
 
 
 @pytest.fixture
@@ -25,6 +18,37 @@ def run_toy(configure):
 
 
 @pytest.fixture(scope="session")
-def finished(toy_demos, tmp_path_factory):
+def finished(recorded_demos, tmp_path_factory):
     """A tiny run that nothing disturbed. Copy it before changing it."""
-    return train(compose_config(overrides(toy_demos, tmp_path_factory.mktemp("runs"))), make_env=ToyEnv)[0]
+    return train(compose_config(overrides(recorded_demos, tmp_path_factory.mktemp("runs"))), make_env=ToyEnv)[
+        0
+    ]
+
+
+@pytest.fixture
+def armkit(capsys):
+    """Runs a command, checks its exit status, and returns what it printed."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        result = main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert result == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def record(tmp_path_factory):
+    def recorded(task, seed):
+        folder = tmp_path_factory.mktemp("demos")
+        generate_demos(task, 2, folder, cameras=("front",), resolution=(32, 32), seed=seed)
+        return folder
+
+    return recorded
+
+
+@pytest.fixture(scope="session")
+def held_out(record):
+    return record("reach_target", 1)

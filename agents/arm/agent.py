@@ -1,0 +1,464 @@
+"""ARM, from a replay batch to its gradients.
+
+`NextBestPoseAgent.update` is one whole update: it augments the batch, then steps the attention, the critics
+and the actor. Below it are the attention, the batch that both halves take, and the losses.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from armkit.agents.arm.config import ArmConfig, BcConfig
+from armkit.agents.arm.networks import (
+    CompactUNet,
+    ConvActor,
+    ConvCritic,
+    ConvEncoder,
+    PointActor,
+    PointCritic,
+    PointEncoder,
+    PoseDistribution,
+    TwinUNets,
+    Values,
+    values_at,
+)
+from armkit.agents.common import rotations
+from armkit.agents.common.augmentation import Noise, move_scene, perturbed
+from armkit.agents.common.compute import Compute, MicroBatches, rows
+from armkit.agents.common.inputs import PreprocessAgent, View
+from armkit.agents.common.optimisation import (
+    Optimiser,
+    Parts,
+    SavedInParts,
+    Terms,
+    move_target,
+    summarise,
+    target_copy,
+)
+from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
+from armkit.agents.methods import Method
+from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD
+
+_CLONING_TEMPERATURE = 0.1
+"""Turns Q values into a distribution over pixels, as a fraction of the success reward."""
+_POSE_NETWORKS: dict[str, tuple[Any, Any, Any]] = {
+    "conv": (ConvEncoder, ConvActor, ConvCritic),
+    "point": (PointEncoder, PointActor, PointCritic),
+}
+_PICTURED_SAMPLES = 4
+_LEAST_ALPHA = 1e-30
+"""Stands for 0, whose logarithm would look like divergence."""
+_PER_METRE, _PER_RADIAN = 10.0, 0.5
+_PICTURE_SCALE = 4
+
+
+class NextBestPoseAgent(SavedInParts):
+    """All of ARM, given its attention. It takes what `PreprocessAgent` makes."""
+
+    def __init__(
+        self,
+        config: ArmConfig,
+        spec: AgentSpec,
+        *,
+        attention: QAttentionAgent,
+        device: torch.device | str = "cpu",
+        seed: int = 0,
+        compute: Compute | None = None,
+    ) -> None:
+        _check_fit(config, spec)
+        self._config, self._spec, self._attention = config, spec, attention
+        self._camera = spec.observation.cameras[0]
+        self._device, self._seed, self._compute = torch.device(device), seed, compute or Compute()
+        self._best_return = SUCCESS_REWARD * config.reward_scale
+        self._micro_batches = MicroBatches(self._compute, self._device)
+        self._next_value = self._compute.compiled(self._value_of, self._device)
+        self._critic_terms = self._compute.compiled(self._critic_loss_terms, self._device)
+        self._actor_terms = self._compute.compiled(self._actor_loss_terms, self._device)
+        self._latest: Transitions | None = None
+
+        encoder, actor, critic = _POSE_NETWORKS[config.pose_network]
+        self._encoder, self._actor = encoder(config, spec).to(device), actor(config, spec).to(device)
+        if self._compute.acts_only:
+            return
+        self._critic = critic(config, spec).to(device)
+        self._encoder_target, self._critic_target = target_copy(self._encoder), target_copy(self._critic)
+        log_alpha = torch.tensor(math.log(max(config.alpha, _LEAST_ALPHA)), device=device)
+        self._log_alpha = nn.ParameterList([log_alpha])
+        self._critic_optimiser = Optimiser(
+            [*self._encoder.parameters(), *self._critic.parameters()],
+            lr=config.next_best_pose_critic_lr,
+            weight_decay=config.next_best_pose_critic_weight_decay,
+            clip=config.next_best_pose_critic_grad_clip,
+            clip_by=config.grad_clip_by,
+        )
+        self._actor_optimiser = Optimiser(
+            # With no critic to train the shared encoder, the actor does.
+            [*self._actor.parameters(), *([] if config.learn_from_reward else self._encoder.parameters())],
+            lr=config.next_best_pose_actor_lr,
+            weight_decay=config.next_best_pose_actor_weight_decay,
+            clip=config.next_best_pose_actor_grad_clip,
+            clip_by=config.grad_clip_by,
+        )
+        self._alpha_optimiser = Optimiser(self._log_alpha.parameters(), lr=config.alpha_lr)
+
+    @torch.no_grad()
+    def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
+        view = View.of(observation, self._camera)
+        pixel, attention = self._attention.look(view, generator)
+        poses: PoseDistribution = self._actor(self._encoder(crop_at(view, pixel, self._config)))
+        if generator is None:
+            action = poses.mode()
+        else:
+            action, _ = poses.sample(torch.randn(1, ACTION_SIZE, generator=generator).to(self._device))
+        return ActResult(
+            action=action[0].cpu().numpy(),
+            elements={f"{self._camera}_pixel_coord": pixel[0].int().cpu().numpy()},
+            attention=attention[0].cpu().numpy(),
+        )
+
+    def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
+        config, noise = self._config, Noise(self._seed, step, self._device)
+        with self._compute.updating(self._device):
+            self._latest = Transitions.of(batch, config, self._spec)
+            images = augment(self._latest, config, self._spec, noise)
+            terms = {"attention": self._attention.update(step, images)}
+
+            jitter = noise.whole(config.crop_jitter, *images.pixel.shape)
+            crops = replace(
+                images,
+                view=crop_at(images.view, images.pixel + jitter, config),
+                next_view=crop_at(images.next_view, images.next_pixel, config),
+            )
+            if not config.learn_from_reward:
+                return summarise({**terms, "actor": self._step_actor(step, crops)})
+            terms["critic"] = self._update_critic(step, crops, noise)
+            terms["actor"] = self._update_actor(step, crops, noise, terms["critic"]["target"])
+            move_target(self._critic_target, self._critic, config.next_best_pose_tau)
+            move_target(self._encoder_target, self._encoder, config.next_best_pose_tau)
+
+        priority = priorities(terms["attention"]["td_error"], terms["critic"]["td_error"])
+        return {**summarise(terms), "priority": priority}
+
+    def pictures(self) -> dict[str, NDArray[Any]]:
+        if self._latest is None:
+            return {}
+        view = rows(self._latest.view, slice(_PICTURED_SAMPLES))
+        pixel, attention = self._attention.look(view)
+        return {
+            "attention/heat_map": _attention_strip(view.rgb, attention),
+            "attention/crop": _crop_strip(crop_at(view, pixel, self._config).rgb),
+        }
+
+    def _update_critic(self, step: int, batch: Transitions, noise: Noise) -> Terms:
+        config = self._config
+        next_noise = noise.normal(*batch.action.shape)
+        value = self._micro_batches.next_values(self._next_value, batch, next_noise)
+        target = batch.reward[:, None] + batch.discount[:, None] * value
+        if config.critic_target == "clamped":
+            target = target.clamp(0, self._best_return)
+        pieces = starmap(self._critic_terms, self._micro_batches.pieces(batch, target))
+        return self._critic_optimiser.minimise(pieces, lr_scale=config.lr_scale(step))
+
+    def _value_of(self, crop: View, noise: Tensor) -> Tensor:
+        action, log_prob = self._actor(self._encoder(crop)).sample(noise)
+        value = self._critic_values(self._critic_target, self._encoder_target(crop), action).value.amin(1)
+        return value - self._alpha() * log_prob[:, None] if self._config.critic_target == "soft" else value
+
+    def _critic_loss_terms(self, batch: Transitions, target: Tensor) -> Terms:
+        value, confidence_logit = self._critic_values(self._critic, self._encoder(batch.view), batch.action)
+        error = critic_error(value, confidence_logit, target)
+        return {
+            "loss": batch.critic_share * error.sum(1),
+            "td_error": error.mean(1),
+            "q": value.mean((1, 2)),
+            "target": target.mean(1),
+        }
+
+    def _update_actor(self, step: int, batch: Transitions, noise: Noise, td_target: Tensor) -> Terms:
+        config = self._config
+        weight = config.actor_q_weight if step >= config.actor_q_start else 0.0
+        unit = torch.ones_like(td_target)
+        if config.actor_q_normalised:
+            unit = unit * td_target.abs().mean().clamp(min=1e-3 * self._best_return)
+        batch = replace(batch, actor_share=weight * batch.actor_share)
+        terms = self._step_actor(step, batch, noise.normal(*batch.action.shape), unit)
+        terms["alpha"] = self._alpha()
+        if config.alpha_auto_tune:
+            shortfall = (terms["log_prob"] + self._actor.target_entropy).mean(0, keepdim=True)
+            self._alpha_optimiser.minimise([{"loss": -self._log_alpha[0].exp() * shortfall}])
+        return terms
+
+    def _step_actor(self, step: int, batch: Transitions, *sac_inputs: Tensor) -> Terms:
+        pieces = starmap(self._actor_terms, self._micro_batches.pieces(batch, *sac_inputs))
+        return self._actor_optimiser.minimise(pieces, lr_scale=self._config.lr_scale(step))
+
+    def _actor_loss_terms(self, batch: Transitions, *sac_inputs: Tensor) -> Terms:
+        with torch.set_grad_enabled(not self._config.learn_from_reward):
+            features = self._encoder(batch.view)
+        poses: PoseDistribution = self._actor(features)
+        terms, loss = {}, torch.zeros_like(batch.reward)
+        if sac_inputs:
+            noise, value_unit = sac_inputs
+            action, terms["log_prob"] = poses.sample(noise)
+            value = most_confident_value(*self._critic_values(self._critic, features, action)).amin(1)
+            loss = batch.actor_share * (self._alpha() * terms["log_prob"] - value / value_unit)
+        if self._config.pose_cloning_weight:
+            error = pose_distance(poses.mode(), batch.action)
+            error = error + poses.gripper_error((batch.action[:, 7] > 0.5).float())
+            terms["cloning_loss"] = batch.cloning_share * error
+            loss = loss + self._config.pose_cloning_weight * terms["cloning_loss"]
+        return {**terms, "loss": loss}
+
+    def _critic_values(self, critic: nn.Module, features: Any, action: Tensor) -> Values:
+        with self._compute.reduced_precision(self._device):
+            return critic(features, action)
+
+    def _alpha(self) -> Tensor:
+        return self._log_alpha[0].detach().exp()
+
+    def _policy_parts(self) -> Parts:
+        return {**self._attention._policy_parts(), "encoder": self._encoder, "actor": self._actor}
+
+    def _training_parts(self) -> Parts:
+        return {
+            **self._attention._training_parts(),
+            "critic": self._critic,
+            "critic_target": self._critic_target,
+            "encoder_target": self._encoder_target,
+            "log_alpha": self._log_alpha,
+            "critic_optimiser": self._critic_optimiser,
+            "actor_optimiser": self._actor_optimiser,
+            "alpha_optimiser": self._alpha_optimiser,
+        }
+
+
+def _check_fit(config: ArmConfig, spec: AgentSpec) -> None:
+    cameras, shape = spec.observation.cameras, spec.observation.image_shape
+    if len(cameras) != 1:
+        raise ArmkitError(
+            f"{config.name} looks through one camera, not {len(cameras)}. Set rlbench.cameras={cameras[0]}."
+        )
+    if config.crop_shape[0] > shape[0] or config.crop_shape[1] > shape[1]:
+        raise ArmkitError(
+            f"method.crop_shape {list(config.crop_shape)} does not fit in an image {shape[0]} high and "
+            f"{shape[1]} wide. Make it smaller, or raise rlbench.camera_resolution."
+        )
+
+
+class QAttentionAgent:
+    """The half of ARM that picks where to look. `NextBestPoseAgent` drives it."""
+
+    def __init__(
+        self,
+        config: ArmConfig,
+        spec: AgentSpec,
+        *,
+        device: torch.device | str = "cpu",
+        compute: Compute | None = None,
+    ) -> None:
+        self._config, self._device, self._compute = config, torch.device(device), compute or Compute()
+        self._best_return = SUCCESS_REWARD * config.reward_scale
+        self._micro_batches = MicroBatches(
+            self._compute, self._device, separable=config.qattention_norm != "batch"
+        )
+        self._next_value = self._compute.compiled(self._value_of, self._device)
+        self._terms = self._compute.compiled(self._loss_terms, self._device)
+        network = TwinUNets if config.qattention_network == "twin" else CompactUNet
+        self._network: TwinUNets | CompactUNet = network(config, spec).to(device)
+        if self._compute.acts_only:
+            return
+        self._target = target_copy(self._network)
+        self._optimiser = Optimiser(
+            self._network.parameters(),
+            lr=config.qattention_lr,
+            weight_decay=config.qattention_weight_decay,
+            clip=config.qattention_grad_clip,
+            clip_by=config.grad_clip_by,
+        )
+
+    @torch.no_grad()
+    def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """The chosen (row, column) of each sample, and min(Q1, Q2) as a picture (B, H, W) in 0..1."""
+        q = self._network.eval()(view).amin(1)
+        above_median = (q - q.flatten(1).median(1).values[:, None, None]).clamp(min=0)
+        picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
+        return _best_pixel(perturbed(q, self._config.attention_noise * self._best_return, generator)), picture
+
+    def update(self, step: int, batch: Transitions) -> Terms:
+        """One gradient step. Returns each sample's losses and errors."""
+        self._network.train()
+        rewarded = self._config.learn_from_reward
+        pieces = self._micro_batches.pieces(batch, *([self._td_target(batch)] if rewarded else []))
+        terms = self._optimiser.minimise(starmap(self._terms, pieces), lr_scale=self._config.lr_scale(step))
+        move_target(self._target, self._network, self._config.qattention_tau)
+        return terms
+
+    def _td_target(self, batch: Transitions) -> Tensor:
+        value = self._micro_batches.next_values(self._next_value, batch)[:, 0]
+        return (batch.reward.clamp(min=0) + batch.discount * value).clamp(0, self._best_return)
+
+    def _value_of(self, view: View) -> Tensor:
+        with self._compute.reduced_precision(self._device):
+            return (
+                self._target.at(view, _best_pixel(self._network(view).amin(1))).amin(1, keepdim=True).float()
+            )
+
+    def _loss_terms(self, batch: Transitions, target: Tensor | None = None) -> Terms:
+        config = self._config
+        with self._compute.reduced_precision(self._device):
+            maps = self._network(batch.view).float()
+        q = values_at(maps, batch.pixel)
+        terms, loss = {"q": q.mean(1)}, torch.zeros_like(batch.reward)
+        if target is not None:
+            terms["td_error"] = huber(q, target[:, None]).sum(1)
+            loss = batch.attention_share * terms["td_error"]
+        if config.qattention_lambda_qreg:
+            terms["regulariser_loss"] = config.qattention_lambda_qreg * maps.square().sum((1, 2, 3)) / 2
+            loss = loss + terms["regulariser_loss"]
+        if config.attention_cloning_weight:
+            temperature = _CLONING_TEMPERATURE * self._best_return
+            surprise = (maps.flatten(2) / temperature).logsumexp(2) - q / temperature
+            terms["cloning_loss"] = batch.cloning_share * surprise.mean(1)
+            loss = loss + config.attention_cloning_weight * terms["cloning_loss"]
+        return {**terms, "loss": loss}
+
+    def _policy_parts(self) -> Parts:
+        return {"attention": self._network}
+
+    def _training_parts(self) -> Parts:
+        return {"attention_target": self._target, "attention_optimiser": self._optimiser}
+
+
+def _best_pixel(q: Tensor) -> Tensor:
+    index = q.flatten(1).argmax(1)
+    return torch.stack([index // q.shape[2], index % q.shape[2]], 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transitions:
+    """A preprocessed replay sample, in the terms that the losses use."""
+
+    view: View
+    pixel: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    """The weight of the next state's value: 0 after a true end, but not after a time-out."""
+    next_view: View
+    next_pixel: Tensor
+    attention_share: Tensor
+    """Each loss is a sum over samples with a share like this, so micro-batches add up to the whole."""
+    critic_share: Tensor
+    actor_share: Tensor
+    cloning_share: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch, config: ArmConfig, spec: AgentSpec) -> Transitions:
+        camera = spec.observation.cameras[0]
+        reward, demo = batch["reward"].float(), batch["demo"].bool()
+        importance = importances(batch)
+        return cls(
+            view=View.of(batch, camera),
+            pixel=batch[f"{camera}_pixel_coord"].long(),
+            action=batch["action"].float(),
+            reward=reward * config.reward_scale,
+            discount=discounts(batch, config.discount),
+            next_view=View.of(batch, camera, "_tp1"),
+            next_pixel=batch[f"{camera}_pixel_coord_tp1"].long(),
+            attention_share=importance / len(reward),
+            critic_share=importance.sqrt() / len(reward),
+            actor_share=importance.sqrt() * shares(~demo | config.actor_q_on_demos),
+            cloning_share=shares(imitated(batch, config, spec)),
+        )
+
+
+def crop_at(view: View, pixel: Tensor, config: ArmConfig) -> View:
+    """What the actor and critics see when the attention is on each (row, column)."""
+    spans = view.around(pixel, config.crop_shape)
+    if config.published_crop:
+        wholes = view.rgb.shape[2:]
+        spans = [
+            (span * (whole - 1) / whole).round().long() for span, whole in zip(spans, wholes, strict=True)
+        ]
+    return view.take(*spans)
+
+
+def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+    """Random changes that keep each action right. The next state is left as it is."""
+    count = len(batch.action)
+    if config.augment_pixels:
+        batch = _shift_image(batch, noise.whole(config.augment_pixels, count, 2))
+    view, action = move_scene(batch.view, batch.action, config, spec, noise)
+    return replace(batch, view=view, action=action)
+
+
+def _shift_image(batch: Transitions, offset: Tensor) -> Transitions:
+    shape = batch.view.rgb.shape[2:]
+    pixel = torch.stack([(batch.pixel + offset)[:, axis].clamp(0, shape[axis] - 1) for axis in (0, 1)], 1)
+    rows, columns = (
+        (torch.arange(size, device=pixel.device) - (pixel - batch.pixel)[:, axis, None]).clamp(0, size - 1)
+        for axis, size in enumerate(shape)
+    )
+    return replace(batch, view=batch.view.take(rows, columns), pixel=pixel)
+
+
+def huber(value: Tensor, target: Tensor) -> Tensor:
+    return functional.huber_loss(value, target.expand_as(value), reduction="none")
+
+
+def critic_error(value: Tensor, confidence_logit: Tensor | None, target: Tensor) -> Tensor:
+    """Errors (B, 2) of both critics, from their values (B, 2, pixels) and targets (B, pixels)."""
+    error = huber(value, target[:, None])
+    if confidence_logit is not None:
+        error = error * confidence_logit.sigmoid() - functional.logsigmoid(confidence_logit)
+    return error.mean(2)
+
+
+def most_confident_value(value: Tensor, confidence_logit: Tensor | None) -> Tensor:
+    """Each critic's value (B, 2) at its most confident pixel."""
+    if confidence_logit is not None:
+        value = value.gather(2, confidence_logit.argmax(2, keepdim=True))
+    return value[:, :, 0]
+
+
+def pose_distance(action: Tensor, target: Tensor) -> Tensor:
+    """Position and rotation error (B,) as one number."""
+    metres = (action[:, :3] - target[:, :3]).abs().sum(1)
+    return _PER_METRE * metres + _PER_RADIAN * rotations.angle_between(action[:, 3:7], target[:, 3:7])
+
+
+def _attention_strip(rgb: Tensor, attention: Tensor) -> NDArray[np.uint8]:
+    """Each sample's latest frame under its attention, side by side."""
+    from armkit.helpers.heatmap import overlay_attention  # Learning itself needs no OpenCV.
+
+    pairs = zip(_frames(rgb), attention.cpu().numpy(), strict=True)
+    return np.hstack([overlay_attention(frame, heat, scale=_PICTURE_SCALE) for frame, heat in pairs])
+
+
+def _crop_strip(rgb: Tensor) -> NDArray[np.uint8]:
+    return np.hstack(list(_frames(rgb))).repeat(_PICTURE_SCALE, axis=0).repeat(_PICTURE_SCALE, axis=1)
+
+
+def _frames(rgb: Tensor) -> NDArray[np.uint8]:
+    return ((rgb[:, -3:] + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+def _build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
+    attention = QAttentionAgent(config, spec, device=device, compute=compute)
+    pose = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed, compute=compute)
+    return PreprocessAgent(pose, device=device)
+
+
+ARM = Method(name="ARM", config_type=ArmConfig, architecture_version=1, build=_build)
+BC = replace(ARM, name="BC", config_type=BcConfig)

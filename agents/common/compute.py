@@ -1,0 +1,151 @@
+"""Where and how an agent computes, as opposed to what: device, threads, precision and micro-batches."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from armkit.agents.common.inputs import View
+from armkit.helpers.errors import ArmkitError
+
+Precision = Literal["float32", "tf32", "bf16"]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_CPU_PIXELS = 2**17
+"""In a micro-batch of this many pixels, a CPU keeps a layer's activations in its cache."""
+Batched = TypeVar("Batched")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute:
+    micro_batch: int | None = None
+    """Samples per forward pass. None is the whole batch on a GPU, and what fits the cache on a CPU."""
+    precision: Precision = "tf32"
+    """`tf32` affects GPUs only. `bf16` adds bfloat16 in the U-Nets and critics, on any device."""
+    compile: bool = False
+    """Whether the losses go through `torch.compile`, with CUDA graphs on a GPU."""
+    acts_only: bool = False
+    """The agent will never be updated, so it needs no critics, targets or optimisers."""
+
+    def piece_size(self, device: torch.device, batch_size: int, pixels: int) -> int:
+        return self.micro_batch or (max(_CPU_PIXELS // pixels, 1) if device.type == "cpu" else batch_size)
+
+    def static_shapes(self, device: torch.device) -> bool:
+        """Whether shapes must not depend on the data: that would stall a GPU, and break a compiled graph."""
+        return self.compile or device.type != "cpu"
+
+    def compiled(
+        self, function: Callable[Arguments, Result], device: torch.device
+    ) -> Callable[Arguments, Result]:
+        if not self.compile:
+            return function
+        mode = "reduce-overhead" if device.type == "cuda" else None
+        return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
+
+    def reduced_precision(self, device: torch.device) -> AbstractContextManager[object]:
+        """Around layers that can bear it. World coordinates cannot: bfloat16 resolves a metre to 4 mm."""
+        return torch.autocast(device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
+
+    @contextmanager
+    def updating(self, device: torch.device) -> Iterator[None]:
+        """Around a whole update. Torch's global settings are put back afterwards."""
+        if device.type != "cuda":
+            yield
+            return
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        before = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
+        matmul.allow_tf32 = cudnn.allow_tf32 = self.precision != "float32"
+        cudnn.benchmark = True
+        try:
+            yield
+        finally:
+            matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
+
+
+def rows(batched: Batched, index: slice | Tensor) -> Batched:
+    """Those rows of a batched tensor, or of each in a dataclass."""
+    value: Any = batched
+    if dataclasses.is_dataclass(value):
+        changes = {field.name: rows(getattr(value, field.name), index) for field in dataclasses.fields(value)}
+        return type(batched)(**changes)
+    return value[index]
+
+
+class Steps(Protocol):
+    """A dataclass of batched transitions."""
+
+    @property
+    def view(self) -> View: ...
+
+    @property
+    def next_view(self) -> View: ...
+
+    @property
+    def discount(self) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class MicroBatches:
+    """Which samples go through a network together."""
+
+    compute: Compute
+    device: torch.device
+    separable: bool = True
+    """False if samples affect each other, as under batch norm. Then the batch stays whole."""
+
+    def pieces(self, batch: Steps, *extras: Tensor) -> Iterator[tuple[Any, ...]]:
+        """Matching micro-batches of the transitions and of each extra tensor."""
+        return self._split(batch.view, batch, *extras)
+
+    @torch.no_grad()
+    def next_values(self, value: Callable[..., Tensor], batch: Steps, *extras: Tensor) -> Tensor:
+        """`value(next_view, *extras)` as (B, n). Where shapes may vary, true ends are skipped and given 0."""
+        inputs = (batch.next_view, *extras)
+        if self.compute.static_shapes(self.device) or not self.separable:
+            return self._evaluate(value, *inputs)
+        live = batch.discount.nonzero()[:, 0]
+        if len(live) == 0:
+            return torch.zeros_like(batch.discount)[:, None]
+        values = self._evaluate(value, *(rows(each, live) for each in inputs))
+        return values.new_zeros(len(batch.discount), values.shape[1]).index_copy_(0, live, values)
+
+    def _evaluate(self, value: Callable[..., Tensor], *inputs: Any) -> Tensor:
+        # A CUDA graph's outputs are overwritten by its next run.
+        return torch.cat([value(*piece).clone() for piece in self._split(inputs[0], *inputs)])
+
+    def _split(self, view: View, *batched: Any) -> Iterator[tuple[Any, ...]]:
+        total, _, height, width = view.rgb.shape
+        size = self.compute.piece_size(self.device, total, height * width) if self.separable else total
+        for start in range(0, total, size):
+            yield tuple(rows(each, slice(start, start + size)) for each in batched)
+
+
+def choose_device(gpu: int | str | None, key: str) -> str:
+    """The torch device that the setting `key` names."""
+    count = torch.cuda.device_count()
+    if gpu == "auto":
+        return "cuda:0" if torch.cuda.is_available() else "cpu"
+    if gpu is None or gpu == -1:
+        return "cpu"
+    if int(gpu) >= count:
+        raise ArmkitError(f"{key}={gpu}, but torch finds {count} GPUs here. Use {key}=null for the CPU.")
+    return f"cuda:{gpu}"
+
+
+@contextmanager
+def cpu_threads(count: int | None) -> Iterator[None]:
+    """Let torch use `count` threads for a while. None changes nothing."""
+    before = torch.get_num_threads()
+    if count is None or count == before:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,1 +1,0 @@
-"""C2F-ARM with tree expansion."""

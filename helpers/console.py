@@ -1,0 +1,95 @@
+"""What a person at the terminal sees: log lines on standard error, a progress bar, and tables."""
+
+import io
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: bool = False) -> str:
+    """Plain text that is never wrapped. With `numeric`, all columns but the first are aligned right."""
+    columns = (Column(name, justify="right" if numeric and i else "left") for i, name in enumerate(header))
+    table, text = Table(*columns, box=None, pad_edge=False), io.StringIO()
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console(file=text, width=sys.maxsize, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class Bar:
+    """One bar that moves through the stages of a job. It draws nothing where there is no terminal."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=None, note="", visible=False)
+
+    def begin(self, stage: str, total: int, done: int = 0) -> None:
+        self._progress.reset(
+            self._task, description=stage, total=total, completed=done, visible=True, note=""
+        )
+
+    def advance(self, note: str = "") -> None:
+        self._progress.update(self._task, advance=1, note=note)
+
+    def close(self) -> None:
+        """Clear the bar, before anything is printed that does not go through the log."""
+        self._progress.update(self._task, visible=False, refresh=True)
+
+
+class _AboveTheBar(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # What the caller prints or raises is marked `file_only`, so that it does not show twice.
+        if not getattr(record, "file_only", False):
+            self._console.out(self.format(record), highlight=False)
+
+
+@contextmanager
+def display(log_file: Path | None = None) -> Iterator[Bar]:
+    """Show armkit's log, and append it to `log_file`."""
+    console = Console(stderr=True)
+    handlers: list[logging.Handler] = [_AboveTheBar(console)]
+    if log_file:
+        handlers.append(logging.FileHandler(log_file, encoding="utf-8"))
+        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger = logging.getLogger("armkit")
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = handlers, False
+    logger.setLevel(logging.INFO)
+    progress = Progress(
+        TextColumn("{task.description}"),
+        BarColumn(bar_width=None),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[note]}"),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=console,
+        refresh_per_second=2,
+        speed_estimate_period=60,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    try:
+        with progress:
+            yield Bar(progress)
+    finally:
+        for handler in handlers:
+            handler.close()
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)

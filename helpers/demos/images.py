@@ -1,0 +1,92 @@
+"""A demo's PNG files, checked before they are decoded. Colour is RGB, whatever OpenCV prefers.
+
+Depth is RLBench's 24 bits between the clip planes, red most significant, or a sensor's counts.
+"""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL.PngImagePlugin import PngImageFile
+
+from armkit.helpers.camera import MAX_IMAGE_SIDE, FloatArray
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import read_limited
+
+MAX_IMAGE_BYTES = 64 * 2**20
+
+_FULL_SCALE = 2**24 - 1
+
+
+def read_png(path: Path) -> NDArray[Any]:
+    """(H, W) grey or (H, W, 3) RGB, of 8 or 16 bits as stored. Alpha is dropped."""
+    data = read_limited(path, MAX_IMAGE_BYTES)
+    _check(path, data)
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise _damaged(path, "it cannot be decoded")
+    return image if image.ndim == 2 else image[..., 2::-1]
+
+
+def png_size(path: Path) -> tuple[int, int]:
+    """(width, height), without decoding."""
+    return _check(path, read_limited(path, MAX_IMAGE_BYTES))
+
+
+def encode_png(image: NDArray[Any]) -> bytes:
+    """The file for (H, W) grey or (H, W, 3) RGB."""
+    return cv2.imencode(".png", image if image.ndim == 2 else image[..., ::-1])[1].tobytes()
+
+
+def _check(path: Path, data: bytes) -> tuple[int, int]:
+    """The size, once every checksum holds. OpenCV gives no cause, and lets some damage pass."""
+    try:
+        # Not Image.open, which also takes other formats and has a size limit of its own.
+        image = PngImageFile(io.BytesIO(data))
+        image.verify()
+    except Exception as error:  # Pillow documents no closed list of what a damaged file raises.
+        raise _damaged(path, str(error)[:100]) from None
+    width, height = image.size
+    if not (0 < width <= MAX_IMAGE_SIDE and 0 < height <= MAX_IMAGE_SIDE):
+        raise ArmkitError(
+            f"{path} is {width}x{height}; an image may have 1 to {MAX_IMAGE_SIDE} pixels a side."
+        )
+    return width, height
+
+
+def _damaged(path: Path, cause: str) -> ArmkitError:
+    return ArmkitError(f"{path} is damaged ({cause}). Copy or record it again.")
+
+
+def encode_depth(depth: FloatArray, near: float, far: float) -> NDArray[np.uint8]:
+    """Metres (H, W) to RGB (H, W, 3). Holes, and depths outside the clip planes, become 0."""
+    fraction = (depth.astype(np.float64) - near) / (far - near)
+    # The margin keeps a depth of exactly `far` that was rounded to float32.
+    seen = (fraction > 0) & (fraction < 1 + 1e-6)
+    counts = np.where(seen, np.rint(fraction * _FULL_SCALE).clip(1, _FULL_SCALE), 0).astype(np.uint32)
+    return np.stack([counts >> 16, counts >> 8, counts], axis=-1).astype(np.uint8)
+
+
+def decode_depth(image: NDArray[np.uint8], near: float, far: float) -> FloatArray:
+    """RGB (H, W, 3) to metres (H, W), 0 in a hole."""
+    counts = _counts(image)
+    return np.where(counts > 0, near + counts * ((far - near) / _FULL_SCALE), 0.0)
+
+
+def decode_sensor_depth(image: NDArray[Any], counts_per_metre: float) -> FloatArray:
+    """Grey (H, W) or 24-bit RGB (H, W, 3) counts to metres (H, W). No reading and saturation both give 0."""
+    counts, saturated = (
+        (image, np.iinfo(image.dtype).max) if image.ndim == 2 else (_counts(image), _FULL_SCALE)
+    )
+    return np.where(counts < saturated, counts / counts_per_metre, 0.0)
+
+
+def _counts(image: NDArray[np.uint8]) -> NDArray[np.int32]:
+    red, green, blue = (image[..., channel].astype(np.int32) for channel in range(3))
+    return red << 16 | green << 8 | blue

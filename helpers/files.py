@@ -1,0 +1,49 @@
+"""Writing a file whole or not at all, and reading one whose size cannot be trusted."""
+
+import os
+import stat
+import uuid
+from pathlib import Path
+
+from armkit.helpers.errors import ArmkitError
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Write beside `path`, flush to disk, then rename into place, so that no reader or crash finds a part."""
+    # Not tempfile, whose files only their owner can read whatever the umask says.
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_file(path: Path | str, max_bytes: int) -> None:
+    """Refuse, without opening it, a file that is missing, empty or too large."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except FileNotFoundError:
+        raise ArmkitError(f"{path} is missing. Copy or record the episode again.") from None
+    except OSError as error:
+        raise ArmkitError(f"{path} cannot be read: {error.strerror}.") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise ArmkitError(f"{path} is not a file. Copy or record the episode again.")
+    if status.st_size == 0:
+        raise ArmkitError(f"{path} is empty. Copy or record the episode again.")
+    if status.st_size > max_bytes:
+        raise ArmkitError(
+            f"{path} is too large: {status.st_size / 2**20:,.1f} MiB, "
+            f"and the limit for such a file is {max_bytes // 2**20} MiB."
+        )
+
+
+def read_limited(path: Path, max_bytes: int) -> bytes:
+    check_file(path, max_bytes)
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ArmkitError(f"{path} cannot be read: {error.strerror}.") from None

@@ -1,0 +1,1 @@
+"""Scoring checkpoints, in a simulator or against stored demos."""

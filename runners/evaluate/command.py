@@ -1,0 +1,255 @@
+"""`armkit eval`: scoring saved checkpoints in an environment, or against stored demos.
+
+Every setting comes from the checkpoint.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from armkit.envs.backends import create_env, find_backend
+from armkit.helpers.console import display, text_table
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import Document
+from armkit.helpers.seeds import scene_seed
+from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, format_errors, mean_errors
+from armkit.runners.evaluate.scenes import (
+    Evaluation,
+    find_scenes,
+    format_result,
+    remove_videos,
+    run_evaluation,
+    write_result,
+)
+from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
+from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
+from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.checkpoints import (
+    Checkpoints,
+    PolicyMetadata,
+    SavedPolicy,
+    find_checkpoint,
+    is_running,
+    read_policy,
+)
+
+logger = logging.getLogger(__name__)
+
+VIDEOS = 3
+"""Of successes, and of failures."""
+WATCH_SECONDS = 0.5
+_ERROR_COLUMNS = ("Keypoint", "Count", "Pixels", "Position (mm)", "Rotation (deg)", "Gripper wrong")
+
+
+def evaluate(
+    path: str | os.PathLike[str],
+    *,
+    checkpoint: str | int = "best",
+    episodes: int = 100,
+    seed: int = 0,
+    video: bool = False,
+    sampled: bool = False,
+    workers: int = 1,
+    watch: bool = False,
+    scenes: str | os.PathLike[str] | None = None,
+    method: str | None = None,
+    make_env: EnvFactory = create_env,
+) -> Document:
+    """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
+    for option, value in (("episodes", episodes), ("workers", workers)):
+        if value < 1:
+            raise ArmkitError(f"--{option} must be at least 1, not {value}.")
+    scene_seed("test", seed, episodes - 1)
+    evaluation = Evaluation(episodes=episodes, seed=seed, sampled=sampled, videos=VIDEOS if video else 0)
+    several = watch or checkpoint == "all"
+    documents = []
+    with display() as bar, ExitStack() as cleanup:
+        collector = None
+        for saved in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
+            _check_backend(saved.metadata, workers)
+            if scenes is not None and not evaluation.scenes:
+                demos = find_scenes(saved.metadata.rlbench, Path(scenes))[:episodes]
+                evaluation = replace(evaluation, episodes=len(demos), scenes=tuple(demos))
+            collector = collector or _start_collector(
+                saved.metadata, min(workers, evaluation.episodes), make_env, cleanup
+            )
+            out = _output_folder(saved.folder, evaluation, method and saved.metadata.method.name)
+            if video:
+                _make_room_for_videos(out)
+            bar.begin(f"Checkpoint {saved.folder.name}", evaluation.episodes)
+            documents.append(run_evaluation(evaluation, collector, saved, out, bar.advance))
+            _keep(out, documents[-1])
+            if several:
+                logger.info(_success_line(documents[-1]))
+    return {**documents[-1], "checkpoints": documents} if several else documents[0]
+
+
+def format_evaluation(document: Document) -> str:
+    return "\n".join([*map(_success_line, document.get("checkpoints", [])), format_result(document)])
+
+
+def evaluate_on_demos(
+    path: Path, demos: Path, *, checkpoint: str | int = "best", watch: bool = False, method: str | None = None
+) -> Document:
+    """The errors' document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
+    several = watch or checkpoint == "all"
+    documents, held_out = [], None
+    with display() as bar:
+        for saved in saved_policies(path, checkpoint, watch=watch, method=method):
+            metadata = saved.metadata
+            held_out = held_out or HeldOutDemos(demos, metadata.rlbench, seed=metadata.seed, other_tasks=True)
+            bar.begin(f"Checkpoint {saved.folder.name}", len(held_out.demos))
+            documents.append(
+                _describe_errors(
+                    saved, demos, held_out.score(Policy(saved.agent, metadata.spec), bar.advance)
+                )
+            )
+            if watch:
+                logger.info(_errors_line(documents[-1]))
+    return {**documents[-1], "checkpoints": documents} if several else documents[0]
+
+
+def format_demo_evaluation(document: Document) -> str:
+    """A row for the demos' first keypoints, one for their second, and so on."""
+    routes = [episode["keypoints"] for episode in document["episodes"]]
+    rows = [
+        _row(str(step + 1), [route[step] for route in routes if step < len(route)])
+        for step in range(max(map(len, routes)))
+    ]
+    return "\n".join(
+        [
+            *map(_errors_line, document.get("checkpoints", [])),
+            f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
+            f"{document['backend']}, device {document['device']}, seed {document['training_seed']}",
+            f"Mean errors on {len(routes)} demo(s) in {document['demos']}",
+            text_table(
+                _ERROR_COLUMNS, [*rows, _row("all", all_keypoints(document["episodes"]))], numeric=True
+            ),
+            f"Pose error: {document['pose_error']:.4f}",
+            f"Weights: {document['checkpoint']}",
+        ]
+    )
+
+
+def saved_policies(path: Path, which: str | int, *, watch: bool, method: str | None) -> Iterator[SavedPolicy]:
+    """The one that `which` names, or all, or with `watch` each as a live run saves it."""
+    checkpoints, seen = Checkpoints(path), -1
+    while watch or which == "all":
+        # Asked before listing, so that the last checkpoint of a run that is ending is not missed.
+        live = watch and is_running(path)
+        for update in [update for update in checkpoints.updates() if update > seen]:
+            try:
+                saved = read_policy(checkpoints.path(update), method)
+            except ArmkitError:
+                if checkpoints.path(update).exists():
+                    raise
+                continue  # The run has pruned it meanwhile.
+            seen = update
+            yield saved
+        if not live:
+            break
+        time.sleep(WATCH_SECONDS)
+    if seen < 0:
+        yield read_policy(find_checkpoint(path, which), method)
+
+
+def _success_line(document: Document) -> str:
+    low, high = document["interval"]
+    return (
+        f"Checkpoint {Path(document['checkpoint']).name}: success {document['success_rate']:.0%} "
+        f"({low:.0%} to {high:.0%}), invalid actions {document['invalid_action_rate']:.1%}"
+    )
+
+
+def _check_backend(metadata: PolicyMetadata, workers: int) -> None:
+    backend = find_backend(metadata.rlbench.backend)
+    if not backend.has_env:
+        raise ArmkitError(
+            f"This policy was trained with rlbench.backend={backend.name}, so there is no simulator to score "
+            "it in. Compare it with stored demos with --demos DIR, or run it with armkit.load_policy."
+        )
+    if workers > 1:
+        backend.require_parallel("--workers")
+
+
+def _start_collector(
+    metadata: PolicyMetadata, workers: int, make_env: EnvFactory, cleanup: ExitStack
+) -> Collector:
+    if workers == 1:
+        return standalone_collector(
+            cleanup.enter_context(closing(make_env(metadata.rlbench))), metadata, "cpu"
+        )
+    return cleanup.enter_context(
+        closing(WorkerPool("evaluation", workers, WorkerSetup(metadata=metadata, make_env=make_env)))
+    )
+
+
+def _output_folder(checkpoint: Path, evaluation: Evaluation, method: str | None) -> Path:
+    """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
+    home = checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
+    name = f"{checkpoint.name}-seed{evaluation.seed}-{evaluation.episodes}episodes"
+    if evaluation.sampled:
+        name += "-sampled"
+    if evaluation.scenes:
+        name += f"-scenes{sha256(bytes(evaluation.scenes[0].path)).hexdigest()[:6]}"
+    if method:
+        name += f"-{method}"
+    return home / "evaluations" / name
+
+
+def _make_room_for_videos(out: Path) -> None:
+    try:
+        (out / "videos").mkdir(parents=True, exist_ok=True)
+        remove_videos(out)
+    except OSError as error:
+        raise ArmkitError(
+            f"Cannot write videos in {out}: {error.strerror}. Copy the checkpoint to a folder of your own."
+        ) from error
+
+
+def _keep(out: Path, document: Document) -> None:
+    try:
+        write_result(out, document)
+    except OSError as error:
+        logger.warning(f"The scores could not be saved in {out}: {error.strerror}.")
+    else:
+        logger.info(f"Each episode's result: {out / 'episodes.csv'}")
+
+
+def _describe_errors(saved: SavedPolicy, demos: Path, episodes: list[Document]) -> Document:
+    metadata = saved.metadata
+    return {
+        "format_version": 1,
+        **mean_errors(all_keypoints(episodes)),
+        "task": metadata.rlbench.task,
+        "method": metadata.method.name,
+        "recipe": metadata.recipe,
+        "backend": metadata.rlbench.backend,
+        "training_seed": metadata.seed,
+        "checkpoint": str(saved.folder),
+        "device": "cpu",
+        "demos": str(demos.resolve()),
+        "resolution": list(metadata.spec.observation.resolution),
+        "episodes": episodes,
+    }
+
+
+def _errors_line(document: Document) -> str:
+    return f"Checkpoint {Path(document['checkpoint']).name}: {format_errors(document)}"
+
+
+def _row(label: str, keypoints: list[Document]) -> list[str]:
+    errors: Document = mean_errors(keypoints)
+    return [
+        label,
+        str(len(keypoints)),
+        "-" if errors["pixel_error"] is None else f"{errors['pixel_error']:.1f}",
+        f"{1000 * errors['position_error_m']:.1f}",
+        f"{errors['rotation_error_deg']:.1f}",
+        f"{errors['gripper_error']:.0%}",
+    ]

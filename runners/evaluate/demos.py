@@ -1,0 +1,152 @@
+"""Scoring a policy with no simulator, by how far its actions are from the keypoints of demos."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from armkit.agents.common.compute import cpu_threads
+from armkit.envs.config import EnvConfig
+from armkit.helpers.camera import pixel_target
+from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.reading import Demo, load_demos
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import Document
+from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
+from armkit.runners.policy.acting import Policy
+
+logger = logging.getLogger(__name__)
+
+ERRORS = ("pixel_error", "position_error_m", "rotation_error_deg", "gripper_error", "pose_error")
+METRES_PER_RADIAN = 0.05
+METRES_PER_WRONG_GRIPPER = 0.05
+"""With these two rates, `pose_error` adds the last three errors into one by which to rank policies."""
+
+
+class HeldOutDemos:
+    """Demos read as a policy of these settings sees its own, and checked before any is scored."""
+
+    def __init__(self, path: Path, config: EnvConfig, *, seed: int, other_tasks: bool = False) -> None:
+        self.demos = _load(path, config, other_tasks=other_tasks)
+        self._keypoints = [keypoint_discovery(demo, config.keypoints) for demo in self.demos]
+        for demo, keypoints in zip(self.demos, self._keypoints, strict=True):
+            for frame in _starts(keypoints):
+                demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
+        self._trained_on = _trained_on(self.demos, config, seed)
+        if any(self._trained_on):
+            logger.warning(
+                f"{sum(self._trained_on)} of the {len(self.demos)} demos in {path} are also training demos, "
+                "so the errors flatter the policy."
+            )
+
+    def score(self, policy: Policy, tick: Callable[[], None]) -> list[Document]:
+        """For each demo, the errors at each of its keypoints."""
+        episodes = []
+        for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
+            tick()
+            policy.reset()
+            # One thread, since the thread count changes how sums round.
+            with cpu_threads(1):
+                errors = list(map(partial(_errors, policy, demo), _starts(keypoints), keypoints))
+            about = {"path": str(demo.path), "task": demo.task, "variation": demo.variation}
+            episodes.append({**about, "trained_on": trained_on, "keypoints": errors})
+        return episodes
+
+
+def mean_errors(keypoints: Sequence[Document]) -> dict[str, float | None]:
+    """Each error's mean over the keypoints that have it, or None if none has."""
+    columns = {name: [point[name] for point in keypoints if point[name] is not None] for name in ERRORS}
+    return {name: fmean(column) if column else None for name, column in columns.items()}
+
+
+def all_keypoints(episodes: Sequence[Document]) -> list[Document]:
+    return [point for episode in episodes for point in episode["keypoints"]]
+
+
+def format_errors(errors: Document) -> str:
+    pixel = [] if errors.get("pixel_error") is None else [f"pixel {errors['pixel_error']:.1f}"]
+    return ", ".join(
+        [
+            *pixel,
+            f"position {1000 * errors['position_error_m']:.1f} mm",
+            f"rotation {errors['rotation_error_deg']:.1f} deg",
+            f"gripper {errors['gripper_error']:.0%} wrong",
+            f"pose error {errors['pose_error']:.4f}",
+        ]
+    )
+
+
+def _starts(keypoints: list[int]) -> list[int]:
+    """The frame from which each keypoint is predicted."""
+    return [0, *keypoints[:-1]]
+
+
+def _errors(policy: Policy, demo: Demo, start: int, keypoint: int) -> Document:
+    decision = policy.decide(demo[start])
+    action, target = decision.action.astype(np.float64), demo.action(keypoint).astype(np.float64)
+    spec = policy.spec.observation
+    pixel = decision.elements.get(f"{spec.cameras[0]}_pixel_coord")
+    wanted, in_view = pixel_target(target[:3], demo.calibration(spec.cameras[0], start), spec.image_shape)
+    metres = math.dist(action[:3], target[:3])
+    ours, theirs = (quat / np.linalg.norm(quat) for quat in (action[3:7], target[3:7]))
+    radians = 2 * math.acos(min(abs(float(ours @ theirs)), 1.0))  # q and -q are one rotation.
+    wrong = int((action[7] > 0.5) != (target[7] > 0.5))
+    return {
+        "frame": int(keypoint),
+        "pixel_error": math.dist(pixel, wanted) if in_view and pixel is not None else None,
+        "position_error_m": metres,
+        "rotation_error_deg": math.degrees(radians),
+        "gripper_error": wrong,
+        "pose_error": metres + METRES_PER_RADIAN * radians + METRES_PER_WRONG_GRIPPER * wrong,
+    }
+
+
+def _reader(config: EnvConfig) -> "partial[list[Demo]]":
+    return partial(
+        load_demos,
+        cameras=config.cameras,
+        resolution=config.camera_resolution,
+        task=config.task,
+        variation="all" if config.variation is None else config.variation,
+        depth_scale=config.depth_scale,
+    )
+
+
+def _load(path: Path, config: EnvConfig, *, other_tasks: bool) -> list[Demo]:
+    """The demos of the policy's task and variation. Failing those, with `other_tasks`, the ones there are."""
+    try:
+        return _reader(config)(path)
+    except ArmkitError:
+        if other_tasks:
+            with suppress(ArmkitError):
+                demos = _reader(config)(path, task=None, variation="all")
+                variation = f", variation {config.variation}" if isinstance(config.variation, int) else ""
+                logger.warning(
+                    f"The policy is for {config.task}{variation}, which {path} does not hold. "
+                    f"Scoring it on the demos of {demos[0].task} that are there."
+                )
+                return demos
+        raise
+
+
+def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[bool]:
+    """Which demos the policy learnt from, as far as can be told. A copy elsewhere counts."""
+    if config.demo_path is None:
+        seeds = (scene_seed("demo", seed, i) for i in range(config.demos * DEMO_ATTEMPTS))
+        scenes = {(config.backend, config.task, scene) for scene in seeds}
+        origins = (demo.origin for demo in demos)
+        return [o is not None and (o.simulator, o.task, o.seed) in scenes for o in origins]
+    paths = set()
+    # A checkpoint is often scored far from its training demos.
+    with suppress(ArmkitError):
+        paths = {_path_of_gripper(demo) for demo in _reader(config)(config.demo_path, limit=config.demos)}
+    return [_path_of_gripper(demo) in paths for demo in demos]
+
+
+def _path_of_gripper(demo: Demo) -> bytes:
+    return demo.arm["gripper_pose"].tobytes()

@@ -1,0 +1,160 @@
+"""Evaluating a checkpoint in an environment: its episodes, their videos, and the scores."""
+
+import csv
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from armkit.envs.backends import backend_of, check_demos, find_backend
+from armkit.envs.config import EnvConfig
+from armkit.helpers.demos.reading import Demo, load_demos
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import write_atomically
+from armkit.helpers.formats import RESULT, Document
+from armkit.helpers.seeds import scene_seed
+from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
+from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy, pack
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    episodes: int
+    seed: int = 0
+    sampled: bool = False
+    videos: int = 0
+    """How many successes, and how many failures, to record on video."""
+    device: str = "cpu"
+    scenes: tuple[Demo, ...] = ()
+    """A demo for each episode to start from, in place of the test scenes."""
+
+
+def run_evaluation(
+    evaluation: Evaluation, collector: Collector, saved: SavedPolicy, out: Path, tick: Callable[[], None]
+) -> Document:
+    """The evaluation document. Videos go to `out/videos`; `tick` is called after each scored episode."""
+    weights = pack(saved.weights)
+    jobs = [_job(evaluation, index) for index in range(evaluation.episodes)]
+    rollouts = []
+    for pending in [collector.submit(job, weights) for job in jobs]:
+        rollouts.append(pending.result())
+        tick()
+    document = _describe(
+        saved.metadata,
+        saved.folder,
+        rollouts,
+        device=evaluation.device,
+        seed=evaluation.seed,
+        sampled=evaluation.sampled,
+    )
+    if evaluation.scenes:
+        document["scenes"] = [str(demo.path) for demo in evaluation.scenes]
+    # Recording is slow, so only the chosen episodes are run again with it.
+    videos = _choose_videos(rollouts, evaluation.videos, out.resolve() / "videos")
+    reruns = {i: collector.submit(replace(jobs[i], video=path), weights) for i, path in videos.items()}
+    for index, pending in reruns.items():
+        # Not every backend repeats an episode, and a video is named for what it shows.
+        if pending.result().success != rollouts[index].success:
+            outcome = "failure" if rollouts[index].success else "success"
+            videos[index] = videos[index].replace(videos[index].with_stem(f"{outcome}_{index}"))
+    return {**document, "videos": [str(path) for path in videos.values()]}
+
+
+def find_scenes(config: EnvConfig, path: Path) -> list[Demo]:
+    """The demos under `path` whose scenes are of the task and variation that a policy was trained for."""
+    backend = find_backend(config.backend)
+    backend.require_restoring("--scenes")
+    demos = load_demos(path, task=config.task, variation=config.variation or 0)
+    if any(backend_of(demo.origin) is not backend for demo in demos):
+        raise ArmkitError(
+            f"This policy was trained in {backend.title}, and {path} holds demos from elsewhere. Give demos "
+            f"from there; `armkit demos generate --task {config.task}` records the embedded simulator's."
+        )
+    check_demos(config, demos)
+    return demos
+
+
+def remove_videos(out: Path) -> None:
+    """Remove an earlier evaluation's videos, which would otherwise pass for this one's."""
+    for outcome in ("success", "failure"):
+        for path in (out / "videos").glob(f"{outcome}_[0-9]*.mp4"):
+            path.unlink()
+
+
+def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
+    """The 95% Wilson score interval of a success rate."""
+    from scipy.stats import binomtest  # Slow to import, and needed only at the end.
+
+    low, high = binomtest(successes, episodes).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def rates(rollouts: Sequence[Rollout]) -> dict[str, float]:
+    return {
+        "success_rate": sum(r.success for r in rollouts) / len(rollouts),
+        "invalid_action_rate": sum(r.invalid for r in rollouts) / sum(r.steps for r in rollouts),
+    }
+
+
+def write_result(folder: Path, document: Document) -> None:
+    """Write result.json, and episodes.csv with a row for each episode."""
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(["episode", *document["episodes"][0]])
+    writer.writerows([i, *map(int, episode.values())] for i, episode in enumerate(document["episodes"]))
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / "episodes.csv", table.getvalue().encode())
+    RESULT.write(folder, document)
+
+
+def format_result(document: Document) -> str:
+    low, high = document["interval"]
+    kind = "stored" if "scenes" in document else "unseen"
+    return "\n".join(
+        [
+            f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
+            f"{document['backend']}, device {document['device']}, seed {document['training_seed']}",
+            f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
+            f"(95% interval {low:.0%} to {high:.0%}), "
+            f"invalid actions {document['invalid_action_rate']:.1%}",
+            f"Weights: {document['checkpoint']}",
+            *(f"Video:   {video}" for video in document["videos"]),
+        ]
+    )
+
+
+def _job(evaluation: Evaluation, index: int) -> RolloutJob:
+    demo = evaluation.scenes[index] if evaluation.scenes else None
+    scene = demo.origin.seed if demo and demo.origin else scene_seed("test", evaluation.seed, index)
+    return RolloutJob(scene=scene, demo=demo, explore=evaluation.sampled)
+
+
+def _choose_videos(rollouts: Sequence[Rollout], count: int, folder: Path) -> dict[int, Path]:
+    return {
+        index: folder / f"{outcome}_{index}.mp4"
+        for outcome, success in (("success", True), ("failure", False))
+        for index in [i for i, rollout in enumerate(rollouts) if rollout.success == success][:count]
+    }
+
+
+def _describe(
+    metadata: PolicyMetadata, checkpoint: Path, rollouts: Sequence[Rollout], **conditions: object
+) -> Document:
+    return RESULT.stamp(
+        {
+            **rates(rollouts),
+            "interval": list(wilson_interval(sum(r.success for r in rollouts), len(rollouts))),
+            "task": metadata.rlbench.task,
+            "method": metadata.method.name,
+            "recipe": metadata.recipe,
+            "backend": metadata.rlbench.backend,
+            "training_seed": metadata.seed,
+            "checkpoint": str(checkpoint),
+            **conditions,
+            "videos": [],
+            "episodes": [
+                {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}
+                for r in rollouts
+            ],
+        }
+    )

@@ -1,0 +1,1 @@
+"""Rollouts: one episode, the workers that collect many, and videos."""

@@ -1,0 +1,167 @@
+"""One episode of a policy in an environment, and the collectors that are asked for many.
+
+The job and the weights decide an episode wholly, so it repeats in any process.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from armkit.agents.common.compute import cpu_threads
+from armkit.agents.protocol import ActResult, Agent, AgentSpec
+from armkit.envs.config import EnvConfig
+from armkit.envs.protocol import Env, is_terminal, sparse_reward
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels
+from armkit.replay.layout import Episode, compact
+from armkit.runners.play.video import Video
+from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.checkpoints import PolicyMetadata
+
+EnvFactory = Callable[[EnvConfig], Env]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutJob:
+    scene: int
+    """The seed of the scene, and of any exploration in it."""
+    demo: Demo | None = None
+    """Start in this demo's scene instead."""
+    explore: bool = False
+    practice: bool = False
+    """Bring the episode back for replay."""
+    random_steps: int = 0
+    """How many of the first actions are random."""
+    video: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout:
+    scene: int
+    success: bool
+    steps: int
+    invalid: bool
+    episode: Episode | None = None
+
+
+def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
+    if job.video is None:
+        return _roll_out(env, policy, job, None)
+    video = Video()
+    env.record(video.add_motion)
+    try:
+        rollout = _roll_out(env, policy, job, video)
+    finally:
+        env.record(None)
+    video.save(job.video)
+    return rollout
+
+
+def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) -> Rollout:
+    # A child of the scene's seed, so that the noise is unrelated to the layout drawn from that seed.
+    rng = np.random.default_rng(np.random.SeedSequence(job.scene, spawn_key=(1,)))
+    generator = torch.Generator().manual_seed(int(rng.integers(2**32))) if job.explore else None
+    spec = policy.spec.observation
+    observations, actions, rewards = [], [], []
+    policy.reset()
+    observation = env.reset(seed=job.scene) if job.demo is None else env.reset_to_demo(job.demo)
+    for step in range(spec.episode_length):
+        decision = policy.decide(observation, generator=generator)
+        if step < job.random_steps:
+            decision = _at_random(decision, observation, policy.spec, rng)
+        if video:
+            video.add_decision(observation[f"{spec.cameras[0]}_rgb"], decision.attention)
+        result = env.step(decision.action)
+        observations.append({**observation, **replay_elements(decision, observation, spec)})
+        actions.append(decision.action)
+        rewards.append(sparse_reward(result.success))
+        observation = result.observation
+        if is_terminal(result) or result.truncated:
+            break
+    rollout = Rollout(
+        scene=job.scene, success=bool(result.success), steps=len(actions), invalid=bool(result.invalid)
+    )
+    if not job.practice:
+        return rollout
+    decision = policy.decide(observation, generator=generator)
+    observations.append({**observation, **replay_elements(decision, observation, spec)})
+    episode = Episode(
+        observations=[compact(frame) for frame in observations],
+        actions=np.stack(actions),
+        rewards=np.array(rewards, np.float32),
+        timeout=not is_terminal(result),
+    )
+    return replace(rollout, episode=episode)
+
+
+def replay_elements(decision: ActResult, observation: Observation, spec: ObservationSpec) -> Observation:
+    """What replay stores beside an observation. Where an agent picks no pixel, it is its action's."""
+    return pixel_labels(decision.action, observation, spec) | decision.elements
+
+
+def _at_random(
+    decision: ActResult, observation: Observation, spec: AgentSpec, rng: np.random.Generator
+) -> ActResult:
+    """A uniform action within the agent's bounds, labelled with its pixel as a demo's keypoint is."""
+    action = rng.uniform(spec.action_min, spec.action_max)
+    action[:3] = np.clip(action[:3], spec.scene_bounds[:3], spec.scene_bounds[3:])
+    action[3:7] /= np.linalg.norm(action[3:7])
+    elements = decision.elements | pixel_labels(action, observation, spec.observation)
+    return replace(decision, action=action.astype(np.float32), elements=elements)
+
+
+class Pending(Protocol):
+    def done(self) -> bool:
+        """Whether `result` would not wait for another process."""
+
+    def result(self) -> Rollout: ...
+
+
+class Collector(Protocol):
+    """Runs episodes: in this process, or in a `WorkerPool`."""
+
+    def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
+        """Queue an episode under these packed weights; None keeps the collector's own."""
+
+
+class InlineCollector:
+    """Runs an episode in this process, at the moment when its result is asked for."""
+
+    def __init__(
+        self, env: Env, metadata: PolicyMetadata, agent: Agent, *, threads: int | None = None
+    ) -> None:
+        self._env, self._agent, self._threads = env, agent, threads
+        self._policy = Policy(agent, metadata.spec)
+        self._loaded: bytes | None = None
+
+    def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
+        return _Deferred(lambda: self._collect(job, weights))
+
+    def _collect(self, job: RolloutJob, weights: bytes | None) -> Rollout:
+        if weights is not None and weights is not self._loaded:
+            self._agent.load_policy_state(safetensors.torch.load(weights))
+            self._loaded = weights
+        with cpu_threads(self._threads):
+            return roll_out(self._env, self._policy, job)
+
+
+def standalone_collector(env: Env, metadata: PolicyMetadata, device: str) -> InlineCollector:
+    """A collector with an agent of its own, as evaluation and every worker have."""
+    # One thread, as in a worker: the thread count changes how sums round, and so could change a score.
+    return InlineCollector(env, metadata, metadata.build_actor(device), threads=1)
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    run: Callable[[], Rollout]
+
+    def done(self) -> bool:
+        return True
+
+    def result(self) -> Rollout:
+        return self.run()

@@ -1,0 +1,65 @@
+"""Videos of an episode: the arm's motion beside what the policy attended to."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.files import write_atomically
+from armkit.helpers.heatmap import overlay_attention
+
+Image = NDArray[np.uint8]
+
+FRAME_RATE = 20
+PAUSE_FRAMES = 8
+"""How long each decision, and the outcome, stays on screen."""
+MIN_HEIGHT = 256
+
+
+class Video:
+    def __init__(self) -> None:
+        self._shots: list[tuple[Image, Image]] = []
+        self._motion: Image | None = None
+        self._view: Image | None = None
+
+    def add_motion(self, frame: Image) -> None:
+        self._motion = frame.copy()
+        if self._view is not None:
+            self._shots.append((self._motion, self._view))
+
+    def add_decision(self, rgb: Image, attention: NDArray[Any] | None) -> None:
+        """Pause on the camera's image (3, H, W), then keep it beside the motion that follows."""
+        image = np.ascontiguousarray(rgb.transpose(1, 2, 0))
+        scale = max(MIN_HEIGHT // len(image), 1)
+        self._view = image if attention is None else overlay_attention(image, attention, scale=scale)
+        motion = image if self._motion is None else self._motion
+        self._shots += [(motion, self._view)] * PAUSE_FRAMES
+
+    def save(self, path: Path) -> None:
+        """Write H.264 in MP4, which browsers play."""
+        shots = self._shots + self._shots[-1:] * PAUSE_FRAMES
+        height = _even(max(MIN_HEIGHT, shots[-1][0].shape[0]))
+        left, right = ((_even(height * image.shape[1] / image.shape[0]), height) for image in shots[-1])
+        buffer = io.BytesIO()
+        with av.open(buffer, "w", format="mp4") as container:
+            stream = container.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast"})
+            stream.width, stream.height, stream.pix_fmt = left[0] + right[0], height, "yuv420p"
+            for motion, view in shots:
+                pixels = np.hstack(
+                    [cv2.resize(motion, left), cv2.resize(view, right, interpolation=cv2.INTER_NEAREST)]
+                )
+                container.mux(
+                    stream.encode(av.VideoFrame.from_ndarray(pixels.astype(np.uint8), format="rgb24"))
+                )
+            container.mux(stream.encode())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, buffer.getvalue())
+
+
+def _even(size: float) -> int:
+    """H.264 in yuv420p takes only even sizes."""
+    return 2 * round(size / 2)

@@ -1,0 +1,95 @@
+"""What runs inside a worker: a process, whose argument is a channel to its parent, or a Ray actor.
+
+Both load torch late, so that a process notices its parent's death and an actor answers once it is placed.
+"""
+
+import ctypes
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import closing, suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from armkit.helpers.errors import ArmkitError
+
+if TYPE_CHECKING:
+    from armkit.runners.play.rollout import Rollout, RolloutJob
+    from armkit.runners.play.worker_pool import WorkerSetup
+
+PR_SET_PDEATHSIG = 1
+
+
+def have_kernel_kill_orphan() -> None:
+    """Unlike a watching thread, this works even for a process that is stuck in native code."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _die_with_parent() -> None:
+    have_kernel_kill_orphan()
+
+    def wait() -> None:
+        # The parent never writes to standard input, so this returns only when the parent has gone.
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def _serve(channel: Connection) -> None:
+    from armkit.runners.play.rollout import standalone_collector
+
+    metadata, make_env, device = channel.recv()
+    with closing(make_env(metadata.rlbench)) as env:
+        collector = standalone_collector(env, metadata, device)
+        channel.send(None)
+        with suppress(EOFError):
+            while True:
+                channel.send(collector.submit(*channel.recv()).result())
+
+
+def main() -> None:
+    _die_with_parent()
+    # Schedulers signal every process of a job. Stopping is for the parent to decide, once it has saved.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    channel = Connection(int(sys.argv[1]))
+    try:
+        _serve(channel)
+    except Exception as error:
+        with suppress(OSError):
+            channel.send(
+                ArmkitError(str(error)) if isinstance(error, ArmkitError) else traceback.format_exc()
+            )
+
+
+class RayActor:
+    def host(self) -> str:
+        return socket.gethostname()
+
+    def start(self, setup: "WorkerSetup") -> None:
+        from armkit.runners.play.rollout import standalone_collector
+
+        self._env = setup.make_env(setup.metadata.rlbench)
+        self._collector = standalone_collector(self._env, setup.metadata, setup.device)
+
+    def roll_out(self, job: "RolloutJob", weights: bytes | None) -> tuple["Rollout", bytes | None]:
+        """The rollout, and its video if the job asks for one: the job's path is on the learner's machine."""
+        if job.video is None:
+            return self._collector.submit(job, weights).result(), None
+        with tempfile.TemporaryDirectory() as folder:
+            video = Path(folder) / job.video.name
+            return self._collector.submit(replace(job, video=video), weights).result(), video.read_bytes()
+
+    def close(self) -> None:
+        self._env.close()
+
+
+if __name__ == "__main__":
+    main()

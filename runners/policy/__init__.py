@@ -1,0 +1,1 @@
+"""Checkpoints, and the policy that acts from one."""

@@ -1,0 +1,53 @@
+"""The table that compares experiments. `table_row` gives the CSV's columns; `page.html` picks the page's."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from armkit.runners.report.runs import Experiment
+
+
+def table_row(experiment: Experiment) -> dict[str, Any]:
+    """Means over seeds. Success is the final test's: the scenes that chose a checkpoint flatter it."""
+    runs, settings = experiment.runs, experiment.settings
+    scores = [run.score for run in runs if run.score]
+    rates = [score.success_rate for score in scores]
+    return {
+        "task": experiment.task,
+        "method": settings["method.name"],
+        "recipe": settings["recipe"],
+        "backend": settings["rlbench.backend"],
+        "differences": experiment.differences,
+        "runs": len(runs),
+        "tested_runs": len(scores),
+        "success_mean": _mean(rates),
+        "success_min": min(rates, default=None),
+        "success_max": max(rates, default=None),
+        "invalid_action_rate": _mean(score.invalid_action_rate for score in scores),
+        "updates": _mean(run.total("update") for run in runs),
+        "env_steps": _mean(run.total("env_steps") for run in runs),
+        "seconds": _mean(run.total("seconds") for run in runs),
+    }
+
+
+def table_csv(experiments: Sequence[Experiment]) -> str:
+    rows = [table_row(experiment) for experiment in experiments]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    return text.getvalue()
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 6)
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value

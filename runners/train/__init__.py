@@ -1,0 +1,1 @@
+"""A training run. Start at `run.py`."""

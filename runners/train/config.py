@@ -1,0 +1,167 @@
+"""The settings of a run."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from armkit.agents.common.compute import Compute, Precision
+from armkit.agents.methods import find_method
+from armkit.agents.protocol import MethodConfig
+from armkit.envs.config import EnvConfig
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ObservationSpec
+from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, from_plain, nest, to_plain
+from armkit.replay.config import ReplayConfig
+
+_Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameworkConfig:
+    """The `framework.*` settings."""
+
+    runner: Literal["armkit", "yarr"] = "armkit"
+    """Whose loop makes the updates and collects practice: armkit's own, or YARR's."""
+    training_iterations: PositiveCount = 40_000
+    """Updates in all, `demo_iterations` included."""
+    demo_iterations: Count = 0
+    """Updates on the demos alone, before practice starts."""
+    replay_ratio: Positive | None = 128.0
+    """Samples drawn per transition practised. With null the learner never waits for a worker."""
+    transitions_before_train: Count = 200
+    """Transitions in replay, the demos' included, before updates and practice start to alternate."""
+    random_steps: Count = 0
+    """Practice steps taken at random, before the policy takes over."""
+    workers: Literal["inline", "process", "ray"] = "inline"
+    """Where episodes run: in the learner's process, in processes beside it, or in Ray actors."""
+    ray_address: str | None = None
+    """The Ray cluster under `workers=ray`: its head's HOST:PORT, or auto; null starts a private instance."""
+    train_envs: Count = 1
+    """Practice workers, unless `workers=inline`; 0 turns practice off."""
+    eval_envs: Count = 1
+    """Evaluation workers, unless `workers=inline`; 0 turns evaluation during training off."""
+    worker_timeout: Positive = 60.0
+    """Seconds that a worker may spend on one episode before it counts as hung."""
+    worker_restarts: Count = 3
+    """Restarts that each worker gets before the run fails."""
+    log_freq: PositiveCount = 100
+    """Updates between log rows."""
+    save_freq: PositiveCount = 100
+    """Updates between checkpoints."""
+    keep_checkpoints: PositiveCount | None = 3
+    """How many of the latest checkpoints stay, besides the best; null keeps all."""
+    eval_freq: Count = 1000
+    """Updates between the evaluations that choose the best checkpoint; 0 for none."""
+    eval_episodes: Count = 25
+    """Episodes in each of those evaluations."""
+    test_episodes: Count = 100
+    """Unseen scenes for the final score of the best checkpoint; 0 for none."""
+    videos: Count = 1
+    """How many successes, and how many failures, of the final test are recorded on video."""
+    tensorboard_logging: bool = True
+    """Write TensorBoard events."""
+    csv_logging: bool = True
+    """Write train.csv and eval.csv."""
+    gpu: _Gpu | Literal["auto"] | None = "auto"
+    """The learner's GPU: auto is the first if there is one; null or -1 is the CPU."""
+    env_gpu: _Gpu | None = None
+    """The GPU of the workers' policies under `workers=process`; null or -1 is the CPU."""
+    threads: PositiveCount | None = None
+    """CPU threads for torch; null leaves torch's choice."""
+    micro_batch: PositiveCount | None = None
+    """Samples per forward pass; null is the whole batch on a GPU, and what fits the cache on a CPU."""
+    precision: Precision = "tf32"
+    """float32; tf32, which affects GPUs only; or bf16 in the U-Nets and critics."""
+    compile: bool = False
+    """Send the losses through torch.compile, with CUDA graphs on a GPU."""
+    logdir: str = "runs"
+    """The folder that holds the runs."""
+    seeds: PositiveCount = 1
+    """How many runs to make, one after another, with consecutive seeds."""
+    start_seed: Count | None = None
+    """The first seed; null takes the next free one, or with `resume` the latest."""
+    resume: bool = False
+    """Continue from the last checkpoint, or start afresh if there is none."""
+    max_minutes: Positive | None = None
+    """Save and stop after this long."""
+
+    @property
+    def compute(self) -> Compute:
+        return Compute(micro_batch=self.micro_batch, precision=self.precision, compile=self.compile)
+
+    def __post_init__(self) -> None:
+        check_ranges(self, "framework.")
+        self._check_ray()
+        if self.runner == "yarr" and self.random_steps:
+            raise ArmkitError(
+                f"framework.runner=yarr cannot honour framework.random_steps={self.random_steps}: YARR's "
+                "collectors always follow the policy. Set it to 0, or use framework.runner=armkit."
+            )
+
+    def _check_ray(self) -> None:
+        if self.ray_address is not None:
+            if self.workers != "ray":
+                raise ArmkitError("framework.ray_address needs framework.workers=ray. Set that, or drop it.")
+            if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", self.ray_address):
+                raise ArmkitError(f"framework.ray_address must be HOST:PORT or auto, not {self.ray_address}.")
+        if self.workers == "ray" and self.env_gpu not in (None, -1):
+            raise ArmkitError("Ray workers act on the CPU. Drop framework.env_gpu, or use workers=process.")
+        if self.workers == "ray" and self.runner == "yarr":
+            raise ArmkitError("YARR starts its own collectors. Drop framework.workers=ray or runner=yarr.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """Everything that decides a run."""
+
+    recipe: str
+    """The name of the recipe that set the defaults; it labels the results."""
+    method: MethodConfig
+    """The `method.*` settings."""
+    rlbench: EnvConfig
+    """The `rlbench.*` settings."""
+    replay: ReplayConfig
+    """The `replay.*` settings."""
+    framework: FrameworkConfig
+    """The `framework.*` settings."""
+    given: frozenset[str] = field(default=frozenset(), compare=False)
+    """The keys that the user set, as opposed to those that took a default."""
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any], given: frozenset[str]) -> "RunConfig":
+        """From every setting by its dotted key."""
+        tree = nest(settings)
+        return cls(
+            recipe=tree["recipe"],
+            method=from_plain(
+                find_method(tree["method"]["name"]).config_type, tree["method"], prefix="method."
+            ),
+            rlbench=from_plain(EnvConfig, tree["rlbench"], prefix="rlbench."),
+            replay=from_plain(ReplayConfig, tree["replay"], prefix="replay."),
+            framework=from_plain(FrameworkConfig, tree["framework"], prefix="framework."),
+            given=given,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """As plain values in their groups, which is how a config file holds them."""
+        return {key: value for key, value in to_plain(self).items() if key != "given"}
+
+    def __post_init__(self) -> None:
+        if self.replay.capacity <= self.rlbench.episode_length:
+            raise ArmkitError(
+                f"replay.capacity={self.replay.capacity} cannot hold one episode. "
+                f"Raise it above rlbench.episode_length, which is {self.rlbench.episode_length}."
+            )
+
+    @property
+    def observation_spec(self) -> ObservationSpec:
+        return ObservationSpec(
+            cameras=self.rlbench.cameras,
+            resolution=self.rlbench.camera_resolution,
+            episode_length=self.rlbench.episode_length,
+            timesteps=self.replay.timesteps,
+            include_pose=self.method.include_pose,
+        )

@@ -1,0 +1,195 @@
+"""Run folders: choosing one, holding it against a second writer, and recording what it was run with."""
+
+import itertools
+import logging
+import platform
+import re
+import shutil
+import subprocess
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, earlier_settings
+from armkit.helpers.settings import flatten
+from armkit.runners.policy.checkpoints import RUN_LOCK
+from armkit.runners.train.config import RunConfig
+
+logger = logging.getLogger(__name__)
+
+_RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
+_BUDGET = "framework.training_iterations"
+_FREE_ON_RESUME = {
+    _BUDGET,
+    *(
+        f"framework.{key}"
+        for key in ("resume", "max_minutes", "seeds", "start_seed", "logdir", "worker_timeout", "ray_address")
+    ),
+}
+_LOCK_SECONDS = 0.5
+"""Longer than `is_running` holds the lock."""
+
+
+class RunGroup:
+    """The folder that holds one setting's seeds: `seed3`, and `seed3-2` if that seed is run again."""
+
+    def __init__(self, config: RunConfig, sweep_label: str) -> None:
+        parts = [config.method.name, config.recipe, config.rlbench.backend, sweep_label]
+        name = "-".join(part.replace("/", "_") for part in parts if part)
+        self.folder = Path(config.framework.logdir).expanduser() / config.rlbench.task / name
+        self._framework = config.framework
+
+    def claim(self) -> Iterator[tuple[Path, int, int]]:
+        """For each seed in turn: its folder, the seed, and the first seed of this series."""
+        first = self._framework.start_seed
+        if first is None and self._framework.resume:
+            first = self._latest_series()
+        for offset in range(self._framework.seeds):
+            if first is None or not (self._framework.resume or self._framework.start_seed is not None):
+                run, seed = self._next_free_seed()
+                first = seed if first is None else first
+            else:
+                seed = first + offset
+                run = self._folder_of(seed)
+            yield run, seed, first
+
+    def _runs(self) -> dict[tuple[int, int], Path]:
+        matches = ((_RUN_NAME.fullmatch(path.name), path) for path in self.folder.glob("seed*"))
+        return {(int(match[1]), int(match[2] or 1)): path for match, path in matches if match}
+
+    def _latest_series(self) -> int | None:
+        runs = self._runs()
+        if not runs:
+            return None
+        notes = {key: RUN_INFO.read(run) for key, run in runs.items() if RUN_INFO.exists_in(run)}
+        latest = max(notes, key=lambda key: notes[key]["started"], default=min(runs))
+        return notes[latest]["first_seed"] if notes and self._framework.seeds > 1 else latest[0]
+
+    def _next_free_seed(self) -> tuple[Path, int]:
+        start = max((seed + 1 for seed, _ in self._runs()), default=0)
+        seed = next(seed for seed in itertools.count(start) if self._create(f"seed{seed}"))
+        return self.folder / f"seed{seed}", seed
+
+    def _folder_of(self, seed: int) -> Path:
+        earlier = [run for key, run in sorted(self._runs().items()) if key[0] == seed]
+        if earlier and self._framework.resume:
+            return earlier[-1]
+        names = itertools.chain([f"seed{seed}"], (f"seed{seed}-{n}" for n in itertools.count(2)))
+        return self.folder / next(name for name in names if self._create(name))
+
+    def _create(self, name: str) -> bool:
+        """Making the folder is the claim, so two runs started at once cannot get the same one."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                (self.folder / name).mkdir()
+                return True
+        except OSError as error:
+            raise ArmkitError(
+                f"Cannot create a run in {self.folder}: {error.strerror}. Choose another framework.logdir."
+            ) from error
+        return False
+
+
+@contextmanager
+def hold(run: Path) -> Iterator[None]:
+    """Be the run's only writer. The system drops the lock when a process dies."""
+    lock = FileLock(run / RUN_LOCK)
+    try:
+        lock.acquire(timeout=_LOCK_SECONDS)
+    except Timeout:
+        raise ArmkitError(
+            f"Another process is training in {run}. Stop it, or leave out framework.resume for a new run."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def new_replay_folder(run: Path, elsewhere: str | None) -> None:
+    """Make `run/replay` empty: a folder, or a link to one of this run's own under `elsewhere`."""
+    replay = run / "replay"
+    # Whatever is there was left by a start that died before its first checkpoint.
+    shutil.rmtree(replay.resolve(), ignore_errors=True)
+    replay.unlink(missing_ok=True)
+    if elsewhere is not None:
+        target = Path(elsewhere).expanduser().resolve() / f"{run.name}-{uuid.uuid4().hex[:12]}"
+        try:
+            target.mkdir(parents=True)
+        except OSError as error:
+            raise ArmkitError(
+                f"Cannot create {target}: {error.strerror}. Choose another replay.path."
+            ) from error
+        replay.symlink_to(target, target_is_directory=True)
+
+
+def resumed_config(run: Path, config: RunConfig) -> RunConfig:
+    """The config to go on under: the run's own settings, where only armkit's defaults have changed since.
+
+    Any other difference is refused.
+    """
+    saved, wanted = flatten(RUN_CONFIG.read(run)), flatten(config.settings())
+    kept = {
+        key: value
+        for key, value in earlier_settings(config.method.name, config.recipe).items()
+        if key not in config.given and saved.get(key) == value != wanted[key]
+    }
+    wanted |= kept
+    changed = [
+        key for key in wanted if key in saved and key not in _FREE_ON_RESUME and wanted[key] != saved[key]
+    ]
+    if wanted[_BUDGET] < saved.get(_BUDGET, 0):
+        changed.append(_BUDGET)
+    if changed:
+        changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
+        raise ArmkitError(
+            f"Cannot resume {run} with other settings: {changes}. {_BUDGET} may rise, but nothing else "
+            "that affects learning may change. "
+            "Restore them, or leave out framework.resume for a new run."
+        )
+    if not kept:
+        return config
+    logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
+    return RunConfig.of(wanted, config.given)
+
+
+def record_start(run: Path, config: RunConfig, *, device: str, first_seed: int) -> None:
+    """Write config.yaml, and on the first start run.json: when, where and with which code."""
+    RUN_CONFIG.write(run, config.settings())
+    if not RUN_INFO.exists_in(run):
+        notes = {
+            "started": datetime.now(UTC).isoformat(timespec="microseconds"),
+            "seed": config.framework.start_seed,
+            "first_seed": first_seed,
+            "device": device,
+            "versions": _versions(),
+            "git_commit": _git_commit(),
+        }
+        RUN_INFO.write(run, notes)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in ("armkit", "torch", "numpy", "mujoco"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def _git_commit() -> str | None:
+    """The commit of armkit's own checkout, if it runs from one."""
+    checkout = Path(__file__).resolve().parents[2]
+    if (checkout / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.run(
+                command, cwd=checkout, capture_output=True, text=True, check=True
+            ).stdout.strip()
+    return None

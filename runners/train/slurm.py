@@ -1,0 +1,186 @@
+"""`cluster=slurm`: runs submitted with submitit. Each saves when warned, and resumes when started again."""
+
+import shutil
+import signal
+import sys
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from importlib.util import find_spec
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.settings import to_plain
+from armkit.runners.train.run import Job, train_in
+from armkit.runners.train.run_folder import RunGroup
+from armkit.runners.train.stopping import Stop
+
+WARNING_SECONDS = 60.0
+"""How long a job that has saved on SIGTERM waits for the signal that asks for a requeue."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalSettings:
+    """The `cluster.*` settings of `cluster=local`, under submitit's names."""
+
+    name: str = "armkit"
+    timeout_min: int = 1440
+    nodes: int = 1
+    tasks_per_node: int = 1
+    cpus_per_task: int | None = None
+    gpus_per_node: int | None = None
+    mem_gb: int | None = None
+    stderr_to_stdout: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmSettings(LocalSettings):
+    """Those of `cluster=slurm`. submitit's own defaults, with no GPU and few requeues, would lose a run."""
+
+    cpus_per_task: int | None = 8
+    gpus_per_node: int | None = 1
+    mem_gb: int | None = 32
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    comment: str | None = None
+    constraint: str | None = None
+    exclude: str | None = None
+    gres: str | None = None
+    cpus_per_gpu: int | None = None
+    gpus_per_task: int | None = None
+    mem_per_gpu: str | None = None
+    mem_per_cpu: str | None = None
+    signal_delay_s: int = 300
+    max_num_timeout: int = 20
+    array_parallelism: int = 256
+    setup: tuple[str, ...] | None = None
+
+
+CLUSTERS: dict[str, type[LocalSettings]] = {"slurm": SlurmSettings, "local": LocalSettings}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    settings: LocalSettings
+    sbatch_options: Mapping[str, Any]
+    """`cluster.additional_parameters`. True is an option that takes no value."""
+
+    def __post_init__(self) -> None:
+        if find_spec("submitit") is None:
+            raise ArmkitError(f"cluster={self.name} needs submitit. In a checkout: pip install -e '.[slurm]'")
+
+
+def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
+    """Submit one array with a job for each seed of each planned run, and wait for them all."""
+    from submitit.core.utils import FailedJobError, UncompletedJobError
+
+    if cluster.name == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
+        raise ArmkitError(
+            "cluster=slurm needs Slurm's sbatch and srun. Use a login node, or try cluster=local here."
+        )
+    stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    logs = Path(jobs[0].config.framework.logdir).absolute() / "cluster" / stamp
+    executor = _executor(cluster, logs)
+    runs = [
+        BatchJob(job, folder.absolute(), seed, first_seed)
+        for job in jobs
+        for folder, seed, first_seed in RunGroup(job.config, job.sweep_label).claim()
+    ]
+    for number, run in enumerate(runs):
+        print(f"Job {number}: {run.folder}")
+    print(f"Logs: {logs}\nWaiting for the jobs, which go on if you press Ctrl-C.", flush=True)
+    try:
+        submitted = executor.submit_array(runs)
+    except FailedJobError as error:
+        if not any(logs.glob("*/*_submitted.pkl")):
+            # Nothing was accepted, so leave no empty run to take up a seed.
+            for run in runs:
+                with suppress(OSError):
+                    run.folder.rmdir()
+        raise ArmkitError(f"A job was refused; see {logs}.\n{error}") from error
+    failed = 0
+    for number, job in enumerate(submitted):
+        try:
+            failure = job.results()[0]
+        except UncompletedJobError as error:
+            failure = str(error)
+        if failure:
+            failed += 1
+            print(f"Job {number} failed: {failure}", file=sys.stderr)
+    if failed:
+        raise ArmkitError(f"{failed} of {len(runs)} jobs failed. Their logs are in {logs}.")
+    print(f"All {len(runs)} job(s) have ended. Compare them with: armkit report {logs.parents[1]}")
+
+
+def _executor(cluster: Cluster, logs: Path) -> Any:
+    import submitit
+
+    # submitit wants the settings that only Slurm has under a prefix, and one of them at the start.
+    general = {field.name for field in fields(LocalSettings)}
+    settings = {k if k in general else f"slurm_{k}": v for k, v in to_plain(cluster.settings).items()}
+    if cluster.sbatch_options:
+        settings["slurm_additional_parameters"] = dict(cluster.sbatch_options)
+    requeues = {key: settings.pop(key) for key in settings.keys() & {"slurm_max_num_timeout"}}
+    executor = submitit.AutoExecutor(logs / "%j", cluster=cluster.name, **requeues)
+    executor.update_parameters(**settings)
+    return executor
+
+
+@dataclass(frozen=True)
+class BatchJob:
+    job: Job
+    folder: Path
+    """Chosen at submission, so that every start of the job finds its own run and no other."""
+    seed: int
+    first_seed: int
+
+    def __call__(self) -> str | None:
+        """The message of a user's mistake, which is returned so that it comes back without a traceback."""
+        try:
+            self._run()
+        except ArmkitError as error:
+            print(f"armkit: {error}", file=sys.stderr)
+            return str(error)
+        return None
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues. Without this it would not requeue at the time limit."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+    def _run(self) -> None:
+        from submitit import JobEnvironment
+
+        stop, warning = (
+            Stop(self.job.config.framework.max_minutes),
+            signal.Signals[f"SIG{JobEnvironment.USR_SIG}"],
+        )
+        warned = False
+
+        def save_first(number: int, frame: FrameType | None) -> None:
+            nonlocal warned
+            warned = True
+            stop.handle(number, frame)
+
+        # submitit's own handler requeues and exits at once, in the middle of an update.
+        requeue = signal.signal(warning, save_first)
+        try:
+            with stop.on_signals():
+                train_in(self.folder, self.job, seed=self.seed, first_seed=self.first_seed, stop=stop)
+            # Pre-emption may begin with SIGTERM, as cancelling does. Only what follows tells them apart.
+            deadline = time.monotonic() + WARNING_SECONDS
+            while stop.signal == signal.SIGTERM and not warned and time.monotonic() < deadline:
+                time.sleep(0.1)
+        finally:
+            signal.signal(warning, requeue)
+        if warned:
+            signal.raise_signal(warning)
+        if stop.signal:
+            raise ArmkitError(f"Stopped by {stop.signal.name}. Continue with framework.resume=true.")

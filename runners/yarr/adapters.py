@@ -1,0 +1,247 @@
+"""armkit's agent, environment and replay buffer behind YARR's interfaces."""
+
+import copy
+import faulthandler
+import multiprocessing
+import queue
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from yarr.agents.agent import ActResult, Agent, Summary
+from yarr.envs.env import Env
+from yarr.replay_buffer.replay_buffer import ReplayBuffer
+from yarr.replay_buffer.wrappers.pytorch_replay_buffer import (
+    PyTorchIterableReplayDataset,
+    PyTorchReplayBuffer,
+)
+from yarr.utils.observation_type import ObservationElement
+from yarr.utils.transition import Transition
+
+from armkit.agents.protocol import Batch
+from armkit.envs import protocol
+from armkit.envs.protocol import is_terminal, sparse_reward
+from armkit.helpers.files import write_atomically
+from armkit.helpers.observation import ACTION_SIZE, Observation
+from armkit.helpers.seeds import scene_seed
+from armkit.replay.layout import Episode, compact
+from armkit.runners.play.rollout import EnvFactory, Rollout, replay_elements
+from armkit.runners.play.worker_pool import START_SECONDS
+from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, pack, read_tensors
+from armkit.runners.train.learner import Learner
+from armkit.runners.yarr.processes import Processes
+
+STDERR = 2
+
+
+class AgentAdapter(Agent):
+    def __init__(self, metadata: PolicyMetadata, learner: Learner | None = None) -> None:
+        """With a learner it trains that learner's agent. Without, it can be sent to a collector."""
+        self._metadata, self._learner = metadata, learner
+        self._noise: torch.Generator | None = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # YARR trains a copy of the agent that it is given, and the run must see what that copy learns.
+        return copy.copy(self)
+
+    def build(self, training: bool, device: torch.device | None = None) -> None:
+        self._agent = (
+            self._learner.agent if self._learner else self._metadata.build_actor(str(device or "cpu"))
+        )
+        self._policy = Policy(self._agent, self._metadata.spec)
+
+    def update(self, step: int, replay_sample: Batch) -> Batch:
+        assert self._learner is not None
+        # YARR stacks the samples of its buffers along axis 1, and there is one buffer.
+        priority = self._learner.learn({key: value[:, 0] for key, value in replay_sample.items()})
+        return {} if priority is None else {"priority": priority}
+
+    def reset(self) -> None:
+        self._policy.reset()
+        self._noise = None
+
+    def act(self, step: int, observation: Batch, deterministic: bool) -> ActResult:
+        # The policy keeps its own history, so it is shown only the latest frame of YARR's.
+        frame = {key: value[0, -1].cpu().numpy() for key, value in observation.items()}
+        if self._noise is None:
+            # A child of the scene's seed, so that the noise is unrelated to the layout drawn from that seed.
+            seeds = np.random.SeedSequence(frame["scene"].item(), spawn_key=(1,))
+            self._noise = torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
+        decision = self._policy.decide(frame, generator=None if deterministic else self._noise)
+        elements = replay_elements(decision, frame, self._metadata.spec.observation)
+        return ActResult(decision.action, observation_elements=elements)
+
+    def update_summaries(self) -> list[Summary]:
+        """None, as the run writes the same logs under either runner."""
+        return []
+
+    def act_summaries(self) -> list[Summary]:
+        return []
+
+    def save_weights(self, savedir: str) -> None:
+        write_atomically(Path(savedir) / POLICY_FILE, pack(self._agent.policy_state()))
+
+    def load_weights(self, savedir: str) -> None:
+        self._agent.load_policy_state(read_tensors(Path(savedir) / POLICY_FILE))
+
+
+class EnvAdapter(Env):
+    """Adds `scene` and how a step ended to each observation, since YARR hands a buffer nothing else."""
+
+    def __init__(
+        self,
+        metadata: PolicyMetadata,
+        make_env: EnvFactory,
+        processes: Processes,
+        *,
+        episodes: int,
+        timeout: float,
+    ) -> None:
+        """The copies in all the collectors share one count of scenes, which starts at `episodes`."""
+        super().__init__()
+        self._metadata, self._make_env, self._timeout = metadata, make_env, timeout
+        self._episodes = multiprocessing.RawValue("q", episodes)
+        self._lock = processes.lock("scenes")
+
+    @property
+    def env(self) -> protocol.Env:
+        return self._env
+
+    @property
+    def action_shape(self) -> tuple[int]:
+        return (ACTION_SIZE,)
+
+    @property
+    def observation_elements(self) -> list[ObservationElement]:
+        """What the agent is shown."""
+        spec = self._metadata.spec.observation
+        shape = (3, *spec.image_shape)
+        return [
+            ObservationElement("low_dim_state", (spec.low_dim_size,), np.float32),
+            *(ObservationElement(f"{camera}_rgb", shape, np.uint8) for camera in spec.cameras),
+            *(ObservationElement(f"{camera}_point_cloud", shape, np.float32) for camera in spec.cameras),
+        ]
+
+    def launch(self) -> None:
+        with _exit_after(max(START_SECONDS, self._timeout)):
+            self._env = self._make_env(self._metadata.rlbench)
+
+    def shutdown(self) -> None:
+        with _exit_after(self._timeout):
+            self._env.close()
+
+    def reset(self) -> Observation:
+        with self._lock:
+            self._scene = scene_seed("practice", self._metadata.seed, self._episodes.value)
+            self._episodes.value += 1
+        with _exit_after(self._timeout):
+            return self._label(self._env.reset(seed=self._scene))
+
+    def step(self, act_result: ActResult) -> Transition:
+        with _exit_after(self._timeout):
+            result = self._env.step(act_result.action)
+        terminal = is_terminal(result)
+        observation = self._label(
+            result.observation, result.success, result.invalid, result.truncated and not terminal
+        )
+        return Transition(observation, sparse_reward(result.success), terminal or result.truncated)
+
+    def _label(
+        self,
+        observation: Observation,
+        success: bool | None = False,
+        invalid: bool = False,
+        truncated: bool = False,
+    ) -> Observation:
+        labels = {
+            "scene": np.array(self._scene, np.int64),
+            "success": np.array(success, bool),
+            "invalid": np.array(invalid, bool),
+            "truncated": np.array(truncated, bool),
+        }
+        # YARR cannot make a tensor of an array without axes.
+        return {key: np.atleast_1d(value) for key, value in (observation | labels).items()}
+
+
+@contextmanager
+def _exit_after(seconds: float) -> Iterator[None]:
+    """Show where this process hangs and end it, even in native code, so that YARR restarts it."""
+    faulthandler.dump_traceback_later(seconds, exit=True, file=STDERR)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class ReplayAdapter(ReplayBuffer):
+    """YARR adds from a thread. Episodes wait for `take_in`, so that a checkpoint's counts fit its replay."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._replay = learner, learner.replay
+        self._steps: list[tuple[Observation, NDArray[Any], float]] = []
+        self._timeout = False
+        self._finished: queue.SimpleQueue[Rollout] = queue.SimpleQueue()
+
+    @property
+    def batch_size(self) -> int:
+        return self._replay.batch_size
+
+    @property
+    def timesteps(self) -> int:
+        return self._replay.timesteps
+
+    @property
+    def add_count(self) -> np.int64:
+        """Transitions. Counting final observations too, as YARR's buffers do, would change the ratio."""
+        return np.int64(self._learner.progress.demo_transitions + self._learner.progress.env_steps)
+
+    def add(self, action: NDArray[Any], reward: float, terminal: bool, timeout: bool, **frame: Any) -> None:
+        if self._steps and self._steps[0][0]["scene"] != frame["scene"]:
+            # A collector died while it was handing over that episode.
+            self._steps = []
+        self._steps.append((compact(frame), action, reward))
+        self._timeout = bool(timeout)
+
+    def add_final(self, **frame: Any) -> None:
+        frames, actions, rewards = zip(*self._steps, strict=True)
+        self._steps = []
+        episode = Episode(
+            observations=[*frames, compact(frame)],
+            actions=np.stack(actions),
+            rewards=np.array(rewards, np.float32),
+            timeout=self._timeout or frame["truncated"].item(),
+        )
+        self._finished.put(
+            Rollout(
+                scene=frame["scene"].item(),
+                success=frame["success"].item(),
+                steps=len(actions),
+                invalid=frame["invalid"].item(),
+                episode=episode,
+            )
+        )
+
+    def take_in(self) -> None:
+        """Store the episodes that have arrived."""
+        for _ in range(self._finished.qsize()):
+            self._learner.add_rollout(self._finished.get())
+
+    def sample_transition_batch(self, pack_in_dict: bool = True) -> Batch:
+        return self._replay.sample_transition_batch(pack_in_dict=pack_in_dict)
+
+    def set_priority(self, indices: NDArray[Any], priorities: NDArray[Any]) -> None:
+        self._replay.set_priority(indices, priorities)
+
+    def shutdown(self) -> None:
+        """The buffer stays open: it belongs to the run, which outlasts YARR's runners."""
+
+
+class UnpinnedReplay(PyTorchReplayBuffer):
+    def dataset(self) -> Iterable[Batch]:
+        # YARR's loader pins each sample's memory, which fails for one that is on a GPU already.
+        return PyTorchIterableReplayDataset(self.replay_buffer)

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import torch
+
+from armkit.agents.arm.networks import PointCritic, PointEncoder
+from armkit.agents.common.inputs import View
+from armkit.agents.common.recipe import imitated
+from armkit.agents.methods import create_agent
+from tests.agents import toy
+
+
+def test_a_critic_heeds_the_points_near_a_pose_and_not_the_background():
+    torch.manual_seed(0)
+    config = toy.config_for("fast")
+    encoder, critic = PointEncoder(config, toy.SPEC), PointCritic(config, toy.SPEC)
+    cloud = 0.02 * torch.rand(1, 3, 4, 4)
+    cloud[:, 0, 0] += 0.3
+    view = View(torch.rand(1, 3, 4, 4), cloud, torch.ones(1, 1, 4, 4, dtype=torch.bool), torch.ones(1, 4))
+    action = torch.tensor([[0.0, 0, 0, 0, 1, 0, 0, 1]])
+
+    def value(moved_row=None):
+        moved = cloud.clone()
+        if moved_row is not None:
+            moved[:, 1, moved_row] += 0.03
+        return critic(encoder(replace(view, cloud=moved)), action).value
+
+    assert torch.equal(value(moved_row=0), value())
+    assert not torch.allclose(value(moved_row=1), value())
+
+
+def test_only_the_last_action_of_a_success_with_a_failed_try_is_cloned():
+    taken, remaining = torch.tensor([(0, 3), (1, 2), (0, 4), (2, 2), (3, 1), (1, 0)]).T
+    time = 1 - 2 * taken / (toy.SPEC.observation.episode_length - 1)
+    batch = {"demo": torch.zeros(6), "steps_to_success": remaining, "low_dim_state": time[:, None]}
+    cloned = imitated(batch, toy.config_for("fast"), replace(toy.SPEC, demo_steps=3))
+    assert cloned.tolist() == [True, True, False, False, True, False]
+
+
+def test_practice_varies_its_pixel_only_with_attention_noise():
+    observation, _ = toy.scenes(1, torch.Generator().manual_seed(0))
+
+    def pixels(noise):
+        agent = create_agent(toy.config_for("fast", attention_noise=noise), toy.SPEC)
+        acts = (agent.act(observation, generator=torch.Generator().manual_seed(seed)) for seed in range(5))
+        return {tuple(result.elements["front_pixel_coord"]) for result in acts}
+
+    assert len(pixels(0.0)) == 1
+    assert len(pixels(0.1)) > 1

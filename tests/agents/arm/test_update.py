@@ -1,0 +1,144 @@
+"""The parts of an update that the published arrays do not cover."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from armkit.agents.arm.agent import Transitions, augment, crop_at
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.common.augmentation import Noise
+from armkit.agents.common.inputs import View
+from armkit.agents.methods import create_agent
+from armkit.helpers.observation import ObservationSpec
+from tests.agents import toy
+
+CPU = torch.device("cpu")
+
+
+def sample(count=8, **changes):
+    return toy.random_practice(count, torch.Generator().manual_seed(0), **changes)
+
+
+def transitions(agent, batch):
+    return Transitions.of(agent._prepare(batch), agent._agent._config, toy.SPEC)
+
+
+def test_published_parameter_counts():
+    spec = replace(toy.SPEC, observation=ObservationSpec(include_pose=True))
+    agent = create_agent(toy.config_for("paper"), spec)
+    state = {**agent.policy_state(), **agent.training_state()}
+
+    def count(*parts):
+        return sum(value.numel() for key, value in state.items() if key.split(".")[0] in parts)
+
+    assert (count("attention"), count("encoder", "critic"), count("actor")) == (86_386, 1_085_572, 51_152)
+
+
+@pytest.mark.parametrize(
+    ("pixel", "corner"), [((100, 70), (92, 62)), ((3, 127), (0, 112)), ((125, 8), (112, 0))]
+)
+def test_a_crop_is_an_exact_slice_inside_the_image(pixel, corner):
+    image = torch.arange(3 * 128 * 128.0).view(1, 3, 128, 128)
+    view = View(image, -image, image[:, :1] > 0, torch.zeros(1, 4))
+    crop = crop_at(view, torch.tensor([pixel]), ArmConfig())
+    expected = image[..., corner[0] : corner[0] + 16, corner[1] : corner[1] + 16]
+    assert torch.equal(crop.rgb, expected)
+    assert torch.equal(crop.cloud, -expected)
+
+
+@pytest.mark.parametrize(
+    ("next_q", "changes", "target"),
+    [
+        (50, {"terminal": False, "reward": 0.0}, 49.5),
+        (50, {"terminal": False, "reward": 0.0, "steps": 3}, 50 * 0.99**3),
+        (50, {"terminal": False, "reward": -7.0}, 49.5),
+        (50, {"terminal": True, "reward": 0.0}, 0),
+        (50, {"terminal": True, "timeout": True, "reward": 0.0}, 49.5),
+        (50, {"terminal": False, "reward": 100.0}, 100),
+        (-50, {"terminal": False, "reward": 0.0}, 0),
+    ],
+)
+def test_attention_target(next_q, changes, target):
+    agent = create_agent(toy.config_for("paper"), toy.SPEC)
+    attention = agent._agent._attention
+    for copy, value in zip(attention._target.copies, (next_q, next_q + 9), strict=True):
+        copy.head.conv.weight.zero_()
+        copy.head.conv.bias.fill_(value)
+    assert attention._td_target(transitions(agent, sample(**changes))).tolist() == pytest.approx([target] * 8)
+
+
+@pytest.mark.parametrize("recipe", toy.RECIPES)
+def test_targets_move_by_tau(recipe):
+    agent = create_agent(toy.config_for(recipe, qattention_tau=0.25, next_best_pose_tau=0.5), toy.SPEC)
+    before = agent.training_state()
+    agent.update(0, sample())
+    after = {**agent.policy_state(), **agent.training_state()}
+    targets = [key for key in before if "_target." in key]
+    assert sum(not torch.equal(before[key], after[key]) for key in targets) > len(targets) / 2
+    for key in targets:
+        tau = 0.25 if key.startswith("attention") else 0.5
+        torch.testing.assert_close(after[key], before[key].lerp(after[key.replace("_target.", ".")], tau))
+
+
+@pytest.mark.parametrize(("recipe", "q_conf"), [("paper", True), ("paper", False), ("fast", True)])
+def test_the_actor_step_lowers_its_loss_and_changes_nothing_else(recipe, q_conf):
+    config = toy.config_for(recipe, q_conf=q_conf, actor_q_start=0, next_best_pose_actor_lr=1e-4)
+    agent = create_agent(config, toy.SPEC)
+    pose, batch = agent._agent, transitions(agent, sample(steps_to_success=0))
+    batch = replace(batch, view=crop_at(batch.view, batch.pixel, config))
+    before, losses = {**agent.policy_state(), **agent.training_state()}, []
+    for _ in range(5):
+        losses.append(pose._update_actor(0, batch, Noise(0, 0, CPU), torch.ones(8))["loss"].sum())
+    assert losses[-1] < losses[0]
+    after = {**agent.policy_state(), **agent.training_state()}
+    changed = {
+        key.split(".")[0] for key in after if key not in before or not torch.equal(before[key], after[key])
+    }
+    assert changed == {"actor", "actor_optimiser"}
+
+
+@pytest.mark.parametrize(("log_std", "direction"), [(-8.0, 1), (-0.5, -1)])
+def test_alpha_rises_when_entropy_is_short_and_falls_when_it_is_ample(log_std, direction):
+    agent = create_agent(toy.config_for("paper", alpha_auto_tune=True), toy.SPEC)
+    output = agent._agent._actor.dense[-1].linear
+    output.weight.data.zero_()
+    output.bias.data[8:] = log_std
+    agent.update(0, sample())
+    moved = agent.training_state()["log_alpha.0"].item() - np.log(0.05)
+    assert moved == pytest.approx(direction * 1e-4, rel=0.02)
+
+
+def test_self_imitation_covers_only_the_last_steps_of_a_success():
+    agent = create_agent(toy.config_for("fast"), toy.SPEC)
+    batch = sample(4, steps_to_success=[0, 1, 2, 2], demo=[False, False, False, True])
+    assert transitions(agent, batch).cloning_share.tolist() == [0, 0.5, 0, 0.5]
+
+
+def test_augmentation_moves_cloud_pixel_and_action_together():
+    agent = create_agent(toy.config_for("fast"), toy.SPEC)
+    before = transitions(agent, sample(32))
+    after = augment(before, agent._agent._config, toy.SPEC, Noise(0, 0, CPU))
+
+    def target_point_in_the_action_frame(batch):
+        point = crop_at(batch.view, batch.pixel, ArmConfig(crop_shape=(1, 1))).cloud[:, :, 0, 0]
+        return Rotation.from_quat(batch.action[:, 3:7]).inv().apply((point - batch.action[:, :3]).numpy())
+
+    assert not torch.equal(before.pixel, after.pixel)
+    assert (before.action[:, :2] - after.action[:, :2]).abs().mean() > 0.02
+    np.testing.assert_allclose(*map(target_point_in_the_action_frame, (before, after)), atol=1e-5)
+
+
+def test_point_networks_ignore_holes_and_world_position():
+    agent = create_agent(toy.config_for("fast"), toy.SPEC)
+    pose, batch = agent._agent, sample()
+    batch["front_point_cloud"][..., ::2] = torch.nan
+    view, action = transitions(agent, batch).view, batch["action"]
+    shift = torch.tensor([0.3, -0.2, 0.1, 0, 0, 0, 0, 0])
+    cloud = torch.where(view.valid, view.cloud + shift[:3, None, None], 0.7)
+    moved = replace(view, cloud=cloud, rgb=view.rgb * view.valid)
+    here, there = (pose._encoder(crop_at(v, torch.full((8, 2), 6), pose._config)) for v in (view, moved))
+    torch.testing.assert_close(pose._actor(there).mode(), pose._actor(here).mode() + shift)
+    torch.testing.assert_close(pose._critic(there, action + shift).value, pose._critic(here, action).value)

@@ -1,0 +1,119 @@
+import json
+import shutil
+from concurrent.futures import Future
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import yaml
+
+from armkit.cli import main
+from armkit.conf.plan import plan_jobs
+from armkit.envs.backends import create_env
+from armkit.envs.config import EnvConfig
+from armkit.helpers.demos.reading import load_demos
+from armkit.helpers.errors import ArmkitError
+from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
+from armkit.runners.play.rollout import Rollout
+from armkit.runners.policy.checkpoints import find_checkpoint, read_policy
+from tests.envs.coppelia.double import state
+from tests.envs.experts import generate_demos
+from tests.helpers.demos.synthetic import write_episode
+
+TINY = """recipe=fast rlbench.demos=2 rlbench.camera_resolution=[32,32] rlbench.episode_length=3
+    replay.batch_size=4 replay.capacity=100 framework.training_iterations=4 framework.demo_iterations=2
+    framework.replay_ratio=4 framework.eval_freq=0 framework.test_episodes=2 framework.videos=0
+    framework.tensorboard_logging=false framework.workers=inline framework.gpu=null framework.threads=1"""
+
+
+def train(folder, *overrides):
+    assert main(["train", *TINY.split(), f"framework.logdir={folder}", *overrides]) == 0
+    return next(folder.glob("*/*/seed0"))
+
+
+def evaluate(capsys, *arguments):
+    capsys.readouterr()
+    assert main(["eval", "--json", *map(str, arguments)]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    """A run in the embedded simulator, and its demos."""
+    folder = tmp_path_factory.mktemp("embedded")
+    demos = generate_demos("reach_target", 2, folder / "data", cameras=["front"], resolution=(32, 32))
+    settings = ["rlbench.task=reach_target", f"rlbench.demo_path={demos}", "rlbench.variation=all"]
+    return train(folder / "runs", *settings), demos
+
+
+def test_training_with_no_demo_path_records_live_demos(install, tmp_path):
+    install()
+    settings = ["rlbench.backend=coppelia", "rlbench.task=open_drawer", "rlbench.variation=all"]
+    assert main(["train", "--dry-run", *settings]) == 0
+    assert state.launches == 0
+    run = train(tmp_path / "runs", *settings)
+    result = json.loads((run / "result.json").read_text())
+    assert (result["backend"], len(result["episodes"]), state.running) == ("coppelia", 2, 0)
+    cached = next((tmp_path / "cache").glob("demos/*/open_drawer"))
+    (job,) = plan_jobs([*settings[1:], "rlbench.demos=2", f"rlbench.demo_path={cached}"])
+    assert (job.config.rlbench.backend, job.config.recipe) == ("coppelia", "paper")
+
+
+def test_a_run_keeps_its_demos_variation_and_is_scored_in_stored_scenes(
+    install, their_demos, tmp_path, capsys
+):
+    install("PerAct")
+    run = train(tmp_path / "runs", "rlbench.task=open_drawer", f"rlbench.demo_path={their_demos}")
+    assert yaml.safe_load((run / "config.yaml").read_text())["rlbench"]["variation"] == 2
+    scenes = Path(shutil.move(their_demos, tmp_path / "moved"))
+    write_episode(scenes / "open_drawer/all_variations/episodes/episode2", variation=1)
+    evaluate(capsys, run, "--episodes", 1)
+    assert {scene[0] for scene in state.scenes} == {2}
+
+    state.scenes.clear()
+    document = evaluate(capsys, run, "--scenes", scenes, "--video")
+    assert [Path(path).name for path in document["scenes"]] == ["episode0", "episode1"]
+    assert [scene[1] for scene in state.scenes[:2]] == [np.random.RandomState(i).uniform() for i in (0, 1)]
+    assert [Path(video).stat().st_size > 0 for video in document["videos"]] == [True, True]
+    assert evaluate(capsys, run, "--scenes", scenes, "--workers", 2)["episodes"] == document["episodes"]
+
+
+def test_the_embedded_simulator_resets_to_its_demos(embedded, their_demos):
+    env = create_env(EnvConfig(task="reach_target", camera_resolution=(32, 32)))
+    first, second = load_demos(embedded[1])
+    assert not np.array_equal(first[0]["front_rgb"], second[0]["front_rgb"])
+    for demo in (second, first):
+        assert np.array_equal(env.reset_to_demo(demo)["front_rgb"], demo[0]["front_rgb"])
+    with pytest.raises(ArmkitError, match="cannot be set up"):
+        env.reset_to_demo(load_demos(their_demos)[0])
+    with pytest.raises(ArmkitError, match="cannot be set up"):
+        create_env(EnvConfig(task="take_lid_off_saucepan")).reset_to_demo(first)
+
+
+def test_eval_in_stored_scenes_of_the_embedded_simulator(embedded, tmp_path, capsys):
+    run, demos = embedded
+    document = evaluate(capsys, run, "--scenes", demos)
+    assert [e["seed"] for e in document["episodes"]] == [demo.origin.seed for demo in load_demos(demos)]
+    evaluate(capsys, run, "--episodes", 2)
+    assert len(list(run.glob("evaluations/*/result.json"))) == 2
+    assert main(["eval", str(run), "--scenes", str(demos), "--episodes", "1"]) == 0
+    assert "of 1 stored scenes" in capsys.readouterr().out
+    assert main(["eval", str(run), "--scenes", str(write_episode(tmp_path / "episode0"))]) == 2
+    assert "demos from elsewhere" in capsys.readouterr().err
+
+
+def test_a_film_that_ends_otherwise_is_named_for_what_it_shows(embedded, tmp_path):
+    def submit(job, weights):
+        if job.video:
+            job.video.parent.mkdir()
+            job.video.touch()
+        pending = Future()
+        pending.set_result(Rollout(scene=job.scene, success=job.video is None, steps=1, invalid=False))
+        return pending
+
+    saved, collector = read_policy(find_checkpoint(embedded[0])), SimpleNamespace(submit=submit)
+    document = run_evaluation(Evaluation(episodes=1, videos=1), collector, saved, tmp_path, lambda: None)
+    assert document["success_rate"] == 1
+    assert document["videos"] == [str(tmp_path / "videos/failure_0.mp4")]
+    assert [path.name for path in (tmp_path / "videos").iterdir()] == ["failure_0.mp4"]

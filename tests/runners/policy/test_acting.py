@@ -1,0 +1,133 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from armkit.agents.protocol import ActResult, AgentSpec
+from armkit.envs.protocol import StepResult
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ObservationSpec
+from armkit.runners.play.rollout import RolloutJob, roll_out
+from armkit.runners.policy.acting import Policy, load_policy
+from tests.runners.toy import ToyEnv
+
+SPEC = AgentSpec(
+    observation=ObservationSpec(resolution=(32, 32), episode_length=3, timesteps=2),
+    action_min=(0.0,) * 8,
+    action_max=(1.0,) * 8,
+)
+
+
+class FixedAgent:
+    def __init__(self, position=(0.2, 0, 1)):
+        self.action, self.seen = np.array([*position, 0, 1, 0, 0, 1]), []
+
+    def act(self, observation, *, generator=None):
+        self.seen.append(observation)
+        return ActResult(action=self.action, elements={"front_pixel_coord": np.array([len(self.seen), 0])})
+
+
+@pytest.fixture
+def observation():
+    return ToyEnv().reset(seed=0)
+
+
+def test_the_policy_keeps_history_and_time_until_it_is_reset():
+    agent = FixedAgent()
+    policy = Policy(agent, SPEC)
+    frames = [ToyEnv().reset(seed=seed) for seed in range(4)]
+    for frame in frames[:3]:
+        policy.act(frame)
+    policy.reset()
+    policy.act(frames[3])
+    assert [seen["low_dim_state"][0, :, -1].tolist() for seen in agent.seen] == [
+        [1, 1],
+        [1, 0],
+        [0, -1],
+        [1, 1],
+    ]
+    for seen, shown in zip(agent.seen, [(0, 0), (0, 1), (1, 2), (3, 3)], strict=True):
+        assert_array_equal(seen["front_rgb"][0], [frames[i]["front_rgb"] for i in shown])
+
+
+def test_positions_stay_inside_the_scene_bounds(observation):
+    position = Policy(FixedAgent((10, -10, 10)), SPEC).act(observation)[:3].astype(float)
+    assert_allclose(position, [0.7, -0.5, 1.6], atol=1e-6)
+    assert (position >= SPEC.scene_bounds[:3]).all() and (position <= SPEC.scene_bounds[3:]).all()
+
+
+def test_a_nan_action_never_reaches_the_robot(observation):
+    with pytest.raises(ArmkitError, match="not finite"):
+        Policy(FixedAgent((np.nan, 0, 1)), SPEC).act(observation)
+
+
+def test_rgb_depth_and_calibration_stand_in_for_a_cloud(finished, observation):
+    raw = {**observation, "front_rgb": observation["front_rgb"].transpose(1, 2, 0), "gripper_open": True}
+    del raw["front_point_cloud"]
+    assert_allclose(load_policy(finished).act(raw), load_policy(finished).act(observation), atol=1e-4)
+
+
+def test_a_larger_sensor_keeps_its_points_where_they_are(observation):
+    agent, rays = FixedAgent(), np.array([[20.0], [15.0], [1.0]])
+    del observation["front_point_cloud"]
+    observation["front_depth"] = np.full((32, 32), 0.8)
+    large = {
+        "front_rgb": np.zeros((480, 640, 3), np.uint8),
+        "front_depth": np.full((480, 640), 0.8),
+        "front_camera_intrinsics": observation["front_camera_intrinsics"] * rays,
+    }
+    for reading in (observation, observation | large):
+        Policy(agent, SPEC).act(reading)
+    assert_allclose(*(seen["front_point_cloud"] for seen in agent.seen), atol=1e-6)
+
+
+def test_depth_holes_are_not_points(observation):
+    agent = FixedAgent()
+    del observation["front_point_cloud"]
+    observation["front_depth"][0, :3] = 0, np.nan, np.inf
+    Policy(agent, SPEC).act(observation)
+    assert agent.seen[0]["front_point_cloud"][0, -1, 0].isnan().nonzero().tolist() == [[0, 0], [0, 1], [0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"front_rgb": None}, "needs 'front_rgb'"),
+        ({"front_rgb": np.zeros((3, 64, 64), np.uint8)}, r"not \(3, 32, 32\)"),
+        ({"front_rgb": np.zeros((3, 32, 32))}, "uint8"),
+        ({"front_depth": np.full((32, 32), 750, np.uint16)}, "metres"),
+        ({"front_depth": np.zeros((32, 32))}, "no measurement"),
+        ({"front_camera_extrinsics": np.eye(3)}, r"shape \(4, 4\)"),
+        ({"front_camera_intrinsics": np.zeros((3, 3))}, "focal lengths"),
+        ({"gripper_joint_positions": [np.nan, 0]}, "finite"),
+    ],
+)
+def test_a_bad_observation_is_named_and_costs_no_step(observation, change, message):
+    agent = FixedAgent()
+    policy = Policy(agent, SPEC)
+    del observation["front_point_cloud"]
+    with pytest.raises(ArmkitError, match=message):
+        policy.act(observation | change)
+    policy.act(observation)
+    assert agent.seen[0]["low_dim_state"][0, -1, -1] == 1
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_an_episode_tells_a_time_out_from_an_end_and_labels_its_last_observation(ends):
+    env = ToyEnv()
+    env.step = lambda _: StepResult(observation=env.observe(), reward=0, terminated=ends and next(steps) == 3)
+    steps = iter([1, 2, 3])
+    episode = roll_out(env, Policy(FixedAgent(), SPEC), RolloutJob(scene=0, practice=True)).episode
+    assert episode.timeout != ends
+    assert [frame["front_pixel_coord"][0] for frame in episode.observations] == [1, 2, 3, 4]
+    assert [frame["low_dim_state"][-1] for frame in episode.observations] == [1, 0, -1, -2]
+
+
+def test_loading_a_policy_imports_no_simulator_and_no_hydra(finished, pytestconfig):
+    script = (
+        "import sys, armkit; armkit.load_policy(sys.argv[1])\n"
+        "assert not {'mujoco', 'hydra', 'omegaconf'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script, finished], cwd=pytestconfig.rootpath, check=True)

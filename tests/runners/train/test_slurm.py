@@ -1,0 +1,96 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from armkit.cli import main
+from armkit.conf.compose import compose_config
+from tests.runners.toy import outcome, overrides, train, wait_until
+
+pytest.importorskip("submitit")
+
+
+@pytest.fixture
+def sbatch(tmp_path, monkeypatch):
+    """A Slurm that keeps the script it is given, and refuses it."""
+    for name in ("sbatch", "srun"):
+        program = tmp_path / name
+        program.write_text(f'#!/bin/sh\ncp "$1" {tmp_path}/script\necho invalid partition >&2\nexit 1\n')
+        program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "script"
+
+
+def test_a_sweep_is_one_array_that_asks_for_time_a_gpu_and_requeues(sbatch, tmp_path, capsys):
+    sweep = ["-m", "rlbench.task=reach_target,take_lid_off_saucepan", "framework.start_seed=0,1,2"]
+    cluster = [
+        "cluster=slurm",
+        "cluster.partition=a,b",
+        "cluster.mem_gb=48",
+        "cluster.setup=['module load x']",
+    ]
+    # The login node need not have the GPU that is named.
+    assert main(["train", *sweep, *cluster, "framework.gpu=7"]) == 2
+    assert "invalid partition" in capsys.readouterr().err
+    lines = sbatch.read_text().splitlines()
+    flags = "array=0-5%6 time=1440 gpus-per-node=1 requeue signal=USR2@300 partition=a,b mem=48GB"
+    assert {f"#SBATCH --{flag}" for flag in flags.split()} | {"module load x"} <= set(lines)
+    assert not list(tmp_path.glob("runs/*/*/seed*"))
+    assert {path.name for path in tmp_path.iterdir()} == {"sbatch", "srun", "script", "runs"}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("cluster=slrum", "Did you mean 'slurm'"),
+        ("cluster.partition=gpu", "Add cluster=slurm"),
+        ("cluster=slurm cluster.partiton=gpu", "Did you mean 'cluster.partition'"),
+        ("cluster=slurm cluster.timeout_min=long", "Cannot use cluster.timeout_min=long"),
+        ("-m cluster=slurm rlbench.task=reach_target,reach_targt", "Nothing was started"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_submitted(sbatch, capsys, words, message):
+    assert main(["train", *words.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not sbatch.exists()
+
+
+def test_a_preempted_job_saves_is_requeued_and_ends_as_if_undisturbed(recorded_demos, tmp_path, pytestconfig):
+    logdir = tmp_path / "é runs"
+    changes = {"training_iterations": 30, "save_freq": 1000, "eval_freq": 30, "start_seed": 0}
+    settings = overrides(
+        recorded_demos, logdir, changes | {"eval_episodes": 1, "test_episodes": 1, "replay_ratio": 8}
+    )
+    (undisturbed,) = train(compose_config(settings))
+    log = undisturbed.with_name("seed0-2") / "train.log"
+    # Each start of the job notes its process id, which a scheduler would know.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, pathlib\n"
+        "if 'SUBMITIT_LOCAL_JOB_ID' in os.environ and 'SUBMITIT_FOLDER' not in os.environ:\n"
+        f"    pathlib.Path({str(tmp_path / 'pid')!r}).write_text(str(os.getpid()))\n"
+    )
+    launcher = subprocess.Popen(
+        [sys.executable, pytestconfig.rootpath / "launch.py", "-m", "cluster=local", *settings],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(pytestconfig.rootpath)])},
+    )
+    try:
+        wait_until(lambda: launcher.poll() is not None or (log.exists() and "Update 4/" in log.read_text()))
+        job = int((tmp_path / "pid").read_text())
+        # Slurm's order when it pre-empts.
+        os.kill(job, signal.SIGTERM)
+        wait_until(lambda: "Stopped by" in log.read_text())
+        os.kill(job, signal.SIGUSR2)
+        wait_until(lambda: "Update 16/" in log.read_text())
+        # Its warning of the time limit comes alone.
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGUSR2)
+        assert launcher.wait(120) == 0
+    finally:
+        launcher.kill()
+    text = log.read_text()
+    assert "Stopped by SIGUSR2" in text
+    assert text.count("Saved at update") == text.count("Resuming from update") == 2
+    assert outcome(log.parent) == outcome(undisturbed)
