@@ -46,10 +46,10 @@ def _devices() -> list[Finding]:
         Finding("CPU", True, f"{os.cpu_count()} cores; torch uses {torch.get_num_threads()}"),
     ]
     for index in range(torch.cuda.device_count()):
-        card = torch.cuda.get_device_properties(index)
-        # A card that this build of torch has no kernels for is listed all the same, and fails only when used.
+        gpu = torch.cuda.get_device_properties(index)
+        # A GPU that this build of torch has no kernels for is listed all the same, and fails only when used.
         torch.ones(1, device=f"cuda:{index}").sum().item()
-        findings.append(Finding(f"GPU {index}", True, f"{card.name}, {card.total_memory / 2**30:.0f} GiB"))
+        findings.append(Finding(f"GPU {index}", True, f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"))
     if not torch.cuda.device_count():
         cause = "torch finds none" if torch.version.cuda else "this torch was built without CUDA"
         findings.append(Finding("GPU", True, f"{cause}, so runs use the CPU"))

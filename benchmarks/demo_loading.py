@@ -96,7 +96,7 @@ def measure(path: Path) -> dict[str, float]:
     }
 
 
-def judge(figures: dict[str, float]) -> list[dict[str, Any]]:
+def check_targets(figures: dict[str, float]) -> list[dict[str, Any]]:
     speedup = figures["decoding_seconds"] / figures["loading_seconds"]
     memory = figures["peak_bytes"] / figures["kept_bytes"]
     rows = [
@@ -119,7 +119,7 @@ def main() -> None:
         scratch = Path(folder)
         source = arguments.demos or record_demos(EnvConfig(demos=RECORDED), scratch / "recorded")
         figures = measure(multiply(source, scratch))
-    targets = judge(figures)
+    targets = check_targets(figures)
     if arguments.json:
         document = {"format_version": 1, "targets": targets, "figures": figures}
         print(json.dumps({**document, "machine": platform.platform()}, indent=2))

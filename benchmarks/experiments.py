@@ -86,8 +86,8 @@ EXPERIMENTS = {
 
 def lead(first: list[Score], second: list[Score]) -> tuple[float, list[float]]:
     """The difference of two pooled success rates, and Newcombe's 95% interval for it."""
-    pooled = [(sum(won for won, _ in runs), sum(played for _, played in runs)) for runs in (first, second)]
-    a, b = (won / played for won, played in pooled)
+    pooled = [(sum(won for won, _ in runs), sum(tried for _, tried in runs)) for runs in (first, second)]
+    a, b = (won / tried for won, tried in pooled)
     (a_low, a_high), (b_low, b_high) = (wilson_interval(*counts) for counts in pooled)
     below, above = (a - a_low) ** 2 + (b_high - b) ** 2, (a_high - a) ** 2 + (b - b_low) ** 2
     return a - b, [a - b - below**0.5, a - b + above**0.5]
@@ -101,9 +101,9 @@ def targets(experiment: str, scores: dict[Run, Score]) -> Iterator[Target]:
         return {"name": name, "measured": measured, "target": target, "met": measured >= target, **more}
 
     by_task, by_variant = defaultdict(list), defaultdict(list)
-    for run, (won, played) in scores.items():
-        by_task[run.task].append(won / played)
-        by_variant[run.variant].append((won, played))
+    for run, (won, tried) in scores.items():
+        by_task[run.task].append(won / tried)
+        by_variant[run.variant].append((won, tried))
     if experiment == "headline":
         for task, rates in by_task.items():
             yield at_least(f"mean of {task}", fmean(rates), 0.85)
@@ -112,7 +112,7 @@ def targets(experiment: str, scores: dict[Run, Score]) -> Iterator[Target]:
         yield at_least("mean", fmean(map(fmean, by_task.values())), 0.8)
         yield at_least("worst task", min(map(fmean, by_task.values())), 0.5)
     elif experiment == "methods":
-        yield at_least("mean of C2FARM", fmean(won / played for won, played in by_variant["C2FARM"]), 0.7)
+        yield at_least("mean of C2FARM", fmean(won / tried for won, tried in by_variant["C2FARM"]), 0.7)
     elif experiment in ("few_demos", "ablations"):
         for variant in [name for name in by_variant if name != "ARM"]:
             gap, interval = lead(by_variant["ARM"], by_variant[variant])

@@ -211,7 +211,7 @@ def demo_sizes(path: Path, scratch: Path, skipped: dict[str, str]) -> dict[str, 
     return figures
 
 
-def judge(figures: dict[str, float]) -> list[dict[str, Any]]:
+def check_targets(figures: dict[str, float]) -> list[dict[str, Any]]:
     def ratio(above: str, below: str) -> float | None:
         return figures[above] / figures[below] if above in figures and below in figures else None
 
@@ -259,7 +259,7 @@ def main() -> None:
         )
     if not arguments.quick:
         figures |= scaling(episode, skipped)
-    targets = judge(figures)
+    targets = check_targets(figures)
     if arguments.json:
         about = {
             "machine": platform.platform(),

@@ -32,7 +32,7 @@ def armkit(*arguments: object) -> subprocess.CompletedProcess[str]:
 
 
 def train(run: Run, logdir: Path, table: Path) -> None:
-    """Finish the run, then write its selection curve and its final test as one table."""
+    """Finish the run, then write its validation curve and its final test as one table."""
     status = armkit("train", *run.settings, "framework.resume=true", f"framework.logdir={logdir}").returncode
     result = next(logdir.glob("*/*/*/result.json"), None)
     if status or result is None:

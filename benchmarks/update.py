@@ -1,4 +1,4 @@
-"""Time one `recipe=paper` update beside a plain implementation. Needs only torch, NumPy and this checkout.
+"""Time one `recipe=paper` update beside a plain implementation. Needs only torch, NumPy and pydantic.
 
 python benchmarks/update.py --json [--device cuda] [--compile] [--precision bf16]
 """

@@ -45,7 +45,7 @@ def scenes(count, generator):
     return {"front_rgb": rgb, "front_point_cloud": cloud, "low_dim_state": state}, rgb[:, 0, 0] == 255
 
 
-def judge(red, pixel, action):
+def evaluate(red, pixel, action):
     """Whether each sample looked at the right place, and whether it went to the right height."""
     return red[torch.arange(len(red)), pixel[:, 0], pixel[:, 1]], (action[:, 2] - GOAL).abs() < TOLERANCE
 
@@ -59,7 +59,7 @@ def random_practice(count, generator, **changes):
     action[:, :2] = pixel / 100 + 0.02 * torch.randn(count, 2, generator=generator)
     action[:, 3:7] = torch.nn.functional.normalize(GRIPPER_DOWN + 0.2 * action[:, 3:7], dim=1)
     action[:, 7] = action[:, 7].round()
-    looked, went = judge(red, pixel, action)
+    looked, went = evaluate(red, pixel, action)
     observation["front_pixel_coord"] = pixel[:, None]
     return {
         **observation,
@@ -80,4 +80,4 @@ def skill(agent, count=50):
     results = [agent.act({key: value[i : i + 1] for key, value in observation.items()}) for i in range(count)]
     pixel = torch.stack([torch.from_numpy(result.elements["front_pixel_coord"]) for result in results])
     action = torch.stack([torch.from_numpy(result.action) for result in results])
-    return [right.float().mean().item() for right in judge(red, pixel, action)]
+    return [right.float().mean().item() for right in evaluate(red, pixel, action)]

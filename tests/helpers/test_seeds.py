@@ -7,7 +7,7 @@ from armkit.helpers.seeds import scene_seed
 
 
 def test_no_two_scenes_share_a_seed_even_at_the_ends_of_the_ranges():
-    streams = ["demo", "practice", "selection", "test"]
+    streams = ["demo", "practice", "validation", "test"]
     calls = list(itertools.product(streams, [0, 1, 2, 2**32 - 1], [*range(10), 2**29 - 1]))
     seeds = {scene_seed(*call) for call in calls}
     assert len(seeds) == len(calls)

@@ -196,7 +196,7 @@ def test_any_flipped_bit_or_cut_is_named_and_the_files_are_left_alone(folder):
         model_of(9).check_holds_exactly(buffer)
 
 
-def test_damage_to_a_pin_is_found_before_anything_changes(tmp_path):
+def test_damage_to_a_snapshot_is_found_before_anything_changes(tmp_path):
     with make_buffer(tmp_path, capacity=CAPACITY) as buffer:
         model = ListReplay(buffer.config)
         add_to_both(buffer, model, [0])

@@ -14,7 +14,7 @@ from tests.replay.episodes import ListReplay, make_buffer, make_episode
 
 ADD = st.tuples(st.integers(1, 6), st.sampled_from([False, False, False, True]), st.booleans())
 OPERATIONS = st.lists(
-    st.one_of(ADD, ADD, ADD, st.sampled_from(["prioritise", "pin", "restore", "release", "reopen"])),
+    st.one_of(ADD, ADD, ADD, st.sampled_from(["prioritise", "snapshot", "restore", "release", "reopen"])),
     min_size=8,
     max_size=30,
 )
@@ -37,7 +37,7 @@ def test_buffer_agrees_with_lists(prioritisation, place, chosen, operations):
         directory = None if place == "memory" else folder
         chosen = chosen | {"prioritisation": prioritisation, "use_disk": place == "mapped"}
         buffer = make_buffer(directory, **chosen)
-        model, priorities, highest, pins = ListReplay(buffer.config), {}, 1.0, []
+        model, priorities, highest, snapshots = ListReplay(buffer.config), {}, 1.0, []
         rng = np.random.default_rng(0)
         for number, operation in enumerate(operations):
             if operation == "prioritise" and priorities:
@@ -46,15 +46,15 @@ def test_buffer_agrees_with_lists(prioritisation, place, chosen, operations):
                 buffer.set_priority(list(priorities), values)
                 priorities = dict(zip(priorities, values, strict=True))
                 highest = max([highest, *(priorities[index] for index in model.transitions())])
-            elif operation == "pin":
-                pins.append((buffer.pin(), copy.deepcopy((model, priorities, highest))))
-            elif operation == "restore" and pins:
-                state, remembered = pins[rng.integers(len(pins))]
+            elif operation == "snapshot":
+                snapshots.append((buffer.pin(), copy.deepcopy((model, priorities, highest))))
+            elif operation == "restore" and snapshots:
+                state, remembered = snapshots[rng.integers(len(snapshots))]
                 buffer.restore(state)
                 model, priorities, highest = copy.deepcopy(remembered)
             elif operation == "release":
-                pins = pins[-1:]
-                buffer.release_pins([state for state, _ in pins])
+                snapshots = snapshots[-1:]
+                buffer.release_pins([state for state, _ in snapshots])
             elif operation == "reopen" and directory:
                 buffer.shutdown()
                 buffer = make_buffer(directory, **chosen)

@@ -58,7 +58,7 @@ def test_pinning_copies_no_frame_and_releasing_frees_the_evicted(tmp_path):
         buffer.restore(new)
 
 
-def test_returning_to_one_pin_leaves_a_later_one_whole(tmp_path):
+def test_returning_to_one_snapshot_leaves_a_later_one_whole(tmp_path):
     with make_buffer(tmp_path, capacity=30) as buffer:
         train(buffer, range(4))
         early = buffer.pin()
@@ -86,7 +86,7 @@ def test_an_empty_buffer_can_be_pinned(tmp_path):
         ({"prioritisation": False}, "prioritisation=true"),
     ],
 )
-def test_another_buffers_pin_is_refused(tmp_path, chosen, message):
+def test_another_buffers_snapshot_is_refused(tmp_path, chosen, message):
     other = make_buffer()
     train(other, [1])
     with make_buffer(tmp_path, **chosen) as buffer:

@@ -24,9 +24,9 @@ def test_reward_alone_teaches_both_attention_and_actor():
 
 def test_reward_alone_teaches_the_published_networks(monkeypatch):
     # In world coordinates a 3 cm band takes long to find, so here the reward is for opening the gripper wide.
-    judge = toy.judge
+    evaluate = toy.evaluate
     monkeypatch.setattr(
-        toy, "judge", lambda red, pixel, action: (judge(red, pixel, action)[0], action[:, 7] > 0.9)
+        toy, "evaluate", lambda red, pixel, action: (evaluate(red, pixel, action)[0], action[:, 7] > 0.9)
     )
     config = toy.config_for(
         "paper", crop_shape=(1, 1), qattention_filters=(8,), reward_scale=0.01, alpha=0.002

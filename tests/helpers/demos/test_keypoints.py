@@ -53,7 +53,7 @@ def test_gripper_jitter_is_no_change():
     assert keypoint_discovery(demo) == [9]
 
 
-def test_a_slow_arm_gets_a_warning_and_a_lower_threshold_mends_it(caplog):
+def test_a_slow_arm_gets_a_warning_and_a_lower_threshold_fixes_it(caplog):
     demo = frames(">" * 20, speed=0.05)
     assert keypoint_discovery(demo, KeypointConfig(stop_speed=0.02)) == [19]
     assert not caplog.records

@@ -25,7 +25,7 @@ SPEC = AgentSpec(observation=ObservationSpec(resolution=(32, 32)), action_min=()
 
 
 class Mimic:
-    """Plays the demos' own keypoints, spoilt in a known way, and notes what it was shown."""
+    """Returns the demos' own keypoints, spoilt in a known way, and notes what it was shown."""
 
     def __init__(self, demos, *, shift=0.0, degrees=0.0, flip=False, pixels=(0, 0)):
         self.results, self.due, self.shown = [], [], []

@@ -10,7 +10,7 @@ from armkit.helpers.seeds import scene_seed
 from tests.runners.toy import ToyEnv, overrides, read_rows, train
 
 
-def test_a_private_instance_plays_as_the_learner_would_and_calls_nobody(
+def test_a_private_instance_collects_as_the_learner_would_and_calls_nobody(
     run_isolated, recorded_demos, tmp_path
 ):
     (run,) = train(

@@ -41,7 +41,7 @@ def test_with_no_ratio_the_learner_does_not_wait_for_a_worker(run_toy, tmp_path)
     assert not any(map(is_alive, hanging.pids()))
 
 
-def test_a_restarted_worker_plays_the_same_episodes(saved, tmp_path, caplog):
+def test_a_restarted_worker_collects_the_same_episodes(saved, tmp_path, caplog):
     jobs, weights = [RolloutJob(scene=scene, explore=True) for scene in range(8)], pack(saved.weights)
     collector = standalone_collector(ToyEnv(), saved.metadata, "cpu")
     setup = WorkerSetup(metadata=saved.metadata, make_env=Faulty("SIGKILL", tmp_path))

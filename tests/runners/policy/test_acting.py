@@ -3,7 +3,9 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from armkit.agents.protocol import ActResult, AgentSpec
 from armkit.envs.protocol import StepResult
@@ -123,6 +125,33 @@ def test_an_episode_tells_a_time_out_from_an_end_and_labels_its_last_observation
     assert episode.timeout != ends
     assert [frame["front_pixel_coord"][0] for frame in episode.observations] == [1, 2, 3, 4]
     assert [frame["low_dim_state"][-1] for frame in episode.observations] == [1, 0, -1, -2]
+
+
+@pytest.mark.parametrize(
+    ("last", "rewards", "timeout"),
+    [
+        ({"success": True}, [0, 100], False),
+        ({"success": True, "truncated": True}, [0, 100], False),
+        ({"truncated": True}, [0, 0], True),
+        ({"terminated": True}, [0, 0], False),
+    ],
+)
+def test_a_shaped_reward_is_no_success_and_a_cut_is_no_end(last, rewards, timeout):
+    env, steps = ToyEnv(), iter([{}, last])
+    usual = {"reward": 0.5, "success": False, "terminated": False}
+    env.step = lambda _: StepResult(observation=env.observe(), **usual | next(steps))
+    rollout = roll_out(env, Policy(FixedAgent(), SPEC), RolloutJob(scene=0, practice=True))
+    assert (rollout.success, rollout.episode.timeout) == ("success" in last, timeout)
+    assert rollout.episode.rewards.tolist() == rewards
+
+
+@pytest.mark.parametrize("name", ["ARM-fast-mujoco", "ARM-paper-mujoco", "C2FARM-fast-mujoco"])
+def test_loading_a_policy_builds_only_the_weights_that_act(name, pytestconfig):
+    run = pytestconfig.rootpath / "tests/release/stored/v1/runs/reach_target" / name / "seed0"
+    made = []
+    with register_module_parameter_registration_hook(lambda module, name, tensor: made.append(tensor)):
+        policy = load_policy(run)
+    assert sum(map(torch.numel, set(made))) == sum(map(torch.numel, policy._agent.policy_state().values()))
 
 
 def test_loading_a_policy_imports_no_simulator_and_no_hydra(finished, pytestconfig):

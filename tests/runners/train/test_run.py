@@ -77,7 +77,7 @@ def test_without_a_ratio_each_update_gets_an_episode(run_toy):
     assert [row["episodes"] for row in read_rows(run / "train.csv")] == ["0", "2", "4"]
 
 
-def test_practice_selection_and_test_scenes_are_apart(run_toy):
+def test_practice_validation_and_test_scenes_are_apart(run_toy):
     env = ToyEnv()
     run = run_toy(lambda _: env, start_seed=5, training_iterations=4)
     episodes = int(read_rows(run / "train.csv")[-1]["episodes"])

@@ -43,12 +43,30 @@ def test_a_sweep_is_one_array_that_asks_for_time_a_gpu_and_requeues(sbatch, tmp_
 
 
 @pytest.mark.parametrize(
+    "words",
+    [
+        ["cluster.additional_parameters={requeue: false, exclusive: true, mail_user: lab}"],
+        [f"cluster.additional_parameters.{o}" for o in ("requeue=false", "exclusive=true", "mail_user=lab")],
+    ],
+)
+def test_further_options_reach_sbatch_and_defaults_can_be_dropped(sbatch, words):
+    assert main(["train", "cluster=slurm", "cluster.gpus_per_node=null", *words]) == 2
+    script = sbatch.read_text()
+    assert {"#SBATCH --exclusive", "#SBATCH --mail-user=lab"} <= set(script.splitlines())
+    assert "--requeue" not in script and "--gpus" not in script
+
+
+@pytest.mark.parametrize(
     ("words", "message"),
     [
         ("cluster=slrum", "Did you mean 'slurm'"),
         ("cluster.partition=gpu", "Add cluster=slurm"),
         ("cluster=slurm cluster.partiton=gpu", "Did you mean 'cluster.partition'"),
-        ("cluster=slurm cluster.timeout_min=long", "Cannot use cluster.timeout_min=long"),
+        ("cluster=slurm cluster.timeout_min=long", "cluster.timeout_min must be a whole number, not 'long'"),
+        (
+            "cluster=slurm cluster.additional_parameters=exclusive",
+            "additional_parameters.NAME=VALUE",
+        ),
         ("-m cluster=slurm rlbench.task=reach_target,reach_targt", "Nothing was started"),
     ],
 )

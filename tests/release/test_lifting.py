@@ -1,0 +1,132 @@
+"""A stored run keeps its own settings, whatever settings and defaults later releases bring."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import armkit
+from armkit.agents.methods import find_method
+from armkit.conf import compose
+from armkit.conf.compose import all_settings, compose_config
+from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, earlier_settings
+from armkit.helpers.settings import flatten, nest, to_plain
+from armkit.runners.policy.checkpoints import read_metadata
+from tests.release.surface import METHODS
+
+STORED = Path(__file__).with_name("stored")
+RUNS = sorted(STORED.glob("v1/runs/*/*/seed0"))
+RUN = Path("runs/reach_target/ARM-fast-mujoco/seed0")
+LONGER = ["framework.resume=true", "framework.training_iterations=6"]
+KEY, THEN, NOW = "replay.demo_fraction", 0.35, 1.0
+NAMING = {"recipe", "method.name", "rlbench.task", "rlbench.backend"}
+
+
+@pytest.fixture
+def copy_run(tmp_path, monkeypatch):
+    def copy(name="copy"):
+        shutil.copytree(STORED / "v1" / RUN, tmp_path / name / RUN, symlinks=True)
+        monkeypatch.chdir(tmp_path / name)
+
+    return copy
+
+
+@pytest.fixture
+def change_default(monkeypatch):
+    preset = compose.preset
+    return lambda: monkeypatch.setattr(compose, "preset", lambda *names: preset(*names) | {KEY: NOW})
+
+
+def saved(path=RUN / "config.yaml"):
+    return flatten(yaml.safe_load(path.read_text()))
+
+
+def forget_key(path=RUN / "config.yaml"):
+    """As if the run were older than the setting."""
+    path.write_text(yaml.safe_dump(nest({key: value for key, value in saved().items() if key != KEY})))
+    return path
+
+
+def command_line(without=()):
+    """What the run was started with: its settings, less those that were defaults."""
+    defaults = earlier_settings("ARM", "fast")
+    given = {key: value for key, value in saved().items() if key not in defaults or value != defaults[key]}
+    return [f"{key}={value}" for key, value in given.items() if key not in without]
+
+
+def weights():
+    return (RUN / "checkpoints/last/policy.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("through", ["its folder", "its command line"])
+@pytest.mark.parametrize("lacks_the_key", [False, True])
+def test_an_old_run_learns_on_as_it_would_have(copy_run, change_default, through, lacks_the_key):
+    copy_run("undisturbed")
+    armkit.train(LONGER, config_file=RUN)
+    expected = weights()
+
+    copy_run()
+    change_default()
+    if lacks_the_key:
+        forget_key()
+    if through == "its folder":
+        armkit.train(LONGER, config_file=RUN)
+    else:
+        armkit.train([*command_line(), *LONGER])
+    assert weights() == expected
+    assert saved()[KEY] == THEN and saved()["format_version"] == len(RUN_CONFIG.steps) + 1
+
+
+def test_the_same_text_written_by_hand_takes_the_present_default(copy_run, change_default):
+    copy_run()
+    change_default()
+    assert compose_config([], config_file=forget_key(Path("config.yaml"))).replay.demo_fraction == NOW
+    assert compose_config([], config_file=forget_key(RUN / "mine.yaml")).replay.demo_fraction == NOW
+    assert compose_config([], config_file=forget_key()).replay.demo_fraction == THEN
+
+
+def test_a_change_that_the_user_makes_is_still_refused(copy_run):
+    copy_run()
+    forget_key()
+    with pytest.raises(armkit.ArmkitError, match=f"{KEY} was {THEN} and is now {NOW}"):
+        armkit.train([*command_line(), *LONGER, f"{KEY}={NOW}"])
+    with pytest.raises(armkit.ArmkitError, match=r"replay.batch_size was 2 and is now \d+"):
+        armkit.train([*command_line(without=["replay.batch_size"]), *LONGER])
+
+
+def test_a_version_2_config_means_what_its_version_1_did(copy_run):
+    copy_run()
+    first = compose_config([], config_file=RUN)
+    shutil.copy(STORED / "v2/config.yaml", RUN)
+    assert compose_config([], config_file=STORED / "v2/config.yaml") == first
+    assert armkit.train(LONGER, config_file=RUN) == RUN
+    assert "Resuming from update 4" in (RUN / "train.log").read_text()
+
+
+def test_a_config_from_a_later_release_is_refused_and_left_alone(copy_run):
+    copy_run()
+    words = [*command_line(), *LONGER]
+    text = "format_version: 99\n" + (RUN / "config.yaml").read_text()
+    (RUN / "config.yaml").write_text(text)
+    for overrides, file in ((LONGER, RUN), (words, None)):
+        with pytest.raises(armkit.ArmkitError, match=r"config.yaml has format version 99.*Upgrade armkit"):
+            armkit.train(overrides, config_file=file)
+    assert (RUN / "config.yaml").read_text() == text
+
+
+@pytest.mark.parametrize("recipe", ["paper", "fast"])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_setting_has_the_value_that_meant_the_earlier_behaviour(method, recipe):
+    unlisted = all_settings(find_method(method).config_type).keys() - earlier_settings(method, recipe).keys()
+    assert unlisted == NAMING, "List it in helpers/earlier_settings.yaml."
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.parent.name)
+def test_lifting_leaves_no_setting_to_a_present_default(run):
+    advice = "Add a step to its Format in helpers/formats.py."
+    settings = flatten(compose_config([], config_file=run).settings())
+    assert settings.keys() == flatten(RUN_CONFIG.read(run)).keys(), advice
+    checkpoint = run / "checkpoints/last"
+    metadata = flatten(to_plain(read_metadata(checkpoint)))
+    assert metadata.keys() <= flatten(POLICY_METADATA.read(checkpoint)).keys(), advice
