@@ -70,7 +70,8 @@ class Format:
         except OSError as error:
             raise ArmkitError(f"Cannot read {path}: {error.strerror}. {self.fix}") from error
         except (ValueError, yaml.YAMLError, RecursionError) as error:
-            raise self.damaged(path, " ".join(str(error).split())[:100]) from error
+            cause = getattr(error, "problem", None) or str(error).splitlines()[0]
+            raise self.damaged(path, cause) from error
         return self.lift(document, path)
 
     def exists_in(self, folder: Path) -> bool:

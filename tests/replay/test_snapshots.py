@@ -94,6 +94,6 @@ def test_another_buffers_snapshot_is_refused(tmp_path, chosen, message):
         buffer.pin()
         with pytest.raises(ArmkitError, match=message):
             buffer.restore(other.pin())
-        with pytest.raises(ArmkitError, match="not a replay state"):
+        with pytest.raises(ArmkitError, match="not a replay snapshot"):
             buffer.restore({"weight": torch.zeros(1)})
         assert len(buffer) == 3

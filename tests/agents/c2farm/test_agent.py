@@ -154,7 +154,7 @@ def test_the_manual_explains_all_that_is_logged():
         ("voxel_sizes=[8,8,8]", "bounds_offset must be 2 half-width"),
         ("rotation_resolution=7", "a divisor of 360"),
         ("filters=[8]", "two or more sizes"),
-        ("image_crop_size=0", "above 0, or null"),
+        ("image_crop_size=0", "at least 1, or null"),
         ("cloning_weight=-1", "0 or more"),
         ("tree_search_breadth=0", "at least 1"),
     ],

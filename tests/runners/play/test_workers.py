@@ -82,8 +82,7 @@ def start_learner_with_a_hung_worker(recorded_demos, tmp_path, root):
     script = (
         "import sys, pathlib\n"
         "from armkit.conf.compose import compose_config\n"
-        "from armkit.runners.training import train\n"
-        "from tests.runners.toy import Faulty\n"
+        "from tests.runners.toy import Faulty, train\n"
         "train(compose_config(sys.argv[2:]), make_env=Faulty('hang', pathlib.Path(sys.argv[1]), at=1))"
     )
     arguments = overrides(recorded_demos, tmp_path / "runs", {"workers": "process", "worker_timeout": 600})

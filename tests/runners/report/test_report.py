@@ -122,8 +122,10 @@ def test_a_run_that_has_logged_nothing_yet_is_reported(tmp_path):
     [
         ("train.csv", "update,seconds\n1,2\n3,oops\n", "train.csv, line 3"),
         ("eval.csv", "update;seconds\n1;2\n", "eval.csv has no 'update' column"),
-        ("result.json", "[]", "result.json is not"),
-        ("config.yaml", "{", "config.yaml is not"),
+        ("result.json", "[]", "result.json is damaged"),
+        ("result.json", "{}", "result.json is not the result"),
+        ("config.yaml", "{", "config.yaml is damaged"),
+        ("config.yaml", "a: 1", "config.yaml is not a config that a run saved"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, capsys, name, content, message):

@@ -20,8 +20,7 @@ import sys
 from pathlib import Path
 
 from armkit.conf.compose import compose_config
-from armkit.runners.training import train
-from tests.runners.toy import Faulty
+from tests.runners.toy import Faulty, train
 
 if {guard}:
     train(compose_config(sys.argv[1:]), make_env=Faulty("hang", Path(__file__).parent, lives=9))

@@ -99,6 +99,7 @@ def test_half_an_episode_from_a_dead_collector_is_dropped():
     replay = ReplayAdapter(SimpleNamespace(replay=None, add_rollout=stored.append))
     replay.add(np.zeros(8), 0.0, False, False, scene=np.array([1]))
     replay.add(np.ones(8), 100.0, True, False, scene=np.array([2]))
-    replay.add_final(scene=np.array([2]), invalid=np.array([False]))
+    yes, no = np.array([True]), np.array([False])
+    replay.add_final(scene=np.array([2]), success=yes, invalid=no, truncated=no)
     replay.take_in()
     assert [(rollout.scene, rollout.steps, rollout.success) for rollout in stored] == [(2, 1, True)]
