@@ -39,7 +39,7 @@ def compose_config(overrides: Sequence[str], *, config_file: str | Path | None =
     """The config of one run. Overrides beat the file, which beats the recipe and the defaults."""
     from_file = {} if config_file is None else read_config_file(Path(config_file))
     given = from_file | parse_overrides(overrides)
-    method = find_method(read_value("method.name", given.get("method.name", _DEFAULT_METHOD), str))
+    method = find_method(read_value("method", given.get("method.name", _DEFAULT_METHOD), str | None) or "")
     defaults = all_settings(method.config_type)
     for key in given:
         _check_key(key, defaults)

@@ -49,6 +49,10 @@ def _parse(path: Path) -> yaml.Node | None:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ArmkitError(f"{path}{line} is not valid YAML: {error.problem}.{_hint(error)}") from error
     except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":
+            raise ArmkitError(
+                f"{path} holds the control character U+{error.character:04X}. Save it as plain UTF-8 text."
+            ) from error
         number = data.count(b"\n", 0, error.position) + 1
         raise ArmkitError(f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8.") from error
 

@@ -7,7 +7,8 @@ the type of their setting is known.
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from contextlib import suppress
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -56,18 +57,25 @@ def sbatch_options(texts: Mapping[str, str]) -> dict[str, Any]:
     options: dict[str, Any] = {"requeue": True}
     for key, text in texts.items():
         if key == SBATCH_OPTIONS:
-            try:
-                options |= cast(Any, OverridesParser.create().parse_override(f"value={text}").value())
-            except (HydraException, TypeError, ValueError) as error:
-                raise ArmkitError(
-                    f"Cannot use {key}={text}. Write {key}.NAME=VALUE for each option."
-                ) from error
+            options |= _in_hydras_grammar(key, text, dict, f"{key}.NAME=VALUE for each option")
         else:
             switches = {"true": True, "false": False, "null": None}
             options[key.removeprefix(f"{SBATCH_OPTIONS}.")] = (
                 switches.get(text.lower()) if text.lower() in switches else read_value(key, text, str)
             )
     return {name: value for name, value in options.items() if value is not None and value is not False}
+
+
+def shell_lines(key: str, text: str) -> list[str]:
+    """A list in Hydra's grammar, which can escape the quotes and commas that shell lines hold."""
+    return list(map(str, _in_hydras_grammar(key, text, list, f"{key}=['LINE','LINE']")))
+
+
+def _in_hydras_grammar(key: str, text: str, kind: type, form: str) -> Any:
+    with suppress(HydraException):
+        if isinstance(value := OverridesParser.create().parse_override(f"value={text}").value(), kind):
+            return value
+    raise ArmkitError(f"Cannot use {key}={text}. Write {form}.")
 
 
 def _choices(key: str, text: str) -> list[str]:

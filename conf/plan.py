@@ -11,7 +11,7 @@ from armkit.agents.common.compute import Compute, choose_device
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config, expand
-from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options
+from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options, shell_lines
 from armkit.envs.backends import create_env, find_backend
 from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.layout import find_episodes
@@ -89,7 +89,12 @@ def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
     if CLUSTERS[name] is SlurmSettings:
         keys = [key for key in texts if f"{key}.".startswith(f"{SBATCH_OPTIONS}.")]
         options = expand(sbatch_options({key: texts.pop(key) for key in keys}))
-    values = expand({key.removeprefix("cluster."): text for key, text in texts.items()})
+    values = expand(
+        {
+            key.removeprefix("cluster."): shell_lines(key, text) if text.startswith("[") else text
+            for key, text in texts.items()
+        }
+    )
     return Cluster(name, from_plain(CLUSTERS[name], values, prefix="cluster."), options), rest
 
 

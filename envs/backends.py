@@ -36,8 +36,8 @@ class Expert:
 
     demonstrate: Callable[[Any, int], Demonstration | None]
     """Takes one of the backend's environments and a scene's seed. None if the expert failed there."""
-    version: Callable[[EnvConfig], str]
-    """Names what its demos depend on besides the settings, for the cache."""
+    label: Callable[[EnvConfig], str]
+    """For the cache: names the backend, its version, and the variation and render mode if they matter."""
     advice: str
     """What to do if it keeps failing."""
 

@@ -6,9 +6,10 @@ from typing import Literal
 from armkit.helpers.camera import checked_resolution
 from armkit.helpers.demos.keypoints import KeypointConfig
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges
+from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, read_value
 
 RLBENCH_CAMERAS = ("front", "left_shoulder", "right_shoulder", "overhead", "wrist")
+RenderMode = Literal["opengl", "opengl3"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,7 @@ class EnvConfig:
     """The name of a `Backend`. Not checked here, since a saved policy acts without its backend."""
     variation: Count | Literal["all"] | None = None
     """The task's variation, in demos and scenes. None follows the demos. The embedded tasks have only 0."""
-    render_mode: Literal["opengl", "opengl3"] = "opengl"
+    render_mode: RenderMode = "opengl"
     """CoppeliaSim's renderer: `opengl`, or the slower `opengl3`, which draws shadows."""
     eval_demo_path: str | None = None
     """Held-out demos, whose keypoints score a policy where there is no simulator."""
@@ -42,6 +43,7 @@ class EnvConfig:
 
     def __post_init__(self) -> None:
         check_ranges(self, "rlbench.")
+        read_value("rlbench.render_mode", self.render_mode, RenderMode)
         if not self.cameras or len(set(self.cameras)) < len(self.cameras):
             raise ArmkitError(
                 f"rlbench.cameras must name at least one camera, each once, not {list(self.cameras)}."

@@ -17,8 +17,9 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from armkit.helpers.settings import to_plain
 
-_NOT_IN_CACHE_KEY = ("task", "demo_path", "eval_demo_path", "depth_scale", "keypoints", "episode_length")
-"""The task has its own folder, and the others only say how demos are used. Any new setting is in the key."""
+_ABOUT_USE = ("demo_path", "eval_demo_path", "depth_scale", "keypoints", "episode_length", "scene_bounds")
+_SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "variation", "render_mode")
+"""In a cache folder's path. Any setting in neither list goes into a digest there, so none is forgotten."""
 
 
 def record_demos(config: EnvConfig, out: Path, *, seed: int = 0) -> Path:
@@ -54,9 +55,10 @@ def store(shown: Demonstration, config: EnvConfig, out: Path, *, episode: int, s
 
 def cached_demos(config: EnvConfig, *, seed: int) -> Path:
     """The task folder of the demos that a run needs, recorded now unless an earlier run left them."""
-    settings = {key: value for key, value in to_plain(config).items() if key not in _NOT_IN_CACHE_KEY}
-    digest = sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
-    key = f"{config.backend}-{_expert(config).version(config)}-{config.demos}demos-seed{seed}-{digest}"
+    cameras, (width, height) = "+".join(sorted(config.cameras)), config.camera_resolution
+    key = f"{_expert(config).label(config)}-{cameras}-{width}x{height}-{config.demos}demos-seed{seed}"
+    if others := {k: value for k, value in to_plain(config).items() if k not in _ABOUT_USE + _SPELT_OUT}:
+        key += f"-{sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:12]}"
     cache = Path(os.environ.get("ARMKIT_CACHE") or platformdirs.user_cache_dir("armkit")).expanduser()
     target = cache / "demos" / key / config.task
     try:

@@ -5,29 +5,32 @@ pydantic converts and checks. What is here is the forms that people type, and th
 
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+import numpy as np
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, conlist
 
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 Config = TypeVar("Config")
 
-# A field's range goes in its type. The description completes "must be".
+# A field's range goes in its type, and holds for each number of a list. The description completes "must be".
 Count = Annotated[int, Field(ge=0, description="0 or more")]
 PositiveCount = Annotated[int, Field(ge=1, description="at least 1")]
 Positive = Annotated[float, Field(gt=0, description="above 0")]
 NonNegative = Annotated[float, Field(ge=0, description="0 or more")]
 Fraction = Annotated[float, Field(ge=0, le=1, description="from 0 to 1")]
-Sizes = Annotated[tuple[PositiveCount, ...], Field(min_length=1, description="a list of sizes above 0")]
+_SIZES = Field(gt=0, description="a list of sizes above 0")
+Sizes = Annotated[tuple[int, ...], _SIZES]
+Shape = Annotated[tuple[int, int], _SIZES]
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text", Path: "a path"}
-_OUT_OF_RANGE = ("greater_than", "less_than", "too_short", "finite_number", "literal_error")
 
 
 def from_plain(cls: type[Config], data: Any, *, prefix: str = "") -> Config:
@@ -37,7 +40,7 @@ def from_plain(cls: type[Config], data: Any, *, prefix: str = "") -> Config:
     """
     if not isinstance(data, Mapping):
         raise ArmkitError(f"{prefix.rstrip('.') or 'The config'} must be a group of keys, not {data!r}.")
-    hints = get_type_hints(cls, include_extras=True)
+    hints = get_type_hints(cls)
     fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
     for name in data:
         if name not in fields:
@@ -50,26 +53,30 @@ def from_plain(cls: type[Config], data: Any, *, prefix: str = "") -> Config:
 
 def read_value(key: str, value: Any, hint: Any) -> Any:
     """One setting as its type, from text or from what YAML and JSON hold."""
-    for option in _options(hint):
-        if isinstance(option, type) and dataclasses.is_dataclass(option) and value is not None:
-            return from_plain(option, value, prefix=f"{key}.")
-    value = _as_typed(key, value, hint)
-    try:
-        return _adapter(hint, finite=True).validate_python(value)
-    except ValidationError as error:
-        raise _refusal(key, value, hint, error.errors()[0]) from None
+    if isinstance(value, str):
+        value = re.sub(r"""\A'([^']*)'\Z|\A"([^"]*)"\Z""", r"\1\2", value)
+    options = _options(hint)
+    if NoneType in options and str(value).lower() in ("null", "none", "") and value not in _choices(options):
+        return None
+    errors = []
+    # Any text fits str and Path, so they come last.
+    for option in sorted((each for each in options if each is not NoneType), key=(str, Path).__contains__):
+        try:
+            return _read_as(key, value, option)
+        except ArmkitError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def check_ranges(config: Any, prefix: str) -> None:
     """For `__post_init__`. Types are not enforced: Python callers pass NumPy numbers, lists and paths."""
-    for field in dataclasses.fields(config):
-        value, hint = getattr(config, field.name), cast(Any, field.type)
-        if any(get_origin(option) in (Annotated, Literal) for option in _options(hint, bare=False)):
+    for name, numbers, rule in _ranges(cast(Any, type(config))):
+        if (value := getattr(config, name)) is not None and not isinstance(value, str):
             try:
-                _adapter(hint, finite=False).validate_python(value)
-            except ValidationError as error:
-                if (fault := error.errors()[0])["type"].startswith(_OUT_OF_RANGE):
-                    raise _refusal(prefix + field.name, value, hint, fault) from None
+                numbers.validate_python(np.ravel(value).tolist())
+            except ValidationError:
+                shown = list(value) if isinstance(value, tuple) else value
+                raise ArmkitError(f"{prefix}{name} must be {rule}, not {shown}.") from None
 
 
 def to_plain(value: Any) -> Any:
@@ -120,39 +127,37 @@ def split_commas(text: str) -> list[str]:
     return [item.strip() for item in items]
 
 
-def _as_typed(key: str, value: Any, hint: Any) -> Any:
-    """Read quotes, null, lists, 4e4, `~` and choices in any case. The rest is for pydantic to refuse."""
-    options = _options(hint)
-    if isinstance(value, str):
-        value = re.sub(r"""\A'([^']*)'\Z|\A"([^"]*)"\Z""", r"\1\2", value)
-    choices = [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]
-    for choice in choices:
-        if str(choice).lower() == str(value).lower():
-            return choice
-    if NoneType in options and str(value).lower() in ("null", "none", ""):
-        return None
-    for option in options:
-        if get_origin(option) is tuple:
-            if len(options) == 1 + (NoneType in options) or len(_items(value)) > 1:
-                items, hints = _items(value), get_args(option)
-                if hints[-1] is Ellipsis or len(hints) != len(items):
-                    hints = hints[:1] * len(items)
-                return [_as_typed(key, item, each) for item, each in zip(items, hints, strict=True)]
-        elif option in (int, float, bool) and isinstance(value, str):
-            with suppress(ValueError):
-                number = float(value) if option is int and "e" in value.lower() else value
-                return _adapter(option, finite=True).validate_python(number)
-        elif option is Path and isinstance(value, str) and value:
-            return Path(value).expanduser()
-        elif option not in (*_KINDS, NoneType) and get_origin(option) is not Literal:
-            raise ArmkitError(
-                f"{key} is declared as {option}, which a setting cannot be. Declare it as bool, int, float, "
-                "str, Path, a Literal, a dataclass, a tuple such as tuple[int, ...], or a union of those."
-            )
-    if isinstance(value, bool) and bool not in options and str not in options:
-        return str(value)  # pydantic would take it for 1.
+def _read_as(key: str, value: Any, kind: Any) -> Any:
+    if get_origin(kind) is Literal:
+        for choice in get_args(kind):
+            if str(choice).lower() == str(value).lower():
+                return choice
+        raise unknown_choice(key, value, map(str, get_args(kind)))
+    if get_origin(kind) is tuple and (hints := get_args(kind)):
+        items = _items(value)
+        hints = hints[:1] * len(items) if hints[-1] is Ellipsis else hints
+        if len(items) != len(hints):
+            raise ArmkitError(f"{key} must be a list of {len(hints)} values, not {value!r}.")
+        return tuple(read_value(key, item, hint) for item, hint in zip(items, hints, strict=True))
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return value if isinstance(value, kind) else from_plain(kind, value, prefix=f"{key}.")
+    if kind not in _KINDS:
+        raise ArmkitError(
+            f"{key} is declared as {kind}, which a setting cannot be. Declare it as bool, int, float, "
+            "str, Path, a Literal, a dataclass, a tuple such as tuple[int, ...], or a union of those."
+        )
     # "none" stays a name here: it is one of the backends.
-    return None if value in ("", "null") else value
+    value = None if isinstance(value, str) and value in ("", "null") else value
+    try:
+        # pydantic reads no 4e4 as a whole number, and would take true for 1 and 1 for true.
+        number = kind is int and isinstance(value, str) and math.isfinite(float(value))
+        read = _adapter(kind).validate_python(
+            Decimal(value) if number else value,
+            strict=isinstance(value, bool) or (kind is bool and not isinstance(value, str)),
+        )
+    except ValueError:
+        raise ArmkitError(f"{key} must be {_KINDS[kind]}, not {value!r}.") from None
+    return read.expanduser() if kind is Path else read
 
 
 def _items(value: Any) -> list[Any]:
@@ -162,28 +167,29 @@ def _items(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _options(hint: Any, *, bare: bool = True) -> list[Any]:
-    """The members of a union, or the one type; if `bare`, without their ranges."""
-    options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-    return [get_args(each)[0] if bare and get_origin(each) is Annotated else each for each in options]
+def _options(hint: Any) -> tuple[Any, ...]:
+    """The members of a union, or the one type."""
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _choices(options: tuple[Any, ...]) -> list[Any]:
+    return [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]
 
 
 @functools.cache
-def _adapter(hint: Any, *, finite: bool) -> TypeAdapter[Any]:
-    return TypeAdapter(hint, config=ConfigDict(allow_inf_nan=not finite, arbitrary_types_allowed=True))
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
 
 
-def _refusal(key: str, value: Any, hint: Any, fault: Mapping[str, Any]) -> ArmkitError:
-    option, bare, kind = _options(hint, bare=False)[0], _options(hint)[0], fault["type"]
-    if get_origin(bare) is Literal:
-        return unknown_choice(key, value, map(str, get_args(bare)))
-    if kind.startswith(_OUT_OF_RANGE[:3]) and option is not bare:
-        rule = getattr(option.__metadata__[0], "description", None) or f"in its range ({fault['msg']})"
-        rule += ", or null" * (NoneType in _options(hint))
-    elif get_origin(bare) is not tuple:
-        rule = _KINDS[bare]
-    elif kind in ("missing", "too_long"):
-        rule = f"a list of {len(get_args(bare))} values"
-    else:
-        return _refusal(key, fault["input"], get_args(bare)[0], fault)
-    return ArmkitError(f"{key} must be {rule}, not {value!r}.")
+@functools.cache
+def _ranges(cls: type) -> list[tuple[str, TypeAdapter[Any], str]]:
+    """Each range's field, check and wording. A plug-in that gives a field a new default keeps its range."""
+    ours = next(base for base in cls.__mro__ if base.__module__.startswith("armkit."))
+    ranges = []
+    for field in dataclasses.fields(ours):
+        options = _options(field.type)
+        for limits in getattr(options[0], "__metadata__", ()):
+            numbers = TypeAdapter(conlist(cast(Any, Annotated[float, limits]), min_length=1))
+            rule = ", or ".join([limits.description, *_choices(options), *["null"] * (NoneType in options)])
+            ranges.append((field.name, numbers, rule))
+    return ranges

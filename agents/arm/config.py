@@ -5,14 +5,14 @@ from typing import Literal
 
 from armkit.agents.common.blocks import Activation, Norm
 from armkit.agents.common.recipe import RecipeConfig
-from armkit.helpers.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Sizes
+from armkit.helpers.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Shape, Sizes
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArmConfig(RecipeConfig):
     name: str = "ARM"
     activation: Activation = "lrelu"
-    crop_shape: tuple[PositiveCount, PositiveCount] = (16, 16)
+    crop_shape: Shape = (16, 16)
     """(height, width) in pixels of what the actor and critics see."""
     published_crop: bool = False
     """Whether the crop is one pixel off past the image's centre, as imported weights expect."""

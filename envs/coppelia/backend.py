@@ -18,6 +18,11 @@ def _check_demo(config: EnvConfig, demo: Demo) -> None:
         )
 
 
+def _label(config: EnvConfig) -> str:
+    """RLBench does not number the versions of its tasks, but its forks change them."""
+    return f"{SIMULATOR}-{require_coppelia()}-{config.render_mode}-variation{config.variation or 0}"
+
+
 BACKEND = Backend(
     name=SIMULATOR,
     title="CoppeliaSim",
@@ -27,8 +32,7 @@ BACKEND = Backend(
     tasks=task_names,
     expert=Expert(
         demonstrate=lambda env, seed: env.demonstrate(seed=seed),
-        # RLBench does not number the versions of its tasks, but its forks change them.
-        version=lambda config: require_coppelia(),
+        label=_label,
         advice="Try another rlbench.variation, or set rlbench.demo_path.",
     ),
     # RLBench's own demos have no origin.

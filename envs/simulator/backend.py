@@ -46,7 +46,7 @@ BACKEND = Backend(
     tasks=task_names,
     expert=Expert(
         demonstrate=lambda env, seed: env.demonstrate(seed=seed),
-        version=lambda config: f"v{find_task(config.task).version}",
+        label=lambda config: f"v{find_task(config.task).version}",
         advice="Check its waypoints.",
     ),
     owns=lambda origin: origin is not None and origin.simulator == SIMULATOR,

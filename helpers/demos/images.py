@@ -4,13 +4,14 @@ Depth is RLBench's 24 bits between the clip planes, red most significant, or a s
 """
 
 import io
+import struct
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL.PngImagePlugin import PngImageFile
+from PIL.PngImagePlugin import ChunkStream
 
 from armkit.helpers.camera import MAX_IMAGE_SIDE, FloatArray
 from armkit.helpers.errors import ArmkitError
@@ -19,6 +20,9 @@ from armkit.helpers.files import read_limited
 MAX_IMAGE_BYTES = 64 * 2**20
 
 _FULL_SCALE = 2**24 - 1
+_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_END = b"\0\0\0\0IEND\xaeB`\x82"
+"""Pillow stops before the last chunk's checksum."""
 
 
 def read_png(path: Path) -> NDArray[Any]:
@@ -46,13 +50,16 @@ def encode_png(image: NDArray[Any]) -> bytes:
 
 def _check(path: Path, data: bytes) -> tuple[int, int]:
     """The size, once every checksum holds. OpenCV gives no cause, and lets some damage pass."""
+    if not data.startswith(_START):
+        raise _damaged(path, "it is not a PNG")
+    if _END not in data:
+        raise _damaged(path, "it is cut short")
     try:
-        # Not Image.open, which also takes other formats and has a size limit of its own.
-        image = PngImageFile(io.BytesIO(data))
-        image.verify()
-    except Exception as error:  # Pillow documents no closed list of what a damaged file raises.
-        raise _damaged(path, str(error)[:100]) from None
-    width, height = image.size
+        # Image.verify would also refuse files for their notes and colour profiles, which are never read.
+        ChunkStream(io.BytesIO(data[8:])).verify()
+    except (SyntaxError, OSError):
+        raise _damaged(path, "a checksum is wrong") from None
+    width, height = struct.unpack_from(">II", data, len(_START))
     if not (0 < width <= MAX_IMAGE_SIDE and 0 < height <= MAX_IMAGE_SIDE):
         raise ArmkitError(
             f"{path} is {width}x{height}; an image may have 1 to {MAX_IMAGE_SIDE} pixels a side."

@@ -245,4 +245,7 @@ class _Run:
                     evaluation, collector, read_policy(find_checkpoint(self.folder)), self.folder, tick
                 )
             write_result(self.folder, document)
-        return format_result(RESULT.read(self.folder))
+        try:
+            return format_result(RESULT.read(self.folder))
+        except (KeyError, TypeError) as error:
+            raise RESULT.damaged(self.folder / RESULT.file, repr(error)) from error

@@ -60,6 +60,12 @@ def test_the_cache_is_reused_only_for_the_same_demos():
     assert len({path, cached_demos(SMALL, seed=1), *others}) == 5
 
 
+def test_the_cache_of_an_earlier_release_is_still_found(cache):
+    earlier = cache / "demos/v1-front+wrist-16x12-2demos-seed3/reach_target"
+    earlier.mkdir(parents=True)
+    assert cached_demos(replace(SMALL, cameras=("wrist", "front")), seed=3) == earlier
+
+
 def test_two_runs_can_fill_the_cache_at_once():
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: cached_demos(SMALL, seed=0), range(2))

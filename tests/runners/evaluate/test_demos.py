@@ -100,7 +100,7 @@ def test_there_is_no_pixel_error_without_attention_or_out_of_view(lid, monkeypat
     assert means(lid, Mimic(lid.demos))["pixel_error"] is None
 
 
-def test_recorded_demos_are_marked(lid, lid_demos, tmp_path):
+def test_training_demos_are_marked(lid, lid_demos, tmp_path):
     def marks(config, seed):
         episodes = HeldOutDemos(lid_demos, config, seed=seed).score(
             Policy(Mimic(lid.demos), SPEC), lambda: None

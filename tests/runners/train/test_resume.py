@@ -121,6 +121,12 @@ def test_a_second_writer_is_refused(run_toy):
         run_toy(resume=True, **QUICK)
 
 
+def test_a_damaged_result_is_named_on_resume(run_toy):
+    (run_toy(training_iterations=1) / "result.json").write_text("{}")
+    with pytest.raises(ArmkitError, match=r"result.json is damaged .* Restore or remove it"):
+        run_toy(training_iterations=1, resume=True)
+
+
 def test_a_lost_replay_is_detected_on_resume(run_toy):
     shutil.rmtree(run_toy(training_iterations=4) / "replay")
     with pytest.raises(ArmkitError, match="replay"):

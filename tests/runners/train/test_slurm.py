@@ -56,6 +56,11 @@ def test_further_options_reach_sbatch_and_defaults_can_be_dropped(sbatch, words)
     assert "--requeue" not in script and "--gpus" not in script
 
 
+def test_setup_lines_may_hold_escaped_quotes_and_commas(sbatch):
+    assert main(["train", "cluster=slurm", r"cluster.setup=['echo \'hi\'',echo a\,b]"]) == 2
+    assert {"echo 'hi'", "echo a,b"} <= set(sbatch.read_text().splitlines())
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
