@@ -60,9 +60,8 @@ def sbatch_options(texts: Mapping[str, str]) -> dict[str, Any]:
             options |= _in_hydras_grammar(key, text, dict, f"{key}.NAME=VALUE for each option")
         else:
             switches = {"true": True, "false": False, "null": None}
-            options[key.removeprefix(f"{SBATCH_OPTIONS}.")] = (
-                switches.get(text.lower()) if text.lower() in switches else read_value(key, text, str)
-            )
+            name, word = key.removeprefix(f"{SBATCH_OPTIONS}."), text.lower()
+            options[name] = switches[word] if word in switches else read_value(key, text, str)
     return {name: value for name, value in options.items() if value is not None and value is not False}
 
 

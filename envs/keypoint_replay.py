@@ -19,11 +19,12 @@ _OUTCOMES = {"success": "success", "failure": "no success", "invalid": "invalid 
 
 def replay_demos(path: Path | str, *, backend: str = EnvConfig.backend) -> dict[str, Any]:
     """Execute the keypoints of every episode under `path`, each from the scene that it was recorded in."""
-    find_backend(backend).require_restoring("Replaying keypoints")
+    simulator = find_backend(backend)
+    simulator.require_restoring("Replaying keypoints")
     by_task: dict[tuple[str, int], list[Demo]] = {}
     for episode in find_episodes(path):
         demo = open_demo(episode)
-        _check_owner(demo, find_backend(backend))
+        _check_owner(demo, simulator)
         by_task.setdefault((demo.task, demo.variation), []).append(demo)
     episodes = []
     for (task, variation), demos in by_task.items():

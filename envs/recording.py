@@ -1,6 +1,7 @@
 """Recording a backend's expert in RLBench's layout, to a folder or to the cache."""
 
 import json
+import logging
 import os
 import tempfile
 from contextlib import closing
@@ -16,6 +17,8 @@ from armkit.helpers.demos.writing import write_demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from armkit.helpers.settings import to_plain
+
+logger = logging.getLogger(__name__)
 
 _ABOUT_USE = ("demo_path", "eval_demo_path", "depth_scale", "keypoints", "episode_length", "scene_bounds")
 _SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "variation", "render_mode")
@@ -61,6 +64,7 @@ def cached_demos(config: EnvConfig, *, seed: int) -> Path:
         key += f"-{sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:12]}"
     cache = Path(os.environ.get("ARMKIT_CACHE") or platformdirs.user_cache_dir("armkit")).expanduser()
     target = cache / "demos" / key / config.task
+    logger.info("Recording %d demos, unless they are cached", config.demos)
     try:
         if target.is_dir():
             return target

@@ -22,6 +22,8 @@ from armkit.runners.evaluate.scenes import (
     Evaluation,
     find_scenes,
     format_result,
+    headline,
+    provenance,
     remove_videos,
     run_evaluation,
     write_result,
@@ -124,8 +126,7 @@ def format_demo_evaluation(document: Document) -> str:
     return "\n".join(
         [
             *map(_errors_line, document.get("checkpoints", [])),
-            f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
-            f"{document['backend']}, device {document['device']}, seed {document['training_seed']}",
+            headline(document),
             f"Mean errors on {len(routes)} demo(s) in {document['demos']}",
             text_table(
                 _ERROR_COLUMNS, [*rows, _row("all", all_keypoints(document["episodes"]))], numeric=True
@@ -222,19 +223,12 @@ def _keep(out: Path, document: Document) -> None:
 
 
 def _describe_errors(saved: SavedPolicy, demos: Path, episodes: list[Document]) -> Document:
-    metadata = saved.metadata
     return {
         "format_version": 1,
         **mean_errors(all_keypoints(episodes)),
-        "task": metadata.rlbench.task,
-        "method": metadata.method.name,
-        "recipe": metadata.recipe,
-        "backend": metadata.rlbench.backend,
-        "training_seed": metadata.seed,
-        "checkpoint": str(saved.folder),
-        "device": "cpu",
+        **provenance(saved, "cpu"),
         "demos": str(demos.resolve()),
-        "resolution": list(metadata.spec.observation.resolution),
+        "resolution": list(saved.metadata.spec.observation.resolution),
         "episodes": episodes,
     }
 

@@ -14,7 +14,7 @@ from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
-from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy, pack
+from armkit.runners.policy.checkpoints import SavedPolicy, pack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +39,7 @@ def run_evaluation(
     for pending in [collector.submit(job, weights) for job in jobs]:
         rollouts.append(pending.result())
         tick()
-    document = _describe(
-        saved.metadata,
-        saved.folder,
-        rollouts,
-        device=evaluation.device,
-        seed=evaluation.seed,
-        sampled=evaluation.sampled,
-    )
+    document = _describe(evaluation, saved, rollouts)
     if evaluation.scenes:
         document["scenes"] = [str(demo.path) for demo in evaluation.scenes]
     # Recording is slow, so only the chosen episodes are run again with it.
@@ -96,6 +89,27 @@ def rates(rollouts: Sequence[Rollout]) -> dict[str, float]:
     }
 
 
+def provenance(saved: SavedPolicy, device: str) -> Document:
+    """The fields of a result that say what was evaluated."""
+    metadata = saved.metadata
+    return {
+        "task": metadata.rlbench.task,
+        "method": metadata.method.name,
+        "recipe": metadata.recipe,
+        "backend": metadata.rlbench.backend,
+        "training_seed": metadata.seed,
+        "checkpoint": str(saved.folder),
+        "device": device,
+    }
+
+
+def headline(document: Document) -> str:
+    return (
+        f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
+        f"{document['backend']}, device {document['device']}, seed {document['training_seed']}"
+    )
+
+
 def write_result(folder: Path, document: Document) -> None:
     """Write result.json, and episodes.csv with a row for each episode."""
     table = io.StringIO()
@@ -112,8 +126,7 @@ def format_result(document: Document) -> str:
     kind = "stored" if "scenes" in document else "unseen"
     return "\n".join(
         [
-            f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
-            f"{document['backend']}, device {document['device']}, seed {document['training_seed']}",
+            headline(document),
             f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
             f"(95% interval {low:.0%} to {high:.0%}), "
             f"invalid actions {document['invalid_action_rate']:.1%}",
@@ -137,20 +150,14 @@ def _choose_videos(rollouts: Sequence[Rollout], count: int, folder: Path) -> dic
     }
 
 
-def _describe(
-    metadata: PolicyMetadata, checkpoint: Path, rollouts: Sequence[Rollout], **conditions: object
-) -> Document:
+def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rollout]) -> Document:
     return RESULT.stamp(
         {
             **rates(rollouts),
             "interval": list(wilson_interval(sum(r.success for r in rollouts), len(rollouts))),
-            "task": metadata.rlbench.task,
-            "method": metadata.method.name,
-            "recipe": metadata.recipe,
-            "backend": metadata.rlbench.backend,
-            "training_seed": metadata.seed,
-            "checkpoint": str(checkpoint),
-            **conditions,
+            **provenance(saved, evaluation.device),
+            "seed": evaluation.seed,
+            "sampled": evaluation.sampled,
             "videos": [],
             "episodes": [
                 {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}

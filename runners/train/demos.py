@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from armkit.agents.protocol import AgentSpec
-from armkit.envs.backends import check_demos, find_backend
+from armkit.envs.backends import check_demos
 from armkit.envs.config import EnvConfig
 from armkit.envs.recording import cached_demos
 from armkit.helpers.demos.inspection import check_scene_bounds
@@ -22,8 +22,6 @@ def find_demos(config: EnvConfig, seed: int) -> list[Demo]:
     if config.demo_path is not None:
         path = Path(config.demo_path).expanduser()
     else:
-        if find_backend(config.backend).expert:
-            logger.info("Recording %d demos, unless they are cached", config.demos)
         path = cached_demos(config, seed=seed)
     demos = load_demos(
         path,

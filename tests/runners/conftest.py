@@ -20,9 +20,8 @@ def run_toy(configure):
 @pytest.fixture(scope="session")
 def finished(recorded_demos, tmp_path_factory):
     """A tiny run that nothing disturbed. Copy it before changing it."""
-    return train(compose_config(overrides(recorded_demos, tmp_path_factory.mktemp("runs"))), make_env=ToyEnv)[
-        0
-    ]
+    config = compose_config(overrides(recorded_demos, tmp_path_factory.mktemp("runs")))
+    return train(config, make_env=ToyEnv)[0]
 
 
 @pytest.fixture

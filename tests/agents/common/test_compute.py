@@ -111,7 +111,7 @@ def test_an_update_stays_on_its_device_and_never_reads_a_value(recipe):
     assert {value.device.type for value in agent.update(0, mixed_batch("meta")).values()} == {"meta"}
 
 
-def test_the_benchmark_needs_only_torch_and_numpy():
+def test_the_benchmark_needs_only_torch_numpy_and_pydantic():
     absent = ["cv2", "yaml", "hydra", "omegaconf", "mujoco", "gymnasium", "scipy", "safetensors", "rich"]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent})); from benchmarks import update;"

@@ -185,7 +185,7 @@ def test_a_demo_that_does_not_say_its_scene_is_named(install, make_env, tmp_path
         make_env().reset_to_demo(demo)
 
 
-def test_recording_films_the_motion_until_it_is_stopped(fork, make_env):
+def test_a_video_shows_the_motion_until_it_is_stopped(fork, make_env):
     env, frames = make_env(), []
     env.record(frames.append)
     env.reset(seed=0)

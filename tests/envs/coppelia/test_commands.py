@@ -103,7 +103,7 @@ def test_eval_in_stored_scenes_of_the_embedded_simulator(embedded, tmp_path, cap
     assert "demos from elsewhere" in capsys.readouterr().err
 
 
-def test_a_film_that_ends_otherwise_is_named_for_what_it_shows(embedded, tmp_path):
+def test_a_video_that_ends_otherwise_is_named_for_what_it_shows(embedded, tmp_path):
     def submit(job, weights):
         if job.video:
             job.video.parent.mkdir()

@@ -27,7 +27,7 @@ def test_a_seed_repeats_exactly_whatever_came_before(task):
     assert not np.array_equal(other[0]["front_rgb"], expected[0]["front_rgb"])
 
 
-def test_filming_shows_the_motion_and_changes_nothing():
+def test_a_video_shows_the_motion_and_changes_nothing():
     env, frames = make("reach_target"), []
     expected = expert_episode(env, 0)
     env.record(frames.append)

@@ -106,7 +106,7 @@ def test_two_arm_demos_are_refused_by_name(tmp_path, name):
         load_demos(tmp_path)
 
 
-def test_a_filmed_camera_without_calibration_is_refused_by_name(tmp_path):
+def test_a_recorded_camera_without_calibration_is_refused_by_name(tmp_path):
     write_episode(tmp_path, cameras={"side": look_at()})
     write_episode(tmp_path)
     with pytest.raises(ArmkitError, match="no camera calibration for 'side'"):

@@ -28,15 +28,13 @@ def check_nothing_calls_out():
 
 
 def check_episodes(pool, saved, put):
-    collector = standalone_collector(ToyEnv(), saved.metadata, "cpu")
+    inline = standalone_collector(ToyEnv(), saved.metadata, "cpu")
     other = {
         name: tensor * 0.9 if tensor.is_floating_point() else tensor for name, tensor in saved.weights.items()
     }
     for scene, weights in enumerate([saved.weights, saved.weights, other, saved.weights]):
         job = RolloutJob(scene=scene, explore=True, practice=True)
-        theirs, ours = (
-            collector.submit(job, pack(weights)).result().episode for collector in (pool, collector)
-        )
+        theirs, ours = (collector.submit(job, pack(weights)).result().episode for collector in (pool, inline))
         np.testing.assert_array_equal(theirs.actions, ours.actions)
         np.testing.assert_equal(theirs.observations, ours.observations)
         assert "front_depth" in theirs.observations[0] and "front_point_cloud" not in theirs.observations[0]
