@@ -8,6 +8,15 @@ class ArmkitError(Exception):
     """A mistake that the user can fix. The message names the cause and the fix."""
 
 
+class DamagedError(ArmkitError):
+    """Something that armkit stored is missing, or no longer as it was written."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(f"{problem} {fix}".rstrip())
+        self.problem = problem
+        """For a caller that has another way out."""
+
+
 def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> ArmkitError:
     """The error for a name that is not on offer, with the nearest one that is."""
     options = sorted(choices)

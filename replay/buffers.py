@@ -1,10 +1,10 @@
 """The replay buffers: one storage, a sampler, and a journal to return to."""
 
+import _thread
 import hashlib
 import logging
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.config import ReplayConfig
 from armkit.replay.footprint import plan_footprint
@@ -70,6 +70,7 @@ class UniformReplayBuffer:
         self._seed, self._device, self._discount = seed, _checked_device(device), discount
         directory = directory or config.path
         folder = Path(directory).expanduser().resolve() if directory else None
+        self._name = f"The replay in {folder}" if folder else "This replay"
         self.footprint = plan_footprint(config, self._packer, self._device, folder)
         log.info("Replay: %s", self.footprint)
         self._lock = threading.Lock()
@@ -123,15 +124,18 @@ class UniformReplayBuffer:
             return self._storage.live.stop >= self.config.capacity
 
     def add_episode(self, episode: Episode) -> None:
-        """Store the whole episode, or raise and store none of it."""
+        """Store the whole episode or none of it, whatever goes wrong or interrupts."""
         self._add_episodes([episode])
 
     def _add_episodes(self, episodes: Sequence[Episode]) -> None:
         """As `add_episode` on each in turn, but faster where they share observations."""
         packed = self._packer.pack_episodes(episodes)
-        with self._open():
+
+        def commit() -> None:
             for episode, steps in zip(episodes, packed, strict=True):
                 self._commit(_Draft(bool(episode.demo), steps, timeout=bool(episode.timeout)))
+
+        self._uninterrupted(commit)
 
     def add(
         self,
@@ -149,7 +153,8 @@ class UniformReplayBuffer:
         step = self._packer.pack_step(elements | {"action": action, "reward": reward})
         if priority is not None:
             _checked_priorities(priority)
-        with self._open():
+
+        def append() -> None:
             draft = self._drafts.setdefault(writer, _Draft(bool(demo)))
             if draft.terminal:
                 raise ArmkitError("The last transition ended its episode. Call add_final before add.")
@@ -158,16 +163,21 @@ class UniformReplayBuffer:
             draft.steps.append(step)
             draft.terminal, draft.timeout = bool(terminal or timeout), bool(timeout)
 
+        self._uninterrupted(append)
+
     def add_final(self, *, writer: Hashable = None, **observation: Any) -> None:
         """Add the observation that follows a terminal transition. Only now is the episode stored."""
         step = self._packer.pack_observation(observation)
-        with self._open():
+
+        def commit() -> None:
             draft = self._drafts.get(writer)
             if draft is None or not draft.terminal:
                 raise ArmkitError("add_final must follow an add with terminal or timeout set.")
             del self._drafts[writer]
             draft.steps.append(step)
             self._commit(draft)
+
+        self._uninterrupted(commit)
 
     def sample_transition_batch(
         self,
@@ -178,7 +188,8 @@ class UniformReplayBuffer:
         """A batch on the buffer's device: drawn afresh, or the transitions with these `indices`."""
         if not pack_in_dict:
             raise ArmkitError("A sample is always a dict. Leave pack_in_dict out.")
-        with self._open():
+        with self._lock:
+            self._check_open()
             if indices is None:
                 slots = self._draw(self.batch_size if batch_size is None else batch_size)
             else:
@@ -192,57 +203,70 @@ class UniformReplayBuffer:
         serials, values = _checked_indices(indices), _checked_priorities(priorities)
         if len(serials) != len(values):
             raise ArmkitError(f"{len(serials)} indices need as many priorities, not {len(values)}.")
-        with self._open():
+        with self._lock:
+            self._check_open()
             slots, held = self._storage.locate(serials)
             self._sampler.prioritise(slots[held], values[held])
 
     def get_priority(self, indices: ArrayLike | Tensor) -> NDArray[np.float32]:
         """0 for a transition that is not stored."""
-        with self._open():
+        with self._lock:
+            self._check_open()
             slots, held = self._storage.locate(_checked_indices(indices))
             return self._sampler.weights[slots] * held
 
     def pin(self) -> Snapshot:
         """A small snapshot for `restore`. Its episodes are kept, even once evicted, until it is released."""
-        with self._open():
+        state: Snapshot = {}
+
+        def take() -> None:
             storage = self._storage
             records = [*storage.demos, *storage.practice]
             digest = _digest(records)
             self._journal.snapshot(digest.hex(), records, storage.live.start)
             shape = [self.config.capacity, isinstance(self._sampler, PrioritizedSampler)]
-            return self._sampler.state() | {
-                "episodes": torch.tensor(list(digest), dtype=torch.uint8),
-                "settings": torch.tensor(shape, dtype=torch.int64),
-            }
+            state.update(
+                self._sampler.state(),
+                episodes=torch.tensor(list(digest), dtype=torch.uint8),
+                settings=torch.tensor(shape, dtype=torch.int64),
+            )
+
+        self._uninterrupted(take)
+        return state
 
     def restore(self, state: Snapshot) -> None:
         """Return to a snapshot: its episodes, priorities and generator. Unfinished episodes are dropped."""
-        key = _snapshot_key(state)
+        key = snapshot_key(state)
         capacity, prioritised = state["settings"].tolist()
         if (capacity, prioritised) != (self.config.capacity, isinstance(self._sampler, PrioritizedSampler)):
             raise ArmkitError(
                 f"That snapshot was taken with replay.capacity={capacity} and "
                 f"replay.prioritisation={str(bool(prioritised)).lower()}. Use the same settings."
             )
-        with self._open():
+        with self._lock:
+            self._check_open()
             records = self._journal.read_snapshot(key)
             if records is None:
-                raise ArmkitError(
-                    "This replay does not hold that snapshot: it was released, or made elsewhere. "
-                    "Put the run's replay folder back, or start afresh."
+                raise DamagedError(
+                    f"{self._name} does not hold that snapshot: it was released, or made elsewhere.",
+                    "Put the run's replay folder back, or start afresh.",
                 )
             # Episodes that are already loaded are shared, or resuming would take twice the memory.
             loaded = {r.identity: r for r in (*self._storage.demos, *self._storage.practice)}
             storage, sampler = self._load(loaded.get(r.identity, r) for r in records)
             sampler.load_state(state)
+
+        def switch() -> None:
             self._journal.return_to(key)
             self._storage, self._sampler = storage, sampler
             self._drafts.clear()
 
+        self._uninterrupted(switch)
+
     def release_pins(self, keep: Sequence[Snapshot] = ()) -> None:
         """Forget every snapshot but those in `keep`, and free the episodes that only they held."""
-        with self._open():
-            self._journal.keep_snapshots({_snapshot_key(state) for state in keep})
+        keys = {snapshot_key(state) for state in keep}
+        self._uninterrupted(lambda: self._journal.keep_snapshots(keys))
 
     def shutdown(self) -> None:
         """Flush the folder and let go of it. Its files stay."""
@@ -251,12 +275,39 @@ class UniformReplayBuffer:
                 self._closed = True
                 self._journal.close()
 
-    @contextmanager
-    def _open(self) -> Iterator[None]:
-        with self._lock:
-            if self._closed:
-                raise ArmkitError("This replay buffer has been shut down. Create a new one.")
-            yield
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ArmkitError("This replay buffer has been shut down. Create a new one.")
+
+    def _uninterrupted(self, change: Callable[[], None]) -> None:
+        """Make a change under the lock and in another thread, since signals raise only in the main one.
+
+        A caller that is interrupted goes on once the change is complete, or certain never to start.
+        """
+        failures: list[BaseException] = []
+        wanted, done = True, threading.Lock()
+
+        def run() -> None:
+            try:
+                with self._lock:
+                    if wanted:
+                        self._check_open()
+                        change()
+            except BaseException as error:
+                failures.append(error)
+            finally:
+                done.release()
+
+        done.acquire()
+        try:
+            # Not `threading.Thread` or a future, whose own locks an interrupt can leave held.
+            _thread.start_new_thread(run, ())
+            done.acquire()
+        finally:
+            with self._lock:
+                wanted = False
+        if failures:
+            raise failures.pop()
 
     def _load(self, records: Iterable[Record]) -> tuple[Storage, UniformSampler]:
         frame_device = self._device if self.footprint.place == "on the GPU" else None
@@ -279,7 +330,10 @@ class UniformReplayBuffer:
         self._check_fits(record)
         if record.demo:
             self.footprint.check(self._storage.frames.demo_frames + len(record.frames))
+        # Before anything changes, since a GPU may have no room.
+        frames = self._storage.frames.placed(record.frames)
         self._journal.append(record, self._storage.live.start)
+        record.frames = frames
         slots = _insert(record, self._storage, self._sampler)
         if draft.priorities:
             priorities = np.array(list(draft.priorities.values()), np.float32)
@@ -345,7 +399,7 @@ def _digest(records: Sequence[Record]) -> bytes:
     return hashlib.sha256(np.array([r.identity for r in records], "<i8").tobytes()).digest()
 
 
-def _snapshot_key(state: Snapshot) -> str:
+def snapshot_key(state: Snapshot) -> str:
     if not {"episodes", "settings", "generator"} <= state.keys():
         raise ArmkitError("That is not a replay snapshot. Pass what pin() returned.")
     return bytes(state["episodes"].tolist()).hex()

@@ -98,6 +98,18 @@ def fill_replay(
     return summary
 
 
+def summarise_demos(
+    demos: Sequence[Demo],
+    spec: ObservationSpec,
+    *,
+    keypoints: KeypointConfig,
+    augmentation: bool,
+    every_n: int,
+) -> DemoSummary:
+    """What `fill_replay` would return."""
+    return _summarise(_routes(demos, spec, keypoints, augmentation, every_n), spec)
+
+
 def _routes(
     demos: Sequence[Demo], spec: ObservationSpec, config: KeypointConfig, augmentation: bool, every_n: int
 ) -> list[_Route]:

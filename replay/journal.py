@@ -29,6 +29,7 @@ from armkit.replay.segments import (
 )
 
 SEGMENT_BYTES = 64 << 20
+LOCK_FILE = "lock"
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class DiskJournal:
         self._unmapped: dict[str, list[tuple[Record, int]]] = {}
         """For each growing segment, its records whose frames are still in RAM, and where each ends."""
         # Any thread may close the buffer.
-        self._lock = FileLock(directory / "lock", timeout=0, thread_local=False)
+        self._lock = FileLock(directory / LOCK_FILE, timeout=0, thread_local=False)
         with self._disk_errors():
             directory.mkdir(parents=True, exist_ok=True)
             self._take_lock()

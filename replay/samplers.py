@@ -67,10 +67,12 @@ class UniformSampler:
         return self._generator.random(count)
 
     def _assign(self, slots: Slots, weights: float | NDArray[np.float32]) -> None:
-        self.weights[slots] = weights
         # Summed afresh, never adjusted: the sums depend on the weights alone, so a restored sampler is exact.
         blocks = np.unique(slots // BLOCK)
-        self._block_sums[blocks] = self.weights.reshape(-1, BLOCK)[blocks].astype(np.float64).sum(axis=1)
+        changed = self.weights.reshape(-1, BLOCK)[blocks]
+        changed[np.searchsorted(blocks, slots // BLOCK), slots % BLOCK] = weights
+        # With no call between the two stores, Ctrl-C cannot part them.
+        self.weights[slots], self._block_sums[blocks] = weights, changed.astype(np.float64).sum(axis=1)
 
 
 class PrioritizedSampler(UniformSampler):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import REPLAY_MANIFEST
 from armkit.replay.packing import Packer
@@ -102,10 +102,10 @@ def segment_files(directory: Path) -> list[Path]:
     return [path for pattern in SEGMENT_PATTERNS for path in directory.glob(pattern)]
 
 
-def damaged(path: Path, problem: str) -> ArmkitError:
-    return ArmkitError(
-        f"The replay is damaged: {path} {problem}. "
-        f"Put back a copy of it, or delete {path.parent} to start afresh."
+def damaged(path: Path, problem: str) -> DamagedError:
+    return DamagedError(
+        f"The replay is damaged: {path} {problem}.",
+        f"Put back a copy of it, or delete {path.parent} to start afresh.",
     )
 
 

@@ -191,6 +191,10 @@ class FrameStore:
             target[:] = frame.view(np.uint8) if self._frame_bytes else 0
         return numbers, block
 
+    def placed(self, frames: Any) -> Any:
+        """A record's frames where this store keeps them."""
+        return frames if self._device is None else torch.as_tensor(frames).to(self._device)
+
     def insert(self, record: Record, slots: NDArray[np.int64]) -> None:
         places = [(record, i) for i in range(len(record.frames))]
         if record.demo:
@@ -198,8 +202,7 @@ class FrameStore:
                 self._demo_numbers[_digest(frame.cpu().numpy() if isinstance(frame, Tensor) else frame)] = i
             self._demo_places += places
             places = self._demo_places
-        if self._device is not None:
-            record.frames = torch.as_tensor(record.frames).to(self._device)
+        record.frames = self.placed(record.frames)
         self._places.update(zip(slots.tolist(), (places[i] for i in record.rows["_frame"]), strict=True))
 
     def remove(self, slots: NDArray[np.int64]) -> None:

@@ -1,25 +1,30 @@
-"""Kills, full disks, damage and second writers."""
+"""Kills, interrupts, full disks, damage and second writers."""
 
 import errno
 import itertools
 import json
 import multiprocessing
 import os
+import random
 import resource
 import shutil
 import signal
 import time
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.buffers import create_replay
 from armkit.replay.config import ReplayConfig
+from armkit.replay.storage import FrameStore
 from tests.replay.episodes import ListReplay, add_to_both, make_buffer, make_episode
 
 pytestmark = pytest.mark.usefixtures("small_segments")
@@ -115,6 +120,53 @@ def test_a_running_writer_shuts_out_others_until_it_is_killed(tmp_path, episodes
         process.join()
     assert process.exitcode == -signal.SIGKILL
     check_survivors(tmp_path, acknowledged.value)
+
+
+def add_until_interrupted(buffer, episodes, seconds):
+    """Whether the interrupt came: Python drops one that lands in a finalizer."""
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        for episode in episodes[buffer.add_count // 4 :][:30]:
+            buffer.add_episode(episode)
+            buffer.set_priority(buffer.sample_transition_batch(2)["indices"], [1, 2])
+            if buffer.add_count % 16 == 0:
+                buffer.release_pins([buffer.pin()])
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_moment_stores_an_episode_whole_or_not_at_all(tmp_path, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGALRM, signal.getsignal(signal.SIGALRM)))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    rng, episodes, interrupts = random.Random(0), list(map(numbered, range(200))), 0
+    for attempt in range(40):
+        options = {"capacity": CAPACITY, "prioritisation": bool(attempt % 2)}
+        with make_buffer(tmp_path / str(attempt), **options) as buffer:
+            for _ in range(5):
+                interrupts += add_until_interrupted(buffer, episodes, rng.uniform(0.0005, 0.004))
+                assert not buffer._lock.locked()
+            buffer.add_episode(episodes[buffer.add_count // 4])
+            model, state = model_of(buffer.add_count // 4), buffer.pin()
+            model.check_holds_exactly(buffer)
+        with make_buffer(tmp_path / str(attempt), **options) as buffer:
+            model.check_holds_exactly(buffer)
+            buffer.restore(state)
+            model.check_holds_exactly(buffer)
+    assert interrupts > 100
+
+
+def test_a_gpu_with_no_room_for_an_episode_changes_nothing(tmp_path, monkeypatch):
+    with make_buffer(tmp_path / "replay", capacity=CAPACITY) as buffer:
+        buffer.add_episode(numbered(0))
+        with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
+            patch.setattr(FrameStore, "placed", Mock(side_effect=torch.OutOfMemoryError))
+            buffer.add_episode(numbered(7))
+        model_of(1).check_holds_exactly(buffer)
+        buffer.add_episode(numbered(1))
+    check_survivors(tmp_path, 2)
 
 
 def no_space(name):
