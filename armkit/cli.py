@@ -1,14 +1,17 @@
 """The `armkit` command: its arguments, and how it ends."""
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 from armkit import commands
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import NO_ROOM
 
 _TRAIN_EXAMPLES = """examples:
   armkit train method=ARM rlbench.task=reach_target
@@ -22,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     try:
         arguments.run(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except ArmkitError as error:
         return _fail(str(error))
     except ModuleNotFoundError as error:
@@ -37,6 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
+        if error.errno in NO_ROOM:
+            return _fail(
+                f"Cannot write {error.filename or 'the output'}: {error.strerror}. Make room, and try again."
+            )
         if error.filename is None:
             raise
         return _fail(f"Cannot use {error.filename}: {error.strerror}.")
@@ -47,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str) -> int:
-    print(f"armkit: {message}", file=sys.stderr)
+    with suppress(OSError):
+        print(f"armkit: {message}", file=sys.stderr)
     return 2
 
 
@@ -112,6 +120,7 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--video", action="store_true", help="write MP4s with the attention map")
     add("--sampled", action="store_true", help="sample actions instead of taking the most likely")
     add("--workers", type=_at_least(1), default=1, metavar="N", help="processes to use (default: 1)")
+    add("--worker-timeout", type=_seconds, metavar="S", help="for a worker's episode (default: the run's)")
     add("--watch", action="store_true", help="follow a live run and score each new checkpoint")
     add("--json", action="store_true", help="print one JSON document")
 
@@ -186,6 +195,13 @@ def _path(text: str) -> Path:
         return Path(text).expanduser()
     except RuntimeError:
         raise argparse.ArgumentTypeError(f"'{text}' names an unknown home folder") from None
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number of seconds above 0, not '{text}'")
 
 
 def _at_least(least: int) -> Callable[[str], int]:

@@ -13,6 +13,7 @@ _SIMULATOR_DEFAULTS = {
     "video": False,
     "sampled": False,
     "workers": 1,
+    "worker_timeout": None,
     "scenes": None,
 }
 
@@ -21,6 +22,7 @@ def train(arguments: Namespace) -> None:
     import yaml
 
     from armkit.conf.plan import plan_jobs, split_cluster
+    from armkit.helpers.console import optional_output
     from armkit.runners.train import run, slurm
 
     cluster, overrides = split_cluster(arguments.overrides)
@@ -30,14 +32,14 @@ def train(arguments: Namespace) -> None:
     if arguments.dry_run:
         print(yaml.safe_dump_all([job.config.settings() for job in jobs], sort_keys=False), end="")
         return
-    if cluster:
-        slurm.submit(cluster, jobs)
-        return
-
-    for number, job in enumerate(jobs, start=1):
-        if len(jobs) > 1:
-            print(f"Sweep: {number} of {len(jobs)} {job.sweep_label}".rstrip(), flush=True)
-        run.train(job, in_sweep=len(jobs) > 1)
+    with optional_output():
+        if cluster:
+            slurm.submit(cluster, jobs)
+            return
+        for number, job in enumerate(jobs, start=1):
+            if len(jobs) > 1:
+                print(f"Sweep: {number} of {len(jobs)} {job.sweep_label}".rstrip(), flush=True)
+            run.train(job, in_sweep=len(jobs) > 1)
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -55,6 +57,7 @@ def evaluate(arguments: Namespace) -> None:
             video=arguments.video,
             sampled=arguments.sampled,
             workers=arguments.workers,
+            worker_timeout=arguments.worker_timeout,
             watch=arguments.watch,
             scenes=arguments.scenes,
             method=arguments.method,
@@ -65,7 +68,8 @@ def evaluate(arguments: Namespace) -> None:
 def _evaluate_on_demos(arguments: Namespace) -> None:
     for option, default in _SIMULATOR_DEFAULTS.items():
         if getattr(arguments, option) != default:
-            raise ArmkitError(f"--{option} is for episodes in a simulator, and --demos runs none. Drop one.")
+            flag = option.replace("_", "-")
+            raise ArmkitError(f"--{flag} is for episodes in a simulator, and --demos runs none. Drop one.")
     with redirect_stdout(sys.stderr):
         from armkit.runners.evaluate.command import evaluate_on_demos, format_demo_evaluation
 

@@ -2,11 +2,13 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -59,13 +61,67 @@ class _AboveTheBar(logging.Handler):
             self._console.out(self.format(record), highlight=False)
 
 
+class _LogFile(logging.FileHandler):
+    """A full disk is for whatever is saved next to report, and not for each line of the log."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
+class _Optional:
+    """An output stream that takes all that it is given, also once its terminal or reader has gone."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._discarding():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._discarding():
+            self._stream.flush()
+
+    @contextmanager
+    def _discarding(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            with suppress(OSError):
+                discard_output(self._stream)
+
+
+def discard_output(stream: TextIO) -> None:
+    """From now on, so that neither a child process nor Python's last flush fails on it again."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+@contextmanager
+def optional_output() -> Iterator[None]:
+    """Let nothing within fail because it cannot print."""
+    # A stream is None if the process was started without it.
+    out, err = (stream and cast(TextIO, _Optional(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):
+        yield
+
+
 @contextmanager
 def display(log_file: Path | None = None) -> Iterator[Bar]:
     """Show armkit's log, and append it to `log_file`."""
     console = Console(stderr=True)
     handlers: list[logging.Handler] = [_AboveTheBar(console)]
     if log_file:
-        handlers.append(logging.FileHandler(log_file, encoding="utf-8"))
+        handlers.append(_LogFile(log_file, encoding="utf-8", errors="backslashreplace"))
         handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logger = logging.getLogger("armkit")
     before = logger.handlers, logger.level, logger.propagate
@@ -86,7 +142,7 @@ def display(log_file: Path | None = None) -> Iterator[Bar]:
         disable=not console.is_terminal,
     )
     try:
-        with progress:
+        with optional_output(), progress:
             yield Bar(progress)
     finally:
         for handler in handlers:

@@ -1,11 +1,16 @@
-"""Writing a file whole or not at all, and reading one whose size cannot be trusted."""
+"""Writing a file whole or not at all, setting one aside, and reading one whose size cannot be trusted."""
 
+import errno
+import itertools
 import os
 import stat
 import uuid
 from pathlib import Path
 
 from armkit.helpers.errors import ArmkitError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""A full disk, a quota, and a limit on the size of files."""
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -18,8 +23,17 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        # A failed write names no file, and a failed open one that the user has never heard of.
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> Path:
+    """Free the name of something damaged, and keep what is left of it."""
+    names = (path.with_name(f"{path.name}.damaged{count or ''}") for count in itertools.count())
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def check_file(path: Path | str, max_bytes: int) -> None:

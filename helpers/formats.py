@@ -6,7 +6,8 @@ present form. Add a file of the new version to `tests/release/stored`.
 
 import functools
 import json
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -14,13 +15,14 @@ from typing import Any
 
 import yaml
 
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.settings import flatten, nest
 
 Document = dict[str, Any]
 
 VERSION_KEY = "format_version"
+CHECKSUMS_KEY = "checksums"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,8 @@ class Format:
     """The first returns a version 1 document as version 2, the second a version 2 as 3, and so on."""
     version_optional: bool = False
     """Whether a file that names no version is version 1."""
+    has_checksums: bool = False
+    """Whether it holds the CRC-32 of its own content, and of each file that was written with it."""
     fix: str = "Restore it from a copy."
 
     def stamp(self, content: Document) -> Document:
@@ -56,29 +60,72 @@ class Format:
             raise self.damaged(path, repr(error)) from error
         return content
 
-    def write(self, folder: Path, content: Document) -> None:
+    def write(self, folder: Path, content: Document, files: Mapping[str, bytes] | None = None) -> None:
+        """With `files`, by name, beside it."""
+        document, files = self.stamp(content), files or {}
+        for name, data in files.items():
+            write_atomically(folder / name, data)
+        if self.has_checksums:
+            checked = {self.file: _canonical(document), **files}
+            document[CHECKSUMS_KEY] = {name: zlib.crc32(data) for name, data in checked.items()}
         if self.file.endswith(".yaml"):
-            text = yaml.safe_dump(self.stamp(content), sort_keys=False, allow_unicode=True)
+            text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
         else:
-            text = json.dumps(self.stamp(content), indent=2) + "\n"
+            text = json.dumps(document, indent=2) + "\n"
         write_atomically(folder / self.file, text.encode())
 
     def read(self, folder: Path, read_bytes: Callable[[Path], bytes] = Path.read_bytes) -> Document:
-        path = folder / self.file
-        try:
-            document = (yaml.safe_load if path.suffix == ".yaml" else json.loads)(read_bytes(path))
-        except OSError as error:
-            raise ArmkitError(f"Cannot read {path}: {error.strerror}. {self.fix}") from error
-        except (ValueError, yaml.YAMLError, RecursionError) as error:
-            cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-            raise self.damaged(path, cause) from error
-        return self.lift(document, path)
+        return self._read(folder, read_bytes)[0]
+
+    def read_file(self, folder: Path, name: str) -> bytes:
+        """One of the files that were written with it."""
+        checksums = self._read(folder, Path.read_bytes)[1]
+        data = self._bytes(folder / name, Path.read_bytes)
+        self._verify(folder / name, data, checksums)
+        return data
 
     def exists_in(self, folder: Path) -> bool:
         return (folder / self.file).exists()
 
-    def damaged(self, path: Path, cause: str) -> ArmkitError:
-        return ArmkitError(f"{path} is damaged ({cause}). {self.fix}")
+    def damaged(self, path: Path, cause: str) -> DamagedError:
+        return DamagedError(f"{path} is damaged ({cause}).", self.fix)
+
+    def _read(self, folder: Path, read_bytes: Callable[[Path], bytes]) -> tuple[Document, Document]:
+        path = folder / self.file
+        try:
+            document = (yaml.safe_load if path.suffix == ".yaml" else json.loads)(
+                self._bytes(path, read_bytes)
+            )
+        except (ValueError, yaml.YAMLError, RecursionError) as error:
+            cause = getattr(error, "problem", None) or str(error).splitlines()[0]
+            raise self.damaged(path, cause) from error
+        checksums = document.pop(CHECKSUMS_KEY, {}) if isinstance(document, dict) else {}
+        content = self.lift(document, path)
+        if not isinstance(checksums, dict):
+            raise self.damaged(path, f"it has no valid {CHECKSUMS_KEY}")
+        if checksums and self.has_checksums:
+            self._verify(path, _canonical(document), checksums)
+        return content, checksums
+
+    def _bytes(self, path: Path, read_bytes: Callable[[Path], bytes]) -> bytes:
+        try:
+            return read_bytes(path)
+        except PermissionError as error:
+            raise ArmkitError(f"Cannot read {path}: {error.strerror}. Ask its owner for access.") from error
+        except OSError as error:
+            raise DamagedError(f"Cannot read {path}: {error.strerror}.", self.fix) from error
+
+    def _verify(self, path: Path, data: bytes, checksums: Document) -> None:
+        if path.name in checksums and checksums[path.name] != zlib.crc32(data):
+            raise DamagedError(
+                f"{path} is damaged (it fails its checksum).",
+                f'{self.fix} If you changed it on purpose, delete "{CHECKSUMS_KEY}" from {self.file}.',
+            )
+
+
+def _canonical(document: Document) -> bytes:
+    """The same for any line ends, indentation and order of keys."""
+    return json.dumps(document, sort_keys=True).encode()
 
 
 @functools.cache
@@ -101,12 +148,24 @@ def fill_settings(document: Document) -> Document:
     return nest(saved | {key: earlier[key] for key in lacking})
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,), version_optional=True)
-RUN_INFO = Format(file="run.json")
-VALIDATION_SCORES = Format(file="selection.json")
+def lacks_checksums(document: Document) -> Document:
+    """None can be made up, so it is read unchecked."""
+    return document
+
+
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings, fill_settings), version_optional=True)
+RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
+VALIDATION_SCORES = Format(
+    file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
+)
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
-POLICY_METADATA = Format(file="policy.json")
-PROGRESS = Format(file="progress.json")
+POLICY_METADATA = Format(
+    file="policy.json",
+    steps=(lacks_checksums,),
+    has_checksums=True,
+    fix="Restore it from a copy, or use another checkpoint.",
+)
+PROGRESS = Format(file="progress.json", steps=(lacks_checksums,), has_checksums=True)
 REPLAY_MANIFEST = Format(
     file="replay.json", fix="Put back a copy of it, or delete its folder to start afresh."
 )

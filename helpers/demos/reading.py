@@ -88,6 +88,12 @@ class Demo:
             raise unknown_choice("loaded camera", camera, self.cameras)
         return self._recordings[camera].calibration(frame)
 
+    def _files(self) -> Iterator[Path]:
+        """All that its observations are read from."""
+        yield self.path / TRAJECTORY_FILE
+        for camera in self._recordings.values():
+            yield from (camera._path(kind, frame) for frame in range(len(self)) for kind in ("rgb", "depth"))
+
     def _without_clouds(self, frame: int) -> Observation:
         """All of `demo[frame]` but the point clouds, for a reader that rebuilds them from depth."""
         return self._decode(frame, camera_readings)

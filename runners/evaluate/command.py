@@ -1,6 +1,6 @@
 """`armkit eval`: scoring saved checkpoints in an environment, or against stored demos.
 
-Every setting comes from the checkpoint.
+Every setting that affects a score comes from the checkpoint.
 """
 
 import logging
@@ -15,7 +15,7 @@ from pathlib import Path
 from armkit.envs.backends import create_env, find_backend
 from armkit.helpers.console import display, text_table
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import Document
+from armkit.helpers.formats import RUN_CONFIG, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, format_errors, mean_errors
 from armkit.runners.evaluate.scenes import (
@@ -28,6 +28,7 @@ from armkit.runners.evaluate.scenes import (
     run_evaluation,
     write_result,
 )
+from armkit.runners.play.inline_worker import InlineWorker
 from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
 from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
 from armkit.runners.policy.acting import Policy
@@ -57,6 +58,7 @@ def evaluate(
     video: bool = False,
     sampled: bool = False,
     workers: int = 1,
+    worker_timeout: float | None = None,
     watch: bool = False,
     scenes: str | os.PathLike[str] | None = None,
     method: str | None = None,
@@ -78,7 +80,7 @@ def evaluate(
                 demos = find_scenes(saved.metadata.rlbench, Path(scenes))[:episodes]
                 evaluation = replace(evaluation, episodes=len(demos), scenes=tuple(demos))
             collector = collector or _start_collector(
-                saved.metadata, min(workers, evaluation.episodes), make_env, cleanup
+                _worker_setup(saved, make_env, worker_timeout), min(workers, evaluation.episodes), cleanup
             )
             out = _output_folder(saved.folder, evaluation, method and saved.metadata.method.name)
             if video:
@@ -178,21 +180,30 @@ def _check_backend(metadata: PolicyMetadata, workers: int) -> None:
         backend.require_parallel("--workers")
 
 
-def _start_collector(
-    metadata: PolicyMetadata, workers: int, make_env: EnvFactory, cleanup: ExitStack
-) -> Collector:
-    if workers == 1:
-        return standalone_collector(
-            cleanup.enter_context(closing(make_env(metadata.rlbench))), metadata, "cpu"
-        )
-    return cleanup.enter_context(
-        closing(WorkerPool("evaluation", workers, WorkerSetup(metadata=metadata, make_env=make_env)))
-    )
+def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | None) -> WorkerSetup:
+    """As patient as the checkpoint's run was, if it lies in one."""
+    setup, run = WorkerSetup(metadata=saved.metadata, make_env=make_env), _home(saved.folder)
+    try:
+        match RUN_CONFIG.read(run) if RUN_CONFIG.exists_in(run) else None:
+            case {
+                "framework": {"worker_timeout": int() | float() as seconds, "worker_restarts": int(restarts)}
+            }:
+                setup = replace(setup, timeout=seconds, restarts=restarts)
+    except ArmkitError as error:
+        logger.warning(str(error))
+    return replace(setup, timeout=timeout or setup.timeout)
+
+
+def _start_collector(setup: WorkerSetup, workers: int, cleanup: ExitStack) -> Collector:
+    if workers > 1:
+        return cleanup.enter_context(closing(WorkerPool("evaluation", workers, setup)))
+    worker = InlineWorker(lambda: setup.make_env(setup.metadata.rlbench), setup.restarts)
+    cleanup.callback(worker.close)
+    return worker.supervise(lambda env: standalone_collector(env, setup.metadata, "cpu"))
 
 
 def _output_folder(checkpoint: Path, evaluation: Evaluation, method: str | None) -> Path:
     """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
-    home = checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
     name = f"{checkpoint.name}-seed{evaluation.seed}-{evaluation.episodes}episodes"
     if evaluation.sampled:
         name += "-sampled"
@@ -200,7 +211,11 @@ def _output_folder(checkpoint: Path, evaluation: Evaluation, method: str | None)
         name += f"-scenes{sha256(bytes(evaluation.scenes[0].path)).hexdigest()[:6]}"
     if method:
         name += f"-{method}"
-    return home / "evaluations" / name
+    return _home(checkpoint) / "evaluations" / name
+
+
+def _home(checkpoint: Path) -> Path:
+    return checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
 
 
 def _make_room_for_videos(out: Path) -> None:

@@ -15,8 +15,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import write_atomically
 from armkit.runners.play.rollout import Rollout, RolloutJob
+from armkit.runners.play.video import write_video
 from armkit.runners.play.worker import RayActor
 from armkit.runners.play.worker_pool import CLOSE_SECONDS, Worker, WorkerError, WorkerSetup, hung
 from armkit.runners.ray_node import loopback_only, private_ray
@@ -113,8 +113,7 @@ class _RayWorker:
         shared = None if weights is None else self._store.share(weights)
         rollout, video = self._answer(self._actor.roll_out.remote(job, shared), timeout)
         if job.video:
-            job.video.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(job.video, video)
+            write_video(job.video, video)
         # Ray's arrays are read-only views, which hold their place in the object store.
         return copy.deepcopy(rollout)
 

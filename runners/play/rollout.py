@@ -135,19 +135,19 @@ class InlineCollector:
     def __init__(
         self, env: Env, metadata: PolicyMetadata, agent: Agent, *, threads: int | None = None
     ) -> None:
-        self._env, self._agent, self._threads = env, agent, threads
+        self.env, self._agent, self._threads = env, agent, threads
         self._policy = Policy(agent, metadata.spec)
         self._loaded: bytes | None = None
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
-        return _Deferred(lambda: self._collect(job, weights))
+        return Deferred(lambda: self._collect(job, weights))
 
     def _collect(self, job: RolloutJob, weights: bytes | None) -> Rollout:
         if weights is not None and weights is not self._loaded:
             self._agent.load_policy_state(safetensors.torch.load(weights))
             self._loaded = weights
         with cpu_threads(self._threads):
-            return roll_out(self._env, self._policy, job)
+            return roll_out(self.env, self._policy, job)
 
 
 def standalone_collector(env: Env, metadata: PolicyMetadata, device: str) -> InlineCollector:
@@ -157,7 +157,7 @@ def standalone_collector(env: Env, metadata: PolicyMetadata, device: str) -> Inl
 
 
 @dataclass(frozen=True)
-class _Deferred:
+class Deferred:
     run: Callable[[], Rollout]
 
     def done(self) -> bool:

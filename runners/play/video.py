@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.heatmap import overlay_attention
 
@@ -56,8 +57,18 @@ class Video:
                     stream.encode(av.VideoFrame.from_ndarray(pixels.astype(np.uint8), format="rgb24"))
                 )
             container.mux(stream.encode())
+        write_video(path, buffer.getvalue())
+
+
+def write_video(path: Path, data: bytes) -> None:
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, buffer.getvalue())
+        write_atomically(path, data)
+    except OSError as error:
+        # Any other error would pass for a simulator's, and be tried again.
+        raise ArmkitError(
+            f"Cannot write {path}: {error.strerror}. Make room there, and try again."
+        ) from error
 
 
 def _even(size: float) -> int:

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from armkit.helpers.console import optional_output
 from armkit.helpers.errors import ArmkitError
 
 if TYPE_CHECKING:
@@ -58,10 +59,12 @@ def _serve(channel: Connection) -> None:
 def main() -> None:
     _die_with_parent()
     # Schedulers signal every process of a job. Stopping is for the parent to decide, once it has saved.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
     channel = Connection(int(sys.argv[1]))
     try:
-        _serve(channel)
+        with optional_output():
+            _serve(channel)
     except Exception as error:
         with suppress(OSError):
             channel.send(

@@ -54,7 +54,10 @@ class Worker(Protocol):
 
 
 def hung(timeout: float) -> str:
-    return f"it hung for {timeout:g} s. If it was only slow, raise framework.worker_timeout."
+    return (
+        f"it hung for {timeout:g} s. If it was only slow, raise framework.worker_timeout, "
+        "or --worker-timeout of `armkit eval`."
+    )
 
 
 class _Process:
@@ -141,12 +144,12 @@ class WorkerPool:
             self._idle.put(slot)
         self._busy: set[int] = set()
         self._restarts = [0] * size
-        self._failure: Exception | None = None
+        self._failure: BaseException | None = None
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Future[Rollout]:
         return self._threads.submit(self._roll_out, job, weights)
 
-    def abort(self, failure: Exception) -> None:
+    def abort(self, failure: BaseException) -> None:
         """Make every unfinished job raise `failure` at once. Takes no lock: a signal handler calls it."""
         self._failure = self._failure or failure
         for slot in self._busy.copy():

@@ -1,12 +1,13 @@
-"""Checkpoint folders: `checkpoints/<update>/`, with the links `best` and `last`.
+"""Checkpoint folders: `checkpoints/<update>/`, with the links `best` and `last` for convenience.
 
-Acting needs two of their files: the weights, and the metadata that says how to rebuild the policy.
+Acting needs two of their files: the weights, and the metadata that says how to rebuild the policy. The
+metadata holds the checksums of both, and progress.json those of the rest.
 """
 
 import logging
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -20,8 +21,7 @@ from armkit.agents.methods import create_agent, find_method
 from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
 from armkit.envs.config import EnvConfig
 from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.files import write_atomically
-from armkit.helpers.formats import POLICY_METADATA, PROGRESS, Document
+from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES, Document
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.settings import from_plain, to_plain
 
@@ -31,6 +31,8 @@ TRAINING_FILE = "training.safetensors"
 REPLAY_FILE = "replay.safetensors"
 RUN_LOCK = ".lock"
 Tensors = dict[str, Tensor]
+Score = dict[str, float]
+"""A checkpoint's validation, as a row of eval.csv."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +55,10 @@ class PolicyMetadata:
         return self.build_learner(device, Compute(acts_only=True))
 
 
-def write_metadata(checkpoint: Path, metadata: PolicyMetadata) -> None:
+def write_policy(checkpoint: Path, metadata: PolicyMetadata, weights: Tensors) -> None:
     version = find_method(metadata.method.name).architecture_version
-    POLICY_METADATA.write(checkpoint, {"architecture_version": version, **to_plain(metadata)})
+    content = {"architecture_version": version, **to_plain(metadata)}
+    POLICY_METADATA.write(checkpoint, content, {POLICY_FILE: pack(weights)})
 
 
 def read_metadata(checkpoint: Path) -> PolicyMetadata:
@@ -88,17 +91,20 @@ def pack(tensors: Tensors) -> bytes:
 
 
 def read_tensors(path: Path) -> Tensors:
+    """One of a checkpoint's files, if it is whole."""
+    document = POLICY_METADATA if path.name == POLICY_FILE else PROGRESS
     try:
-        return {name: tensor.clone() for name, tensor in safetensors.torch.load(path.read_bytes()).items()}
-    except (OSError, SafetensorError) as error:
-        raise ArmkitError(f"Cannot read {path}: {error}. Use another checkpoint, or restore it.") from error
+        tensors = safetensors.torch.load(document.read_file(path.parent, path.name))
+    except SafetensorError as error:
+        raise document.damaged(path, str(error)) from error
+    return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
 class Checkpoints:
     """A run's checkpoints. Each appears and disappears whole, by renaming."""
 
     def __init__(self, run: Path) -> None:
-        self.folder = run / "checkpoints"
+        self.run, self.folder = run, run / "checkpoints"
 
     def path(self, update: int) -> Path:
         return self.folder / str(update)
@@ -111,19 +117,42 @@ class Checkpoints:
     ) -> None:
         partial = self.folder / f".{update}.partial"
         partial.mkdir(parents=True)
-        write_metadata(partial, metadata)
-        for name, tensors in files.items():
-            write_atomically(partial / name, pack(tensors))
-        PROGRESS.write(partial, progress)
-        partial.rename(self.path(update))
+        try:
+            write_policy(partial, metadata, files[POLICY_FILE])
+            PROGRESS.write(
+                partial, progress, {name: pack(files[name]) for name in (TRAINING_FILE, REPLAY_FILE)}
+            )
+            partial.rename(self.path(update))
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def scores(self) -> list[Score]:
+        if not VALIDATION_SCORES.exists_in(self.run):
+            return []
+        try:
+            scores = list(VALIDATION_SCORES.read(self.run)["rows"])
+            sorted(scores, key=_rank)
+        except (KeyError, TypeError) as error:
+            raise VALIDATION_SCORES.damaged(self.run / VALIDATION_SCORES.file, repr(error)) from error
+        return scores
+
+    def best(self, scores: Sequence[Score]) -> int | None:
+        """The update with the best score, of those that are still there."""
+        saved = set(self.updates())
+        best = max((score for score in scores if score["update"] in saved), key=_rank, default=None)
+        return None if best is None else int(best["update"])
 
     def link(self, name: str, update: int) -> None:
         link, partial = self.folder / name, self.folder / f".{name}.partial"
         if link.is_dir() and not link.is_symlink():
             # A copy of the run that followed the links left a folder here.
             shutil.rmtree(link)
-        partial.symlink_to(str(update), target_is_directory=True)
-        partial.replace(link)
+        try:
+            partial.symlink_to(str(update), target_is_directory=True)
+            partial.replace(link)
+        except OSError:
+            # Some file systems have no links. None is better than one that is out of date.
+            link.unlink(missing_ok=True)
 
     def prune(self, *, keep: Collection[int]) -> None:
         for update in set(self.updates()) - set(keep):
@@ -132,34 +161,57 @@ class Checkpoints:
     def remove_partial(self) -> None:
         """Clear away what a killed run was in the middle of."""
         for path in self.folder.glob(".*.partial"):
-            if path.is_symlink():
-                path.unlink()
-            else:
+            if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def _rank(score: Score) -> tuple[float, float]:
+    """Higher is better. A tie goes to the later checkpoint, which has learnt from more."""
+    return score["success_rate"] if "success_rate" in score else -score["pose_error"], score["update"]
 
 
 def find_checkpoint(path: str | os.PathLike[str], which: str | int = "best") -> Path:
     """The checkpoint that `path` is, or the one of that run that `which` names."""
     folder = Path(path).expanduser()
-    if (folder / POLICY_METADATA.file).is_file():
+    if _is_checkpoint(folder):
         return folder.resolve()
+    if folder.name in ("best", "last") and folder.parent.name == "checkpoints":
+        folder, which = folder.parents[1], folder.name
     checkpoints = Checkpoints(folder)
-    names = sorted(
-        metadata.parent.name for metadata in checkpoints.folder.glob(f"[!.]*/{POLICY_METADATA.file}")
-    )
-    if not names:
+    found = {each.name: each for each in checkpoints.folder.glob("[!.]*") if _is_checkpoint(each)}
+    if updates := checkpoints.updates():
+        found = (
+            {"last": checkpoints.path(updates[-1])} | {str(u): checkpoints.path(u) for u in updates} | found
+        )
+    if not found:
         below = next(folder.glob("seed*/checkpoints"), None)
         example = below.parent if below else "runs/<task>/<method>-<recipe>-<backend>/seed0"
         raise ArmkitError(f"No checkpoint in {folder}. Give a checkpoint or a run folder, such as {example}.")
-    if which == "best" and "best" not in names and "last" in names:
+    if which == "best" and "best" not in found:
+        which = _best_without_its_link(checkpoints)
+    if str(which) not in found:
+        raise unknown_choice("checkpoint", which, {*found, "best"})
+    return found[str(which)].resolve()
+
+
+def _is_checkpoint(folder: Path) -> bool:
+    # Either file, so that the other is named if it is missing.
+    return any((folder / name).is_file() for name in (POLICY_METADATA.file, POLICY_FILE))
+
+
+def _best_without_its_link(checkpoints: Checkpoints) -> str | int:
+    scores = checkpoints.scores()
+    best = checkpoints.best(scores)
+    if not scores:
         logger.warning(
-            f"{folder} names no best checkpoint, so its last is used. "
-            "With no simulator, a run chooses one on the demos in rlbench.eval_demo_path."
+            f"{checkpoints.run} names no best checkpoint and has no {VALIDATION_SCORES.file}, so its last is "
+            "used. With no simulator, a run chooses one on the demos in rlbench.eval_demo_path."
         )
-        which = "last"
-    if str(which) not in names:
-        raise unknown_choice("checkpoint", which, names)
-    return (checkpoints.folder / str(which)).resolve()
+    elif (top := int(max(scores, key=_rank)["update"])) != best:
+        logger.warning(f"{checkpoints.path(top)} scored best, but is gone. The best that is left is used.")
+    return "last" if best is None else best
 
 
 @dataclass(frozen=True)

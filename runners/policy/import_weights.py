@@ -25,10 +25,9 @@ from armkit.envs import coppelia
 from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import write_atomically
 from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
 from armkit.helpers.settings import from_plain, to_plain
-from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, Tensors, pack, write_metadata
+from armkit.runners.policy.checkpoints import PolicyMetadata, Tensors, write_policy
 
 _REPORTED = (
     "rlbench.task",
@@ -175,8 +174,7 @@ def _write(out: Path, metadata: PolicyMetadata, weights: Tensors) -> None:
     partial = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         partial.mkdir(parents=True)
-        write_metadata(partial, metadata)
-        write_atomically(partial / POLICY_FILE, pack(weights))
+        write_policy(partial, metadata, weights)
         partial.rename(out)
     except OSError as error:
         raise ArmkitError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error

@@ -1,12 +1,15 @@
 """One self-contained HTML page that compares runs."""
 
 import base64
+import io
 import itertools
+import logging
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import av
 import jinja2
 
 from armkit.helpers.errors import ArmkitError
@@ -14,6 +17,8 @@ from armkit.helpers.files import write_atomically
 from armkit.runners.report.charts import X_AXES, draw_chart
 from armkit.runners.report.runs import Columns, Experiment
 from armkit.runners.report.table import table_row
+
+logger = logging.getLogger(__name__)
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -68,11 +73,23 @@ def _metrics(series: Sequence[tuple[str, Sequence[Columns]]]) -> list[str]:
 def _videos(experiment: Experiment) -> list[dict[str, Any]]:
     """Each run's first success and first failure."""
     return [
-        {"outcome": outcome, "seed": run.seed, "data": video.read_bytes()}
+        {"outcome": outcome, "seed": run.seed, "data": _read_video(video)}
         for outcome in ("success", "failure")
         for run in experiment.runs
         for video in sorted(run.path.glob(f"videos/{outcome}_*.mp4"))[:1]
     ]
+
+
+def _read_video(path: Path) -> bytes:
+    data = path.read_bytes()
+    try:
+        with av.open(io.BytesIO(data), "r", format="mp4") as video:
+            whole = sum(1 for _ in video.decode(video=0)) == video.streams.video[0].frames
+    except (av.FFmpegError, IndexError, OSError):
+        whole = False
+    if not whole:
+        logger.warning(f"{path} is damaged, and may not play.")
+    return data
 
 
 def _percent(rate: float | None) -> str:

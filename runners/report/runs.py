@@ -1,8 +1,10 @@
 """Run folders read back, and grouped into experiments whose runs differ only in their seed."""
 
-import csv
+import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,30 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import RESULT, RUN_CONFIG
+from armkit.helpers.errors import ArmkitError, DamagedError
+from armkit.helpers.formats import PROGRESS, RESULT, RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import flatten
+from armkit.helpers.tables import Numbers, read_table
+from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.train.config import OUTPUT_SETTINGS, experiment_settings
+from armkit.runners.train.logs import warn_of_lost_rows
+from armkit.runners.train.run_folder import read_start
+
+logger = logging.getLogger(__name__)
 
 Columns = dict[str, NDArray[np.float64]]
 
 _IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
-# Settings that change where a run goes and what it writes, but not what it learns.
-_BOOKKEEPING = {"replay.path"} | {
-    f"framework.{name}"
-    for name in (
-        "start_seed",
-        "seeds",
-        "resume",
-        "logdir",
-        "max_minutes",
-        "log_freq",
-        "save_freq",
-        "keep_checkpoints",
-        "tensorboard_logging",
-        "csv_logging",
-        "videos",
-    )
-}
+_BUDGET = "framework.training_iterations"
 
 
 @dataclass(frozen=True)
@@ -53,6 +46,8 @@ class Run:
     train: Columns
     eval: Columns
     score: Score | None
+    demos: object
+    """Equal for runs that learnt from the same stored demos, or each from an expert's."""
 
     @property
     def seed(self) -> int:
@@ -87,13 +82,10 @@ class Experiment:
 def read_experiments(paths: Sequence[Path]) -> list[Experiment]:
     """Every run at or under the paths, each counted once."""
     folders = {folder.resolve(): folder for path in paths for folder in _find_runs(path)}
-    groups: list[list[Run]] = []
-    for run in sorted(map(_read_run, folders.values()), key=lambda run: (_identity(run.settings), run.seed)):
-        same = next((group for group in groups if not _differing([group[0], run])), None)
-        if same is None:
-            groups.append([run])
-        else:
-            same.append(run)
+    runs = _without_copies([_read_run(folder) for folder in folders.values()])
+    runs.sort(key=lambda run: (_identity(run.settings), run.seed))
+    alike = _merged([[run] for run in runs], lambda one, other: not _differing([one[0], other[0]]))
+    groups = _merged(alike, _on_other_machines)
     experiments = []
     for group in groups:
         settings = group[0].settings
@@ -103,12 +95,62 @@ def read_experiments(paths: Sequence[Path]) -> list[Experiment]:
     return experiments
 
 
+def _without_copies(runs: Sequence[Run]) -> list[Run]:
+    """Of a run and its copies, the one that has come furthest."""
+    copies: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        copies[_origin(run)].append(run)
+    kept = []
+    for same in copies.values():
+        furthest, *rest = sorted(same, key=lambda run: (-(run.total("update") or 0), run.score is None))
+        for run in rest:
+            logger.warning(
+                f"{run.path} and {furthest.path} are copies of one run. Only the second is counted."
+            )
+        kept.append(furthest)
+    return kept
+
+
+def _origin(run: Run) -> str:
+    """What a run's copies share with it, and a repetition does not."""
+    try:
+        start = read_start(run.path)
+    except DamagedError as error:
+        logger.warning(str(error))
+        start = None
+    if start is None:
+        return repr((run.settings, [column[0] for column in run.train.values()]))
+    settings = experiment_settings(run.settings)
+    return repr((start, run.seed, sorted(item for item in settings.items() if item[0] != _BUDGET)))
+
+
+def _merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]], bool]) -> list[list[Run]]:
+    merged: list[list[Run]] = []
+    for group in groups:
+        if same := next((earlier for earlier in merged if belong(earlier, group)), None):
+            same.extend(group)
+            same.sort(key=lambda run: run.seed)
+        else:
+            merged.append(group)
+    return merged
+
+
+def _on_other_machines(one: Sequence[Run], other: Sequence[Run]) -> bool:
+    """Whether they are further seeds of one experiment. With a seed in common, they compare the machines."""
+
+    def experiment(run: Run) -> dict[str, Any]:
+        # Other folders may hold other demos.
+        return experiment_settings(run.settings) | {"demos": run.demos}
+
+    return experiment(one[0]) == experiment(other[0]) and not {r.seed for r in one} & {r.seed for r in other}
+
+
 def _identity(settings: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(str(settings[key]) for key in _IDENTITY)
 
 
 def _differing(runs: Sequence[Run]) -> list[str]:
-    keys = sorted({key for run in runs for key in run.settings} - _BOOKKEEPING)
+    keys = sorted({key for run in runs for key in run.settings} - OUTPUT_SETTINGS)
     return [key for key in keys if any(run.settings.get(key) != runs[0].settings.get(key) for run in runs)]
 
 
@@ -125,21 +167,36 @@ def _runs_under(folder: Path, seen: set[Path]) -> list[Path]:
     if folder.resolve() in seen:
         return []
     seen.add(folder.resolve())
-    logs = ("train.log", "train.csv", "eval.csv")
+    logs = ("train.log", "train.csv", "eval.csv", RUN_INFO.file)
     if RUN_CONFIG.exists_in(folder) and any((folder / log).is_file() for log in logs):
         return [folder]
+    if RUN_INFO.exists_in(folder) and (folder / "train.log").is_file():
+        logger.warning(f"{folder / RUN_CONFIG.file} is missing, so that run is left out.")
     children = [child for child in sorted(folder.iterdir()) if child.is_dir() and child.name[0] != "."]
     return [run for child in children for run in _runs_under(child, seen)]
 
 
 def _read_run(folder: Path) -> Run:
-    return Run(
-        folder,
-        _read_settings(folder),
-        _read_columns(folder / "train.csv"),
-        _read_columns(folder / "eval.csv"),
-        _read_score(folder),
+    settings, checkpoints = _read_settings(folder), Checkpoints(folder)
+    saved = max(checkpoints.updates(), default=0)
+    train, scores = (
+        read_table(path, "update", whole_until=saved) if path.is_file() else []
+        for path in (folder / "train.csv", folder / "eval.csv")
     )
+    if settings.get("framework.csv_logging") and isinstance(
+        period := settings.get("framework.log_freq"), int
+    ):
+        warn_of_lost_rows(folder / "train.csv", train, saved, period)
+        with suppress(DamagedError):  # The report needs nothing else of it.
+            scored = max((int(score["update"]) for score in checkpoints.scores()), default=0)
+            warn_of_lost_rows(folder / "eval.csv", scores, scored, 1)
+    demos = settings.get("rlbench.demo_path"), settings.get("rlbench.eval_demo_path")
+    if any(demos):
+        with suppress(ArmkitError, KeyError):
+            progress = PROGRESS.read(checkpoints.path(saved))
+            if progress["demo_digest"]:
+                demos = progress["demo_digest"] if demos[0] else None, progress["held_out_digest"]
+    return Run(folder, settings, _columns(train), _columns(scores), _read_score(folder), demos)
 
 
 def _read_settings(folder: Path) -> dict[str, Any]:
@@ -149,33 +206,23 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def _read_columns(path: Path) -> Columns:
-    if not path.is_file():
-        return {}
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    # A live or killed run may be in the middle of its last line.
-    reader = csv.reader(text.split("\n")[:-1])
-    header = next(reader, [])
-    if header and "update" not in header:
-        raise ArmkitError(
-            f"{path} has no 'update' column. Restore the file that the run wrote, or remove it."
-        )
-    rows = []
-    for row in filter(any, reader):
-        try:
-            rows.append([float(cell) if cell else math.nan for _, cell in zip(header, row, strict=True)])
-        except ValueError:
-            raise ArmkitError(
-                f"{path}, line {reader.line_num} is not a row of {len(header)} numbers. Fix or remove it."
-            ) from None
-    return dict(zip(header, np.array(rows).T, strict=True)) if rows else {}
+def _columns(rows: Sequence[Numbers]) -> Columns:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: np.array([row.get(name, math.nan) for row in rows], np.float64) for name in names}
 
 
 def _read_score(folder: Path) -> Score | None:
     if not RESULT.exists_in(folder):
+        if (folder / "episodes.csv").exists():
+            logger.warning(
+                f"{folder / RESULT.file} is missing, so that run has no score. Resuming tests it again."
+            )
         return None
     result, path = RESULT.read(folder), folder / RESULT.file
     try:
+        for name in (Path(video).name for video in result.get("videos", ())):
+            if not (folder / "videos" / name).exists():
+                logger.warning(f"{folder / 'videos' / name} is missing.")
         low, high = result["interval"]
         return Score(
             float(result["success_rate"]),

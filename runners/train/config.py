@@ -18,6 +18,31 @@ from armkit.replay.config import ReplayConfig
 
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
+OUTPUT_SETTINGS = {"replay.path"} | {
+    f"framework.{key}"
+    for key in (
+        *("logdir", "seeds", "start_seed", "resume", "refill_replay", "max_minutes"),
+        *("log_freq", "save_freq", "keep_checkpoints", "tensorboard_logging", "csv_logging", "videos"),
+    )
+}
+"""They decide where a run goes, when it stops and what it writes."""
+MACHINE_SETTINGS = {"replay.use_gpu", "replay.use_disk", "rlbench.demo_path", "rlbench.eval_demo_path"} | {
+    f"framework.{key}"
+    for key in (
+        *("gpu", "env_gpu", "threads", "micro_batch", "compile"),
+        *("workers", "ray_address", "train_envs", "eval_envs", "worker_timeout", "worker_restarts"),
+    )
+}
+"""They fit a run to a machine. All the other settings are the experiment's."""
+
+
+def experiment_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the settings by dotted key, those that decide what a run learns and how it is scored."""
+    kept = {key: value for key, value in settings.items() if key not in OUTPUT_SETTINGS | MACHINE_SETTINGS}
+    # How many workers there are is the machine's affair, but whether there are any is not.
+    counts = settings.keys() & {"framework.train_envs", "framework.eval_envs"}
+    return kept | {key: bool(settings[key]) for key in counts}
+
 
 @dataclass(frozen=True, kw_only=True)
 class FrameworkConfig:
@@ -46,7 +71,7 @@ class FrameworkConfig:
     worker_timeout: Positive = 60.0
     """Seconds that a worker may spend on one episode before it counts as hung."""
     worker_restarts: Count = 3
-    """Restarts that each worker gets before the run fails."""
+    """Restarts that each worker, or an inline simulator, gets before the run fails."""
     log_freq: PositiveCount = 100
     """Updates between log rows."""
     save_freq: PositiveCount = 100
@@ -85,12 +110,18 @@ class FrameworkConfig:
     """The first seed; null takes the next free one, or with `resume` the latest."""
     resume: bool = False
     """Continue from the last checkpoint, or start afresh if there is none."""
+    refill_replay: bool = False
+    """If the replay is lost or damaged, resume with one that holds only the demos."""
     max_minutes: Positive | None = None
     """Save and stop after this long."""
 
     @property
     def compute(self) -> Compute:
         return Compute(micro_batch=self.micro_batch, precision=self.precision, compile=self.compile)
+
+    def falls_on(self, period: int, update: int) -> bool:
+        """Whether something that is done every `period` updates, and at the end, is due."""
+        return update > 0 and (update % period == 0 or update == self.training_iterations)
 
     def __post_init__(self) -> None:
         check_ranges(self, "framework.")

@@ -1,6 +1,8 @@
 """The state that learning changes, and how it is updated, saved and restored."""
 
+import logging
 import math
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -9,7 +11,7 @@ import torch
 
 from armkit.agents.common.compute import Compute
 from armkit.agents.protocol import Agent, Batch
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import PROGRESS
 from armkit.replay.buffers import UniformReplayBuffer
 from armkit.runners.play.rollout import Rollout
@@ -19,12 +21,17 @@ from armkit.runners.policy.checkpoints import (
     TRAINING_FILE,
     Checkpoints,
     PolicyMetadata,
+    Tensors,
     read_metadata,
     read_tensors,
 )
 from armkit.runners.train.logs import Stopwatch
 
+logger = logging.getLogger(__name__)
+
 RECENT_EPISODES = 100
+RESUMABLE_CHECKPOINTS = 3
+"""The replay keeps a snapshot for so many of the latest, so that one can stand in for a damaged one."""
 
 
 @dataclass(kw_only=True)
@@ -32,6 +39,9 @@ class Progress:
     """How far a run has come. It is saved in each checkpoint, so that a resumed run logs the same rows."""
 
     demo_transitions: int
+    demo_digest: str | None = None
+    held_out_digest: str | None = None
+    """Of the training demos' files, and of those that validate. Older checkpoints have neither."""
     update: int = 0
     env_steps: int = 0
     episodes: int = 0
@@ -79,6 +89,47 @@ class DivergedError(ArmkitError):
 
 
 @dataclass(frozen=True)
+class SavedState:
+    """A checkpoint, read and found whole."""
+
+    metadata: PolicyMetadata
+    progress: Progress
+    tensors: dict[str, Tensors]
+    """By file. Only the policy's, if no update is left to make."""
+
+    @classmethod
+    def latest(cls, checkpoints: Checkpoints, budget: int) -> "SavedState | None":
+        """Of the latest checkpoint that is not damaged. None if the run has saved none."""
+        problems = []
+        for update in reversed(checkpoints.updates()):
+            try:
+                saved = cls._read(checkpoints.path(update), finished=update >= budget)
+            except DamagedError as error:
+                problems.append(error.problem)
+            else:
+                for problem in problems:
+                    logger.warning(f"{problem} The checkpoint of update {update} is used instead.")
+                return saved
+        if problems:
+            raise ArmkitError(
+                f"{problems[0]} The run has no whole checkpoint to resume from. "
+                "Restore one from a copy, or leave out framework.resume for a new run."
+            )
+        return None
+
+    @classmethod
+    def _read(cls, checkpoint: Path, *, finished: bool) -> "SavedState":
+        try:
+            progress = Progress(**PROGRESS.read(checkpoint))
+        except TypeError as error:
+            raise PROGRESS.damaged(checkpoint / PROGRESS.file, str(error)) from error
+        names = [POLICY_FILE] if finished else [POLICY_FILE, TRAINING_FILE, REPLAY_FILE]
+        return cls(
+            read_metadata(checkpoint), progress, {name: read_tensors(checkpoint / name) for name in names}
+        )
+
+
+@dataclass(frozen=True)
 class Learner:
     metadata: PolicyMetadata
     agent: Agent
@@ -87,15 +138,12 @@ class Learner:
 
     @classmethod
     def restore(
-        cls, checkpoint: Path, replay: UniformReplayBuffer, device: str, compute: Compute
+        cls, saved: SavedState, replay: UniformReplayBuffer, device: str, compute: Compute
     ) -> "Learner":
-        metadata = read_metadata(checkpoint)
-        agent = metadata.build_learner(device, compute)
-        agent.load_policy_state(read_tensors(checkpoint / POLICY_FILE))
-        agent.load_training_state(read_tensors(checkpoint / TRAINING_FILE))
-        progress = Progress(**PROGRESS.read(checkpoint))
-        replay.restore(read_tensors(checkpoint / REPLAY_FILE))
-        return cls(metadata, agent, replay, progress)
+        agent = saved.metadata.build_learner(device, compute)
+        agent.load_policy_state(saved.tensors[POLICY_FILE])
+        agent.load_training_state(saved.tensors[TRAINING_FILE])
+        return cls(saved.metadata, agent, replay, saved.progress)
 
     def add_rollout(self, rollout: Rollout) -> None:
         assert rollout.episode is not None
@@ -131,7 +179,13 @@ class Learner:
             name for name, tensor in (policy | training).items() if not torch.isfinite(tensor).all()
         ]:
             raise DivergedError(broken, self.progress.update)
-        snapshot = self.replay.pin()
-        files = {POLICY_FILE: policy, TRAINING_FILE: training, REPLAY_FILE: snapshot}
+        files = {POLICY_FILE: policy, TRAINING_FILE: training, REPLAY_FILE: self.replay.pin()}
         checkpoints.save(self.progress.update, self.metadata, files, asdict(self.progress))
-        self.replay.release_pins([snapshot])
+
+    def release_old_snapshots(self, checkpoints: Checkpoints) -> None:
+        *earlier, last = checkpoints.updates()[-RESUMABLE_CHECKPOINTS:]
+        snapshots = [read_tensors(checkpoints.path(last) / REPLAY_FILE)]
+        for update in earlier:
+            with suppress(DamagedError):
+                snapshots.append(read_tensors(checkpoints.path(update) / REPLAY_FILE))
+        self.replay.release_pins(snapshots)

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,11 +14,15 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from armkit.helpers.console import clock
-from armkit.helpers.files import write_atomically
+from armkit.helpers.errors import DamagedError
+from armkit.helpers.files import set_aside, write_atomically
+from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.train.config import FrameworkConfig
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
+
+logger = logging.getLogger(__name__)
 
 Row = Mapping[str, object]
 TRAIN_COLUMNS = ("update", "env_steps", "episodes", "seconds")
@@ -49,14 +55,21 @@ class Table:
         return text.getvalue().encode()
 
 
-def rows_until(path: Path, update: int) -> list[Row]:
-    """The whole rows of a table up to an update, without their empty cells."""
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-    return [
-        {key: cell for key, cell in row.items() if cell}
-        for row in csv.DictReader(lines)
-        if int(row["update"]) <= update
-    ]
+def recover_rows(path: Path, update: int) -> list[Numbers]:
+    """A log's rows up to an update. One that cannot be read is set aside, and does not stop the run."""
+    try:
+        rows = read_table(path, "update", whole_until=update) if path.exists() else []
+    except DamagedError as error:
+        logger.warning(f"{error.problem} It is kept as {set_aside(path).name}, and begun again.")
+        return []
+    return [row for row in rows if row["update"] <= update]
+
+
+def warn_of_lost_rows(path: Path, rows: Sequence[Numbers], update: int, period: int) -> None:
+    """For a log that gets a row every `period` updates, of a run that has saved at `update`."""
+    if update - (rows[-1]["update"] if rows else 0) >= period > 0:
+        found = f"ends at update {rows[-1]['update']:.0f}" if rows else "is missing or empty"
+        logger.warning(f"{path} {found}, though the run has come to update {update}.")
 
 
 class MetricLogs:
@@ -65,12 +78,16 @@ class MetricLogs:
         self._train: Table | None = None
         self._eval: Table | None = None
         self._board: SummaryWriter | None = None
+        self._thread_hook = threading.excepthook
         if framework.csv_logging:
-            self._train = Table(run / "train.csv", TRAIN_COLUMNS, rows_until(run / "train.csv", update))
+            rows = recover_rows(run / "train.csv", update)
+            warn_of_lost_rows(run / "train.csv", rows, update, framework.log_freq)
+            self._train = Table(run / "train.csv", TRAIN_COLUMNS, rows)
             self._eval = Table(run / "eval.csv", EVAL_COLUMNS, scores)
         if framework.tensorboard_logging:
             from torch.utils import tensorboard
 
+            threading.excepthook = self._on_thread_failure
             self._board = tensorboard.SummaryWriter(str(run), purge_step=update + 1)
 
     def log_training(self, row: Mapping[str, float], pictures: Callable[[], dict[str, NDArray[Any]]]) -> None:
@@ -94,6 +111,12 @@ class MetricLogs:
     def close(self) -> None:
         if self._board:
             self._board.close()
+            threading.excepthook = self._thread_hook
+
+    def _on_thread_failure(self, failure: threading.ExceptHookArgs) -> None:
+        # TensorBoard's writer would print a traceback for a full disk, which the next write raises anyway.
+        if not (isinstance(failure.exc_value, OSError) and "tensorboard" in type(failure.thread).__module__):
+            self._thread_hook(failure)
 
 
 class Stopwatch:

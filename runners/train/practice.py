@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
 from armkit.agents.common.compute import choose_device
-from armkit.envs.protocol import Env
 from armkit.helpers.seeds import scene_seed
+from armkit.runners.play.inline_worker import InlineWorker
 from armkit.runners.play.rollout import (
     Collector,
     EnvFactory,
@@ -17,7 +17,7 @@ from armkit.runners.play.rollout import (
     standalone_collector,
 )
 from armkit.runners.play.worker_pool import Worker, WorkerPool, WorkerSetup
-from armkit.runners.policy.checkpoints import pack
+from armkit.runners.policy.checkpoints import PolicyMetadata, pack
 from armkit.runners.ray_node import require_ray
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.learner import Learner, Progress
@@ -41,6 +41,7 @@ class Practice:
         `weights` packs the learner's current weights, unless the collector shares the learner's agent.
         """
         self._framework, self._batch_size = config.framework, config.replay.batch_size
+        self._episode_length = config.rlbench.episode_length
         self._seed, self._collector, self._ahead, self._weights = seed, collector, ahead, weights
         self._pending: deque[Pending] = deque()
 
@@ -77,13 +78,17 @@ class Practice:
         return self._pending.popleft().result()
 
     def _queue(self, progress: Progress, count: int) -> None:
+        random_steps = max(self._framework.random_steps - progress.env_steps, 0)
+        if random_steps:
+            # How many are left for an episode depends on those before it, unless there are plenty for all.
+            count = min(count, max(random_steps // self._episode_length, 1))
         weights = self._weights() if self._weights and len(self._pending) < count else None
         while len(self._pending) < count:
             job = RolloutJob(
                 scene=scene_seed("practice", self._seed, progress.episodes + len(self._pending)),
                 explore=True,
                 practice=True,
-                random_steps=max(self._framework.random_steps - progress.env_steps, 0),
+                random_steps=random_steps,
             )
             self._pending.append(self._collector.submit(job, weights))
 
@@ -95,11 +100,14 @@ class Environments:
         self, config: RunConfig, make_env: EnvFactory, device: str, stop: Stop, cleanup: ExitStack
     ) -> None:
         self._config, self.make_env, self._stop, self._cleanup = config, make_env, stop, cleanup
-        self._env: Env | None = None
+        self._inline: InlineWorker | None = None
         self._spawn: Callable[[], Worker] | None = None
         if config.framework.workers == "inline":
             # One serves practice and evaluation alike, since a backend may allow only one in a process.
-            self._env = cleanup.enter_context(closing(make_env(config.rlbench)))
+            worker = InlineWorker(
+                lambda: make_env(config.rlbench), config.framework.worker_restarts, stop.at_once
+            )
+            self._inline = cleanup.enter_context(closing(worker))
             self.device = device
         else:
             self.device = choose_device(config.framework.env_gpu, "framework.env_gpu")
@@ -114,22 +122,23 @@ class Environments:
         count, metadata, agent = self._config.framework.train_envs, learner.metadata, learner.agent
         if count == 0:
             return None
-        if self._env:
-            return Practice(self._config, metadata.seed, InlineCollector(self._env, metadata, agent))
-        pool = self._pool("practice", count, learner)
+        if self._inline:
+            collector = self._inline.supervise(lambda env: InlineCollector(env, metadata, agent))
+            return Practice(self._config, metadata.seed, collector)
+        pool = self._pool("practice", count, metadata)
         # Two jobs each, so that a worker has its next episode waiting when it ends one.
         return Practice(
             self._config, metadata.seed, pool, ahead=2 * count, weights=lambda: pack(agent.policy_state())
         )
 
-    def for_evaluation(self, learner: Learner) -> Collector:
-        if self._env:
-            return standalone_collector(self._env, learner.metadata, self.device)
-        return self._pool("evaluation", max(self._config.framework.eval_envs, 1), learner)
+    def for_evaluation(self, metadata: PolicyMetadata) -> Collector:
+        if self._inline:
+            return self._inline.supervise(lambda env: standalone_collector(env, metadata, self.device))
+        return self._pool("evaluation", max(self._config.framework.eval_envs, 1), metadata)
 
-    def _pool(self, name: str, size: int, learner: Learner) -> WorkerPool:
+    def _pool(self, name: str, size: int, metadata: PolicyMetadata) -> WorkerPool:
         setup = WorkerSetup(
-            metadata=learner.metadata,
+            metadata=metadata,
             make_env=self.make_env,
             device=self.device,
             timeout=self._config.framework.worker_timeout,

@@ -2,7 +2,8 @@
 
 import logging
 import shutil
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from armkit.agents.common.compute import choose_device, cpu_threads
 from armkit.envs.backends import create_env, find_backend
 from armkit.helpers.console import Bar, display
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
-from armkit.replay.buffers import UniformReplayBuffer, create_replay
+from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import HeldOutDemos
 from armkit.runners.evaluate.scenes import (
     Evaluation,
@@ -20,21 +22,16 @@ from armkit.runners.evaluate.scenes import (
     run_evaluation,
     write_result,
 )
-from armkit.runners.play.rollout import Collector, EnvFactory
-from armkit.runners.policy.checkpoints import (
-    RUN_LOCK,
-    Checkpoints,
-    PolicyMetadata,
-    find_checkpoint,
-    read_policy,
-)
+from armkit.runners.play.rollout import Collector, EnvFactory, RolloutJob
+from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, find_checkpoint, read_policy
 from armkit.runners.train.config import RunConfig
-from armkit.runners.train.demos import add_demos, find_demos
-from armkit.runners.train.learner import Learner, Progress
+from armkit.runners.train.keeper import CheckpointKeeper
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.practice import Environments
-from armkit.runners.train.run_folder import RunGroup, hold, new_replay_folder, record_start, resumed_config
+from armkit.runners.train.replay_folder import ReplayFolder
+from armkit.runners.train.run_folder import RunGroup, hold, record_start, resumed_config
+from armkit.runners.train.start import Start, Starter
 from armkit.runners.train.stopping import Stop, StopRequested
 from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator, Validation
 
@@ -50,6 +47,17 @@ class Job:
     loop: type[TrainingLoop] = TrainingLoop
     """That of `framework.runner`."""
     make_env: EnvFactory = create_env
+    run: Path | None = None
+    """The run to resume, if it was named by its folder and not by `framework.logdir`."""
+
+    def claim(self) -> Iterable[tuple[Path, int, int]]:
+        """For each seed in turn: its folder, the seed, and the first seed of the series."""
+        if self.run is None:
+            return RunGroup(self.config, self.sweep_label).claim()
+        seed = self.config.framework.start_seed
+        if seed is None:
+            raise RUN_CONFIG.damaged(self.run / RUN_CONFIG.file, "it names no seed")
+        return [(self.run, seed, seed)]
 
 
 def train(job: Job, *, in_sweep: bool = False) -> list[Path]:
@@ -60,7 +68,7 @@ def train(job: Job, *, in_sweep: bool = False) -> list[Path]:
     stop = Stop(framework.max_minutes)
     folders = []
     with stop.on_signals():
-        for folder, seed, first_seed in RunGroup(job.config, job.sweep_label).claim():
+        for folder, seed, first_seed in job.claim():
             train_in(folder, job, seed=seed, first_seed=first_seed, stop=stop)
             folders.append(folder)
             if stop.reason:
@@ -73,13 +81,10 @@ def train(job: Job, *, in_sweep: bool = False) -> list[Path]:
 
 def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) -> None:
     """Train one seed in a folder that has been claimed for it, from its last checkpoint if it has one."""
-    config = replace(
-        job.config, framework=replace(job.config.framework, seeds=1, start_seed=seed, resume=False)
-    )
-    device = choose_device(config.framework.gpu, "framework.gpu")
-    with hold(folder):
-        if RUN_CONFIG.exists_in(folder):
-            config = resumed_config(folder, config)
+    framework = replace(job.config.framework, seeds=1, start_seed=seed, resume=False)
+    device = choose_device(framework.gpu, "framework.gpu")
+    with _room_in(folder), hold(folder):
+        config, changed = resumed_config(folder, replace(job.config, framework=framework))
         new = all(path.name == RUN_LOCK for path in folder.iterdir())
         try:
             with (
@@ -87,24 +92,41 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
                 display(folder / "train.log") as bar,
                 ExitStack() as cleanup,
             ):
-                _Run(replace(job, config=config), folder, seed, device, stop).execute(
-                    first_seed, bar, cleanup
+                _Run(replace(job, config=config), folder, seed, device, stop, bar, cleanup).execute(
+                    first_seed, changed
                 )
-        except ArmkitError:
+        except (ArmkitError, OSError):
             if new and not RUN_CONFIG.exists_in(folder):
                 # Refused before any work: leave no empty run to take up a seed.
+                ReplayFolder(folder, config.replay.path).remove()
                 shutil.rmtree(folder)
             raise
 
 
+@contextmanager
+def _room_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        then = "continue with framework.resume=true" if RUN_CONFIG.exists_in(folder) else "start again"
+        raise ArmkitError(
+            f"Cannot write {error.filename or folder}: {error.strerror}. Make room, then {then}."
+        ) from error
+
+
 class _Run:
-    def __init__(self, job: Job, folder: Path, seed: int, device: str, stop: Stop) -> None:
+    def __init__(
+        self, job: Job, folder: Path, seed: int, device: str, stop: Stop, bar: Bar, cleanup: ExitStack
+    ) -> None:
         self.job, self.config, self.backend = job, job.config, find_backend(job.config.rlbench.backend)
-        self.folder, self.seed, self.device, self.stop = folder, seed, device, stop
-        self.checkpoints = Checkpoints(folder)
+        self.folder, self.seed, self.device = folder, seed, device
+        self.stop, self.bar, self.cleanup = stop, bar, cleanup
         self.stopwatch = Stopwatch()
 
-    def execute(self, first_seed: int, bar: Bar, cleanup: ExitStack) -> None:
+    def execute(self, first_seed: int, changed: set[str]) -> None:
+        """`changed` has the keys in which the config may differ from that of the run's last start."""
         config = self.config
         logger.info(
             f"{config.method.name} ({config.recipe}) on {config.rlbench.task}: "
@@ -114,131 +136,103 @@ class _Run:
         with self.stopwatch.measure("start-up"):
             environments = None
             if self.backend.has_env:
-                environments = Environments(config, self.job.make_env, self.device, self.stop, cleanup)
-            demo_evaluator = self._demo_evaluator()
-            learner = self._start_learner(cleanup)
+                environments = Environments(config, self.job.make_env, self.device, self.stop, self.cleanup)
+            held_out = self._held_out_demos()
+            starter = Starter(self.folder, config, self.seed, self.device, self.cleanup)
+            start = starter.start(held_out.demos if held_out else [], changed)
+            self.stopwatch.earlier = start.progress.seconds
+            collector = environments.for_evaluation(start.metadata) if environments else None
+            evaluator = self._evaluator(collector, held_out)
+            if collector and start.learner and self.backend.needs_own_install:
+                self._try_an_episode(collector, validates=evaluator is not None)
             record_start(self.folder, config, device=self.device, first_seed=first_seed)
-        collector = environments.for_evaluation(learner) if environments else None
-        evaluator, outcome = demo_evaluator or self._scene_evaluator(collector), None
+        outcome = None
         try:
-            self._loop(learner, environments, evaluator, bar, cleanup).run()
+            self._train(start, environments, evaluator)
             if environments and collector and config.framework.test_episodes:
-                outcome = self._test(collector, environments.device, bar)
+                outcome = self._test(collector, environments.device)
         except StopRequested as reason:
             logger.info(f"Stopped by {reason}.")
         except Exception as error:
             logger.error(
-                f"The run failed after update {learner.progress.update}: {error}", extra={"file_only": True}
+                f"The run failed after update {start.progress.update}: {error}", extra={"file_only": True}
             )
             raise
         logger.info(self.stopwatch.summary())
         outcome = outcome or f"Weights: {find_checkpoint(self.folder)}"
         logger.info(outcome, extra={"file_only": True})
-        bar.close()
+        self.bar.close()
         print(outcome, flush=True)
 
-    def _demo_evaluator(self) -> Evaluator | None:
+    def _held_out_demos(self) -> HeldOutDemos | None:
         env = self.config.rlbench
         if env.eval_demo_path is None:
             return None
         if self.backend.has_env:
             logger.warning("rlbench.eval_demo_path is not used: with a simulator, success chooses the best.")
             return None
-        return DemoEvaluator(HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed), self.device)
+        return HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed)
 
-    def _scene_evaluator(self, collector: Collector | None) -> Evaluator | None:
-        episodes = self.config.framework.eval_episodes
-        return (
-            SceneEvaluator(collector, seed=self.seed, episodes=episodes) if collector and episodes else None
-        )
+    def _evaluator(self, collector: Collector | None, held_out: HeldOutDemos | None) -> Evaluator | None:
+        framework = self.config.framework
+        if not (framework.eval_envs and framework.eval_freq):
+            return None
+        if collector and framework.eval_episodes:
+            return SceneEvaluator(collector, seed=self.seed, episodes=framework.eval_episodes)
+        return DemoEvaluator(held_out, self.device) if held_out else None
 
-    def _start_learner(self, cleanup: ExitStack) -> Learner:
-        config = self.config
-        self.checkpoints.remove_partial()
-        if updates := self.checkpoints.updates():
-            learner = Learner.restore(
-                self.checkpoints.path(updates[-1]),
-                self._open_replay(cleanup),
-                self.device,
-                config.framework.compute,
-            )
-            self.stopwatch.earlier = learner.progress.seconds
-            logger.info(f"Resuming from update {learner.progress.update}")
-            if self.backend.has_env and not self.backend.repeats_seeds:
-                logger.info(f"Episodes in {self.backend.title} do not repeat, so this run may not either.")
-            return learner
-        demos = find_demos(config.rlbench, self.seed)
-        new_replay_folder(self.folder, config.replay.path)
-        replay = self._open_replay(cleanup)
-        spec, transitions = add_demos(replay, demos, config)
-        metadata = PolicyMetadata(
-            recipe=config.recipe,
-            seed=self.seed,
-            device=self.device,
-            method=config.method,
-            spec=spec,
-            rlbench=config.rlbench,
-        )
-        return Learner(
-            metadata,
-            metadata.build_learner(self.device, config.framework.compute),
-            replay,
-            Progress(demo_transitions=transitions),
-        )
+    def _try_an_episode(self, collector: Collector, *, validates: bool) -> None:
+        """Have a simulator that is badly installed, and shows blank frames, say so before any training."""
+        if validates or self.config.framework.train_envs or self.config.framework.test_episodes:
+            with suppress(StopRequested):  # The loop stops too, and saves.
+                collector.submit(RolloutJob(scene=scene_seed("validation", self.seed, 0)), None).result()
 
-    def _open_replay(self, cleanup: ExitStack) -> UniformReplayBuffer:
-        replay = create_replay(
-            self.config.replay,
-            self.config.observation_spec,
-            seed=self.seed,
-            device=self.device,
-            directory=self.folder / "replay",
-            discount=self.config.method.discount,
+    def _train(self, start: Start, environments: Environments | None, evaluator: Evaluator | None) -> None:
+        framework = self.config.framework
+        validation = Validation(self.folder, evaluator) if evaluator else None
+        logs = MetricLogs(
+            self.folder, framework, update=start.progress.update, scores=validation.rows if validation else []
         )
-        cleanup.callback(replay.shutdown)
-        return replay
-
-    def _loop(
-        self,
-        learner: Learner,
-        environments: Environments | None,
-        evaluator: Evaluator | None,
-        bar: Bar,
-        cleanup: ExitStack,
-    ) -> TrainingLoop:
-        framework, update = self.config.framework, learner.progress.update
-        if update < framework.training_iterations:
-            # A finished run is being extended, so its score is out of date.
-            for name in (RESULT.file, "episodes.csv"):
-                (self.folder / name).unlink(missing_ok=True)
-            remove_videos(self.folder)
-        validation = None
-        if evaluator and framework.eval_envs and framework.eval_freq:
-            validation = Validation(self.folder, evaluator)
-        logs = MetricLogs(self.folder, framework, update=update, scores=validation.rows if validation else [])
-        return self.job.loop(
-            folder=self.folder,
-            device=self.device,
+        keeper = CheckpointKeeper(
+            checkpoints=Checkpoints(self.folder),
             framework=framework,
-            learner=learner,
-            environments=environments,
             validation=validation,
-            checkpoints=self.checkpoints,
-            logs=cleanup.enter_context(closing(logs)),
-            bar=bar,
+            has_env=self.backend.has_env,
+            logs=self.cleanup.enter_context(closing(logs)),
             stop=self.stop,
             stopwatch=self.stopwatch,
         )
+        if start.learner is None:
+            keeper.tidy()
+            keeper.start_scoring()
+            keeper.collect_score(wait=True)
+            return
+        # If a finished run is being extended, its score is out of date.
+        for name in ("episodes.csv", RESULT.file):
+            (self.folder / name).unlink(missing_ok=True)
+        remove_videos(self.folder)
+        self.job.loop(
+            folder=self.folder,
+            device=self.device,
+            framework=framework,
+            learner=start.learner,
+            environments=environments,
+            keeper=keeper,
+            logs=logs,
+            bar=self.bar,
+            stop=self.stop,
+            stopwatch=self.stopwatch,
+        ).run()
 
-    def _test(self, collector: Collector, device: str, bar: Bar) -> str:
+    def _test(self, collector: Collector, device: str) -> str:
         framework = self.config.framework
 
         def tick() -> None:
-            bar.advance()
+            self.bar.advance()
             self.stop.check()
 
         if not RESULT.exists_in(self.folder):
-            bar.begin("Testing", framework.test_episodes)
+            self.bar.begin("Testing", framework.test_episodes)
             evaluation = Evaluation(episodes=framework.test_episodes, videos=framework.videos, device=device)
             with self.stopwatch.measure("test"):
                 document = run_evaluation(
@@ -246,6 +240,10 @@ class _Run:
                 )
             write_result(self.folder, document)
         try:
-            return format_result(RESULT.read(self.folder))
-        except (KeyError, TypeError) as error:
+            result, here = RESULT.read(self.folder), self.folder.resolve()
+            # The run may have moved since.
+            result["checkpoint"] = here / "checkpoints" / Path(result["checkpoint"]).name
+            result["videos"] = [here / "videos" / Path(video).name for video in result["videos"]]
+            return format_result(result)
+        except (KeyError, TypeError, ValueError) as error:
             raise RESULT.damaged(self.folder / RESULT.file, repr(error)) from error

@@ -4,11 +4,10 @@ import itertools
 import logging
 import platform
 import re
-import shutil
 import subprocess
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -18,20 +17,13 @@ from filelock import FileLock, Timeout
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, earlier_settings
 from armkit.helpers.settings import flatten
-from armkit.runners.policy.checkpoints import RUN_LOCK
-from armkit.runners.train.config import RunConfig
+from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints
+from armkit.runners.train.config import RunConfig, experiment_settings
 
 logger = logging.getLogger(__name__)
 
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
 _BUDGET = "framework.training_iterations"
-_FREE_ON_RESUME = {
-    _BUDGET,
-    *(
-        f"framework.{key}"
-        for key in ("resume", "max_minutes", "seeds", "start_seed", "logdir", "worker_timeout", "ray_address")
-    ),
-}
 _LOCK_SECONDS = 0.5
 """Longer than `is_running` holds the lock."""
 
@@ -67,9 +59,9 @@ class RunGroup:
         runs = self._runs()
         if not runs:
             return None
-        notes = {key: RUN_INFO.read(run) for key, run in runs.items() if RUN_INFO.exists_in(run)}
-        latest = max(notes, key=lambda key: notes[key]["started"], default=min(runs))
-        return notes[latest]["first_seed"] if notes and self._framework.seeds > 1 else latest[0]
+        starts = {key: start for key, run in runs.items() if (start := read_start(run))}
+        latest = max(starts, key=starts.__getitem__, default=min(runs))
+        return starts[latest][1] if starts and self._framework.seeds > 1 else latest[0]
 
     def _next_free_seed(self) -> tuple[Path, int]:
         start = max((seed + 1 for seed, _ in self._runs()), default=0)
@@ -113,56 +105,58 @@ def hold(run: Path) -> Iterator[None]:
         lock.release()
 
 
-def new_replay_folder(run: Path, elsewhere: str | None) -> None:
-    """Make `run/replay` empty: a folder, or a link to one of this run's own under `elsewhere`."""
-    replay = run / "replay"
-    # Whatever is there was left by a start that died before its first checkpoint.
-    shutil.rmtree(replay.resolve(), ignore_errors=True)
-    replay.unlink(missing_ok=True)
-    if elsewhere is not None:
-        target = Path(elsewhere).expanduser().resolve() / f"{run.name}-{uuid.uuid4().hex[:12]}"
-        try:
-            target.mkdir(parents=True)
-        except OSError as error:
-            raise ArmkitError(
-                f"Cannot create {target}: {error.strerror}. Choose another replay.path."
-            ) from error
-        replay.symlink_to(target, target_is_directory=True)
+def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
+    """The config to go on under, and the keys in which it may differ from the run's.
 
-
-def resumed_config(run: Path, config: RunConfig) -> RunConfig:
-    """The config to go on under: the run's own settings, where only armkit's defaults have changed since.
-
-    Any other difference is refused.
+    Where only armkit's defaults have changed since, the run keeps its own. Another experiment is refused.
     """
-    saved, wanted = flatten(RUN_CONFIG.read(run)), flatten(config.settings())
+    wanted = flatten(config.settings())
+    if not RUN_CONFIG.exists_in(run):
+        if Checkpoints(run).updates():
+            logger.warning(f"{run / RUN_CONFIG.file} is missing, so these settings are taken for the run's.")
+        return config, set(wanted)
+    saved = flatten(RUN_CONFIG.read(run))
+    # A plug-in may have gained settings.
+    if lacking := [key for key in wanted if key not in saved and not key.startswith("method.")]:
+        raise RUN_CONFIG.damaged(run / RUN_CONFIG.file, f"it lacks {lacking[0]}")
     kept = {
         key: value
         for key, value in earlier_settings(config.method.name, config.recipe).items()
         if key not in config.given and saved.get(key) == value != wanted[key]
     }
     wanted |= kept
-    changed = [
-        key for key in wanted if key in saved and key not in _FREE_ON_RESUME and wanted[key] != saved[key]
-    ]
-    if wanted[_BUDGET] < saved.get(_BUDGET, 0):
-        changed.append(_BUDGET)
-    if changed:
+    then, now = experiment_settings(saved), experiment_settings(wanted)
+    if isinstance(then[_BUDGET], int) and now[_BUDGET] > then[_BUDGET]:
+        del now[_BUDGET]
+    if changed := [key for key in now if now[key] != then.get(key, now[key])]:
         changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
         raise ArmkitError(
-            f"Cannot resume {run} with other settings: {changes}. {_BUDGET} may rise, but nothing else "
-            "that affects learning may change. "
+            f"Cannot resume with other settings than in {run / RUN_CONFIG.file}: {changes}. {_BUDGET} may "
+            "rise, and settings of the machine and of logging may change, but not those of the experiment. "
             "Restore them, or leave out framework.resume for a new run."
         )
-    if not kept:
-        return config
-    logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
-    return RunConfig.of(wanted, config.given)
+    if kept:
+        logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
+        config = RunConfig.of(wanted, config.given)
+    return config, {key for key in wanted if wanted[key] != saved.get(key)}
+
+
+def read_start(run: Path) -> tuple[str, int] | None:
+    """When the run began and the first seed of its series, if it says."""
+    if not RUN_INFO.exists_in(run):
+        return None
+    match RUN_INFO.read(run):
+        case {"started": str(started), "first_seed": int(first_seed)}:
+            return started, first_seed
+    raise RUN_INFO.damaged(run / RUN_INFO.file, "it does not say when the run began")
 
 
 def record_start(run: Path, config: RunConfig, *, device: str, first_seed: int) -> None:
     """Write config.yaml, and on the first start run.json: when, where and with which code."""
-    RUN_CONFIG.write(run, config.settings())
+    # Giving up a replay is asked for each time.
+    RUN_CONFIG.write(
+        run, replace(config, framework=replace(config.framework, refill_replay=False)).settings()
+    )
     if not RUN_INFO.exists_in(run):
         notes = {
             "started": datetime.now(UTC).isoformat(timespec="microseconds"),

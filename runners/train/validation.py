@@ -1,18 +1,20 @@
 """Evaluating checkpoints during training, to choose the best: on validation scenes, or on held-out demos."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from armkit.helpers.formats import PROGRESS, VALIDATION_SCORES
+from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, format_errors, mean_errors
 from armkit.runners.evaluate.scenes import rates
 from armkit.runners.play.rollout import Collector, Pending, RolloutJob
 from armkit.runners.policy.acting import Policy
-from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, read_policy
+from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_policy
+from armkit.runners.train.logs import recover_rows
 
-Row = dict[str, float]
+logger = logging.getLogger(__name__)
 
 
 class Evaluator(Protocol):
@@ -21,15 +23,12 @@ class Evaluator(Protocol):
     def done(self) -> bool:
         """Whether `score` would not wait for another process."""
 
-    def score(self, tick: Callable[[], None]) -> Row: ...
+    def score(self, tick: Callable[[], None]) -> Score: ...
 
-    def rank(self, row: Row) -> float:
-        """Higher is better."""
-
-    def brief(self, row: Row) -> str:
+    def brief(self, row: Score) -> str:
         """For the progress bar."""
 
-    def describe(self, row: Row) -> str:
+    def describe(self, row: Score) -> str:
         """For the log."""
 
 
@@ -40,26 +39,23 @@ class SceneEvaluator:
         self._pending: list[Pending] = []
 
     def start(self, checkpoint: Path) -> None:
-        weights = (checkpoint / POLICY_FILE).read_bytes()
+        weights = POLICY_METADATA.read_file(checkpoint, POLICY_FILE)
         self._pending = [self._collector.submit(job, weights) for job in self._jobs]
 
     def done(self) -> bool:
         return all(pending.done() for pending in self._pending)
 
-    def score(self, tick: Callable[[], None]) -> Row:
+    def score(self, tick: Callable[[], None]) -> Score:
         rollouts = []
         for pending in self._pending:
             tick()
             rollouts.append(pending.result())
         return {**rates(rollouts), "episodes": len(rollouts)}
 
-    def rank(self, row: Row) -> float:
-        return row["success_rate"]
-
-    def brief(self, row: Row) -> str:
+    def brief(self, row: Score) -> str:
         return f"eval {row['success_rate']:.0%}"
 
-    def describe(self, row: Row) -> str:
+    def describe(self, row: Score) -> str:
         return (
             f"success {row['success_rate']:.0%} of {row['episodes']} scenes, "
             f"invalid actions {row['invalid_action_rate']:.1%}"
@@ -77,18 +73,15 @@ class DemoEvaluator:
     def done(self) -> bool:
         return True
 
-    def score(self, tick: Callable[[], None]) -> Row:
+    def score(self, tick: Callable[[], None]) -> Score:
         episodes = self._demos.score(self._policy, tick)
         means = mean_errors(all_keypoints(episodes))
         return {"episodes": len(episodes), **{name: mean for name, mean in means.items() if mean is not None}}
 
-    def rank(self, row: Row) -> float:
-        return -row["pose_error"]
-
-    def brief(self, row: Row) -> str:
+    def brief(self, row: Score) -> str:
         return f"eval pose error {row['pose_error']:.4f}"
 
-    def describe(self, row: Row) -> str:
+    def describe(self, row: Score) -> str:
         return f"mean errors on {row['episodes']} demo(s): {format_errors(row)}"
 
 
@@ -98,26 +91,25 @@ class Validation:
     def __init__(self, run: Path, evaluator: Evaluator) -> None:
         self._run, self._checkpoints, self.evaluator = run, Checkpoints(run), evaluator
         self.under_way: int | None = None
-        self.rows: list[Row] = VALIDATION_SCORES.read(run)["rows"] if VALIDATION_SCORES.exists_in(run) else []
-        last = max(self._checkpoints.updates(), default=-1)
-        self.rows = [row for row in self.rows if row["update"] <= last]
+        saved, scores = self._checkpoints.updates(), self._checkpoints.scores()
+        last = max(saved, default=-1)
+        if not scores and (logged := recover_rows(run / "eval.csv", last)):
+            logger.warning(f"{run / VALIDATION_SCORES.file} is missing, so the checkpoints are scored again.")
+            scores = [row for row in logged if row["update"] not in saved]
+        self.rows = [row for row in scores if row["update"] <= last]
+        if self.rows != scores:
+            # Or they could pass for the scores of the checkpoints that will take their names.
+            VALIDATION_SCORES.write(run, {"rows": self.rows})
 
     @property
     def best(self) -> int | None:
-        """The update with the best score. A tie goes to the later, which has learnt from more."""
-        saved = self._checkpoints.updates()
-        rows = [row for row in self.rows if row["update"] in saved]
-        return (
-            int(max(rows, key=lambda row: (self.evaluator.rank(row), row["update"]))["update"])
-            if rows
-            else None
-        )
+        return self._checkpoints.best(self.rows)
 
     def start(self, update: int) -> None:
         self.evaluator.start(self._checkpoints.path(update))
         self.under_way = update
 
-    def finish(self, *, wait: bool, tick: Callable[[], None]) -> Row | None:
+    def finish(self, *, wait: bool, tick: Callable[[], None]) -> Score | None:
         """The score of the evaluation under way, if there is one and it is over or `wait` is set."""
         if self.under_way is None or not (wait or self.evaluator.done()):
             return None

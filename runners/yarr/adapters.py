@@ -25,14 +25,13 @@ from yarr.utils.transition import Transition
 from armkit.agents.protocol import Batch
 from armkit.envs import protocol
 from armkit.envs.protocol import is_terminal, sparse_reward
-from armkit.helpers.files import write_atomically
 from armkit.helpers.observation import ACTION_SIZE, Observation
 from armkit.helpers.seeds import scene_seed
 from armkit.replay.layout import Episode, compact
 from armkit.runners.play.rollout import EnvFactory, Rollout, replay_elements
 from armkit.runners.play.worker_pool import START_SECONDS
 from armkit.runners.policy.acting import Policy
-from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, pack, read_tensors
+from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, read_tensors, write_policy
 from armkit.runners.train.learner import Learner
 from armkit.runners.yarr.processes import Processes
 
@@ -84,7 +83,7 @@ class AgentAdapter(Agent):
         return []
 
     def save_weights(self, savedir: str) -> None:
-        write_atomically(Path(savedir) / POLICY_FILE, pack(self._agent.policy_state()))
+        write_policy(Path(savedir), self._metadata, self._agent.policy_state())
 
     def load_weights(self, savedir: str) -> None:
         self._agent.load_policy_state(read_tensors(Path(savedir) / POLICY_FILE))

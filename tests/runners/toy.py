@@ -1,6 +1,7 @@
 """A task that costs nothing to simulate, faults to put in it, and tiny runs. Workers import this too."""
 
 import csv
+import itertools
 import os
 import signal
 import time
@@ -115,6 +116,26 @@ class Faulty:
         return [int(path.stem) for path in self.folder.glob("*.pid")]
 
 
+def fails_at(*steps, error=RuntimeError):
+    """Makes toy environments that raise at these steps, counted over all of them, and are then broken."""
+    count = itertools.count(1)
+
+    class Failing(ToyEnv):
+        broken = False
+
+        def step(self, action):
+            self.broken |= next(count) in steps
+            if self.broken:
+                raise error("The call failed on the V-REP side.")
+            return super().step(action)
+
+        def close(self):
+            if self.broken:
+                raise RuntimeError("It is not running.")
+
+    return Failing
+
+
 def overrides(demos, logdir, changes=None):
     settings = {**TINY, "rlbench.demo_path": demos, "framework.logdir": logdir}
     settings |= {key if "." in key else f"framework.{key}": value for key, value in (changes or {}).items()}
@@ -147,6 +168,10 @@ def outcome(run):
         for name in ("train.csv", "eval.csv", "episodes.csv")
     }
     return files | tables
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def wait_until(condition, seconds=90):

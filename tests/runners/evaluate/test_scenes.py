@@ -13,7 +13,7 @@ from armkit.runners.evaluate.command import evaluate, format_evaluation
 from armkit.runners.evaluate.scenes import wilson_interval
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.train.run_folder import hold
-from tests.runners.toy import ToyEnv, read_rows, wait_until
+from tests.runners.toy import Faulty, ToyEnv, fails_at, read_rows, wait_until
 
 
 @pytest.fixture
@@ -127,14 +127,24 @@ def test_a_folder_that_is_no_run_is_refused(finished, tmp_path):
 def test_a_conflict_in_a_checkpoint_is_an_error_not_a_score(run, edit, message):
     path = run / "checkpoints" / "best" / "policy.json"
     metadata = json.loads(path.read_text())
+    del metadata["checksums"]
     edit(metadata)
     path.write_text(json.dumps(metadata))
     with pytest.raises(ArmkitError, match=message):
         score(run)
 
 
-def test_weights_that_were_cut_short_are_named(run):
-    path = run / "checkpoints" / "best" / "policy.safetensors"
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(ArmkitError, match=r"Cannot read .*policy.safetensors"):
-        score(run)
+def test_workers_have_the_runs_patience_unless_told_otherwise(run, tmp_path, armkit):
+    config = run / "config.yaml"
+    config.write_text(
+        config.read_text().replace("timeout: 60.0", "timeout: 0.25").replace("restarts: 3", "restarts: 0")
+    )
+    hanging = Faulty("hang", tmp_path, at=1, lives=99)
+    for flag, seconds in ((None, 0.25), (0.5, 0.5)):
+        with pytest.raises(ArmkitError, match=f"hung for {seconds} s.*--worker-timeout"):
+            score(run, workers=2, make_env=hanging, worker_timeout=flag)
+    assert "hung for 1e-06 s" in armkit("eval", run, "--workers", 2, "--worker-timeout", 1e-6, status=2).err
+
+
+def test_a_simulator_that_raises_once_is_restarted_and_changes_no_score(run):
+    assert score(run, make_env=fails_at(3)) == score(run)

@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
@@ -102,6 +103,37 @@ def test_a_run_named_twice_counts_once(tmp_path):
     assert len(experiment.runs) == 1
 
 
+def started(run, when):
+    (run / "run.json").write_text(json.dumps({"format_version": 1, "started": when, "first_seed": 0}))
+    return run
+
+
+@pytest.mark.parametrize("says_when_it_began", [True, False])
+def test_a_run_and_its_backup_count_once_and_the_one_further_on_is_kept(tmp_path, caplog, says_when_it_began):
+    run = write_run(tmp_path / "runs")
+    if says_when_it_began:
+        started(run, "monday")
+    backup = shutil.copytree(run, tmp_path / "backup")
+    (backup / "result.json").unlink()
+    [experiment] = read_experiments([tmp_path])
+    assert [each.path for each in experiment.runs] == [run]
+    assert f"{backup} and {run} are copies of one run" in caplog.text
+
+
+def test_a_seed_that_was_run_again_is_no_copy(tmp_path):
+    started(shutil.copytree(started(write_run(tmp_path / "seed0"), "monday"), tmp_path / "seed0-2"), "friday")
+    [experiment] = read_experiments([tmp_path])
+    assert len(experiment.runs) == 2
+
+
+@pytest.mark.parametrize(("seed", "sizes"), [(1, [2]), (0, [1, 1])])
+def test_other_machines_give_further_seeds_unless_they_are_being_compared(tmp_path, seed, sizes):
+    write_run(tmp_path / "here")
+    config = write_run(tmp_path / "there", seed=seed) / "config.yaml"
+    config.write_text(config.read_text().replace("framework:", "framework:\n  gpu: 3"))
+    assert [len(experiment.runs) for experiment in read_experiments([tmp_path])] == sizes
+
+
 def test_a_half_written_last_row_is_left_out(tmp_path):
     with (write_run(tmp_path / "run") / "train.csv").open("a") as file:
         file.write("400,150,30,120,1")
@@ -121,7 +153,7 @@ def test_a_run_that_has_logged_nothing_yet_is_reported(tmp_path):
     ("name", "content", "message"),
     [
         ("train.csv", "update,seconds\n1,2\n3,oops\n", "train.csv, line 3"),
-        ("eval.csv", "update;seconds\n1;2\n", "eval.csv has no 'update' column"),
+        ("eval.csv", "step,seconds\n1,2\n", "eval.csv has no 'update' column"),
         ("result.json", "[]", "result.json is damaged"),
         ("result.json", "{}", "result.json is not the result"),
         ("config.yaml", "{", "config.yaml is damaged"),

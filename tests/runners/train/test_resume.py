@@ -3,6 +3,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -12,7 +14,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.train.learner import Learner
 from armkit.runners.train.run_folder import hold
-from tests.runners.toy import Faulty, ToyEnv, outcome, overrides, read_rows, train
+from tests.runners.toy import Faulty, ToyEnv, fails_at, outcome, overrides, read_rows, train
 
 QUICK = {"training_iterations": 1, "eval_freq": 0, "test_episodes": 0}
 
@@ -42,8 +44,12 @@ def test_a_run_killed_again_and_again_ends_bit_identical(run_toy, recorded_demos
     assert outcome(killed) == outcome(run_toy(**settings))
 
 
-@pytest.mark.parametrize(("name", "episode"), [("SIGINT", 1), ("SIGTERM", 4), ("SIGTERM", 9)])
-def test_a_signal_saves_and_the_run_resumes_bit_identical(run_toy, finished, tmp_path, name, episode):
+@pytest.mark.parametrize(("name", "episode"), [("SIGINT", 1), ("SIGTERM", 4), ("SIGHUP", 9)])
+def test_a_signal_saves_and_the_run_resumes_bit_identical(
+    run_toy, finished, tmp_path, request, name, episode
+):
+    # The tests themselves may run under nohup.
+    request.addfinalizer(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL)))
     handler = signal.getsignal(getattr(signal, name))
     run = run_toy(Faulty(name, tmp_path, at=episode))
     assert signal.getsignal(getattr(signal, name)) is handler
@@ -127,22 +133,77 @@ def test_a_damaged_result_is_named_on_resume(run_toy):
         run_toy(training_iterations=1, resume=True)
 
 
-def test_a_lost_replay_is_detected_on_resume(run_toy):
-    shutil.rmtree(run_toy(training_iterations=4) / "replay")
-    with pytest.raises(ArmkitError, match="replay"):
-        run_toy(resume=True)
+MACHINE = {
+    "gpu": -1,
+    "env_gpu": -1,
+    "threads": 2,
+    "micro_batch": 2,
+    "workers": "process",
+    "train_envs": 2,
+    "worker_restarts": 9,
+    "log_freq": 1,
+    "save_freq": 1,
+    "keep_checkpoints": None,
+    "replay.use_gpu": False,
+    "replay.use_disk": True,
+}
 
 
-def test_runs_that_share_a_replay_path_keep_apart_and_resume(run_toy, finished, tmp_path):
-    settings = {"replay.path": tmp_path / "scratch", "replay.use_disk": True}
-    run = run_toy(training_iterations=8, **settings)
-    run_toy(**QUICK, **settings)
-    assert len(list((tmp_path / "scratch").iterdir())) == 2
-    run_toy(resume=True, start_seed=0, **settings)
+def test_settings_of_the_machine_and_of_logging_may_change(run_toy):
+    run = run_toy(training_iterations=4, eval_envs=0, test_episodes=0)
+    assert run_toy(resume=True, training_iterations=6, eval_envs=0, test_episodes=0, **MACHINE) == run
+    assert [row["update"] for row in read_rows(run / "train.csv")] == ["2", "4", "5", "6"]
+    assert compose_config([], config_file=run).framework.workers == "process"
+
+
+@pytest.mark.parametrize("key", ["train_envs", "eval_envs"])
+def test_turning_practice_or_validation_off_is_another_experiment(run_toy, key):
+    run_toy(**QUICK)
+    with pytest.raises(ArmkitError, match=f"{key} was 1 and is now 0"):
+        run_toy(resume=True, **QUICK, **{key: 0})
+
+
+def test_a_simulator_that_raises_inline_is_restarted_and_changes_nothing(run_toy, finished):
+    run = run_toy(fails_at(2, 9, 30))
+    assert (run / "train.log").read_text().count("Restarting the simulator") == 3
     assert outcome(run) == outcome(finished)
 
 
-def test_a_copy_that_followed_the_links_resumes(run_toy, finished, tmp_path):
-    run = run_toy(training_iterations=8)
-    shutil.copytree(run.rename(tmp_path / "original"), run)
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [(RuntimeError, "(?s)after 0 restarts.*V-REP side"), (ArmkitError, "^The call failed")],
+)
+def test_a_simulator_that_ends_the_run_costs_no_work(run_toy, finished, tmp_path, error, message):
+    with pytest.raises(ArmkitError, match=message):
+        run_toy(fails_at(16, error=error), worker_restarts=0, save_freq=100)
+    (log,) = tmp_path.glob("runs/*/*/*/train.log")
+    assert int(re.search(r"Saved at update (\d+)", log.read_text())[1]) % 4
     assert outcome(run_toy(resume=True)) == outcome(finished)
+
+
+def test_after_a_signal_the_run_is_saved_before_the_simulator_is_called_again(run_toy, tmp_path):
+    saved_at_later_calls = []
+
+    class LosesItsDisplay(ToyEnv):
+        def reset(self, *, seed):
+            with suppress(Exception):
+                signal.raise_signal(signal.SIGTERM)
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            self.close()
+            return super().step(action)
+
+        def close(self):
+            saved_at_later_calls.append(any(tmp_path.glob("runs/*/*/*/checkpoints/2")))
+
+    run_toy(LosesItsDisplay)
+    assert saved_at_later_calls == [True]
+
+
+def test_nohup_is_obeyed(run_toy, finished, tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert outcome(run_toy(Faulty("SIGHUP", tmp_path))) == outcome(finished)
+    finally:
+        signal.signal(signal.SIGHUP, before)

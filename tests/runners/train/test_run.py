@@ -1,6 +1,8 @@
+import itertools
 import json
 import re
 from fnmatch import fnmatch
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -12,10 +14,12 @@ from armkit.agents.common.inputs import PreprocessAgent
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.command import evaluate
+from armkit.runners.play.rollout import Deferred, Rollout
 from armkit.runners.policy.acting import load_policy
 from armkit.runners.policy.checkpoints import Checkpoints, read_tensors
 from armkit.runners.train import validation
-from armkit.runners.train.learner import Learner
+from armkit.runners.train.learner import Learner, Progress
+from armkit.runners.train.practice import Practice
 from tests.runners.toy import ToyEnv, read_rows, train
 
 
@@ -101,6 +105,23 @@ def test_random_steps_ignore_the_policy_and_then_end(run_toy):
 
     same = (actions(0) == actions(2)).all(axis=1)
     assert same.tolist() == [True] * 5 + [False]
+
+
+@pytest.mark.parametrize("wanted", [1, 4, 11, 20])
+def test_episodes_that_are_collected_ahead_take_exactly_the_random_steps(configure, wanted):
+    lengths, taken = itertools.cycle([3, 1, 2, 3, 3]), []
+
+    def submit(job, weights):
+        steps = next(lengths)
+        taken.append(min(steps, job.random_steps))
+        return Deferred(lambda: Rollout(scene=job.scene, success=False, steps=steps, invalid=False))
+
+    practice = Practice(configure(random_steps=wanted), 0, SimpleNamespace(submit=submit), ahead=6)
+    progress = Progress(demo_transitions=0, update=10)
+    for rollout in practice.due(progress):
+        progress.count_episode(rollout)
+    assert sum(taken) == wanted
+    assert len(taken) == progress.episodes + 6
 
 
 def test_the_best_is_the_latest_of_the_highest_and_survives_pruning(run_toy, monkeypatch):

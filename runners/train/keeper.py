@@ -1,0 +1,61 @@
+"""What becomes of a checkpoint once it is saved: it is scored if due, linked as best or last, and pruned."""
+
+import logging
+from dataclasses import dataclass
+
+from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.train.config import FrameworkConfig
+from armkit.runners.train.logs import MetricLogs, Stopwatch
+from armkit.runners.train.stopping import Stop
+from armkit.runners.train.validation import Validation
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointKeeper:
+    """It needs no learner, so a run that has made all its updates can end without a replay."""
+
+    checkpoints: Checkpoints
+    framework: FrameworkConfig
+    validation: Validation | None
+    has_env: bool
+    logs: MetricLogs
+    stop: Stop
+    stopwatch: Stopwatch
+
+    def is_scored(self, update: int) -> bool:
+        return self.validation is not None and self.framework.falls_on(self.framework.eval_freq, update)
+
+    def tidy(self) -> None:
+        if updates := self.checkpoints.updates():
+            scored_best = self.validation and self.validation.best
+            best = scored_best or updates[-1]
+            self.checkpoints.link("last", updates[-1])
+            # With no simulator and no held-out demos, nothing says that any checkpoint is good.
+            if self.has_env or scored_best:
+                self.checkpoints.link("best", best)
+            if keep := self.framework.keep_checkpoints:
+                self.checkpoints.prune(keep={best, *updates[-keep:], *self._unscored()})
+
+    def start_scoring(self) -> None:
+        """Each checkpoint that is due. Workers score it while the learner goes on."""
+        for update in self._unscored():
+            if self.validation and update != self.validation.under_way:
+                self.collect_score(wait=True)
+                self.validation.start(update)
+        self.collect_score(wait=False)
+
+    def collect_score(self, *, wait: bool) -> None:
+        if self.validation is None:
+            return
+        with self.stopwatch.measure("evaluation"):
+            row = self.validation.finish(wait=wait, tick=self.stop.check)
+        if row:
+            self.logs.log_evaluation(row)
+            self.tidy()
+            logger.info(f"Evaluation at update {row['update']}: {self.validation.evaluator.describe(row)}")
+
+    def _unscored(self) -> list[int]:
+        scored = {row["update"] for row in self.validation.rows} if self.validation else set()
+        return [u for u in self.checkpoints.updates() if self.is_scored(u) and u not in scored]

@@ -1,0 +1,110 @@
+"""Where a run's replay is: in `replay/`, or in a folder under `replay.path` that this links to.
+
+Such a folder's name ends in a digest of its run's path. A copy of the run links to it too, and cannot tell
+that it is a copy and has not merely moved. So a run writes only to a folder that bears its own digest.
+"""
+
+import logging
+import shutil
+import uuid
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from armkit.helpers.errors import ArmkitError, DamagedError
+from armkit.helpers.formats import REPLAY_MANIFEST
+from armkit.replay.buffers import Snapshot, snapshot_key
+from armkit.replay.journal import LOCK_FILE
+
+logger = logging.getLogger(__name__)
+
+
+class ReplayFolder:
+    def __init__(self, run: Path, elsewhere: str | None) -> None:
+        self._run, self._path = run, run / "replay"
+        self._elsewhere = None if elsewhere is None else Path(elsewhere).expanduser().resolve()
+        self._mark = sha256(bytes(run.resolve())).hexdigest()[:8]
+
+    def create(self) -> Path:
+        """An empty one, in the place of any that the run has."""
+        self.remove()
+        if self._elsewhere is None:
+            return self._path
+        folder = self._new_name(self._elsewhere)
+        try:
+            folder.mkdir(parents=True)
+        except OSError as error:
+            raise ArmkitError(
+                f"Cannot create {folder}: {error.strerror}. Choose another replay.path."
+            ) from error
+        return self._link(folder)
+
+    def find(self, snapshot: Snapshot) -> Path:
+        """The one to resume with, which may be a new copy of another run's."""
+        if self._path.is_dir() and any(self._path.iterdir()):
+            if not self._path.is_symlink():
+                return self._path
+            folder = self._path.resolve()
+        else:
+            folder = self._search(snapshot)
+        return self._link(folder if self._is_own(folder) else self._copy(folder))
+
+    def remove(self) -> None:
+        if not self._path.is_symlink() or self._is_own(self._path.resolve()):
+            shutil.rmtree(self._path.resolve(), ignore_errors=True)
+        self._path.unlink(missing_ok=True)
+
+    def _is_own(self, folder: Path) -> bool:
+        return folder.name.endswith(f"-{self._mark}")
+
+    def _new_name(self, parent: Path) -> Path:
+        return parent / f"{self._run.name}-{uuid.uuid4().hex[:12]}-{self._mark}"
+
+    def _search(self, snapshot: Snapshot) -> Path:
+        """By content, where the link is gone or leads nowhere."""
+        key = snapshot_key(snapshot).encode()
+        manifests = self._elsewhere.glob(f"[!.]*/{REPLAY_MANIFEST.file}") if self._elsewhere else ()
+        for manifest in sorted(manifests, key=lambda path: not self._is_own(path.parent)):
+            with suppress(OSError):  # The folder may be shared with other people.
+                if key in manifest.read_bytes():
+                    return manifest.parent
+        target = f", as is {self._path.readlink()}, to which it links" if self._path.is_symlink() else ""
+        searched = f", and {self._elsewhere} holds none of this run" if self._elsewhere else ""
+        raise DamagedError(f"The replay {self._path} is missing{target}{searched}.")
+
+    def _copy(self, source: Path) -> Path:
+        folder = self._new_name(self._elsewhere or source.parent)
+        partial = folder.with_name(f".{self._mark}.partial")
+        try:
+            with FileLock(source / LOCK_FILE, timeout=0):
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir(parents=True)
+                for file in filter(Path.is_file, source.iterdir()):
+                    shutil.copyfile(file, partial / file.name)
+            partial.rename(folder)
+        except Timeout:
+            raise ArmkitError(
+                f"{self._run} shares the replay in {source} with a run that is training. Stop that one first."
+            ) from None
+        except OSError as error:
+            raise ArmkitError(
+                f"Cannot copy the replay in {source}, which another run may need, to {folder.parent}: "
+                f"{error.strerror}. Set replay.path to a writable folder with room."
+            ) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        logger.warning(
+            f"The replay in {source} may be another run's, so this one goes on with a copy, {folder}. "
+            "Delete the first if no other copy of the run needs it."
+        )
+        return folder
+
+    def _link(self, folder: Path) -> Path:
+        if self._path.resolve() != folder:
+            # The link is a convenience, which some file systems refuse.
+            with suppress(OSError):
+                self._path.unlink(missing_ok=True)
+                self._path.symlink_to(folder, target_is_directory=True)
+        return folder

@@ -1,0 +1,127 @@
+"""Where a run starts: from its demos, or from its latest checkpoint that is whole."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from armkit.envs.backends import find_backend
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.errors import ArmkitError, DamagedError
+from armkit.helpers.files import set_aside
+from armkit.replay.buffers import UniformReplayBuffer, create_replay
+from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
+from armkit.runners.train.config import RunConfig
+from armkit.runners.train.demos import (
+    add_demos,
+    check_same_demos,
+    check_same_held_out,
+    demo_digest,
+    find_demos,
+)
+from armkit.runners.train.learner import Learner, Progress, SavedState
+from armkit.runners.train.replay_folder import ReplayFolder
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    metadata: PolicyMetadata
+    progress: Progress
+    learner: Learner | None
+    """None if every update has been made."""
+
+
+class Starter:
+    def __init__(self, run: Path, config: RunConfig, seed: int, device: str, cleanup: ExitStack) -> None:
+        self._config, self._seed, self._device, self._cleanup = config, seed, device, cleanup
+        self._backend = find_backend(config.rlbench.backend)
+        self._checkpoints, self._replay_folder = Checkpoints(run), ReplayFolder(run, config.replay.path)
+
+    def start(self, held_out: Sequence[Demo], changed: set[str]) -> Start:
+        """Demos whose path is among the `changed` keys must be the ones that the run began with."""
+        config = self._config
+        self._checkpoints.remove_partial()
+        saved = SavedState.latest(self._checkpoints, config.framework.training_iterations)
+        if saved is None:
+            return self._afresh(held_out)
+        if "rlbench.demo_path" in changed:
+            check_same_demos(find_demos(config.rlbench, self._seed), config, saved)
+        if "rlbench.eval_demo_path" in changed and not self._backend.has_env:
+            check_same_held_out(held_out, config, saved)
+        return self._resumed(saved)
+
+    def _afresh(self, held_out: Sequence[Demo]) -> Start:
+        config = self._config
+        demos = find_demos(config.rlbench, self._seed)
+        # Any replay that the run has was left by a start that died before its first checkpoint.
+        replay = self._open(self._replay_folder.create())
+        spec, transitions = add_demos(replay, demos, config)
+        metadata = PolicyMetadata(
+            recipe=config.recipe,
+            seed=self._seed,
+            device=self._device,
+            method=config.method,
+            spec=spec,
+            rlbench=config.rlbench,
+        )
+        progress = Progress(
+            demo_transitions=transitions,
+            demo_digest=demo_digest(demos),
+            held_out_digest=demo_digest(held_out),
+        )
+        agent = metadata.build_learner(self._device, config.framework.compute)
+        return Start(metadata, progress, Learner(metadata, agent, replay, progress))
+
+    def _resumed(self, saved: SavedState) -> Start:
+        env, framework, update = self._config.rlbench, self._config.framework, saved.progress.update
+        env = replace(saved.metadata.rlbench, demo_path=env.demo_path, eval_demo_path=env.eval_demo_path)
+        metadata = replace(saved.metadata, device=self._device, rlbench=env)
+        if update >= framework.training_iterations:
+            logger.info(f"The run has made all its {update} updates.")
+            return Start(metadata, saved.progress, None)
+        replay = self._restored_replay(saved)
+        learner = Learner.restore(replace(saved, metadata=metadata), replay, self._device, framework.compute)
+        for damaged in filter(update.__lt__, self._checkpoints.updates()):
+            logger.warning(f"The damaged checkpoint is kept as {set_aside(self._checkpoints.path(damaged))}.")
+        logger.info(f"Resuming from update {update}")
+        if self._backend.has_env and not self._backend.repeats_seeds:
+            logger.info(f"Episodes in {self._backend.title} do not repeat, so this run may not either.")
+        return Start(metadata, saved.progress, learner)
+
+    def _restored_replay(self, saved: SavedState) -> UniformReplayBuffer:
+        config, snapshot, replay = self._config, saved.tensors[REPLAY_FILE], None
+        try:
+            replay = self._open(self._replay_folder.find(snapshot))
+            replay.restore(snapshot)
+            return replay
+        except DamagedError as error:
+            if replay is not None:
+                replay.shutdown()
+            if not config.framework.refill_replay:
+                raise ArmkitError(
+                    f"{error.problem} Restore it, or add framework.refill_replay=true to go on from the "
+                    f"weights of update {saved.progress.update} without the practice collected so far."
+                ) from error
+            logger.warning(f"{error.problem} It is refilled from the demos, without the practice so far.")
+        demos = find_demos(config.rlbench, self._seed)
+        # Not those of an expert, who may record other ones on another machine.
+        if config.rlbench.demo_path is not None:
+            check_same_demos(demos, config, saved)
+        replay = self._open(self._replay_folder.create())
+        add_demos(replay, demos, config)
+        return replay
+
+    def _open(self, folder: Path) -> UniformReplayBuffer:
+        replay = create_replay(
+            self._config.replay,
+            self._config.observation_spec,
+            seed=self._seed,
+            device=self._device,
+            directory=folder,
+            discount=self._config.method.discount,
+        )
+        self._cleanup.callback(replay.shutdown)
+        return replay
