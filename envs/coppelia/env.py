@@ -101,8 +101,15 @@ class CoppeliaEnv:
             session.close()
 
     def _session(self) -> Session:
-        if self._started is None:
+        if self._started is None or not self._started.ready:
+            if self._started is not None:
+                self._started.close()
             self._started = Session(self._config, self.fork)
+            try:
+                self._started.launch()
+            except Exception:  # After a signal, closing is left to the caller, who saves first.
+                self._started.close()
+                raise
         return self._started
 
     def _variation(self, seed: int) -> int:

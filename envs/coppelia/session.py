@@ -7,6 +7,8 @@ import select
 import subprocess
 import tempfile
 from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 
 from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
 from armkit.envs.coppelia.preflight import Fork
+from armkit.envs.coppelia.signals import own_signal_handlers
 from armkit.helpers.camera import Camera, FloatArray
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import Observation, camera_elements
@@ -52,6 +55,13 @@ class Session:
     _open = False
 
     def __init__(self, config: EnvConfig, fork: Fork) -> None:
+        self._config, self._fork = config, fork
+        self._environment: Any = None
+        self._video_camera: Any = None
+        self.ready = False
+
+    def launch(self) -> None:
+        """Needs `close`, even if it fails."""
         from rlbench.action_modes.action_mode import MoveArmThenGripper
         from rlbench.action_modes.arm_action_modes import EndEffectorPoseViaPlanning
         from rlbench.action_modes.gripper_action_modes import Discrete
@@ -62,23 +72,21 @@ class Session:
         ensure_display()
         logger.info(
             "Starting CoppeliaSim with RLBench (%s). Its planner takes no seed, so episodes may not repeat.",
-            fork,
+            self._fork,
         )
-        self._config, self._fork = config, fork
-        self._video_camera: Any = None
         # `frame` is left at its default: it is text in one fork, and the other would misread that text.
         action_mode = MoveArmThenGripper(EndEffectorPoseViaPlanning(), Discrete())
-        self._environment = Environment(action_mode, obs_config=observation_config(config), headless=True)
-        self._environment.launch()
+        cameras = observation_config(self._config)
+        self._environment = Environment(action_mode, obs_config=cameras, headless=True)
         Session._open = True
-        try:
-            self._task = self._environment.get_task(find_task_class(config.task))
-            self.variations = int(self._task.variation_count())
-            if config.variation != "all":
-                self.choose_variation(config.variation or 0)
-        except BaseException:
-            self.close()
-            raise
+        # PyRep moves to CoppeliaSim's folder, and comes back only if the launch succeeds.
+        with own_signal_handlers(), chdir(Path.cwd()):
+            self._environment.launch()
+        self._task = self._environment.get_task(find_task_class(self._config.task))
+        self.variations = int(self._task.variation_count())
+        if self._config.variation != "all":
+            self.choose_variation(self._config.variation or 0)
+        self.ready = True
 
     def choose_variation(self, variation: int) -> None:
         if variation >= self.variations:
@@ -150,8 +158,14 @@ class Session:
         return np.rint(255 * self._video_camera.capture_rgb().clip(0, 1)).astype(np.uint8)
 
     def close(self) -> None:
-        Session._open = False
-        self._environment.shutdown()
+        if self._environment is None:
+            return
+        with own_signal_handlers():
+            environment, self._environment, Session._open = self._environment, None, False
+            try:
+                environment.shutdown()
+            except Exception as error:  # Raising would hide the fault that led here, and prevent a restart.
+                logger.warning("CoppeliaSim did not shut down cleanly: %s", error)
 
 
 def observation_config(config: EnvConfig) -> Any:

@@ -4,9 +4,12 @@ It has only the names that armkit uses, and test_rlbench_source.py holds each of
 A pose takes the arm to the frame whose gripper is nearest, and reaching the last frame is success.
 """
 
+import ctypes
 import enum
 import os
 import random
+import signal
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -47,7 +50,7 @@ state = SimpleNamespace()
 
 
 def forget():
-    """`scenes` lists each variation and draw; `faults` holds what a call is to raise, by the call's name."""
+    """`scenes` lists each variation and draw. `faults` lists, by a call's name, what it raises or runs."""
     vars(state).update(launches=0, running=0, scenes=[], actions=[], faults={}, obs_config=None)
 
 
@@ -73,7 +76,20 @@ def _peract():
 
 def _maybe_fail(call):
     if state.faults.get(call):
-        raise state.faults[call].pop()
+        fault = state.faults[call].pop()
+        if isinstance(fault, BaseException):
+            raise fault
+        fault()
+
+
+def failed_call():
+    return RuntimeError("The call failed on the V-REP side. Return value: -1")
+
+
+def _set_native_handlers(handler):
+    """As CoppeliaSim's SignalHandler does, behind the back of Python's `signal`."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        ctypes.CDLL(None).signal(number, handler)
 
 
 class RenderMode(enum.Enum):
@@ -167,12 +183,20 @@ class Environment:
         assert os.environ["DISPLAY"] and not state.running
         state.launches += 1
         state.running += 1
+        folder = Path.cwd()
+        os.chdir(os.environ["COPPELIASIM_ROOT"])
+        _set_native_handlers(ctypes.CDLL(None).abs)  # Any harmless C function swallows the signal.
+        _maybe_fail("launch")
+        os.chdir(folder)
 
     def get_task(self, task_class):
+        _maybe_fail("get_task")
         return TaskEnvironment()
 
     def shutdown(self):
         state.running -= 1
+        _set_native_handlers(None)  # SIG_DFL
+        _maybe_fail("shutdown")
 
 
 class Scene:
