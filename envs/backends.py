@@ -4,11 +4,12 @@ Other code asks the record what it needs to know, and never compares a backend's
 """
 
 import functools
+import logging
 import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
@@ -16,6 +17,11 @@ from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import Observation
+
+logger = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+_TRIES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +78,8 @@ class Backend:
     check_demo: Callable[[EnvConfig, Demo], None] = lambda config, demo: None
     """Refuses one of its own demos that does not fit the settings."""
     diagnose: Callable[[], list[Finding]] = list
+    faults: tuple[type[Exception], ...] = ()
+    """What its simulator raises by chance. After `close`, its environment must start a new simulator."""
 
     repeats_seeds: bool = False
     """A seed and the same actions give the same episode."""
@@ -87,6 +95,20 @@ class Backend:
     @property
     def has_env(self) -> bool:
         return self.make_env is not None
+
+    def despite_faults(self, env: Env, episode: Callable[[], _T], doing: str) -> _T:
+        """Run an episode, again in a new simulator after each fault. `doing` completes "failed while"."""
+        for _ in range(_TRIES):
+            try:
+                return episode()
+            except self.faults as error:
+                cause = str(error).rstrip(".")
+                logger.warning(f"{self.title} failed while {doing} ({cause}).")
+                env.close()
+        raise ArmkitError(
+            f"{self.title} failed {_TRIES} times while {doing}, though it was restarted ({cause}). "
+            "Check the install with `armkit doctor`."
+        )
 
     def require_restoring(self, purpose: str) -> None:
         if not self.restores_scenes:

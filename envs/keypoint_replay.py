@@ -1,6 +1,7 @@
 """What `armkit demos replay` shows: how often stored demos' keypoints alone solve their own scenes."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,9 @@ def replay_demos(path: Path | str, *, backend: str = EnvConfig.backend) -> dict[
         # Nothing looks at the images.
         config = EnvConfig(task=task, backend=backend, variation=variation, camera_resolution=(8, 8))
         with closing(create_env(config)) as env:
-            episodes += [{"path": str(demo.path), "task": task} | _replay(env, demo) for demo in demos]
+            for demo in demos:
+                row = simulator.despite_faults(env, partial(_replay, env, demo), f"replaying {demo.path}")
+                episodes.append({"path": str(demo.path), "task": task} | row)
     tasks = {task: _ceiling([row for row in episodes if row["task"] == task]) for task, _ in by_task}
     return {"format_version": _FORMAT_VERSION, "tasks": tasks, "episodes": episodes}
 

@@ -1,5 +1,6 @@
 """Recording a backend's expert in RLBench's layout, to a folder or to the cache."""
 
+import functools
 import json
 import logging
 import os
@@ -27,7 +28,7 @@ _SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "varia
 
 def record_demos(config: EnvConfig, out: Path, *, seed: int = 0) -> Path:
     """Record `config.demos` successful episodes under the data root `out`, and return the task's folder."""
-    expert = _expert(config)
+    backend, expert = find_backend(config.backend), _expert(config)
     with closing(create_env(config)) as env:
         if taken := next(
             (out / config.task).glob(f"variation{config.variation or 0}/episodes/episode*"), None
@@ -36,7 +37,8 @@ def record_demos(config: EnvConfig, out: Path, *, seed: int = 0) -> Path:
         for episode in range(config.demos):
             for attempt in range(DEMO_ATTEMPTS):
                 scene = scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt)
-                if shown := expert.demonstrate(env, scene):
+                demonstrate = functools.partial(expert.demonstrate, env, scene)
+                if shown := backend.despite_faults(env, demonstrate, f"recording a demo of {config.task}"):
                     store(shown, config, out, episode=episode, scene=scene)
                     break
             else:

@@ -39,6 +39,7 @@ BACKEND = Backend(
     owns=lambda origin: origin is None or origin.simulator == SIMULATOR,
     check_demo=_check_demo,
     diagnose=lambda: guarded("CoppeliaSim", check_coppelia),
+    faults=(RuntimeError,),
     restores_scenes=True,
     runs_in_parallel=True,
     has_variations=True,

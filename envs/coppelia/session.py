@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 VIDEO_RESOLUTION = (384, 256)
 _PLACEMENT_ROUNDS = 3
 """RLBench gives up on a scene after 40 placements, which is rare but must not end a long run."""
+_FAILED_CALL = "The call failed on the V-REP side"
+"""How PyRep's RuntimeError starts. Some tasks raise one of their own when their expert goes astray."""
 _ARM_KEYS = ("gripper_pose", "gripper_open", "gripper_joint_positions", "joint_positions", "joint_velocities")
 XVFB_START_SECONDS = 30.0
 # The shell stops the server when its input closes, which happens however this process ends, SIGKILL included.
@@ -128,15 +130,34 @@ class Session:
         return self._task.get_observation()
 
     def demonstrate(self) -> list[Any] | None:
-        """The scripted expert's frames in a new scene, or None if it failed."""
+        """The scripted expert's frames in a new scene, or None if it failed. A simulator's fault raises."""
         from rlbench.backend.exceptions import TaskEnvironmentError
 
+        # `get_demos` swallows whatever the scene raises, and raises a RuntimeError that has no cause.
+        scene, swallowed = self._task._scene, []
+        get_demo = scene.get_demo
+
+        def watched(**options: Any) -> Any:
+            try:
+                return get_demo(**options)
+            except Exception as error:
+                swallowed.append(error)
+                raise
+
+        scene.get_demo = watched
         try:
             # One attempt: a second would be in another scene than the seed names.
             (demo,) = self._task.get_demos(1, live_demos=True, max_attempts=1)
         except (RuntimeError, TaskEnvironmentError) as error:
-            logger.info("The expert of %s failed: %s", self._config.task, error)
+            if not swallowed and isinstance(error, RuntimeError):
+                raise
+            cause = swallowed[0] if swallowed else error
+            if _FAILED_CALL in str(cause):
+                raise cause from None
+            logger.info("The expert of %s failed: %s", self._config.task, cause)
             return None
+        finally:
+            del scene.get_demo
         return [demo[frame] for frame in range(len(demo))]
 
     def after_each_physics_step(self, callback: Callable[[], None] | None) -> None:

@@ -9,6 +9,7 @@ import enum
 import os
 import random
 import signal
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -35,7 +36,7 @@ MODULES = {
     "rlbench.action_modes.gripper_action_modes": ["Discrete"],
     "rlbench.backend": [],
     "rlbench.backend.const": [],
-    "rlbench.backend.exceptions": ["InvalidActionError", "TaskEnvironmentError"],
+    "rlbench.backend.exceptions": ["DemoError", "InvalidActionError", "TaskEnvironmentError"],
     "rlbench.backend.scene": ["Scene"],
     "rlbench.environment": ["Environment"],
     "rlbench.observation_config": ["CameraConfig", "ObservationConfig"],
@@ -101,6 +102,9 @@ class ConfigurationPathError(Exception): ...
 
 
 class IKError(Exception): ...
+
+
+class DemoError(Exception): ...
 
 
 class InvalidActionError(Exception): ...
@@ -205,6 +209,9 @@ class Scene:
     def register_step_callback(self, func):
         self._callback = func
 
+    def get_demo(self, *, callable_each_step):
+        _maybe_fail("get_demo")
+
 
 class TaskEnvironment:
     def __init__(self):
@@ -249,8 +256,10 @@ class TaskEnvironment:
     def get_demos(self, amount, *, live_demos, max_attempts):
         assert (amount, live_demos, max_attempts) == (1, True, 1)
         self.reset()
-        _maybe_fail("get_demos")
-        return [[self._observation(frame) for frame in range(len(self._demo))]]
+        with suppress(Exception):
+            self._scene.get_demo(callable_each_step=None)
+            return [[self._observation(frame) for frame in range(len(self._demo))]]
+        raise RuntimeError("Could not collect demos. Maybe a problem with the task?")
 
     def get_observation(self):
         return self._observation(self._frame)

@@ -15,6 +15,7 @@ from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import SUCCESS_REWARD
+from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from tests.envs.coppelia import double
 from tests.envs.coppelia.double import state
 from tests.helpers.demos.synthetic import TABLE_Z, write_episode
@@ -232,7 +233,7 @@ def test_one_simulator_runs_at_a_time(install, make_env):
 
 def test_live_demos_are_recorded_once_and_lead_back_to_their_scenes(fork, make_env):
     config = replace(LIVE, variation="all")
-    state.faults["get_demos"] = [RuntimeError("Could not collect demos.")]
+    state.faults["get_demo"] = [double.DemoError()]
     path = cached_demos(config, seed=0)
     assert cached_demos(config, seed=0) == path
     assert (state.launches, state.running) == (1, 0)
@@ -249,12 +250,39 @@ def test_live_demos_are_recorded_once_and_lead_back_to_their_scenes(fork, make_e
     assert cached_demos(replace(config, variation=1), seed=0) != path
 
 
-def test_an_expert_that_always_fails_caches_nothing(install, tmp_path):
+@pytest.mark.parametrize(
+    ("fault", "message", "launches"),
+    [
+        (double.DemoError(), "expert of open_drawer failed in 10 scenes", 1),
+        (RuntimeError("Should not be here."), "expert of open_drawer failed in 10 scenes", 1),
+        (double.failed_call(), "^CoppeliaSim failed 3 times while recording.*V-REP side.*doctor", 3),
+    ],
+)
+def test_recording_that_always_fails_blames_the_right_part(install, tmp_path, fault, message, launches):
     install()
-    state.faults["get_demos"] = [RuntimeError()] * 100
-    with pytest.raises(ArmkitError, match="failed in 10 scenes"):
+    state.faults["get_demo"] = [fault] * 100
+    with pytest.raises(ArmkitError, match=message):
         cached_demos(LIVE, seed=0)
-    assert not state.running and not list((tmp_path / "cache").glob("demos/*/*"))
+    assert (state.launches, state.running) == (launches, 0)
+    assert not list((tmp_path / "cache").glob("demos/*/*"))
+
+
+@pytest.mark.parametrize("call", ["launch", "get_task", "reset", "get_demo"])
+def test_recording_restarts_after_a_failed_call_and_keeps_the_scene(fork, call):
+    state.faults |= {call: [double.failed_call()] * 2, "shutdown": [double.failed_call()]}
+    seeds = [demo.origin.seed for demo in load_demos(cached_demos(LIVE, seed=0))]
+    assert seeds == [scene_seed("demo", 0, index) for index in (0, DEMO_ATTEMPTS)]
+    assert (state.launches, state.running) == (3, 0)
+
+
+@pytest.mark.parametrize("call", ["launch", "get_task", "reset", "step"])
+def test_a_failed_call_is_no_users_mistake_and_another_simulator_can_start(install, make_env, call):
+    install()
+    state.faults |= {call: [double.failed_call()], "shutdown": [double.failed_call()]}
+    with pytest.raises(RuntimeError, match="V-REP side"), closing(make_env()) as env:
+        env.reset(seed=0)
+        env.step(POSE)
+    follow_keypoints(make_env(), served())
 
 
 def test_it_says_that_episodes_may_not_repeat(fork, make_env, caplog):

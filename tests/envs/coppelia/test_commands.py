@@ -17,7 +17,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
 from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import find_checkpoint, read_policy
-from tests.envs.coppelia.double import state
+from tests.envs.coppelia.double import failed_call, state
 from tests.envs.experts import generate_demos
 from tests.helpers.demos.synthetic import write_episode
 
@@ -77,6 +77,19 @@ def test_a_run_keeps_its_demos_variation_and_is_scored_in_stored_scenes(
     assert [scene[1] for scene in state.scenes[:2]] == [np.random.RandomState(i).uniform() for i in (0, 1)]
     assert [Path(video).stat().st_size > 0 for video in document["videos"]] == [True, True]
     assert evaluate(capsys, run, "--scenes", scenes, "--workers", 2)["episodes"] == document["episodes"]
+
+
+def test_replaying_demos_restarts_after_a_failed_call(install, their_demos, tmp_path, monkeypatch, capsys):
+    install()
+    monkeypatch.setenv("DOUBLE_EPISODE", str(write_episode(tmp_path / "small", size=(8, 8))))
+    command = ["demos", "replay", str(their_demos), "--backend", "coppelia"]
+    state.faults["step"] = [failed_call()]
+    assert main(command) == 0
+    assert "succeed in 2 of 2" in capsys.readouterr().out
+    assert (state.launches, state.scenes[0]) == (2, state.scenes[1])
+    state.faults["step"] = [failed_call()] * 10
+    assert main(command) == 2
+    assert "CoppeliaSim failed 3 times while replaying" in capsys.readouterr().err
 
 
 def test_the_embedded_simulator_resets_to_its_demos(embedded, their_demos):

@@ -168,6 +168,15 @@ def test_rlbench_demonstrates_in_the_scene_of_the_seed(robot, make_env):
     assert robot.scenes[0] == robot.scenes[-1]
 
 
+def test_a_failed_call_that_rlbench_swallows_is_no_failed_expert(robot, make_env):
+    from pyrep.backend import sim
+
+    robot.task.get_waypoints()[0].get_path.side_effect = lambda: sim._check_return(-1)
+    with pytest.raises(RuntimeError) as fault:
+        make_env().demonstrate(seed=0)
+    assert str(fault.value) == str(double.failed_call())
+
+
 def test_rlbench_calls_back_while_the_arm_moves(robot, make_env, monkeypatch):
     monkeypatch.setattr("armkit.envs.coppelia.session.Session.video_frame", lambda self: None)
     robot.arm.get_path().step.side_effect = [False, False, True]

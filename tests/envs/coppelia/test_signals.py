@@ -95,7 +95,7 @@ def test_a_second_signal_ends_a_launch_that_hangs(handle_with, make_env):
     assert (state.launches, state.running) == (2, 1)
 
 
-@pytest.mark.parametrize("call", ["reset", "step", "get_demos"])
+@pytest.mark.parametrize("call", ["reset", "step", "get_demo"])
 def test_a_signal_in_an_episode_passes_through_and_closes_nothing(handle_with, make_env, call):
     ours, env = handle_with(interrupt), make_env()
     sigterm_within(call, ours)
