@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from armkit.envs.backends import Finding
+from armkit.envs.coppelia.display import display_problem
 from armkit.helpers.errors import ArmkitError
 
 _LIBRARY = "libcoppeliaSim.so"
@@ -33,14 +34,15 @@ def require_coppelia() -> Fork:
 def check_coppelia() -> list[Finding]:
     if sys.platform != "linux":
         return [Finding("CoppeliaSim", False, f"can be driven only on Linux, not on {sys.platform}.")]
+    root = _root()
     pyrep = _package("PyRep")
     rlbench = _package("RLBench")
     return [
-        _root(),
+        root,
         _leads_to_root("LD_LIBRARY_PATH", "$LD_LIBRARY_PATH:$COPPELIASIM_ROOT"),
         _leads_to_root("QT_QPA_PLATFORM_PLUGIN_PATH", "$COPPELIASIM_ROOT"),
         _opencv(),
-        _display(),
+        _display(root.ok),
         pyrep,
         _imported(rlbench) if pyrep.ok and rlbench.ok else rlbench,
     ]
@@ -78,12 +80,15 @@ def _opencv() -> Finding:
     return Finding("OpenCV", True, "brings no Qt of its own")
 
 
-def _display() -> Finding:
-    if display := os.environ.get("DISPLAY"):
-        return Finding("DISPLAY", True, display)
+def _display(installed: bool) -> Finding:
+    display = os.environ.get("DISPLAY")
+    # With no CoppeliaSim to use it, nobody's X server is troubled.
+    problem = display_problem() if installed or not display else None
+    if not problem:
+        return Finding("DISPLAY", True, f"{display}" if installed else f"{display}, not tried")
     if xvfb := shutil.which("Xvfb"):
-        return Finding("DISPLAY", True, f"not set, so {xvfb} will be started")
-    return Finding("DISPLAY", False, "is not set and there is no Xvfb. Set it, or `apt install xvfb`.")
+        return Finding("DISPLAY", True, f"{problem.removeprefix('is ')}, so {xvfb} will be started")
+    return Finding("DISPLAY", False, f"{problem}, and there is no Xvfb. Set it, or `apt install xvfb`.")
 
 
 def _package(name: str) -> Finding:

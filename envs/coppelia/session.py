@@ -1,11 +1,7 @@
-"""A running CoppeliaSim: its X display, the RLBench task in it, and what differs between the forks."""
+"""A running CoppeliaSim: the RLBench task in it, and what differs between the forks."""
 
 import logging
-import os
 import pkgutil
-import select
-import subprocess
-import tempfile
 from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
@@ -15,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
+from armkit.envs.coppelia.display import ensure_display
 from armkit.envs.coppelia.preflight import Fork
 from armkit.envs.coppelia.signals import own_signal_handlers
 from armkit.helpers.camera import Camera, FloatArray
@@ -29,12 +26,6 @@ _PLACEMENT_ROUNDS = 3
 _FAILED_CALL = "The call failed on the V-REP side"
 """How PyRep's RuntimeError starts. Some tasks raise one of their own when their expert goes astray."""
 _ARM_KEYS = ("gripper_pose", "gripper_open", "gripper_joint_positions", "joint_positions", "joint_velocities")
-XVFB_START_SECONDS = 30.0
-# The shell stops the server when its input closes, which happens however this process ends, SIGKILL included.
-_SUPERVISED = 'Xvfb "$@" & exec >&-; read -r _; kill $!; wait'
-_XVFB_OPTIONS = ("-displayfd", "1", "-screen", "0", "1280x1024x24", "+extension", "GLX", "-nolisten", "tcp")
-_servers: list[subprocess.Popen[bytes]] = []
-"""Kept for the life of the process, since Xlib ends a process whose server goes away."""
 
 
 def task_names() -> list[str]:
@@ -226,33 +217,3 @@ def convert(seen: Any, cameras: tuple[str, ...]) -> Observation:
 
 def clip_planes(seen: Any, camera: str) -> tuple[float, float]:
     return float(seen.misc[f"{camera}_camera_near"]), float(seen.misc[f"{camera}_camera_far"])
-
-
-def ensure_display() -> None:
-    """Keep DISPLAY if it is set, or else start Xvfb and set it: CoppeliaSim needs one even with no window."""
-    if os.environ.get("DISPLAY"):
-        return
-    with tempfile.TemporaryFile() as log:
-        server = subprocess.Popen(
-            ["/bin/sh", "-c", _SUPERVISED, "sh", *_XVFB_OPTIONS, "-noreset"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            # Out of Ctrl-C's reach, so that a run can still save itself.
-            start_new_session=True,
-        )
-        assert server.stdin and server.stdout
-        with server.stdout as output:
-            answered = select.select([output], [], [], XVFB_START_SECONDS)[0]
-            number = output.readline().strip() if answered else b""
-        if not number.isdigit():
-            log.seek(0)
-            said = " ".join(log.read().decode(errors="replace").split())[-300:]
-            server.stdin.close()
-            server.wait()
-            raise ArmkitError(
-                f"Xvfb did not start ({said or 'no answer'}). Set DISPLAY to a running X server."
-            )
-    _servers.append(server)
-    os.environ["DISPLAY"] = f":{int(number)}"
-    logger.info("No DISPLAY is set, so CoppeliaSim renders in software on Xvfb %s", os.environ["DISPLAY"])

@@ -1,5 +1,6 @@
 import importlib
 import sys
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
@@ -7,12 +8,26 @@ import pytest
 from armkit.envs.backends import create_env
 from armkit.envs.config import EnvConfig
 from tests.envs.coppelia import double
+from tests.envs.coppelia.xserver import XServer
 from tests.helpers.demos.synthetic import write_episode
 
 
 def unload():
     names = [name for name in sys.modules if name.partition(".")[0] in ("rlbench", "pyrep")]
     return {name: sys.modules.pop(name) for name in names}
+
+
+@contextmanager
+def serving_x(monkeypatch):
+    with closing(XServer()) as server:
+        monkeypatch.setenv("DISPLAY", server.display)
+        yield server
+
+
+@pytest.fixture
+def x_server(monkeypatch):
+    with serving_x(monkeypatch) as server:
+        yield server
 
 
 @pytest.fixture
@@ -24,7 +39,6 @@ def install(tmp_path, monkeypatch):
     (root / "libcoppeliaSim.so").touch()
     for name in ("COPPELIASIM_ROOT", "QT_QPA_PLATFORM_PLUGIN_PATH", "LD_LIBRARY_PATH"):
         monkeypatch.setenv(name, str(root))
-    monkeypatch.setenv("DISPLAY", "never opened")
     monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("DOUBLE_EPISODE", str(write_episode(tmp_path / "served")))
     monkeypatch.syspath_prepend(packages)
@@ -35,7 +49,8 @@ def install(tmp_path, monkeypatch):
         importlib.invalidate_caches()
         return packages
 
-    yield write
+    with serving_x(monkeypatch):
+        yield write
     unload()
     sys.modules.update(real)
 

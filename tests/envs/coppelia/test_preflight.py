@@ -1,19 +1,12 @@
 import json
-import os
 import shutil
-import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
 from armkit.cli import main
-from armkit.envs.coppelia import session
 from armkit.helpers.errors import ArmkitError
 from tests.envs.coppelia.double import state
-
-ROOT = Path(__file__).resolve().parents[3]
 
 
 def test_all_that_is_missing_is_listed_at_once(install, make_env, monkeypatch, tmp_path):
@@ -77,43 +70,3 @@ def test_doctor_reports_each_part(install, monkeypatch, capsys):
     text = capsys.readouterr().out
     for words in ("FIX MuJoCo", "FIX COPPELIASIM_ROOT is not set", "RLBench: PerAct", "unrelated project"):
         assert words in text
-
-
-def test_a_display_that_is_set_is_kept(monkeypatch, tmp_path):
-    monkeypatch.setenv("DISPLAY", "never opened")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    session.ensure_display()
-    assert os.environ["DISPLAY"] == "never opened"
-
-
-@pytest.mark.parametrize(
-    ("script", "message"), [("echo no GLX here >&2", "no GLX here"), ("exec sleep 60", "no answer")]
-)
-def test_an_xvfb_that_does_not_start_is_explained(monkeypatch, tmp_path, script, message):
-    (tmp_path / "Xvfb").write_text(f"#!/bin/sh\n{script}\n")
-    (tmp_path / "Xvfb").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.delenv("DISPLAY", raising=False)
-    monkeypatch.setattr(session, "XVFB_START_SECONDS", 1.0)
-    with pytest.raises(ArmkitError, match=message):
-        session.ensure_display()
-    assert "DISPLAY" not in os.environ
-
-
-@pytest.mark.skipif(not shutil.which("Xvfb"), reason="Xvfb is not installed")
-def test_xvfb_is_started_and_does_not_outlive_a_killed_run():
-    program = (
-        "import os; from armkit.envs.coppelia.session import ensure_display; "
-        "ensure_display(); print(os.environ['DISPLAY'], flush=True); input()"
-    )
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}
-    with subprocess.Popen(
-        [sys.executable, "-c", program], env=os.environ | {"DISPLAY": ""}, **options
-    ) as run:
-        socket = Path("/tmp/.X11-unix") / run.stdout.readline().strip().replace(":", "X")
-        assert socket.is_socket()
-        run.kill()
-    deadline = time.monotonic() + 30
-    while socket.exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not socket.exists()

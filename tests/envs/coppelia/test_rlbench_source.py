@@ -65,7 +65,7 @@ def test_every_name_and_signature_is_real(module):
 
 
 @pytest.fixture
-def robot(monkeypatch):
+def robot(monkeypatch, x_server):
     """RLBench's own environment, scene and action modes run, over mocks of PyRep's objects and the task."""
     from pyrep.objects import VisionSensor
     from rlbench import environment, utils
@@ -115,7 +115,6 @@ def robot(monkeypatch):
     assert issubclass(utils.name_to_task_class("open_drawer"), Task)
     monkeypatch.setattr(utils, "name_to_task_class", lambda name: lambda pyrep, robot: task)
     monkeypatch.setattr("armkit.envs.coppelia.env.require_coppelia", identify_fork)
-    monkeypatch.setenv("DISPLAY", "never opened")
     return robot
 
 
