@@ -11,6 +11,7 @@ from typing import Literal
 
 from armkit.envs.backends import Finding
 from armkit.envs.coppelia.display import display_problem
+from armkit.envs.coppelia.qt import missing_libraries, qt_variables
 from armkit.helpers.errors import ArmkitError
 
 _LIBRARY = "libcoppeliaSim.so"
@@ -35,15 +36,18 @@ def check_coppelia() -> list[Finding]:
     if sys.platform != "linux":
         return [Finding("CoppeliaSim", False, f"can be driven only on Linux, not on {sys.platform}.")]
     root = _root()
+    library_path = _leads_to_root("LD_LIBRARY_PATH", "$LD_LIBRARY_PATH:$COPPELIASIM_ROOT")
     pyrep = _package("PyRep")
     rlbench = _package("RLBench")
     return [
         root,
-        _leads_to_root("LD_LIBRARY_PATH", "$LD_LIBRARY_PATH:$COPPELIASIM_ROOT"),
+        library_path,
         _leads_to_root("QT_QPA_PLATFORM_PLUGIN_PATH", "$COPPELIASIM_ROOT"),
+        *(_qt(Path(root.detail)) if root.ok and library_path.ok else []),
         _opencv(),
         _display(root.ok),
         pyrep,
+        *([_add_on(Path(root.detail))] if root.ok and pyrep.ok else []),
         _imported(rlbench) if pyrep.ok and rlbench.ok else rlbench,
     ]
 
@@ -66,6 +70,28 @@ def _leads_to_root(name: str, value: str) -> Finding:
     if root and os.path.realpath(root) in folders:
         return Finding(name, True, "has CoppeliaSim's folder")
     return Finding(name, False, f"lacks CoppeliaSim's folder. Run `export {name}={value}`.")
+
+
+def _qt(root: Path) -> list[Finding]:
+    findings = [
+        Finding(name, True, value if os.environ.get(name) == value else f"will be set to {value}")
+        for name, value in qt_variables().items()
+    ]
+    if missing := ", ".join(missing_libraries(root)):
+        fix = (
+            "Install their packages; a server usually lacks `apt install libdbus-1-3 libfontconfig1 libgl1`."
+        )
+        return [*findings, Finding("Qt", False, f"cannot load {missing}. {fix}")]
+    return [*findings, Finding("Qt", True, "no library was found missing")]
+
+
+def _add_on(root: Path) -> Finding:
+    """Without it every path that is not a straight line fails."""
+    name = "PyRep's add-on"
+    if found := next(root.glob("*AddOnScript?PyRep.lua"), None):
+        return Finding(name, True, str(found))
+    fix = "Copy pyrep/backend/simAddOnScript_PyRep.lua there from PyRep's repository."
+    return Finding(name, False, f"is not in {root}. {fix}")
 
 
 def _opencv() -> Finding:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
 from armkit.envs.coppelia.display import ensure_display
 from armkit.envs.coppelia.preflight import Fork
+from armkit.envs.coppelia.qt import set_qt_variables
 from armkit.envs.coppelia.signals import own_signal_handlers
 from armkit.helpers.camera import Camera, FloatArray
 from armkit.helpers.errors import ArmkitError, unknown_choice
@@ -63,6 +64,7 @@ class Session:
         if Session._open:
             raise ArmkitError("CoppeliaSim runs only once in a process. Close the other environment first.")
         ensure_display()
+        set_qt_variables()
         logger.info(
             "Starting CoppeliaSim with RLBench (%s). Its planner takes no seed, so episodes may not repeat.",
             self._fork,

@@ -21,6 +21,8 @@ def unload():
 def serving_x(monkeypatch):
     with closing(XServer()) as server:
         monkeypatch.setenv("DISPLAY", server.display)
+        for name in ("QT_QPA_PLATFORM", "QT_PLUGIN_PATH"):  # So that a launch's values are undone.
+            monkeypatch.setenv(name, "")
         yield server
 
 
@@ -37,6 +39,7 @@ def install(tmp_path, monkeypatch):
     root, packages = tmp_path / "CoppeliaSim", tmp_path / "packages"
     root.mkdir()
     (root / "libcoppeliaSim.so").touch()
+    (root / "simAddOnScript_PyRep.lua").touch()
     for name in ("COPPELIASIM_ROOT", "QT_QPA_PLATFORM_PLUGIN_PATH", "LD_LIBRARY_PATH"):
         monkeypatch.setenv(name, str(root))
     monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))

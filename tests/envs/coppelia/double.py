@@ -185,6 +185,11 @@ class Environment:
 
     def launch(self):
         assert os.environ["DISPLAY"] and not state.running
+        state.renders = (
+            os.environ.get("QT_QPA_PLATFORM") != "offscreen"
+            and os.environ["COPPELIASIM_ROOT"] in os.environ.get("QT_PLUGIN_PATH", "").split(os.pathsep)
+            and not os.environ.get("DOUBLE_HAS_NO_GL")
+        )
         state.launches += 1
         state.running += 1
         folder = Path.cwd()
@@ -275,6 +280,8 @@ class TaskEnvironment:
                     np.array(Image.open(self._demo.path / f"{name}_{kind}/{frame}.png"))
                     for kind in ("rgb", "depth")
                 )
+                if not state.renders:  # The buffers stay as they were cleared: black, and at the far plane.
+                    rgb, depth = np.zeros_like(rgb), np.full_like(depth, 255)
                 setattr(seen, f"{name}_rgb", rgb)
                 setattr(seen, f"{name}_depth", np.float32(depth @ [65536, 256, 1] / (2**24 - 1)))
                 near, far = self._planes(name)[frame]

@@ -1,10 +1,14 @@
 import json
+import os
 import shutil
+import subprocess
 import sys
 
 import pytest
 
 from armkit.cli import main
+from armkit.envs.backends import Finding
+from armkit.envs.coppelia.preflight import check_coppelia
 from armkit.helpers.errors import ArmkitError
 from tests.envs.coppelia.double import state
 
@@ -27,6 +31,7 @@ def test_all_that_is_missing_is_listed_at_once(install, make_env, monkeypatch, t
     ("changes", "message"),
     [
         ({"../CoppeliaSim/libcoppeliaSim.so": None}, "has no libcoppeliaSim.so"),
+        ({"../CoppeliaSim/simAddOnScript_PyRep.lua": None}, "add-on is not in.*simAddOnScript_PyRep.lua"),
         ({"pyrep/backend": None}, "unrelated project.*pip uninstall pyrep"),
         ({"rlbench/__init__.py": "raise ImportError('libGL.so.1: cannot open')"}, "libGL.so.1"),
         ({"rlbench/action_modes": None}, "--editable"),
@@ -70,3 +75,34 @@ def test_doctor_reports_each_part(install, monkeypatch, capsys):
     text = capsys.readouterr().out
     for words in ("FIX MuJoCo", "FIX COPPELIASIM_ROOT is not set", "RLBench: PerAct", "unrelated project"):
         assert words in text
+
+
+@pytest.mark.parametrize(
+    ("given", "used"), [(None, "xcb"), ("offscreen", "xcb"), ("wayland", "xcb"), ("eglfs", "eglfs")]
+)
+def test_qts_variables_are_set_for_the_user(install, make_env, monkeypatch, caplog, given, used):
+    install()
+    monkeypatch.setenv("QT_QPA_PLATFORM", given) if given else monkeypatch.delenv("QT_QPA_PLATFORM")
+    monkeypatch.setenv("QT_PLUGIN_PATH", "/their/plugins")
+    plugins = f"/their/plugins:{os.environ['COPPELIASIM_ROOT']}"
+    assert Finding("QT_PLUGIN_PATH", True, f"will be set to {plugins}") in check_coppelia()
+    env = make_env()
+    for _ in range(2):
+        assert env.reset(seed=0)["front_rgb"].any()
+        env.close()
+    assert (os.environ["QT_QPA_PLATFORM"], os.environ["QT_PLUGIN_PATH"]) == (used, plugins)
+    assert ("cannot render" in caplog.text) == (given not in (None, used))
+
+
+@pytest.mark.skipif(not (shutil.which("cc") and shutil.which("ldd")), reason="needs a C compiler and ldd")
+def test_a_library_that_qt_lacks_is_named(install, make_env, tmp_path):
+    install()
+    root = tmp_path / "CoppeliaSim"
+    (root / "platforms").mkdir()
+    build = ["cc", "-shared", "-xc", os.devnull, "-L.", "-Wl,--no-as-needed", "-o"]
+    subprocess.run([*build, "libneeded.so"], cwd=root, check=True)
+    subprocess.run([*build, "platforms/libqxcb.so", "-lneeded"], cwd=root, check=True)
+    make_env()
+    (root / "libneeded.so").unlink()
+    with pytest.raises(ArmkitError, match=r"Qt cannot load libneeded\.so.*libdbus-1-3 libfontconfig1"):
+        make_env()
