@@ -3,7 +3,7 @@
 from armkit.envs.backends import Backend, Expert, guarded
 from armkit.envs.config import EnvConfig
 from armkit.envs.coppelia import SIMULATOR
-from armkit.envs.coppelia.env import CoppeliaEnv
+from armkit.envs.coppelia.env import CoppeliaEnv, is_blank
 from armkit.envs.coppelia.preflight import check_coppelia, require_coppelia
 from armkit.envs.coppelia.session import task_names
 from armkit.helpers.demos.reading import Demo
@@ -15,6 +15,11 @@ def _check_demo(config: EnvConfig, demo: Demo) -> None:
         raise ArmkitError(
             f"{demo.path} shows variation {demo.variation}, and the scenes would be of variation 0. "
             f"Set rlbench.variation={demo.variation}."
+        )
+    if is_blank(demo[0], demo.cameras):
+        raise ArmkitError(
+            f"{demo.path} has black frames: CoppeliaSim had no OpenGL, as with QT_QPA_PLATFORM=offscreen. "
+            f"Record the demos again; if they are cached, first remove the folder {demo.task} above it."
         )
 
 

@@ -1,5 +1,6 @@
 """One of RLBench's tasks in CoppeliaSim, stepped one pose at a time."""
 
+import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -85,7 +86,7 @@ class CoppeliaEnv:
             # RLBench gives the descriptions only at a reset.
             descriptions, _ = session.reset()
         return Demonstration(
-            frames=[self._convert(seen) for seen in frames],
+            frames=[self._first_frame(frames[0]), *map(self._convert, frames[1:])],
             clip_planes={name: clip_planes(frames[0], name) for name in self._config.cameras},
             variation=variation,
             descriptions=descriptions,
@@ -125,9 +126,19 @@ class CoppeliaEnv:
         self._running, self._randomness = False, SceneRandomness(seed)
         with self._randomness.in_force():
             _, seen = session.reset(scene)
-        self._running = True
+        observation, self._running = self._first_frame(seen), True
         self._send_video_frame()
-        return self._convert(seen)
+        return observation
+
+    def _first_frame(self, seen: Any) -> Observation:
+        observation = self._convert(seen)
+        if is_blank(observation, self._config.cameras):
+            raise ArmkitError(
+                "CoppeliaSim's cameras give only black frames, so it has no OpenGL on DISPLAY "
+                f"{os.environ.get('DISPLAY')}. Run `apt install xvfb libgl1 libgl1-mesa-dri`, "
+                "and unset DISPLAY and QT_QPA_PLATFORM to render in software."
+            )
+        return observation
 
     def _convert(self, seen: Any) -> Observation:
         return convert(seen, self._config.cameras)
@@ -160,6 +171,11 @@ class SceneRandomness:
         np.random.set_state(self._numpy)
         random.setstate(self._python)
         self._numpy, self._python = numpy, python
+
+
+def is_blank(first_frame: Observation, cameras: tuple[str, ...]) -> bool:
+    """With no OpenGL, CoppeliaSim gives black and no error. A real view may be plain, dim or covered."""
+    return bool(cameras) and not any(first_frame[f"{name}_rgb"].any() for name in cameras)
 
 
 def stored_scene(demo: Demo) -> SimpleNamespace:

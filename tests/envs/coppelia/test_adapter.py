@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from armkit.envs.backends import check_demos, create_env
 from armkit.envs.config import EnvConfig
@@ -18,7 +19,7 @@ from armkit.helpers.observation import SUCCESS_REWARD
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from tests.envs.coppelia import double
 from tests.envs.coppelia.double import state
-from tests.helpers.demos.synthetic import TABLE_Z, write_episode
+from tests.helpers.demos.synthetic import TABLE_Z, look_at, write_episode
 
 POSE = np.array([0.2, 0.0, 0.8, 0, 1, 0, 0, 1])
 LIVE = EnvConfig(backend="coppelia", task="open_drawer", camera_resolution=(32, 32), demos=2)
@@ -283,6 +284,33 @@ def test_a_failed_call_is_no_users_mistake_and_another_simulator_can_start(insta
         env.reset(seed=0)
         env.step(POSE)
     follow_keypoints(make_env(), served())
+
+
+def test_black_frames_stop_an_episode_and_are_not_cached(install, make_env, monkeypatch, tmp_path):
+    install()
+    monkeypatch.setenv("DOUBLE_HAS_NO_GL", "1")
+    for start in (lambda: cached_demos(LIVE, seed=0), lambda: make_env().reset(seed=0)):
+        with pytest.raises(ArmkitError, match=r"black frames.*libgl1-mesa-dri"):
+            start()
+    assert state.launches == 2 and not list((tmp_path / "cache").glob("demos/*/*"))
+
+
+def test_black_demos_are_refused_by_this_backend_only(tmp_path):
+    task = tmp_path / "open_drawer"
+    write_episode(task / "variation0/episodes/episode0", rgb=np.zeros((32, 32, 3), np.uint8))
+    with pytest.raises(ArmkitError, match=r"episode0 has black frames.*remove the folder open_drawer"):
+        check_demos(LIVE, load_demos(task))
+    check_demos(replace(LIVE, backend="none"), load_demos(task))
+
+
+def test_a_dull_view_is_not_blank(install, make_env, monkeypatch, tmp_path):
+    install()
+    cameras = dict.fromkeys(("wrist", "front"), look_at())
+    episode = write_episode(tmp_path / "dull", cameras=cameras, rgb=np.ones((32, 32, 3), np.uint8))
+    Image.new("RGB", (32, 32)).save(episode / "wrist_rgb/0.png")
+    monkeypatch.setenv("DOUBLE_EPISODE", str(episode))
+    assert not make_env(cameras=tuple(cameras)).reset(seed=0)["wrist_rgb"].any()
+    check_demos(LIVE, load_demos(episode))
 
 
 def test_it_says_that_episodes_may_not_repeat(fork, make_env, caplog):
