@@ -1,11 +1,13 @@
 """Recording a backend's expert in RLBench's layout, to a folder or to the cache."""
 
+import errno
 import functools
 import json
 import logging
 import os
+import stat
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -64,9 +66,9 @@ def cached_demos(config: EnvConfig, *, seed: int) -> Path:
     key = f"{_expert(config).label(config)}-{cameras}-{width}x{height}-{config.demos}demos-seed{seed}"
     if others := {k: value for k, value in to_plain(config).items() if k not in _ABOUT_USE + _SPELT_OUT}:
         key += f"-{sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:12]}"
-    cache = Path(os.environ.get("ARMKIT_CACHE") or platformdirs.user_cache_dir("armkit")).expanduser()
-    target = cache / "demos" / key / config.task
+    entry = Path("demos", key, config.task)
     logger.info("Recording %d demos, unless they are cached", config.demos)
+    target = _cache_folder(entry) / entry
     try:
         if target.is_dir():
             return target
@@ -76,10 +78,52 @@ def cached_demos(config: EnvConfig, *, seed: int) -> Path:
     except OSError as error:
         # A run that finished first has left demos of the very same scenes.
         if not os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises where access is denied)
-            raise ArmkitError(
-                f"Cannot cache demos in {target}: {error.strerror}. Set ARMKIT_CACHE to a writable folder."
-            ) from None
+            raise _unusable(target, error) from None
+    except ArmkitError as error:
+        # The writer's own message names a folder that is gone by now.
+        if isinstance(cause := error.__context__, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _unusable(target, cause) from None
+        raise
     return target
+
+
+def _cache_folder(entry: Path) -> Path:
+    """ARMKIT_CACHE, or the user's cache folder, or a temporary one where there is no home to write in."""
+    if chosen := os.environ.get("ARMKIT_CACHE"):
+        try:
+            return Path(chosen).expanduser()
+        except RuntimeError:
+            raise ArmkitError(f"ARMKIT_CACHE={chosen} names an unknown home. Give a full path.") from None
+    # With no home, platformdirs raises RuntimeError or leaves the "~" in, by version.
+    with suppress(OSError, RuntimeError):
+        usual = Path(platformdirs.user_cache_dir("armkit"))
+        if usual.is_absolute():
+            if not (usual / entry).is_dir():
+                (usual / entry.parent).mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=usual / entry.parent).close()
+            return usual
+    try:
+        folder = _private_temporary_folder()
+    except OSError as error:
+        raise _unusable("a temporary folder", error) from None
+    logger.info("The home folder cannot hold the cache, so it is in %s. ARMKIT_CACHE moves it.", folder)
+    return folder
+
+
+def _private_temporary_folder() -> Path:
+    folder = Path(tempfile.gettempdir(), f"armkit-cache-{os.getuid()}")
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    found = folder.lstat()
+    # Anyone may have taken the name, to leave demos of their own there.
+    ours = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
+    return folder if ours else Path(tempfile.mkdtemp(prefix=f"{folder.name}-"))
+
+
+def _unusable(where: Path | str, error: OSError) -> ArmkitError:
+    return ArmkitError(
+        f"Cannot cache demos in {where}: {error.strerror}. Set ARMKIT_CACHE to a writable folder with room."
+    )
 
 
 def _expert(config: EnvConfig) -> Expert:

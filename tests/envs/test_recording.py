@@ -1,3 +1,5 @@
+import errno
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -84,6 +86,53 @@ def test_an_unusable_cache_is_explained(cache):
     cache.write_text("a file")
     with pytest.raises(ArmkitError, match="ARMKIT_CACHE"):
         cached_demos(SMALL, seed=0)
+
+
+@pytest.fixture
+def homeless(tmp_path, monkeypatch):
+    """A user with no HOME and no entry in passwd. Returns where the cache should then be."""
+    for name in ("ARMKIT_CACHE", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / f"armkit-cache-{os.getuid()}"
+
+
+@pytest.mark.parametrize("home", [None, "/dev/null/home", "/proc"], ids=["unset", "missing", "read-only"])
+def test_the_cache_needs_no_home(homeless, monkeypatch, home):
+    if home:
+        monkeypatch.setenv("HOME", home)
+    path = cached_demos(SMALL, seed=0)
+    assert path.is_relative_to(homeless) and cached_demos(SMALL, seed=0) == path
+    assert len(load_demos(path)) == 2 and list(homeless.parent.iterdir()) == [homeless]
+    monkeypatch.setenv("ARMKIT_CACHE", "~no-such-user/cache")
+    with pytest.raises(ArmkitError, match="full path"):
+        cached_demos(SMALL, seed=0)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_temporary_cache_that_others_can_change_is_not_used(homeless, tmp_path, linked):
+    if linked:
+        (tmp_path / "elsewhere").mkdir(mode=0o700)
+        homeless.symlink_to(tmp_path / "elsewhere")
+    else:
+        homeless.mkdir()
+        homeless.chmod(0o777)
+    assert len(load_demos(cached_demos(SMALL, seed=0))) == 2
+    assert not list(homeless.iterdir())
+
+
+def test_a_full_disk_is_explained_and_leaves_no_part_of_a_recording(cache, tmp_path, monkeypatch):
+    def write_bytes(path, data):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("pathlib.Path.write_bytes", write_bytes)
+    with pytest.raises(ArmkitError, match=r"No space left on device\. Set ARMKIT_CACHE"):
+        cached_demos(SMALL, seed=0)
+    with pytest.raises(ArmkitError, match="episode0: No space left on device"):
+        generate_demos("reach_target", 1, tmp_path / "out", resolution=(8, 8))
+    assert not [*cache.glob("demos/*/*"), *tmp_path.glob("out/*/*/episodes/*")]
 
 
 def test_demos_must_belong_to_the_simulator():
