@@ -32,7 +32,8 @@ def task_names() -> list[str]:
 
 def find_task(name: str) -> Task:
     if name not in _loaders():
-        raise unknown_choice("task", name, _loaders())
+        unknown = unknown_choice("task", name, _loaders())
+        raise ArmkitError(f"{unknown} RLBench's other tasks need rlbench.backend=coppelia.")
     task = _loaders()[name]()
     _check_members(task)
     if task.name != name:

@@ -156,6 +156,7 @@ def test_demos_must_belong_to_the_simulator():
     ("settings", "message"),
     [
         ({"task": "take_lid_off"}, "Did you mean 'take_lid_off_saucepan'"),
+        ({"task": "close_jar"}, "other tasks need rlbench.backend=coppelia"),
         ({"cameras": ("frnt",)}, "Did you mean 'front'"),
         ({"cameras": ("front", "front")}, "rlbench.cameras"),
         ({"backend": "coppelia"}, "rlbench.backend=none"),
