@@ -2,6 +2,9 @@
 
 Every allowed class or function, NumPy's included, becomes a `Stored` that only notes what it was given.
 NumPy's own unpickling trusts its input, and a damaged file can crash it.
+
+A pickle names a value again at no cost to itself, so nothing here copies, hashes or compares a value before
+its size is known.
 """
 
 import io
@@ -19,7 +22,12 @@ from armkit.helpers.files import read_limited
 
 MAX_PICKLE_BYTES = 64 * 2**20
 _LARGEST_STACKED = 64
-"""Values in an array. A pickle may name one huge array in every frame at no cost to itself."""
+"""Values in an array."""
+_LARGEST_LIST = 1024
+"""Values in a list, those of its lists and arrays included."""
+_LONGEST_KEY = 1000
+_MOST_ARGUMENTS = 16
+_MOST_DICTS = 1_000_000
 
 _OBSERVATIONS = "rlbench.backend.observation"
 _ALLOWED = [
@@ -45,7 +53,7 @@ _TWO_ARMS = {
     "Observation2Robots",
 }
 _NUMBER_TYPES = {
-    (order, code): np.dtype(order + code)
+    order + code: np.dtype(order + code)
     for order in "<>|"
     for code in ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
@@ -58,10 +66,40 @@ class Stored:
     state: Any = None
 
     def __init__(self, *args: Any) -> None:
+        if len(args) > _MOST_ARGUMENTS:
+            raise ValueError(f"an object is made from {len(args)} values")
         self.args = args
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
+
+
+class _TextKeys(dict[str, Any]):
+    """Stands for a dict or a set, and keeps only the keys that are text.
+
+    Hashing a tuple visits all that it names, however often: a hundred bytes can take years, or the stack.
+    """
+
+    __slots__ = ()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is str and len(key) <= _LONGEST_KEY:
+            super().__setitem__(key, value)
+        elif type(key) is tuple and (len(key) > _MOST_ARGUMENTS or tuple in map(type, key)):
+            raise ArmkitError("has a nested or long tuple as a key or in a set. Save it with plain keys.")
+
+    def extend(self, items: list[Any]) -> None:
+        """Keys and values in turn. One call for each would make reading half as slow again."""
+        keys = items[::2]
+        pairs = zip(keys, items[1::2], strict=True)
+        if set(map(type, keys)) == {str} and max(map(len, keys)) <= _LONGEST_KEY:
+            self.update(pairs)
+        else:
+            for key, value in pairs:
+                self[key] = value
+
+    def add(self, member: Any) -> None:
+        self[member] = None
 
 
 _STAND_INS = {name: type(name.rpartition(".")[2], (Stored,), {}) for name in _ALLOWED}
@@ -71,8 +109,7 @@ def read_pickle(path: Path) -> Any:
     """Plain containers, numbers and text, with a `Stored` for everything else."""
     data = read_limited(path, MAX_PICKLE_BYTES)
     try:
-        _check_opcodes(data)
-        return _Unpickler(io.BytesIO(data)).load()
+        return _Unpickler(io.BytesIO(_made_safe(data))).load()
     except ArmkitError as error:
         raise ArmkitError(f"{path} {error}") from None
     except Exception as error:  # Unpickling documents no closed list of what bad input raises.
@@ -88,18 +125,21 @@ def to_array(value: Any) -> NDArray[Any]:
 
 
 def stack_alike(values: list[Any]) -> NDArray[Any] | None:
-    """Stored arrays as one, if all are laid out alike; else None. Much faster than `to_array` on each."""
+    """Floats, or stored arrays laid out alike, as one; else None. Much faster than `to_array` on each."""
+    kinds = set(map(type, values))
+    if kinds == {float}:
+        return np.array(values)
     try:
-        first, layout = to_array(values[0]), values[0].state[:4]
-        if type(values[0]).__name__ != "_reconstruct" or layout[3]:
+        first, layout = to_array(values[0]), values[0].state[1:4]
+        if type(values[0]).__name__ != "_reconstruct" or layout[2]:
             return None
-        if any(type(v) is not type(values[0]) or v.state[:4] != layout for v in values):
+        if len(kinds) > 1 or any(value.state[1:4] != layout for value in values):
             return None
         blocks = [value.state[4] for value in values]
         if set(map(len, blocks)) != {first.nbytes} or first.size > _LARGEST_STACKED:
             return None
         return np.frombuffer(b"".join(blocks), first.dtype).reshape(len(values), *first.shape)
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+    except (ValueError, TypeError, LookupError, AttributeError):
         return None
 
 
@@ -114,17 +154,28 @@ def _to_array(value: Any, levels: int) -> NDArray[Any]:
         (dtype, data), shape, fortran = value.args, (), False
     elif isinstance(value, int | float):
         return np.array(value, np.float64)
-    elif isinstance(value, list | tuple) and levels and len(value) <= 1024:
-        return np.array([_to_array(item, levels - 1) for item in value])
+    elif isinstance(value, list | tuple) and levels:
+        items = []
+        for item in value:
+            items.append(_to_array(item, levels - 1))
+            if not 0 < items[-1].size * len(value) <= _LARGEST_LIST:
+                raise ValueError("too many numbers")
+        return np.array(items)
     else:
         raise TypeError(kind)
     if isinstance(data, Stored):
         data = data.args[0].encode("latin1") if data.args else b""
-    flat = np.frombuffer(data, _NUMBER_TYPES[dtype.state[1], dtype.args[0]])
+    flat = np.frombuffer(data, _NUMBER_TYPES["".join((dtype.state[1], dtype.args[0]))])
     return flat.reshape(shape, order="F" if fortran else "C")
 
 
 class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, members: Any) -> _TextKeys:
+        keyed = _TextKeys()
+        for member in members:
+            keyed.add(member)
+        return keyed
+
     def find_class(self, module: str, name: str) -> type:
         full_name = f"{module}.{name}"
         if full_name in _STAND_INS:
@@ -137,6 +188,16 @@ class _Unpickler(pickle.Unpickler):
         )
 
 
+_REWRITTEN = {
+    pickle.EMPTY_DICT[0]: pickle.EMPTY_TUPLE + pickle.BINPERSID,
+    pickle.EMPTY_SET[0]: pickle.EMPTY_TUPLE + pickle.BINPERSID,
+    pickle.FROZENSET[0]: pickle.TUPLE + pickle.BINPERSID,
+    pickle.SETITEMS[0]: pickle.APPENDS,
+}
+"""Dicts and sets come from `persistent_load` instead, and are filled by `extend`."""
+_NOT_SHORT = ("STOP", "LONG_BINPUT", "EXT1", "EXT2", "EXT4", "DICT", "BINPERSID")
+
+
 def _opcode_tables() -> tuple[re.Pattern[bytes], dict[int, int]]:
     """A pattern for a run of short opcodes, and for the others the width of their length field."""
     widths = {
@@ -146,7 +207,7 @@ def _opcode_tables() -> tuple[re.Pattern[bytes], dict[int, int]]:
     }
     codes: dict[int, bytes] = {}
     for opcode in pickletools.opcodes:
-        if opcode.name not in ("STOP", "LONG_BINPUT", "EXT1", "EXT2", "EXT4"):
+        if opcode.name not in _NOT_SHORT and ord(opcode.code) not in _REWRITTEN:
             size = opcode.arg.n if opcode.arg else 0
             codes[size] = codes.get(size, b"") + opcode.code.encode("latin1")
     any_of = {size: b"[%b]" % re.escape(letters) for size, letters in codes.items()}
@@ -166,19 +227,29 @@ def _opcode_tables() -> tuple[re.Pattern[bytes], dict[int, int]]:
 _SHORT_OPCODES, _LENGTH_WIDTHS = _opcode_tables()
 
 
-def _check_opcodes(data: bytes) -> None:
-    """Refuse lengths and memo indices out of range: one bad byte would make `pickle` fill gigabytes.
+def _made_safe(data: bytes) -> bytes:
+    """The pickle with its dicts and sets rewritten.
 
+    Lengths and memo indices out of range are refused: one bad byte would make `pickle` fill gigabytes.
     Not `pickletools.genops`, which is ten times as slow, and makes opening a PerAct demo four times as slow.
     """
     if not data.startswith(pickle.PROTO):
         raise ValueError("it is not a pickle of protocol 2 or later")
-    at = 0
+    at, copied, view = 0, 0, memoryview(data)
+    pieces: list[bytes | memoryview] = []
     while (run := _SHORT_OPCODES.match(data, at)) and (at := run.end()) < len(data):
         if data[at] == pickle.STOP[0]:
-            return
-        if data[at] not in _LENGTH_WIDTHS:
+            pieces.append(view[copied : at + 1])
+            # As one frame: after a wrong one, `pickle` would skip bytes and see other opcodes than we did.
+            return b"".join([pickle.FRAME, sum(map(len, pieces)).to_bytes(8, "little"), *pieces])
+        if data[at] in _REWRITTEN:
+            pieces += view[copied:at], _REWRITTEN[data[at]]
+            copied = at = at + 1
+            if len(pieces) > 4 * _MOST_DICTS:
+                raise ValueError(f"it holds over {_MOST_DICTS:,} dicts and sets")
+        elif data[at] in _LENGTH_WIDTHS:
+            start = at + 1 + _LENGTH_WIDTHS[data[at]]
+            at = min(start + int.from_bytes(data[at + 1 : start], "little"), len(data))
+        else:
             raise ValueError(f"byte {at} makes no sense")
-        start = at + 1 + _LENGTH_WIDTHS[data[at]]
-        at = min(start + int.from_bytes(data[at + 1 : start], "little"), len(data))
     raise ValueError("it is cut short")

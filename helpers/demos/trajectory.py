@@ -108,7 +108,7 @@ class Trajectory:
             # NumPy does not check the position, and an all-zero key would draw zeros for ever.
             if name == "MT19937" and key.shape == (624,) and key[1:].any() and position in range(625):
                 return name, key.astype(np.uint32), int(position), int(bool(has_gauss)), float(gauss)
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             pass
         raise self._fault("stores no random_seed that its scene could be drawn from again")
 
@@ -156,20 +156,18 @@ class Trajectory:
             return None
         values = [frame.get(key) for frame in frames]
         stacked = stack_alike(values)
-        if stacked is None:
-            rows = [self._numbers(value, key, index) for index, value in enumerate(values)]
-        else:
-            rows = list(stacked)
-        if shape is None:
-            shape = (min(max(rows[0].size, 1), 64),)
-        for index, row in enumerate(rows):
-            if row.shape != shape:
-                if row.squeeze().shape != np.empty(shape).squeeze().shape:
-                    raise self._fault(f"has a {key} of shape {row.shape} in frame {index}, not {shape}")
-                rows[index] = row.reshape(shape)
+        rows = []
+        # Each is checked before the next is made, since every frame may name one huge value.
+        for index, value in enumerate(values if stacked is None else values[:1]):
+            row = self._numbers(value, key, index)
+            if shape is None:
+                shape = (min(max(row.size, 1), 64),)
+            if row.shape != shape and row.squeeze().shape != np.empty(shape).squeeze().shape:
+                raise self._fault(f"has a {key} of shape {row.shape} in frame {index}, not {shape}")
+            rows.append(row.reshape(shape))
         with np.errstate(invalid="ignore"):
-            column = np.array(rows, np.float64)
-        sane = (abs(column) < _LARGEST_VALUE).reshape(len(rows), -1).all(axis=1)
+            column = np.array(rows if stacked is None else stacked, np.float64).reshape(-1, *rows[0].shape)
+        sane = (abs(column) < _LARGEST_VALUE).reshape(len(values), -1).all(axis=1)
         self._require(sane, f"{key} is NaN, infinite or absurdly large")
         return column
 
