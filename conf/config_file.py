@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+from armkit.conf.nesting import check_nesting
+from armkit.helpers.bounded_yaml import MAX_YAML_BYTES, YamlLimitError, compose_yaml
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, VERSION_KEY
 from armkit.helpers.settings import flatten, nest
@@ -25,10 +27,8 @@ def read_config_file(path: Path) -> dict[str, Any]:
     if not isinstance(root, yaml.MappingNode):
         raise ArmkitError(f"{path} must hold lines of the form 'key: value', with a space after the colon.")
     settings: dict[str, Any] = {}
-    try:
-        _collect(root, "", settings, path)
-    except RecursionError as error:
-        raise ArmkitError(f"{path} has an alias that contains itself.") from error
+    _collect(root, "", settings, path)
+    check_nesting(settings, f"{path}: ")
     in_run_folder = path.resolve().name == RUN_CONFIG.file and RUN_INFO.exists_in(path.resolve().parent)
     if VERSION_KEY not in settings and not in_run_folder:
         return settings
@@ -40,11 +40,14 @@ def read_config_file(path: Path) -> dict[str, Any]:
 
 def _parse(path: Path) -> yaml.Node | None:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(MAX_YAML_BYTES + 1)
     except OSError as error:
         raise ArmkitError(f"Cannot read the config file {path}: {error.strerror}.") from error
     try:
-        return yaml.compose(data, Loader=yaml.SafeLoader)
+        return compose_yaml(data)
+    except YamlLimitError as error:
+        raise ArmkitError(f"Cannot use {path}: {error}. Write the settings out plainly.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ArmkitError(f"{path}{line} is not valid YAML: {error.problem}.{_hint(error)}") from error

@@ -5,18 +5,22 @@ the type of their setting is known.
 """
 
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import RangeSweep
 from hydra.errors import HydraException
 
+from armkit.conf.nesting import check_nesting
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import read_value, split_commas
 
 SBATCH_OPTIONS = "cluster.additional_parameters"
+MAX_SWEEP_RUNS = 1000
 _SWEEP_FUNCTION = re.compile(r"(range|choice|sort)\(.*\)")
 
 
@@ -38,12 +42,15 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, str]:
                 f"Hydra's own settings are not used ('{override}'). framework.logdir says where runs go."
             )
         parsed["method.name" if key == "method" else key] = value.strip()
+    check_nesting(parsed)
     return parsed
 
 
 def expand_sweep(overrides: Sequence[str]) -> list[tuple[list[str], dict[str, str]]]:
     """For each run of a sweep, its overrides and the values that set it apart from the others."""
     choices = {key: _choices(key, text) for key, text in parse_overrides(overrides).items()}
+    swept = ", ".join(key for key in choices if len(choices[key]) > 1)
+    _check_sweep_size(math.prod(map(len, choices.values())), swept)
     runs = []
     for values in itertools.product(*choices.values()):
         chosen = dict(zip(choices, values, strict=True))
@@ -62,6 +69,10 @@ def sbatch_options(texts: Mapping[str, str]) -> dict[str, Any]:
             switches = {"true": True, "false": False, "null": None}
             name, word = key.removeprefix(f"{SBATCH_OPTIONS}."), text.lower()
             options[name] = switches[word] if word in switches else read_value(key, text, str)
+    for name in options:
+        # submitit quotes an option's value in the job script, but not its name.
+        if not re.fullmatch(r"[A-Za-z][\w-]*", str(name), re.ASCII):
+            raise ArmkitError(f"{SBATCH_OPTIONS}: {name!r} is no sbatch option. Name one, as in mail-user.")
     return {name: value for name, value in options.items() if value is not None and value is not False}
 
 
@@ -71,7 +82,7 @@ def shell_lines(key: str, text: str) -> list[str]:
 
 
 def _in_hydras_grammar(key: str, text: str, kind: type, form: str) -> Any:
-    with suppress(HydraException):
+    with suppress(HydraException, RecursionError):
         if isinstance(value := OverridesParser.create().parse_override(f"value={text}").value(), kind):
             return value
     raise ArmkitError(f"Cannot use {key}={text}. Write {form}.")
@@ -82,9 +93,19 @@ def _choices(key: str, text: str) -> list[str]:
         return split_commas(text)
     try:
         override = OverridesParser.create().parse_override(f"value={text}")
+        if isinstance(sweep := override.value(), RangeSweep):
+            _check_sweep_size(((sweep.stop or 0) - (sweep.start or 0)) / sweep.step, f"{key}={text}")
         choices = list(override.sweep_string_iterator())
-    except HydraException as error:
+    except (HydraException, ArithmeticError, RecursionError) as error:
         raise ArmkitError(f"Cannot read the sweep {key}={text}: {str(error).splitlines()[0]}") from error
     if not choices:
         raise ArmkitError(f"The sweep {key}={text} has no values.")
     return choices
+
+
+def _check_sweep_size(runs: float, swept: str) -> None:
+    if not runs <= MAX_SWEEP_RUNS:
+        raise ArmkitError(
+            f"The sweep over {swept} has {min(runs, 1e308):,.12g} runs, and the limit is {MAX_SWEEP_RUNS:,}. "
+            "Give fewer values, or split it."
+        )

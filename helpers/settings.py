@@ -150,7 +150,9 @@ def _read_as(key: str, value: Any, kind: Any) -> Any:
     value = None if isinstance(value, str) and value in ("", "null") else value
     try:
         # pydantic reads no 4e4 as a whole number, and would take true for 1 and 1 for true.
+        # It would also work out 1e-999999999 exactly, which takes hours.
         number = kind is int and isinstance(value, str) and math.isfinite(float(value))
+        number = number and (float(value) != 0 or Decimal(value) == 0)
         read = _adapter(kind).validate_python(
             Decimal(value) if number else value,
             strict=isinstance(value, bool) or (kind is bool and not isinstance(value, str)),

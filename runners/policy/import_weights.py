@@ -23,6 +23,7 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.protocol import Agent, AgentSpec
 from armkit.envs import coppelia
 from armkit.envs.config import EnvConfig
+from armkit.helpers.bounded_yaml import MAX_YAML_BYTES, YamlLimitError, load_yaml
 from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
@@ -230,10 +231,13 @@ def read_bounds(path: Path) -> Bounds:
 def read_hydra_config(path: Path) -> dict[str, Any]:
     """The `rlbench` and `method` groups of a run's config, as dotted keys."""
     try:
-        config = yaml.safe_load(path.read_bytes())
+        with path.open("rb") as file:
+            config = load_yaml(file.read(MAX_YAML_BYTES + 1))
         return {
             f"{group}.{key}": value for group in ("rlbench", "method") for key, value in config[group].items()
         }
+    except YamlLimitError as error:
+        raise ArmkitError(f"Cannot use {path}: {error}. Give the run's {HYDRA_FILE} as --config.") from error
     except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
         raise ArmkitError(
             f"Cannot read the groups rlbench and method from {path}. Give the run's {HYDRA_FILE} as --config."
