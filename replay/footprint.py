@@ -1,16 +1,16 @@
 """How much room a buffer needs, and where it fits."""
 
-import os
 import shutil
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
 import torch
 
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.memory import free_ram, ram_limit
 from armkit.replay.config import ReplayConfig
 from armkit.replay.packing import Packer
 from armkit.replay.segments import segment_files
@@ -64,8 +64,8 @@ def plan_footprint(
         raise ArmkitError("replay.use_disk=true needs a folder. Set replay.path.")
     if config.use_gpu and device.type != "cuda":
         raise ArmkitError(f"replay.use_gpu=true, but the learner is on '{device}'. Set replay.use_gpu=null.")
-    # A row is held twice: in its record, and in the columns that are sampled.
-    each = packer.frame_type.itemsize + 2 * packer.row_type.itemsize + BOOKKEEPING_BYTES
+    check_batch(config, packer, device, config.batch_size)
+    each = observation_bytes(packer)
     room: dict[Place, int] = {}
     if device.type == "cuda" and not config.use_disk and config.use_gpu is not False:
         torch.cuda.empty_cache()  # What an earlier seed left cached would count as used.
@@ -81,20 +81,42 @@ def plan_footprint(
     return footprint
 
 
+def observation_bytes(packer: Packer) -> int:
+    # A row is held twice: in its record, and in the columns that are sampled.
+    return packer.frame_type.itemsize + 2 * packer.row_type.itemsize + BOOKKEEPING_BYTES
+
+
+def batch_bytes(config: ReplayConfig, packer: Packer, count: int) -> int:
+    """The least that a sample of `count` transitions takes on its device."""
+    # Two bytes of depth become three floats of a cloud.
+    clouds = sum(5 * packer.frame_type[f"_{camera}_depth"].itemsize for camera in packer.cameras)
+    small = sum(packer.row_type[element.name].itemsize for element in packer.row_observations)
+    observations = 2 * int(config.timesteps) * (packer.frame_type.itemsize + clouds + small)
+    return int(count) * (observations + packer.row_type["action"].itemsize)
+
+
+def check_batch(config: ReplayConfig, packer: Packer, device: torch.device, count: int) -> None:
+    """Refuse a sample that could never be drawn."""
+    # The slots of each step ahead and each frame of history are worked out in RAM, in several arrays.
+    slots = 3 * 8 * int(count) * max(int(config.n_step), 2 * int(config.timesteps))
+    batch = batch_bytes(config, packer, count)
+    needs = [(max(slots, batch * (device.type == "cpu")), ram_limit(), "in RAM")]
+    if device.type == "cuda":
+        needs.append((batch, torch.cuda.mem_get_info(device)[1], "on the GPU"))
+    for need, limit, place in needs:
+        if need > limit:
+            raise ArmkitError(
+                f"A batch needs at least {format_bytes(need)} {place}, where the limit is "
+                f"{format_bytes(limit)}. Lower replay.batch_size ({count}), replay.timesteps "
+                f"({config.timesteps}) or replay.n_step ({config.n_step})."
+            )
+
+
 def format_bytes(count: int) -> str:
+    if count >= 10**15:
+        return f"{Decimal(int(count)) / 10**9:.1e} GB"
     scale, unit = next((pair for pair in ((1e9, "GB"), (1e6, "MB")) if count >= pair[0]), (1e3, "kB"))
-    return f"{count / scale:.1f} {unit}"
-
-
-def free_ram() -> int:
-    """The least of the machine's memory, what Linux has available, and a container's limit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, IndexError):
-        limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
+    return f"{count / scale:,.1f} {unit}"
 
 
 def _free_disk(directory: Path) -> int:

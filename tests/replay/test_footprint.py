@@ -93,3 +93,9 @@ def test_frames_go_to_a_gpu_that_has_room(monkeypatch):
     assert place(10 * GB, None) == place(20 * GB, False) == "in RAM"
     with pytest.raises(ArmkitError, match=r"replay\.use_gpu=false"):
         place(5 * GB, True)
+
+
+@pytest.mark.parametrize("key", ["batch_size", "n_step", "timesteps"])
+def test_a_batch_beyond_any_machine_is_refused(key):
+    with pytest.raises(ArmkitError, match=rf"A batch needs at least .* GB in RAM.*{key} \(10000000000\)"):
+        create_replay(ReplayConfig(capacity=10, **{key: 10**10}), agent_layout(SPEC))
