@@ -7,10 +7,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from armkit.agents.common.compute import Compute, choose_device
+from armkit.agents.common.compute import choose_device
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config, expand
+from armkit.conf.limits import builds_here, check_counts, check_memory, room_asked_for, weights_within_memory
 from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options, shell_lines
 from armkit.envs.backends import create_env, find_backend
 from armkit.envs.config import EnvConfig
@@ -37,10 +38,12 @@ def plan_jobs(
     config_file: str | Path | None = None,
     multirun: bool = False,
     elsewhere: bool = False,
+    cluster: Cluster | None = None,
 ) -> list[Job]:
     """One job, or with `multirun` one for each combination of the comma-separated values.
 
-    Jobs that run `elsewhere` may need a GPU or a simulator that this machine lacks.
+    Jobs that run `elsewhere` may need a GPU or a simulator that this machine lacks. Their memory is what they
+    ask of the `cluster`.
     """
     jobs: list[Job] = []
     checked: set[EnvConfig] = set()
@@ -50,6 +53,11 @@ def plan_jobs(
             if not elsewhere:
                 choose_device(config.framework.gpu, "framework.gpu")
                 choose_device(config.framework.env_gpu, "framework.env_gpu")
+            if cluster:
+                cluster.check_logdir(config.framework.logdir)
+            check_counts(config)
+            far = cluster.name == "slurm" if cluster else elsewhere
+            check_memory(config, room_asked_for(config, cluster) if far else None)
             if config.framework.workers == "ray":
                 require_ray()
             loop = _find_loop(config.framework.runner)
@@ -63,7 +71,8 @@ def plan_jobs(
             if config.rlbench not in checked:
                 _check_scene(config.rlbench, elsewhere)
                 checked.add(config.rlbench)
-            _check_method(config)
+            if not far or builds_here(config):
+                _check_method(config)
         except ArmkitError as error:
             if not varied:
                 raise ArmkitError(f"{error}{_sweep_hint(overrides, error)}") from error
@@ -95,7 +104,7 @@ def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
             for key, text in texts.items()
         }
     )
-    return Cluster(name, from_plain(CLUSTERS[name], values, prefix="cluster."), options), rest
+    return Cluster(name, from_plain(CLUSTERS[name], values, prefix="cluster."), options, check_memory), rest
 
 
 def _find_loop(runner: str) -> type[TrainingLoop]:
@@ -138,7 +147,8 @@ def _check_method(config: RunConfig) -> None:
         action_max=(1.0,) * ACTION_SIZE,
         scene_bounds=config.rlbench.scene_bounds,
     )
-    create_agent(config.method, spec, compute=Compute(acts_only=True))
+    with weights_within_memory():
+        create_agent(config.method, spec, compute=replace(config.framework.compute, acts_only=True))
 
 
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:

@@ -1,11 +1,12 @@
 """`cluster=slurm`: runs submitted with submitit. Each saves when warned, and resumes when started again."""
 
+import re
 import shutil
 import signal
 import sys
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
@@ -15,12 +16,15 @@ from typing import Any
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import to_plain
+from armkit.runners.train.config import RunConfig
 from armkit.runners.train.run import Job, train_in
 from armkit.runners.train.run_folder import RunGroup
 from armkit.runners.train.stopping import Stop
 
 WARNING_SECONDS = 60.0
 """How long a job that has saved on SIGTERM waits for the signal that asks for a requeue."""
+_CONTROL = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
+"""Control characters, line separators, and bytes that are not UTF-8."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +74,37 @@ class Cluster:
     settings: LocalSettings
     sbatch_options: Mapping[str, Any]
     """`cluster.additional_parameters`. True is an option that takes no value."""
+    check: Callable[[RunConfig], None]
+    """Refuses, where a job starts, a run that does not fit there."""
 
     def __post_init__(self) -> None:
         if find_spec("submitit") is None:
             raise ArmkitError(f"cluster={self.name} needs submitit. In a checkout: pip install -e '.[slurm]'")
+        options = {f"additional_parameters.{name}": value for name, value in self.sbatch_options.items()}
+        for key, value in (to_plain(self.settings) | options).items():
+            if key != "setup":
+                self._check_text(f"cluster.{key}", str(value))
+
+    @property
+    def ram_bytes(self) -> int | None:
+        """What each job asks for, if `mem_gb` says so. To Slurm, 0 is all of the node's."""
+        if not self.settings.mem_gb or any(re.match(r"mem($|[-_]per)", name) for name in self.sbatch_options):
+            return None
+        return self.settings.mem_gb * 2**30
+
+    @property
+    def asks_for_gpu(self) -> bool:
+        asked = to_plain(self.settings) | dict(self.sbatch_options)
+        return any(value and re.match("gpus|gres|tres|exclusive", name) for name, value in asked.items())
+
+    def check_logdir(self, logdir: str) -> None:
+        # Slurm and submitit both replace %j and its like in the path of the logs.
+        self._check_text("framework.logdir", str(Path(logdir).absolute()), "|%")
+
+    def _check_text(self, key: str, text: str, more: str = "") -> None:
+        """submitit quotes values for a shell, but sbatch reads by lines and drops even quoted backslashes."""
+        if found := re.search(_CONTROL + more + (r"|\\" if self.name == "slurm" else ""), text):
+            raise ArmkitError(f"{key} is {text!r}, and a job script cannot hold its {found[0]!r}. Remove it.")
 
 
 def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
@@ -84,11 +115,12 @@ def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
         raise ArmkitError(
             "cluster=slurm needs Slurm's sbatch and srun. Use a login node, or try cluster=local here."
         )
+    cluster.check_logdir(jobs[0].config.framework.logdir)
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     logs = Path(jobs[0].config.framework.logdir).absolute() / "cluster" / stamp
     executor = _executor(cluster, logs)
     runs = [
-        BatchJob(job, folder.absolute(), seed, first_seed)
+        BatchJob(job, folder.absolute(), seed, first_seed, cluster.check)
         for job in jobs
         for folder, seed, first_seed in RunGroup(job.config, job.sweep_label).claim()
     ]
@@ -139,10 +171,12 @@ class BatchJob:
     """Chosen at submission, so that every start of the job finds its own run and no other."""
     seed: int
     first_seed: int
+    check: Callable[[RunConfig], None]
 
     def __call__(self) -> str | None:
         """The message of a user's mistake, which is returned so that it comes back without a traceback."""
         try:
+            self._check()
             self._run()
         except ArmkitError as error:
             print(f"armkit: {error}", file=sys.stderr)
@@ -154,6 +188,15 @@ class BatchJob:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
+
+    def _check(self) -> None:
+        try:
+            self.check(self.job.config)
+        except ArmkitError:
+            # Leave no empty run to take up a seed.
+            with suppress(OSError):
+                self.folder.rmdir()
+            raise
 
     def _run(self) -> None:
         from submitit import JobEnvironment

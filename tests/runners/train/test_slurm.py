@@ -1,4 +1,6 @@
 import os
+import pickle
+import shlex
 import signal
 import subprocess
 import sys
@@ -6,6 +8,7 @@ import sys
 import pytest
 
 from armkit.cli import main
+from armkit.conf import limits
 from armkit.conf.compose import compose_config
 from tests.runners.toy import outcome, overrides, train, wait_until
 
@@ -79,6 +82,54 @@ def test_mistakes_are_refused_before_anything_is_submitted(sbatch, capsys, words
     assert main(["train", *words.split()]) == 2
     assert message in capsys.readouterr().err
     assert not sbatch.exists()
+
+
+TEXT_KEYS = ["framework.logdir", "cluster.name", "cluster.comment", "cluster.additional_parameters.mail_user"]
+
+
+@pytest.mark.parametrize("key", TEXT_KEYS)
+@pytest.mark.parametrize("text", ["a\ntouch b", "a\rb", "a\x1bb", "a\\b", "a\udcffb", "${oc.env:TWO_LINES}"])
+def test_text_that_a_job_script_cannot_hold_is_refused(sbatch, capsys, monkeypatch, key, text):
+    monkeypatch.setenv("TWO_LINES", "a\nb")
+    assert main(["train", "cluster=slurm", f"{key}={text}"]) == 2
+    assert f"{key} is '" in capsys.readouterr().err
+    assert {path.name for path in sbatch.parent.iterdir()} == {"sbatch", "srun"}
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("framework.logdir=runs%j", "cannot hold its '%'"),
+        ("cluster.additional_parameters.a\nb=1", "is no sbatch option"),
+        ("cluster.additional_parameters.a --b=1", "is no sbatch option"),
+        ("cluster.additional_parameters={a$b: 1}", "is no sbatch option"),
+        ("cluster.additional_parameters={comment: 'a\nb'}", "cannot hold its '\\n'"),
+    ],
+)
+def test_patterns_in_logdir_and_odd_option_names_are_refused(sbatch, capsys, word, message):
+    assert main(["train", "cluster=slurm", word]) == 2
+    assert message in capsys.readouterr().err
+    assert not sbatch.exists()
+
+
+def test_other_special_characters_stay_text(sbatch, tmp_path):
+    text = """é it's "a" #1; $(touch made) `touch made` $HOME & *"""
+    assert main(["train", "cluster=slurm", *(f"{key}={text}" for key in TEXT_KEYS)]) == 2
+    options = [shlex.split(line) for line in sbatch.read_text().splitlines() if line.startswith("#SBATCH")]
+    assert all(["#SBATCH", f"--{name}={text}"] in options for name in ("job-name", "comment", "mail-user"))
+    (tmp_path / "srun").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    arguments = subprocess.run(["bash", sbatch], capture_output=True, text=True).stdout.splitlines()
+    assert sum(word.startswith(f"{tmp_path / text}/cluster/") for word in arguments) == 3
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_job_checks_its_memory_again_where_it_runs(sbatch, tmp_path, monkeypatch):
+    assert main(["train", "cluster=slurm", "framework.gpu=null", "framework.seeds=2"]) == 2
+    job = pickle.loads(next(tmp_path.glob("runs/cluster/*/*.pkl")).read_bytes()).function
+    job.folder.mkdir()
+    monkeypatch.setattr(limits, "ram_limit", lambda: 10**6)
+    assert "this process may use 1.0 MB" in job()
+    assert not job.folder.exists()
 
 
 def test_a_preempted_job_saves_is_requeued_and_ends_as_if_undisturbed(recorded_demos, tmp_path, pytestconfig):
