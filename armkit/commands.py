@@ -26,9 +26,7 @@ def train(arguments: Namespace) -> None:
     from armkit.runners.train import run, slurm
 
     cluster, overrides = split_cluster(arguments.overrides)
-    jobs = plan_jobs(
-        overrides, config_file=arguments.config, multirun=arguments.multirun, elsewhere=cluster is not None
-    )
+    jobs = plan_jobs(overrides, config_file=arguments.config, multirun=arguments.multirun, cluster=cluster)
     if arguments.dry_run:
         print(yaml.safe_dump_all([job.config.settings() for job in jobs], sort_keys=False), end="")
         return

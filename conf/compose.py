@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
+from armkit.conf.nesting import check_nesting
 from armkit.conf.overrides import parse_overrides
 from armkit.envs.backends import Backend, backend_of, find_backend
 from armkit.envs.config import EnvConfig
@@ -39,6 +40,7 @@ def compose_config(overrides: Sequence[str], *, config_file: str | Path | None =
     """The config of one run. Overrides beat the file, which beats the recipe and the defaults."""
     from_file = {} if config_file is None else read_config_file(Path(config_file))
     given = from_file | parse_overrides(overrides)
+    check_nesting(given)
     method = find_method(read_value("method", given.get("method.name", _DEFAULT_METHOD), str | None) or "")
     defaults = all_settings(method.config_type)
     for key in given:

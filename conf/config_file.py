@@ -18,9 +18,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     YAML's own typing would read `4e4` as text and `010` as eight, so the type of the setting decides instead.
     A config that a run saved is lifted to the present version; a hand-written one is taken as it is.
     """
-    path = path.expanduser()
-    if path.is_dir():
-        path /= RUN_CONFIG.file
+    path = _file(path)
     root = _parse(path)
     if root is None:
         raise ArmkitError(f"{path} holds no settings.")
@@ -29,13 +27,24 @@ def read_config_file(path: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     _collect(root, "", settings, path)
     check_nesting(settings, f"{path}: ")
-    in_run_folder = path.resolve().name == RUN_CONFIG.file and RUN_INFO.exists_in(path.resolve().parent)
-    if VERSION_KEY not in settings and not in_run_folder:
+    if VERSION_KEY not in settings and not run_of(path):
         return settings
     try:
         return flatten(RUN_CONFIG.lift(nest(settings), path))
     except (TypeError, AttributeError) as error:
         raise RUN_CONFIG.damaged(path, "a key is both a setting and a group") from error
+
+
+def run_of(path: Path) -> Path | None:
+    """The run folder whose saved config this is, if it is one."""
+    file = _file(path).resolve() if _file(path).is_symlink() else _file(path)
+    started = RUN_INFO.exists_in(file.parent) or (file.parent / "train.log").exists()
+    return file.parent if file.name == RUN_CONFIG.file and started else None
+
+
+def _file(path: Path) -> Path:
+    path = path.expanduser()
+    return path / RUN_CONFIG.file if path.is_dir() else path
 
 
 def _parse(path: Path) -> yaml.Node | None:

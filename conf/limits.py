@@ -79,11 +79,10 @@ def check_memory(config: RunConfig, room: Room | None = None) -> None:
     _check_replay(config, room)
 
 
-def room_asked_for(config: RunConfig, cluster: Cluster | None) -> Room:
+def room_asked_for(config: RunConfig, cluster: Cluster) -> Room:
     """Of a job that will run on another machine."""
-    asked = cluster.ram_bytes if cluster else None
-    gpu = config.framework.gpu
-    on_gpu = (cluster is None or cluster.asks_for_gpu) if gpu == "auto" else gpu not in (None, -1)
+    asked, gpu = cluster.ram_bytes, config.framework.gpu
+    on_gpu = cluster.asks_for_gpu if gpu == "auto" else gpu not in (None, -1)
     return Room(
         ram=asked or _LARGEST_NODE,
         shared_ram=asked or _LARGEST_NODE,

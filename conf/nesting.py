@@ -17,6 +17,8 @@ def check_nesting(settings: Mapping[str, Any], where: str = "") -> None:
     for key, value in settings.items():
         if key.count(".") > MAX_NESTING or _bracket_depth(str(value)) > MAX_NESTING:
             raise ArmkitError(f"{where}{key[:100]} is nested over {MAX_NESTING} deep. Write it more plainly.")
+        if re.search(r"oc\.create.*\*", str(value), re.DOTALL):
+            raise ArmkitError(f"{where}{key[:100]} gives YAML aliases to oc.create. Write the value out.")
         if found := re.findall(r"\$\{([^${}]*)(\}?)", str(value)):
             references[key] = found
     lookups = (chain for key in references for chain in _lookups((key,), references))

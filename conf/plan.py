@@ -11,6 +11,7 @@ from armkit.agents.common.compute import choose_device
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config, expand
+from armkit.conf.config_file import run_of
 from armkit.conf.limits import builds_here, check_counts, check_memory, room_asked_for, weights_within_memory
 from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options, shell_lines
 from armkit.envs.backends import create_env, find_backend
@@ -37,27 +38,29 @@ def plan_jobs(
     *,
     config_file: str | Path | None = None,
     multirun: bool = False,
-    elsewhere: bool = False,
     cluster: Cluster | None = None,
 ) -> list[Job]:
     """One job, or with `multirun` one for each combination of the comma-separated values.
 
-    Jobs that run `elsewhere` may need a GPU or a simulator that this machine lacks. Their memory is what they
-    ask of the `cluster`.
+    Jobs for a `cluster` may need a GPU, memory or a simulator that this machine lacks.
     """
     jobs: list[Job] = []
     checked: set[EnvConfig] = set()
+    given, saved_run = parse_overrides(overrides), run_of(Path(config_file)) if config_file else None
+    names_no_other_run = given.keys().isdisjoint(
+        {*_IN_EVERY_RUNS_PATH, "framework.logdir", "framework.seeds"}
+    )
     for run_overrides, varied in expand_sweep(overrides) if multirun else [(list(overrides), {})]:
         try:
             config = compose_config(run_overrides, config_file=config_file)
-            if not elsewhere:
-                choose_device(config.framework.gpu, "framework.gpu")
-                choose_device(config.framework.env_gpu, "framework.env_gpu")
             if cluster:
                 cluster.check_logdir(config.framework.logdir)
+            else:
+                choose_device(config.framework.gpu, "framework.gpu")
+                choose_device(config.framework.env_gpu, "framework.env_gpu")
             check_counts(config)
-            far = cluster.name == "slurm" if cluster else elsewhere
-            check_memory(config, room_asked_for(config, cluster) if far else None)
+            far = cluster if cluster and cluster.name == "slurm" else None
+            check_memory(config, room_asked_for(config, far) if far else None)
             if config.framework.workers == "ray":
                 require_ray()
             loop = _find_loop(config.framework.runner)
@@ -69,7 +72,10 @@ def plan_jobs(
                 )
             config = replace(config, rlbench=_with_variation_of_demos(config.rlbench))
             if config.rlbench not in checked:
-                _check_scene(config.rlbench, elsewhere)
+                _check_simulator(config.rlbench, elsewhere=cluster is not None)
+                # A run that goes on has its demos in its replay, wherever they were.
+                if not (saved_run and config.framework.resume) or "rlbench.demo_path" in given:
+                    _check_demos(config.rlbench)
                 checked.add(config.rlbench)
             if not far or builds_here(config):
                 _check_method(config)
@@ -78,7 +84,8 @@ def plan_jobs(
                 raise ArmkitError(f"{error}{_sweep_hint(overrides, error)}") from error
             values = " ".join(f"{key}={value}" for key, value in varied.items())
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
-        jobs.append(Job(config, _label(varied), loop))
+        in_place = config.framework.resume and names_no_other_run and not varied
+        jobs.append(Job(config, _label(varied), loop, run=saved_run if in_place else None))
     return jobs
 
 
@@ -128,12 +135,15 @@ def _with_variation_of_demos(config: EnvConfig) -> EnvConfig:
     return replace(config, variation=demo.variation)
 
 
-def _check_scene(config: EnvConfig, elsewhere: bool) -> None:
-    """Have the simulator and the stored demos refuse now what they would refuse at the run's start."""
+def _check_simulator(config: EnvConfig, *, elsewhere: bool) -> None:
+    """Have it refuse now what it would refuse at the run's start."""
     backend = find_backend(config.backend)
     if backend.has_env and not (elsewhere and backend.needs_own_install):
         create_env(config).close()
-    if config.demo_path is not None or backend.expert is None:
+
+
+def _check_demos(config: EnvConfig) -> None:
+    if config.demo_path is not None or find_backend(config.backend).expert is None:
         find_demos(config, seed=0)
     if config.eval_demo_path is not None:
         find_episodes(config.eval_demo_path)

@@ -15,6 +15,7 @@ from typing import Any
 
 import yaml
 
+from armkit.helpers.bounded_yaml import load_yaml
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.settings import flatten, nest
@@ -93,9 +94,7 @@ class Format:
     def _read(self, folder: Path, read_bytes: Callable[[Path], bytes]) -> tuple[Document, Document]:
         path = folder / self.file
         try:
-            document = (yaml.safe_load if path.suffix == ".yaml" else json.loads)(
-                self._bytes(path, read_bytes)
-            )
+            document = (load_yaml if path.suffix == ".yaml" else json.loads)(self._bytes(path, read_bytes))
         except (ValueError, yaml.YAMLError, RecursionError) as error:
             cause = getattr(error, "problem", None) or str(error).splitlines()[0]
             raise self.damaged(path, cause) from error

@@ -17,7 +17,7 @@ from torch import Tensor
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.config import ReplayConfig
-from armkit.replay.footprint import plan_footprint
+from armkit.replay.footprint import check_batch, plan_footprint
 from armkit.replay.journal import DiskJournal, MemoryJournal
 from armkit.replay.layout import Episode, ReplayLayout, agent_layout
 from armkit.replay.packing import PackedStep, Packer
@@ -188,6 +188,8 @@ class UniformReplayBuffer:
         """A batch on the buffer's device: drawn afresh, or the transitions with these `indices`."""
         if not pack_in_dict:
             raise ArmkitError("A sample is always a dict. Leave pack_in_dict out.")
+        if batch_size is not None and batch_size > self.batch_size:
+            check_batch(self.config, self._packer, self._device, batch_size)
         with self._lock:
             self._check_open()
             if indices is None:

@@ -18,7 +18,6 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import to_plain
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.run import Job, train_in
-from armkit.runners.train.run_folder import RunGroup
 from armkit.runners.train.stopping import Stop
 
 WARNING_SECONDS = 60.0
@@ -122,7 +121,7 @@ def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
     runs = [
         BatchJob(job, folder.absolute(), seed, first_seed, cluster.check)
         for job in jobs
-        for folder, seed, first_seed in RunGroup(job.config, job.sweep_label).claim()
+        for folder, seed, first_seed in job.claim()
     ]
     for number, run in enumerate(runs):
         print(f"Job {number}: {run.folder}")

@@ -102,7 +102,7 @@ def test_a_submitted_job_is_held_to_what_it_asks_for_and_not_to_this_machine():
 
     def planned(*words):
         cluster, rest = split_cluster(["cluster=slurm", "replay.batch_size=200000", *words])
-        return plan_jobs(rest, elsewhere=True, cluster=cluster)
+        return plan_jobs(rest, cluster=cluster)
 
     no_gpu = "cluster.gpus_per_node=null"
     assert planned() and planned(no_gpu, "cluster.gres=gpu:1")
