@@ -30,9 +30,13 @@ def read_config_file(path: Path) -> dict[str, Any]:
     if VERSION_KEY not in settings and not run_of(path):
         return settings
     try:
-        return flatten(RUN_CONFIG.lift(nest(settings), path))
+        lifted = flatten(RUN_CONFIG.lift(nest(settings), path))
     except (TypeError, AttributeError) as error:
         raise RUN_CONFIG.damaged(path, "a key is both a setting and a group") from error
+    # A file that is cut short is still valid YAML.
+    if VERSION_KEY in settings and run_of(path) and "framework.max_minutes" not in lifted:
+        raise RUN_CONFIG.damaged(path, "its last settings are missing")
+    return lifted
 
 
 def run_of(path: Path) -> Path | None:

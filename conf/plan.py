@@ -19,6 +19,7 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.layout import find_episodes
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.settings import from_plain, split_commas
 from armkit.runners.ray_node import require_ray
@@ -81,7 +82,8 @@ def plan_jobs(
                 _check_method(config)
         except ArmkitError as error:
             if not varied:
-                raise ArmkitError(f"{error}{_sweep_hint(overrides, error)}") from error
+                hint = _sweep_hint(overrides, error) or _source_hint(saved_run, given, error)
+                raise ArmkitError(f"{error}{hint}") from error
             values = " ".join(f"{key}={value}" for key, value in varied.items())
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
         in_place = config.framework.resume and names_no_other_run and not varied
@@ -164,6 +166,13 @@ def _check_method(config: RunConfig) -> None:
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:
     listed = (text for text in parse_overrides(overrides).values() if len(split_commas(text)) > 1)
     return " To run each value in turn, add -m." if any(f"'{text}'" in str(error) for text in listed) else ""
+
+
+def _source_hint(saved_run: Path | None, given: Mapping[str, str], error: ArmkitError) -> str:
+    """Nobody typed a run's saved config, so nobody would think of looking there."""
+    if saved_run is None or any(word in str(error) for word in (RUN_CONFIG.file, *given)):
+        return ""
+    return f" The settings come from {saved_run / RUN_CONFIG.file}."
 
 
 def _label(varied: Mapping[str, str]) -> str:

@@ -46,6 +46,7 @@ logger = logging.getLogger(__name__)
 VIDEOS = 3
 """Of successes, and of failures."""
 WATCH_SECONDS = 0.5
+MAX_EPISODES, MAX_WORKERS = 100_000, 512
 _ERROR_COLUMNS = ("Keypoint", "Count", "Pixels", "Position (mm)", "Rotation (deg)", "Gripper wrong")
 
 
@@ -65,9 +66,9 @@ def evaluate(
     make_env: EnvFactory = create_env,
 ) -> Document:
     """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
-    for option, value in (("episodes", episodes), ("workers", workers)):
-        if value < 1:
-            raise ArmkitError(f"--{option} must be at least 1, not {value}.")
+    for option, value, most in (("episodes", episodes, MAX_EPISODES), ("workers", workers, MAX_WORKERS)):
+        if not 1 <= value <= most:
+            raise ArmkitError(f"--{option} must be at least 1 and at most {most:,}, not {value:,}.")
     scene_seed("test", seed, episodes - 1)
     evaluation = Evaluation(episodes=episodes, seed=seed, sampled=sampled, videos=VIDEOS if video else 0)
     several = watch or checkpoint == "all"

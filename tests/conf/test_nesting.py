@@ -35,6 +35,18 @@ def test_references_that_multiply_are_refused(tmp_path, form):
         compose_config([], config_file=tmp_path / "own.yaml")
 
 
+def test_references_that_multiply_between_a_file_and_the_command_line_are_refused(tmp_path):
+    lines = [(key, f"${{{earlier}}}" * 5) for earlier, key in zip(["recipe", *TEXTS], TEXTS, strict=False)]
+    (tmp_path / "own.yaml").write_text("\n".join(map(": ".join, lines[::2])))
+    with pytest.raises(ArmkitError, match="over 200"):
+        compose_config(list(map("=".join, lines[1::2])), config_file=tmp_path / "own.yaml")
+
+
+def test_yaml_aliases_inside_a_reference_are_refused():
+    with pytest.raises(ArmkitError, match=r"cameras gives YAML aliases to oc\.create"):
+        compose_config(['rlbench.cameras=${oc.create:"[&a [x, x], [*a, *a]]"}'])
+
+
 def test_a_long_chain_of_references_is_refused():
     chain = [f"cluster.additional_parameters.a{i}=${{a{i + 1}}}" for i in range(150)]
     with pytest.raises(ArmkitError, match=r"a0 leads .* chain of over 16"):

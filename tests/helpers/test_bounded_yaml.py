@@ -4,6 +4,7 @@ import yaml
 from armkit.conf.compose import compose_config
 from armkit.helpers.bounded_yaml import YamlLimitError, load_yaml
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import RUN_CONFIG
 from armkit.runners.policy.import_weights import read_hydra_config
 
 
@@ -38,6 +39,13 @@ def test_every_reader_refuses_yaml_that_is_huge_or_deep_once_written_out(tmp_pat
     for read in (read_hydra_config, lambda path: compose_config([], config_file=path)):
         with pytest.raises(ArmkitError, match=r"hostile\.yaml: it is (over 100 kB|nested over 16 deep)"):
             read(path)
+
+
+@pytest.mark.parametrize("name", ["lists", "merges", "brackets"])
+def test_a_runs_own_config_is_bounded_too(tmp_path, name):
+    (tmp_path / "config.yaml").write_text(HOSTILE[name])
+    with pytest.raises(ArmkitError, match=r"config\.yaml is damaged \(it is (over 100 kB|nested over 16)"):
+        RUN_CONFIG.read(tmp_path)
 
 
 def test_ordinary_anchors_aliases_and_merges_work(tmp_path):

@@ -99,3 +99,8 @@ def test_frames_go_to_a_gpu_that_has_room(monkeypatch):
 def test_a_batch_beyond_any_machine_is_refused(key):
     with pytest.raises(ArmkitError, match=rf"A batch needs at least .* GB in RAM.*{key} \(10000000000\)"):
         create_replay(ReplayConfig(capacity=10, **{key: 10**10}), agent_layout(SPEC))
+
+
+def test_so_is_one_that_is_asked_for_later():
+    with pytest.raises(ArmkitError, match="A batch needs at least"):
+        create_replay(ReplayConfig(capacity=10), agent_layout(SPEC)).sample_transition_batch(10**10)

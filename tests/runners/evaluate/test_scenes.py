@@ -94,6 +94,7 @@ def test_watching_follows_a_run_until_it_ends(run, tmp_path):
         ({"checkpoint": "bets"}, "Did you mean 'best'"),
         ({"checkpoint": 5}, "Available: .*12"),
         ({"episodes": 0}, "--episodes must be at least 1"),
+        ({"episodes": 10**8}, "--episodes must be .* at most 100,000"),
         ({"workers": 0}, "--workers must be at least 1"),
         ({"seed": -1}, "seed must be from 0"),
     ],

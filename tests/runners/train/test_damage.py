@@ -127,6 +127,14 @@ def test_a_run_with_no_whole_checkpoint_is_refused_and_not_begun_again(run_toy):
     assert (contents(run / "checkpoints"), contents(run / "replay")) == before
 
 
+def test_a_config_that_is_cut_anywhere_is_never_taken_for_the_runs(small_run, tmp_path, armkit):
+    config = shutil.copytree(small_run, tmp_path / "run", symlinks=True) / "config.yaml"
+    text = config.read_text()
+    for size in [*range(0, len(text) - 10, 97), len(text) - 3]:
+        config.write_text(text[:size])
+        assert str(config) in armkit("train", "--config", config, "--dry-run", status=2).err
+
+
 def test_lost_scores_are_made_again_or_taken_from_the_log(run_toy):
     settings = {"eval_freq": 2, "keep_checkpoints": 1}
     run = run_toy(**settings)

@@ -68,6 +68,10 @@ def test_setup_lines_may_hold_escaped_quotes_and_commas(sbatch):
     ("words", "message"),
     [
         ("cluster=slrum", "Did you mean 'slurm'"),
+        (
+            "cluster=slurm cluster.mem_gb=1 recipe=paper replay.use_gpu=false",
+            "cluster.mem_gb asks for 1.1 GB",
+        ),
         ("cluster.partition=gpu", "Add cluster=slurm"),
         ("cluster=slurm cluster.partiton=gpu", "Did you mean 'cluster.partition'"),
         ("cluster=slurm cluster.timeout_min=long", "cluster.timeout_min must be a whole number, not 'long'"),
