@@ -345,7 +345,8 @@ def _nearest(points: Points, place: Tensor) -> Points:
     """
     distance = (points.position - place.detach()).norm(dim=2, keepdim=True) - points.absent
     beyond = distance - distance.amin(1, keepdim=True)
-    return points._replace(absent=points.absent - (beyond / _NEAR).clamp(max=10.0) ** 4)
+    absent = points.absent - (beyond / _NEAR).clamp(max=10.0) ** 4
+    return Points(points.position, points.look, absent, points.state)  # Torch 2.6 cannot compile `_replace`.
 
 
 def _scaled(offset: Tensor, unit: float) -> Tensor:

@@ -1,6 +1,6 @@
 """Replay's raw tensors made ready for networks: images, clouds and proprioception."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -83,7 +83,7 @@ class View:
             image.flatten(2).gather(2, index.expand(-1, image.shape[1], -1)).unflatten(2, (rows.shape[1], -1))
             for image in (self.rgb, self.cloud, self.valid)
         )
-        return replace(self, rgb=rgb, cloud=cloud, valid=valid)
+        return View(rgb, cloud, valid, self.low_dim)  # Torch 2.6 cannot compile `dataclasses.replace`.
 
     def around(self, pixel: Tensor, shape: tuple[int, int]) -> list[Tensor]:
         """The rows and columns of a slice centred on each (row, column), moved to stay inside the image."""
