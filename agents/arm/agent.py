@@ -29,6 +29,7 @@ from armkit.agents.arm.networks import (
     PoseDistribution,
     TwinUNets,
     Values,
+    pick,
     values_at,
 )
 from armkit.agents.common import rotations
@@ -427,9 +428,9 @@ def critic_error(value: Tensor, confidence_logit: Tensor | None, target: Tensor)
 
 def most_confident_value(value: Tensor, confidence_logit: Tensor | None) -> Tensor:
     """Each critic's value (B, 2) at its most confident pixel."""
-    if confidence_logit is not None:
-        value = value.gather(2, confidence_logit.argmax(2, keepdim=True))
-    return value[:, :, 0]
+    if confidence_logit is None:
+        return value[:, :, 0]
+    return pick(value, confidence_logit.argmax(2, keepdim=True))
 
 
 def pose_distance(action: Tensor, target: Tensor) -> Tensor:

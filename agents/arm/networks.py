@@ -34,7 +34,15 @@ from armkit.helpers.observation import ACTION_SIZE
 def values_at(maps: Tensor, pixel: Tensor) -> Tensor:
     """Maps (B, 2, H, W) at one (row, column) each."""
     index = pixel[:, 0] * maps.shape[3] + pixel[:, 1]
-    return maps.flatten(2).gather(2, index[:, None, None].expand(-1, 2, 1))[:, :, 0]
+    return pick(maps.flatten(2), index[:, None, None].expand(-1, 2, 1))
+
+
+def pick(values: Tensor, index: Tensor) -> Tensor:
+    """Values (B, 2, pixels) at one index (B, 2, 1) each, as (B, 2)."""
+    if not torch.compiler.is_compiling():
+        return values.gather(2, index)[:, :, 0]
+    # Torch 2.6 fails to generate CPU code for the gradient of that gather.
+    return values.where(torch.arange(values.shape[2], device=values.device) == index, 0).sum(2)
 
 
 class TwinUNets(nn.Module):
