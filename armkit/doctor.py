@@ -41,18 +41,22 @@ def format_diagnosis(document: dict[str, Any]) -> str:
 def _devices() -> list[Finding]:
     import torch
 
+    from armkit.agents.common.devices import gpu_fault
+
     findings = [
         Finding("torch", True, str(torch.__version__)),
         Finding("CPU", True, f"{os.cpu_count()} cores; torch uses {torch.get_num_threads()}"),
     ]
-    for index in range(torch.cuda.device_count()):
-        gpu = torch.cuda.get_device_properties(index)
-        # A GPU that this build of torch has no kernels for is listed all the same, and fails only when used.
-        torch.ones(1, device=f"cuda:{index}").sum().item()
-        findings.append(Finding(f"GPU {index}", True, f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"))
-    if not torch.cuda.device_count():
-        cause = "torch finds none" if torch.version.cuda else "this torch was built without CUDA"
-        findings.append(Finding("GPU", True, f"{cause}, so runs use the CPU"))
+    count = torch.cuda.device_count()
+    for index in range(count or 1):  # Torch may not count a GPU that it cannot use.
+        if fault := gpu_fault(index):
+            findings.append(Finding(f"GPU {index}", False, f"cannot be used: {fault}"))
+        elif count:
+            gpu = torch.cuda.get_device_properties(index)
+            findings.append(Finding(f"GPU {index}", True, f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"))
+        else:
+            cause = "torch finds none" if torch.version.cuda else "this torch was built without CUDA"
+            findings.append(Finding("GPU", True, f"{cause}, so runs use the CPU"))
     return findings
 
 

@@ -9,8 +9,8 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from armkit.agents.common.devices import gpu_fault, require_gpu
 from armkit.agents.common.inputs import View
-from armkit.helpers.errors import ArmkitError
 
 Precision = Literal["float32", "tf32", "bf16"]
 Arguments = ParamSpec("Arguments")
@@ -127,13 +127,11 @@ class MicroBatches:
 
 def choose_device(gpu: int | str | None, key: str) -> str:
     """The torch device that the setting `key` names."""
-    count = torch.cuda.device_count()
     if gpu == "auto":
-        return "cuda:0" if torch.cuda.is_available() else "cpu"
+        return "cuda:0" if not gpu_fault(0) and torch.cuda.device_count() else "cpu"
     if gpu is None or gpu == -1:
         return "cpu"
-    if int(gpu) >= count:
-        raise ArmkitError(f"{key}={gpu}, but torch finds {count} GPUs here. Use {key}=null for the CPU.")
+    require_gpu(int(gpu), f"{key}={gpu}", f"{key}=null")
     return f"cuda:{gpu}"
 
 
