@@ -11,6 +11,7 @@ from torch import Tensor
 
 from armkit.agents.common.devices import gpu_fault, require_gpu
 from armkit.agents.common.inputs import View
+from armkit.agents.common.tf32 import tf32
 
 Precision = Literal["float32", "tf32", "bf16"]
 Arguments = ParamSpec("Arguments")
@@ -57,14 +58,13 @@ class Compute:
         if device.type != "cuda":
             yield
             return
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        before = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
-        matmul.allow_tf32 = cudnn.allow_tf32 = self.precision != "float32"
-        cudnn.benchmark = True
+        cudnn = torch.backends.cudnn
+        before, cudnn.benchmark = cudnn.benchmark, True
         try:
-            yield
+            with tf32(self.precision != "float32"):
+                yield
         finally:
-            matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
+            cudnn.benchmark = before
 
 
 def rows(batched: Batched, index: slice | Tensor) -> Batched:
