@@ -70,10 +70,11 @@ def create_agent(
     compute: Compute | None = None,
 ) -> Agent:
     """A new agent whose weights and noise depend only on `seed`. Torch's global generator is left alone."""
-    method = find_method(config.name)
+    method, device, compute = find_method(config.name), torch.device(device), compute or Compute()
+    compute.prepare(device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return method.build(config, spec, torch.device(device), seed, compute or Compute())
+        return method.build(config, spec, device, seed, compute)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from armkit.agents.common.compiler import check_compiler
 from armkit.agents.common.devices import gpu_fault, require_gpu
 from armkit.agents.common.inputs import View
 from armkit.agents.common.tf32 import tf32
@@ -39,6 +40,13 @@ class Compute:
     def static_shapes(self, device: torch.device) -> bool:
         """Whether shapes must not depend on the data: that would stall a GPU, and break a compiled graph."""
         return self.compile or device.type != "cpu"
+
+    def prepare(self, device: torch.device) -> None:
+        """Before an agent is built. Refuses a machine that cannot compile."""
+        if self.compile:
+            check_compiler(device)
+            # Torch keeps earlier agents' graphs, and refuses to compile a function a ninth time.
+            torch.compiler.reset()
 
     def compiled(
         self, function: Callable[Arguments, Result], device: torch.device

@@ -1,4 +1,3 @@
-import functools
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -130,8 +129,8 @@ def test_every_camera_fills_the_grid_and_only_fixed_ones_are_cropped():
     assert [layer[layer > 0].tolist() for layer in layers] == [[144, 144], [4, 144]]
 
 
-def test_micro_batches_tracing_and_bfloat16_change_little(monkeypatch):
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+def test_micro_batches_tracing_and_bfloat16_change_little(trace_only):
+    trace_only("eager")
     config = config_for("QTE", "fast", lambda_rot_qreg=1.0, image_crop_size=8)
     plain, *others = (
         create_agent(config, SPEC, compute=compute).update(0, demos(0, terminal=False))["voxels/loss"]

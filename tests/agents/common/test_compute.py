@@ -1,6 +1,5 @@
 """The fast update computes what the plain one does, however it is split, compiled or placed."""
 
-import functools
 import shutil
 import subprocess
 import sys
@@ -81,9 +80,8 @@ def test_micro_batches_give_the_whole_batchs_result(recipe, changes):
 
 
 @pytest.mark.parametrize("recipe", toy.RECIPES)
-def test_losses_trace_as_whole_graphs_and_agree_with_eager(recipe, monkeypatch):
-    # Tracing is what can break; generating code would need a compiler and minutes.
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
+def test_losses_trace_as_whole_graphs_and_agree_with_eager(recipe, trace_only):
+    trace_only("aot_eager")
     assert_agree(one_update(recipe, Compute(compile=True)), one_update(recipe, Compute()), 1e-3)
 
 
@@ -95,6 +93,20 @@ def test_generated_code_trains_a_channels_last_block():
         torch.autograd.grad(run(image).square().sum(), image) for run in (block, torch.compile(block))
     )
     torch.testing.assert_close(compiled, eager, rtol=1e-4, atol=1e-4)
+
+
+def test_a_traced_pixel_value_has_the_gradient_of_a_gather_without_one():
+    maps, pixel = torch.arange(48.0).view(2, 2, 3, 4).requires_grad_(), torch.tensor([[0, 3], [2, 1]])
+
+    def no_gather(graph, _):
+        assert "gather" not in graph.code  # Torch 2.6 fails to generate code for its gradient.
+        return graph
+
+    eager, traced = (
+        (value := run(maps, pixel), torch.autograd.grad(value.square().sum(), maps))
+        for run in (values_at, torch.compile(values_at, backend=no_gather, fullgraph=True))
+    )
+    torch.testing.assert_close(traced, eager, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("recipe", toy.RECIPES)

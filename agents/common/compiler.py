@@ -1,0 +1,42 @@
+"""What `torch.compile` needs of a machine. Torch itself finds out only at the first update."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib.util import find_spec
+
+import torch
+
+from armkit.helpers.errors import ArmkitError
+
+_OLDEST_FOR_TRITON = (7, 0)
+
+
+def check_compiler(device: torch.device) -> None:
+    """Looks where torch and Triton do. A trial compilation would take most of a minute."""
+    if device.type == "cpu":
+        _require_program("C++", "CXX", "clang++" if sys.platform == "darwin" else "g++")
+    elif device.type == "cuda":
+        if find_spec("triton") is None:
+            raise _refusal("Triton on a GPU", "Install a Linux build of torch, which brings it")
+        if torch.cuda.get_device_capability(device) < _OLDEST_FOR_TRITON:
+            raise _refusal("a GPU of compute capability 7.0 or more", "Choose a newer one")
+        _require_program("C", "CC", "gcc", "clang")
+
+
+def _require_program(language: str, variable: str, *usual: str) -> None:
+    names = [os.environ[variable]] if variable in os.environ else usual
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        need = f"a {language} compiler, and '{names[0]}' was not found"
+        raise _refusal(need, f"Install it, name another in {variable}")
+    headers = sysconfig.get_path("include", "posix_prefix")
+    command = [program, "-E", "-x", language.lower(), f"-I{headers}", "-"]
+    if subprocess.run(command, input=b"#include <Python.h>", capture_output=True).returncode:
+        raise _refusal(f"Python.h, which {program} cannot read", "Install Python's headers (python3-dev)")
+
+
+def _refusal(need: str, fix: str) -> ArmkitError:
+    return ArmkitError(f"framework.compile needs {need}. {fix}, or set framework.compile=false.")
