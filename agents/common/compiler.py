@@ -1,4 +1,4 @@
-"""What `torch.compile` needs of a machine. Torch itself finds out only at the first update."""
+"""Getting `torch.compile` ready for a run. Torch itself finds what is missing only at the first update."""
 
 import os
 import shutil
@@ -24,6 +24,16 @@ def check_compiler(device: torch.device) -> None:
         if torch.cuda.get_device_capability(device) < _OLDEST_FOR_TRITON:
             raise _refusal("a GPU of compute capability 7.0 or more", "Choose a newer one")
         _require_program("C", "CC", "gcc", "clang")
+
+
+def reset_compiler() -> None:
+    """Torch keeps earlier agents' graphs, and refuses to compile a function a ninth time."""
+    torch.compiler.reset()
+    if torch.__version__ < "2.9":
+        from torch._inductor.codegen.cpp import CppScheduling
+
+        # On a CPU this fusion writes past a buffer, as in a softmax over (B, N, 1). No setting turns it off.
+        CppScheduling.can_fuse_vertical_outer_loop = lambda *_: False  # type: ignore[method-assign]
 
 
 def _require_program(language: str, variable: str, *usual: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from armkit.agents.common.compiler import check_compiler
+from armkit.agents.common.compiler import check_compiler, reset_compiler
 from armkit.agents.common.devices import gpu_fault, require_gpu
 from armkit.agents.common.inputs import View
 from armkit.agents.common.tf32 import tf32
@@ -45,8 +45,7 @@ class Compute:
         """Before an agent is built. Refuses a machine that cannot compile."""
         if self.compile:
             check_compiler(device)
-            # Torch keeps earlier agents' graphs, and refuses to compile a function a ninth time.
-            torch.compiler.reset()
+            reset_compiler()
 
     def compiled(
         self, function: Callable[Arguments, Result], device: torch.device

@@ -24,6 +24,16 @@ def test_each_run_of_a_sweep_may_compile_anew(trace_only):
         assert double(torch.ones(size)).sum() == 2 * size
 
 
+@pytest.mark.skipif(torch.__version__ >= "2.9" or not shutil.which("g++"), reason="needs torch<2.9 and g++")
+def test_old_torch_generates_no_buffer_that_a_softmax_over_points_would_overrun():
+    from torch._inductor.utils import run_and_get_code
+
+    Compute(compile=True).prepare(torch.device("cpu"))
+    softmax = torch.compile(lambda votes: votes.softmax(1), options={"fx_graph_cache": False})
+    shares, [code] = run_and_get_code(softmax, torch.zeros(6, 16, 1))
+    assert "local_buffer" not in code and (shares == 1 / 16).all()
+
+
 def test_a_missing_compiler_is_refused_only_if_it_is_needed(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-g++")
     build()
