@@ -79,6 +79,29 @@ def test_a_run_keeps_its_demos_variation_and_is_scored_in_stored_scenes(
     assert evaluate(capsys, run, "--scenes", scenes, "--workers", 2)["episodes"] == document["episodes"]
 
 
+def test_a_failed_call_in_training_restarts_the_simulator(install, their_demos, tmp_path):
+    install()
+    state.faults["step"] = [failed_call(), lambda: None, lambda: None, failed_call()]
+    run = train(tmp_path / "runs", "rlbench.task=open_drawer", f"rlbench.demo_path={their_demos}")
+    assert (state.launches, state.running) == (3, 0) and (run / "result.json").exists()
+
+
+@pytest.mark.parametrize("workers", ["inline", "process"])
+def test_blank_frames_stop_a_run_before_its_first_update(
+    install, their_demos, tmp_path, monkeypatch, capsys, workers
+):
+    install()
+    monkeypatch.setenv("DOUBLE_HAS_NO_GL", "1")
+    settings = [
+        "rlbench.task=open_drawer",
+        f"rlbench.demo_path={their_demos}",
+        f"framework.workers={workers}",
+    ]
+    assert main(["train", *TINY.split(), f"framework.logdir={tmp_path / 'runs'}", *settings]) == 2
+    assert "only black frames" in capsys.readouterr().err
+    assert not list(tmp_path.glob("runs/*/*/seed*"))
+
+
 def test_replaying_demos_restarts_after_a_failed_call(install, their_demos, tmp_path, monkeypatch, capsys):
     install()
     monkeypatch.setenv("DOUBLE_EPISODE", str(write_episode(tmp_path / "small", size=(8, 8))))
