@@ -101,7 +101,9 @@ def _expand_home(key: str, text: str) -> Path:
     try:
         return Path(text).expanduser()
     except RuntimeError as error:
-        raise ArmkitError(f"{key}={text} names an unknown home folder. Write '~/' for your own.") from error
+        raise ArmkitError(
+            f"{key}={text} names an unknown home folder. Write '~/' for your own, or the full path."
+        ) from error
 
 
 def _choose_backend(values: Mapping[str, Any]) -> Backend:

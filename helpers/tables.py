@@ -15,11 +15,12 @@ Numbers = dict[str, float]
 
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")
 """Such as 1,234, where the mark may part thousands or decimals."""
+_NUMERIC = re.compile(r"[^a-z]*\d|[+-]?(nan|inf)$", re.IGNORECASE)
 _FIX = "Restore the file, or remove it."
 
 
 def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
-    """The rows under the header that names `column`, in that column's order.
+    """The rows under the header that names `column`, in that column's order. Columns of text are left out.
 
     A last line with no end counts only if its `column` is at most `whole_until`: it may be half written.
     """
@@ -34,27 +35,28 @@ def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
     if column not in header:
         header = [name.lower() for name in header]
     unended = len(lines) if not lines[-1].endswith(("\n", "\r")) else None
+    notes = {
+        name
+        for i, name in enumerate(header)
+        if not any(_NUMERIC.match("".join(row[i : i + 1])) for _, row in rows)
+    } - {column}
     marks = _decimal_marks([cell for _, row in rows for cell in row])
     table = []
     for line, row in rows:
         try:
-            named = {name: cell for name, cell in zip(header, row, strict=True) if cell}
-            numbers = {name: _number(cell, marks) for name, cell in named.items()}
-            if not math.isfinite(numbers[column]):
-                raise ValueError
-            if numbers[column] <= whole_until or line != unended:
-                table.append(numbers)
-        except (ValueError, KeyError) as error:
-            if line != unended:
-                cause = f" ({error})" if isinstance(error, _Ambiguous) else ""
-                raise DamagedError(
-                    f"{path}, line {line} is not a row of {len(header)} numbers{cause}.", "Fix or remove it."
-                ) from None
+            if len(row) != len(header):
+                raise ValueError(f"it has {len(row)} cells, and the header {len(header)}")
+            cells = zip(header, row, strict=True)
+            numbers = {name: _number(cell, marks) for name, cell in cells if cell and name not in notes}
+            if not math.isfinite(numbers.get(column, math.nan)):
+                raise ValueError(f"it has no {column}")
+        except ValueError as error:
+            if line == unended:
+                break
+            raise DamagedError(f"{path}, line {line} cannot be read: {error}.", "Fix or remove it.") from None
+        if line != unended or numbers[column] <= whole_until:
+            table.append(numbers)
     return sorted(table, key=lambda numbers: numbers[column])
-
-
-class _Ambiguous(ValueError):
-    pass
 
 
 def _cells(lines: list[str], column: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -86,6 +88,8 @@ def _number(cell: str, marks: set[str]) -> float:
     elif marks == {"."}:
         cell = re.sub(r",(?=\d{3}\b)", "", cell)
     elif _GROUPED.fullmatch(cell) and (marks or "," in cell):
-        raise _Ambiguous(f"{cell} may have thousands or decimals")
-    cell = cell.replace(",", ".")
-    return int(cell) if re.fullmatch(r"[+-]?\d+", cell) else float(cell)
+        raise ValueError(f"{cell} may have thousands or decimals")
+    try:
+        return int(cell) if re.fullmatch(r"[+-]?\d{1,18}", cell) else float(cell.replace(",", "."))
+    except ValueError:
+        raise ValueError(f"{cell[:40]!r} is no number") from None
