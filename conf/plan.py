@@ -7,7 +7,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from armkit.agents.common.compute import choose_device
+import torch
+
+from armkit.agents.common.compiler import check_compiler
+from armkit.agents.common.compute import Compute, choose_device
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config, expand
@@ -23,7 +26,7 @@ from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.settings import from_plain, split_commas
 from armkit.runners.ray_node import require_ray
-from armkit.runners.train.config import RunConfig
+from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.run import Job
@@ -57,8 +60,7 @@ def plan_jobs(
             if cluster:
                 cluster.check_logdir(config.framework.logdir)
             else:
-                choose_device(config.framework.gpu, "framework.gpu")
-                choose_device(config.framework.env_gpu, "framework.env_gpu")
+                _check_devices(config.framework)
             check_counts(config)
             far = cluster if cluster and cluster.name == "slurm" else None
             check_memory(config, room_asked_for(config, far) if far else None)
@@ -137,6 +139,13 @@ def _with_variation_of_demos(config: EnvConfig) -> EnvConfig:
     return replace(config, variation=demo.variation)
 
 
+def _check_devices(framework: FrameworkConfig) -> None:
+    device = choose_device(framework.gpu, "framework.gpu")
+    choose_device(framework.env_gpu, "framework.env_gpu")
+    if framework.compile:
+        check_compiler(torch.device(device))
+
+
 def _check_simulator(config: EnvConfig, *, elsewhere: bool) -> None:
     """Have it refuse now what it would refuse at the run's start."""
     backend = find_backend(config.backend)
@@ -160,7 +169,7 @@ def _check_method(config: RunConfig) -> None:
         scene_bounds=config.rlbench.scene_bounds,
     )
     with weights_within_memory():
-        create_agent(config.method, spec, compute=replace(config.framework.compute, acts_only=True))
+        create_agent(config.method, spec, compute=Compute(acts_only=True))
 
 
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:

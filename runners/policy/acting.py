@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from armkit.agents.common.devices import check_device
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, read_frame
@@ -56,6 +57,7 @@ class Policy:
 
 def load_policy(path: str | os.PathLike[str], *, device: str = "cpu") -> Policy:
     """The policy in a checkpoint, or in a run's best checkpoint: its last, if it names no best."""
+    check_device(str(device))
     saved = read_policy(find_checkpoint(path), device=device)
     return Policy(saved.agent, saved.metadata.spec)
 

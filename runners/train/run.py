@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from armkit.agents.common.compute import choose_device, cpu_threads
+from armkit.agents.common.devices import gpu_warning
 from armkit.envs.backends import create_env, find_backend
 from armkit.helpers.console import Bar, display
 from armkit.helpers.errors import ArmkitError
@@ -132,6 +133,8 @@ class _Run:
             f"{config.method.name} ({config.recipe}) on {config.rlbench.task}: "
             f"backend {config.rlbench.backend}, device {self.device}, seed {self.seed}"
         )
+        if warning := gpu_warning(config.framework.gpu):
+            logger.warning(warning)
         logger.info(f"Run folder: {self.folder}")
         with self.stopwatch.measure("start-up"):
             environments = None

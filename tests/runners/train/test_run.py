@@ -20,6 +20,7 @@ from armkit.runners.policy.checkpoints import Checkpoints, read_tensors
 from armkit.runners.train import validation
 from armkit.runners.train.learner import Learner, Progress
 from armkit.runners.train.practice import Practice
+from tests.agents import gpus
 from tests.runners.toy import ToyEnv, read_rows, train
 
 
@@ -208,6 +209,21 @@ def test_a_refused_run_leaves_no_folder(run_toy, tmp_path, changes, message):
     with pytest.raises(ArmkitError, match=message):
         run_toy(**changes)
     assert not list(tmp_path.glob("**/seed*"))
+
+
+def test_a_gpu_that_cannot_be_used_is_explained_in_the_first_lines(run_toy, monkeypatch):
+    gpus.install(monkeypatch, [gpus.NO_KERNEL])
+    run = run_toy(gpu="auto", training_iterations=1)
+    first, second, *_ = (run / "train.log").read_text().splitlines()
+    assert "device cpu" in first and re.search(r"GPU 0 cannot be used: .* has kernels for .* Install", second)
+    with pytest.raises(ArmkitError, match="that GPU cannot be used"):
+        load_policy(run, device="cuda:0")
+
+
+def test_compiling_with_no_compiler_is_refused_by_a_dry_run(armkit, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    words = ["train", "--dry-run", "framework.gpu=null", "framework.compile=true"]
+    assert "framework.compile needs a C++ compiler" in armkit(*words, status=2).err
 
 
 @pytest.mark.gpu
