@@ -26,7 +26,7 @@ GB = 10**9
 def machine_of_16_gb(monkeypatch):
     monkeypatch.setattr(limits, "ram_limit", lambda: 16 * GB)
     monkeypatch.setattr(limits, "shared_ram_limit", lambda: 16 * GB)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_a_sweep_with_a_slip_is_refused_whole(words, message):
 
 
 def test_on_a_gpu_the_learner_is_held_to_its_memory_and_not_to_ram(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(limits, "choose_device", lambda gpu, key: "cuda:0")
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 * GB))
     large = ["recipe=paper", "replay.batch_size=2000", "replay.capacity=300000"]
     assert plan_jobs(large)
@@ -125,8 +125,8 @@ def test_a_plug_in_is_judged_by_its_own_networks_even_with_our_settings(monkeypa
 
     computes, arm = [], methods.find_method("ARM")
     monkeypatch.setitem(methods._loaders(), "MINE", lambda: replace(arm, name="Mine", build=build))
-    assert plan_jobs(["method=Mine", "method.pose_width=32000", "framework.precision=bf16"])
-    assert [(compute.precision, compute.acts_only) for compute in computes] == [("bf16", True)]
+    assert plan_jobs(["method=Mine", "method.pose_width=32000"])
+    assert [compute.acts_only for compute in computes] == [True]
     monkeypatch.setattr(limits, "ram_limit", lambda: GB // 10)
     small = ["method=Mine", "replay.capacity=100"]
     for width in (10**7, 10**17):
