@@ -8,8 +8,9 @@ import yaml
 from armkit.conf.nesting import check_nesting
 from armkit.helpers.bounded_yaml import MAX_YAML_BYTES, YamlLimitError, compose_yaml
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, VERSION_KEY
+from armkit.helpers.formats import RUN_CONFIG, VERSION_KEY
 from armkit.helpers.settings import flatten, nest
+from armkit.runners.train.run_folder import is_run
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -42,8 +43,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
 def run_of(path: Path) -> Path | None:
     """The run folder whose saved config this is, if it is one."""
     file = _file(path).resolve() if _file(path).is_symlink() else _file(path)
-    started = RUN_INFO.exists_in(file.parent) or (file.parent / "train.log").exists()
-    return file.parent if file.name == RUN_CONFIG.file and started else None
+    return file.parent if file.name == RUN_CONFIG.file and is_run(file.parent) else None
 
 
 def _file(path: Path) -> Path:

@@ -30,9 +30,9 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def set_aside(path: Path) -> Path:
-    """Free the name of something damaged, and keep what is left of it."""
-    names = (path.with_name(f"{path.name}.damaged{count or ''}") for count in itertools.count())
+def set_aside(path: Path, why: str = "damaged") -> Path:
+    """Free a name, and keep what had it."""
+    names = (path.with_name(f"{path.name}.{why}{count or ''}") for count in itertools.count())
     return path.rename(next(name for name in names if not name.exists()))
 
 

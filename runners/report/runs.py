@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -46,6 +45,7 @@ class Run:
     train: Columns
     eval: Columns
     score: Score | None
+    start: tuple[str, int] | None
     demos: object
     """Equal for runs that learnt from the same stored demos, or each from an expert's."""
 
@@ -97,11 +97,8 @@ def read_experiments(paths: Sequence[Path]) -> list[Experiment]:
 
 def _without_copies(runs: Sequence[Run]) -> list[Run]:
     """Of a run and its copies, the one that has come furthest."""
-    copies: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        copies[_origin(run)].append(run)
     kept = []
-    for same in copies.values():
+    for same in _merged([[run] for run in runs], lambda one, other: _are_copies(one[0], other[0])):
         furthest, *rest = sorted(same, key=lambda run: (-(run.total("update") or 0), run.score is None))
         for run in rest:
             logger.warning(
@@ -111,17 +108,15 @@ def _without_copies(runs: Sequence[Run]) -> list[Run]:
     return kept
 
 
-def _origin(run: Run) -> str:
-    """What a run's copies share with it, and a repetition does not."""
-    try:
-        start = read_start(run.path)
-    except DamagedError as error:
-        logger.warning(str(error))
-        start = None
-    if start is None:
-        return repr((run.settings, [column[0] for column in run.train.values()]))
-    settings = experiment_settings(run.settings)
-    return repr((start, run.seed, sorted(item for item in settings.items() if item[0] != _BUDGET)))
+def _are_copies(one: Run, other: Run) -> bool:
+    """They began at the same moment or, if one does not say, logged their first row after the same time."""
+    if one.seed != other.seed:
+        return False
+    if one.start and other.start:
+        settings = [experiment_settings(run.settings) | {_BUDGET: None} for run in (one, other)]
+        return one.start == other.start and settings[0] == settings[1]
+    seconds = [list(run.train.get("seconds", ()))[:1] for run in (one, other)]
+    return seconds[0] == seconds[1] and one.settings | {_BUDGET: None} == other.settings | {_BUDGET: None}
 
 
 def _merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]], bool]) -> list[list[Run]]:
@@ -196,7 +191,12 @@ def _read_run(folder: Path) -> Run:
             progress = PROGRESS.read(checkpoints.path(saved))
             if progress["demo_digest"]:
                 demos = progress["demo_digest"] if demos[0] else None, progress["held_out_digest"]
-    return Run(folder, settings, _columns(train), _columns(scores), _read_score(folder), demos)
+    try:
+        start = read_start(folder)
+    except DamagedError as error:
+        logger.warning(str(error))
+        start = None
+    return Run(folder, settings, _columns(train), _columns(scores), _read_score(folder), start, demos)
 
 
 def _read_settings(folder: Path) -> dict[str, Any]:

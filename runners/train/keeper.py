@@ -3,7 +3,9 @@
 import logging
 from dataclasses import dataclass
 
-from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.helpers.errors import DamagedError
+from armkit.helpers.files import set_aside
+from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, read_tensors
 from armkit.runners.train.config import FrameworkConfig
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.stopping import Stop
@@ -26,6 +28,19 @@ class CheckpointKeeper:
 
     def is_scored(self, update: int) -> bool:
         return self.validation is not None and self.framework.falls_on(self.framework.eval_freq, update)
+
+    def pass_over_damaged(self) -> None:
+        """Those that are yet to be scored, and the best, which the final test would need."""
+        while self.validation and (needed := {self.validation.best, *self._unscored()} - {None}):
+            try:
+                for update in needed:
+                    checkpoint = self.checkpoints.folder / str(update)
+                    read_tensors(checkpoint / POLICY_FILE)
+                return
+            except DamagedError as error:
+                logger.warning(
+                    f"{error.problem} It is passed over, and kept in {set_aside(checkpoint).name}."
+                )
 
     def tidy(self) -> None:
         if updates := self.checkpoints.updates():

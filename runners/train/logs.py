@@ -33,8 +33,11 @@ class Table:
     """A CSV file whose columns grow when a row brings a new metric."""
 
     def __init__(self, path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        self._path, self._rows = path, list(rows)
-        self._columns = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
+        if path.exists() and path.stat().st_size and not _is_as_written(path, columns):
+            logger.warning(
+                f"{path} is not as the run wrote it, and is kept as {set_aside(path, 'edited').name}."
+            )
+        self._path, self._rows, self._columns = path, list(rows), _with_keys(columns, rows)
         self._rewrite()
 
     def append(self, row: Row) -> None:
@@ -44,15 +47,32 @@ class Table:
             self._rewrite()
         else:
             with self._path.open("ab") as file:
-                file.write(self._format([row]))
+                file.write(_csv(self._columns, [row], header=False))
 
     def _rewrite(self) -> None:
-        write_atomically(self._path, self._format([{key: key for key in self._columns}, *self._rows]))
+        write_atomically(self._path, _csv(self._columns, self._rows))
 
-    def _format(self, rows: Sequence[Row]) -> bytes:
-        text = io.StringIO()
-        csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
-        return text.getvalue().encode()
+
+def _with_keys(columns: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
+
+
+def _csv(columns: Sequence[str], rows: Sequence[Row], *, header: bool = True) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    if header:
+        writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def _is_as_written(path: Path, columns: Sequence[str]) -> bool:
+    """If not, it may hold notes that writing it again would lose."""
+    try:
+        rows = read_table(path, "update", whole_until=-1)
+    except DamagedError:
+        return False
+    return path.read_bytes().startswith(_csv(_with_keys(columns, rows), rows))
 
 
 def recover_rows(path: Path, update: int) -> list[Numbers]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from armkit.helpers.errors import ArmkitError, DamagedError
+from armkit.helpers.files import set_aside
 from armkit.helpers.formats import REPLAY_MANIFEST
 from armkit.replay.buffers import Snapshot, snapshot_key
 from armkit.replay.journal import LOCK_FILE
@@ -50,6 +51,10 @@ class ReplayFolder:
         else:
             folder = self._search(snapshot)
         return self._link(folder if self._is_own(folder) else self._copy(folder))
+
+    def set_aside(self) -> None:
+        if self._path.exists():
+            logger.warning(f"What is left of the old replay is in {set_aside(self._path)}.")
 
     def remove(self) -> None:
         if not self._path.is_symlink() or self._is_own(self._path.resolve()):

@@ -174,7 +174,10 @@ class _Run:
         if self.backend.has_env:
             logger.warning("rlbench.eval_demo_path is not used: with a simulator, success chooses the best.")
             return None
-        return HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed)
+        try:
+            return HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed)
+        except ArmkitError as error:
+            raise ArmkitError(f"rlbench.eval_demo_path: {error}") from error
 
     def _evaluator(self, collector: Collector | None, held_out: HeldOutDemos | None) -> Evaluator | None:
         framework = self.config.framework
@@ -205,6 +208,8 @@ class _Run:
             stop=self.stop,
             stopwatch=self.stopwatch,
         )
+        if start.learner or not RESULT.exists_in(self.folder):
+            keeper.pass_over_damaged()
         if start.learner is None:
             keeper.tidy()
             keeper.start_scoring()

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, earlier_settings
 from armkit.helpers.settings import flatten
-from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints
+from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
 from armkit.runners.train.config import RunConfig, experiment_settings
 
 logger = logging.getLogger(__name__)
@@ -139,6 +139,15 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
         logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
         config = RunConfig.of(wanted, config.given)
     return config, {key for key in wanted if wanted[key] != saved.get(key)}
+
+
+def is_run(folder: Path) -> bool:
+    """By what only armkit writes. A user's own folder may well hold a config.yaml, a log and checkpoints."""
+    if any(folder.glob(f"checkpoints/[0-9]*/{TRAINING_FILE}")):
+        return True
+    with suppress(ArmkitError):
+        return read_start(folder) is not None
+    return False
 
 
 def read_start(run: Path) -> tuple[str, int] | None:

@@ -105,11 +105,15 @@ class Starter:
                     f"{error.problem} Restore it, or add framework.refill_replay=true to go on from the "
                     f"weights of update {saved.progress.update} without the practice collected so far."
                 ) from error
-            logger.warning(f"{error.problem} It is refilled from the demos, without the practice so far.")
+            logger.warning(
+                f"{error.problem} A new one is filled from the demos, without the practice so far. "
+                "Until the next update is saved, resuming needs framework.refill_replay=true again."
+            )
         demos = find_demos(config.rlbench, self._seed)
         # Not those of an expert, who may record other ones on another machine.
         if config.rlbench.demo_path is not None:
             check_same_demos(demos, config, saved)
+        self._replay_folder.set_aside()
         replay = self._open(self._replay_folder.create())
         add_demos(replay, demos, config)
         return replay

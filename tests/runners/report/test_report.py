@@ -108,12 +108,14 @@ def started(run, when):
     return run
 
 
-@pytest.mark.parametrize("says_when_it_began", [True, False])
-def test_a_run_and_its_backup_count_once_and_the_one_further_on_is_kept(tmp_path, caplog, says_when_it_began):
+@pytest.mark.parametrize("how_many_say_when_they_began", [0, 1, 2])
+def test_a_run_and_its_backup_count_once_as_the_one_further_on(
+    tmp_path, caplog, how_many_say_when_they_began
+):
     run = write_run(tmp_path / "runs")
-    if says_when_it_began:
-        started(run, "monday")
     backup = shutil.copytree(run, tmp_path / "backup")
+    for folder in (run, backup)[:how_many_say_when_they_began]:
+        started(folder, "monday")
     (backup / "result.json").unlink()
     [experiment] = read_experiments([tmp_path])
     assert [each.path for each in experiment.runs] == [run]

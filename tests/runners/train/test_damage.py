@@ -10,6 +10,7 @@ from armkit.cli import main
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.report import page
+from armkit.runners.train import validation
 from tests.runners.toy import contents, outcome, read_rows
 
 SMALL = [
@@ -116,6 +117,39 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(run_toy, damaged, resu
     log = (run / "train.log").read_text()
     assert "12/policy.safetensors is damaged" in log and f"Resuming from update {resumed}" in log
     assert contents(run / "checkpoints" / "12.damaged") == kept
+
+
+def test_a_damaged_best_checkpoint_gives_way_to_the_next_best(run_toy, monkeypatch):
+    scores = iter([0.9, 0.1, 0.1, 0.2])
+    monkeypatch.setattr(
+        validation, "rates", lambda _: {"success_rate": next(scores), "invalid_action_rate": 0}
+    )
+    run = run_toy(training_iterations=10)
+    assert (run / "checkpoints" / "best").resolve().name == "4"
+    zero_half(run / "checkpoints" / "4" / "policy.safetensors", random.Random(0))
+    run_toy(resume=True)
+    assert "4/policy.safetensors is damaged" in (run / "train.log").read_text()
+    assert (
+        "checkpoints/12" in (run / "result.json").read_text() and (run / "checkpoints" / "4.damaged").is_dir()
+    )
+
+
+def test_a_damaged_replay_is_kept_when_another_is_filled(run_toy):
+    run = run_toy(training_iterations=4)
+    zero_half(next(run.glob("replay/practice-*")), random.Random(0))
+    before = contents(run / "replay")
+    assert Checkpoints(run_toy(resume=True, refill_replay=True)).updates()[-1] == 12
+    assert contents(run / "replay.damaged") == before
+
+
+def test_notes_in_a_log_are_kept_and_an_untouched_log_is_not_copied(run_toy):
+    run = run_toy(training_iterations=4)
+    run_toy(resume=True, training_iterations=6)
+    assert not list(run.glob("*.edited"))
+    noted = (run / "train.csv").read_text().replace("\n", ",odd\n")
+    (run / "train.csv").write_text(noted)
+    run_toy(resume=True, training_iterations=8)
+    assert (run / "train.csv.edited").read_text() == noted and len(read_rows(run / "train.csv")) == 4
 
 
 def test_a_run_with_no_whole_checkpoint_is_refused_and_not_begun_again(run_toy):

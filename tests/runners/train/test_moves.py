@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import pytest
 from filelock import FileLock
 
+from armkit.conf.plan import plan_jobs
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.evaluate.command import evaluate
 from armkit.runners.policy.checkpoints import Checkpoints, find_checkpoint
@@ -184,3 +185,12 @@ def test_a_run_that_is_named_by_its_folder_resumes_there(recorded_demos, tiny, t
     assert f"Weights: {run}/checkpoints/" in armkit("train", "--config", run, "framework.resume=true").out
     armkit("train", "--config", run, "framework.resume=true", "framework.training_iterations=6")
     assert Checkpoints(run).updates()[-1] == 6 and not list(tmp_path.glob("runs/*/*/seed*"))
+
+
+def test_a_users_own_folder_is_not_taken_for_a_run(finished, tmp_path):
+    shutil.copy(finished / "config.yaml", tmp_path)
+    (tmp_path / "checkpoints" / "1").mkdir(parents=True)
+    for name in ("train.log", "run.json"):
+        (tmp_path / name).write_text("{}")
+    (job,) = plan_jobs(["framework.resume=true"], config_file=tmp_path / "config.yaml")
+    assert [folder for folder, *_ in job.claim()] == [max(finished.parent.glob("seed0*"))]

@@ -175,9 +175,9 @@ def test_a_simulator_that_raises_inline_is_restarted_and_changes_nothing(run_toy
 )
 def test_a_simulator_that_ends_the_run_costs_no_work(run_toy, finished, tmp_path, error, message):
     with pytest.raises(ArmkitError, match=message):
-        run_toy(fails_at(16, error=error), worker_restarts=0, save_freq=100)
+        run_toy(fails_at(1, error=error), worker_restarts=0, save_freq=100)
     (log,) = tmp_path.glob("runs/*/*/*/train.log")
-    assert int(re.search(r"Saved at update (\d+)", log.read_text())[1]) % 4
+    assert "Saved at update 2." in log.read_text()
     assert outcome(run_toy(resume=True)) == outcome(finished)
 
 
