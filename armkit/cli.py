@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from armkit import commands
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import NO_ROOM
+from armkit.helpers.files import NO_ROOM, discard_output
 
 _TRAIN_EXAMPLES = """examples:
   armkit train method=ARM rlbench.task=reach_target
@@ -36,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             "In a checkout, run `make setup` and then `source .venv/bin/activate`."
         )
     except BrokenPipeError:
-        # The reader has left, as `| head` does. Python's last flush must not complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has left, as `| head` does.
+        discard_output(sys.stdout)
         return 141
     except OSError as error:
         if error.errno in NO_ROOM:

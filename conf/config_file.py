@@ -28,21 +28,24 @@ def read_config_file(path: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     _collect(root, "", settings, path)
     check_nesting(settings, f"{path}: ")
-    if VERSION_KEY not in settings and not run_of(path):
+    saved_run = run_of(path)
+    if VERSION_KEY not in settings and not saved_run:
         return settings
     try:
         lifted = flatten(RUN_CONFIG.lift(nest(settings), path))
     except (TypeError, AttributeError) as error:
         raise RUN_CONFIG.damaged(path, "a key is both a setting and a group") from error
     # A file that is cut short is still valid YAML.
-    if VERSION_KEY in settings and run_of(path) and "framework.max_minutes" not in lifted:
+    if VERSION_KEY in settings and saved_run and "framework.max_minutes" not in lifted:
         raise RUN_CONFIG.damaged(path, "its last settings are missing")
     return lifted
 
 
 def run_of(path: Path) -> Path | None:
     """The run folder whose saved config this is, if it is one."""
-    file = _file(path).resolve() if _file(path).is_symlink() else _file(path)
+    file = _file(path)
+    if file.is_symlink():
+        file = file.resolve()
     return file.parent if file.name == RUN_CONFIG.file and is_run(file.parent) else None
 
 

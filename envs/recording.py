@@ -1,6 +1,5 @@
 """Recording a backend's expert in RLBench's layout, to a folder or to the cache."""
 
-import errno
 import functools
 import json
 import logging
@@ -18,6 +17,7 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.writing import write_demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import NO_ROOM
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from armkit.helpers.settings import to_plain
 
@@ -81,7 +81,7 @@ def cached_demos(config: EnvConfig, *, seed: int) -> Path:
             raise _unusable(target, error) from None
     except ArmkitError as error:
         # The writer's own message names a folder that is gone by now.
-        if isinstance(cause := error.__context__, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+        if isinstance(cause := error.__context__, OSError) and cause.errno in NO_ROOM:
             raise _unusable(target, cause) from None
         raise
     return target

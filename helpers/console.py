@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
@@ -14,6 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
 from rich.text import Text
+
+from armkit.helpers.files import discard_output
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric: bool = False) -> str:
@@ -98,12 +99,6 @@ class _Optional:
         except OSError:
             with suppress(OSError):
                 discard_output(self._stream)
-
-
-def discard_output(stream: TextIO) -> None:
-    """From now on, so that neither a child process nor Python's last flush fails on it again."""
-    with Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager

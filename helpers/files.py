@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, setting one aside, and reading one whose size cannot be trusted."""
+"""Writing a file whole or not at all, giving one up, and reading one whose size cannot be trusted."""
 
 import errno
 import itertools
@@ -6,6 +6,7 @@ import os
 import stat
 import uuid
 from pathlib import Path
+from typing import TextIO
 
 from armkit.helpers.errors import ArmkitError
 
@@ -34,6 +35,12 @@ def set_aside(path: Path, why: str = "damaged") -> Path:
     """Free a name, and keep what had it."""
     names = (path.with_name(f"{path.name}.{why}{count or ''}") for count in itertools.count())
     return path.rename(next(name for name in names if not name.exists()))
+
+
+def discard_output(stream: TextIO) -> None:
+    """From now on, so that neither a child process nor Python's last flush fails on it again."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def check_file(path: Path | str, max_bytes: int) -> None:

@@ -16,7 +16,7 @@ from armkit.helpers.formats import PROGRESS, RESULT, RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import flatten
 from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.train.config import OUTPUT_SETTINGS, experiment_settings
+from armkit.runners.train.config import BUDGET_KEY, OUTPUT_SETTINGS, experiment_settings
 from armkit.runners.train.logs import warn_of_lost_rows
 from armkit.runners.train.run_folder import read_start
 
@@ -25,7 +25,6 @@ logger = logging.getLogger(__name__)
 Columns = dict[str, NDArray[np.float64]]
 
 _IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
-_BUDGET = "framework.training_iterations"
 
 
 @dataclass(frozen=True)
@@ -113,10 +112,12 @@ def _are_copies(one: Run, other: Run) -> bool:
     if one.seed != other.seed:
         return False
     if one.start and other.start:
-        settings = [experiment_settings(run.settings) | {_BUDGET: None} for run in (one, other)]
+        settings = [experiment_settings(run.settings) | {BUDGET_KEY: None} for run in (one, other)]
         return one.start == other.start and settings[0] == settings[1]
     seconds = [list(run.train.get("seconds", ()))[:1] for run in (one, other)]
-    return seconds[0] == seconds[1] and one.settings | {_BUDGET: None} == other.settings | {_BUDGET: None}
+    return seconds[0] == seconds[1] and one.settings | {BUDGET_KEY: None} == other.settings | {
+        BUDGET_KEY: None
+    }
 
 
 def _merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]], bool]) -> list[list[Run]]:

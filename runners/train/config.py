@@ -18,6 +18,7 @@ from armkit.replay.config import ReplayConfig
 
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
+BUDGET_KEY = "framework.training_iterations"
 OUTPUT_SETTINGS = {"replay.path"} | {
     f"framework.{key}"
     for key in (

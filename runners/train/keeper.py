@@ -31,10 +31,11 @@ class CheckpointKeeper:
 
     def pass_over_damaged(self) -> None:
         """Those that are yet to be scored, and the best, which the final test would need."""
-        while self.validation and (needed := {self.validation.best, *self._unscored()} - {None}):
+        while self.validation:
+            best = self.validation.best
             try:
-                for update in needed:
-                    checkpoint = self.checkpoints.folder / str(update)
+                for update in self._unscored() + ([] if best is None else [best]):
+                    checkpoint = self.checkpoints.path(update)
                     read_tensors(checkpoint / POLICY_FILE)
                 return
             except DamagedError as error:

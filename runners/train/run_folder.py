@@ -18,12 +18,11 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, earlier_settings
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
-from armkit.runners.train.config import RunConfig, experiment_settings
+from armkit.runners.train.config import BUDGET_KEY, RunConfig, experiment_settings
 
 logger = logging.getLogger(__name__)
 
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
-_BUDGET = "framework.training_iterations"
 _LOCK_SECONDS = 0.5
 """Longer than `is_running` holds the lock."""
 
@@ -126,14 +125,14 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     }
     wanted |= kept
     then, now = experiment_settings(saved), experiment_settings(wanted)
-    if isinstance(then[_BUDGET], int) and now[_BUDGET] > then[_BUDGET]:
-        del now[_BUDGET]
+    if isinstance(then[BUDGET_KEY], int) and now[BUDGET_KEY] > then[BUDGET_KEY]:
+        del now[BUDGET_KEY]
     if changed := [key for key in now if now[key] != then.get(key, now[key])]:
         changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
         raise ArmkitError(
-            f"Cannot resume with other settings than in {run / RUN_CONFIG.file}: {changes}. {_BUDGET} may "
-            "rise, and settings of the machine and of logging may change, but not those of the experiment. "
-            "Restore them, or leave out framework.resume for a new run."
+            f"Cannot resume with other settings than in {run / RUN_CONFIG.file}: {changes}. {BUDGET_KEY} "
+            "may rise, and settings of the machine and of logging may change, but not those of the "
+            "experiment. Restore them, or leave out framework.resume for a new run."
         )
     if kept:
         logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")

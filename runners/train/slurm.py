@@ -114,7 +114,6 @@ def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
         raise ArmkitError(
             "cluster=slurm needs Slurm's sbatch and srun. Use a login node, or try cluster=local here."
         )
-    cluster.check_logdir(jobs[0].config.framework.logdir)
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     logs = Path(jobs[0].config.framework.logdir).absolute() / "cluster" / stamp
     executor = _executor(cluster, logs)
