@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from armkit.envs.tasks import register_task
     from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery
     from armkit.helpers.demos.reading import load_demos
+    from armkit.helpers.demos.writing import write_demo
     from armkit.helpers.errors import ArmkitError
     from armkit.helpers.observation import ObservationSpec
     from armkit.replay.buffers import PrioritizedReplayBuffer, UniformReplayBuffer, create_replay
@@ -58,6 +59,7 @@ _MODULES = {
     "register_method": "agents.methods",
     "register_task": "envs.tasks",
     "train": "api",
+    "write_demo": "helpers.demos.writing",
 }
 
 __all__ = [
@@ -91,6 +93,7 @@ __all__ = [
     "register_method",
     "register_task",
     "train",
+    "write_demo",
 ]
 
 

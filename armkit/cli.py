@@ -17,6 +17,14 @@ _TRAIN_EXAMPLES = """examples:
   armkit train rlbench.backend=none rlbench.demo_path=~/demos rlbench.task=open_drawer
   armkit train -m method.discount=0.9,0.99 framework.seeds=3
   armkit train --dry-run      (lists every setting)"""
+_IMPORT_LAYOUT = """layout:
+  FOLDER/calibration.json    {"front": {"intrinsics": 3x3, "extrinsics": 4x4}}
+  FOLDER/take1/poses.csv     x,y,z,qx,qy,qz,qw,gripper and, if you like, time
+  FOLDER/take1/front_rgb/    PNG or JPEG, named by frame number or by time
+  FOLDER/take1/front_depth/  16-bit PNG, aligned to the colour images"""
+_DEMO_SETTINGS = (
+    "as for train: rlbench.keypoints.*, .depth_scale, .gripper_threshold, .scene_bounds, .cameras, ..."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -73,11 +81,16 @@ def _parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_train(verbs.add_parser("train", help="train an agent"))
     _add_eval(verbs.add_parser("eval", help="score saved weights on unseen scenes"))
-    _add_import(verbs.add_parser("import-weights", help="make a checkpoint of the published ARM's weights"))
-    demos = verbs.add_parser("demos", help="record, inspect or replay demos")
+    _add_import_weights(
+        verbs.add_parser("import-weights", help="make a checkpoint of the published ARM's weights")
+    )
+    demos = verbs.add_parser("demos", help="record, import, inspect or replay demos")
     demo_verbs = demos.add_subparsers(required=True, metavar="COMMAND")
     _add_generate(demo_verbs.add_parser("generate", help="record scripted demos in RLBench's layout"))
-    _add_inspect(demo_verbs.add_parser("inspect", help="check demos and list their keypoints"))
+    _add_import_demos(demo_verbs.add_parser("import", help="make demos of images and a CSV of poses"))
+    _add_inspect(
+        demo_verbs.add_parser("inspect", help="check demos and their calibration, and list keypoints")
+    )
     _add_replay(demo_verbs.add_parser("replay", help="see how often demos' keypoints alone solve the task"))
     _add_report(verbs.add_parser("report", help="compare runs in one HTML page"))
     _add_doctor(verbs.add_parser("doctor", help="say which devices and backends work, and what is missing"))
@@ -88,7 +101,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     # argparse leaves over the overrides that come after a flag.
     arguments, rest = parser.parse_known_args(argv)
-    if arguments.run is commands.train and not any(word.startswith("-") for word in rest):
+    if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in rest):
         arguments.overrides += rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -124,7 +137,7 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON document")
 
 
-def _add_import(parser: argparse.ArgumentParser) -> None:
+def _add_import_weights(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "A setting that is not given comes from the run's Hydra config, or is the published default."
     )
@@ -160,18 +173,69 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_at_least(0), default=0, metavar="S", help="picks the scenes (default: 0)")
 
 
+def _add_import_demos(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = _IMPORT_LAYOUT
+    parser.set_defaults(run=commands.import_demos)
+    lengths, times = ("m", "cm", "mm"), ("s", "ms", "us", "ns")
+    add = parser.add_argument
+    add("path", type=_path, metavar="FOLDER", help="holds a folder for each episode; never changed")
+    add("--task", required=True, metavar="T", help="the name to train it by")
+    add("--out", type=_path, required=True, metavar="DIR", help="the data root to write into")
+    add("--variation", type=_at_least(0), default=0, metavar="N", help="of the task (default: 0)")
+    add("--description", action="append", default=[], metavar="TEXT", help="what the demos do; repeatable")
+    add("--append", action="store_true", help="add to the demos that are there")
+    add("--sheet", type=_path, metavar="FILE.png", help="the contact sheet (default: beside the episodes)")
+    add("--json", action="store_true", help="print the inspection as one JSON document")
+    add = parser.add_argument_group("the CSV of poses").add_argument
+    add("--position-columns", nargs=3, default=("x", "y", "z"), metavar="NAME", help="(default: x y z)")
+    add("--position-unit", choices=lengths, default="m", help="(default: m)")
+    add("--rotation", metavar="KIND", help="xyzw (default), wxyz, rotvec, or euler-xyz with any axes")
+    add("--rotation-columns", nargs="+", metavar="NAME", help="in the order of --rotation")
+    add("--angle-unit", choices=("rad", "deg"), help="needed with rotvec and euler")
+    add("--gripper-column", default="gripper", metavar="NAME", help="a flag or a width; or none")
+    add("--gripper-range", type=float, nargs=2, metavar=("CLOSED", "OPEN"), help="scale these to 0 and 1")
+    add("--finger-columns", nargs="+", default=(), metavar="NAME", help="the gripper's joints, if any")
+    add("--velocity-columns", nargs="+", default=(), metavar="NAME", help="the arm's joint speeds in rad/s")
+    add = parser.add_argument_group("cameras").add_argument
+    add("--calibration", type=_path, metavar="FILE", help="(default: FOLDER/calibration.json)")
+    add(
+        "--extrinsics",
+        choices=("camera-to-world", "world-to-camera"),
+        default="camera-to-world",
+        help="(default: camera-to-world)",
+    )
+    add("--extrinsics-unit", choices=lengths, default="m", help="of their shift (default: m)")
+    add("--camera-axes", choices=("opencv", "opengl"), default="opencv", help="(default: opencv)")
+    add(
+        "--depth-scale",
+        default="1000",
+        metavar="N",
+        help="counts in a metre, or {front:N,wrist:N} (default: 1000)",
+    )
+    add("--no-calibration-check", action="store_true", help="import even if the calibration looks wrong")
+    add = parser.add_argument_group("matching poses to images").add_argument
+    add("--match", choices=("auto", "order", "time"), default="auto", help="auto: by time if both have times")
+    add("--time-column", metavar="NAME", help="(default: time or timestamp, if there is one)")
+    add("--time-unit", choices=times, default="s", help="of that column (default: s)")
+    add("--image-time-unit", choices=times, help="of the images' names (default: the same)")
+    add("--tolerance", type=_seconds, default=0.05, metavar="S", help="in seconds (default: 0.05)")
+
+
 def _add_inspect(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.inspect)
     add = parser.add_argument
     add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
+    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_DEMO_SETTINGS)
     add("--json", action="store_true", help="print one JSON document")
-    add("--sheet", type=_path, metavar="FILE.png", help="draw the keypoints and pixel targets")
+    add("--sheet", type=_path, metavar="FILE.png", help="draw the keypoints and the gripper's path")
 
 
 def _add_replay(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.replay)
     add = parser.add_argument
     add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
+    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_DEMO_SETTINGS)
     add("--backend", default="mujoco", metavar="NAME", help="as rlbench.backend (default: mujoco)")
     add("--json", action="store_true", help="print one JSON document")
 

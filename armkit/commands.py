@@ -4,6 +4,8 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from dataclasses import fields
+from typing import Any
 
 from armkit.helpers.errors import ArmkitError
 
@@ -116,22 +118,44 @@ def generate(arguments: Namespace) -> None:
     print(f"Recorded {arguments.episodes} demo(s) of {arguments.task} in {folder}")
 
 
+def import_demos(arguments: Namespace) -> None:
+    from armkit.helpers.console import display
+    from armkit.helpers.demos.importing import cameras, command, poses, sequences
+    from armkit.helpers.demos.inspection import format_table
+
+    def flags(group: Any) -> Any:
+        return group(**{field.name: getattr(arguments, field.name) for field in fields(group)})
+
+    formats = flags(poses.PoseFormat), flags(cameras.CalibrationFormat), flags(sequences.Matching)
+    with display() as bar:
+        source = command.Source(arguments.path, arguments.calibration, arguments.depth_scale, formats)
+        document = command.import_demos(source, flags(command.Destination), bar)
+    print(json.dumps(document, indent=2) if arguments.json else format_table(document))
+
+
 def inspect(arguments: Namespace) -> None:
+    from armkit.conf.overrides import demo_settings
+    from armkit.helpers.console import display
     from armkit.helpers.demos.inspection import contact_sheet, format_table, inspect_demos
 
-    with redirect_stdout(sys.stderr):
-        document = inspect_demos(arguments.path)
-        if arguments.sheet:
-            contact_sheet(arguments.path, arguments.sheet)
-            print(f"Contact sheet: {arguments.sheet}")
+    settings = demo_settings(arguments.overrides)
+    episodes = settings.episodes(arguments.path)
+    with display() as bar:
+        bar.begin("Inspecting", len(episodes))
+        document = inspect_demos(episodes, settings, tick=bar.advance)
+    if arguments.sheet:
+        contact_sheet(document, settings, arguments.sheet)
+        print(f"Contact sheet: {arguments.sheet}", file=sys.stderr)
     print(json.dumps(document, indent=2) if arguments.json else format_table(document))
 
 
 def replay(arguments: Namespace) -> None:
+    from armkit.conf.overrides import demo_settings
     from armkit.envs.keypoint_replay import format_replay, replay_demos
 
+    settings = demo_settings(arguments.overrides)
     with redirect_stdout(sys.stderr):
-        document = replay_demos(arguments.path, backend=arguments.backend)
+        document = replay_demos(arguments.path, backend=arguments.backend, settings=settings)
     print(json.dumps(document, indent=2) if arguments.json else format_replay(document))
 
 

@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.nesting import check_nesting
-from armkit.conf.overrides import parse_overrides
+from armkit.conf.overrides import gather_depth_scales, parse_overrides
 from armkit.envs.backends import Backend, backend_of, find_backend
 from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.reading import demo_origin
@@ -39,7 +39,7 @@ _PACKAGE = "armkit.conf"
 def compose_config(overrides: Sequence[str], *, config_file: str | Path | None = None) -> RunConfig:
     """The config of one run. Overrides beat the file, which beats the recipe and the defaults."""
     from_file = {} if config_file is None else read_config_file(Path(config_file))
-    given = from_file | parse_overrides(overrides)
+    given = gather_depth_scales(from_file | parse_overrides(overrides))
     check_nesting(given)
     method = find_method(read_value("method", given.get("method.name", _DEFAULT_METHOD), str | None) or "")
     defaults = all_settings(method.config_type)

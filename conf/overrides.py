@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -16,11 +17,18 @@ from hydra.core.override_parser.types import RangeSweep
 from hydra.errors import HydraException
 
 from armkit.conf.nesting import check_nesting
-from armkit.helpers.errors import ArmkitError
-from armkit.helpers.settings import read_value, split_commas
+from armkit.envs.config import EnvConfig
+from armkit.helpers.demos.inspection import DemoSettings
+from armkit.helpers.demos.keypoints import KeypointConfig
+from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.settings import from_plain, nest, read_value, split_commas
 
 SBATCH_OPTIONS = "cluster.additional_parameters"
 MAX_SWEEP_RUNS = 1000
+_ABOUT_DEMOS = (
+    *("task", "variation", "cameras", "camera_resolution"),
+    *("depth_scale", "gripper_threshold", "scene_bounds", "episode_length"),
+)
 _SWEEP_FUNCTION = re.compile(r"(range|choice|sort)\(.*\)")
 
 
@@ -44,6 +52,40 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, str]:
         parsed["method.name" if key == "method" else key] = value.strip()
     check_nesting(parsed)
     return parsed
+
+
+def gather_depth_scales(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`rlbench.depth_scale.front=1000` and its like, which a YAML mapping gives too, as the one setting."""
+    key = "rlbench.depth_scale"
+    by_camera = [
+        [name.removeprefix(f"{key}."), value] for name, value in given.items() if name.startswith(f"{key}.")
+    ]
+    rest = {name: value for name, value in given.items() if not name.startswith(f"{key}.")}
+    # Whichever was said last wins.
+    last = next((name for name in reversed(list(given)) if f"{name}.".startswith(f"{key}.")), key)
+    return rest if last == key else rest | {key: by_camera}
+
+
+def demo_settings(overrides: Sequence[str]) -> DemoSettings:
+    """For the `demos` commands: those of `train`'s settings that say how demos are read and judged."""
+    given = gather_depth_scales(parse_overrides(overrides))
+    keypoint_keys = (f"keypoints.{field.name}" for field in fields(KeypointConfig))
+    known = [f"rlbench.{key}" for key in (*_ABOUT_DEMOS, *keypoint_keys)]
+    for key in given.keys() - known:
+        raise unknown_choice("setting of demos", key, known)
+    values = nest(given).get("rlbench", {})
+    config = from_plain(EnvConfig, values, prefix="rlbench.")
+    named = {
+        key: getattr(config, key)
+        for key in ("task", "variation", "scene_bounds", "episode_length")
+        if key in values
+    }
+    reading = {
+        key: value
+        for key, value in config.reading.items()
+        if {"resolution": "camera_resolution"}.get(key, key) in values
+    }
+    return DemoSettings(reading=reading, keypoints=config.keypoints, **named)
 
 
 def expand_sweep(overrides: Sequence[str]) -> list[tuple[list[str], dict[str, str]]]:

@@ -27,7 +27,7 @@ from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.settings import from_plain, split_commas
 from armkit.runners.ray_node import require_ray
 from armkit.runners.train.config import FrameworkConfig, RunConfig
-from armkit.runners.train.demos import find_demos
+from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.run import Job
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
@@ -155,7 +155,7 @@ def _check_simulator(config: EnvConfig, *, elsewhere: bool) -> None:
 
 def _check_demos(config: EnvConfig) -> None:
     if config.demo_path is not None or find_backend(config.backend).expert is None:
-        find_demos(config, seed=0)
+        vet_demos(find_demos(config, seed=0), config)
     if config.eval_demo_path is not None:
         find_episodes(config.eval_demo_path)
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
-from armkit.helpers.demos.layout import DemoOrigin
+from armkit.helpers.demos.layout import ELSEWHERE, DemoOrigin
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import Observation
@@ -121,7 +121,11 @@ class Backend:
             raise ArmkitError(f"rlbench.backend={self.name} runs in one process only. Leave out {setting}.")
 
 
-NONE = Backend(name="none", title="no simulator")
+NONE = Backend(
+    name=ELSEWHERE,
+    title="no simulator",
+    owns=lambda origin: origin is not None and origin.simulator == ELSEWHERE,
+)
 """Learning from stored demos alone."""
 
 
@@ -159,9 +163,11 @@ def check_demos(config: EnvConfig, demos: Sequence[Demo]) -> None:
     """Refuse demos of scenes other than those that the agent would practise and be scored in."""
     backend = find_backend(config.backend)
     for demo in demos if backend.has_env else ():
-        if (owner := backend_of(demo.origin)) is backend:
+        owner = backend_of(demo.origin)
+        # Like a demo with no origin, one that a user wrote may show RLBench's scenes.
+        if owner is backend or (owner is NONE and backend.owns(None)):
             backend.check_demo(config, demo)
-        elif demo.origin and owner.owns(demo.origin):
+        elif demo.origin and owner.has_env and owner.owns(demo.origin):
             raise ArmkitError(
                 f"{demo.path} was recorded in {owner.title}, not in {backend.title}. "
                 f"Use rlbench.backend={owner.name}."

@@ -1,12 +1,13 @@
 """The `rlbench.*` settings: which task, which demos, which cameras and which simulator."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from armkit.helpers.camera import checked_resolution
 from armkit.helpers.demos.keypoints import KeypointConfig
+from armkit.helpers.demos.reading import ByCamera, checked_depth_scale
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, read_value
+from armkit.helpers.settings import Count, PositiveCount, check_ranges, read_value
 
 RLBENCH_CAMERAS = ("front", "left_shoulder", "right_shoulder", "overhead", "wrist")
 RenderMode = Literal["opengl", "opengl3"]
@@ -36,13 +37,28 @@ class EnvConfig:
     """CoppeliaSim's renderer: `opengl`, or the slower `opengl3`, which draws shadows."""
     eval_demo_path: str | None = None
     """Held-out demos, whose keypoints score a policy where there is no simulator."""
-    depth_scale: Positive | None = None
-    """Counts in a metre, for a sensor's depth images: 1000 for millimetres."""
+    depth_scale: float | ByCamera | None = None
+    """Counts in a metre, for a sensor's depth images: 1000 for millimetres. Or such a number by camera."""
+    gripper_threshold: float | None = None
+    """The measured `gripper_open` above which the gripper is open. With none, its changes decide."""
+    check_calibration: bool = True
+    """Compare stored demos' calibration with their images before training."""
     keypoints: KeypointConfig = field(default_factory=KeypointConfig)
     """How keypoints are found in the demos."""
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The arguments with which a run opens its demos."""
+        return {
+            "cameras": self.cameras,
+            "resolution": self.camera_resolution,
+            "depth_scale": self.depth_scale,
+            "gripper_threshold": self.gripper_threshold,
+        }
+
     def __post_init__(self) -> None:
         check_ranges(self, "rlbench.")
+        object.__setattr__(self, "depth_scale", checked_depth_scale(self.depth_scale))
         read_value("rlbench.render_mode", self.render_mode, RenderMode)
         if not self.cameras or len(set(self.cameras)) < len(self.cameras):
             raise ArmkitError(

@@ -1,6 +1,7 @@
 """What `armkit demos replay` shows: how often stored demos' keypoints alone solve their own scenes."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,31 +10,39 @@ from armkit.envs.backends import Backend, backend_of, create_env, find_backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, is_terminal
 from armkit.helpers.console import text_table
+from armkit.helpers.demos.inspection import DemoSettings
 from armkit.helpers.demos.keypoints import keypoint_discovery
-from armkit.helpers.demos.layout import find_episodes
-from armkit.helpers.demos.reading import Demo, open_demo
+from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 
 _FORMAT_VERSION = 1
 _OUTCOMES = {"success": "success", "failure": "no success", "invalid": "invalid pose"}
 
 
-def replay_demos(path: Path | str, *, backend: str = EnvConfig.backend) -> dict[str, Any]:
+def replay_demos(
+    path: Path | str, *, backend: str = EnvConfig.backend, settings: DemoSettings | None = None
+) -> dict[str, Any]:
     """Execute the keypoints of every episode under `path`, each from the scene that it was recorded in."""
     simulator = find_backend(backend)
     simulator.require_restoring("Replaying keypoints")
     by_task: dict[tuple[str, int], list[Demo]] = {}
-    for episode in find_episodes(path):
-        demo = open_demo(episode)
+    settings = settings or DemoSettings()
+    found = settings.episodes(path)
+    for episode in found:
+        demo = settings.open(episode)
         _check_owner(demo, simulator)
         by_task.setdefault((demo.task, demo.variation), []).append(demo)
-    episodes = []
+    episodes, rules = [], settings.rules(found)
     for (task, variation), demos in by_task.items():
         # Nothing looks at the images.
         config = EnvConfig(task=task, backend=backend, variation=variation, camera_resolution=(8, 8))
+        config = replace(config, scene_bounds=settings.scene_bounds or config.scene_bounds)
         with closing(create_env(config)) as env:
             for demo in demos:
-                row = simulator.despite_faults(env, partial(_replay, env, demo), f"replaying {demo.path}")
+                keypoints = keypoint_discovery(demo, rules[demo.path])
+                row = simulator.despite_faults(
+                    env, partial(_replay, env, demo, keypoints), f"replaying {demo.path}"
+                )
                 episodes.append({"path": str(demo.path), "task": task} | row)
     tasks = {task: _ceiling([row for row in episodes if row["task"] == task]) for task, _ in by_task}
     return {"format_version": _FORMAT_VERSION, "tasks": tasks, "episodes": episodes}
@@ -54,6 +63,11 @@ def format_replay(document: dict[str, Any]) -> str:
 
 def _check_owner(demo: Demo, backend: Backend) -> None:
     if (owner := backend_of(demo.origin)) is not backend:
+        if not owner.has_env:
+            raise ArmkitError(
+                f"{demo.path} was written or imported, so no simulator can set up its scene. "
+                "`armkit demos inspect --sheet` shows its keypoints."
+            )
         fix = (
             "Leave out --backend"
             if owner is find_backend(EnvConfig.backend)
@@ -65,8 +79,7 @@ def _check_owner(demo: Demo, backend: Backend) -> None:
         )
 
 
-def _replay(env: Env, demo: Demo) -> dict[str, Any]:
-    keypoints = keypoint_discovery(demo)
+def _replay(env: Env, demo: Demo, keypoints: list[int]) -> dict[str, Any]:
     env.reset_to_demo(demo)
     for executed, frame in enumerate(keypoints, start=1):
         result = env.step(demo.action(frame).astype(float))

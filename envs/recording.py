@@ -14,8 +14,8 @@ import platformdirs
 
 from armkit.envs.backends import Demonstration, Expert, create_env, find_backend
 from armkit.envs.config import EnvConfig
-from armkit.helpers.demos.layout import DemoOrigin
-from armkit.helpers.demos.writing import write_demo
+from armkit.helpers.demos.layout import DemoOrigin, episodes_folder
+from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import NO_ROOM
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
@@ -23,7 +23,16 @@ from armkit.helpers.settings import to_plain
 
 logger = logging.getLogger(__name__)
 
-_ABOUT_USE = ("demo_path", "eval_demo_path", "depth_scale", "keypoints", "episode_length", "scene_bounds")
+_ABOUT_USE = (
+    "demo_path",
+    "eval_demo_path",
+    "depth_scale",
+    "gripper_threshold",
+    "check_calibration",
+    "keypoints",
+    "episode_length",
+    "scene_bounds",
+)
 _SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "variation", "render_mode")
 """In a cache folder's path. Any setting in neither list goes into a digest there, so none is forgotten."""
 
@@ -52,9 +61,9 @@ def record_demos(config: EnvConfig, out: Path, *, seed: int = 0) -> Path:
 
 def store(shown: Demonstration, config: EnvConfig, out: Path, *, episode: int, scene: int) -> Path:
     """Write one episode under the data root `out`, and return its folder."""
-    folder = out / config.task / f"variation{shown.variation}" / "episodes" / f"episode{episode}"
+    folder = episodes_folder(out, config.task, shown.variation) / f"episode{episode}"
     origin = DemoOrigin(config.backend, config.task, shown.task_version, scene)
-    write_demo(
+    write_episode(
         folder, shown.frames, clip_planes=shown.clip_planes, origin=origin, descriptions=shown.descriptions
     )
     return folder

@@ -20,6 +20,8 @@ MAX_IMAGE_SIDE = 4096
 _SURFACE_TOLERANCE = 0.002
 """How far, as a share of its depth, a pixel may lie off its neighbours' line and be of their surface."""
 _NEAREST_DEPTH = 1e-6
+UNIT_TOLERANCE = 0.02
+"""How far a recorded quaternion or rotation matrix may be from unit length."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,28 @@ def checked_resolution(resolution: Sequence[int], key: str = "resolution") -> tu
     if np.shape(resolution) != (2,) or not all(side in range(1, MAX_IMAGE_SIDE + 1) for side in resolution):
         raise ArmkitError(f"{key} must be (width, height), each 1 to {MAX_IMAGE_SIDE}, not {resolution}.")
     return int(resolution[0]), int(resolution[1])
+
+
+def is_pinhole(intrinsics: FloatArray) -> Any:
+    """For each of (..., 3, 3)."""
+    lower = abs(np.tril(intrinsics) - intrinsics * np.diag([1, 1, 0]) - np.diag([0, 0, 1]))
+    return (lower.max(axis=(-2, -1)) < 1e-6) & (abs(intrinsics[..., [0, 1], [0, 1]]).min(axis=-1) > 1e-3)
+
+
+def is_rigid(transforms: FloatArray) -> Any:
+    """For each of (..., 4, 4)."""
+    rotations = transforms[..., :3, :3]
+    skew = abs(rotations @ rotations.swapaxes(-2, -1) - np.eye(3)).max(axis=(-2, -1))
+    return (skew < UNIT_TOLERANCE) & (abs(transforms[..., 3, :] - [0, 0, 0, 1]).max(axis=-1) < 1e-6)
+
+
+def rlbench_size_if_other(intrinsics: FloatArray, shape: tuple[int, ...]) -> str | None:
+    """RLBench, known by its negative focal lengths, puts the principal point at the image's centre."""
+    (fx, _, cx), (_, fy, cy), _ = intrinsics
+    height, width = shape
+    # Its two focal lengths are computed apart, and so may differ by rounding.
+    resized = fx < 0 and np.allclose([fx, cx * height], [fy, cy * width]) and abs(cx - width / 2) > 0.5
+    return f"{2 * cx:g}x{2 * cy:g}" if resized else None
 
 
 def to_camera_frame(points_world: FloatArray, camera: Camera) -> FloatArray:

@@ -7,7 +7,9 @@
     rlbench: {demos: 10, demo_path: null, episode_length: 10, cameras: [front],
       camera_resolution: [128, 128], scene_bounds: [-0.3, -0.5, 0.6, 0.7, 0.5, 1.6], variation: null,
       render_mode: opengl, eval_demo_path: null, depth_scale: null, keypoints.stop_speed: 0.1,
-      keypoints.stop_distance: 0.001, keypoints.stop_angle: 0.005}
+      keypoints.stop_distance: 0.001, keypoints.stop_angle: 0.005, keypoints.rule: stops,
+      keypoints.path_distance: 0.015, keypoints.path_angle: 0.15, gripper_threshold: 0.5,
+      check_calibration: false}
     replay: {batch_size: 128, timesteps: 1, prioritisation: true, capacity: 100000, n_step: 1,
       demo_fraction: null, use_disk: false, use_gpu: null, path: null}
     framework: {runner: armkit, training_iterations: 40000, demo_iterations: 0, replay_ratio: 128.0,

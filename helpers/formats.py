@@ -152,7 +152,14 @@ def lacks_checksums(document: Document) -> Document:
     return document
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings, fill_settings), version_optional=True)
+def has_pandas_gripper(document: Document) -> Document:
+    """It clips two fingers to a Panda's travel, and takes `gripper_open` as it comes."""
+    document = fill_settings(document)
+    document["spec"]["observation"] |= {"finger_range": None, "open_above": None}
+    return document
+
+
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 3, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
@@ -160,7 +167,7 @@ VALIDATION_SCORES = Format(
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
 POLICY_METADATA = Format(
     file="policy.json",
-    steps=(lacks_checksums,),
+    steps=(lacks_checksums, has_pandas_gripper),
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )

@@ -3,9 +3,10 @@
 Per camera: `<camera>_rgb` (3, H, W) uint8; `<camera>_depth` (H, W) float32 metres, 0 in a hole;
 `<camera>_point_cloud` (3, H, W) float32 world metres, NaN in a hole; `<camera>_camera_intrinsics` (3, 3);
 `<camera>_camera_extrinsics` (4, 4). Of the arm: `gripper_pose` (x y z, qx qy qz qw), `gripper_open` (0-d),
-`gripper_joint_positions` (2), `joint_positions` and `joint_velocities`.
+`gripper_joint_positions` (2 or more), `joint_positions` and `joint_velocities`.
 """
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,8 @@ SUCCESS_REWARD = 100.0
 FINGER_TRAVEL = 0.04
 MAX_MEDIAN_DEPTH = 20.0
 """Metres. No camera over a table sees this far, and in millimetres none sees this near."""
+MAX_JOINTS = 64
+CAMERA_KEYS = ("rgb", "depth", "camera_intrinsics", "camera_extrinsics")
 Reading = Mapping[str, Any]
 
 
@@ -51,10 +54,16 @@ class ObservationSpec:
     """Whether `low_dim_state` holds the gripper pose."""
     time_lag: int = 0
     """Steps by which time runs late in `low_dim_state`: 1 for weights from the published ARM code."""
+    finger_range: tuple[tuple[float, float], ...] | None = None
+    """What each gripper joint reads when closed and when open. None is a Panda's two fingers, in metres."""
+    open_above: float | None = None
+    """For a `gripper_open` that is a measured width: the reading above which the gripper is open."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cameras", camera_names(self.cameras))
         object.__setattr__(self, "resolution", checked_resolution(self.resolution))
+        if self.finger_range is not None:
+            object.__setattr__(self, "finger_range", tuple(map(tuple, self.finger_range)))
         for key in ("episode_length", "timesteps"):
             if getattr(self, key) < 1:
                 raise ArmkitError(f"{key} must be 1 or more, not {getattr(self, key)}.")
@@ -88,9 +97,28 @@ def camera_readings(name: str, rgb: NDArray[np.uint8], depth: FloatArray, camera
 def low_dim_state(observation: Observation, step: int, spec: ObservationSpec) -> NDArray[np.float32]:
     """Proprioception after `step` actions: gripper open, [pose], two fingers, and time from 1 down to -1."""
     pose = observation["gripper_pose"] if spec.include_pose else np.empty(0)
-    fingers = np.clip(observation["gripper_joint_positions"], 0.0, FINGER_TRAVEL)
     time = 1.0 - 2.0 * max(step - spec.time_lag, 0) / max(spec.episode_length - 1, 1)
-    return np.hstack([observation["gripper_open"], pose, fingers, time]).astype(np.float32)
+    return np.hstack([observation["gripper_open"], pose, _fingers(observation, spec), time]).astype(
+        np.float32
+    )
+
+
+def _fingers(observation: Observation, spec: ObservationSpec) -> FloatArray:
+    """Any gripper as two fingers that go from 0 to `FINGER_TRAVEL`."""
+    joints, ends = observation.get("gripper_joint_positions"), np.reshape(spec.finger_range or (), (-1, 2))
+    if joints is not None and spec.finger_range is None:
+        return np.clip(np.resize(joints, 2), 0.0, FINGER_TRAVEL)
+    moves = ends[:, 0] != ends[:, 1]
+    if joints is None or not moves.any():
+        return np.full(2, FINGER_TRAVEL * observation["gripper_open"])
+    if max(joints.size, 2) != len(ends):
+        raise ArmkitError(
+            f"gripper_joint_positions has {joints.size} values, and the demos' gripper had {len(ends)}."
+        )
+    closed, opened = ends[moves].T
+    # Room beyond the demos' range, since a gripper that has missed closes further than one that holds.
+    shares = np.clip((np.resize(joints, len(ends))[moves] - closed) / (opened - closed), -1, 2)
+    return FINGER_TRAVEL * np.array([half.mean() for half in np.array_split(shares.repeat(2), 2)])
 
 
 def pixel_labels(action: FloatArray, observation: Observation, spec: ObservationSpec) -> Observation:
@@ -107,59 +135,91 @@ def read_frame(observation: Reading, step: int, spec: ObservationSpec) -> Observ
 
     The observation may come straight from a robot's drivers.
     """
-    shapes: dict[str, tuple[int, ...]] = {"gripper_open": (), "gripper_joint_positions": (2,)}
-    if spec.include_pose:
-        shapes["gripper_pose"] = (7,)
-    arm = {key: _numbers(observation, key, shape) for key, shape in shapes.items()}
+    arm = read_arm(
+        observation, ("gripper_open", *["gripper_pose"] * spec.include_pose), ("gripper_joint_positions",)
+    )
+    if spec.open_above is not None:
+        # A stored demo's frames say 1 for open, whatever their recorder measured.
+        arm["gripper_open"] = np.array(
+            (arm["gripper_open"] > spec.open_above) | (arm["gripper_open"] == 1), float
+        )
     frame: Observation = {"low_dim_state": low_dim_state(arm, step, spec)}
     for camera in spec.cameras:
         if f"{camera}_depth" in observation and f"{camera}_point_cloud" not in observation:
             rgb, cloud = _from_depth(observation, camera, spec.image_shape)
         else:
-            rgb, cloud = (
-                _image(observation, f"{camera}_{kind}", spec.image_shape) for kind in ("rgb", "point_cloud")
-            )
-        if rgb.dtype != np.uint8:
-            raise ArmkitError(f"{camera}_rgb must be uint8, from 0 to 255, not {rgb.dtype}.")
+            rgb = _rgb(observation, camera, spec.image_shape)
+            cloud = _image(observation, f"{camera}_point_cloud", spec.image_shape)
         frame[f"{camera}_rgb"] = np.array(rgb.transpose(2, 0, 1), order="C")
         frame[f"{camera}_point_cloud"] = np.array(cloud.transpose(2, 0, 1), np.float32, order="C")
     return frame
 
 
-def _from_depth(observation: Reading, camera: str, shape: tuple[int, int]) -> tuple[NDArray[Any], FloatArray]:
-    """RGB and cloud (H, W, 3), resized from the sensor's size just as stored demos are."""
+def read_arm(observation: Reading, needed: tuple[str, ...], optional: tuple[str, ...]) -> Observation:
+    """These of the arm's keys, checked and copied. One that is None or empty counts as absent."""
+    shapes = {"gripper_open": (), "gripper_pose": (7,)}
+    given = [key for key in optional if observation.get(key) is not None and _array(observation, key).size]
+    return {key: _numbers(observation, key, shapes.get(key)) for key in (*needed, *given)}
+
+
+def read_camera(observation: Reading, camera: str) -> tuple[NDArray[np.uint8], FloatArray, Camera]:
+    """RGB (H, W, 3), depth (H, W) with 0 in a hole, and calibration: checked, at the sensor's size."""
     depth = _array(observation, f"{camera}_depth")
+    depth = depth[..., 0] if depth.shape[2:] == (1,) else depth
     if depth.ndim != 2 or depth.size == 0:
         raise ArmkitError(f"{camera}_depth must have shape (height, width), not {depth.shape}.")
-    source = depth.shape[0], depth.shape[1]
-    rgb = resize_rgb(_image(observation, f"{camera}_rgb", source), shape)
-    depth = resize_depth(np.where(np.isfinite(depth), depth, np.float32(0)), shape)
-    if not (depth > 0).any():
-        raise ArmkitError(f"{camera}_depth holds no measurement. Check the camera.")
-    if (median := np.median(depth[depth > 0])) > MAX_MEDIAN_DEPTH:
+    rgb = _rgb(observation, camera, (depth.shape[0], depth.shape[1]))
+    depth = np.where(np.isfinite(depth) & (depth > 0), depth, np.float32(0))
+    if 2 * np.count_nonzero(depth > MAX_MEDIAN_DEPTH) > np.count_nonzero(depth):
         raise ArmkitError(
-            f"{camera}_depth must be in metres, but its median is {median:g}. Divide millimetres by 1000."
+            f"{camera}_depth must be in metres, but its median is {np.median(depth[depth > 0]):g}. "
+            "Divide millimetres by 1000."
         )
     intrinsics = _numbers(observation, f"{camera}_camera_intrinsics", (3, 3))
     if np.linalg.det(intrinsics) == 0:
         raise ArmkitError(
             f"{camera}_camera_intrinsics needs focal lengths other than 0, and a last row 0 0 1."
         )
-    extrinsics = _numbers(observation, f"{camera}_camera_extrinsics", (4, 4))
-    return rgb, back_project(depth, Camera(resize_intrinsics(intrinsics, source, shape), extrinsics))
+    return rgb, depth, Camera(intrinsics, _numbers(observation, f"{camera}_camera_extrinsics", (4, 4)))
+
+
+def _from_depth(observation: Reading, name: str, shape: tuple[int, int]) -> tuple[NDArray[Any], FloatArray]:
+    """RGB and cloud (H, W, 3), resized from the sensor's size just as stored demos are."""
+    rgb, depth, camera = read_camera(observation, name)
+    intrinsics = resize_intrinsics(camera.intrinsics, (depth.shape[0], depth.shape[1]), shape)
+    depth = resize_depth(depth, shape)
+    if not (depth > 0).any():
+        raise ArmkitError(f"{name}_depth holds no measurement. Check the camera.")
+    return resize_rgb(rgb, shape), back_project(depth, Camera(intrinsics, camera.extrinsics))
 
 
 def _array(observation: Reading, key: str) -> NDArray[Any]:
     if observation.get(key) is None:
-        raise ArmkitError(f"The policy needs '{key}', and the observation has {', '.join(observation)}.")
-    return np.asarray(observation[key])
+        given = ", ".join(str(name) for name in observation if observation[name] is not None)
+        raise ArmkitError(f"An observation needs '{key}', and this one has {given or 'nothing'}.")
+    try:
+        array = np.asarray(observation[key])
+        return array if array.dtype.kind in "biuf" else array.astype(np.float64)
+    except (TypeError, ValueError):
+        raise ArmkitError(f"{key} must be numbers, not {reprlib.repr(observation[key])}.") from None
 
 
-def _numbers(observation: Reading, key: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def _numbers(observation: Reading, key: str, shape: tuple[int, ...] | None) -> NDArray[np.float64]:
+    """With no shape, one number for each joint."""
     value = _array(observation, key).astype(np.float64).squeeze()
+    if shape is None:
+        value, shape = np.atleast_1d(value), (min(value.size, MAX_JOINTS),)
     if value.shape != shape or not np.isfinite(value).all():
-        raise ArmkitError(f"{key} must be finite numbers of shape {shape}, not {value.tolist()}.")
+        shown = value.tolist() if value.size <= 16 else value.shape
+        raise ArmkitError(f"{key} must be finite numbers of shape {shape}, not {shown}.")
     return value
+
+
+def _rgb(observation: Reading, camera: str, shape: tuple[int, int]) -> NDArray[np.uint8]:
+    rgb = _image(observation, f"{camera}_rgb", shape)
+    if rgb.dtype != np.uint8:
+        raise ArmkitError(f"{camera}_rgb must be uint8, from 0 to 255, not {rgb.dtype}.")
+    return rgb
 
 
 def _image(observation: Reading, key: str, shape: tuple[int, int]) -> NDArray[Any]:
@@ -170,6 +230,6 @@ def _image(observation: Reading, key: str, shape: tuple[int, int]) -> NDArray[An
     if image.shape == (*shape, 3):
         return image
     raise ArmkitError(
-        f"{key} has shape {image.shape}, not {(3, *shape)} or {(*shape, 3)}. Give RGB and a cloud at the "
-        "size that the policy was trained on, or RGB and depth of any one size with their calibration."
+        f"{key} has shape {image.shape}, not {(3, *shape)} or {(*shape, 3)}. Give RGB and depth of any one "
+        "size with their calibration; a policy also takes RGB and a cloud at the size that it was trained on."
     )

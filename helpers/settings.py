@@ -65,7 +65,8 @@ def read_value(key: str, value: Any, hint: Any) -> Any:
             return _read_as(key, value, option)
         except ArmkitError as error:
             errors.append(error)
-    raise errors[0]
+    # What is written as a list or a mapping was meant as one.
+    raise errors[-1 if isinstance(value, list) or str(value)[:1] in ("{", "[") else 0]
 
 
 def check_ranges(config: Any, prefix: str) -> None:
@@ -164,6 +165,8 @@ def _read_as(key: str, value: Any, kind: Any) -> Any:
 
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
+        if value[:1] + value[-1:] == "{}":
+            return [[part.strip() for part in item.rsplit(":", 1)] for item in split_commas(value[1:-1])]
         text = value[1:-1] if value[:1] + value[-1:] in ("[]", "()") else value
         return split_commas(text) if text.strip() else []
     return list(value) if isinstance(value, list | tuple) else [value]

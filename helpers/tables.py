@@ -5,18 +5,95 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from armkit.helpers.errors import DamagedError
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.errors import ArmkitError, DamagedError
+from armkit.helpers.files import read_limited
 
 Numbers = dict[str, float]
 """A row, without its empty cells. A number that is written as a whole one is an int."""
 
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")
 """Such as 1,234, where the mark may part thousands or decimals."""
+_PLAIN_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
 _NUMERIC = re.compile(r"[^a-z]*\d|[+-]?(nan|inf)$", re.IGNORECASE)
 _FIX = "Restore the file, or remove it."
+MAX_TABLE_BYTES = 64 * 2**20
+_MOST_TITLE_LINES = 100
+
+
+class MissingColumnsError(ArmkitError):
+    def __init__(self, path: Path, missing: Sequence[str], header: Sequence[str]) -> None:
+        there = ", ".join(name[:40] for name in header[:40] if name)
+        super().__init__(f"{path} has no column {', '.join(missing)}. Its header is: {there}.")
+        self.missing = missing
+
+
+class Table:
+    """The rows under the header that names all these columns, in any letter case. Others are ignored."""
+
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        self.path = path
+        if (data := read_limited(path, MAX_TABLE_BYTES)).startswith(b"PK\x03\x04"):
+            raise ArmkitError(f"{path} is an Excel workbook or another archive. Save it as CSV.")
+        lines = _lines(data)
+        try:
+            (_, header), *self._rows = _cells(lines, columns, path)
+        except csv.Error as error:
+            raise ArmkitError(f"{path} is not a table ({error}). Save it as CSV.") from None
+        self._header = list(map(_name, header))
+        width = max(index for index, name in enumerate(self._header) if name) + 1
+        for index, (_, row) in enumerate(self._rows):
+            if len(row) < width or any(row[len(header) :]):
+                cause = f"it has {len(row)} cells, and the header {len(header)}"
+                raise self._fault(
+                    index, cause + ", as if decimal commas were not quoted" * (len(row) > width)
+                )
+        self._marks = _decimal_marks([cell for name in columns for cell in self._column(name)])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self._rows[row][0]}"
+
+    def has_numbers(self, column: str) -> bool:
+        return _name(column) in self._header and any(map(_PLAIN_NUMBER.fullmatch, self._column(column)))
+
+    def numbers(
+        self, columns: Sequence[str], words: Mapping[str, float] | None = None
+    ) -> NDArray[np.float64]:
+        """(rows, columns), all finite. `words` may stand for numbers."""
+        values, words = np.empty((len(self), len(columns))), words or {}
+        for place, name in enumerate(columns):
+            for index, cell in enumerate(self._column(name)):
+                try:
+                    value = words[cell.lower()] if cell.lower() in words else _number(cell, self._marks)
+                    if not math.isfinite(value):
+                        raise ValueError(f"{cell!r} is no number")
+                except ValueError as error:
+                    raise self._fault(
+                        index, f"in column {name}, {error if cell else 'the cell is empty'}"
+                    ) from None
+                values[index, place] = value
+        return values
+
+    def _column(self, name: str) -> list[str]:
+        columns = [
+            [row[place] for _, row in self._rows]
+            for place, each in enumerate(self._header)
+            if each == _name(name)
+        ]
+        if any(column != columns[0] for column in columns):
+            raise ArmkitError(f"{self.path} has {len(columns)} columns named {name}. Rename all but one.")
+        return columns[0]
+
+    def _fault(self, row: int, cause: str) -> ArmkitError:
+        return ArmkitError(f"{self.where(row)} cannot be read: {cause}. Fix or remove that line.")
 
 
 def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
@@ -24,12 +101,13 @@ def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
 
     A last line with no end counts only if its `column` is at most `whole_until`: it may be half written.
     """
-    data = path.read_bytes()
-    lines = data.decode(json.detect_encoding(data), errors="replace").splitlines(keepends=True)
+    lines = _lines(path.read_bytes())
     if not "".join(lines).strip():
         return []
     try:
-        (_, header), *rows = _cells(lines, column, path)
+        (_, header), *rows = _cells(lines, [column], path)
+    except MissingColumnsError:
+        raise DamagedError(f"{path} has no '{column}' column.", _FIX) from None
     except csv.Error as error:
         raise DamagedError(f"{path} is not a table ({error}).", _FIX) from error
     if column not in header:
@@ -59,15 +137,31 @@ def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
     return sorted(table, key=lambda numbers: numbers[column])
 
 
-def _cells(lines: list[str], column: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+def _lines(data: bytes) -> list[str]:
+    return data.decode(json.detect_encoding(data), errors="replace").splitlines(keepends=True)
+
+
+def _name(cell: str) -> str:
+    """NumPy writes a header as a comment."""
+    return cell.strip().lstrip("#").strip().lower()
+
+
+def _cells(lines: list[str], columns: Sequence[str], path: Path) -> Iterator[tuple[int, list[str]]]:
     """From the header on, the number and cells of each line that has any."""
-    for (start, line), separator in itertools.product(enumerate(lines), ",;\t|"):
-        names = [cell.strip().lower() for cell in next(csv.reader([line], delimiter=separator))]
-        if column in names and len(names) > 1:
+    nearest: tuple[tuple[int, int], list[str], list[str]] = ((0, 0), list(columns), [])
+    filled = ((start, line) for start, line in enumerate(lines) if line.strip(",;\t| \r\n"))
+    for (start, line), separator in itertools.product(itertools.islice(filled, _MOST_TITLE_LINES), ",;\t|"):
+        header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        names = set(map(_name, header))
+        missing = [column for column in columns if _name(column) not in names]
+        if not missing and len(header) > 1:
             reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
             rows = ([cell.strip() for cell in row] for row in reader)
             return ((start + reader.line_num, row) for row in rows if any(row))
-    raise DamagedError(f"{path} has no '{column}' column.", _FIX)
+        likeness = len(columns) - len(missing), sum(map(bool, header)) if len(header) > 1 else 1
+        if likeness > nearest[0]:
+            nearest = likeness, missing, header
+    raise MissingColumnsError(path, *nearest[1:])
 
 
 def _decimal_marks(cells: list[str]) -> set[str]:
@@ -81,6 +175,7 @@ def _decimal_marks(cells: list[str]) -> set[str]:
 
 
 def _number(cell: str, marks: set[str]) -> float:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
     if cell.endswith("%"):
         return _number(cell[:-1].strip(), marks) / 100
     if marks == {","}:

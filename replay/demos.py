@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import pixel_target
-from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery
+from armkit.helpers.demos.keypoints import KeypointConfig, distinct_starts, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
@@ -119,7 +119,7 @@ def _routes(
         raise ArmkitError("There are no demos to learn from. Set rlbench.demos to 1 or more.")
     if every_n < 1:
         raise ArmkitError(f"method.demo_augmentation_every_n must be at least 1, not {every_n}.")
-    routes = []
+    routes, config = [], with_rule(config, demos)
     for demo in demos:
         if demo.resolution != spec.resolution:
             raise ArmkitError(
@@ -127,7 +127,7 @@ def _routes(
                 f"Pass resolution={spec.resolution} to load_demos."
             )
         keypoints = keypoint_discovery(demo, config)
-        starts = range(0, keypoints[-1], every_n) if augmentation else [0]
+        starts = distinct_starts(demo, range(0, keypoints[-1], every_n), config) if augmentation else [0]
         episodes = [[start, *keypoints[bisect_right(keypoints, start) :]] for start in starts]
         routes.append(_Route(demo, keypoints, episodes))
     return routes

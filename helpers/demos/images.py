@@ -20,6 +20,8 @@ from armkit.helpers.files import read_limited
 MAX_IMAGE_BYTES = 64 * 2**20
 
 _FULL_SCALE = 2**24 - 1
+MILLIMETRE_PLANES = (0.0, _FULL_SCALE / 1000)
+"""Clip planes that make a count a millimetre, so that a needless rlbench.depth_scale=1000 does no harm."""
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 """Pillow stops before the last chunk's checksum."""
@@ -88,10 +90,11 @@ def decode_depth(image: NDArray[np.uint8], near: float, far: float) -> FloatArra
 
 def decode_sensor_depth(image: NDArray[Any], counts_per_metre: float) -> FloatArray:
     """Grey (H, W) or 24-bit RGB (H, W, 3) counts to metres (H, W). No reading and saturation both give 0."""
-    counts, saturated = (
-        (image, np.iinfo(image.dtype).max) if image.ndim == 2 else (_counts(image), _FULL_SCALE)
-    )
-    return np.where(counts < saturated, counts / counts_per_metre, 0.0)
+    if image.ndim == 3:
+        counts, saturated = _counts(image), float(_FULL_SCALE)
+    else:
+        counts, saturated = image, np.iinfo(image.dtype).max if image.dtype.kind in "iu" else np.inf
+    return np.where((counts > 0) & (counts < saturated), counts / np.float64(counts_per_metre), 0.0)
 
 
 def _counts(image: NDArray[np.uint8]) -> NDArray[np.int32]:

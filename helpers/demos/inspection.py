@@ -1,74 +1,144 @@
-"""Checking demos before anything is trained on them: `armkit demos inspect`, and the test of units."""
+"""`armkit demos inspect`: every frame read, the keypoints listed, and what training needs to be told."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from armkit.helpers.camera import FloatArray, pixel_target
+from armkit.helpers.camera import pixel_target
 from armkit.helpers.console import text_table
-from armkit.helpers.demos.images import encode_png
-from armkit.helpers.demos.keypoints import keypoint_discovery
-from armkit.helpers.demos.layout import find_episodes
-from armkit.helpers.demos.reading import Demo, open_demo
+from armkit.helpers.demos.calibration import (
+    ADVICE,
+    Cause,
+    Problem,
+    arm_problems,
+    camera_problems,
+    merge_problems,
+)
+from armkit.helpers.demos.contact_sheet import draw_contact_sheet
+from armkit.helpers.demos.keypoints import KeypointConfig, describe_rule, keypoint_discovery, with_rule
+from armkit.helpers.demos.reading import Demo, episode_task, open_demo, select_episodes
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import write_atomically
 
 _FORMAT_VERSION = 1
-_SHEET_ROWS = 40
-_LEAST_SHARE_INSIDE = 0.01
-"""Walls and floor may fill most of a view, so only a cloud that all but misses the bounds is an error."""
-Image = NDArray[np.uint8]
-_TILE_WIDTH = 256
-_TALLEST_TILE = 384
-_MOST_KEYPOINTS = 11
-_LINE_HEIGHT = 22
-_GAP = 8
-_PAPER, _INK = (255, 255, 255), (30, 30, 30)
-_IN_VIEW, _OUT_OF_VIEW = (0, 255, 255), (255, 60, 60)
+_MARGIN, _GRID = 0.25, 0.05
+"""Metres around the gripper's path in the suggested bounds, and what they are rounded to."""
+_SHORTEST_EPISODE = 10
+_SPARE_STEPS = 1.5
+_MOST_SHOWN = 24
 
 
-def inspect_demos(path: Path | str) -> dict[str, Any]:
-    """Decode every frame under `path` and describe each episode. The error names all that are broken."""
-    found = find_episodes(path)
-    episodes, faults = [], []
-    for episode in found:
+@dataclass(frozen=True, kw_only=True)
+class DemoSettings:
+    """The `rlbench.*` settings that matter to a look at demos. None is whatever the demos have."""
+
+    task: str | None = None
+    variation: int | str | None = "all"
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments of `open_demo`."""
+    keypoints: KeypointConfig = field(default_factory=KeypointConfig)
+    scene_bounds: tuple[float, float, float, float, float, float] | None = None
+    episode_length: int | None = None
+
+    def episodes(self, path: Path | str) -> list[Path]:
+        return select_episodes(path, self.task, self.variation, one_task=False)
+
+    def open(self, episode: Path) -> Demo:
+        return open_demo(episode, **self.reading)
+
+    def rules(self, episodes: Sequence[Path]) -> dict[Path, KeypointConfig]:
+        """Each episode's, chosen from its whole task as training would."""
+        tasks: dict[str, list[Path]] = {}
+        for episode in episodes:
+            with suppress(ArmkitError):  # Here and below: it is named when the episode is opened again.
+                tasks.setdefault(episode_task(episode), []).append(episode)
+        chosen = {task: with_rule(self.keypoints, self._readable(own)) for task, own in tasks.items()}
+        return {episode: chosen[task] for task, own in tasks.items() for episode in own}
+
+    def _readable(self, episodes: Sequence[Path]) -> Iterator[Demo]:
+        for episode in episodes:
+            with suppress(ArmkitError):
+                yield self.open(episode)
+
+
+def inspect_demos(
+    episodes: Sequence[Path],
+    settings: DemoSettings,
+    *,
+    advice: Mapping[Cause, str] = ADVICE,
+    tick: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
+    """Decode every frame and describe each episode. The error names all that are broken."""
+    rows: list[dict[str, Any]] = []
+    faults: list[str] = []
+    tasks: dict[str, _TaskSummary] = {}
+    rules = settings.rules(episodes)
+    for episode in episodes:
         try:
-            demo = open_demo(episode)
-            episodes.append(_describe(demo, keypoint_discovery(demo)))
+            demo = settings.open(episode)
+            keypoints = keypoint_discovery(demo, rules[episode])
+            rows.append(_describe(demo, keypoints))
+            summary = tasks.setdefault(demo.task, _TaskSummary(settings, rules[episode].rule))
+            summary.add(demo, keypoints, has_unit=not rows[-1]["needs_depth_scale"])
         except ArmkitError as error:
             faults.append(str(error))
+        tick()
     if faults:
-        heading = [f"{len(faults)} of {len(found)} episodes cannot be used:"] if len(found) > 1 else []
+        heading = [f"{len(faults)} of {len(episodes)} episodes cannot be used:"] if len(episodes) > 1 else []
         raise ArmkitError("\n  ".join(heading + list(dict.fromkeys(faults))))
-    return {"format_version": _FORMAT_VERSION, "episodes": episodes}
+    summaries = {task: summary.document(advice) for task, summary in tasks.items()}
+    return {"format_version": _FORMAT_VERSION, "episodes": rows, "tasks": summaries}
+
+
+def contact_sheet(document: dict[str, Any], settings: DemoSettings, out_png: Path) -> None:
+    """Of the episodes in a result of `inspect_demos`."""
+    rows = document["episodes"]
+    draw_contact_sheet(
+        ((settings.open(Path(row["path"])), row["keypoints"]) for row in rows), out_png, total=len(rows)
+    )
 
 
 def format_table(document: dict[str, Any]) -> str:
-    """The result of `inspect_demos` as text, one line for each camera of each episode."""
+    """The result of `inspect_demos` as text: a line for each camera of each episode, then each task."""
     header = ["task", "variation", "episode", "frames", "keypoints", "camera", "size", "pixels (row, column)"]
     rows = []
     unseen = total = 0
     for episode in document["episodes"]:
-        name, keypoints = Path(episode["path"]).name, " ".join(map(str, episode["keypoints"]))
+        name, keypoints = Path(episode["path"]).name, _shortened(list(map(str, episode["keypoints"])))
         lead = [episode["task"], str(episode["variation"]), name, str(episode["frames"]), keypoints]
         for camera, pixels in episode["pixels"].items():
-            shown = " ".join("-" if pixel is None else "({}, {})".format(*pixel) for pixel in pixels)
+            shown = _shortened(["-" if pixel is None else "({}, {})".format(*pixel) for pixel in pixels])
             rows.append([*lead, camera, "{}x{}".format(*episode["resolutions"][camera]), shown])
             lead = [""] * len(lead)
             unseen, total = unseen + pixels.count(None), total + len(pixels)
     count = len(document["episodes"])
-    summary = f"{count} episode{'s' * (count != 1)}, every frame readable."
+    lines = [text_table(header, rows), "", f"{count} episode{'s' * (count != 1)}, every frame readable."]
     if unseen:
-        summary += f" Out of view (-): {unseen} of {total} pixel targets."
+        lines[-1] += f" Out of view (-): {unseen} of {total} pixel targets."
     if any(episode["needs_depth_scale"] for episode in document["episodes"]):
-        summary += (
-            "\nThe unit of depth is not stored. To train, set rlbench.depth_scale: 1000 for millimetres."
+        lines.append(
+            "The unit of depth is not stored. To check the calibration and to train, set "
+            "rlbench.depth_scale: 1000 for millimetres."
         )
-    return f"{text_table(header, rows)}\n\n{summary}"
+    for task, about in document["tasks"].items():
+        rule = describe_rule(
+            about["rule"], chosen=about["rule_was_chosen"], given=about["with_own_keypoints"]
+        )
+        bounds = ",".join(f"{value:g}" for value in about["scene_bounds"])
+        lines += [
+            "",
+            f"{task}: {rule}",
+            f"Suggested: 'rlbench.scene_bounds=[{bounds}]' rlbench.episode_length={about['episode_length']}",
+            *(
+                f"{'Error' if each['stops_training'] else 'Warning'}: {each['message']}"
+                for each in about["problems"]
+            ),
+        ]
+    return "\n".join(lines)
 
 
 def _describe(demo: Demo, keypoints: list[int]) -> dict[str, Any]:
@@ -93,119 +163,50 @@ def _describe(demo: Demo, keypoints: list[int]) -> dict[str, Any]:
     }
 
 
-def check_scene_bounds(demo: Demo, scene_bounds: Sequence[float]) -> None:
-    """Refuse a demo if a camera's first cloud, or the gripper's whole path, lies outside the bounds.
+class _TaskSummary:
+    """Takes one demo at a time, so that a large data set needs no more memory than a small one."""
 
-    `scene_bounds` is the lowest x, y, z and then the highest, in metres.
-    """
-    bounds = np.reshape(scene_bounds, (2, 3))
-    observation = demo[0]
-    for camera in demo.cameras:
-        points = observation[f"{camera}_point_cloud"].reshape(3, -1).T
-        points = points[np.isfinite(points).all(axis=1)]
-        if len(points) == 0:
-            raise ArmkitError(
-                f"The first {camera} depth image of {demo.path} is all holes. Use another camera or episode."
-            )
-        if _inside(points, bounds).mean() < _LEAST_SHARE_INSIDE:
-            raise ArmkitError(
-                f"The {camera} point cloud of {demo.path} lies outside rlbench.scene_bounds.\n"
-                f"  cloud:  {_extent(points)}\n  bounds: {_extent(bounds)}\n"
-                "Both must be in metres in the world frame. Check rlbench.depth_scale (1000 for "
-                "millimetres) and the camera's extrinsics, or set rlbench.scene_bounds to your workspace."
-            )
-    positions = demo.arm["gripper_pose"][:, :3]
-    if not _inside(positions, bounds).any():
-        raise ArmkitError(
-            f"The gripper in {demo.path} is never inside rlbench.scene_bounds.\n"
-            f"  gripper: {_extent(positions)}\n  bounds:  {_extent(bounds)}\n"
-            "Store gripper_pose in metres in the world frame, or set rlbench.scene_bounds to your workspace."
+    def __init__(self, settings: DemoSettings, rule: str) -> None:
+        self._settings, self._rule = settings, rule
+        self._low, self._high = np.full(3, np.inf), np.full(3, -np.inf)
+        self._episodes = self._most_keypoints = self._with_own_keypoints = 0
+        self._problems: list[Problem] = []
+
+    def add(self, demo: Demo, keypoints: list[int], *, has_unit: bool) -> None:
+        positions = demo.arm["gripper_pose"][:, :3]
+        self._low, self._high = (
+            np.minimum(self._low, positions.min(axis=0)),
+            np.maximum(self._high, positions.max(axis=0)),
+        )
+        self._episodes += 1
+        self._most_keypoints = max(self._most_keypoints, len(keypoints))
+        self._with_own_keypoints += bool(demo._keyframes)
+        self._problems += camera_problems(demo, keypoints) if has_unit else []
+        self._problems += arm_problems(
+            demo, keypoints, self._settings.scene_bounds, self._settings.episode_length
         )
 
-
-def _inside(points: FloatArray, bounds: FloatArray) -> np.ndarray:
-    return ((points >= bounds[0]) & (points <= bounds[1])).all(axis=1)
-
-
-def _extent(points: FloatArray) -> str:
-    spans = zip("xyz", points.min(axis=0), points.max(axis=0), strict=True)
-    return ", ".join(f"{axis} {low:.2f} to {high:.2f}" for axis, low, high in spans)
-
-
-def contact_sheet(path: Path | str, out_png: Path | str) -> None:
-    """Draw the keypoints and pixel targets of the first episodes: a row for each of their cameras."""
-    found = find_episodes(path)
-    shown: list[tuple[Demo, list[int]]] = []
-    for episode in found:
-        if sum(len(demo.cameras) for demo, _ in shown) >= _SHEET_ROWS:
-            break
-        demo = open_demo(episode)
-        shown.append((demo, keypoint_discovery(demo)))
-    _draw_contact_sheet(shown, Path(out_png).expanduser(), total=len(found))
+    def document(self, advice: Mapping[Cause, str]) -> dict[str, Any]:
+        cells = np.r_[np.floor((self._low - _MARGIN) / _GRID), np.ceil((self._high + _MARGIN) / _GRID)]
+        return {
+            "rule": self._rule,
+            "rule_was_chosen": self._settings.keypoints.rule == "auto",
+            "with_own_keypoints": self._with_own_keypoints,
+            "scene_bounds": (cells * _GRID + 0.0).round(2).tolist(),  # Adding 0 turns -0 into 0.
+            "episode_length": max(_SHORTEST_EPISODE, math.ceil(_SPARE_STEPS * self._most_keypoints)),
+            "problems": [
+                {
+                    "cause": each.cause,
+                    "message": each.message(advice),
+                    "stops_training": each.stops_training,
+                    "episodes": list(each.episodes),
+                }
+                for each in merge_problems(self._problems, self._episodes)
+            ],
+        }
 
 
-def _draw_contact_sheet(demos: Sequence[tuple[Demo, list[int]]], out_png: Path, *, total: int) -> None:
-    """Write a PNG of demos with their keypoints. `total` counts those that are not shown too."""
-    if out_png.suffix.lower() != ".png":
-        raise ArmkitError(f"The contact sheet is a PNG, so its name must end in .png: {out_png}")
-    rows = [_row(demo, keypoints, camera) for demo, keypoints in demos for camera in demo.cameras]
-    legend = f"{len(demos)} of {total} episodes. Ring: the next keypoint. Red cross: it is out of view."
-    sheet = _join([_text(legend), *rows], axis=0, gap=_GAP)
-    sheet = np.pad(sheet, ((_GAP, 0), (_GAP, 0), (0, 0)), constant_values=255)
-    try:
-        out_png.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out_png, encode_png(sheet))
-    except OSError as error:
-        raise ArmkitError(f"Cannot write {out_png}: {error.strerror}.") from None
-
-
-def _row(demo: Demo, keypoints: list[int], camera: str) -> Image:
-    shown = keypoints[:_MOST_KEYPOINTS]
-    tiles = [
-        _tile(demo, camera, frame, target) for frame, target in zip([0, *shown], [*shown, None], strict=True)
-    ]
-    title = f"{demo.task}, variation {demo.variation}, {demo.path.name}, {camera}"
-    if shown != keypoints:
-        title += f" (first {len(shown)} of {len(keypoints)} keypoints)"
-    return _join([_text(title), _join(tiles, axis=1, gap=_GAP)], axis=0)
-
-
-def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
-    rgb = np.ascontiguousarray(demo._recordings[camera].rgb(frame))
-    height, width = rgb.shape[:2]
-    scale = min(_TILE_WIDTH / width, _TALLEST_TILE / height)
-    size = max(round(width * scale), 1), max(round(height * scale), 1)
-    tile = cv2.resize(rgb, size, interpolation=cv2.INTER_NEAREST_EXACT if scale >= 1 else cv2.INTER_AREA)
-    caption = f"frame {frame}"
-    if target is not None:
-        action = demo.action(target)
-        pixel, in_view = pixel_target(action[:3], demo.calibration(camera, frame), (height, width))
-        row, column = ((pixel + 0.5) * scale).astype(int).tolist()
-        for colour, thickness in ((_INK, 4), (_IN_VIEW if in_view else _OUT_OF_VIEW, 2)):
-            if in_view:
-                cv2.circle(tile, (column, row), 8, colour, thickness, cv2.LINE_AA)
-            else:
-                cv2.drawMarker(
-                    tile, (column, row), colour, cv2.MARKER_TILTED_CROSS, 24, thickness, cv2.LINE_AA
-                )
-        caption += f", next {target}: gripper {'open' if action[-1] else 'closed'}"
-    return _join([np.asarray(tile, np.uint8), _text(caption)], axis=0)
-
-
-def _text(text: str) -> Image:
-    font, scale = cv2.FONT_HERSHEY_SIMPLEX, 0.42
-    (width, _), _ = cv2.getTextSize(text, font, scale, 1)
-    line = np.full((_LINE_HEIGHT, width + 2, 3), _PAPER, np.uint8)
-    cv2.putText(line, text, (0, _LINE_HEIGHT - 7), font, scale, _INK, 1, cv2.LINE_AA)
-    return line
-
-
-def _join(images: Sequence[Image], *, axis: int, gap: int = 0) -> Image:
-    """One under another (axis 0) or side by side (axis 1), each followed by a gap."""
-    across = max(image.shape[1 - axis] for image in images)
-    padded = []
-    for image in images:
-        margins = [(0, 0)] * 3
-        margins[axis], margins[1 - axis] = (0, gap), (0, across - image.shape[1 - axis])
-        padded.append(np.pad(image, margins, constant_values=255))
-    return np.concatenate(padded, axis)
+def _shortened(words: list[str]) -> str:
+    return " ".join(
+        words[:_MOST_SHOWN] + [f"and {len(words) - _MOST_SHOWN} more"] * (len(words) > _MOST_SHOWN)
+    )

@@ -1,78 +1,236 @@
 """Keypoint discovery: the few frames of a demo whose poses are worth learning."""
 
+import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.demos.corners import GripperPath
+from armkit.helpers.demos.gripper import GripperTrack
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
-from armkit.helpers.settings import check_ranges
+from armkit.helpers.settings import check_ranges, read_value
 
+Rule = Literal["auto", "stops", "path", "all"]
+RULES = {
+    "stops": "gripper changes, and where the arm stops",
+    "path": "gripper changes, and the corners of the path",
+    "all": "every frame, as a key pose",
+}
 _Threshold = Annotated[float, Field(ge=0, allow_inf_nan=False, description="0 or more")]
+_Tolerance = Annotated[float, Field(ge=1e-6, allow_inf_nan=False, description="at least 1e-6")]
 _FRAMES_BETWEEN_STOPS = 4
+_SAME_POSE = 0.5
+"""As a share of the path's tolerances."""
+_KEY_POSE_METRES = 0.08
+"""No camera's frames are usually this far apart."""
+_WAIT_FRAMES = 10
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeypointConfig:
-    """When the arm counts as stopped."""
+    """Which frames of a demo are keypoints."""
 
+    rule: Rule = "auto"
+    """`stops`, `path` or `all`; `auto` chooses from the demos."""
     stop_speed: _Threshold = 0.1
-    """Joint speed in rad/s that no joint may exceed."""
+    """Joint speed in rad/s that no joint may exceed in a stop."""
     stop_distance: _Threshold = 0.001
-    """For demos without joint velocities: metres that the gripper may move in one frame."""
+    """For demos without joint velocities: metres that the gripper may move in one frame of a stop."""
     stop_angle: _Threshold = 0.005
-    """For demos without joint velocities: radians that the gripper may turn in one frame."""
+    """For demos without joint velocities: radians that the gripper may turn in one frame of a stop."""
+    path_distance: _Tolerance = 0.015
+    """Metres by which the path may leave the straight line between two keypoints."""
+    path_angle: _Tolerance = 0.15
+    """Radians by which the rotation may leave the steady turn between two keypoints."""
 
     def __post_init__(self) -> None:
         check_ranges(self, "rlbench.keypoints.")
+        object.__setattr__(self, "rule", read_value("rlbench.keypoints.rule", self.rule, Rule))
 
 
 _DEFAULTS = KeypointConfig()
 
 
+@dataclass(frozen=True)
+class _Motion:
+    """What the rules need of a demo, or of a list of observations."""
+
+    name: str
+    arm: Mapping[str, FloatArray]
+    is_open: NDArray[np.bool_]
+    is_scripted: bool
+    """RLBench or the embedded simulator recorded it."""
+    looks_scripted: bool
+    """It has the negative focal lengths that only those two use."""
+
+    @classmethod
+    def of(cls, demo: Demo | Sequence[Observation]) -> "_Motion":
+        if isinstance(demo, Demo):
+            focal = demo.calibration(demo.cameras[0], 0).intrinsics[0, 0]
+            return cls(str(demo.path), demo.arm, demo._gripper.is_open, demo._is_scripted, focal < 0)
+        if not all(isinstance(frame, Mapping) for frame in demo):
+            raise ArmkitError(
+                "keypoint_discovery takes one demo, such as demos[0], or a list of observations."
+            )
+        if len(demo) < 2:
+            raise ArmkitError(f"A demo needs at least 2 frames to have a keypoint; it has {len(demo)}.")
+        keys = {"gripper_open", "gripper_pose", "joint_velocities"}.intersection(*demo)
+        arm = {key: np.array([frame[key] for frame in demo], np.float64) for key in keys}
+        is_open = GripperTrack.of(_column(arm, "gripper_open").ravel()).is_open
+        focals = [np.ravel(value)[0] for key, value in demo[0].items() if key.endswith("_camera_intrinsics")]
+        return cls("A demo", arm, is_open, False, min(focals, default=0) < 0)
+
+    @property
+    def has_velocities(self) -> bool:
+        """Recorders that cannot measure them leave them out or fill them with zeros."""
+        return bool(np.any(self.arm.get("joint_velocities", 0)))
+
+    def still(self, config: KeypointConfig) -> NDArray[np.bool_]:
+        if self.has_velocities:
+            return np.abs(self.arm["joint_velocities"]).max(axis=1) <= config.stop_speed
+        return _gripper_is_still(_column(self.arm, "gripper_pose"), config)
+
+    def path(self, config: KeypointConfig) -> GripperPath:
+        return GripperPath(_column(self.arm, "gripper_pose"), config.path_distance, config.path_angle)
+
+
 def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfig = _DEFAULTS) -> list[int]:
-    """The frames where the gripper opens or closes or the arm stops, and the last; never frame 0.
+    """The frames whose poses are learned, by `config.rule`; never frame 0.
 
     Keyframes stored with the demo are returned instead, if it has any. No image is decoded.
     """
-    if isinstance(demo, Demo):
-        if demo._keyframes:
-            return list(demo._keyframes)
-        arm, name = demo.arm, str(demo.path)
-    elif all(isinstance(frame, Mapping) for frame in demo):
-        keys = {"gripper_open", "gripper_pose", "joint_velocities"}.intersection(*demo)
-        arm, name = {key: np.array([frame[key] for frame in demo]) for key in keys}, "A demo"
-    else:
-        raise ArmkitError("keypoint_discovery takes one demo, such as demos[0], or a list of observations.")
-    if len(demo) < 2:
-        raise ArmkitError(f"{name} needs at least 2 frames to have a keypoint; it has {len(demo)}.")
-
-    # Recorders that cannot measure velocities leave them out or fill them with zeros.
-    measured = np.any(arm.get("joint_velocities", 0))
-    for key in ("gripper_open", "joint_velocities" if measured else "gripper_pose"):
-        if key not in arm:
-            raise ArmkitError(f"Every frame of a demo needs '{key}' for its keypoints to be found.")
-    if measured:
-        still, setting = np.abs(arm["joint_velocities"]).max(axis=1) <= config.stop_speed, "stop_speed"
-    else:
-        still, setting = _gripper_is_still(arm["gripper_pose"], config), "stop_distance"
-    keypoints = _keypoints(arm["gripper_open"] > 0.5, still)
+    if isinstance(demo, Demo) and demo._keyframes:
+        return list(demo._keyframes)
+    motion = _Motion.of(demo)
+    rule = _rule_for(motion, config) if config.rule == "auto" else config.rule
+    if rule == "all":
+        return list(range(1, len(demo)))
+    if rule == "path":
+        return _by_path(motion.is_open, motion.path(config))
+    still = motion.still(config)
+    keypoints = _by_stops(motion.is_open, still)
     if still.mean() > 0.5 and len(keypoints) > 1:
         _log.warning(
-            "%s counts as stopped in %d of its %d frames, which gives %d keypoints. "
-            "If the arm is only slow, lower rlbench.keypoints.%s.",
-            *(name, still.sum(), len(still), len(keypoints), setting),
+            f"{motion.name} counts as stopped in {still.sum()} of its {len(still)} frames, which gives "
+            f"{len(keypoints)} keypoints. If the arm is only slow, lower rlbench.keypoints."
+            f"{'stop_speed' if motion.has_velocities else 'stop_distance'}; if it waits, use "
+            "rlbench.keypoints.rule=path."
         )
     return keypoints
+
+
+def with_rule(config: KeypointConfig, demos: Iterable[Demo]) -> KeypointConfig:
+    """The config with one rule for all these demos in place of `auto`. Where they differ, that is `path`."""
+    if config.rule != "auto":
+        return config
+    rules = {_rule_for(_Motion.of(demo), config) for demo in demos}
+    return replace(config, rule=rules.pop() if len(rules) == 1 else "path")
+
+
+def describe_rule(rule: str, *, chosen: bool, given: int) -> str:
+    """One sentence. `given` demos have keyframes of their own."""
+    how = ", chosen from the demos" * chosen
+    own = f" Demos that keep the keypoints stored with them: {given}." * bool(given)
+    return f"Keypoints by rlbench.keypoints.rule={rule}{how}: {RULES[rule]}.{own}"
+
+
+def distinct_starts(demo: Demo, starts: Sequence[int], config: KeypointConfig) -> list[int]:
+    """Of frames to start an episode from, those that are not just the one before after a wait."""
+    if config.rule != "path":
+        return list(starts)
+    path, is_open = _Motion.of(demo).path(config), demo._gripper.is_open
+    kept = [starts[0]]
+    for frame in starts[1:]:
+        if path.distance(kept[-1], frame) > _SAME_POSE or is_open[frame] != is_open[kept[-1]]:
+            kept.append(frame)
+    return kept
+
+
+def _rule_for(motion: _Motion, config: KeypointConfig) -> Rule:
+    poses = motion.arm.get("gripper_pose")
+    # Whoever says what a stop is means that rule.
+    tuned = any(
+        value != getattr(_DEFAULTS, key) for key, value in vars(config).items() if key.startswith("stop_")
+    )
+    if tuned or poses is None or (motion.has_velocities and (poses == poses[0]).all()):
+        return "stops"
+    steps = np.linalg.norm(np.diff(poses[:, :3], axis=0), axis=1)
+    if np.median(steps) >= _KEY_POSE_METRES:
+        return "all"
+    still = motion.still(config)
+    if motion.is_scripted and len(poses) > _WAIT_FRAMES:
+        # Neither simulator's expert waits before it starts, so whoever does is not that expert.
+        stays = np.ptp(poses[:_WAIT_FRAMES, :3], axis=0).max() < config.path_distance
+        if not stays or (motion.has_velocities and not still[:_WAIT_FRAMES].all()):
+            return "stops"
+    path = motion.path(config)
+    if 2 * len(_by_path(motion.is_open, path)) > len(steps):
+        return "all"
+    if motion.has_velocities:
+        return "stops" if _pauses_like_a_planner(motion, still, path) else "path"
+    return "stops" if _brakes_like_a_planner(motion, still, steps, config) else "path"
+
+
+def _pauses_like_a_planner(motion: _Motion, still: NDArray[np.bool_], path: GripperPath) -> bool:
+    """Briefly, never twice in one place, and wherever its path bends. RLBench's also bend between stops."""
+    longest = max(map(len, _runs(still)), default=0)
+    moves = list(itertools.pairwise([0, *_by_stops(motion.is_open, still)]))
+    if any(path.distance(*move) < _SAME_POSE for move in moves):
+        return False
+    if motion.looks_scripted:
+        return longest <= _FRAMES_BETWEEN_STOPS
+    return longest <= 2 and not any(path.strays(*move) for move in moves)
+
+
+def _brakes_like_a_planner(
+    motion: _Motion, still: NDArray[np.bool_], steps: FloatArray, config: KeypointConfig
+) -> bool:
+    """Known by its poses alone: whenever it is slow, it is braking evenly to a brief stop at a waypoint."""
+    changes = np.flatnonzero(np.diff(motion.is_open)) + 1
+    slow = np.r_[True, steps < 3 * config.stop_distance]
+    at_rest = still | np.isin(np.arange(len(still)), changes)
+    for run in _runs(slow)[1:]:
+        stop = run[at_rest[run].argmax()]
+        if not at_rest[stop] or (np.diff(steps[max(stop - 4, 0) : stop]) >= 0).any():
+            return False
+    has_waypoints = len(_by_stops(motion.is_open, still)) > len(changes) + 1
+    is_brief = max(map(len, _runs(still))) <= _FRAMES_BETWEEN_STOPS and len(_runs(slow)[0]) < _WAIT_FRAMES
+    return has_waypoints and is_brief and bool(slow[[*changes, -1]].all())
+
+
+def _runs(flags: NDArray[np.bool_]) -> list[NDArray[np.intp]]:
+    """The frames of each unbroken run of True."""
+    runs = np.split(np.arange(len(flags)), np.flatnonzero(np.diff(flags)) + 1)
+    return [run for run in runs if flags[run[0]]]
+
+
+def _by_path(is_open: NDArray[np.bool_], path: GripperPath) -> list[int]:
+    last = len(is_open) - 1
+    changes = (np.flatnonzero(np.diff(is_open)) + 1).tolist()
+    # What follows the last grasp or release may be only a wait.
+    if not changes or path.distance(changes[-1], last) > _SAME_POSE or path.strays(changes[-1], last):
+        changes.append(last)
+    return [
+        frame
+        for start, end in itertools.pairwise([0, *changes])
+        for frame in (*path.corners(start, end), end)
+    ]
+
+
+def _column(arm: Mapping[str, FloatArray], key: str) -> FloatArray:
+    if key not in arm:
+        raise ArmkitError(f"Every frame of a demo needs '{key}' for its keypoints to be found.")
+    return arm[key]
 
 
 def _gripper_is_still(poses: FloatArray, config: KeypointConfig) -> NDArray[np.bool_]:
@@ -85,7 +243,7 @@ def _gripper_is_still(poses: FloatArray, config: KeypointConfig) -> NDArray[np.b
     return np.concatenate([[True], still])
 
 
-def _keypoints(is_open: NDArray[np.bool_], still: NDArray[np.bool_]) -> list[int]:
+def _by_stops(is_open: NDArray[np.bool_], still: NDArray[np.bool_]) -> list[int]:
     last = len(is_open) - 1
     last_stop = -math.inf
     keypoints = []

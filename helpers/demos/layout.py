@@ -4,10 +4,12 @@ An episode is `<task>/<variation>/episodes/episode<M>`, where the variation leve
 `all_variations` or absent.
 """
 
+import itertools
 import os
 import re
 from dataclasses import dataclass, fields
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 
 from armkit.helpers.errors import ArmkitError
@@ -18,6 +20,29 @@ TRAJECTORY_FILE = "low_dim_obs.pkl"
 VARIATION_FILE = "variation_number.pkl"
 DESCRIPTIONS_FILE = "variation_descriptions.pkl"
 
+ELSEWHERE = "none"
+"""The simulator in the origin of a demo that a user wrote or imported, which is also their backend's name."""
+
+_ARCHIVES = {".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar"}
+_REPACKAGED = {
+    ".dat",
+    ".npy",
+    ".npz",
+    ".replay",
+    ".pkl",
+    ".pt",
+    ".pth",
+    ".h5",
+    ".hdf5",
+    ".mdb",
+    ".zarr",
+    ".parquet",
+    ".tfrecord",
+    ".bag",
+    ".mcap",
+}
+_MOST_FOLDERS_SEARCHED = 200
+_NAME_ONE = "Name a data root, task, variation or episode"
 _EPISODE = re.compile(r"episode_?\d+")
 _VARIATION = re.compile(r"variation(\d+)|all_variations")
 
@@ -37,19 +62,26 @@ def find_episodes(path: Path | str) -> list[Path]:
     path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
     try:
         if not path.is_dir():
-            raise ArmkitError(f"{path} is not a folder. Name a data root, task, variation or episode.")
+            raise ArmkitError(
+                f"{path} is not a folder. {_about_files([path] * path.is_file()) or _NAME_ONE + '.'}"
+            )
         if _is_episode(path):
             return [path]
-        found = [entry for entry in _entries(path) if _is_episode(entry)] or _task_episodes(path)
-        found = found or [episode for task in _entries(path) for episode in _task_episodes(task)]
+        if not (found := _episodes_under(path)):
+            raise ArmkitError(f"No demos in {path}. {_what_it_holds(path)}")
     except OSError as error:
         raise ArmkitError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    if not found:
-        raise ArmkitError(
-            f"No demos in {path}. Name a data root, task, variation or episode of the layout "
-            f"<task>/variation0/episodes/episode0/{TRAJECTORY_FILE}."
-        )
     return _without_duplicates(found)
+
+
+def check_episode(episode: Path) -> None:
+    """Say so if a folder that is named like an episode is a dangling link, or another tool's recording."""
+    if episode.is_symlink() and not episode.exists():
+        raise ArmkitError(f"{episode} links to {episode.readlink()}, which is gone. Fix or remove the link.")
+    if not os.path.lexists(episode / TRAJECTORY_FILE) and os.access(episode, os.R_OK):
+        ours = (VARIATION_FILE, DESCRIPTIONS_FILE)
+        if about := _about_files([file for file in entries(episode) if file.name not in ours]):
+            raise ArmkitError(f"{episode / TRAJECTORY_FILE} is missing. {about}")
 
 
 def read_origin(episode: Path) -> DemoOrigin | None:
@@ -76,10 +108,24 @@ def variation_folder(episode: Path) -> int | None:
     return int(match[1]) if match and match[1] else None
 
 
+def episodes_folder(root: Path, task: str, variation: int) -> Path:
+    """Where new episodes go."""
+    if not isinstance(task, str) or not re.fullmatch(r"[^./\0][^/\0]*", task) or _EPISODE.fullmatch(task):
+        raise ArmkitError(f"The task needs a name that a folder can have, such as wipe_table, not {task!r}.")
+    if not isinstance(variation, Integral) or variation < 0:
+        raise ArmkitError(f"The variation must be a whole number from 0 up, not {variation!r}.")
+    return root / task / f"variation{int(variation)}" / "episodes"
+
+
+def image_folder(episode: Path, camera: str, kind: str) -> Path:
+    """A camera may be named like a ROS topic, and a folder may not."""
+    return episode / f"{camera.replace('/', '%2F')}_{kind}"
+
+
 def camera_folders(episode: Path) -> list[str]:
     """The cameras that have both colour and depth."""
-    names = (folder.name.removesuffix("_rgb") for folder in episode.glob("*_rgb"))
-    return sorted(name for name in names if (episode / f"{name}_depth").is_dir())
+    names = (folder.name.removesuffix("_rgb").replace("%2F", "/") for folder in episode.glob("*_rgb"))
+    return sorted(name for name in names if image_folder(episode, name, "depth").is_dir())
 
 
 def frame_pattern(folder: Path, kind: str) -> str:
@@ -93,19 +139,61 @@ def _is_episode(path: Path) -> bool:
     return bool(_EPISODE.fullmatch(path.name)) or (path / TRAJECTORY_FILE).exists()
 
 
-def _entries(folder: Path) -> list[Path]:
+def next_episode_number(episodes: Path) -> int:
+    named = (entry.name for entry in entries(episodes) if _EPISODE.fullmatch(entry.name))
+    return max((int(name.removeprefix("episode").lstrip("_")) + 1 for name in named), default=0)
+
+
+def entries(folder: Path) -> list[Path]:
+    """Those that are not hidden, with 9 before 10."""
     if not folder.is_dir():
         return []
     visible = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
     return sorted(visible, key=lambda entry: re.sub(r"\d+", lambda digits: digits[0].zfill(12), entry.name))
 
 
+def _episodes_under(path: Path) -> list[Path]:
+    found = [entry for entry in entries(path) if _is_episode(entry)] or _task_episodes(path)
+    return found or [episode for task in entries(path) for episode in _task_episodes(task)]
+
+
+def _what_it_holds(path: Path) -> str:
+    """For a folder with no demos: the roots further down, such as train and val, or else what is there."""
+    files: list[Path] = []
+    roots, folders = [], [path]
+    for folder in itertools.islice(folders, _MOST_FOLDERS_SEARCHED):
+        if os.access(folder, os.R_OK | os.X_OK):
+            if folder != path and _episodes_under(folder):
+                roots.append(str(folder))
+                continue
+            for entry in entries(folder):
+                (folders if entry.is_dir() and entry.suffix not in _REPACKAGED else files).append(entry)
+    if roots:
+        return f"There are some further down. Name one of: {', '.join(roots[:10])}."
+    layout = f"{_NAME_ONE} of the layout <task>/variation0/episodes/episode0/{TRAJECTORY_FILE}."
+    return f"{_about_files(files)} {layout}".lstrip()
+
+
+def _about_files(files: list[Path]) -> str:
+    kinds = {
+        "an archive: unpack it, and name the folder that it gives.": _ARCHIVES,
+        "a table: `armkit demos import` makes demos of images and a CSV of poses.": {".csv", ".tsv"},
+        "in another tool's format: use the RLBench episodes that it was made from, or load it with that tool "
+        "and pass the frames to armkit.write_demo.": _REPACKAGED,
+    }
+    for advice, suffixes in kinds.items():
+        for file in files:
+            if file.suffix.lower() in suffixes and file.name != TRAJECTORY_FILE:
+                return f"{file} is {advice}"
+    return ""
+
+
 def _task_episodes(task: Path) -> list[Path]:
     # A data root may hold other people's folders, such as lost+found.
     if not os.access(task, os.R_OK | os.X_OK):
         return []
-    levels = [task, *(entry for entry in _entries(task) if _VARIATION.fullmatch(entry.name))]
-    return [entry for level in levels for entry in _entries(level / "episodes") if _is_episode(entry)]
+    levels = [task, *(entry for entry in entries(task) if _VARIATION.fullmatch(entry.name))]
+    return [entry for level in levels for entry in entries(level / "episodes") if _is_episode(entry)]
 
 
 def _without_duplicates(episodes: list[Path]) -> list[Path]:

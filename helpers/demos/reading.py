@@ -6,7 +6,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,23 +14,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.camera import (
-    Camera,
-    FloatArray,
-    camera_names,
-    checked_resolution,
-    resize_depth,
-    resize_intrinsics,
-    resize_rgb,
-)
-from armkit.helpers.demos.images import MAX_IMAGE_BYTES, decode_depth, decode_sensor_depth, png_size, read_png
+from armkit.helpers.camera import Camera, FloatArray, camera_names, checked_resolution
+from armkit.helpers.demos.camera_recording import CameraRecording
+from armkit.helpers.demos.gripper import GripperTrack
 from armkit.helpers.demos.layout import (
+    ELSEWHERE,
     TRAJECTORY_FILE,
     VARIATION_FILE,
     DemoOrigin,
     camera_folders,
+    check_episode,
     find_episodes,
-    frame_pattern,
+    image_folder,
     read_origin,
     task_folder,
     variation_folder,
@@ -38,8 +33,11 @@ from armkit.helpers.demos.layout import (
 from armkit.helpers.demos.pickles import read_pickle
 from armkit.helpers.demos.trajectory import Trajectory, variation_number
 from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.files import check_file
 from armkit.helpers.observation import Observation, camera_elements, camera_readings
+
+ByCamera = tuple[tuple[str, float], ...]
+DepthScale = float | Mapping[str, float] | ByCamera | None
+"""Counts in a metre: for every camera, or by camera."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,12 +48,15 @@ class Demo:
     task: str
     variation: int
     origin: DemoOrigin | None
-    """None unless armkit recorded it."""
+    """None unless armkit wrote it."""
+    _is_scripted: bool
+    """RLBench or the embedded simulator recorded it."""
     _keyframes: tuple[int, ...]
     """The keypoints that its recorder chose; usually none."""
     arm: Mapping[str, FloatArray] = field(repr=False)
     """The arm's keys of an observation, with one row per frame."""
-    _recordings: Mapping[str, "CameraRecording"] = field(repr=False)
+    _gripper: GripperTrack = field(repr=False)
+    _recordings: Mapping[str, CameraRecording] = field(repr=False)
 
     @property
     def cameras(self) -> tuple[str, ...]:
@@ -92,7 +93,7 @@ class Demo:
         """All that its observations are read from."""
         yield self.path / TRAJECTORY_FILE
         for camera in self._recordings.values():
-            yield from (camera._path(kind, frame) for frame in range(len(self)) for kind in ("rgb", "depth"))
+            yield from camera.files()
 
     def _without_clouds(self, frame: int) -> Observation:
         """All of `demo[frame]` but the point clouds, for a reader that rebuilds them from depth."""
@@ -107,97 +108,6 @@ class Demo:
         return observation
 
 
-class CameraRecording:
-    """One camera's frames of an episode: checked when it is opened, decoded one at a time."""
-
-    def __init__(
-        self,
-        episode: Path,
-        name: str,
-        trajectory: Trajectory,
-        *,
-        resolution: tuple[int, int] | None,
-        depth_scale: float | None,
-    ) -> None:
-        self._folders = {kind: episode / f"{name}_{kind}" for kind in ("rgb", "depth")}
-        self._patterns = {kind: frame_pattern(folder, kind) for kind, folder in self._folders.items()}
-        for kind, folder in self._folders.items():
-            for frame in range(len(trajectory)):
-                # As text, because making a Path takes longer than the check.
-                check_file(f"{folder}/{self._patterns[kind].format(frame)}", MAX_IMAGE_BYTES)
-        width, height = png_size(self._path("rgb", 0))
-        self._stored_shape = height, width
-        self.image_shape = self._stored_shape if resolution is None else (resolution[1], resolution[0])
-        self._intrinsics, self._extrinsics = trajectory.calibration(name)
-        self._check_calibrated_size()
-        self._depth_scale = depth_scale
-        self._clip_planes = trajectory.clip_planes(name) if depth_scale is None else None
-
-    def calibration(self, frame: int) -> Camera:
-        intrinsics = resize_intrinsics(self._intrinsics[frame], self._stored_shape, self.image_shape)
-        return Camera(intrinsics, self._extrinsics[frame].copy())
-
-    def rgb(self, frame: int) -> NDArray[np.uint8]:
-        """(H, W, 3)."""
-        image = self._read("rgb", frame)
-        if image.dtype != np.uint8:
-            raise ArmkitError(f"{self._path('rgb', frame)} has 16 bits a channel. Save colour with 8.")
-        return resize_rgb(image if image.ndim == 3 else np.dstack([image] * 3), self.image_shape)
-
-    def depth(self, frame: int) -> FloatArray:
-        """(H, W) in metres, 0 in a hole."""
-        image = self._depth_image(frame)
-        if self._depth_scale is not None:
-            depth = decode_sensor_depth(image, self._depth_scale)
-        elif image.ndim == 3 and self._clip_planes is not None:
-            depth = decode_depth(image, *self._clip_planes[frame])
-        else:
-            cause = "is a grey image" if image.ndim == 2 else "has no near and far planes stored with it"
-            raise ArmkitError(
-                f"{self._path('depth', frame)} {cause}, so its unit is unknown. "
-                "Set rlbench.depth_scale to the counts in a metre: 1000 for millimetres."
-            )
-        return resize_depth(depth, self.image_shape)
-
-    def verify(self) -> bool:
-        """Read every image, and tell whether depth is in RLBench's encoding, whose unit is known."""
-        encoded = True
-        for frame in range(len(self._intrinsics)):
-            self.rgb(frame)
-            encoded &= self._depth_image(frame).ndim == 3
-        return encoded and self._clip_planes is not None
-
-    def _depth_image(self, frame: int) -> NDArray[Any]:
-        image = self._read("depth", frame)
-        if image.ndim == 3 and image.dtype != np.uint8:
-            raise ArmkitError(f"{self._path('depth', frame)} is 16-bit colour. Save depth as 16-bit grey.")
-        return image
-
-    def _path(self, kind: str, frame: int) -> Path:
-        return self._folders[kind] / self._patterns[kind].format(frame)
-
-    def _read(self, kind: str, frame: int) -> NDArray[Any]:
-        image = read_png(self._path(kind, frame))
-        if image.shape[:2] != self._stored_shape:
-            height, width = self._stored_shape
-            raise ArmkitError(
-                f"{self._path(kind, frame)} is {image.shape[1]}x{image.shape[0]}, but the camera's first "
-                f"colour frame is {width}x{height}. Colour and depth must share one size and viewpoint."
-            )
-        return image
-
-    def _check_calibrated_size(self) -> None:
-        """RLBench, known by its negative focal lengths, puts the principal point at the image's centre."""
-        (fx, _, cx), (_, fy, cy), _ = self._intrinsics[0]
-        height, width = self._stored_shape
-        # Its two focal lengths are computed apart, and so may differ by rounding.
-        if fx < 0 and np.allclose([fx, cx * height], [fy, cy * width]) and abs(cx - width / 2) > 0.5:
-            raise ArmkitError(
-                f"{self._path('rgb', 0)} is {width}x{height}, but was calibrated at {2 * cx:g}x{2 * cy:g}. "
-                "Use the images as they were recorded; rlbench.camera_resolution resizes them correctly."
-            )
-
-
 def load_demos(
     path: Path | str,
     *,
@@ -206,7 +116,8 @@ def load_demos(
     task: str | None = None,
     variation: int | str | None = "all",
     limit: int | None = None,
-    depth_scale: float | None = None,
+    depth_scale: DepthScale = None,
+    gripper_threshold: float | None = None,
 ) -> list[Demo]:
     """Open the episodes under a data root, a task, a variation or one episode. Images are decoded on use.
 
@@ -216,25 +127,56 @@ def load_demos(
         task: Needed where `path` holds several.
         variation: A number, or "all". None takes the only one present and refuses a mixture.
         limit: Take the first so many; fewer is an error.
-        depth_scale: Counts in a metre, for a sensor's depth images: 1000 for millimetres.
+        depth_scale: Counts in a metre, for a sensor's depth: 1000 for millimetres. Or a dict by camera.
+        gripper_threshold: The measured `gripper_open` above which it is open; by default its changes decide.
     """
     if limit is not None and limit < 1:
         raise ArmkitError(f"rlbench.demos must be at least 1, not {limit}.")
-    episodes = _of_variation(_of_task(path, task), variation, path)
+    episodes = select_episodes(path, task, variation)
     if limit is not None and len(episodes) < limit:
         raise ArmkitError(
             f"{limit} demos were asked for, but {path} has only {len(episodes)} that fit. "
             f"Set rlbench.demos={len(episodes)}, or record more."
         )
     return [
-        open_demo(episode, cameras=cameras, resolution=resolution, depth_scale=depth_scale)
+        open_demo(
+            episode,
+            cameras=cameras,
+            resolution=resolution,
+            depth_scale=depth_scale,
+            gripper_threshold=gripper_threshold,
+        )
         for episode in episodes[:limit]
     ]
+
+
+def select_episodes(
+    path: Path | str, task: str | None, variation: int | str | None, *, one_task: bool = True
+) -> list[Path]:
+    episodes = _of_task(path, task) if one_task or task else find_episodes(path)
+    return _of_variation(episodes, variation, path)
+
+
+def episode_task(episode: Path) -> str:
+    return _task(episode) or episode.parent.name
 
 
 def demo_origin(path: Path | str, *, task: str | None = None) -> DemoOrigin | None:
     """The origin of the first episode that `load_demos` would open; None for other people's demos."""
     return read_origin(_of_task(path, task)[0])
+
+
+def checked_depth_scale(scale: Any, key: str = "rlbench.depth_scale") -> float | ByCamera | None:
+    """In a form that a frozen config can hold."""
+    with suppress(TypeError, ValueError):
+        if not isinstance(scale, Mapping | list | tuple):
+            if scale is None or 0 < scale < math.inf:
+                return scale and float(scale)
+        elif scale and all(0 < each < math.inf for each in dict(scale).values()):
+            return tuple(sorted((name, float(each)) for name, each in dict(scale).items()))
+    raise ArmkitError(
+        f"{key} must be above 0, or such a number by camera, as in {{front:1000,wrist:10000}}; not {scale}."
+    )
 
 
 @contextmanager
@@ -255,36 +197,51 @@ def open_demo(
     *,
     cameras: Sequence[str] | None = None,
     resolution: Sequence[int] | None = None,
-    depth_scale: float | None = None,
+    depth_scale: DepthScale = None,
+    gripper_threshold: float | None = None,
 ) -> Demo:
     """Open one episode's folder, checking all that can be checked without decoding every image."""
     size = None if resolution is None else checked_resolution(resolution)
-    if depth_scale is not None and not 0 < depth_scale < math.inf:
-        raise ArmkitError(f"rlbench.depth_scale must be above 0, not {depth_scale}.")
+    scale = checked_depth_scale(depth_scale)
     trajectory = _read_trajectory(episode)
+    calibrated = trajectory.calibrated_cameras()
+    scales = dict(scale) if isinstance(scale, tuple) else dict.fromkeys(calibrated, scale)
+    for name in scales.keys() - calibrated:
+        raise ArmkitError(
+            f"rlbench.depth_scale does not fit {episode}. {unknown_choice('camera', name, calibrated)}"
+        )
     recordings = {
-        name: CameraRecording(episode, name, trajectory, resolution=size, depth_scale=depth_scale)
+        name: CameraRecording(episode, name, trajectory, resolution=size, depth_scale=scales.get(name))
         for name in _chosen_cameras(episode, trajectory, cameras)
     }
+    arm, origin = trajectory.arm(), read_origin(episode)
+    gripper = GripperTrack.of(arm["gripper_open"], arm.get("gripper_joint_positions"), gripper_threshold)
+    ours = origin is not None and origin.simulator != ELSEWHERE and np.any(arm.get("joint_velocities", 0))
     return Demo(
         path=episode,
-        task=_task(episode) or episode.parent.name,
+        task=episode_task(episode),
         variation=_variation(episode, trajectory),
-        origin=read_origin(episode),
+        origin=origin,
+        _is_scripted=bool(ours) or trajectory.is_from_rlbench(),
         _keyframes=trajectory.keyframes(),
-        arm=trajectory.arm(),
+        arm=arm
+        | {
+            "gripper_open": gripper.is_open.astype(np.float32),
+            "gripper_joint_positions": gripper.finger_positions(),
+        },
+        _gripper=gripper,
         _recordings=recordings,
     )
 
 
 def _read_trajectory(episode: Path) -> Trajectory:
-    if episode.is_symlink() and not episode.exists():
-        raise ArmkitError(f"{episode} links to {episode.readlink()}, which is gone. Fix or remove the link.")
+    check_episode(episode)
     return Trajectory(episode / TRAJECTORY_FILE)
 
 
 def _chosen_cameras(episode: Path, trajectory: Trajectory, cameras: Sequence[str] | None) -> list[str]:
     calibrated, recorded = trajectory.calibrated_cameras(), camera_folders(episode)
+    recorded += [name for name in calibrated if trajectory.has_images(name)]
     usable = [name for name in calibrated if name in recorded]
     if cameras is None:
         if not usable:
@@ -303,9 +260,9 @@ def _chosen_cameras(episode: Path, trajectory: Trajectory, cameras: Sequence[str
                 f"Record it again with {name}_camera_intrinsics and {name}_camera_extrinsics in misc."
             )
         if name not in recorded:
-            absent = "depth" if (episode / f"{name}_rgb").is_dir() else "rgb"
+            absent = "depth" if image_folder(episode, name, "rgb").is_dir() else "rgb"
             hint = unknown_choice("camera", name, usable) if usable else "Copy or record the episode again."
-            raise ArmkitError(f"{episode / f'{name}_{absent}'} is missing. {hint}")
+            raise ArmkitError(f"{image_folder(episode, name, absent)} is missing. {hint}")
     return chosen
 
 

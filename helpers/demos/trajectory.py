@@ -1,18 +1,29 @@
 """An episode's `low_dim_obs.pkl` as checked arrays, each with one row per frame."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from armkit.helpers.camera import FloatArray
-from armkit.helpers.demos.pickles import Stored, read_pickle, stack_alike, to_array
+from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray, is_pinhole, is_rigid
+from armkit.helpers.demos.pickles import (
+    OTHER_WAYS,
+    StoredArray,
+    fields,
+    kind_of,
+    members,
+    read_pickle,
+    stack_alike,
+    stored_array,
+    to_array,
+)
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.observation import FINGER_TRAVEL
+from armkit.helpers.observation import MAX_JOINTS
 
 MAX_FRAMES = 100_000
-_LARGEST_VALUE = 1e9
-_UNIT_TOLERANCE = 0.02
+LARGEST_VALUE = 1e9
+JOINT_KEYS = ("gripper_joint_positions", "joint_positions", "joint_velocities")
 _MOST_PLACEMENTS = 1000
 
 
@@ -22,16 +33,21 @@ class Trajectory:
     def __init__(self, path: Path) -> None:
         self._path = path
         content = read_pickle(path)
-        self._demo = _attributes(content)
-        frames = self._demo.get("_observations", content)
-        if not isinstance(frames, list):
-            raise self._fault("holds no list of observations")
+        frames = members(content)
+        self._demo = fields(content)
+        if not frames:
+            lists = (members(value) for value in self._demo.values())
+            frames = members(self._demo.get("_observations")) or next(filter(_are_frames, lists), ())
+        if not frames:
+            raise self._unreadable(f"holds no list of observations, but {_described(content)}")
         if not 2 <= len(frames) <= MAX_FRAMES:
             raise self._fault(f"holds {len(frames)} frames, not 2 to {MAX_FRAMES:,}")
-        self._frames = [_attributes(frame) for frame in frames]
+        self._frames = [fields(frame) for frame in frames]
         if not all(self._frames):
-            raise self._fault("holds something other than observations")
-        self._misc = [misc if isinstance(misc := frame.get("misc"), dict) else {} for frame in self._frames]
+            other = next(frame for frame in frames if not fields(frame))
+            raise self._unreadable(f"holds something other than observations: {_described(other)}")
+        # A plain dict in the form that a policy takes has its calibration beside the rest.
+        self._misc = [fields(frame.get("misc")) or frame for frame in self._frames]
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -42,38 +58,41 @@ class Trajectory:
         cameras = sorted(key.removesuffix(suffix) for key in keys)
         if not cameras:
             raise ArmkitError(
-                f"{self._path} stores no camera calibration. Record the demo again with RLBench 1.1 or later."
+                f"{self._path} stores no camera calibration. Record the demo again with RLBench 1.1 or "
+                "later, or pass its frames and their calibration to armkit.write_demo."
             )
         return cameras
 
     def arm(self) -> dict[str, FloatArray]:
-        """The arm's keys of an observation. Joint positions and velocities only if they were recorded."""
-        opening = self._required(self._frames, "gripper_open", ())
-        self._require((opening > -0.1) & (opening < 1.1), "gripper_open is not between 0 and 1")
-        is_open = (opening > 0.5).astype(np.float32)
-        fingers = self._column(self._frames, "gripper_joint_positions")
-        if fingers is None:
-            fingers = FINGER_TRAVEL * is_open[:, None]
+        """The arm's keys of an observation, as they were recorded. Those of joints may be absent."""
         arm = {
             "gripper_pose": self._gripper_poses(),
-            "gripper_open": is_open,
-            # A gripper with one motor has one position for both fingers.
-            "gripper_joint_positions": fingers[:, [0, min(1, fingers.shape[1] - 1)]],
+            "gripper_open": self._required(self._frames, "gripper_open", ()),
         }
-        for key in ("joint_positions", "joint_velocities"):
-            if (column := self._column(self._frames, key)) is not None:
-                arm[key] = column
-        return arm
+        return arm | {
+            key: column for key in JOINT_KEYS if (column := self._column(self._frames, key)) is not None
+        }
 
     def calibration(self, camera: str) -> tuple[FloatArray, FloatArray]:
         """Intrinsics (N, 3, 3) and extrinsics (N, 4, 4)."""
         intrinsics = self._camera_column(f"{camera}_camera_intrinsics", (3, 3))
-        lower = abs(np.tril(intrinsics) - intrinsics * np.diag([1, 1, 0]) - np.diag([0, 0, 1]))
-        pinhole = (lower.max(axis=(1, 2)) < 1e-6) & (abs(intrinsics[:, [0, 1], [0, 1]]).min(axis=1) > 1e-3)
-        self._require(pinhole, f"{camera}_camera_intrinsics is not a pinhole matrix")
+        self._require(is_pinhole(intrinsics), f"{camera}_camera_intrinsics is not a pinhole matrix")
         extrinsics = self._camera_column(f"{camera}_camera_extrinsics", (4, 4))
-        self._require(_is_rigid(extrinsics), f"{camera}_camera_extrinsics is not a rotation and a shift")
+        self._require(is_rigid(extrinsics), f"{camera}_camera_extrinsics is not a rotation and a shift")
         return intrinsics, extrinsics
+
+    def has_images(self, camera: str) -> bool:
+        return all(self._frames[0].get(f"{camera}_{kind}") is not None for kind in ("rgb", "depth"))
+
+    def images(self, key: str) -> list[StoredArray]:
+        """Those inside the pickle, still unread."""
+        images = []
+        for index, frame in enumerate(self._frames):
+            try:
+                images.append(stored_array(frame.get(key)))
+            except ValueError:
+                raise self._no_numbers(frame.get(key), key, index) from None
+        return images
 
     def clip_planes(self, camera: str) -> FloatArray | None:
         """Near and far (N, 2) in metres, if they are stored."""
@@ -112,6 +131,11 @@ class Trajectory:
             pass
         raise self._fault("stores no random_seed that its scene could be drawn from again")
 
+    def is_from_rlbench(self) -> bool:
+        """Recorders that borrow its classes have no state of NumPy's generator to store."""
+        state = members(self._demo.get("random_seed"))
+        return len(state) == 5 and state[0] == "MT19937"
+
     def reset_attempts(self) -> int | None:
         """How many placements RLBench drew for the scene, if it noted that."""
         attempts = self._demo.get("num_reset_attempts")
@@ -128,11 +152,11 @@ class Trajectory:
                 from scipy.spatial.transform import Rotation  # Slow to import and rarely needed.
 
                 proper = np.linalg.det(matrices[:, :3, :3]) > 0
-                self._require(_is_rigid(matrices) & proper, "gripper_matrix is not a rotation and a shift")
+                self._require(is_rigid(matrices) & proper, "gripper_matrix is not a rotation and a shift")
                 return np.hstack([matrices[:, :3, 3], Rotation.from_matrix(matrices[:, :3, :3]).as_quat()])
         if poses is None:
-            raise self._fault("stores no gripper_pose")
-        unit = abs(np.linalg.norm(poses[:, 3:], axis=1) - 1) < _UNIT_TOLERANCE
+            raise self._lacks(self._frames, "gripper_pose")
+        unit = abs(np.linalg.norm(poses[:, 3:], axis=1) - 1) < UNIT_TOLERANCE
         self._require(unit, "gripper_pose does not end in a unit quaternion")
         return poses
 
@@ -145,29 +169,29 @@ class Trajectory:
     def _required(self, frames: list[dict[str, Any]], key: str, shape: tuple[int, ...]) -> FloatArray:
         column = self._column(frames, key, shape)
         if column is None:
-            raise self._fault(f"stores no {key}")
+            raise self._lacks(frames, key)
         return column
 
     def _column(
         self, frames: list[dict[str, Any]], key: str, shape: tuple[int, ...] | None = None
     ) -> FloatArray | None:
         """One field of all frames, or None if it was switched off. With no shape, a vector of any length."""
-        if all(frame.get(key) is None for frame in frames):
-            return None
         values = [frame.get(key) for frame in frames]
+        if all(map(_is_absent, values)):
+            return None
         stacked = stack_alike(values)
         rows = []
         # Each is checked before the next is made, since every frame may name one huge value.
         for index, value in enumerate(values if stacked is None else values[:1]):
             row = self._numbers(value, key, index)
             if shape is None:
-                shape = (min(max(row.size, 1), 64),)
+                shape = (min(max(row.size, 1), MAX_JOINTS),)
             if row.shape != shape and row.squeeze().shape != np.empty(shape).squeeze().shape:
                 raise self._fault(f"has a {key} of shape {row.shape} in frame {index}, not {shape}")
             rows.append(row.reshape(shape))
         with np.errstate(invalid="ignore"):
             column = np.array(rows if stacked is None else stacked, np.float64).reshape(-1, *rows[0].shape)
-        sane = (abs(column) < _LARGEST_VALUE).reshape(len(values), -1).all(axis=1)
+        sane = (abs(column) < LARGEST_VALUE).reshape(len(values), -1).all(axis=1)
         self._require(sane, f"{key} is NaN, infinite or absurdly large")
         return column
 
@@ -175,7 +199,14 @@ class Trajectory:
         try:
             return to_array(value)
         except ValueError:
-            raise self._fault(f"has no numbers for {key} in frame {frame}") from None
+            raise self._no_numbers(value, key, frame) from None
+
+    def _no_numbers(self, value: Any, key: str, frame: int) -> ArmkitError:
+        cause = f"has no numbers for {key} in frame {frame}"
+        return self._fault(cause) if value is None else self._unreadable(f"{cause}, but {_described(value)}")
+
+    def _lacks(self, frames: list[dict[str, Any]], key: str) -> ArmkitError:
+        return self._unreadable(f"stores no {key}: its first frame is {_described(frames[0])}")
 
     def _require(self, holds: Any, fault: str) -> None:
         if not holds.all():
@@ -183,6 +214,10 @@ class Trajectory:
 
     def _fault(self, cause: str) -> ArmkitError:
         return ArmkitError(f"{self._path} {cause}. Record the episode again, or remove it.")
+
+    def _unreadable(self, cause: str) -> ArmkitError:
+        """For what the same recorder would only write again."""
+        return ArmkitError(f"{self._path} {cause}. {OTHER_WAYS}")
 
 
 def variation_number(stored: Any, path: Path) -> int:
@@ -196,11 +231,21 @@ def variation_number(stored: Any, path: Path) -> int:
     return int(number)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    return value.state if isinstance(value, Stored) and isinstance(value.state, dict) else {}
+def _are_frames(values: Any) -> bool:
+    return bool(values) and any(key in fields(values[0]) for key in ("gripper_pose", "gripper_matrix"))
 
 
-def _is_rigid(transforms: FloatArray) -> Any:
-    rotations = transforms[:, :3, :3]
-    skew = abs(rotations @ rotations.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2))
-    return (skew < _UNIT_TOLERANCE) & (abs(transforms[:, 3] - [0, 0, 0, 1]).max(axis=1) < 1e-6)
+def _is_absent(value: Any) -> bool:
+    """A recorder that cannot measure something stores None, an empty list or an empty array."""
+    if value is None or isinstance(value, list | tuple):
+        return not value
+    try:
+        return stored_array(value).data in (b"", "")
+    except ValueError:
+        return False
+
+
+def _described(value: Any) -> str:
+    names = list(itertools.islice(fields(value), 13))
+    listed = ", ".join([name[:40] for name in names[:12]] + ["..."] * (len(names) > 12))
+    return f"a {kind_of(value)}" + (f" with {listed}" if names else "")

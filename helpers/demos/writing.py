@@ -1,28 +1,50 @@
 """Writing an episode in RLBench's format, with no RLBench installed."""
 
+import errno
+import math
 import pickle
+import reprlib
 import shutil
+import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from armkit.helpers.demos.images import encode_depth, encode_png
+from armkit.helpers.camera import (
+    MAX_IMAGE_SIDE,
+    UNIT_TOLERANCE,
+    Camera,
+    is_pinhole,
+    is_rigid,
+    rlbench_size_if_other,
+)
+from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
+    ELSEWHERE,
     TRAJECTORY_FILE,
     VARIATION_FILE,
     DemoOrigin,
+    episodes_folder,
+    image_folder,
+    next_episode_number,
     variation_folder,
 )
+from armkit.helpers.demos.trajectory import JOINT_KEYS, LARGEST_VALUE, MAX_FRAMES
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import DEMO_ORIGIN
-from armkit.helpers.observation import Observation
+from armkit.helpers.observation import CAMERA_KEYS, Observation, Reading, read_arm, read_camera
 
-_JOINT_KEYS = ("gripper_joint_positions", "joint_positions", "joint_velocities")
+ClipPlanes = Mapping[str, tuple[float, float]]
+"""The cameras to store, each with the near and far metres that its depth is spread over."""
+
 _EMPTY_FIELDS = (
     *("joint_forces", "gripper_matrix", "gripper_touch_forces", "task_low_dim_state"),
     *(
@@ -52,85 +74,238 @@ _RENAMED = {
 
 
 def write_demo(
-    episode_dir: Path | str,
-    frames: Sequence[Observation],
+    root: Path | str,
+    frames: Iterable[Reading],
     *,
-    clip_planes: Mapping[str, tuple[float, float]],
+    task: str,
+    variation: int = 0,
+    descriptions: Sequence[str] = (),
+    keypoints: Sequence[int] | None = None,
+) -> Path:
+    """Store one demo as the next episode under `root/task/variation<N>`, and return its folder.
+
+    Args:
+        frames: Observations as `policy.act` takes them, with `gripper_pose`. Each is checked and written as
+            it comes, so a generator need not fit in memory. The episode appears whole or not at all.
+        descriptions: Sentences that say what the demo does.
+        keypoints: The frames whose poses are to be learned, in place of those that a rule would find.
+    """
+    episodes = episodes_folder(Path(root).expanduser(), task, variation)
+    descriptions = [descriptions] if isinstance(descriptions, str) else list(descriptions or ())
+    if not all(isinstance(text, str) for text in descriptions):
+        raise ArmkitError(f"descriptions must be a list of sentences, not {descriptions!r}.")
+    if isinstance(frames, Mapping) or not isinstance(frames, Iterable):
+        raise ArmkitError("frames must be a list or a generator of observations, one for each moment.")
+    with _Episode(episodes) as episode:
+        for frame in frames:
+            episode.add(frame)
+        episode.finish(DemoOrigin(ELSEWHERE, task, 0, 0), int(variation), descriptions, keypoints)
+        with _writing(episodes):
+            return add_episode(episode.folder, episodes)
+
+
+def write_episode(
+    folder: Path,
+    frames: Iterable[Reading],
+    *,
+    clip_planes: ClipPlanes,
     origin: DemoOrigin | None,
     descriptions: Sequence[str],
 ) -> None:
-    """Write a new episode's folder, whole or not at all.
-
-    `clip_planes` names the cameras to store, each with the near and far metres that its depth is spread over.
-    """
-    episode = Path(episode_dir)
-    if len(frames) < 2:
-        raise ArmkitError(f"A demo needs at least 2 frames, not {len(frames)}.")
+    """Write a simulator's episode into a new folder, whole or not at all."""
     if not clip_planes or not all(0 <= near < far < np.inf for near, far in clip_planes.values()):
         raise ArmkitError(f"clip_planes must give each camera 0 <= near < far, not {dict(clip_planes)}.")
-    partial = episode.with_name(f".{episode.name}.{uuid.uuid4().hex[:12]}.partial")
-    variation = variation_folder(episode.absolute()) or 0
+    with _Episode(folder.parent, clip_planes) as episode, _writing(folder.parent):
+        if folder.exists() and any(folder.iterdir()):
+            raise ArmkitError(f"{folder} already exists. Choose another folder, or remove it.")
+        for frame in frames:
+            episode.add(frame)
+        episode.finish(origin, variation_folder(folder.absolute()) or 0, descriptions, None)
+        episode.folder.replace(folder)
+
+
+def add_episode(folder: Path, episodes: Path) -> Path:
+    """Move a whole episode to the next free number. Renaming is the claim: it fails on another's episode."""
+    number = next_episode_number(episodes)
+    while True:
+        try:
+            return folder.rename(episodes / f"episode{number}")
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+        number += 1
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
     try:
-        if episode.exists() and any(episode.iterdir()):
-            raise ArmkitError(f"{episode} already exists. Choose another folder, or remove it.")
-        partial.mkdir(parents=True)
-        for name, (near, far) in clip_planes.items():
-            for kind in ("rgb", "depth"):
-                (partial / f"{name}_{kind}").mkdir()
-            for file, data in _images(frames, name, near, far):
-                (partial / file).write_bytes(data)
-        (partial / TRAJECTORY_FILE).write_bytes(_trajectory(frames, clip_planes, variation))
-        (partial / VARIATION_FILE).write_bytes(pickle.dumps(variation, _PROTOCOL))
-        (partial / DESCRIPTIONS_FILE).write_bytes(pickle.dumps(list(descriptions), _PROTOCOL))
-        if origin is not None:
-            DEMO_ORIGIN.write(partial, asdict(origin) | {"seed": int(origin.seed)})
-        partial.replace(episode)
-    except KeyError as error:
-        raise ArmkitError(f"Every frame of a demo needs {error}.") from None
+        yield
     except OSError as error:
-        raise ArmkitError(f"Cannot write {episode}: {error.strerror}.") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        raise ArmkitError(f"Cannot write in {folder}: {error.strerror}.") from None
 
 
-def _images(frames: Sequence[Observation], name: str, near: float, far: float) -> Iterator[tuple[str, bytes]]:
-    for index, frame in enumerate(frames):
-        rgb, depth = frame[f"{name}_rgb"], frame[f"{name}_depth"]
-        if rgb.dtype != np.uint8 or rgb.shape != (3, *depth.shape):
-            raise ArmkitError(
-                f"{name}_rgb must be uint8 (3, H, W) and {name}_depth (H, W), "
-                f"but frame {index} has {rgb.dtype} {rgb.shape} and {depth.shape}."
+class _Episode:
+    """A hidden folder that fills frame by frame, and is removed unless it has been moved into place."""
+
+    def __init__(self, parent: Path, clip_planes: ClipPlanes | None = None) -> None:
+        self.folder = parent / f".episode.{uuid.uuid4().hex[:12]}.partial"
+        self._clip_planes, self._finds_cameras = dict(clip_planes or {}), clip_planes is None
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._arm: list[bytes] = []
+        """Each frame's numbers, packed so that a long episode takes hardly more memory than a short one."""
+        self._cameras: list[dict[str, Camera]] = []
+
+    def __enter__(self) -> "_Episode":
+        with _writing(self.folder.parent):
+            self.folder.mkdir(parents=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def add(self, frame: Reading) -> None:
+        index = len(self._arm)
+        try:
+            if not isinstance(frame, Mapping):
+                raise ArmkitError(f"It must be a dict of arrays, not a {type(frame).__name__}.")
+            if index == MAX_FRAMES:
+                raise ArmkitError(f"An episode may have {MAX_FRAMES:,} frames. Record fewer a second.")
+            if self._finds_cameras:
+                self._clip_planes |= dict.fromkeys(_cameras_of(frame), MILLIMETRE_PLANES)
+            arm = _checked_arm(frame)
+            readings = {name: read_camera(frame, name) for name in self._clip_planes}
+            shapes = {key: value.shape for key, value in arm.items()}
+            for name, (_, depth, camera) in readings.items():
+                _check_camera(name, camera, depth.shape)
+                shapes[f"{name}_depth"] = depth.shape
+            self._check_like_the_first(shapes)
+        except ArmkitError as error:
+            raise ArmkitError(f"Frame {index}: {error}") from None
+        with _writing(self.folder.parent):
+            for name, (rgb, depth, _) in readings.items():
+                for kind, image in (("rgb", rgb), ("depth", encode_depth(depth, *self._clip_planes[name]))):
+                    folder = image_folder(self.folder, name, kind)
+                    folder.mkdir(exist_ok=True)
+                    (folder / f"{index}.png").write_bytes(encode_png(image))
+        self._arm.append(np.hstack(list(arm.values())).tobytes())
+        self._add_cameras({name: camera for name, (_, _, camera) in readings.items()})
+
+    def finish(
+        self,
+        origin: DemoOrigin | None,
+        variation: int,
+        descriptions: Sequence[str],
+        keypoints: Sequence[int] | None,
+    ) -> None:
+        if len(self._arm) < 2:
+            raise ArmkitError(f"A demo needs at least 2 frames, not {len(self._arm)}.")
+        observations = [self._observation(index, variation) for index in range(len(self._arm))]
+        if keypoints is not None:
+            vars(observations[0])["misc"]["keypoint_idxs"] = _checked_keypoints(keypoints, len(observations))
+        demo = _Demo()
+        vars(demo).update(_observations=observations, random_seed=None, num_reset_attempts=None)
+        data = pickle.dumps(demo, _PROTOCOL)
+        for ours, theirs in _RENAMED.items():
+            data = data.replace(f"c{ours}\n".encode(), f"c{theirs}\n".encode(), 1)
+        with _writing(self.folder.parent):
+            (self.folder / TRAJECTORY_FILE).write_bytes(data)
+            (self.folder / VARIATION_FILE).write_bytes(pickle.dumps(variation, _PROTOCOL))
+            (self.folder / DESCRIPTIONS_FILE).write_bytes(
+                pickle.dumps(list(map(str, descriptions)), _PROTOCOL)
             )
-        yield f"{name}_rgb/{index}.png", encode_png(rgb.transpose(1, 2, 0))
-        yield f"{name}_depth/{index}.png", encode_png(encode_depth(depth, near, far))
+            if origin is not None:
+                DEMO_ORIGIN.write(self.folder, asdict(origin) | {"seed": int(origin.seed)})
+
+    def _check_like_the_first(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        self._shapes = self._shapes or shapes
+        for key in self._shapes | shapes:
+            if shapes.get(key) != self._shapes.get(key):
+                now, then = (
+                    f"has shape {each[key]}" if key in each else "is absent"
+                    for each in (shapes, self._shapes)
+                )
+                raise ArmkitError(f"{key} {now} here, and {then} in frame 0. Give every frame the same.")
+
+    def _add_cameras(self, cameras: dict[str, Camera]) -> None:
+        """What has not changed since the last frame is kept once."""
+        before = self._cameras[-1] if self._cameras else cameras
+        for name, camera in cameras.items():
+            pairs = zip(vars(before[name]).values(), vars(camera).values(), strict=True)
+            cameras[name] = Camera(*(old if np.array_equal(old, new) else new for old, new in pairs))
+        self._cameras.append(cameras)
+
+    def _observation(self, index: int, variation: int) -> _Observation:
+        misc: dict[str, Any] = {"variation_index": variation}
+        for name, (near, far) in self._clip_planes.items():
+            camera = self._cameras[index][name]
+            values = {
+                "intrinsics": camera.intrinsics,
+                "extrinsics": camera.extrinsics,
+                "near": float(near),
+                "far": float(far),
+            }
+            misc |= {sys.intern(f"{name}_camera_{key}"): value for key, value in values.items()}
+        keys = [key for key in self._shapes if not key.endswith("_depth")]
+        ends = np.cumsum([math.prod(self._shapes[key]) for key in keys])
+        arm = dict(zip(keys, np.split(np.frombuffer(self._arm[index]).copy(), ends[:-1]), strict=True))
+        observation = _Observation()
+        vars(observation).update(
+            dict.fromkeys(_EMPTY_FIELDS + JOINT_KEYS) | arm,
+            gripper_open=arm["gripper_open"].item(),
+            misc=misc,
+        )
+        return observation
 
 
-def _trajectory(
-    frames: Sequence[Observation], clip_planes: Mapping[str, tuple[float, float]], variation: int
-) -> bytes:
-    demo = _Demo()
-    observations = [_observation(frame, clip_planes, variation) for frame in frames]
-    vars(demo).update(_observations=observations, random_seed=None, num_reset_attempts=None)
-    data = pickle.dumps(demo, _PROTOCOL)
-    for ours, theirs in _RENAMED.items():
-        data = data.replace(f"c{ours}\n".encode(), f"c{theirs}\n".encode(), 1)
-    return data
-
-
-def _observation(
-    frame: Observation, clip_planes: Mapping[str, tuple[float, float]], variation: int
-) -> _Observation:
-    misc: dict[str, Any] = {"variation_index": variation}
-    for name, (near, far) in clip_planes.items():
-        for key in (f"{name}_camera_intrinsics", f"{name}_camera_extrinsics"):
-            misc[key] = np.array(frame[key], np.float64)
-        misc |= {f"{name}_camera_near": float(near), f"{name}_camera_far": float(far)}
-    observation = _Observation()
-    vars(observation).update(
-        dict.fromkeys(_EMPTY_FIELDS),
-        **{key: np.array(frame[key], np.float64) if key in frame else None for key in _JOINT_KEYS},
-        gripper_pose=np.array(frame["gripper_pose"], np.float64),
-        gripper_open=float(frame["gripper_open"] > 0.5),
-        misc=misc,
+def _cameras_of(frame: Reading) -> list[str]:
+    """A name with just one of a camera's keys, such as a webcam's image, is some other key."""
+    keys = [key for key, value in frame.items() if isinstance(key, str) and value is not None]
+    counts = Counter(
+        key.removesuffix(f"_{kind}") for key in keys for kind in CAMERA_KEYS if key.endswith(f"_{kind}")
     )
-    return observation
+    if not counts:
+        wanted = ", ".join(f"'<name>_{kind}'" for kind in CAMERA_KEYS)
+        raise ArmkitError(f"It has no camera, only {', '.join(keys)}. Give {wanted}.")
+    return [name for name, count in counts.items() if count > 1] or list(counts)
+
+
+def _checked_arm(frame: Reading) -> Observation:
+    arm = read_arm(frame, ("gripper_pose", "gripper_open"), JOINT_KEYS)
+    if abs((length := np.linalg.norm(arm["gripper_pose"][3:])) - 1) >= UNIT_TOLERANCE:
+        raise ArmkitError(
+            f"gripper_pose must end in a unit quaternion qx qy qz qw, not one of length {length:.3g}."
+        )
+    for key, value in arm.items():
+        if abs(value).max() >= LARGEST_VALUE:
+            raise ArmkitError(f"{key} is absurdly large: {value.tolist()}.")
+    return arm
+
+
+def _check_camera(name: str, camera: Camera, shape: tuple[int, ...]) -> None:
+    """Refuse now what reading would refuse later."""
+    size = "{1}x{0}".format(*shape)
+    if max(shape) > MAX_IMAGE_SIDE:
+        raise ArmkitError(f"{name}_depth is {size}; an image may have {MAX_IMAGE_SIDE} pixels a side.")
+    if not is_pinhole(camera.intrinsics) or abs(camera.intrinsics).max() >= LARGEST_VALUE:
+        raise ArmkitError(
+            f"{name}_camera_intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], not "
+            f"{camera.intrinsics.tolist()}."
+        )
+    if calibrated := rlbench_size_if_other(camera.intrinsics, shape):
+        raise ArmkitError(f"{name}_camera_intrinsics are for {calibrated}, and the images are {size}.")
+    if not is_rigid(camera.extrinsics) or abs(camera.extrinsics).max() >= LARGEST_VALUE:
+        raise ArmkitError(
+            f"{name}_camera_extrinsics must be a rotation, a shift in its last column and a last row "
+            f"0 0 0 1, not {camera.extrinsics.round(3).tolist()}."
+        )
+
+
+def _checked_keypoints(keypoints: Sequence[int], frames: int) -> Any:
+    numbers = list(keypoints) if isinstance(keypoints, Iterable) else [keypoints]
+    if not all(isinstance(frame, Integral) and 0 <= int(frame) < frames for frame in numbers) or not any(
+        numbers
+    ):
+        raise ArmkitError(
+            f"keypoints must be frame numbers from 1 to {frames - 1}, or None, not {reprlib.repr(keypoints)}."
+        )
+    return np.array(numbers, np.int64)

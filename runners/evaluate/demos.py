@@ -13,7 +13,7 @@ import numpy as np
 from armkit.agents.common.compute import cpu_threads
 from armkit.envs.config import EnvConfig
 from armkit.helpers.camera import pixel_target
-from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import Document
@@ -33,16 +33,21 @@ class HeldOutDemos:
 
     def __init__(self, path: Path, config: EnvConfig, *, seed: int, other_tasks: bool = False) -> None:
         self.demos = _load(path, config, other_tasks=other_tasks)
-        self._keypoints = [keypoint_discovery(demo, config.keypoints) for demo in self.demos]
-        for demo, keypoints in zip(self.demos, self._keypoints, strict=True):
-            for frame in _starts(keypoints):
-                demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
+        self.find_keypoints(config.keypoints)
         self._trained_on = _trained_on(self.demos, config, seed)
         if any(self._trained_on):
             logger.warning(
                 f"{sum(self._trained_on)} of the {len(self.demos)} demos in {path} are also training demos, "
                 "so the errors flatter the policy."
             )
+
+    def find_keypoints(self, config: KeypointConfig) -> None:
+        """Again, once a new run has chosen its rule from its training demos."""
+        config = with_rule(config, self.demos)
+        self._keypoints = [keypoint_discovery(demo, config) for demo in self.demos]
+        for demo, keypoints in zip(self.demos, self._keypoints, strict=True):
+            for frame in _starts(keypoints):
+                demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
 
     def score(self, policy: Policy, tick: Callable[[], None]) -> list[Document]:
         """For each demo, the errors at each of its keypoints."""
@@ -109,11 +114,9 @@ def _errors(policy: Policy, demo: Demo, start: int, keypoint: int) -> Document:
 def _reader(config: EnvConfig) -> "partial[list[Demo]]":
     return partial(
         load_demos,
-        cameras=config.cameras,
-        resolution=config.camera_resolution,
         task=config.task,
         variation="all" if config.variation is None else config.variation,
-        depth_scale=config.depth_scale,
+        **config.reading,
     )
 
 

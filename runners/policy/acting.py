@@ -1,5 +1,6 @@
 """Acting with trained weights, in a simulator or on a robot."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, read_frame
 from armkit.runners.policy.checkpoints import find_checkpoint, read_policy
 
+logger = logging.getLogger(__name__)
+
 
 class Policy:
     """Turns observations into gripper poses. Call `reset` before each episode."""
@@ -25,6 +28,7 @@ class Policy:
         self._agent = agent
         self._history: deque[Observation] = deque(maxlen=spec.observation.timesteps)
         self._step = 0
+        self._expects_fingers = spec.observation.finger_range != ()
 
     def reset(self) -> None:
         self._history.clear()
@@ -39,6 +43,12 @@ class Policy:
     ) -> ActResult:
         """`act`, with the attention map too. Explores with noise from `generator` if there is one."""
         frame = read_frame(observation, self._step, self.spec.observation)
+        if observation.get("gripper_joint_positions") is None and self._expects_fingers:
+            self._expects_fingers = False
+            logger.warning(
+                "The observation has no gripper_joint_positions, so gripper_open stands in for them. "
+                "If the demos had them, give them too."
+            )
         history = [*self._history, frame][-self.spec.observation.timesteps :]
         history = [history[0]] * (self.spec.observation.timesteps - len(history)) + history
         batch = {key: torch.from_numpy(np.stack([past[key] for past in history])[None]) for key in frame}

@@ -149,7 +149,8 @@ def _metadata(settings: Mapping[str, Any], bounds: Bounds, seed: int) -> PolicyM
     )
     env = from_plain(
         EnvConfig,
-        _group(settings, "rlbench.", EnvConfig) | {"backend": coppelia.SIMULATOR},
+        _group(settings, "rlbench.", EnvConfig)
+        | {"backend": coppelia.SIMULATOR, "keypoints": {"rule": "stops"}},
         prefix="rlbench.",
     )
     observation = ObservationSpec(

@@ -27,7 +27,13 @@ OUTPUT_SETTINGS = {"replay.path"} | {
     )
 }
 """They decide where a run goes, when it stops and what it writes."""
-MACHINE_SETTINGS = {"replay.use_gpu", "replay.use_disk", "rlbench.demo_path", "rlbench.eval_demo_path"} | {
+MACHINE_SETTINGS = {
+    "replay.use_gpu",
+    "replay.use_disk",
+    "rlbench.demo_path",
+    "rlbench.eval_demo_path",
+    "rlbench.check_calibration",
+} | {
     f"framework.{key}"
     for key in (
         *("gpu", "env_gpu", "threads", "micro_batch", "compile"),

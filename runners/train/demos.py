@@ -2,19 +2,23 @@
 
 import logging
 from collections.abc import Sequence
-from hashlib import sha256
+from dataclasses import replace
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from armkit.agents.protocol import AgentSpec
+from armkit.agents.protocol import AgentSpec, MethodConfig
 from armkit.envs.backends import check_demos
 from armkit.envs.config import EnvConfig
 from armkit.envs.recording import cached_demos
-from armkit.helpers.demos.inspection import check_scene_bounds
+from armkit.helpers.demos.calibration import arm_problems, camera_problems, check_scene_bounds, merge_problems
+from armkit.helpers.demos.gripper import finger_range, open_above
+from armkit.helpers.demos.keypoints import describe_rule, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import ObservationSpec
 from armkit.replay.buffers import UniformReplayBuffer
 from armkit.replay.demos import fill_replay, summarise_demos
 from armkit.runners.train.config import RunConfig
@@ -24,44 +28,69 @@ logger = logging.getLogger(__name__)
 
 
 def find_demos(config: EnvConfig, seed: int) -> list[Demo]:
-    """The stored demos that the settings name, or else the simulator's, checked for use."""
+    """The stored demos that the settings name, or else the simulator's."""
     if config.demo_path is not None:
         path = Path(config.demo_path).expanduser()
     else:
         path = cached_demos(config, seed=seed)
     demos = load_demos(
-        path,
-        cameras=config.cameras,
-        resolution=config.camera_resolution,
-        task=config.task,
-        variation=config.variation,
-        limit=config.demos,
-        depth_scale=config.depth_scale,
+        path, task=config.task, variation=config.variation, limit=config.demos, **config.reading
     )
     check_demos(config, demos)
-    for demo in demos:
-        check_scene_bounds(demo, config.scene_bounds)
     return demos
 
 
-def add_demos(replay: UniformReplayBuffer, demos: list[Demo], config: RunConfig) -> tuple[AgentSpec, int]:
+def vet_demos(demos: Sequence[Demo], config: EnvConfig) -> list[str]:
+    """Refuse demos that cannot be learned from as they are read, and return warnings about the others."""
+    problems, rule = [], with_rule(config.keypoints, demos)
+    for demo in demos:
+        keypoints = keypoint_discovery(demo, rule)
+        if config.check_calibration and config.demo_path is not None:
+            problems += camera_problems(demo, keypoints)
+        problems += arm_problems(demo, keypoints, config.scene_bounds, config.episode_length)
+    problems = merge_problems(problems, len(demos))
+    if errors := [problem for problem in problems if problem.stops_training]:
+        despite = " If the calibration is right, add rlbench.check_calibration=false." * bool(
+            errors[0].cameras
+        )
+        raise ArmkitError("\n  ".join(problem.message() for problem in errors) + despite)
+    for demo in demos:
+        check_scene_bounds(demo, config.scene_bounds)
+    return [problem.message() for problem in problems]
+
+
+def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, ObservationSpec]:
+    """What a new run takes from its demos and keeps: the keypoint rule, and how to read their gripper."""
+    asked = config.rlbench.keypoints
+    env = replace(config.rlbench, keypoints=with_rule(asked, demos))
+    given = sum(bool(demo._keyframes) for demo in demos)
+    logger.info(describe_rule(env.keypoints.rule, chosen=asked.rule == "auto", given=given))
+    for warning in vet_demos(demos, env):
+        logger.warning(warning)
+    tracks = [demo._gripper for demo in demos]
+    threshold = open_above(tracks) if env.gripper_threshold is None else env.gripper_threshold
+    return env, replace(config.observation_spec, finger_range=finger_range(tracks), open_above=threshold)
+
+
+def add_demos(
+    replay: UniformReplayBuffer,
+    demos: list[Demo],
+    method: MethodConfig,
+    env: EnvConfig,
+    shown: ObservationSpec,
+) -> tuple[AgentSpec, int]:
     """Fill the replay. Returns what the demos say about the task, and the transitions that they gave."""
-    summary = fill_replay(replay, demos, config.observation_spec, **_labelling(config))
+    summary = fill_replay(replay, demos, shown, **_labelling(method, env))
     if summary.out_of_view:
         logger.warning(
             f"In {summary.out_of_view} of {summary.transitions} demo transitions the target is out of view, "
             "so a method that picks a pixel learns the nearest on the image's border."
         )
-    if summary.demo_steps > config.rlbench.episode_length:
-        raise ArmkitError(
-            f"A demo has {summary.demo_steps} keypoints, but rlbench.episode_length is "
-            f"{config.rlbench.episode_length}. Raise it, or find fewer keypoints with rlbench.keypoints."
-        )
     spec = AgentSpec(
-        observation=config.observation_spec,
+        observation=shown,
         action_min=summary.action_min,
         action_max=summary.action_max,
-        scene_bounds=config.rlbench.scene_bounds,
+        scene_bounds=env.scene_bounds,
         demo_steps=summary.demo_steps,
     )
     return spec, summary.transitions
@@ -71,7 +100,8 @@ def demo_digest(demos: Sequence[Demo]) -> str:
     digest = sha256()
     for demo in demos:
         for path in demo._files():
-            digest.update(path.read_bytes())
+            with path.open("rb") as file:
+                file_digest(file, lambda: digest)
     return digest.hexdigest()
 
 
@@ -80,7 +110,8 @@ def check_same_demos(demos: Sequence[Demo], config: RunConfig, saved: SavedState
         same = demo_digest(demos) == saved.progress.demo_digest
     else:
         # A run from before digests knows them by the transitions and action bounds that they gave.
-        now, spec = summarise_demos(demos, config.observation_spec, **_labelling(config)), saved.metadata.spec
+        spec = saved.metadata.spec
+        now = summarise_demos(demos, spec.observation, **_labelling(config.method, config.rlbench))
         same = now.transitions == saved.progress.demo_transitions and np.allclose(
             [now.action_min, now.action_max], [spec.action_min, spec.action_max], rtol=0, atol=1e-6
         )
@@ -103,9 +134,9 @@ def _other_demos(key: str, config: RunConfig, saved: SavedState) -> ArmkitError:
     )
 
 
-def _labelling(config: RunConfig) -> dict[str, Any]:
+def _labelling(method: MethodConfig, env: EnvConfig) -> dict[str, Any]:
     return {
-        "keypoints": config.rlbench.keypoints,
-        "augmentation": config.method.demo_augmentation,
-        "every_n": config.method.demo_augmentation_every_n,
+        "keypoints": env.keypoints,
+        "augmentation": method.demo_augmentation,
+        "every_n": method.demo_augmentation_every_n,
     }

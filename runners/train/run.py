@@ -143,6 +143,10 @@ class _Run:
             held_out = self._held_out_demos()
             starter = Starter(self.folder, config, self.seed, self.device, self.cleanup)
             start = starter.start(held_out.demos if held_out else [], changed)
+            keypoints = start.metadata.rlbench.keypoints
+            config = replace(config, rlbench=replace(config.rlbench, keypoints=keypoints))
+            if held_out:
+                held_out.find_keypoints(keypoints)
             self.stopwatch.earlier = start.progress.seconds
             collector = environments.for_evaluation(start.metadata) if environments else None
             evaluator = self._evaluator(collector, held_out)

@@ -23,6 +23,8 @@ from armkit.runners.train.config import BUDGET_KEY, RunConfig, experiment_settin
 logger = logging.getLogger(__name__)
 
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
+_RULE_KEY = "rlbench.keypoints.rule"
+"""A run saves the rule that `auto` chose."""
 _LOCK_SECONDS = 0.5
 """Longer than `is_running` holds the lock."""
 
@@ -121,9 +123,11 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     kept = {
         key: value
         for key, value in earlier_settings(config.method.name, config.recipe).items()
-        if key not in config.given and saved.get(key) == value != wanted[key]
+        if key not in config.given and saved.get(key) == value != wanted[key] and key != _RULE_KEY
     }
     wanted |= kept
+    if wanted[_RULE_KEY] == "auto":
+        wanted[_RULE_KEY] = saved[_RULE_KEY]
     then, now = experiment_settings(saved), experiment_settings(wanted)
     if isinstance(then[BUDGET_KEY], int) and now[BUDGET_KEY] > then[BUDGET_KEY]:
         del now[BUDGET_KEY]
@@ -136,6 +140,7 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
         )
     if kept:
         logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
+    if wanted != flatten(config.settings()):
         config = RunConfig.of(wanted, config.given)
     return config, {key for key in wanted if wanted[key] != saved.get(key)}
 

@@ -19,6 +19,7 @@ from armkit.runners.train.demos import (
     check_same_held_out,
     demo_digest,
     find_demos,
+    settle_demos,
 )
 from armkit.runners.train.learner import Learner, Progress, SavedState
 from armkit.runners.train.replay_folder import ReplayFolder
@@ -56,16 +57,17 @@ class Starter:
     def _afresh(self, held_out: Sequence[Demo]) -> Start:
         config = self._config
         demos = find_demos(config.rlbench, self._seed)
+        env, shown = settle_demos(demos, config)
         # Any replay that the run has was left by a start that died before its first checkpoint.
         replay = self._open(self._replay_folder.create())
-        spec, transitions = add_demos(replay, demos, config)
+        spec, transitions = add_demos(replay, demos, config.method, env, shown)
         metadata = PolicyMetadata(
             recipe=config.recipe,
             seed=self._seed,
             device=self._device,
             method=config.method,
             spec=spec,
-            rlbench=config.rlbench,
+            rlbench=env,
         )
         progress = Progress(
             demo_transitions=transitions,
@@ -115,7 +117,7 @@ class Starter:
             check_same_demos(demos, config, saved)
         self._replay_folder.set_aside()
         replay = self._open(self._replay_folder.create())
-        add_demos(replay, demos, config)
+        add_demos(replay, demos, config.method, saved.metadata.rlbench, saved.metadata.spec.observation)
         return replay
 
     def _open(self, folder: Path) -> UniformReplayBuffer:

@@ -6,6 +6,7 @@ import pytest
 from armkit.cli import main
 from armkit.envs import keypoint_replay
 from armkit.envs.tasks import find_task
+from armkit.helpers.demos import inspection
 from tests.envs.experts import generate_demos
 
 
@@ -37,7 +38,7 @@ def test_a_missed_keypoint_lowers_the_ceiling(root, capsys, monkeypatch):
     monkeypatch.setattr(
         keypoint_replay,
         "keypoint_discovery",
-        lambda demo: discover(demo)[: 1 if demo.path.name == "episode1" else None],
+        lambda demo, config: discover(demo, config)[: 1 if demo.path.name == "episode1" else None],
     )
     status, printed = replay(capsys, root / "push_button")
     _, first, second, _, summary = printed.out.splitlines()
@@ -48,13 +49,13 @@ def test_a_missed_keypoint_lowers_the_ceiling(root, capsys, monkeypatch):
 
 
 def test_a_pose_out_of_reach_ends_the_episode(root, capsys, monkeypatch):
-    open_demo = keypoint_replay.open_demo
+    open_demo = inspection.open_demo
 
     def far_away(episode):
         demo = open_demo(episode)
         return replace(demo, arm={**demo.arm, "gripper_pose": demo.arm["gripper_pose"] + 2})
 
-    monkeypatch.setattr(keypoint_replay, "open_demo", far_away)
+    monkeypatch.setattr(inspection, "open_demo", far_away)
     episodes = json.loads(replay(capsys, root / "push_button", "--json")[1].out)["episodes"]
     assert [(episode["executed"], episode["outcome"]) for episode in episodes] == [(1, "invalid")] * 2
 

@@ -130,7 +130,7 @@ def test_a_full_disk_is_explained_and_leaves_no_part_of_a_recording(cache, tmp_p
     monkeypatch.setattr("pathlib.Path.write_bytes", write_bytes)
     with pytest.raises(ArmkitError, match=r"No space left on device\. Set ARMKIT_CACHE"):
         cached_demos(SMALL, seed=0)
-    with pytest.raises(ArmkitError, match="episode0: No space left on device"):
+    with pytest.raises(ArmkitError, match="episodes: No space left on device"):
         generate_demos("reach_target", 1, tmp_path / "out", resolution=(8, 8))
     assert not [*cache.glob("demos/*/*"), *tmp_path.glob("out/*/*/episodes/*")]
 

@@ -6,7 +6,7 @@ import torch
 
 from armkit.helpers.camera import Camera
 from armkit.helpers.demos.reading import load_demos
-from armkit.helpers.demos.writing import write_demo
+from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, camera_elements, low_dim_state
 from armkit.replay.buffers import create_replay
@@ -36,7 +36,7 @@ def frame(i):
 def demos(tmp_path_factory):
     episode = tmp_path_factory.mktemp("demos") / "slide" / "variation0" / "episodes" / "episode0"
     frames = [frame(i) for i in range(31)]
-    write_demo(episode, frames, clip_planes={"wrist": (0.1, 4)}, origin=None, descriptions=["slide"])
+    write_episode(episode, frames, clip_planes={"wrist": (0.1, 4)}, origin=None, descriptions=["slide"])
     return load_demos(episode, cameras=["wrist"])
 
 

@@ -8,11 +8,18 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
+from armkit.conf.overrides import demo_settings
 from armkit.helpers.camera import Camera
+from armkit.helpers.demos.inspection import inspect_demos
 
 TABLE_Z = 0.75
 NEAR, FAR = 0.01, 4.5
 FRONT = (1.35, 0.0, 1.58)
+
+
+def inspect(path, *overrides):
+    settings = demo_settings(overrides)
+    return inspect_demos(settings.episodes(path), settings)
 
 
 def look_at(position=FRONT, target=(0.3, 0.0, TABLE_Z), *, size=(32, 32), focal=None, centre=None):

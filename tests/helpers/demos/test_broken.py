@@ -31,12 +31,15 @@ def test_a_missing_frame_is_named_on_loading(tmp_path):
         load_demos(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["front_rgb/2.png", "low_dim_obs.pkl", "variation_number.pkl"])
-@pytest.mark.parametrize(("size", "cause"), [(0, "is empty"), (65 * 2**20, "is too large.*64 MiB")])
-def test_empty_and_huge_files_are_refused_on_loading(tmp_path, name, size, cause):
-    os.truncate(write_episode(tmp_path, variation=0) / name, size)
-    with pytest.raises(ArmkitError, match=f"{name} {cause}"):
-        load_demos(tmp_path)
+@pytest.mark.parametrize(
+    ("name", "limit"), [("front_rgb/2.png", 64), ("low_dim_obs.pkl", 16384), ("variation_number.pkl", 16384)]
+)
+def test_empty_and_huge_files_are_refused_on_loading(tmp_path, name, limit):
+    write_episode(tmp_path, variation=0)
+    for size, cause in [(limit * 2**20 + 1, f"is too large.*{limit} MiB"), (0, "is empty")]:
+        os.truncate(tmp_path / name, size)
+        with pytest.raises(ArmkitError, match=f"{name} {cause}"):
+            load_demos(tmp_path)
 
 
 def test_a_small_file_that_claims_a_huge_image_is_not_decoded(tmp_path):
@@ -73,7 +76,7 @@ def test_a_pickle_runs_no_code(tmp_path, name, protocol):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     (write_episode(tmp_path) / name).write_bytes(pickle.dumps([MakesAFolder()], protocol))
-    with pytest.raises(ArmkitError, match=rf"{name} names '\w+\.mkdir'"):
+    with pytest.raises(ArmkitError, match=name):
         load_demos(tmp_path)
     assert not (tmp_path / "ran").exists()
 
@@ -121,7 +124,7 @@ def test_a_recorded_camera_without_calibration_is_refused_by_name(tmp_path):
         ({"gripper_pose": np.zeros(6)}, r"gripper_pose of shape \(6,\) in frame 3"),
         ({"gripper_pose": None}, "no numbers for gripper_pose in frame 3"),
         ({"gripper_pose": np.zeros(7, object)}, "no numbers for gripper_pose in frame 3"),
-        ({"gripper_open": 255}, "frame 3: gripper_open"),
+        ({"gripper_open": np.inf}, "frame 3: gripper_open"),
         ({"joint_velocities": "fast"}, "no numbers for joint_velocities in frame 3"),
         ({"misc": {"front_camera_intrinsics": np.zeros((3, 3))}}, "frame 3: .* pinhole"),
         ({"misc": {"front_camera_intrinsics": look_at().intrinsics.T}}, "frame 3: .* pinhole"),

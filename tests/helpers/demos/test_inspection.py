@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from armkit.helpers.demos.inspection import contact_sheet, format_table, inspect_demos
+from armkit.helpers.demos.inspection import DemoSettings, contact_sheet, format_table
 from armkit.helpers.errors import ArmkitError
-from tests.helpers.demos.synthetic import arm_states, look_at, write_episode
+from tests.helpers.demos.synthetic import arm_states, inspect, look_at, write_episode
 
 GRASP, END = (arm_states()[frame]["gripper_pose"][:3] for frame in (4, 7))
 
@@ -21,7 +21,7 @@ def episode(tmp_path):
 
 def test_the_document_lists_every_task_with_pixels_as_the_agent_is_taught_them(tmp_path, episode):
     write_episode(tmp_path / "wipe/variation0/episodes/episode0")
-    document = json.loads(json.dumps(inspect_demos(tmp_path)))
+    document = json.loads(json.dumps(inspect(tmp_path)))
     assert document["format_version"] == 1
     assert [entry["task"] for entry in document["episodes"]] == ["push", "wipe"]
     assert document["episodes"][0] == {
@@ -38,7 +38,7 @@ def test_the_document_lists_every_task_with_pixels_as_the_agent_is_taught_them(t
 
 
 def test_the_table_marks_and_counts_what_is_out_of_view(episode):
-    _, front, wrist, _, summary = format_table(inspect_demos(episode)).splitlines()
+    _, front, wrist, _, summary, *_ = format_table(inspect(episode)).splitlines()
     assert " ".join(front.split()) == "push 1 episode0 8 4 7 front 32x32 (15, 15) (16, 16)"
     assert " ".join(wrist.split()) == "wrist 32x32 (16, 16) -"
     assert "1 of 4 pixel targets" in summary
@@ -46,7 +46,7 @@ def test_the_table_marks_and_counts_what_is_out_of_view(episode):
 
 def test_sensor_depth_can_be_inspected_before_its_unit_is_known(tmp_path):
     write_episode(tmp_path, depth=np.full((32, 32), 1000, np.uint16))
-    assert "set rlbench.depth_scale" in format_table(inspect_demos(tmp_path))
+    assert "set rlbench.depth_scale" in format_table(inspect(tmp_path))
 
 
 def test_every_broken_episode_is_named_even_for_frames_that_training_skips(tmp_path):
@@ -54,11 +54,11 @@ def test_every_broken_episode_is_named_even_for_frames_that_training_skips(tmp_p
     (paths[0] / "front_depth/3.png").write_bytes(b"junk")
     (paths[2] / "low_dim_obs.pkl").unlink()
     with pytest.raises(ArmkitError, match=r"2 of 3 .*\n.*episode0/front_depth/3\.png.*\n.*episode2/low_dim"):
-        inspect_demos(tmp_path)
+        inspect(tmp_path)
 
 
 def test_the_sheet_rings_the_target_and_crosses_one_out_of_view(tmp_path, episode):
-    contact_sheet(episode, tmp_path / "new/sheet.png")
+    contact_sheet(inspect(episode), DemoSettings(), tmp_path / "new/sheet.png")
     sheet = np.array(Image.open(tmp_path / "new/sheet.png"))
 
     def where(colour):
@@ -77,4 +77,4 @@ def test_the_sheet_rings_the_target_and_crosses_one_out_of_view(tmp_path, episod
 def test_a_bad_place_for_the_sheet_is_refused(tmp_path, episode, name, message):
     (tmp_path / "file").touch()
     with pytest.raises(ArmkitError, match=message):
-        contact_sheet(episode, tmp_path / name)
+        contact_sheet(inspect(episode), DemoSettings(), tmp_path / name)

@@ -1,9 +1,14 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
-from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery
+from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from tests.helpers.demos.synthetic import arm_states, write_episode
@@ -90,7 +95,8 @@ def test_without_velocities_stops_come_from_the_gripper_s_motion(tmp_path, veloc
     states = [state | {"joint_velocities": velocities, "gripper_open": 1.0} for state in arm_states(20)]
     states[7]["gripper_pose"] = states[6]["gripper_pose"] * [1, 1, 1, -1, -1, -1, -1]
     states[14]["gripper_pose"] = np.r_[states[13]["gripper_pose"][:3], 0, 1, 0, 0]  # turns on the spot
-    assert keypoint_discovery(load_demos(write_episode(tmp_path, states=states))[0]) == [7, 19]
+    (demo,) = load_demos(write_episode(tmp_path, states=states))
+    assert keypoint_discovery(demo, KeypointConfig(rule="stops")) == [7, 19]
 
 
 def test_bad_input_is_refused():
@@ -98,3 +104,104 @@ def test_bad_input_is_refused():
         KeypointConfig(stop_speed=float("nan"))
     with pytest.raises(ArmkitError, match="at least 2 frames"):
         keypoint_discovery(frames(">"))
+
+
+CORNERS = np.array([(0.2, 0, 1.1), (0.1, -0.2, 0.9), (0.1, -0.2, 0.78), (0.3, 0.2, 0.8), (0.3, 0.2, 1.05)])
+DOWN = Rotation.from_quat([0, 1, 0, 0])
+
+
+def moving(corners=CORNERS, per_leg=20, yaws=None):
+    """Poses that never stop, with a corner at each multiple of `per_leg`."""
+    at, legs = np.arange((len(corners) - 1) * per_leg + 1) / per_leg, range(len(corners))
+    yaw = np.interp(at, legs, np.zeros(len(corners)) if yaws is None else yaws)
+    turns = Rotation.from_rotvec(yaw[:, None] * [0, 0, 1]) * DOWN
+    return np.c_[np.transpose([np.interp(at, legs, axis) for axis in np.transpose(corners)]), turns.as_quat()]
+
+
+def recorded(poses, opening=None, **columns):
+    columns |= {"gripper_pose": poses, "gripper_open": np.ones(len(poses)) if opening is None else opening}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+@pytest.mark.parametrize("speed", [None, 0.5])
+def test_an_arm_that_never_stops_has_its_corners_and_grasps_as_keypoints(speed):
+    columns = {"joint_velocities": np.full((81, 7), speed)} if speed else {}
+    assert keypoint_discovery(recorded(moving(), np.arange(81) < 50, **columns)) == [20, 40, 50, 60, 80]
+
+
+def test_a_turn_has_corners_too_and_a_quaternion_s_sign_is_none():
+    line = np.linspace(CORNERS[0], CORNERS[1], 4)
+    poses = moving(line, yaws=[0, 0, 1.5, 1.5])
+    poses[::3, 3:] *= -1
+    assert keypoint_discovery(recorded(poses)) == [20, 40, 60]
+    assert keypoint_discovery(recorded(moving(line, yaws=[0, 0.8, 1.6, 2.4]))) == [60]
+    assert len(keypoint_discovery(recorded(moving(line[[0, 0]], 100, yaws=[0, 2 * np.pi - 0.01])))) > 1
+
+
+@given(
+    st.dictionaries(st.integers(0, 80), st.integers(3, 400), max_size=4),
+    st.sampled_from([0, 0.001, 0.002]),
+    st.booleans(),
+    st.integers(0, 2**32),
+)
+def test_waiting_and_trembling_add_nothing(waits, tremor, has_velocities, seed):
+    frames = np.repeat(range(81), [1 + waits.get(frame, 0) for frame in range(81)])
+    poses = moving()[frames]
+    poses[:, :3] += np.random.default_rng(seed).normal(0, tremor, (len(frames), 3))
+    speeds = (
+        {"joint_velocities": np.where(np.diff(frames, prepend=0), 0.5, 0.003)[:, None]}
+        if has_velocities
+        else {}
+    )
+    keypoints = keypoint_discovery(recorded(poses, (frames < 40) | (frames == 80), **speeds))
+    assert_allclose(poses[keypoints, :3], CORNERS[1:], atol=0.02)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0.01, 0.03]))
+def test_straight_moves_between_keypoints_stay_near_any_path(seed, tolerance):
+    positions = np.random.default_rng(seed).normal(0, 0.002, (150, 3)).cumsum(axis=0).cumsum(axis=0)
+    demo = recorded(np.c_[positions, np.tile(DOWN.as_quat(), (150, 1))])
+    keypoints = keypoint_discovery(demo, KeypointConfig(rule="path", path_distance=tolerance))
+    for start, end in itertools.pairwise([0, *keypoints]):
+        line = np.linspace(positions[start], positions[end], 500)
+        assert KDTree(line).query(positions[start : end + 1])[0].max() < 1.6 * tolerance
+
+
+def test_a_long_demo_has_no_keypoints_where_it_was_cut_into_spans():
+    assert keypoint_discovery(recorded(moving(per_leg=900))) == pytest.approx([900, 1800, 2700, 3600], abs=3)
+
+
+def test_key_poses_are_all_kept_also_on_a_line_and_any_demo_s_on_request():
+    assert keypoint_discovery(recorded(moving(CORNERS[:2], 2))) == [1, 2]
+    assert keypoint_discovery(recorded(moving(CORNERS / 5, 1))) == [1, 2, 3, 4]
+    assert keypoint_discovery(recorded(moving()), KeypointConfig(rule="all")) == list(range(1, 81))
+
+
+def test_a_planner_is_known_by_its_braking_and_keeps_one_keypoint_for_each_curved_move():
+    share = (1 - np.cos(np.linspace(0, np.pi, 31)[1:, None])) / 2
+    legs = [a + share * (b - a) + 0.05 * np.sin(np.pi * share) for a, b in itertools.pairwise(CORNERS[:3])]
+    demo = recorded(np.c_[np.vstack([CORNERS[0], *legs]), np.tile(DOWN.as_quat(), (61, 1))])
+    assert keypoint_discovery(demo) == keypoint_discovery(demo, KeypointConfig(rule="stops"))
+    assert len(keypoint_discovery(demo)) < len(keypoint_discovery(demo, KeypointConfig(rule="path")))
+
+
+def test_rlbench_s_own_demos_keep_their_stops_even_where_they_wait(tmp_path):
+    frames = np.r_[range(30), [29] * 12, range(30, 81)]
+    speeds = np.where(np.diff(frames, prepend=0), 0.5, 0)[:, None]
+    states = recorded(moving()[frames], joint_velocities=speeds)
+    ours = write_episode(tmp_path / "episode0", states=states, size=(4, 4))
+    theirs = write_episode(
+        tmp_path / "episode1", states=states, size=(4, 4), random_seed=np.random.RandomState(0).get_state()
+    )
+    assert [keypoint_discovery(*load_demos(path)) for path in (ours, theirs)] == [
+        [20, 52, 72, 92],
+        [30, 35, 40, 92],
+    ]
+    assert with_rule(KeypointConfig(), load_demos(theirs)).rule == "stops"
+    assert with_rule(KeypointConfig(), load_demos(tmp_path)).rule == "path"
+
+
+def test_saying_what_a_stop_is_chooses_that_rule():
+    assert keypoint_discovery(recorded(moving()), KeypointConfig(stop_distance=0.002)) == [80]
+    with pytest.raises(ArmkitError, match="Did you mean 'path'"):
+        KeypointConfig(rule="paths")

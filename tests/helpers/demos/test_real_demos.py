@@ -5,11 +5,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from armkit.helpers.camera import Camera, back_project, project
-from armkit.helpers.demos.inspection import check_scene_bounds, inspect_demos
+from armkit.helpers.demos.calibration import check_scene_bounds
 from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.demos.reading import demo_origin, load_demos
 from armkit.helpers.errors import ArmkitError
+from tests.helpers.demos.synthetic import inspect
 
 EXPECTED = {
     ("upstream", 0): (70, 0, {69: (78.86, 80.80)}),
@@ -65,7 +66,7 @@ def test_the_moving_wrist_camera_projects_its_own_cloud_onto_its_pixels(check_da
         assert_allclose(pixels.transpose(2, 0, 1), np.indices((64, 64)), atol=1e-2)
 
 
-@pytest.mark.parametrize("read", [load_demos, inspect_demos])
+@pytest.mark.parametrize("read", [load_demos, inspect])
 @pytest.mark.parametrize(
     ("folder", "message"),
     [

@@ -10,7 +10,7 @@ from PIL import Image
 
 from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.reading import demo_origin, load_demos
-from armkit.helpers.demos.writing import write_demo
+from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import camera_elements
 from tests.helpers.demos.synthetic import FAR, NEAR, arm_states, look_at, rlbench_depth
@@ -34,7 +34,7 @@ def frames():
 
 
 def write(path, frames):
-    write_demo(path, frames, clip_planes={"front": (NEAR, FAR)}, origin=ORIGIN, descriptions=("push it",))
+    write_episode(path, frames, clip_planes={"front": (NEAR, FAR)}, origin=ORIGIN, descriptions=("push it",))
     return path
 
 

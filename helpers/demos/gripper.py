@@ -1,0 +1,130 @@
+"""Any gripper: its grasps and releases from a measured width, and the range that its joints move in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import FloatArray
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import FINGER_TRAVEL
+
+FLAG_THRESHOLD = 0.5
+_LEAST_CHANGE = 0.002
+"""No gripper's reading changes by less, whether it is in metres, radians, millimetres or counts."""
+_LEAST_SHARE = 0.03
+"""Nor by less than this share of its largest reading."""
+_FEWEST_TO_SMOOTH = 16
+"""In a shorter demo one frame may be a whole step, and is no glitch."""
+_FLAG_JITTER = 0.02
+_OVERSHOOT = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class GripperTrack:
+    """What the gripper did in one demo. Each array has a row for each frame."""
+
+    is_open: NDArray[np.bool_]
+    width: FloatArray | None
+    """The recorded `gripper_open`, unless it was only ever 0 or 1."""
+    joints: FloatArray | None
+    unclear_width: float | None = None
+    """The reading, if it never changes and is no flag: only its unit would say whether that is open."""
+
+    @classmethod
+    def of(
+        cls, reading: FloatArray, joints: FloatArray | None = None, threshold: float | None = None
+    ) -> "GripperTrack":
+        """With no threshold, a width that falls is a grasp, and one that rises a release."""
+        width = None if np.isin(reading, (0, 1)).all() else reading
+        if joints is not None and joints.shape[1] == 1:
+            joints = joints.repeat(2, axis=1)  # One motor moves both fingers.
+        if width is None:
+            return cls(reading > FLAG_THRESHOLD, None, joints)
+        if threshold is not None:
+            return cls(width > threshold, width, joints)
+        if (is_open := _follow(width)) is not None:
+            return cls(is_open, width, joints)
+        level = float(np.median(width))
+        is_flag = min(abs(level), abs(level - 1)) < _FLAG_JITTER
+        return cls(np.full(len(width), level > FLAG_THRESHOLD), width, joints, None if is_flag else level)
+
+    def finger_positions(self) -> FloatArray:
+        return FINGER_TRAVEL * self.is_open[:, None].repeat(2, axis=1) if self.joints is None else self.joints
+
+
+def _follow(width: FloatArray) -> NDArray[np.bool_] | None:
+    """Whether it is open in each frame; None if it never moves."""
+    noise = 0.0
+    if len(width) >= _FEWEST_TO_SMOOTH:
+        # A running median leaves steps and ramps as they are, so what it removes is noise.
+        smooth = np.median(sliding_window_view(np.pad(width, 2, "reflect"), 5), axis=1)
+        noise = float(np.quantile(abs(width - smooth), 0.85))
+        # A recording may well end on the first frame of a grasp or release, or begin just before one.
+        width = np.r_[width[:1], np.median(sliding_window_view(np.pad(width, 2, "edge"), 5), axis=1)[1:]]
+    least = max(_LEAST_CHANGE, _LEAST_SHARE * abs(width).max(), 6 * noise)
+    turns = _turning_points(width, least)
+    if not turns:
+        return None
+    is_open = np.full(len(width), width[turns[0]] > width[turns[1]])
+    for start, end in pairwise(turns):
+        opens, between = width[end] > width[start], width[start : end + 1]
+        # A grasp holds once the fingers have all but stopped, and a release lets go as soon as they part.
+        changed = between > width[start] + least if opens else between < width[end] + least
+        is_open[start + changed.argmax() :] = opens
+    return is_open
+
+
+def _turning_points(values: FloatArray, least: float) -> list[int]:
+    """The highs and lows in turn, each more than `least` from the one before."""
+    turns: list[int] = []
+    low = high = 0
+    for frame, value in enumerate(values):
+        if not turns:
+            low, high = (frame if value < values[low] else low), (frame if value > values[high] else high)
+            if values[high] - values[low] > least:
+                turns = sorted((low, high))
+            continue
+        onward = (value - values[turns[-1]]) * np.sign(values[turns[-1]] - values[turns[-2]])
+        if onward > 0:
+            turns[-1] = frame
+        elif onward < -least:
+            turns.append(frame)
+    return turns
+
+
+def open_above(tracks: Sequence[GripperTrack]) -> float | None:
+    """For acting, which sees one width at a time: half way from the widest grasp to the open gripper."""
+    held: list[float] = []
+    opened: list[float] = []
+    for track in tracks:
+        if track.width is not None:
+            starts = np.flatnonzero(np.diff(track.is_open)) + 1
+            for part, is_open in zip(np.split(track.width, starts), track.is_open[[0, *starts]], strict=True):
+                (opened if is_open else held).append(float(np.quantile(part, 0.9 if is_open else 0.5)))
+    wider = [width for width in opened if held and width > max(held)]
+    if wider:
+        return (max(held) + min(wider)) / 2
+    return FLAG_THRESHOLD if held or opened else None
+
+
+def finger_range(tracks: Sequence[GripperTrack]) -> tuple[tuple[float, float], ...] | None:
+    """As in `ObservationSpec`. A joint that does not follow the grasps gets two equal values."""
+    measured = [(track.joints, track.is_open) for track in tracks if track.joints is not None]
+    if not measured:
+        return ()
+    if len({joints.shape[1] for joints, _ in measured}) > 1:
+        raise ArmkitError(
+            "The demos differ in how many gripper_joint_positions they have. Use one gripper's."
+        )
+    joints, is_open = (np.concatenate(column) for column in zip(*measured, strict=True))
+    if joints.shape[1] == 2 and joints.min() > -_OVERSHOOT and joints.max() < FINGER_TRAVEL + _OVERSHOOT:
+        return None
+    if len(measured) < len(tracks) or is_open.all() or not is_open.any():
+        return ()
+    closed, opened = (np.median(joints[is_open == state], axis=0) for state in (False, True))
+    follows = abs(opened - closed) > max(_LEAST_CHANGE / 2, 0.1 * abs(opened - closed).max())
+    return tuple(zip(np.where(follows, closed, opened).tolist(), opened.tolist(), strict=True))

@@ -1,0 +1,192 @@
+"""An episode's CSV of gripper poses, in whatever units and rotation it was saved."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import Observation
+from armkit.helpers.tables import MissingColumnsError, Table
+
+logger = logging.getLogger(__name__)
+
+METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+_TIME_COLUMNS = ("time", "timestamp")
+_FRAME_COLUMN = "frame"
+_GRIPPER_WORDS = {"true": 1.0, "false": 0.0, "open": 1.0, "closed": 0.0}
+_SHORTEST_REACH, _LONGEST_REACH = 0.002, 5.0
+"""Metres. A demo's travel lies between them, and does not once it is out by a factor of 1000."""
+
+
+@dataclass(frozen=True)
+class Poses:
+    """Rows in the order of time."""
+
+    path: Path
+    arm: Observation
+    times: FloatArray | None
+    """In the file's own unit."""
+
+    def __len__(self) -> int:
+        return len(self.arm["gripper_pose"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoseFormat:
+    """Each field is the flag of that name."""
+
+    position_columns: Sequence[str]
+    position_unit: str
+    rotation: str | None
+    rotation_columns: Sequence[str] | None
+    angle_unit: str | None
+    gripper_column: str
+    gripper_range: Sequence[float] | None
+    finger_columns: Sequence[str]
+    velocity_columns: Sequence[str]
+    time_column: str | None
+
+    def __post_init__(self) -> None:
+        if self.rotation is None and self.rotation_columns:
+            raise ArmkitError("Say what --rotation-columns hold: --rotation xyzw, wxyz, rotvec or euler-xyz.")
+        axes = self._kind.removeprefix("euler-")
+        is_euler = (
+            axes != self._kind and re.fullmatch(r"[xyz]{3}|[XYZ]{3}", axes) and axes[0] != axes[1] != axes[2]
+        )
+        if not (is_euler or self._is_quaternion or self._kind == "rotvec"):
+            raise ArmkitError(
+                f"--rotation must be xyzw, wxyz, rotvec, or euler- and three axes, not {self._kind}. "
+                "euler-xyz turns about fixed axes (roll, pitch, yaw), and euler-XYZ about moving ones."
+            )
+        if len(self._rotation_names) != (count := 4 if self._is_quaternion else 3):
+            raise ArmkitError(f"--rotation {self._kind} needs {count} --rotation-columns.")
+        if not self._is_quaternion and self.angle_unit is None:
+            raise ArmkitError(f"--rotation {self._kind} needs --angle-unit: rad or deg.")
+        if self.gripper_range and not 0 < abs(self.gripper_range[1] - self.gripper_range[0]) < np.inf:
+            raise ArmkitError("--gripper-range takes two different readings: when closed, then when open.")
+        self._check_rotation_names()
+
+    def describe(self) -> list[str]:
+        rotation = (
+            f"a quaternion {self._kind}" if self._is_quaternion else f"{self._kind} in {self.angle_unit}"
+        )
+        ends = (
+            "{:g} is closed and {:g} open".format(*self.gripper_range)
+            if self.gripper_range
+            else "more is wider"
+        )
+        return [
+            f"Position: {', '.join(self.position_columns)}, in {self.position_unit} (--position-unit)",
+            f"Rotation: {', '.join(self._rotation_names)}, as {rotation} (--rotation)",
+            f"Gripper: {self.gripper_column}, where {ends} (--gripper-range)"
+            if self._gripper_names
+            else "Gripper: none, so always open",
+        ]
+
+    def read(self, path: Path) -> Poses:
+        table = self._table(path)
+        if len(table) < 2:
+            raise ArmkitError(f"{path} has {len(table)} rows of poses, and a demo needs 2 or more.")
+        positions = table.numbers(self.position_columns) * METRES[self.position_unit]
+        if not _SHORTEST_REACH < (reach := np.ptp(positions, axis=0).max()) < _LONGEST_REACH and reach:
+            distance = f"{reach:,.0f} m" if reach > 1 else f"{1000 * reach:.2g} mm"
+            raise ArmkitError(
+                f"In {path} the gripper travels {distance} along its longest axis. Is --position-unit "
+                f"{self.position_unit} right?"
+            )
+        arm = {
+            "gripper_pose": np.hstack([positions, self._quaternions(table)]),
+            "gripper_open": self._opening(table),
+        }
+        joints = {"gripper_joint_positions": self.finger_columns, "joint_velocities": self.velocity_columns}
+        arm |= {key: table.numbers(names) for key, names in joints.items() if names}
+        clock = self.time_column or next(filter(table.has_numbers, _TIME_COLUMNS), None)
+        # A spreadsheet may have sorted the rows by anything.
+        key = clock or next(filter(table.has_numbers, [_FRAME_COLUMN]), None)
+        keys = table.numbers([key])[:, 0] if key else np.zeros(len(table))
+        order = np.argsort(keys, kind="stable")
+        return Poses(
+            path, {name: column[order] for name, column in arm.items()}, keys[order] if clock else None
+        )
+
+    @property
+    def _kind(self) -> str:
+        return self.rotation or "xyzw"
+
+    @property
+    def _is_quaternion(self) -> bool:
+        return self._kind in ("xyzw", "wxyz")
+
+    @property
+    def _rotation_names(self) -> Sequence[str]:
+        if self.rotation_columns:
+            return self.rotation_columns
+        if self._is_quaternion:
+            return [f"q{axis}" for axis in self._kind]
+        angles = {"x": "roll", "y": "pitch", "z": "yaw"}
+        axes = self._kind.removeprefix("euler-").lower()
+        return [angles[axis] for axis in axes] if sorted(axes) == ["x", "y", "z"] else ["rx", "ry", "rz"]
+
+    @property
+    def _gripper_names(self) -> list[str]:
+        return [self.gripper_column] * (self.gripper_column.lower() != "none")
+
+    def _check_rotation_names(self) -> None:
+        letters = "".join(name[-1:].lower() for name in self._rotation_names)
+        if self._is_quaternion and sorted(letters) == sorted("wxyz") and letters != self._kind:
+            raise ArmkitError(
+                f"--rotation-columns {' '.join(self._rotation_names)} are not in the order of --rotation "
+                f"{self._kind}."
+            )
+
+    def _table(self, path: Path) -> Table:
+        wanted = {
+            "--position-columns": self.position_columns,
+            "--rotation and --rotation-columns": self._rotation_names,
+            "--gripper-column (none, if it has no gripper)": self._gripper_names,
+            "--finger-columns": self.finger_columns,
+            "--velocity-columns": self.velocity_columns,
+            "--time-column": [self.time_column] if self.time_column else [],
+        }
+        try:
+            return Table(path, [name for names in wanted.values() for name in names])
+        except MissingColumnsError as error:
+            flags = [flag for flag, names in wanted.items() if set(names) & set(error.missing)]
+            raise ArmkitError(f"{error} Name yours with {', '.join(flags)}.") from None
+
+    def _quaternions(self, table: Table) -> FloatArray:
+        values = table.numbers(self._rotation_names)
+        if self._is_quaternion:
+            lengths = np.linalg.norm(values, axis=1)
+            if (wrong := abs(lengths - 1) >= UNIT_TOLERANCE).any():
+                raise ArmkitError(
+                    f"{table.where(int(wrong.argmax()))}: {', '.join(self._rotation_names)} is no unit "
+                    f"quaternion: its length is {lengths[wrong.argmax()]:.3g}. Check the row, --rotation, "
+                    "and that no digits were rounded away."
+                )
+            return (values / lengths[:, None])[:, [self._kind.index(axis) for axis in "xyzw"]]
+        degrees = self.angle_unit == "deg"
+        if not degrees and abs(values).max() > 4 * np.pi:
+            raise ArmkitError(
+                f"{table.path} has an angle of {abs(values).max():g} radians. Use --angle-unit deg."
+            )
+        if degrees and 0.5 < abs(values).max() < np.pi + 1e-3:
+            logger.warning(
+                f"{table.path} has no angle above {np.pi:.2f} degrees. Is it in radians (--angle-unit rad)?"
+            )
+        if self._kind == "rotvec":
+            return Rotation.from_rotvec(values, degrees=degrees).as_quat()
+        return Rotation.from_euler(self._kind.removeprefix("euler-"), values, degrees=degrees).as_quat()
+
+    def _opening(self, table: Table) -> FloatArray:
+        if not self._gripper_names:
+            return np.ones(len(table))
+        closed, opened = self.gripper_range or (0.0, 1.0)
+        words = _GRIPPER_WORDS | {"open": opened, "closed": closed}
+        return (table.numbers(self._gripper_names, words)[:, 0] - closed) / (opened - closed) + 0.0

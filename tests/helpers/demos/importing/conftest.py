@@ -1,0 +1,52 @@
+import itertools
+
+import pytest
+from numpy.testing import assert_allclose
+
+import armkit
+from armkit.cli import main
+from tests.helpers.demos.importing.recordings import observations, save
+
+
+class Importer:
+    """One saved episode, for a test to change and then import."""
+
+    def __init__(self, folder, capsys):
+        self.frames, self.source = observations(), folder / "source"
+        self.episode = save(self.source, self.frames)
+        self.table = self.episode / "poses.csv"
+        self._outs, self._capsys = (folder / f"out{n}" for n in itertools.count()), capsys
+
+    def run(self, flags="", out=None):
+        self.out = out or next(self._outs)
+        status = main(
+            ["demos", "import", str(self.source), "--task", "wipe", "--out", str(self.out), *flags.split()]
+        )
+        self.printed = self._capsys.readouterr()
+        self.said = self.printed.out + self.printed.err
+        return status
+
+    def demos(self, flags=""):
+        assert self.run(flags) == 0, self.said
+        return armkit.load_demos(self.out)
+
+    def gives_the_same(self, flags="", frames=None):
+        (demo,) = self.demos(flags)
+        for read, frame in zip(demo, frames or self.frames, strict=True):
+            assert_allclose(read["gripper_pose"][:3], frame["gripper_pose"][:3], atol=1e-6)
+            assert abs(read["gripper_pose"][3:] @ frame["gripper_pose"][3:]) == pytest.approx(1)
+            assert read["gripper_open"] == frame["gripper_open"]
+            assert_allclose(read["front_rgb"][:, 15, 20], frame["front_rgb"][15, 20], atol=2)
+            assert_allclose(read["front_point_cloud"][2], 0.75, atol=1e-3)
+            assert_allclose(read["front_camera_extrinsics"], frame["front_camera_extrinsics"], atol=1e-9)
+        return demo
+
+    def refusal(self, flags=""):
+        assert self.run(flags) == 2, self.said
+        assert not list(self.out.glob("**/*.pkl"))
+        return self.said[self.said.index("armkit: ") :]
+
+
+@pytest.fixture
+def importer(tmp_path, capsys):
+    return Importer(tmp_path, capsys)

@@ -1,0 +1,124 @@
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+
+from tests.helpers.demos.importing.recordings import HEADER, csv_text, observations, rows_of
+
+ROWS = np.array(rows_of(observations()))
+CLEAN = csv_text(ROWS)
+TURNS = Rotation.from_quat(ROWS[:, 3:7])
+
+
+def with_rotation(names, values):
+    return csv_text(np.c_[ROWS[:, :3], values, ROWS[:, 7]], ["x", "y", "z", *names.split(), "gripper"])
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN.replace("\n", "\r\n").strip(), "utf-8"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        (CLEAN.replace(",", ";").replace(".", ","), "utf-8"),
+        (re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN), "utf-8"),
+        ("sep=;\n" + CLEAN.replace(",", ";"), "utf-8"),
+        ("Posen für x, y, z\n,,\n" + CLEAN.replace("\n", "\n\n") + ",,,,\n", "cp1252"),
+        (CLEAN.upper().replace(",", ", "), "utf-8"),
+        ("# " + CLEAN, "utf-8"),
+        (CLEAN.replace("\n", ",looks fine\n"), "utf-8"),
+        (CLEAN.replace("0\n", "0,,\n"), "utf-8"),
+        (CLEAN.replace("-", "\N{MINUS SIGN}"), "utf-8"),
+        (CLEAN.replace(",1.0\n", ",TRUE\n").replace(",0.0\n", ",closed\n"), "utf-8"),
+        (csv_text(ROWS[:, ::-1], HEADER[::-1]), "utf-8"),
+        (csv_text(np.c_[range(12), ROWS][::-1], ["Frame", *HEADER]), "utf-8"),
+        (
+            csv_text([[f"2025-01-01 10:00:{i:02}", *row] for i, row in enumerate(ROWS)], ["time", *HEADER]),
+            "utf-8",
+        ),
+    ],
+    ids=range(16),
+)
+def test_a_table_that_was_saved_again_gives_the_same(importer, text, encoding):
+    importer.table.write_bytes(text.encode(encoding))
+    importer.gives_the_same()
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        (csv_text(ROWS * [1e3, 1e3, 1e3, 1, 1, 1, 1, 1]), "--position-unit mm"),
+        (
+            csv_text(ROWS, ["px", "py", "pz", *HEADER[3:7], "Grip"]),
+            "--position-columns px py pz --gripper-column grip",
+        ),
+        (
+            with_rotation("q0 q1 q2 q3", ROWS[:, [6, 3, 4, 5]]),
+            "--rotation wxyz --rotation-columns q0 q1 q2 q3",
+        ),
+        (with_rotation("qw qx qy qz", ROWS[:, [6, 3, 4, 5]]), "--rotation wxyz"),
+        (with_rotation("rx ry rz", TURNS.as_rotvec()), "--rotation rotvec --angle-unit rad"),
+        (
+            with_rotation("roll pitch yaw", TURNS.as_euler("xyz", True)),
+            "--rotation euler-xyz --angle-unit deg",
+        ),
+        (with_rotation("roll pitch yaw", TURNS.as_euler("xyz")), "--rotation euler-ZYX --angle-unit rad"),
+        (
+            with_rotation("a b c", TURNS.as_euler("ZYZ")),
+            "--rotation euler-ZYZ --angle-unit rad --rotation-columns a b c",
+        ),
+        (csv_text(np.c_[ROWS[:, :7], 62 + 23 * ROWS[:, 7]]), ""),
+        (csv_text(np.c_[ROWS[:, :7], 140 - 140 * ROWS[:, 7]]), "--gripper-range 255 0"),
+    ],
+    ids=lambda value: "" if "\n" in value else value,
+)
+def test_flags_say_what_differs(importer, text, flags):
+    importer.table.write_text(text)
+    importer.gives_the_same(flags)
+
+
+def test_radians_that_are_taken_for_degrees_get_a_warning(importer):
+    importer.table.write_text(with_rotation("rx ry rz", TURNS.as_rotvec()))
+    importer.demos("--rotation rotvec --angle-unit deg")
+    assert "--angle-unit rad" in importer.said
+
+
+def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
+    importer.table.write_text(csv_text(np.c_[ROWS[:, :7], ROWS[:, :3]], [*HEADER[:7], "a", "b", "c"]))
+    (demo,) = importer.demos("--gripper-column none --finger-columns a b c")
+    assert all(frame["gripper_open"] for frame in demo)
+    assert_allclose(demo[3]["gripper_joint_positions"], ROWS[3, :3])
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (csv_text(ROWS * [1e3, 1e3, 1e3, 1, 1, 1, 1, 1]), "", "travels 120 m.*--position-unit"),
+        (CLEAN, "--position-unit mm", "travels 0.12 mm.*--position-unit"),
+        (with_rotation("q0 q1 q2 q3", ROWS[:, 3:7]), "", "no column qx, qy, qz, qw.*z, q0, q1.*--rotation"),
+        (CLEAN, "--rotation-columns qx qy qz qw", "Say what --rotation-columns hold"),
+        (CLEAN, "--rotation wxyz --rotation-columns qx qy qz qw", "not in the order"),
+        (CLEAN, "--rotation rotvec", "needs --angle-unit"),
+        (CLEAN, "--rotation euler", "three axes"),
+        (
+            with_rotation("rx ry rz", TURNS.as_rotvec(True)),
+            "--rotation rotvec --angle-unit rad",
+            "--angle-unit deg",
+        ),
+        (CLEAN.replace("0.64", "0.3"), "", "line 2: .* no unit quaternion"),
+        (CLEAN.replace(".", ","), "", "line 2 .*decimal commas"),
+        (CLEAN.replace("0.27,", ","), "", "line 4 .*column x, the cell is empty"),
+        (CLEAN.replace("0.27,", "#REF!,"), "", "line 4 .*'#REF!' is no number"),
+        (CLEAN.replace("0.27,", "nan,"), "", "line 4 .*'nan' is no number"),
+        (csv_text(np.c_[ROWS, range(12)], [*HEADER, "X"]), "", "2 columns named x"),
+        (csv_text(ROWS[:-1]), "", "12 images, and .* 11 rows"),
+        (csv_text([]), "", "0 rows"),
+        ("PK\x03\x04", "", "Excel workbook.*Save it as CSV"),
+    ],
+    ids=range(17),
+)
+def test_what_is_unclear_is_refused_with_the_cause(importer, text, flags, message):
+    importer.table.write_text(text)
+    assert re.search(message, importer.refusal(flags))
