@@ -94,12 +94,13 @@ def inspect_demos(
     return {"format_version": _FORMAT_VERSION, "episodes": rows, "tasks": summaries}
 
 
-def contact_sheet(document: dict[str, Any], settings: DemoSettings, out_png: Path) -> None:
+def contact_sheet(
+    document: dict[str, Any], settings: DemoSettings, out_png: Path, *, most: int | None = None
+) -> None:
     """Of the episodes in a result of `inspect_demos`."""
     rows = document["episodes"]
-    draw_contact_sheet(
-        ((settings.open(Path(row["path"])), row["keypoints"]) for row in rows), out_png, total=len(rows)
-    )
+    demos = ((settings.open(Path(row["path"])), row["keypoints"]) for row in rows[:most])
+    draw_contact_sheet(demos, out_png, total=len(rows))
 
 
 def format_table(document: dict[str, Any]) -> str:

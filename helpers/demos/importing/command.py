@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _TABLES = (".csv", ".tsv")
 _FOLDER_NAMES = {"colour": ("rgb", "color", "colour"), "depth": ("depth",)}
+_ON_THE_SHEET = 10
 _CHECKED_EARLY = 3
 """Episodes after which the calibration is first checked, so that a wrong flag does not cost a long import."""
 _ADVICE: Mapping[Cause, str] = {
@@ -188,7 +189,7 @@ def import_demos(source: Source, to: Destination, bar: Bar) -> dict[str, Any]:
                 folder.rmdir()
     for row, recording in zip(document["episodes"], source.episodes, strict=True):
         row |= {"path": places[row["path"]], "source": str(recording)}
-    contact_sheet(document, DemoSettings(), sheet)
+    contact_sheet(document, DemoSettings(), sheet, most=_ON_THE_SHEET)
     logger.info(
         f"Imported {len(places)} episode{'s' * (len(places) != 1)} into {episodes}\nContact sheet: {sheet}"
     )
@@ -239,7 +240,7 @@ def _inspect(
         problem["episodes"] = [recordings[episode] for episode in problem["episodes"]]
     errors = [problem["message"] for problem in problems if problem["stops_training"]]
     if errors and not to.no_calibration_check:
-        contact_sheet(document, DemoSettings(), sheet)
+        contact_sheet(document, DemoSettings(), sheet, most=_ON_THE_SHEET)
         raise ArmkitError(
             "\n  ".join(errors) + f"\nNothing was imported. {sheet} shows the gripper's path in the images; "
             "if it is right, add --no-calibration-check."

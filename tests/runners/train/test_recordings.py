@@ -78,10 +78,10 @@ def test_acting_takes_the_gripper_that_training_took(train, tmp_path, closed, op
     def demo_states():
         config = armkit.ReplayConfig(capacity=100)
         with armkit.create_replay(config, policy.spec.observation, directory=run / "replay") as replay:
-            return replay.sample_transition_batch(indices=[0, 1])["low_dim_state"]
+            return replay.sample_transition_batch()["low_dim_state"][:, 0, :3].unique(dim=0)
 
     learned = demo_states()
-    assert_allclose(learned[:, 0, :3], [[1, 0.04, 0.04], [0, 0, 0]], atol=1e-7)
+    assert_allclose(learned, [[0, 0, 0], [1, 0.04, 0.04]], atol=1e-7)
     shutil.rmtree(run / "replay")
     train(None, *LONGER, "framework.refill_replay=true")
     assert_array_equal(demo_states(), learned)
