@@ -57,6 +57,8 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, str]:
 def gather_depth_scales(given: Mapping[str, Any]) -> dict[str, Any]:
     """`rlbench.depth_scale.front=1000` and its like, which a YAML mapping gives too, as the one setting."""
     key = "rlbench.depth_scale"
+    if re.fullmatch(r"\[[^\[]*\]", str(given.get(key))):
+        raise ArmkitError(f"{key} needs each camera's name, as in {{front:1000,wrist:10000}}.")
     by_camera = [
         [name.removeprefix(f"{key}."), value] for name, value in given.items() if name.startswith(f"{key}.")
     ]

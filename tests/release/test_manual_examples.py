@@ -21,7 +21,8 @@ SHORT_TRAINING = (
     "framework.tensorboard_logging=false"
 )
 # These need another program, a user's own files or many processes, and have tests of their own.
-ONLY_CHECKED_PAGES = ("clusters.md", "coppelia.md", "from-arm.md", "methods.md", "yarr.md")
+ONLY_CHECKED_PAGES = ("clusters.md", "coppelia.md", "from-arm.md", "importing.md", "methods.md", "yarr.md")
+WALK_THROUGH = "recordings.md"
 ONLY_CHECKED_WORDS = ("--workers", "framework.workers=process")
 
 
@@ -30,7 +31,11 @@ def blocks(page, language):
 
 
 def commands(page):
-    for line in "".join(blocks(page, "sh|bash")).replace("\\\n", "").splitlines():
+    return commands_in("".join(blocks(page, "sh|bash")))
+
+
+def commands_in(block):
+    for line in block.replace("\\\n", "").splitlines():
         line = re.sub(r"^python launch.py", "armkit train", line)
         if line.startswith("armkit "):
             yield shlex.split(line.partition(" > ")[0].replace("RUN", RUN), comments=True)[1:]
@@ -67,7 +72,7 @@ def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch):
     Path("mine.yaml").write_text(*blocks(ROOT / "docs" / "configuration.md", "yaml"))
     Path("other").symlink_to(Path(RUN).parent)
 
-    for page in (page for page in PAGES if page.name not in ONLY_CHECKED_PAGES):
+    for page in (page for page in PAGES if page.name not in (*ONLY_CHECKED_PAGES, WALK_THROUGH)):
         for words in commands(page):
             if any(word in words for word in ONLY_CHECKED_WORDS):
                 cli._parse(words)
@@ -83,3 +88,19 @@ def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch):
     for name in ("demos.md", "replay.md"):
         for code in blocks(ROOT / "docs" / name, "python"):
             exec(code, {})
+
+
+def test_the_walk_through_goes_from_a_robot_s_arrays_to_an_action(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page, names = ROOT / "docs" / WALK_THROUGH, {}
+    shorter = {"generate": ["--episodes=2", "--resolution", "48", "48"], "train": SHORT_TRAINING.split()}
+    for block in blocks(page, "sh|python"):
+        if not block.startswith("armkit "):
+            exec(block, names)
+        for words in commands_in(block):
+            assert cli.main(words + shorter.get(words[words[0] == "demos"], [])) == 0
+    printed = capsys.readouterr()
+    assert "Warning" not in printed.out and "Error" not in printed.out and "outside" not in printed.err
+    policy = names["policy"]
+    assert names["action"].shape == (8,) and policy.spec.demo_steps in (2, 3)
+    assert 5 < policy.spec.observation.open_above < 75

@@ -175,7 +175,12 @@ def _load(path: Path) -> dict[str, Any]:
         else:
             document = json.loads(data, object_pairs_hook=_without_repeats)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise ArmkitError(f"{path} cannot be read: {' '.join(str(error).split())}. Fix it there.") from None
+        fix = (
+            "Write plain JSON, with no comments or trailing commas."
+            if isinstance(error, json.JSONDecodeError)
+            else "Fix that."
+        )
+        raise ArmkitError(f"{path} cannot be read: {' '.join(str(error).split())}. {fix}") from None
     if not isinstance(document, dict):
         raise ArmkitError(f"{path} holds no keys. Write {_FORM}.")
     return {str(key): value for key, value in document.items()}

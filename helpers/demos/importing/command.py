@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from armkit.helpers.console import Bar
 from armkit.helpers.demos.calibration import ADVICE, Cause
 from armkit.helpers.demos.contact_sheet import check_sheet_name
+from armkit.helpers.demos.gripper import GripperTrack
 from armkit.helpers.demos.images import decode_sensor_depth
 from armkit.helpers.demos.importing.cameras import Calibration, CalibrationFormat
 from armkit.helpers.demos.importing.poses import PoseFormat, Poses
@@ -200,13 +201,20 @@ def _survey(source: Source, bar: Bar) -> None:
     """Read every table and folder before any image, and say how they are understood."""
     bar.begin("Reading", len(source.episodes))
     matches: dict[str, None] = {}
+    start_closed = True
     for episode in source.episodes:
         recording = source.open(episode)
         matches[f"Poses and images: {recording.matched}"] = None
         if unmatched := len(recording.sequences[0].files) - len(recording.frames):
             logger.warning(f"{episode}: left out for want of a match within --tolerance: {unmatched} images.")
+        is_open = GripperTrack.of(recording.poses.arm["gripper_open"]).is_open
+        start_closed &= not is_open[0]
         bar.advance()
     logger.info("\n  ".join([f"Reading {source.folder} as:", *source.describe(), *matches]))
+    if start_closed:
+        logger.warning(
+            "The gripper starts closed in every episode. If more means closed, say so with --gripper-range."
+        )
 
 
 def _convert(source: Source, to: Destination, staging: Path, sheet: Path, bar: Bar) -> list[Path]:

@@ -85,6 +85,14 @@ def test_radians_that_are_taken_for_degrees_get_a_warning(importer):
     assert "--angle-unit rad" in importer.said
 
 
+def test_a_column_that_may_mean_closed_gets_a_warning(importer):
+    importer.table.write_text(csv_text(np.c_[ROWS[:, :7], 1 - ROWS[:, 7]]))
+    importer.demos()
+    assert "starts closed" in importer.said
+    importer.gives_the_same("--gripper-range 1 0")
+    assert "starts closed" not in importer.said
+
+
 def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
     importer.table.write_text(csv_text(np.c_[ROWS[:, :7], ROWS[:, :3]], [*HEADER[:7], "a", "b", "c"]))
     (demo,) = importer.demos("--gripper-column none --finger-columns a b c")
