@@ -19,7 +19,6 @@ Numbers = dict[str, float]
 
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")
 """Such as 1,234, where the mark may part thousands or decimals."""
-_PLAIN_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
 _NUMERIC = re.compile(r"[^a-z]*\d|[+-]?(nan|inf)$", re.IGNORECASE)
 _FIX = "Restore the file, or remove it."
 MAX_TABLE_BYTES = 64 * 2**20
@@ -29,7 +28,8 @@ _MOST_TITLE_LINES = 100
 class MissingColumnsError(ArmkitError):
     def __init__(self, path: Path, missing: Sequence[str], header: Sequence[str]) -> None:
         there = ", ".join(name[:40] for name in header[:40] if name)
-        super().__init__(f"{path} has no column {', '.join(missing)}. Its header is: {there}.")
+        one_cell = " Cells must be parted by commas, semicolons, tabs or bars." * (len(header) == 1)
+        super().__init__(f"{path} has no column {', '.join(missing)}. Its header is: {there}.{one_cell}")
         self.missing = missing
 
 
@@ -61,8 +61,11 @@ class Table:
     def where(self, row: int) -> str:
         return f"{self.path}, line {self._rows[row][0]}"
 
-    def has_numbers(self, column: str) -> bool:
-        return _name(column) in self._header and any(map(_PLAIN_NUMBER.fullmatch, self._column(column)))
+    def texts(self) -> list[tuple[str, list[str]]]:
+        """Each column's name, in lower case, and cells."""
+        return list(
+            zip(self._header, map(list, zip(*(row for _, row in self._rows), strict=False)), strict=False)
+        )
 
     def numbers(
         self, columns: Sequence[str], words: Mapping[str, float] | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,8 +16,11 @@ from armkit.helpers.observation import FINGER_TRAVEL
 FLAG_THRESHOLD = 0.5
 _LEAST_CHANGE = 0.002
 """No gripper's reading changes by less, whether it is in metres, radians, millimetres or counts."""
-_LEAST_SHARE = 0.03
-"""Nor by less than this share of its largest reading."""
+_LEAST_SHARE, _LEAST_SHARE_IF_SHORT = 0.02, 0.08
+"""Nor by less than this share of its largest reading. In a short demo, noise cannot be measured."""
+_SETTLING = 1 / 3
+"""The share of a fall that may come after the grasp."""
+_LONGEST_FLICKER = 6
 _FEWEST_TO_SMOOTH = 16
 """In a shorter demo one frame may be a whole step, and is no glitch."""
 _FLAG_JITTER = 0.02
@@ -52,30 +56,62 @@ class GripperTrack:
         is_flag = min(abs(level), abs(level - 1)) < _FLAG_JITTER
         return cls(np.full(len(width), level > FLAG_THRESHOLD), width, joints, None if is_flag else level)
 
+    @property
+    def moves(self) -> bool:
+        return bool(np.diff(self.is_open).any())
+
     def finger_positions(self) -> FloatArray:
         return FINGER_TRAVEL * self.is_open[:, None].repeat(2, axis=1) if self.joints is None else self.joints
 
 
 def _follow(width: FloatArray) -> NDArray[np.bool_] | None:
     """Whether it is open in each frame; None if it never moves."""
-    noise = 0.0
+    least = _LEAST_SHARE_IF_SHORT * abs(width).max()
     if len(width) >= _FEWEST_TO_SMOOTH:
         # A running median leaves steps and ramps as they are, so what it removes is noise.
-        smooth = np.median(sliding_window_view(np.pad(width, 2, "reflect"), 5), axis=1)
-        noise = float(np.quantile(abs(width - smooth), 0.85))
+        noise = np.quantile(abs(width - _running_median(width, "reflect")), 0.85)
         # A recording may well end on the first frame of a grasp or release, or begin just before one.
-        width = np.r_[width[:1], np.median(sliding_window_view(np.pad(width, 2, "edge"), 5), axis=1)[1:]]
-    least = max(_LEAST_CHANGE, _LEAST_SHARE * abs(width).max(), 6 * noise)
-    turns = _turning_points(width, least)
+        width = _running_median(width, "edge")
+        least = max(_LEAST_SHARE * abs(width).max(), 0.05 * np.ptp(width), 6 * noise, 5 * _flicker(width))
+    turns = _turning_points(width, least := max(least, _LEAST_CHANGE))
     if not turns:
         return None
+    swings = abs(np.diff(width[turns]))
+    if len(turns) > 2 and width[turns[0]] < width[turns[1]] and swings[0] < _SETTLING * swings[1]:
+        del turns[0]  # It was open, and only opened a little wider.
     is_open = np.full(len(width), width[turns[0]] > width[turns[1]])
     for start, end in pairwise(turns):
         opens, between = width[end] > width[start], width[start : end + 1]
-        # A grasp holds once the fingers have all but stopped, and a release lets go as soon as they part.
-        changed = between > width[start] + least if opens else between < width[end] + least
-        is_open[start + changed.argmax() :] = opens
+        # A release lets go as soon as the fingers part.
+        is_open[start + (int((between > between[0] + least).argmax()) if opens else _grasp(between)) :] = (
+            opens
+        )
     return is_open
+
+
+def _grasp(falling: FloatArray) -> int:
+    """Where the fingers have all but stopped. They may narrow before, and a soft object give after."""
+    frame = int((falling < falling[-1] + _SETTLING * (falling[0] - falling[-1])).argmax())
+    pace = falling[max(frame - 3, 0)] - falling[frame]
+    while frame < len(falling) - 1 and falling[frame] - falling[frame : frame + 4][-1] > pace / 4:
+        frame += 1
+    return frame
+
+
+def _running_median(values: FloatArray, ends: Literal["reflect", "edge"]) -> FloatArray:
+    return np.median(sliding_window_view(np.pad(values, 2, ends), 5), axis=1)
+
+
+def _flicker(width: FloatArray) -> float:
+    """The noise that outlasts a running median, as that of a sensor which is slower than the camera."""
+    starts = np.flatnonzero(np.diff(width)) + 1
+    steps = width[starts] - width[starts - 1]
+    turns_back = steps[:-1] * steps[1:] < 0
+    is_small = abs(steps[:-1]) < 0.2 * np.ptp(width)
+    soon = turns_back & (np.diff(starts) <= np.where(is_small, 2 * _LONGEST_FLICKER, _LONGEST_FLICKER))
+    return (
+        float(np.quantile(abs(steps[:-1][soon]), 0.7)) if soon.sum() >= max(4, turns_back.sum() / 3) else 0.0
+    )
 
 
 def _turning_points(values: FloatArray, least: float) -> list[int]:
@@ -100,7 +136,7 @@ def open_above(tracks: Sequence[GripperTrack]) -> float | None:
     """For acting, which sees one width at a time: half way from the widest grasp to the open gripper."""
     held: list[float] = []
     opened: list[float] = []
-    for track in tracks:
+    for track in [track for track in tracks if track.moves] or tracks:
         if track.width is not None:
             starts = np.flatnonzero(np.diff(track.is_open)) + 1
             for part, is_open in zip(np.split(track.width, starts), track.is_open[[0, *starts]], strict=True):

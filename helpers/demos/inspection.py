@@ -11,16 +11,10 @@ import numpy as np
 
 from armkit.helpers.camera import pixel_target
 from armkit.helpers.console import text_table
-from armkit.helpers.demos.calibration import (
-    ADVICE,
-    Cause,
-    Problem,
-    arm_problems,
-    camera_problems,
-    merge_problems,
-)
+from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.contact_sheet import draw_contact_sheet
 from armkit.helpers.demos.keypoints import KeypointConfig, describe_rule, keypoint_discovery, with_rule
+from armkit.helpers.demos.problems import ADVICE, Cause, Problem, arm_problems, merge_problems
 from armkit.helpers.demos.reading import Demo, episode_task, open_demo, select_episodes
 from armkit.helpers.errors import ArmkitError
 

@@ -30,8 +30,7 @@ _Tolerance = Annotated[float, Field(ge=1e-6, allow_inf_nan=False, description="a
 _FRAMES_BETWEEN_STOPS = 4
 _SAME_POSE = 0.5
 """As a share of the path's tolerances."""
-_KEY_POSE_METRES = 0.08
-"""No camera's frames are usually this far apart."""
+_SPARSE_METRES, _FEW_STEPS = 0.04, 12
 _WAIT_FRAMES = 10
 _log = logging.getLogger(__name__)
 
@@ -165,20 +164,27 @@ def _rule_for(motion: _Motion, config: KeypointConfig) -> Rule:
     if tuned or poses is None or (motion.has_velocities and (poses == poses[0]).all()):
         return "stops"
     steps = np.linalg.norm(np.diff(poses[:, :3], axis=0), axis=1)
-    if np.median(steps) >= _KEY_POSE_METRES:
+    is_sparse = np.median(steps) >= _SPARSE_METRES
+    if (is_sparse or not motion.is_scripted) and _has_only_key_poses(motion, steps, config):
         return "all"
     still = motion.still(config)
-    if motion.is_scripted and len(poses) > _WAIT_FRAMES:
+    if motion.is_scripted:
         # Neither simulator's expert waits before it starts, so whoever does is not that expert.
         stays = np.ptp(poses[:_WAIT_FRAMES, :3], axis=0).max() < config.path_distance
         if not stays or (motion.has_velocities and not still[:_WAIT_FRAMES].all()):
             return "stops"
-    path = motion.path(config)
-    if 2 * len(_by_path(motion.is_open, path)) > len(steps):
-        return "all"
-    if motion.has_velocities:
-        return "stops" if _pauses_like_a_planner(motion, still, path) else "path"
-    return "stops" if _brakes_like_a_planner(motion, still, steps, config) else "path"
+    pauses = motion.has_velocities and _pauses_like_a_planner(motion, still, motion.path(config))
+    return "stops" if pauses or _brakes_like_a_planner(motion, steps, config) else "path"
+
+
+def _has_only_key_poses(motion: _Motion, steps: FloatArray, config: KeypointConfig) -> bool:
+    """Few frames far apart, or mostly corners. One that waits was recorded by the clock, however slowly."""
+    idle = (steps < _SAME_POSE * config.path_distance) & ~np.diff(motion.is_open)
+    if (idle[1:] & idle[:-1]).any():
+        return False
+    if np.median(steps) >= (_SPARSE_METRES if len(steps) <= _FEW_STEPS else 4 * _SPARSE_METRES):
+        return True
+    return 2 * len(_by_path(motion.is_open, motion.path(config))) > len(steps)
 
 
 def _pauses_like_a_planner(motion: _Motion, still: NDArray[np.bool_], path: GripperPath) -> bool:
@@ -192,10 +198,9 @@ def _pauses_like_a_planner(motion: _Motion, still: NDArray[np.bool_], path: Grip
     return longest <= 2 and not any(path.strays(*move) for move in moves)
 
 
-def _brakes_like_a_planner(
-    motion: _Motion, still: NDArray[np.bool_], steps: FloatArray, config: KeypointConfig
-) -> bool:
+def _brakes_like_a_planner(motion: _Motion, steps: FloatArray, config: KeypointConfig) -> bool:
     """Known by its poses alone: whenever it is slow, it is braking evenly to a brief stop at a waypoint."""
+    still = _gripper_is_still(motion.arm["gripper_pose"], config)
     changes = np.flatnonzero(np.diff(motion.is_open)) + 1
     slow = np.r_[True, steps < 3 * config.stop_distance]
     at_rest = still | np.isin(np.arange(len(still)), changes)

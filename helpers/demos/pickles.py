@@ -108,6 +108,8 @@ class StoredArray:
     shape: Any
     fortran: bool
     data: Any
+    axes: Any = None
+    """For an array that was saved transposed."""
 
     def load(self) -> NDArray[Any]:
         """ValueError if the parts do not make an array."""
@@ -115,7 +117,8 @@ class StoredArray:
             data = self.data.read() if isinstance(self.data, _Run) else self.data
             # Protocol 2 has no bytes type, and spells them as text.
             flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, self.dtype)
-            return flat.reshape(self.shape, order="F" if self.fortran else "C")
+            array = flat.reshape(self.shape, order="F" if self.fortran else "C")
+            return array if self.axes is None else array.transpose(self.axes)
         except (TypeError, OverflowError) as error:
             raise ValueError("not an array of numbers") from error
 
@@ -167,6 +170,12 @@ def fields(value: Any) -> dict[str, Any]:
     """What a dict or an object of any class holds by name."""
     if not isinstance(value, Stored):
         return value if isinstance(value, dict) else {}
+    if (
+        isinstance(value.state, dict)
+        and value.state.keys() == {"data"}
+        and isinstance(value.state["data"], dict)
+    ):
+        return value.state["data"]  # A UserDict.
     if value.items and type(value.items[0]) is str:
         value.state = _TextKeys()
         value.state.extend(value.items[: len(value.items) // 2 * 2])
@@ -192,18 +201,21 @@ def kind_of(value: Any) -> str:
 
 def stored_array(value: Any) -> StoredArray:
     """ValueError for anything but a NumPy array or number."""
+    axes: list[Any] = []
     try:
         match _NUMPY[value.name]:
             case "_reconstruct":
                 _, shape, dtype, fortran, data = value.state
             case "_frombuffer":
-                data, dtype, shape, order = value.args
+                data, dtype, shape, order, *axes = value.args
                 fortran = order == "F"
             case _:
                 (dtype, data), shape, fortran = value.args, (), False
         if isinstance(data, Stored):
             data = data.args[0] if data.args else b""
-        return StoredArray(_NUMBER_TYPES["".join((dtype.state[1], dtype.args[0]))], shape, fortran, data)
+        return StoredArray(
+            _NUMBER_TYPES["".join((dtype.state[1], dtype.args[0]))], shape, fortran, data, *axes
+        )
     except (TypeError, LookupError, AttributeError) as error:
         raise ValueError("not an array of numbers") from error
 

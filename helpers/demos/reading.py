@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera, FloatArray, camera_names, checked_resolution
 from armkit.helpers.demos.camera_recording import CameraRecording
-from armkit.helpers.demos.gripper import GripperTrack
+from armkit.helpers.demos.gripper import GripperTrack, open_above
 from armkit.helpers.demos.layout import (
     ELSEWHERE,
     TRAJECTORY_FILE,
@@ -138,15 +139,14 @@ def load_demos(
             f"{limit} demos were asked for, but {path} has only {len(episodes)} that fit. "
             f"Set rlbench.demos={len(episodes)}, or record more."
         )
+    read = partial(open_demo, cameras=cameras, resolution=resolution, depth_scale=depth_scale)
+    demos = [read(episode, gripper_threshold=gripper_threshold) for episode in episodes[:limit]]
+    # A width that never changes is open or closed by what it is in the demos where it does.
+    if (shown := open_above([demo._gripper for demo in demos if demo._gripper.moves])) is None:
+        return demos
     return [
-        open_demo(
-            episode,
-            cameras=cameras,
-            resolution=resolution,
-            depth_scale=depth_scale,
-            gripper_threshold=gripper_threshold,
-        )
-        for episode in episodes[:limit]
+        demo if demo._gripper.unclear_width is None else read(demo.path, gripper_threshold=shown)
+        for demo in demos
     ]
 
 

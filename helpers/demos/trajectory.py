@@ -47,7 +47,8 @@ class Trajectory:
             other = next(frame for frame in frames if not fields(frame))
             raise self._unreadable(f"holds something other than observations: {_described(other)}")
         # A plain dict in the form that a policy takes has its calibration beside the rest.
-        self._misc = [fields(frame.get("misc")) or frame for frame in self._frames]
+        is_flat = any(key.endswith("_camera_intrinsics") for key in self._frames[0])
+        self._misc = self._frames if is_flat else [fields(frame.get("misc")) for frame in self._frames]
 
     def __len__(self) -> int:
         return len(self._frames)

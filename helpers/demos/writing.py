@@ -79,7 +79,7 @@ def write_demo(
     *,
     task: str,
     variation: int = 0,
-    descriptions: Sequence[str] = (),
+    descriptions: Sequence[str] | str = (),
     keypoints: Sequence[int] | None = None,
 ) -> Path:
     """Store one demo as the next episode under `root/task/variation<N>`, and return its folder.
@@ -91,7 +91,9 @@ def write_demo(
         keypoints: The frames whose poses are to be learned, in place of those that a rule would find.
     """
     episodes = episodes_folder(Path(root).expanduser(), task, variation)
-    descriptions = [descriptions] if isinstance(descriptions, str) else list(descriptions or ())
+    if isinstance(descriptions, str) or not isinstance(descriptions, Iterable):
+        descriptions = [descriptions]
+    descriptions = list(descriptions)
     if not all(isinstance(text, str) for text in descriptions):
         raise ArmkitError(f"descriptions must be a list of sentences, not {descriptions!r}.")
     if isinstance(frames, Mapping) or not isinstance(frames, Iterable):

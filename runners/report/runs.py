@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.helpers.demos.gripper import FLAG_THRESHOLD
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import PROGRESS, RESULT, RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import flatten
@@ -204,6 +205,10 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     settings, path = flatten(RUN_CONFIG.read(folder)), folder / RUN_CONFIG.file
     if any(key not in settings for key in _IDENTITY) or type(settings.get("framework.start_seed")) is not int:
         raise ArmkitError(f"{path} is not a config that a run saved. Leave this run out.")
+    # A run from before these settings is of one experiment with a later one that leaves them alone.
+    settings.pop("rlbench.check_calibration", None)
+    if settings.get("rlbench.gripper_threshold") == FLAG_THRESHOLD:
+        settings["rlbench.gripper_threshold"] = None
     return settings
 
 

@@ -13,9 +13,10 @@ from armkit.agents.protocol import AgentSpec, MethodConfig
 from armkit.envs.backends import check_demos
 from armkit.envs.config import EnvConfig
 from armkit.envs.recording import cached_demos
-from armkit.helpers.demos.calibration import arm_problems, camera_problems, check_scene_bounds, merge_problems
+from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.gripper import finger_range, open_above
 from armkit.helpers.demos.keypoints import describe_rule, keypoint_discovery, with_rule
+from armkit.helpers.demos.problems import arm_problems, check_scene_bounds, merge_problems
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec

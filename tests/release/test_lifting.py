@@ -13,6 +13,7 @@ from armkit.conf.compose import all_settings, compose_config
 from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, earlier_settings
 from armkit.helpers.settings import flatten, nest, to_plain
 from armkit.runners.policy.checkpoints import read_metadata
+from armkit.runners.report.runs import read_experiments
 from tests.release.surface import METHODS
 
 STORED = Path(__file__).with_name("stored")
@@ -130,3 +131,10 @@ def test_lifting_leaves_no_setting_to_a_present_default(run):
     checkpoint = run / "checkpoints/last"
     metadata = flatten(to_plain(read_metadata(checkpoint)))
     assert metadata.keys() <= flatten(POLICY_METADATA.read(checkpoint)).keys(), advice
+
+
+def test_an_old_seed_and_a_new_one_are_reported_as_one_experiment(copy_run):
+    copy_run()
+    armkit.train([*command_line(without=["framework.start_seed"]), "framework.start_seed=1"])
+    (experiment,) = read_experiments([RUN.parent])
+    assert [run.seed for run in experiment.runs] == [0, 1]

@@ -82,3 +82,21 @@ def test_a_run_with_checksums_acts_the_same_is_checked_and_is_continued(demo, tm
     weights.write_bytes(weights.read_bytes()[:-8] + b"tampered")
     with pytest.raises(armkit.ArmkitError, match="fails its checksum"):
         armkit.load_policy(weights.parent)
+
+
+def test_a_written_demo_and_a_run_with_another_gripper_read_act_and_continue_the_same(tmp_path):
+    stored = STORED.with_name("v4")
+    expected = json.loads((stored / "expected.json").read_text())
+    (demo,) = armkit.load_demos(stored / "demos")
+    assert armkit.keypoint_discovery(demo) == expected["keypoints"]
+    assert demo[0]["kinect_point_cloud"][:, 12, 8] == pytest.approx(expected["point"], abs=1e-5)
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    measured = demo[0] | {"gripper_open": 62, "gripper_joint_positions": [0.3]}
+    assert armkit.load_policy(run).act(measured) == pytest.approx(expected["action"], abs=1e-4)
+    longer = [
+        "framework.resume=true",
+        "framework.training_iterations=6",
+        f"rlbench.demo_path={stored / 'demos'}",
+    ]
+    assert armkit.train(longer, config_file=run) == run
+    assert "Resuming from update 4" in (run / "train.log").read_text()

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.console import Bar
-from armkit.helpers.demos.calibration import ADVICE, Cause
 from armkit.helpers.demos.contact_sheet import check_sheet_name
 from armkit.helpers.demos.gripper import GripperTrack
 from armkit.helpers.demos.images import decode_sensor_depth
@@ -22,6 +21,7 @@ from armkit.helpers.demos.importing.poses import PoseFormat, Poses
 from armkit.helpers.demos.importing.sequences import ImageSequence, Matching, read_colour, read_depth
 from armkit.helpers.demos.inspection import DemoSettings, contact_sheet, inspect_demos
 from armkit.helpers.demos.layout import entries, episodes_folder, next_episode_number
+from armkit.helpers.demos.problems import ADVICE, Cause
 from armkit.helpers.demos.reading import ByCamera, checked_depth_scale
 from armkit.helpers.demos.writing import add_episode, write_demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
@@ -191,6 +191,10 @@ def import_demos(source: Source, to: Destination, bar: Bar) -> dict[str, Any]:
     for row, recording in zip(document["episodes"], source.episodes, strict=True):
         row |= {"path": places[row["path"]], "source": str(recording)}
     contact_sheet(document, DemoSettings(), sheet, most=_ON_THE_SHEET)
+    if not any(any(pixels) for row in document["episodes"] for pixels in row["pixels"].values()):
+        logger.warning(
+            "No camera sees any keypoint. Check --position-unit, --extrinsics and --extrinsics-unit."
+        )
     logger.info(
         f"Imported {len(places)} episode{'s' * (len(places) != 1)} into {episodes}\nContact sheet: {sheet}"
     )

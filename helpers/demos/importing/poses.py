@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray
@@ -17,8 +19,11 @@ from armkit.helpers.tables import MissingColumnsError, Table
 logger = logging.getLogger(__name__)
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
-_TIME_COLUMNS = ("time", "timestamp")
-_FRAME_COLUMN = "frame"
+_TIME = re.compile(r"(t|time|stamp|time[ _]?stamp)([ _(\[]+(s|secs?|seconds|ms|us|ns)[)\]]?)?")
+_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+_COUNT = re.compile(r"\d{1,15}([.,]0+)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:")
+_ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
 _GRIPPER_WORDS = {"true": 1.0, "false": 0.0, "open": 1.0, "closed": 0.0}
 _SHORTEST_REACH, _LONGEST_REACH = 0.002, 5.0
 """Metres. A demo's travel lies between them, and does not once it is out by a factor of 1000."""
@@ -106,13 +111,19 @@ class PoseFormat:
         }
         joints = {"gripper_joint_positions": self.finger_columns, "joint_velocities": self.velocity_columns}
         arm |= {key: table.numbers(names) for key, names in joints.items() if names}
-        clock = self.time_column or next(filter(table.has_numbers, _TIME_COLUMNS), None)
+        numeric = (
+            name
+            for name, cells in table.texts()
+            if _TIME.fullmatch(name) and any(map(_NUMBER.fullmatch, cells))
+        )
+        clock = self.time_column or next(numeric, None)
+        times = table.numbers([clock])[:, 0] if clock else None
         # A spreadsheet may have sorted the rows by anything.
-        key = clock or next(filter(table.has_numbers, [_FRAME_COLUMN]), None)
-        keys = table.numbers([key])[:, 0] if key else np.zeros(len(table))
-        order = np.argsort(keys, kind="stable")
+        order = np.argsort(self._places(table) if times is None else times, kind="stable")
         return Poses(
-            path, {name: column[order] for name, column in arm.items()}, keys[order] if clock else None
+            path,
+            {name: column[order] for name, column in arm.items()},
+            None if times is None else times[order],
         )
 
     @property
@@ -129,24 +140,27 @@ class PoseFormat:
             return self.rotation_columns
         if self._is_quaternion:
             return [f"q{axis}" for axis in self._kind]
-        angles = {"x": "roll", "y": "pitch", "z": "yaw"}
         axes = self._kind.removeprefix("euler-").lower()
-        return [angles[axis] for axis in axes] if sorted(axes) == ["x", "y", "z"] else ["rx", "ry", "rz"]
+        return [_ANGLES[axis] for axis in axes] if sorted(axes) == ["x", "y", "z"] else ["rx", "ry", "rz"]
 
     @property
     def _gripper_names(self) -> list[str]:
         return [self.gripper_column] * (self.gripper_column.lower() != "none")
 
     def _check_rotation_names(self) -> None:
-        letters = "".join(name[-1:].lower() for name in self._rotation_names)
-        if self._is_quaternion and sorted(letters) == sorted("wxyz") and letters != self._kind:
+        named = {angle: axis for axis, angle in _ANGLES.items()}
+        letters = "".join(named.get(name.lower(), name[-1:].lower()) for name in self._rotation_names)
+        axes = "xyz" if self._kind == "rotvec" else self._kind.removeprefix("euler-").lower()
+        if sorted(letters) == sorted(axes) and letters != axes:
             raise ArmkitError(
                 f"--rotation-columns {' '.join(self._rotation_names)} are not in the order of --rotation "
                 f"{self._kind}."
             )
 
-    def _table(self, path: Path) -> Table:
-        wanted = {
+    @property
+    def _columns(self) -> dict[str, Sequence[str]]:
+        """By the flags that name them."""
+        return {
             "--position-columns": self.position_columns,
             "--rotation and --rotation-columns": self._rotation_names,
             "--gripper-column (none, if it has no gripper)": self._gripper_names,
@@ -154,11 +168,27 @@ class PoseFormat:
             "--velocity-columns": self.velocity_columns,
             "--time-column": [self.time_column] if self.time_column else [],
         }
+
+    def _table(self, path: Path) -> Table:
         try:
-            return Table(path, [name for names in wanted.values() for name in names])
+            return Table(path, [name for names in self._columns.values() for name in names])
         except MissingColumnsError as error:
-            flags = [flag for flag, names in wanted.items() if set(names) & set(error.missing)]
+            flags = [flag for flag, names in self._columns.items() if set(names) & set(error.missing)]
             raise ArmkitError(f"{error} Name yours with {', '.join(flags)}.") from None
+
+    def _places(self, table: Table) -> NDArray[Any]:
+        """For want of times: a column that counts the rows, else one of dates, else the file's order."""
+        used = {name.lower() for names in self._columns.values() for name in names}
+        for name, cells in table.texts():
+            counts = (
+                np.array([float(cell.replace(",", ".")) for cell in cells])
+                if all(map(_COUNT.fullmatch, cells))
+                else np.zeros(2)
+            )
+            if name not in used and (np.diff(np.sort(counts)) == 1).all():
+                return counts
+        dates = (cells for _, cells in table.texts() if all(map(_ISO_DATE.match, cells)))
+        return np.array(next(dates, range(len(table))))
 
     def _quaternions(self, table: Table) -> FloatArray:
         values = table.numbers(self._rotation_names)

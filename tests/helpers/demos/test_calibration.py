@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import armkit
 from armkit.helpers.demos.inspection import format_table
@@ -42,6 +43,13 @@ def test_nothing_fires_on_a_right_recording_even_with_a_real_sensor_s_faults(tmp
     faults = {key: sensor for key in frames[0] if key.endswith("_depth")}
     write(tmp_path, frames, **faults, front_camera_extrinsics=shifted(0.004, -0.004, 0.004))
     assert problems(tmp_path) == []
+
+
+def test_a_pose_of_the_flange_behind_a_wrist_camera_is_no_mistake(tmp_path, frames):
+    def flange(pose):
+        return np.r_[pose[:3] - Rotation.from_quat(pose[3:]).apply([0, 0, 0.22]), pose[3:]]
+
+    assert problems(write(tmp_path, frames, gripper_pose=flange)) == []
 
 
 def test_nothing_fires_on_rlbench_s_demos(check_data):
@@ -97,5 +105,12 @@ def test_the_suggested_settings_fit_and_narrower_ones_are_named(tmp_path, frames
     suggested = format_table(document).partition("Suggested: ")[2].replace("'", "").split()
     assert len(suggested) == 2 and problems(tmp_path, *suggested) == []
     found = problems(tmp_path, "rlbench.scene_bounds=[-1,-1,1,1,1,2]", "rlbench.episode_length=2")
-    assert re.search(r"keypoint at frame 1, \[.*z 1.00 to 2.00.*rlbench\.scene_bounds", found[0]["message"])
-    assert "3 keypoints, but rlbench.episode_length is 2" in found[1]["message"]
+    assert "3 keypoints, but rlbench.episode_length is 2" in found[0]["message"]
+    assert re.search(r"keypoint at frame 1, \[.*z 1.00 to 2.00.*rlbench\.scene_bounds", found[1]["message"])
+
+
+def test_too_short_an_episode_is_told_of_the_longest_demo(tmp_path, frames):
+    for count in (3, 4, 3):
+        write(tmp_path, frames[:count])
+    (found,) = problems(tmp_path, "rlbench.episode_length=1", "rlbench.cameras=front")
+    assert "episode1 and 2 more: A demo has 3 keypoints" in found["message"]

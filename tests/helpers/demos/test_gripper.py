@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import armkit
 from armkit.helpers.demos.gripper import GripperTrack, finger_range, open_above
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, low_dim_state
+from tests.helpers.demos.importing.recordings import observations
 
 IS_OPEN = np.repeat([True, False, True], 20)
 
@@ -41,10 +43,34 @@ def test_jitter_is_no_grasp(level, noise, frames):
         pytest.param([80, 30, 45, 45], [10, 20], id="opens only a little"),
         pytest.param([80, 60, 30, 80], [20, 30], id="narrows before it grasps"),
         pytest.param([2, 80, 40], [10, 20], id="starts closed"),
+        pytest.param([80, 85, 30, 60], [20, 30], id="opens wider first"),
+        pytest.param([85, 50, 46, 45, 85], [10, 40], id="a soft object gives"),
+        pytest.param([4000, 3900, 4000], [10, 20], id="counts with an offset"),
     ],
 )
 def test_each_fall_and_rise_counts_whatever_its_level(levels, expected):
     assert changes(np.repeat(levels, 10)) == expected
+
+
+@given(st.integers(2, 5), st.integers(0, 2**32))
+def test_a_sensor_that_is_slower_than_the_camera_adds_no_grasps(hold, seed):
+    readings = np.repeat([85, 30, 85], 25) + np.random.default_rng(seed).normal(0, 1, 75)
+    assert changes(readings.repeat(hold)) == pytest.approx([25 * hold, 50 * hold], abs=hold)
+
+
+def test_a_closed_gripper_that_flickers_by_one_count_never_opens():
+    assert changes(np.tile([0, 0.1], 10).repeat(np.tile([3, 5, 9, 4], 5))) == []
+
+
+def test_a_width_that_never_changes_is_judged_by_the_other_demos(tmp_path):
+    for closed in (0.03, 0.08):
+        frames = [
+            frame | {"gripper_open": 0.08 if frame["gripper_open"] else closed} for frame in observations()
+        ]
+        armkit.write_demo(tmp_path, frames, task="wipe")
+    demos = armkit.load_demos(tmp_path)
+    assert all(frame["gripper_open"] for frame in demos[1])
+    assert open_above([demo._gripper for demo in demos]) == pytest.approx(0.055)
 
 
 def test_a_glitch_is_no_grasp_unless_each_frame_is_a_step():

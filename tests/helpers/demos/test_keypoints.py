@@ -205,3 +205,17 @@ def test_saying_what_a_stop_is_chooses_that_rule():
     assert keypoint_discovery(recorded(moving()), KeypointConfig(stop_distance=0.002)) == [80]
     with pytest.raises(ArmkitError, match="Did you mean 'path'"):
         KeypointConfig(rule="paths")
+
+
+@pytest.mark.parametrize("wait", [0, 3, 9])
+def test_a_slow_camera_s_frames_are_not_taken_for_key_poses(wait):
+    frames = np.r_[[0] * wait, range(17), [16] * wait].astype(int)
+    assert frames[keypoint_discovery(recorded(moving(per_leg=4)[frames]))].tolist() == [4, 8, 12, 16]
+
+
+def test_rlbench_s_motion_gives_its_keypoints_also_with_no_camera(check_data):
+    for demo in load_demos(check_data / "rlbench-drawers"):
+        arm = recorded(
+            demo.arm["gripper_pose"], demo.arm["gripper_open"], joint_velocities=demo.arm["joint_velocities"]
+        )
+        assert keypoint_discovery(arm) == keypoint_discovery(list(demo)) == keypoint_discovery(demo)

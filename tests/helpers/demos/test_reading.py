@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import Camera, back_project, project
-from armkit.helpers.demos.calibration import check_scene_bounds
 from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.problems import check_scene_bounds
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from tests.helpers.demos.synthetic import (

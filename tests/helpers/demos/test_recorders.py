@@ -54,8 +54,9 @@ def save(path, content, protocol=4):
         {"tags": ["a"], "steps": collections.deque(map(RECORDER.Row, STATES))},
         SimpleNamespace(frames=[SimpleNamespace(**state) for state in STATES]),
         RECORDER.Take(map(RECORDER.Slotted, STATES)),
+        [collections.UserDict(state | state["misc"] | {"misc": {"time": 1.0}}) for state in STATES],
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_plain_dicts_and_any_class_load_as_inert_data(tmp_path, content, protocol):
     (demo,) = load_demos(save(write_episode(tmp_path), content, protocol))
@@ -98,6 +99,7 @@ def test_images_inside_a_pickle_stay_on_disk(tmp_path, protocol):
 def test_with_no_folders_the_images_inside_are_used(tmp_path, unit, protocol):
     frames = observations()
     for frame in frames:
+        frame["front_rgb"] = frame["front_rgb"].transpose(2, 0, 1).copy().transpose(1, 2, 0)
         depth = frame["front_depth"]
         if unit == "millimetres":
             frame["front_depth"] = np.rint(1000 * depth).astype(np.uint16)

@@ -79,6 +79,22 @@ def test_flags_say_what_differs(importer, text, flags):
     importer.gives_the_same(flags)
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("Time (s)", "0.{:02}"), ("", "{}"), ("frame_id", "{}"), ("at", "2025-01-01T10:00:{:02}")],
+)
+def test_rows_that_were_sorted_by_something_else_are_put_back(importer, name, cell):
+    rows = sorted(([cell.format(i), *row] for i, row in enumerate(ROWS)), key=lambda row: row[3])
+    importer.table.write_text(csv_text(rows, [name, *HEADER]))
+    importer.gives_the_same()
+
+
+def test_positions_that_no_camera_sees_get_a_warning(importer):
+    importer.table.write_text(csv_text(ROWS + np.eye(8)[1]))
+    importer.demos("--no-calibration-check")
+    assert "No camera sees any keypoint" in importer.said
+
+
 def test_radians_that_are_taken_for_degrees_get_a_warning(importer):
     importer.table.write_text(with_rotation("rx ry rz", TURNS.as_rotvec()))
     importer.demos("--rotation rotvec --angle-unit deg")
@@ -108,6 +124,8 @@ def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
         (with_rotation("q0 q1 q2 q3", ROWS[:, 3:7]), "", "no column qx, qy, qz, qw.*z, q0, q1.*--rotation"),
         (CLEAN, "--rotation-columns qx qy qz qw", "Say what --rotation-columns hold"),
         (CLEAN, "--rotation wxyz --rotation-columns qx qy qz qw", "not in the order"),
+        (CLEAN, "--rotation euler-ZYX --angle-unit rad --rotation-columns rx ry rz", "not in the order"),
+        (CLEAN.replace(",", " "), "", "parted by commas"),
         (CLEAN, "--rotation rotvec", "needs --angle-unit"),
         (CLEAN, "--rotation euler", "three axes"),
         (
@@ -125,7 +143,7 @@ def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
         (csv_text([]), "", "0 rows"),
         ("PK\x03\x04", "", "Excel workbook.*Save it as CSV"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_what_is_unclear_is_refused_with_the_cause(importer, text, flags, message):
     importer.table.write_text(text)
