@@ -145,7 +145,8 @@ def read_frame(observation: Reading, step: int, spec: ObservationSpec) -> Observ
         )
     frame: Observation = {"low_dim_state": low_dim_state(arm, step, spec)}
     for camera in spec.cameras:
-        if f"{camera}_depth" in observation and f"{camera}_point_cloud" not in observation:
+        given = np.shape(observation.get(f"{camera}_point_cloud", ()))
+        if f"{camera}_depth" in observation and given not in ((3, *spec.image_shape), (*spec.image_shape, 3)):
             rgb, cloud = _from_depth(observation, camera, spec.image_shape)
         else:
             rgb = _rgb(observation, camera, spec.image_shape)

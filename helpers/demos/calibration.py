@@ -31,7 +31,7 @@ _ALONE = 0.25
 _WIDEST_VIEW = np.radians(55)
 _SEEN_TOO_NEAR, _ALL_TOO_NEAR, _SEEN_TOO_FAR = 0.7, 0.85, 1.6
 """Ratios of a depth that is seen to the gripper's own."""
-_SLACK = 0.015
+_SLACK = 0.017
 _MOST_MISPLACED = {0.5: 0.3, 0.2: 0.12}
 """The share of points, by metres from the gripper. A shift along the table shows only on objects."""
 _FEWEST_MISPLACED = 15
@@ -53,23 +53,26 @@ class _Fit:
 
     gaps: FloatArray
     """For each frame, the metres from the gripper to the nearest surface."""
+    visible: list[int]
+    """The frames with the gripper in view."""
     depths: FloatArray
-    """For each frame with the gripper in view: its depth, the least and median around it, and the image's."""
+    """For each of those: its depth, the least and median around it, and the image's."""
     looks_away: bool
     """The gripper is always far to the side of any lens's view, or behind the camera."""
 
     @classmethod
     def of(cls, views: Sequence[_View]) -> "_Fit":
-        gaps, depths, ahead = [], [], []
-        for view in views:
+        gaps, visible, depths, ahead = [], [], [], []
+        for frame, view in enumerate(views):
             seen, own = (to_camera_frame(each, view.camera) for each in (view.points(), view.gripper))
             gaps.append(np.linalg.norm(seen - own, axis=1).min())
             ahead.append(own[2] > np.cos(_WIDEST_VIEW) * np.linalg.norm(own))
             if pixel_target(view.gripper, view.camera, (view.depth.shape[0], view.depth.shape[1]))[1]:
                 aside = np.linalg.norm(seen[:, :2] * own[2] / seen[:, 2:] - own[:2], axis=1)
                 if (around := seen[aside < _AROUND, 2]).size:
+                    visible.append(frame)
                     depths.append([own[2], *np.quantile(around, [0.02, 0.5]), np.median(seen[:, 2])])
-        return cls(np.array(gaps), np.reshape(depths, (-1, 4)), not any(ahead))
+        return cls(np.array(gaps), visible, np.reshape(depths, (-1, 4)), not any(ahead))
 
     @property
     def in_view(self) -> bool:
@@ -91,13 +94,14 @@ class _Fit:
 
     def beats(self, given: "_Fit") -> bool:
         """By too much to be chance."""
-        if not self.in_view or self.is_buried:
+        if self.is_buried:
             return False
-        if self.gaps.max() < _NEAR and given.gaps.mean() > 2 * self.gaps.mean():
-            return given.gaps.max() > _NEAR
+        near = self.gaps < _NEAR
+        if near.mean() >= 0.6 and near[self.visible].all():
+            return given.gaps[near].max() > _NEAR and given.gaps[near].mean() > 2 * self.gaps[near].mean()
         # Images that do not show the gripper itself, as a thin or black one, show what it comes near.
         touches = self.gaps.min() < _NEAR / 2 and given.gaps.min() > _NEAR
-        return (touches or given.looks_away) and given.gaps.mean() > 2 * self.gaps.mean()
+        return self.in_view and (touches or given.looks_away) and given.gaps.mean() > 2 * self.gaps.mean()
 
 
 def camera_problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
