@@ -85,12 +85,13 @@ class _Fit:
         behind = (
             (around < _SEEN_TOO_NEAR * own) & (overall < _ALL_TOO_NEAR * own) & (own - around > _NEAR / 2)
         )
-        return self.in_view and behind.mean() >= 0.6
+        return len(self.visible) >= 2 and behind.mean() >= 0.6
 
     def is_floating(self, metres: float) -> bool:
         """Nothing is ever seen anywhere near it, not even its own body."""
         own, nearest, _, _ = self.depths.T
-        return self.in_view and self.gaps.min() > metres and bool((nearest > _SEEN_TOO_FAR * own).all())
+        always = len(self.visible) >= 2 and bool((nearest > _SEEN_TOO_FAR * own).all())
+        return always and self.gaps.min() > metres
 
     def beats(self, given: "_Fit") -> bool:
         """By too much to be chance."""

@@ -25,7 +25,7 @@ ADVICE: Mapping[Cause, str] = {
     "opengl_axes": "The extrinsics probably have OpenGL's axes. Negate their second and third columns.",
     "depth_unit": "Check rlbench.depth_scale, the counts in a metre.",
     "pose_unit": "Store gripper_pose and the shift of the extrinsics in metres.",
-    "disagreement": "Check both cameras' extrinsics, or leave one out of rlbench.cameras.",
+    "disagreement": "Check both cameras' extrinsics, and their rlbench.depth_scale.",
     "bounds": "Widen rlbench.scene_bounds: no action leaves them. `armkit demos inspect` suggests some.",
     "gripper": "If that is wrong, set rlbench.gripper_threshold to the reading above which it is open.",
     "episode_length": "Raise it, or find fewer keypoints with rlbench.keypoints.",
