@@ -1,7 +1,6 @@
 """What `armkit demos replay` shows: how often stored demos' keypoints alone solve their own scenes."""
 
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, is_terminal
 from armkit.helpers.console import text_table
 from armkit.helpers.demos.inspection import DemoSettings
-from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.keypoints import keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 
@@ -27,19 +26,26 @@ def replay_demos(
     simulator.require_restoring("Replaying keypoints")
     by_task: dict[tuple[str, int], list[Demo]] = {}
     settings = settings or DemoSettings()
-    found = settings.episodes(path)
-    for episode in found:
+    for episode in settings.episodes(path):
         demo = settings.open(episode)
         _check_owner(demo, simulator)
         by_task.setdefault((demo.task, demo.variation), []).append(demo)
-    episodes, rules = [], settings.rules(found)
+    episodes = []
     for (task, variation), demos in by_task.items():
         # Nothing looks at the images.
-        config = EnvConfig(task=task, backend=backend, variation=variation, camera_resolution=(8, 8))
-        config = replace(config, scene_bounds=settings.scene_bounds or config.scene_bounds)
+        config = EnvConfig(
+            task=task,
+            backend=backend,
+            variation=variation,
+            camera_resolution=(8, 8),
+            scene_bounds=settings.scene_bounds or EnvConfig.scene_bounds,
+        )
+        rule = with_rule(
+            settings.keypoints, (demo for own in by_task.values() for demo in own if demo.task == task)
+        )
         with closing(create_env(config)) as env:
             for demo in demos:
-                keypoints = keypoint_discovery(demo, rules[demo.path])
+                keypoints = keypoint_discovery(demo, rule)
                 row = simulator.despite_faults(
                     env, partial(_replay, env, demo, keypoints), f"replaying {demo.path}"
                 )

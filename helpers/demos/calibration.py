@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from armkit.helpers.camera import Camera, FloatArray, back_project, pixel_target, project, to_camera_frame
+from armkit.helpers.demos.gripper import changes_in
 from armkit.helpers.demos.problems import Cause, Problem
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.observation import MAX_MEDIAN_DEPTH
@@ -107,15 +108,16 @@ class _Fit:
 
 def camera_problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
     """Judged on a few frames."""
-    views = {name: _views(demo, name, _telling_frames(demo, keypoints)) for name in demo.cameras}
+    frames = _telling_frames(demo, keypoints)
+    views = {name: _views(demo, name, frames) for name in demo.cameras}
     problems = []
     for name, recording in demo._recordings.items():
         is_fixed = bool(np.ptp(recording.extrinsics[:, :3, 3], axis=0).max() < _NEAR / 2)
         if len(seen := list(views[name].values())) < 2:
             continue
-        if found := _wrong_convention(name, seen, is_fixed) or _wrong_unit(
-            name, seen, recording.depth_scale, is_fixed
-        ):
+        fit = _Fit.of(seen)
+        found = _wrong_convention(name, seen, fit, is_fixed)
+        if found := found or _wrong_unit(name, seen, fit, recording.depth_scale, is_fixed):
             # A camera on the arm may be too close to the gripper to measure anything near it.
             certain = is_fixed or found[0] != "depth_unit"
             problems.append(Problem(found[0], (name,), found[1], (str(demo.path),), certain))
@@ -131,7 +133,7 @@ def _telling_frames(demo: Demo, keypoints: Sequence[int]) -> list[int]:
     frames = [0, *keypoints]
     if len(frames) < _MOST_FRAMES - 1:
         frames = sorted([*frames, *((start + end) // 2 for start, end in itertools.pairwise(frames))])
-    grasp = np.flatnonzero(np.diff(demo._gripper.is_open))[:1] + 1
+    grasp = changes_in(demo._gripper.is_open)[:1]
     chosen = np.linspace(0, len(frames) - 1, _MOST_FRAMES - len(grasp)).round().astype(int)
     return sorted({*(frames[index] for index in chosen), *grasp.tolist()})
 
@@ -152,17 +154,20 @@ def _views(demo: Demo, camera: str, frames: Sequence[int]) -> dict[int, _View]:
     return {frame: view for frame, view in views.items() if view.depth.any()}
 
 
-def _wrong_convention(name: str, views: Sequence[_View], is_fixed: bool) -> tuple[Cause, str] | None:
-    given = _Fit.of(views)
+def _wrong_convention(
+    name: str, views: Sequence[_View], given: _Fit, is_fixed: bool
+) -> tuple[Cause, str] | None:
     if given.gaps.max() < _NEAR:
         return None
     better = []
     for cause, (phrase, change) in _CONVENTIONS.items():
         cameras = (Camera(view.camera.intrinsics, change(view.camera.extrinsics)) for view in views)
         changed = [replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)]
+        if not (fit := _Fit.of(changed)).beats(given):
+            continue
         # A camera on the arm may rightly have the gripper's origin behind it. Then its frames overlap.
         may_be_right = cause == "opengl_axes" and not is_fixed and 2 * _overlap(views) > _overlap(changed)
-        if not may_be_right and (fit := _Fit.of(changed)).beats(given):
+        if not may_be_right:
             evidence = (
                 f"The {name} camera's pose does not fit the gripper's, which is in view in "
                 f"{len(given.depths)} of {len(views)} frames and {given.gaps.mean():.2f} m from the nearest "
@@ -184,12 +189,11 @@ def _overlap(views: Sequence[_View]) -> int:
 
 
 def _wrong_unit(
-    name: str, views: Sequence[_View], depth_scale: float | None, is_fixed: bool
+    name: str, views: Sequence[_View], fit: _Fit, depth_scale: float | None, is_fixed: bool
 ) -> tuple[Cause, str] | None:
     distance = np.median([np.linalg.norm(view.gripper - view.camera.extrinsics[:3, 3]) for view in views])
     if distance > MAX_MEDIAN_DEPTH:
         return "pose_unit", f"The gripper is {distance:,.0f} m from the {name} camera."
-    fit = _Fit.of(views)
     if not (fit.is_buried or fit.is_floating(_ALONE if is_fixed else 2 * _ALONE)):
         return None
     own, nearest, around, _ = fit.depths.T

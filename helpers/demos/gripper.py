@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -64,6 +64,11 @@ class GripperTrack:
         return FINGER_TRAVEL * self.is_open[:, None].repeat(2, axis=1) if self.joints is None else self.joints
 
 
+def changes_in(values: NDArray[Any]) -> NDArray[np.intp]:
+    """The frames that differ from the one before."""
+    return np.flatnonzero(np.diff(values)) + 1
+
+
 def _follow(width: FloatArray) -> NDArray[np.bool_] | None:
     """Whether it is open in each frame; None if it never moves."""
     least = _LEAST_SHARE_IF_SHORT * abs(width).max()
@@ -83,9 +88,8 @@ def _follow(width: FloatArray) -> NDArray[np.bool_] | None:
     for start, end in pairwise(turns):
         opens, between = width[end] > width[start], width[start : end + 1]
         # A release lets go as soon as the fingers part.
-        is_open[start + (int((between > between[0] + least).argmax()) if opens else _grasp(between)) :] = (
-            opens
-        )
+        delay = int((between > between[0] + least).argmax()) if opens else _grasp(between)
+        is_open[start + delay :] = opens
     return is_open
 
 
@@ -104,7 +108,7 @@ def _running_median(values: FloatArray, ends: Literal["reflect", "edge"]) -> Flo
 
 def _flicker(width: FloatArray) -> float:
     """The noise that outlasts a running median, as that of a sensor which is slower than the camera."""
-    starts = np.flatnonzero(np.diff(width)) + 1
+    starts = changes_in(width)
     steps = width[starts] - width[starts - 1]
     turns_back = steps[:-1] * steps[1:] < 0
     is_small = abs(steps[:-1]) < 0.2 * np.ptp(width)
@@ -138,7 +142,7 @@ def open_above(tracks: Sequence[GripperTrack]) -> float | None:
     opened: list[float] = []
     for track in [track for track in tracks if track.moves] or tracks:
         if track.width is not None:
-            starts = np.flatnonzero(np.diff(track.is_open)) + 1
+            starts = changes_in(track.is_open)
             for part, is_open in zip(np.split(track.width, starts), track.is_open[[0, *starts]], strict=True):
                 (opened if is_open else held).append(float(np.quantile(part, 0.9 if is_open else 0.5)))
     wider = [width for width in opened if held and width > max(held)]

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.corners import GripperPath
-from armkit.helpers.demos.gripper import GripperTrack
+from armkit.helpers.demos.gripper import GripperTrack, changes_in
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
@@ -201,7 +201,7 @@ def _pauses_like_a_planner(motion: _Motion, still: NDArray[np.bool_], path: Grip
 def _brakes_like_a_planner(motion: _Motion, steps: FloatArray, config: KeypointConfig) -> bool:
     """Known by its poses alone: whenever it is slow, it is braking evenly to a brief stop at a waypoint."""
     still = _gripper_is_still(motion.arm["gripper_pose"], config)
-    changes = np.flatnonzero(np.diff(motion.is_open)) + 1
+    changes = changes_in(motion.is_open)
     slow = np.r_[True, steps < 3 * config.stop_distance]
     at_rest = still | np.isin(np.arange(len(still)), changes)
     for run in _runs(slow)[1:]:
@@ -215,13 +215,13 @@ def _brakes_like_a_planner(motion: _Motion, steps: FloatArray, config: KeypointC
 
 def _runs(flags: NDArray[np.bool_]) -> list[NDArray[np.intp]]:
     """The frames of each unbroken run of True."""
-    runs = np.split(np.arange(len(flags)), np.flatnonzero(np.diff(flags)) + 1)
+    runs = np.split(np.arange(len(flags)), changes_in(flags))
     return [run for run in runs if flags[run[0]]]
 
 
 def _by_path(is_open: NDArray[np.bool_], path: GripperPath) -> list[int]:
     last = len(is_open) - 1
-    changes = (np.flatnonzero(np.diff(is_open)) + 1).tolist()
+    changes = changes_in(is_open).tolist()
     # What follows the last grasp or release may be only a wait.
     if not changes or path.distance(changes[-1], last) > _SAME_POSE or path.strays(changes[-1], last):
         changes.append(last)

@@ -179,6 +179,14 @@ def checked_depth_scale(scale: Any, key: str = "rlbench.depth_scale") -> float |
     )
 
 
+def scales_by_camera(scale: float | ByCamera | None, cameras: Sequence[str], blame: str) -> dict[str, Any]:
+    """Leaves out a camera that it does not name. `blame` starts the error for a name that is no camera's."""
+    scales: dict[str, Any] = dict(scale) if isinstance(scale, tuple) else dict.fromkeys(cameras, scale)
+    for name in scales.keys() - cameras:
+        raise ArmkitError(f"{blame} {unknown_choice('camera', name, cameras)}")
+    return scales
+
+
 @contextmanager
 def _garbage_collection_paused() -> Iterator[None]:
     """A pickle's thousands of short-lived objects would set off full collections, which are slow."""
@@ -204,12 +212,9 @@ def open_demo(
     size = None if resolution is None else checked_resolution(resolution)
     scale = checked_depth_scale(depth_scale)
     trajectory = _read_trajectory(episode)
-    calibrated = trajectory.calibrated_cameras()
-    scales = dict(scale) if isinstance(scale, tuple) else dict.fromkeys(calibrated, scale)
-    for name in scales.keys() - calibrated:
-        raise ArmkitError(
-            f"rlbench.depth_scale does not fit {episode}. {unknown_choice('camera', name, calibrated)}"
-        )
+    scales = scales_by_camera(
+        scale, trajectory.calibrated_cameras(), f"rlbench.depth_scale does not fit {episode}."
+    )
     recordings = {
         name: CameraRecording(episode, name, trajectory, resolution=size, depth_scale=scales.get(name))
         for name in _chosen_cameras(episode, trajectory, cameras)

@@ -33,6 +33,7 @@ class HeldOutDemos:
 
     def __init__(self, path: Path, config: EnvConfig, *, seed: int, other_tasks: bool = False) -> None:
         self.demos = _load(path, config, other_tasks=other_tasks)
+        self._rule: KeypointConfig | None = None
         self.find_keypoints(config.keypoints)
         self._trained_on = _trained_on(self.demos, config, seed)
         if any(self._trained_on):
@@ -43,7 +44,9 @@ class HeldOutDemos:
 
     def find_keypoints(self, config: KeypointConfig) -> None:
         """Again, once a new run has chosen its rule from its training demos."""
-        config = with_rule(config, self.demos)
+        if (config := with_rule(config, self.demos)) == self._rule:
+            return
+        self._rule = config
         self._keypoints = [keypoint_discovery(demo, config) for demo in self.demos]
         for demo, keypoints in zip(self.demos, self._keypoints, strict=True):
             for frame in _starts(keypoints):

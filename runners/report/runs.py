@@ -205,8 +205,7 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     settings, path = flatten(RUN_CONFIG.read(folder)), folder / RUN_CONFIG.file
     if any(key not in settings for key in _IDENTITY) or type(settings.get("framework.start_seed")) is not int:
         raise ArmkitError(f"{path} is not a config that a run saved. Leave this run out.")
-    # A run from before these settings is of one experiment with a later one that leaves them alone.
-    settings.pop("rlbench.check_calibration", None)
+    # A run from before this setting is of one experiment with a later one that leaves it alone.
     if settings.get("rlbench.gripper_threshold") == FLAG_THRESHOLD:
         settings["rlbench.gripper_threshold"] = None
     return settings

@@ -19,7 +19,7 @@ from armkit.replay.config import ReplayConfig
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
 BUDGET_KEY = "framework.training_iterations"
-OUTPUT_SETTINGS = {"replay.path"} | {
+OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration"} | {
     f"framework.{key}"
     for key in (
         *("logdir", "seeds", "start_seed", "resume", "refill_replay", "max_minutes"),
@@ -27,13 +27,7 @@ OUTPUT_SETTINGS = {"replay.path"} | {
     )
 }
 """They decide where a run goes, when it stops and what it writes."""
-MACHINE_SETTINGS = {
-    "replay.use_gpu",
-    "replay.use_disk",
-    "rlbench.demo_path",
-    "rlbench.eval_demo_path",
-    "rlbench.check_calibration",
-} | {
+MACHINE_SETTINGS = {"replay.use_gpu", "replay.use_disk", "rlbench.demo_path", "rlbench.eval_demo_path"} | {
     f"framework.{key}"
     for key in (
         *("gpu", "env_gpu", "threads", "micro_batch", "compile"),

@@ -66,18 +66,18 @@ def test_a_run_is_reported_and_continued(name, run, capsys):
         assert [row["update"] for row in csv.DictReader(file)] == ["2", "4", "6"]
 
 
+def assert_continues(run, demos):
+    longer = ["framework.resume=true", "framework.training_iterations=6", f"rlbench.demo_path={demos}"]
+    assert armkit.train(longer, config_file=run) == run
+    assert "Resuming from update 4" in (run / "train.log").read_text()
+
+
 def test_a_run_with_checksums_acts_the_same_is_checked_and_is_continued(demo, tmp_path):
     stored = STORED.with_name("v3")
     run = shutil.copytree(stored / "run", tmp_path / "run")
     expected = json.loads((stored / "expected.json").read_text())
     assert armkit.load_policy(run).act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
-    longer = [
-        "framework.resume=true",
-        "framework.training_iterations=6",
-        f"rlbench.demo_path={STORED / 'demos'}",
-    ]
-    assert armkit.train(longer, config_file=run) == run
-    assert "Resuming from update 4" in (run / "train.log").read_text()
+    assert_continues(run, STORED / "demos")
     weights = run / "checkpoints/4/policy.safetensors"
     weights.write_bytes(weights.read_bytes()[:-8] + b"tampered")
     with pytest.raises(armkit.ArmkitError, match="fails its checksum"):
@@ -93,10 +93,4 @@ def test_a_written_demo_and_a_run_with_another_gripper_read_act_and_continue_the
     run = shutil.copytree(stored / "run", tmp_path / "run")
     measured = demo[0] | {"gripper_open": 62, "gripper_joint_positions": [0.3]}
     assert armkit.load_policy(run).act(measured) == pytest.approx(expected["action"], abs=1e-4)
-    longer = [
-        "framework.resume=true",
-        "framework.training_iterations=6",
-        f"rlbench.demo_path={stored / 'demos'}",
-    ]
-    assert armkit.train(longer, config_file=run) == run
-    assert "Resuming from update 4" in (run / "train.log").read_text()
+    assert_continues(run, stored / "demos")

@@ -22,9 +22,9 @@ from armkit.helpers.demos.importing.sequences import ImageSequence, Matching, re
 from armkit.helpers.demos.inspection import DemoSettings, contact_sheet, inspect_demos
 from armkit.helpers.demos.layout import entries, episodes_folder, next_episode_number
 from armkit.helpers.demos.problems import ADVICE, Cause
-from armkit.helpers.demos.reading import ByCamera, checked_depth_scale
+from armkit.helpers.demos.reading import ByCamera, checked_depth_scale, scales_by_camera
 from armkit.helpers.demos.writing import add_episode, write_demo
-from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import MAX_MEDIAN_DEPTH, Observation
 from armkit.helpers.settings import read_value
 
@@ -50,7 +50,6 @@ _ADVICE: Mapping[Cause, str] = {
 class _Recording:
     """One episode's files, matched but not yet decoded."""
 
-    folder: Path
     poses: Poses
     sequences: list[ImageSequence]
     """Each camera's colour, then its depth."""
@@ -78,11 +77,7 @@ class Source:
         scale = checked_depth_scale(
             read_value("--depth-scale", depth_scale, float | ByCamera), "--depth-scale"
         )
-        self._scales: dict[str, Any] = (
-            dict(scale) if isinstance(scale, tuple) else dict.fromkeys(names, scale)
-        )
-        for name in self._scales.keys() - names:
-            raise ArmkitError(f"--depth-scale: {unknown_choice('camera', name, names)}")
+        self._scales = scales_by_camera(scale, names, "--depth-scale:")
         for name in names - self._scales.keys():
             raise ArmkitError(f"--depth-scale names some cameras, but not {name}. Give each its own.")
 
@@ -103,7 +98,7 @@ class Source:
             for camera in self.cameras
             for kind in _FOLDER_NAMES
         ]
-        return _Recording(episode, poses, sequences, *self._matching.frames(sequences, poses))
+        return _Recording(poses, sequences, *self._matching.frames(sequences, poses))
 
     def observations(self, recording: _Recording) -> Iterator[Observation]:
         for *images, row in recording.frames:
@@ -234,7 +229,7 @@ def _convert(source: Source, to: Destination, staging: Path, sheet: Path, bar: B
                 write_demo(staging, frames, task=to.task, variation=to.variation, descriptions=to.description)
             )
         except ArmkitError as error:
-            raise ArmkitError(f"{error}" if str(episode) in str(error) else f"{episode}: {error}") from None
+            raise ArmkitError(str(error) if str(episode) in str(error) else f"{episode}: {error}") from None
         bar.advance()
     return written
 
