@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+METAWORLD := .venv-metaworld
 
-.PHONY: train test lint setup
+.PHONY: train test lint setup metaworld test-metaworld
 
 # The main job. Further settings go in ARGS, as in: make train ARGS="rlbench.task=reach_target"
 train: setup
@@ -20,8 +21,16 @@ lint: setup
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+# Meta-World pins a MuJoCo that is too old for the embedded simulator, so it has an environment of its own.
+metaworld: $(METAWORLD)/.installed
+
+test-metaworld: metaworld
+	OMP_NUM_THREADS=1 $(METAWORLD)/bin/pytest tests/envs/metaworld tests/envs/test_contract.py $(ARGS)
+
+$(INSTALLED): PACKAGES := --editable ".[dev]" "mujoco>=4.2"
+$(METAWORLD)/.installed: PACKAGES := --editable ".[metaworld]" pytest hypothesis
+$(INSTALLED) $(METAWORLD)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "armkit needs Python 3.11 or later: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --constraint constraints.txt $(PACKAGES)
 	touch $@

@@ -1,7 +1,7 @@
 """What the runner needs of a learning method."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ Batch = dict[str, Tensor]
 @dataclass(frozen=True, kw_only=True)
 class MethodConfig:
     """The `method.*` settings that every method has."""
+
+    _ACTING: ClassVar[tuple[str, ...]] = ("include_pose",)
+    """The settings under which the same weights act differently, or no longer fit."""
 
     name: str
     discount: Fraction = 0.99

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from armkit.agents.methods import Method, create_agent, register_method
     from armkit.agents.protocol import ActResult, Agent, AgentSpec, MethodConfig
     from armkit.api import train
+    from armkit.envs.backends import Backend, Demonstration, Expert
+    from armkit.envs.config import EnvConfig
     from armkit.envs.protocol import Env, StepResult
     from armkit.envs.task import Task
     from armkit.envs.tasks import register_task
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from armkit.replay.config import ReplayConfig
     from armkit.replay.demos import fill_replay
     from armkit.replay.layout import Episode, ReplayElement, ReplayLayout
+    from armkit.runners.evaluate.api import evaluate
     from armkit.runners.policy.acting import load_policy
 
 _MODULES = {
@@ -34,8 +37,12 @@ _MODULES = {
     "AgentSpec": "agents.protocol",
     "ArmConfig": "agents.arm.config",
     "ArmkitError": "helpers.errors",
+    "Backend": "envs.backends",
+    "Demonstration": "envs.backends",
     "Env": "envs.protocol",
+    "EnvConfig": "envs.config",
     "Episode": "replay.layout",
+    "Expert": "envs.backends",
     "KeypointConfig": "helpers.demos.keypoints",
     "Method": "agents.methods",
     "MethodConfig": "agents.protocol",
@@ -52,6 +59,7 @@ _MODULES = {
     "UniformReplayBuffer": "replay.buffers",
     "create_agent": "agents.methods",
     "create_replay": "replay.buffers",
+    "evaluate": "runners.evaluate.api",
     "fill_replay": "replay.demos",
     "keypoint_discovery": "helpers.demos.keypoints",
     "load_demos": "helpers.demos.reading",
@@ -68,8 +76,12 @@ __all__ = [
     "AgentSpec",
     "ArmConfig",
     "ArmkitError",
+    "Backend",
+    "Demonstration",
     "Env",
+    "EnvConfig",
     "Episode",
+    "Expert",
     "KeypointConfig",
     "Method",
     "MethodConfig",
@@ -86,6 +98,7 @@ __all__ = [
     "UniformReplayBuffer",
     "create_agent",
     "create_replay",
+    "evaluate",
     "fill_replay",
     "keypoint_discovery",
     "load_demos",

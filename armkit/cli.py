@@ -9,12 +9,13 @@ from importlib import metadata
 from pathlib import Path
 
 from armkit import commands
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM, discard_output
 
 _TRAIN_EXAMPLES = """examples:
   armkit train method=ARM rlbench.task=reach_target
   armkit train rlbench.backend=none rlbench.demo_path=~/demos rlbench.task=open_drawer
+  armkit train rlbench.backend=my_robot.py:make_env rlbench.demo_path=~/demos rlbench.task=wipe
   armkit train -m method.discount=0.9,0.99 framework.seeds=3
   armkit train --dry-run      (lists every setting)"""
 _IMPORT_LAYOUT = """layout:
@@ -22,42 +23,52 @@ _IMPORT_LAYOUT = """layout:
   FOLDER/take1/poses.csv     x,y,z,qx,qy,qz,qw,gripper and, if you like, time
   FOLDER/take1/front_rgb/    PNG or JPEG, named by frame number or by time
   FOLDER/take1/front_depth/  16-bit PNG, aligned to the colour images"""
+_BACKEND = "a backend's name, or my_robot.py:make_env"
 _DEMO_SETTINGS = (
     "as for train: rlbench.keypoints.*, .depth_scale, .gripper_threshold, .scene_bounds, .cameras, ..."
 )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status: 2 for a user's mistake."""
+    """Run one command and return its exit status: 2 for a user's mistake, 1 if their own code raised."""
     arguments = _parse(argv)
     try:
         arguments.run(arguments)
         print(end="", flush=True)
-    except ArmkitError as error:
-        return _fail(str(error))
-    except ModuleNotFoundError as error:
-        if not error.name or error.name.startswith("armkit"):
-            raise
-        return _fail(
-            f"This command needs the package '{error.name}', which {sys.executable} cannot import. "
-            "In a checkout, run `make setup` and then `source .venv/bin/activate`."
-        )
-    except BrokenPipeError:
-        # The reader has left, as `| head` does.
-        discard_output(sys.stdout)
-        return 141
-    except OSError as error:
-        if error.errno in NO_ROOM:
-            return _fail(
-                f"Cannot write {error.filename or 'the output'}: {error.strerror}. Make room, and try again."
-            )
-        if error.filename is None:
-            raise
-        return _fail(f"Cannot use {error.filename}: {error.strerror}.")
     except KeyboardInterrupt:
         print("armkit: interrupted", file=sys.stderr)
         return 130
+    except Exception as error:
+        if (status := _explain(error)) is None:
+            raise
+        return status
     return 0
+
+
+def _explain(error: Exception) -> int | None:
+    """Say what went wrong and return the exit status; None for an error that is armkit's own fault."""
+    if theirs := users_traceback(error):
+        print(theirs, file=sys.stderr)
+        return 1
+    match error:
+        case ArmkitError():
+            return _fail(str(error))
+        case ModuleNotFoundError(name=str(name)) if not name.startswith("armkit"):
+            return _fail(
+                f"This command needs the package '{name}', which {sys.executable} cannot import. "
+                "In a checkout, run `make setup` and then `source .venv/bin/activate`."
+            )
+        case BrokenPipeError():
+            # The reader has left, as `| head` does.
+            discard_output(sys.stdout)
+            return 141
+        case OSError() if error.errno in NO_ROOM:
+            return _fail(
+                f"Cannot write {error.filename or 'the output'}: {error.strerror}. Make room, and try again."
+            )
+        case OSError() if error.filename is not None:
+            return _fail(f"Cannot use {error.filename}: {error.strerror}.")
+    return None
 
 
 def _fail(message: str) -> int:
@@ -92,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
         demo_verbs.add_parser("inspect", help="check demos and their calibration, and list keypoints")
     )
     _add_replay(demo_verbs.add_parser("replay", help="see how often demos' keypoints alone solve the task"))
+    _add_check(verbs.add_parser("check", help="test your own task or environment before any training"))
     _add_report(verbs.add_parser("report", help="compare runs in one HTML page"))
     _add_doctor(verbs.add_parser("doctor", help="say which devices and backends work, and what is missing"))
     return parser
@@ -129,6 +141,8 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--demos", type=_path, metavar="DIR", help="compare with these demos' keypoints, in no simulator")
     add("--scenes", type=_path, metavar="DIR", help="start from the scenes of these stored demos")
     add("--method", metavar="NAME", help="act as this method, such as QTE with the weights of C2FARM")
+    add("--backend", metavar="NAME", help=f"where to score it: {_BACKEND} (default: the run's)")
+    add("--task", metavar="T", help="another task, or the file of your own (default: the run's)")
     add("--video", action="store_true", help="write MP4s with the attention map")
     add("--sampled", action="store_true", help="sample actions instead of taking the most likely")
     add("--workers", type=_at_least(1), default=1, metavar="N", help="processes to use (default: 1)")
@@ -158,10 +172,11 @@ def _add_import_weights(parser: argparse.ArgumentParser) -> None:
 def _add_generate(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.generate)
     add = parser.add_argument
-    add("--task", required=True, metavar="T", help="a task of the embedded simulator")
+    add("--task", required=True, metavar="T", help="a task of the backend, or the file of your own")
+    add("--backend", default="mujoco", metavar="NAME", help="one that has an expert (default: mujoco)")
     add("--episodes", type=_at_least(1), default=10, metavar="N", help="demos to record (default: 10)")
     add("--out", type=_path, required=True, metavar="DIR", help="the data root to write into")
-    add("--cameras", nargs="+", metavar="NAME", help="cameras to record (default: all five)")
+    add("--cameras", nargs="+", metavar="NAME", help="cameras to record (default: all of the backend's)")
     add(
         "--resolution",
         type=_at_least(1),
@@ -236,7 +251,24 @@ def _add_replay(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
     add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_DEMO_SETTINGS)
-    add("--backend", default="mujoco", metavar="NAME", help="as rlbench.backend (default: mujoco)")
+    add("--backend", metavar="NAME", help="as rlbench.backend (default: mujoco, or the demos' own)")
+    add("--task", metavar="FILE.py", help="the file of your own task, if the demos show one")
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def _add_check(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=commands.check)
+    add = parser.add_argument
+    add("target", metavar="TASK_OR_BACKEND", help=f"a task's name or file; {_BACKEND}")
+    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="rlbench.* settings, as for train")
+    add("-y", "--yes", action="store_true", help="move the arm without asking first")
+    add(
+        "--scenes",
+        type=_at_least(2),
+        default=100,
+        metavar="N",
+        help="for a task's honesty table (default: 100)",
+    )
     add("--json", action="store_true", help="print one JSON document")
 
 

@@ -1,9 +1,12 @@
 """What each verb of the `armkit` command does. Each imports only what it uses, so `--help` is instant."""
 
 import json
+import signal
 import sys
+import threading
 from argparse import Namespace
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields
 from typing import Any
 
@@ -17,6 +20,8 @@ _SIMULATOR_DEFAULTS = {
     "workers": 1,
     "worker_timeout": None,
     "scenes": None,
+    "backend": None,
+    "task": None,
 }
 
 
@@ -26,11 +31,18 @@ def train(arguments: Namespace) -> None:
     from armkit.conf.plan import plan_jobs, split_cluster
     from armkit.helpers.console import optional_output
     from armkit.runners.train import run, slurm
+    from armkit.runners.train.budget import describe_cost
 
     cluster, overrides = split_cluster(arguments.overrides)
-    jobs = plan_jobs(overrides, config_file=arguments.config, multirun=arguments.multirun, cluster=cluster)
+    with redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
+        jobs = plan_jobs(
+            overrides, config_file=arguments.config, multirun=arguments.multirun, cluster=cluster
+        )
     if arguments.dry_run:
         print(yaml.safe_dump_all([job.config.settings() for job in jobs], sort_keys=False), end="")
+        for job in jobs:
+            if job.config.backend.has_env and not job.config.backend.simulated:
+                print(describe_cost(job.config), file=sys.stderr)
         return
     with optional_output():
         if cluster:
@@ -46,7 +58,7 @@ def evaluate(arguments: Namespace) -> None:
     if arguments.demos:
         _evaluate_on_demos(arguments)
         return
-    with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+    with redirect_stdout(sys.stderr if arguments.json else sys.stdout), _closing_on_signals():
         from armkit.runners.evaluate import command
 
         document = command.evaluate(
@@ -61,6 +73,8 @@ def evaluate(arguments: Namespace) -> None:
             watch=arguments.watch,
             scenes=arguments.scenes,
             method=arguments.method,
+            backend=arguments.backend,
+            task=arguments.task,
         )
     print(json.dumps(document, indent=2) if arguments.json else command.format_evaluation(document))
 
@@ -105,17 +119,24 @@ def import_weights(arguments: Namespace) -> None:
 
 
 def generate(arguments: Namespace) -> None:
-    from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
+    from armkit.envs.backends import env_config
+    from armkit.envs.config import RLBENCH_CAMERAS
     from armkit.envs.recording import record_demos
+    from armkit.envs.user_code import named
+    from armkit.helpers.camera import camera_names
 
-    config = EnvConfig(
-        task=arguments.task,
-        demos=arguments.episodes,
-        cameras=tuple(" ".join(arguments.cameras or RLBENCH_CAMERAS).replace(",", " ").split()),
-        camera_resolution=tuple(arguments.resolution),
-    )
-    folder = record_demos(config, arguments.out, seed=arguments.seed)
-    print(f"Recorded {arguments.episodes} demo(s) of {arguments.task} in {folder}")
+    backend = named(arguments.backend, arguments.task).backend(arguments.backend.lower())
+    cameras = arguments.cameras or backend.settings.get("rlbench.cameras", RLBENCH_CAMERAS)
+    settings = {
+        "task": arguments.task,
+        "demos": arguments.episodes,
+        "cameras": " ".join(camera_names(cameras)).replace(",", " ").split(),
+        "camera_resolution": arguments.resolution,
+    }
+    config = env_config(backend, settings)
+    with _closing_on_signals():
+        folder = record_demos(config, arguments.out, seed=arguments.seed, backend=backend)
+    print(f"Recorded {arguments.episodes} demo(s) of {config.task} in {folder}")
 
 
 def import_demos(arguments: Namespace) -> None:
@@ -151,12 +172,27 @@ def inspect(arguments: Namespace) -> None:
 
 def replay(arguments: Namespace) -> None:
     from armkit.conf.overrides import demo_settings
-    from armkit.envs.keypoint_replay import format_replay, replay_demos
+    from armkit.envs.keypoint_replay import default_backend, format_replay, replay_demos
+    from armkit.envs.user_code import named
 
     settings = demo_settings(arguments.overrides)
     with redirect_stdout(sys.stderr):
-        document = replay_demos(arguments.path, backend=arguments.backend, settings=settings)
+        backend = named(arguments.backend, arguments.task).backend(
+            (arguments.backend or default_backend(arguments.path, settings)).lower()
+        )
+        document = replay_demos(arguments.path, backend=backend, settings=settings)
     print(json.dumps(document, indent=2) if arguments.json else format_replay(document))
+
+
+def check(arguments: Namespace) -> None:
+    from armkit.conf.overrides import env_settings
+    from armkit.envs.checks.command import check, format_check, raise_for_mistakes
+
+    with redirect_stdout(sys.stderr), _closing_on_signals():
+        given = env_settings(arguments.overrides)
+        document = check(arguments.target, given, scenes=arguments.scenes, confirmed=arguments.yes)
+    print(json.dumps(document, indent=2) if arguments.json else format_check(document), flush=True)
+    raise_for_mistakes(document)
 
 
 def doctor(arguments: Namespace) -> None:
@@ -177,3 +213,17 @@ def report(arguments: Namespace) -> None:
     print(f"Report: {arguments.out}", file=sys.stderr if arguments.csv else sys.stdout)
     if arguments.csv:
         print(table_csv(experiments), end="")
+
+
+@contextmanager
+def _closing_on_signals() -> Iterator[None]:
+    """End by an exception, so that a robot is closed. Under `nohup` a hang-up stays ignored."""
+    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    changed = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in changed:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in changed:
+            signal.signal(number, signal.SIG_DFL)

@@ -2,27 +2,30 @@
 
 import os
 import platform
-from dataclasses import asdict
+from collections.abc import Callable
 from typing import Any
 
-from armkit.envs.backends import Backend, Finding, all_backends, guarded
+from armkit.envs.backends import Finding, all_backends, find_backend, installed_backends
+from armkit.helpers.errors import ArmkitError
 
 
 def diagnose() -> dict[str, Any]:
     """The JSON document: for each part, whether it is ready and what was found."""
+    backends = [*(name for name, each in all_backends().items() if each.has_env), *installed_backends()]
     parts = {
-        "devices": guarded("torch", _devices),
-        **{
-            f"rlbench.backend={name}": _backend(each) for name, each in all_backends().items() if each.has_env
-        },
-        "framework.runner=yarr": guarded("YARR", _yarr),
+        "devices": _guarded("torch", _devices),
+        **{f"rlbench.backend={name}": _backend(name) for name in backends},
+        "framework.runner=yarr": _guarded("YARR", _yarr),
     }
     return {
         "format_version": 1,
         "python": platform.python_version(),
         "platform": platform.platform(),
         "parts": {
-            name: {"ready": all(finding.ok for finding in findings), "checks": list(map(asdict, findings))}
+            name: {
+                "ready": all(finding.ok for finding in findings),
+                "checks": [each._asdict() for each in findings],
+            }
             for name, findings in parts.items()
         },
     }
@@ -60,11 +63,29 @@ def _devices() -> list[Finding]:
     return findings
 
 
-def _backend(backend: Backend) -> list[Finding]:
-    findings = backend.diagnose()
-    if all(finding.ok for finding in findings):
-        findings += guarded("tasks", lambda: [Finding("tasks", True, ", ".join(backend.tasks()))])
-    return findings
+def _backend(name: str) -> list[Finding]:
+    """A robot is not opened."""
+
+    def look() -> list[Finding]:
+        backend = find_backend(name)
+        findings = [Finding(*finding) for finding in backend.diagnose()]
+        if all(finding.ok for finding in findings):
+            findings += _guarded(
+                "tasks", lambda: [Finding("tasks", True, ", ".join(backend.tasks()) or "any")]
+            )
+        return findings
+
+    return _guarded(name, look)
+
+
+def _guarded(name: str, check: Callable[[], list[Finding]]) -> list[Finding]:
+    """The findings of a check, or one that says why it could not be made."""
+    try:
+        return check()
+    except ArmkitError as error:
+        return [Finding(name, False, f"cannot run: {error}")]
+    except Exception as error:  # A broken install may raise anything, and must not hide the other parts.
+        return [Finding(name, False, f"does not work ({type(error).__name__}: {error}). Install it again.")]
 
 
 def _yarr() -> list[Finding]:

@@ -18,12 +18,14 @@ from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.nesting import check_nesting
 from armkit.conf.overrides import gather_depth_scales, parse_overrides
-from armkit.envs.backends import Backend, backend_of, find_backend
+from armkit.envs.backends import backend_of
 from armkit.envs.config import EnvConfig
+from armkit.envs.user_code import UserCode, names_code
 from armkit.helpers.demos.reading import demo_origin
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
+from armkit.runners.train.budget import fit_evaluation
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 
 _DEFAULT_METHOD = "ARM"
@@ -32,14 +34,18 @@ _PATHS = {
     "rlbench.eval_demo_path": str | None,
     "replay.path": str | None,
     "framework.logdir": str,
+    "framework.init_from": str | None,
 }
 _PACKAGE = "armkit.conf"
 
 
-def compose_config(overrides: Sequence[str], *, config_file: str | Path | None = None) -> RunConfig:
+def compose_config(
+    overrides: Sequence[str], *, config_file: str | Path | None = None, env: Any = None
+) -> RunConfig:
     """The config of one run. Overrides beat the file, which beats the recipe and the defaults."""
     from_file = {} if config_file is None else read_config_file(Path(config_file))
-    given = gather_depth_scales(from_file | parse_overrides(overrides))
+    typed = parse_overrides(overrides)
+    given = gather_depth_scales(from_file | typed)
     check_nesting(given)
     method = find_method(read_value("method", given.get("method.name", _DEFAULT_METHOD), str | None) or "")
     defaults = all_settings(method.config_type)
@@ -49,12 +55,18 @@ def compose_config(overrides: Sequence[str], *, config_file: str | Path | None =
 
     # The backend follows the demos and the recipe follows the backend, so both are settled before Hydra runs.
     values = expand(defaults | {"rlbench.backend": None} | given)
-    backend = _choose_backend(values)
+    code = _user_code(values, env, typed)
+    backend = code.backend(_backend_name(values, code))
+    for key in backend.settings:
+        _check_key(key, defaults)
     recipe = _find_recipe(read_value("recipe", values["recipe"], str | None) or backend.recipe)
     _check_recipe_change(from_file, method.name, recipe)
     given |= {"rlbench.backend": backend.name, "recipe": recipe}
 
-    return RunConfig.of(expand(defaults | preset(method.name, recipe) | given), frozenset(given))
+    settings = expand(defaults | preset(method.name, recipe) | dict(backend.settings) | given)
+    settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
+    config = RunConfig.of(settings, frozenset(given), code)
+    return dataclasses.replace(config, framework=fit_evaluation(config.framework, given))
 
 
 def all_settings(method_config: type) -> dict[str, Any]:
@@ -79,7 +91,7 @@ def expand(settings: Mapping[str, Any]) -> dict[str, Any]:
         if key in values and (text := read_value(key, values[key], hint)) is not None:
             path = _expand_home(key, text)
             # A saved config must find its demos again from any working directory.
-            values[key] = str(path.absolute() if key.endswith("demo_path") else path)
+            values[key] = str(path.absolute() if key.endswith(("demo_path", "init_from")) else path)
     return values
 
 
@@ -106,13 +118,33 @@ def _expand_home(key: str, text: str) -> Path:
         ) from error
 
 
-def _choose_backend(values: Mapping[str, Any]) -> Backend:
+def _user_code(values: Mapping[str, Any], env: Any, typed: Mapping[str, str]) -> UserCode:
+    backend, task = (
+        read_value(f"rlbench.{key}", values[f"rlbench.{key}"] or "-", str) for key in ("backend", "task")
+    )
+    if env is not None and "rlbench.backend" in typed:
+        raise ArmkitError(f"env= and rlbench.backend={backend} both say where to practise. Drop one.")
+    if isinstance(env, str) and not names_code(env):
+        raise ArmkitError(
+            f"env= takes a function that makes the environment. For a name, use rlbench.backend={env}."
+        )
+    if env is None and names_code(backend):
+        env = backend
+    # Another backend's task may have any name.
+    is_file = names_code(task) and (
+        ".py" in task.lower() or (env is None and backend in ("-", EnvConfig.backend))
+    )
+    return UserCode(env, task if is_file else None)
+
+
+def _backend_name(values: Mapping[str, Any], code: UserCode) -> str:
     """The one that is named, else the one that owns the stored demos, else the default."""
     if values["rlbench.backend"] not in (None, "null", ""):
-        return find_backend(read_value("rlbench.backend", values["rlbench.backend"], str).lower())
-    if (path := read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)) is None:
-        return find_backend(EnvConfig.backend)
-    return backend_of(demo_origin(path, task=read_value("rlbench.task", values["rlbench.task"], str)))
+        return read_value("rlbench.backend", values["rlbench.backend"], str).lower()
+    path = read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)
+    if path is None or code.env is not None or code.task is not None:
+        return EnvConfig.backend
+    return backend_of(demo_origin(path, task=read_value("rlbench.task", values["rlbench.task"], str))).name
 
 
 def _check_recipe_change(from_file: Mapping[str, Any], method: str, recipe: str) -> None:

@@ -90,6 +90,18 @@ def demo_settings(overrides: Sequence[str]) -> DemoSettings:
     return DemoSettings(reading=reading, keypoints=config.keypoints, **named)
 
 
+def env_settings(overrides: Sequence[str]) -> dict[str, Any]:
+    """For `armkit check`: the `rlbench.*` settings that are given, without that prefix."""
+    given = gather_depth_scales(parse_overrides(overrides))
+    if other := next(
+        (key for key in given if not key.startswith("rlbench.") or key == "rlbench.backend"), None
+    ):
+        raise ArmkitError(
+            f"`armkit check` has no use for {other}. Name what to check first, then rlbench.* settings."
+        )
+    return nest(given).get("rlbench", {})
+
+
 def expand_sweep(overrides: Sequence[str]) -> list[tuple[list[str], dict[str, str]]]:
     """For each run of a sweep, its overrides and the values that set it apart from the others."""
     choices = {key: _choices(key, text) for key, text in parse_overrides(overrides).items()}

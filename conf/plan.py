@@ -1,5 +1,6 @@
 """The runs that a command line asks for, all checked before the first one starts."""
 
+import pickle
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,8 +18,9 @@ from armkit.conf.compose import compose_config, expand
 from armkit.conf.config_file import run_of
 from armkit.conf.limits import builds_here, check_counts, check_memory, room_asked_for, weights_within_memory
 from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options, shell_lines
-from armkit.envs.backends import create_env, find_backend
+from armkit.envs.backends import create_env, require_parallel
 from armkit.envs.config import EnvConfig
+from armkit.envs.user_code import names_code
 from armkit.helpers.demos.layout import find_episodes
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError, unknown_choice
@@ -26,8 +28,10 @@ from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.settings import from_plain, split_commas
 from armkit.runners.ray_node import require_ray
+from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
+from armkit.runners.train.init_from import read_source
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.run import Job
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
@@ -43,6 +47,7 @@ def plan_jobs(
     config_file: str | Path | None = None,
     multirun: bool = False,
     cluster: Cluster | None = None,
+    env: Any = None,
 ) -> list[Job]:
     """One job, or with `multirun` one for each combination of the comma-separated values.
 
@@ -51,12 +56,14 @@ def plan_jobs(
     jobs: list[Job] = []
     checked: set[EnvConfig] = set()
     given, saved_run = parse_overrides(overrides), run_of(Path(config_file)) if config_file else None
-    names_no_other_run = given.keys().isdisjoint(
-        {*_IN_EVERY_RUNS_PATH, "framework.logdir", "framework.seeds"}
+    # A run's own code has to be named again, so that does not mean another run.
+    names_no_other_run = all(
+        names_code(given[key]) and key.startswith("rlbench.")
+        for key in given.keys() & {*_IN_EVERY_RUNS_PATH, "framework.logdir", "framework.seeds"}
     )
     for run_overrides, varied in expand_sweep(overrides) if multirun else [(list(overrides), {})]:
         try:
-            config = compose_config(run_overrides, config_file=config_file)
+            config = compose_config(run_overrides, config_file=config_file, env=env)
             if cluster:
                 cluster.check_logdir(config.framework.logdir)
             else:
@@ -70,18 +77,22 @@ def plan_jobs(
             if config.framework.workers != "inline" or (
                 loop is not TrainingLoop and config.framework.train_envs
             ):
-                find_backend(config.rlbench.backend).require_parallel(
-                    "framework.workers and framework.runner"
-                )
-            config = replace(config, rlbench=_with_variation_of_demos(config.rlbench))
+                require_parallel(config.backend, "framework.workers and framework.runner")
+            if cluster or config.framework.workers != "inline":
+                pickle.dumps(config.code)
+            if config.backend.has_env and not config.framework.resume:
+                Budget(config.framework).check()
+            config = replace(config, rlbench=_with_variation_of_demos(config))
             if config.rlbench not in checked:
-                _check_simulator(config.rlbench, elsewhere=cluster is not None)
+                _check_simulator(config, elsewhere=cluster is not None)
                 # A run that goes on has its demos in its replay, wherever they were.
                 if not (saved_run and config.framework.resume) or "rlbench.demo_path" in given:
-                    _check_demos(config.rlbench)
+                    _check_demos(config)
                 checked.add(config.rlbench)
             if not far or builds_here(config):
                 _check_method(config)
+                if not config.framework.resume:
+                    read_source(config)
         except ArmkitError as error:
             if not varied:
                 hint = _sweep_hint(overrides, error) or _source_hint(saved_run, given, error)
@@ -127,13 +138,10 @@ def _find_loop(runner: str) -> type[TrainingLoop]:
     return YarrLoop
 
 
-def _with_variation_of_demos(config: EnvConfig) -> EnvConfig:
+def _with_variation_of_demos(run: RunConfig) -> EnvConfig:
     """Saved with the run, so that it is practised and scored in its demos' variation, wherever they are."""
-    if (
-        not find_backend(config.backend).has_variations
-        or config.demo_path is None
-        or config.variation is not None
-    ):
+    config = run.rlbench
+    if not run.backend.has_variations or config.demo_path is None or config.variation is not None:
         return config
     (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
     return replace(config, variation=demo.variation)
@@ -146,18 +154,18 @@ def _check_devices(framework: FrameworkConfig) -> None:
         check_compiler(torch.device(device))
 
 
-def _check_simulator(config: EnvConfig, *, elsewhere: bool) -> None:
-    """Have it refuse now what it would refuse at the run's start."""
-    backend = find_backend(config.backend)
-    if backend.has_env and not (elsewhere and backend.needs_own_install):
-        create_env(config).close()
+def _check_simulator(config: RunConfig, *, elsewhere: bool) -> None:
+    """Have it refuse now what it would refuse at the run's start. A robot is opened only to be used."""
+    backend = config.backend
+    if backend.has_env and backend.simulated and not (elsewhere and backend.needs_own_install):
+        create_env(config.rlbench, backend).close()
 
 
-def _check_demos(config: EnvConfig) -> None:
-    if config.demo_path is not None or find_backend(config.backend).expert is None:
-        vet_demos(find_demos(config, seed=0), config)
-    if config.eval_demo_path is not None:
-        find_episodes(config.eval_demo_path)
+def _check_demos(config: RunConfig) -> None:
+    if config.rlbench.demo_path is not None or config.backend.expert is None:
+        vet_demos(find_demos(config, seed=0), config.rlbench)
+    if config.rlbench.eval_demo_path is not None:
+        find_episodes(config.rlbench.eval_demo_path)
 
 
 def _check_method(config: RunConfig) -> None:

@@ -1,16 +1,27 @@
 """What `armkit demos replay` shows: how often stored demos' keypoints alone solve their own scenes."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from armkit.envs.backends import Backend, backend_of, create_env, find_backend
+from armkit.envs.backends import (
+    Backend,
+    backend_of,
+    create_env,
+    despite_faults,
+    env_config,
+    find_backend,
+    is_own,
+    require_restoring,
+)
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import Env, is_terminal
+from armkit.envs.protocol import Env, is_terminal, reset_to_demo
 from armkit.helpers.console import text_table
 from armkit.helpers.demos.inspection import DemoSettings
 from armkit.helpers.demos.keypoints import keypoint_discovery, with_rule
+from armkit.helpers.demos.layout import read_origin
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 
@@ -19,11 +30,11 @@ _OUTCOMES = {"success": "success", "failure": "no success", "invalid": "invalid 
 
 
 def replay_demos(
-    path: Path | str, *, backend: str = EnvConfig.backend, settings: DemoSettings | None = None
+    path: Path | str, *, backend: Backend | None = None, settings: DemoSettings | None = None
 ) -> dict[str, Any]:
     """Execute the keypoints of every episode under `path`, each from the scene that it was recorded in."""
-    simulator = find_backend(backend)
-    simulator.require_restoring("Replaying keypoints")
+    simulator = backend or find_backend(EnvConfig.backend)
+    require_restoring(simulator, "Replaying keypoints")
     by_task: dict[tuple[str, int], list[Demo]] = {}
     settings = settings or DemoSettings()
     for episode in settings.episodes(path):
@@ -33,25 +44,26 @@ def replay_demos(
     episodes = []
     for (task, variation), demos in by_task.items():
         # Nothing looks at the images.
-        config = EnvConfig(
-            task=task,
-            backend=backend,
-            variation=variation,
-            camera_resolution=(8, 8),
-            scene_bounds=settings.scene_bounds or EnvConfig.scene_bounds,
-        )
+        config = env_config(simulator, {"task": task, "variation": variation, "camera_resolution": (8, 8)})
+        config = replace(config, scene_bounds=settings.scene_bounds or config.scene_bounds)
         rule = with_rule(
             settings.keypoints, (demo for own in by_task.values() for demo in own if demo.task == task)
         )
-        with closing(create_env(config)) as env:
+        with closing(create_env(config, simulator)) as env:
             for demo in demos:
                 keypoints = keypoint_discovery(demo, rule)
-                row = simulator.despite_faults(
-                    env, partial(_replay, env, demo, keypoints), f"replaying {demo.path}"
+                row = despite_faults(
+                    simulator, env, partial(_replay, env, demo, keypoints), f"replaying {demo.path}"
                 )
                 episodes.append({"path": str(demo.path), "task": task} | row)
     tasks = {task: _ceiling([row for row in episodes if row["task"] == task]) for task, _ in by_task}
     return {"format_version": _FORMAT_VERSION, "tasks": tasks, "episodes": episodes}
+
+
+def default_backend(path: Path, settings: DemoSettings) -> str:
+    """That of the demos, if it is a simulator that is at hand."""
+    owner = backend_of(read_origin(settings.episodes(path)[0]))
+    return owner.name if owner.simulated and not owner.needs_own_install else EnvConfig.backend
 
 
 def format_replay(document: dict[str, Any]) -> str:
@@ -68,7 +80,12 @@ def format_replay(document: dict[str, Any]) -> str:
 
 
 def _check_owner(demo: Demo, backend: Backend) -> None:
-    if (owner := backend_of(demo.origin)) is not backend:
+    if not is_own(backend, demo.origin):
+        owner = backend_of(demo.origin)
+        if demo.origin and not owner.has_env and not is_own(owner, demo.origin):
+            raise ArmkitError(
+                f"{demo.path} was recorded in {demo.origin.simulator}. Name its code with --backend."
+            )
         if not owner.has_env:
             raise ArmkitError(
                 f"{demo.path} was written or imported, so no simulator can set up its scene. "
@@ -86,7 +103,7 @@ def _check_owner(demo: Demo, backend: Backend) -> None:
 
 
 def _replay(env: Env, demo: Demo, keypoints: list[int]) -> dict[str, Any]:
-    env.reset_to_demo(demo)
+    reset_to_demo(env, demo)
     for executed, frame in enumerate(keypoints, start=1):
         result = env.step(demo.action(frame).astype(float))
         if is_terminal(result) or result.truncated:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,19 +44,33 @@ def sparse_reward(success: bool | None) -> float:
 
 
 class Env(Protocol):
-    def reset(self, *, seed: int) -> Observation:
-        """Start an episode in the scene that the seed names."""
+    """Three methods are needed. `reset_to_demo` and `record` are optional."""
 
-    def reset_to_demo(self, demo: Demo) -> Observation:
-        """Start an episode in the scene that a stored demo starts in."""
+    def reset(self, *, seed: int) -> Observation:
+        """Start an episode, in the scene that the seed names if scenes can be repeated."""
 
     def step(self, action: FloatArray) -> StepResult:
         """Move the tool to x y z, qx qy qz qw, then open the gripper (above 0.5) or close it."""
 
-    def record(self, sink: FrameSink | None) -> None:
-        """Send the motion of later resets and steps to `sink`; None stops it. Never changes an outcome."""
-
     def close(self) -> None: ...
+
+    if not TYPE_CHECKING:  # A type checker would require them.
+
+        def reset_to_demo(self, demo: Demo) -> Observation:
+            """Start an episode in the scene that a stored demo starts in."""
+
+        def record(self, sink: FrameSink | None) -> None:
+            """Send the motion of later resets and steps to `sink`; None stops it. Never changes an outcome."""
+
+
+def reset_to_demo(env: Env, demo: Demo) -> Observation:
+    """For a backend that restores scenes."""
+    return cast(Any, env).reset_to_demo(demo)
+
+
+def record(env: Env, sink: FrameSink | None) -> None:
+    if hasattr(env, "record"):
+        env.record(sink)
 
 
 def checked_action(action: FloatArray) -> FloatArray:

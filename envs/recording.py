@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 import os
+import re
 import stat
 import tempfile
 from contextlib import closing, suppress
@@ -12,8 +13,9 @@ from pathlib import Path
 
 import platformdirs
 
-from armkit.envs.backends import Demonstration, Expert, create_env, find_backend
+from armkit.envs.backends import Backend, Demonstration, Expert, create_env, despite_faults, find_backend
 from armkit.envs.config import EnvConfig
+from armkit.envs.protocol import Env
 from armkit.helpers.demos.layout import DemoOrigin, episodes_folder
 from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError
@@ -37,26 +39,39 @@ _SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "varia
 """In a cache folder's path. Any setting in neither list goes into a digest there, so none is forgotten."""
 
 
-def record_demos(config: EnvConfig, out: Path, *, seed: int = 0) -> Path:
+def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backend | None = None) -> Path:
     """Record `config.demos` successful episodes under the data root `out`, and return the task's folder."""
-    backend, expert = find_backend(config.backend), _expert(config)
-    with closing(create_env(config)) as env:
+    backend = backend or find_backend(config.backend)
+    _expert(backend)
+    with closing(create_env(config, backend)) as env:
         if taken := next(
             (out / config.task).glob(f"variation{config.variation or 0}/episodes/episode*"), None
         ):
             raise ArmkitError(f"{taken.parent} already holds demos. Choose another folder, or remove them.")
         for episode in range(config.demos):
-            for attempt in range(DEMO_ATTEMPTS):
-                scene = scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt)
-                demonstrate = functools.partial(expert.demonstrate, env, scene)
-                if shown := backend.despite_faults(env, demonstrate, f"recording a demo of {config.task}"):
-                    store(shown, config, out, episode=episode, scene=scene)
-                    break
-            else:
-                raise ArmkitError(
-                    f"The expert of {config.task} failed in {DEMO_ATTEMPTS} scenes in a row. {expert.advice}"
-                )
+            shown, scene = demonstrate(backend, env, config, seed=seed, episode=episode)
+            store(shown, config, out, episode=episode, scene=scene)
     return out / config.task
+
+
+def demonstrate(
+    backend: Backend, env: Env, config: EnvConfig, *, seed: int, episode: int
+) -> tuple[Demonstration, int]:
+    """The expert's episode and its scene: the first of those set aside for it in which it succeeds."""
+    expert = _expert(backend)
+    for attempt in range(DEMO_ATTEMPTS):
+        scene = scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt)
+        run = functools.partial(expert.demonstrate, env, scene)
+        shown = despite_faults(backend, env, run, f"recording a demo of {config.task}")
+        if isinstance(shown, Demonstration):
+            return shown, scene
+        if not isinstance(shown, str | None):
+            raise ArmkitError(
+                f"An expert returns an armkit.Demonstration or None, not a {type(shown).__name__}."
+            )
+    raise ArmkitError(
+        f"The expert of {config.task} failed in {DEMO_ATTEMPTS} scenes in a row. {shown or expert.advice}"
+    )
 
 
 def store(shown: Demonstration, config: EnvConfig, out: Path, *, episode: int, scene: int) -> Path:
@@ -69,10 +84,14 @@ def store(shown: Demonstration, config: EnvConfig, out: Path, *, episode: int, s
     return folder
 
 
-def cached_demos(config: EnvConfig, *, seed: int) -> Path:
+def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None) -> Path:
     """The task folder of the demos that a run needs, recorded now unless an earlier run left them."""
+    backend = backend or find_backend(config.backend)
+    label = re.sub(r"[^\w.+-]", "_", _expert(backend).label(config))
+    if backend.name != EnvConfig.backend:
+        label = f"{backend.name}-{label}"
     cameras, (width, height) = "+".join(sorted(config.cameras)), config.camera_resolution
-    key = f"{_expert(config).label(config)}-{cameras}-{width}x{height}-{config.demos}demos-seed{seed}"
+    key = f"{label}-{cameras.replace('/', '_')}-{width}x{height}-{config.demos}demos-seed{seed}"
     if others := {k: value for k, value in to_plain(config).items() if k not in _ABOUT_USE + _SPELT_OUT}:
         key += f"-{sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:12]}"
     entry = Path("demos", key, config.task)
@@ -83,7 +102,7 @@ def cached_demos(config: EnvConfig, *, seed: int) -> Path:
             return target
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".recording-") as partial:
-            record_demos(config, Path(partial), seed=seed).rename(target)
+            record_demos(config, Path(partial), seed=seed, backend=backend).rename(target)
     except OSError as error:
         # A run that finished first has left demos of the very same scenes.
         if not os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises where access is denied)
@@ -135,8 +154,9 @@ def _unusable(where: Path | str, error: OSError) -> ArmkitError:
     )
 
 
-def _expert(config: EnvConfig) -> Expert:
-    expert = find_backend(config.backend).expert
-    if expert is None:
-        raise ArmkitError(f"rlbench.backend={config.backend} needs stored demos. Set rlbench.demo_path.")
-    return expert
+def _expert(backend: Backend) -> Expert:
+    if backend.expert is None:
+        raise ArmkitError(
+            f"rlbench.backend={backend.name} has no expert, so it needs stored demos. Set rlbench.demo_path."
+        )
+    return backend.expert

@@ -111,8 +111,8 @@ def optional_output() -> Iterator[None]:
 
 
 @contextmanager
-def display(log_file: Path | None = None) -> Iterator[Bar]:
-    """Show armkit's log, and append it to `log_file`."""
+def display(log_file: Path | None = None, *, bar: bool = True) -> Iterator[Bar]:
+    """Show armkit's log, and append it to `log_file`. A bar would draw over a robot's questions to a person."""
     console = Console(stderr=True)
     handlers: list[logging.Handler] = [_AboveTheBar(console)]
     if log_file:
@@ -134,7 +134,7 @@ def display(log_file: Path | None = None) -> Iterator[Bar]:
         speed_estimate_period=60,
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_terminal,
+        disable=not (bar and console.is_terminal),
     )
     try:
         with optional_output(), progress:

@@ -1,7 +1,11 @@
-"""The error for a user's mistake."""
+"""The error for a user's mistake, and telling an error in their own code from ours."""
 
 import difflib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_IN_USERS_CODE = "This was raised in your own code, while armkit was "
 
 
 class ArmkitError(Exception):
@@ -23,3 +27,24 @@ def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> ArmkitErr
     nearest = difflib.get_close_matches(str(name), options, n=1, cutoff=0.3)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return ArmkitError(f"No {kind} '{name}'.{hint} Available: {', '.join(options)}.")
+
+
+@contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """Mark what is raised within, so that it is shown as it is and never explained as a fault of ours."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, ArmkitError) and users_traceback(error) is None:
+            error.add_note(f"{_IN_USERS_CODE}{doing}.")
+        raise
+
+
+def users_traceback(error: BaseException) -> str | None:
+    """From the user's first frame on. None unless `users_code` marked the error."""
+    if not any(note.startswith(_IN_USERS_CODE) for note in getattr(error, "__notes__", ())):
+        return None
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("armkit."):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()

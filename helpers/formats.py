@@ -159,7 +159,7 @@ def has_pandas_gripper(document: Document) -> Document:
     return document
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 3, version_optional=True)
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 4, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."

@@ -145,15 +145,29 @@ def read_frame(observation: Reading, step: int, spec: ObservationSpec) -> Observ
         )
     frame: Observation = {"low_dim_state": low_dim_state(arm, step, spec)}
     for camera in spec.cameras:
-        given = np.shape(observation.get(f"{camera}_point_cloud", ()))
-        if f"{camera}_depth" in observation and given not in ((3, *spec.image_shape), (*spec.image_shape, 3)):
-            rgb, cloud = _from_depth(observation, camera, spec.image_shape)
+        if _has_usable_cloud(observation, camera, spec.image_shape):
+            cloud = _image(observation, f"{camera}_point_cloud")
+            rgb = _rgb(observation, camera, cloud.shape[:2])
+            rgb, cloud = resize_rgb(rgb, spec.image_shape), resize_rgb(cloud, spec.image_shape)
         else:
-            rgb = _rgb(observation, camera, spec.image_shape)
-            cloud = _image(observation, f"{camera}_point_cloud", spec.image_shape)
+            rgb, depth, calibration = _resized_camera(observation, camera, spec.image_shape)
+            cloud = back_project(depth, calibration)
         frame[f"{camera}_rgb"] = np.array(rgb.transpose(2, 0, 1), order="C")
         frame[f"{camera}_point_cloud"] = np.array(cloud.transpose(2, 0, 1), np.float32, order="C")
     return frame
+
+
+def read_cameras(observation: Reading, spec: ObservationSpec) -> Observation:
+    """What replay stores of the cameras. They are copies, since a driver may write into its arrays again."""
+    readings: Observation = {}
+    for name in spec.cameras:
+        readings |= camera_readings(name, *_resized_camera(observation, name, spec.image_shape))
+    return {key: value.copy() for key, value in readings.items()}
+
+
+def read_rgb(observation: Reading, camera: str) -> NDArray[np.uint8]:
+    """(H, W, 3), at the sensor's size."""
+    return _image(observation, f"{camera}_rgb")
 
 
 def read_arm(observation: Reading, needed: tuple[str, ...], optional: tuple[str, ...]) -> Observation:
@@ -184,14 +198,24 @@ def read_camera(observation: Reading, camera: str) -> tuple[NDArray[np.uint8], F
     return rgb, depth, Camera(intrinsics, _numbers(observation, f"{camera}_camera_extrinsics", (4, 4)))
 
 
-def _from_depth(observation: Reading, name: str, shape: tuple[int, int]) -> tuple[NDArray[Any], FloatArray]:
-    """RGB and cloud (H, W, 3), resized from the sensor's size just as stored demos are."""
+def _has_usable_cloud(observation: Reading, camera: str, shape: tuple[int, int]) -> bool:
+    """One of another size is used only for want of depth, from which demos' clouds are resized."""
+    if (cloud := observation.get(f"{camera}_point_cloud")) is None:
+        return False
+    lacks_depth = any(observation.get(f"{camera}_{key}") is None for key in CAMERA_KEYS)
+    return lacks_depth or np.shape(cloud) in ((3, *shape), (*shape, 3))
+
+
+def _resized_camera(
+    observation: Reading, name: str, shape: tuple[int, int]
+) -> tuple[NDArray[np.uint8], FloatArray, Camera]:
+    """`read_camera`, resized just as stored demos are."""
     rgb, depth, camera = read_camera(observation, name)
     intrinsics = resize_intrinsics(camera.intrinsics, (depth.shape[0], depth.shape[1]), shape)
     depth = resize_depth(depth, shape)
     if not (depth > 0).any():
         raise ArmkitError(f"{name}_depth holds no measurement. Check the camera.")
-    return resize_rgb(rgb, shape), back_project(depth, Camera(intrinsics, camera.extrinsics))
+    return resize_rgb(rgb, shape), depth, Camera(intrinsics, camera.extrinsics)
 
 
 def _array(observation: Reading, key: str) -> NDArray[Any]:
@@ -216,21 +240,23 @@ def _numbers(observation: Reading, key: str, shape: tuple[int, ...] | None) -> N
     return value
 
 
-def _rgb(observation: Reading, camera: str, shape: tuple[int, int]) -> NDArray[np.uint8]:
+def _rgb(observation: Reading, camera: str, shape: tuple[int, ...]) -> NDArray[np.uint8]:
     rgb = _image(observation, f"{camera}_rgb", shape)
     if rgb.dtype != np.uint8:
         raise ArmkitError(f"{camera}_rgb must be uint8, from 0 to 255, not {rgb.dtype}.")
     return rgb
 
 
-def _image(observation: Reading, key: str, shape: tuple[int, int]) -> NDArray[Any]:
-    """A three-channel image with its channels last, whichever way it was given."""
+def _image(observation: Reading, key: str, shape: tuple[int, ...] | None = None) -> NDArray[Any]:
+    """A three-channel image, of that size or any, with its channels last whichever way it was given."""
     image = _array(observation, key)
-    if image.shape == (3, *shape):
-        return image.transpose(1, 2, 0)
-    if image.shape == (*shape, 3):
-        return image
+    if image.ndim == 3 and image.size:
+        if image.shape == (3, *(shape or image.shape[1:])):
+            return image.transpose(1, 2, 0)
+        if image.shape == (*(shape or image.shape[:2]), 3):
+            return image
+    height, width = shape or ("height", "width")
     raise ArmkitError(
-        f"{key} has shape {image.shape}, not {(3, *shape)} or {(*shape, 3)}. Give RGB and depth of any one "
-        "size with their calibration; a policy also takes RGB and a cloud at the size that it was trained on."
+        f"{key} has shape {image.shape}, not (3, {height}, {width}) or ({height}, {width}, 3). Give RGB of "
+        "any size, and depth or a point cloud that is aligned to it."
     )

@@ -238,6 +238,32 @@ class UniformReplayBuffer:
 
     def restore(self, state: Snapshot) -> None:
         """Return to a snapshot: its episodes, priorities and generator. Unfinished episodes are dropped."""
+        storage, sampler = self._at_snapshot(state)
+
+        def switch() -> None:
+            self._journal.return_to(snapshot_key(state))
+            self._storage, self._sampler = storage, sampler
+            self._drafts.clear()
+
+        self._uninterrupted(switch)
+
+    def _restore_and_keep(self, state: Snapshot) -> list[NDArray[np.float32]]:
+        """As `restore`, but the practice that came later stays. Returns each such episode's rewards."""
+        storage, sampler = self._at_snapshot(state)
+        with self._lock:
+            later = [record for record in self._storage.practice if record.start >= storage.live.stop]
+            # If the first of them has been evicted, so has all the snapshot's own practice.
+            if not later or later[0].start == storage.live.stop:
+                for record in later:
+                    _insert(record, storage, sampler)
+                self._storage, self._sampler = storage, sampler
+        return [record.rows["reward"][:-1] for record in later]
+
+    def _flush(self) -> None:
+        """So that the episodes so far outlast a power cut too, and not only the process."""
+        self._uninterrupted(self._journal.flush)
+
+    def _at_snapshot(self, state: Snapshot) -> tuple[Storage, UniformSampler]:
         key = snapshot_key(state)
         capacity, prioritised = state["settings"].tolist()
         if (capacity, prioritised) != (self.config.capacity, isinstance(self._sampler, PrioritizedSampler)):
@@ -257,13 +283,7 @@ class UniformReplayBuffer:
             loaded = {r.identity: r for r in (*self._storage.demos, *self._storage.practice)}
             storage, sampler = self._load(loaded.get(r.identity, r) for r in records)
             sampler.load_state(state)
-
-        def switch() -> None:
-            self._journal.return_to(key)
-            self._storage, self._sampler = storage, sampler
-            self._drafts.clear()
-
-        self._uninterrupted(switch)
+        return storage, sampler
 
     def release_pins(self, keep: Sequence[Snapshot] = ()) -> None:
         """Forget every snapshot but those in `keep`, and free the episodes that only they held."""

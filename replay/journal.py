@@ -58,6 +58,9 @@ class MemoryJournal:
     def keep_snapshots(self, keys: set[str]) -> None:
         self._snapshots = {key: records for key, records in self._snapshots.items() if key in keys}
 
+    def flush(self) -> None:
+        """There is no disk."""
+
     def close(self) -> None:
         self._snapshots.clear()
 
@@ -139,9 +142,12 @@ class DiskJournal:
         snapshots = {key: segments for key, segments in self._manifest.snapshots.items() if key in keys}
         self._publish(replace(self._manifest, snapshots=snapshots))
 
+    def flush(self) -> None:
+        self._publish(self._manifest)
+
     def close(self) -> None:
         try:
-            self._publish(self._manifest)
+            self.flush()
         except ArmkitError as error:
             # Raising would hide whatever stopped the caller, and the episodes are found without the manifest.
             log.warning("%s", error)

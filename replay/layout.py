@@ -100,9 +100,3 @@ class Episode:
     """Demos are never evicted."""
     extras: Mapping[str, ArrayLike] = field(default_factory=dict)
     """(n, ...) for each of the layout's extra elements."""
-
-
-def compact(observation: Observation) -> Observation:
-    """The observation without the point clouds that a buffer rebuilds from depth."""
-    rebuilt = {key.removesuffix("depth") + "point_cloud" for key in observation if key.endswith("_depth")}
-    return {key: value for key, value in observation.items() if key not in rebuilt}

@@ -10,6 +10,12 @@ from armkit.helpers.settings import Count, Fraction, NonNegative, Positive, Posi
 
 @dataclass(frozen=True, kw_only=True)
 class ArmConfig(RecipeConfig):
+    _ACTING = (
+        *RecipeConfig._ACTING,
+        *("activation", "crop_shape", "published_crop", "pose_network", "pose_width"),
+        *("qattention_network", "qattention_filters", "qattention_norm"),
+    )
+
     name: str = "ARM"
     activation: Activation = "lrelu"
     crop_shape: Shape = (16, 16)

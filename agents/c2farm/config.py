@@ -10,6 +10,12 @@ from armkit.helpers.settings import Fraction, NonNegative, Positive, PositiveCou
 
 @dataclass(frozen=True, kw_only=True)
 class C2farmConfig(RecipeConfig):
+    _ACTING = (
+        *RecipeConfig._ACTING,
+        *("voxel_sizes", "bounds_offset", "rotation_resolution", "image_crop_size"),
+        *("activation", "filters", "voxel_positions"),
+    )
+
     name: str = "C2FARM"
     voxel_sizes: Sizes = (16, 16)
     """Voxels along each side of each level's grid. The first grid fills `rlbench.scene_bounds`."""

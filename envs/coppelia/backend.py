@@ -1,6 +1,6 @@
 """`rlbench.backend=coppelia`."""
 
-from armkit.envs.backends import Backend, Expert, guarded
+from armkit.envs.backends import Backend, Expert
 from armkit.envs.config import EnvConfig
 from armkit.envs.coppelia import SIMULATOR
 from armkit.envs.coppelia.env import CoppeliaEnv, is_blank
@@ -25,7 +25,7 @@ def _check_demo(config: EnvConfig, demo: Demo) -> None:
 
 def _label(config: EnvConfig) -> str:
     """RLBench does not number the versions of its tasks, but its forks change them."""
-    return f"{SIMULATOR}-{require_coppelia()}-{config.render_mode}-variation{config.variation or 0}"
+    return f"{require_coppelia()}-{config.render_mode}-variation{config.variation or 0}"
 
 
 BACKEND = Backend(
@@ -43,8 +43,9 @@ BACKEND = Backend(
     # RLBench's own demos have no origin.
     owns=lambda origin: origin is None or origin.simulator == SIMULATOR,
     check_demo=_check_demo,
-    diagnose=lambda: guarded("CoppeliaSim", check_coppelia),
+    diagnose=check_coppelia,
     faults=(RuntimeError,),
+    simulated=True,
     restores_scenes=True,
     runs_in_parallel=True,
     has_variations=True,

@@ -1,58 +1,69 @@
 """`rlbench.backend=mujoco`."""
 
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from importlib import metadata
 
-from armkit.envs.backends import Backend, Expert, Finding, guarded
+from armkit.envs.backends import Backend, Expert, Finding
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
 from armkit.envs.simulator.scene import SIMULATOR
+from armkit.envs.task import Task
 from armkit.envs.tasks import find_task, task_names
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 
 
-def _make_env(config: EnvConfig) -> Env:
-    from armkit.envs.simulator.env import MujocoEnv
+def with_task(task: Task, *, edition: str) -> Backend:
+    """For a task from a user's file. Demos are cached by `edition`, which changes whenever the file does."""
+    backend = _backend(lambda name: task, f"-{edition}")
+    return replace(backend, task_name=lambda text: task.name, tasks=lambda: [task.name])
 
-    return MujocoEnv(config)
+
+def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
+    def make_env(config: EnvConfig) -> Env:
+        from armkit.envs.simulator.env import MujocoEnv
+
+        return MujocoEnv(config, task_called(config.task))
+
+    def render_a_scene() -> list[Finding]:
+        with closing(make_env(EnvConfig(camera_resolution=(8, 8)))) as env:
+            env.reset(seed=0)
+        return [Finding("MuJoCo", True, f"{metadata.version('mujoco')}; it has rendered a scene")]
+
+    return Backend(
+        name=SIMULATOR,
+        title="the embedded simulator",
+        make_env=make_env,
+        tasks=task_names,
+        expert=Expert(
+            demonstrate=lambda env, seed: env.demonstrate(seed=seed) or env.expert_failure,
+            label=lambda config: f"v{task_called(config.task).version}{edition}",
+        ),
+        owns=lambda origin: origin is not None and origin.simulator == SIMULATOR,
+        check_demo=lambda config, demo: _check_demo(task_called(config.task), demo),
+        diagnose=render_a_scene,
+        simulated=True,
+        repeats_seeds=True,
+        restores_scenes=True,
+        runs_in_parallel=True,
+    )
 
 
-def _check_demo(config: EnvConfig, demo: Demo) -> None:
+def _check_demo(task: Task, demo: Demo) -> None:
     origin = demo.origin
     assert origin is not None
-    if origin.task != config.task:
+    if origin.task != task.name:
         raise ArmkitError(
-            f"{demo.path} shows {origin.task}, not {config.task}. Use rlbench.task={origin.task}."
+            f"{demo.path} shows {origin.task}, not {task.name}. Use rlbench.task={origin.task}."
         )
-    if origin.task_version != (version := find_task(config.task).version):
+    if origin.task_version != task.version:
         raise ArmkitError(
             f"{demo.path} shows version {origin.task_version} of {origin.task}, and this is version "
-            f"{version}. Record it again with `armkit demos generate`, or use rlbench.backend=none to learn "
-            "from the stored demos alone."
+            f"{task.version}. Record it again with `armkit demos generate`, or use rlbench.backend=none to "
+            "learn from the stored demos alone."
         )
 
 
-def _render_a_scene() -> list[Finding]:
-    with closing(_make_env(EnvConfig(camera_resolution=(8, 8)))) as env:
-        env.reset(seed=0)
-    return [Finding("MuJoCo", True, f"{metadata.version('mujoco')}; it has rendered a scene")]
-
-
-BACKEND = Backend(
-    name=SIMULATOR,
-    title="the embedded simulator",
-    make_env=_make_env,
-    tasks=task_names,
-    expert=Expert(
-        demonstrate=lambda env, seed: env.demonstrate(seed=seed),
-        label=lambda config: f"v{find_task(config.task).version}",
-        advice="Check its waypoints.",
-    ),
-    owns=lambda origin: origin is not None and origin.simulator == SIMULATOR,
-    check_demo=_check_demo,
-    diagnose=lambda: guarded("MuJoCo", _render_a_scene),
-    repeats_seeds=True,
-    restores_scenes=True,
-    runs_in_parallel=True,
-)
+BACKEND = _backend(find_task)

@@ -1,7 +1,10 @@
 """A task in the embedded simulator, stepped one pose at a time."""
 
+import traceback
 from collections.abc import Iterator
+from typing import Any
 
+import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,14 +15,16 @@ from armkit.envs.simulator.cameras import MOUNTS, NEAR, Renderer
 from armkit.envs.simulator.motion import Kinematics, plan
 from armkit.envs.simulator.scene import SIMULATOR, TABLE_HEIGHT
 from armkit.envs.simulator.world import ARM, World
+from armkit.envs.task import Task
 from armkit.envs.tasks import find_task
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.observation import Observation, camera_elements
+from armkit.helpers.observation import ACTION_SIZE, Observation, camera_elements
 
 VIDEO_RESOLUTION = (256, 256)
+_OLDEST_MUJOCO = (4, 2)
 _EXPERT_SPEED = 0.5
 _REST_SPEED = 0.02
 """In radians or metres a second, for every joint and loose body."""
@@ -28,13 +33,18 @@ _LONGEST_WAIT = 12
 
 
 class MujocoEnv:
-    def __init__(self, config: EnvConfig) -> None:
+    def __init__(self, config: EnvConfig, task: Task | None = None) -> None:
+        if tuple(map(int, mujoco.__version__.split(".")[:2])) < _OLDEST_MUJOCO:
+            raise ArmkitError(
+                f"The embedded simulator needs MuJoCo 4.2 or later, and this is {mujoco.__version__}. Use the "
+                "environment of `make setup`; that of `make metaworld` is for rlbench.backend=metaworld."
+            )
         for name in config.cameras:
             if name not in MOUNTS:
                 raise unknown_choice("camera", name, MOUNTS)
         if config.variation not in (None, 0, "all"):
             raise ArmkitError(f"The embedded tasks have only rlbench.variation=0, not {config.variation}.")
-        self.task = find_task(config.task)
+        self.task = task or find_task(config.task)
         self.cameras = config.cameras
         try:
             self.world = World(self.task.bodies)
@@ -48,12 +58,14 @@ class MujocoEnv:
         self._sink: FrameSink | None = None
         self.workspace = _workspace(config.scene_bounds)
         self._running = False
+        self.expert_failure = ""
+        """Why `demonstrate` last gave None."""
 
     def reset(self, *, seed: int) -> Observation:
         if seed < 0:
             raise ArmkitError(f"A scene's seed must be 0 or more, not {seed}.")
         self.world._reset()
-        self.task.arrange(self.world, np.random.default_rng(seed))
+        self._ask_task("arrange", np.random.default_rng(seed))
         self._running = True
         self._send_video_frame()
         return self.observe()
@@ -76,7 +88,7 @@ class MujocoEnv:
         if path is not None:
             for _ in self._carry_out(path, gripper_open=action[7] > 0.5):
                 self._send_video_frame()
-                if success := self.task.success(self.world):
+                if success := self.succeeded():
                     break
         self._running = path is not None and not success
         return StepResult(
@@ -95,16 +107,23 @@ class MujocoEnv:
         """
         frames = [self.reset(seed=seed)]
         self._running = False
-        for waypoint in map(checked_action, self.task.waypoints(self.world)):
-            path = self._plan(waypoint, _workspace(EnvConfig.scene_bounds), speed=_EXPERT_SPEED)
-            if path is None:
+        workspace, ever_succeeded = _workspace(EnvConfig.scene_bounds), False
+        for index, waypoint in enumerate(self._waypoints()):
+            if (path := self._plan(waypoint, workspace, speed=_EXPERT_SPEED)) is None:
+                self.expert_failure = f"Waypoint {index} {_why_invalid(waypoint, workspace)}"
                 return None
             for period, _ in enumerate(self._carry_out(path, gripper_open=waypoint[7] > 0.5)):
                 self._send_video_frame()
                 if period < len(path):
                     frames.append(self.observe())
             frames.append(self.observe())
-        if not self.task.success(self.world):
+            ever_succeeded |= self.succeeded()
+        if not self.succeeded():
+            self.expert_failure = (
+                "`success` was true at one waypoint, and no longer at the last. Drop the later waypoints."
+                if ever_succeeded
+                else "It went through all its waypoints, and `success` was still false. Make the two agree."
+            )
             return None
         return Demonstration(
             frames=frames,
@@ -112,6 +131,14 @@ class MujocoEnv:
             descriptions=self.task.descriptions,
             task_version=self.task.version,
         )
+
+    def succeeded(self) -> bool:
+        answer = self._ask_task("success")
+        if answer is None or np.size(answer) != 1:
+            raise ArmkitError(
+                f"`success` of task '{self.task.name}' must return True or False, not {answer}."
+            )
+        return bool(answer)
 
     def observe(self) -> Observation:
         observation = self.world._proprioception()
@@ -128,6 +155,32 @@ class MujocoEnv:
     def close(self) -> None:
         self._sink = None
         self._running = False
+
+    def _ask_task(self, method: str, *arguments: object) -> Any:
+        try:
+            answer = getattr(self.task, method)(self.world, *arguments)
+            return list(answer) if isinstance(answer, Iterator) else answer
+        except ArmkitError:
+            raise
+        except Exception as error:
+            # The first frame is this one, and the next the task's own, unless the call itself was refused.
+            _, *own = traceback.extract_tb(error.__traceback__)
+            where = f" at {own[0].filename}, line {own[0].lineno}" if own else ""
+            raise ArmkitError(
+                f"`{method}` of task '{self.task.name}' failed{where}: {type(error).__name__}: {error}"
+            ) from error
+
+    def _waypoints(self) -> list[FloatArray]:
+        waypoints, whose = self._ask_task("waypoints"), f"`waypoints` of task '{self.task.name}'"
+        if not isinstance(waypoints, list | tuple | np.ndarray) or len(waypoints) == 0:
+            raise ArmkitError(f"{whose} must return a list of one action or more, not {waypoints!r}.")
+        for index, waypoint in enumerate(waypoints):
+            if (shape := np.asarray(waypoint, object).shape) != (ACTION_SIZE,):
+                raise ArmkitError(
+                    f"{whose} gave shape {shape} as waypoint {index}. An action is x y z, qx qy qz qw, gripper "
+                    f"open: shape ({ACTION_SIZE},), as `pointing_down` makes it."
+                )
+        return list(map(checked_action, waypoints))
 
     def _plan(self, action: FloatArray, workspace: FloatArray, *, speed: float) -> FloatArray | None:
         pose = unit_pose(action, workspace)
@@ -156,6 +209,19 @@ class MujocoEnv:
     def _send_video_frame(self) -> None:
         if self._sink is not None:
             self._sink(self.video_frame())
+
+
+def _why_invalid(action: FloatArray, workspace: FloatArray) -> str:
+    position, (low, high) = action[:3], workspace
+    if not np.isfinite(action).all():
+        return f"is not finite: {action.tolist()}."
+    shown = position.round(3).tolist()
+    if np.any(position < low) or np.any(position > high):
+        under = f" The table is at z = TABLE_HEIGHT, {TABLE_HEIGHT}." * bool(position[2] < low[2])
+        return f"is at {shown}, outside the workspace from {low.tolist()} to {high.tolist()}.{under}"
+    if unit_pose(action, workspace) is None:
+        return "has a quaternion of length 0. `pointing_down` and `pointing` make valid ones."
+    return f"is a pose at {shown} that the arm cannot reach. Bring it nearer, or turn the gripper less."
 
 
 def _workspace(scene_bounds: tuple[float, ...]) -> FloatArray:

@@ -33,7 +33,10 @@ def task_names() -> list[str]:
 def find_task(name: str) -> Task:
     if name not in _loaders():
         unknown = unknown_choice("task", name, _loaders())
-        raise ArmkitError(f"{unknown} RLBench's other tasks need rlbench.backend=coppelia.")
+        raise ArmkitError(
+            f"{unknown} RLBench's other tasks need rlbench.backend=coppelia. A task of your own is named by "
+            "its file each time: rlbench.task=my_task.py, or --task of `armkit eval`."
+        )
     task = _loaders()[name]()
     _check_members(task)
     if task.name != name:
@@ -43,13 +46,17 @@ def find_task(name: str) -> Task:
 
 def register_task(task: Task) -> None:
     """Offer a task in this process, to `rlbench.task` and to Gymnasium."""
+    check_new_task(task)
+    _loaders()[task.name] = lambda: task
+    register_with_gymnasium(task.name)
+
+
+def check_new_task(task: Task) -> None:
     _check_members(task)
     if not re.fullmatch(r"\w+", task.name):
         raise ArmkitError(f"Name the task with letters, digits and underscores only, not '{task.name}'.")
     if task.name in _loaders():
         raise ArmkitError(f"There is already a task '{task.name}'. Give the new one another name.")
-    _loaders()[task.name] = lambda: task
-    register_with_gymnasium(task.name)
 
 
 def register_with_gymnasium(name: str) -> None:

@@ -105,7 +105,7 @@ def check_scene_bounds(demo: Demo, scene_bounds: Sequence[float]) -> None:
             raise ArmkitError(
                 f"The first {camera} depth image of {demo.path} is all holes. Use another camera or episode."
             )
-        if _inside(points, bounds).mean() < _LEAST_SHARE_INSIDE:
+        if misses_bounds(points, scene_bounds):
             raise ArmkitError(
                 f"The {camera} point cloud of {demo.path} lies outside rlbench.scene_bounds.\n"
                 f"  cloud:  {_extent(points)}\n  bounds: {_extent(bounds)}\n"
@@ -119,6 +119,12 @@ def check_scene_bounds(demo: Demo, scene_bounds: Sequence[float]) -> None:
             f"  gripper: {_extent(positions)}\n  bounds:  {_extent(bounds)}\n"
             "Store gripper_pose in metres in the world frame, or set rlbench.scene_bounds to your workspace."
         )
+
+
+def misses_bounds(points: FloatArray, scene_bounds: Sequence[float]) -> bool:
+    """For a cloud (N, 3), with NaN in its holes."""
+    inside = _inside(points, np.reshape(scene_bounds, (2, 3))).sum()
+    return bool(inside < _LEAST_SHARE_INSIDE * np.isfinite(points).all(axis=1).sum())
 
 
 def _inside(points: FloatArray, bounds: FloatArray) -> np.ndarray:

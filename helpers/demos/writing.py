@@ -110,12 +110,14 @@ def write_episode(
     folder: Path,
     frames: Iterable[Reading],
     *,
-    clip_planes: ClipPlanes,
+    clip_planes: ClipPlanes | None,
     origin: DemoOrigin | None,
     descriptions: Sequence[str],
 ) -> None:
     """Write a simulator's episode into a new folder, whole or not at all."""
-    if not clip_planes or not all(0 <= near < far < np.inf for near, far in clip_planes.values()):
+    if clip_planes is not None and not (
+        clip_planes and all(0 <= near < far < np.inf for near, far in clip_planes.values())
+    ):
         raise ArmkitError(f"clip_planes must give each camera 0 <= near < far, not {dict(clip_planes)}.")
     with _Episode(folder.parent, clip_planes) as episode, _writing(folder.parent):
         if folder.exists() and any(folder.iterdir()):

@@ -1,18 +1,20 @@
 """`armkit eval`: scoring saved checkpoints in an environment, or against stored demos.
 
-Every setting that affects a score comes from the checkpoint.
+Every setting that affects a score comes from the checkpoint, unless another backend or task is named.
 """
 
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from hashlib import sha256
+from numbers import Integral
 from pathlib import Path
 
-from armkit.envs.backends import create_env, find_backend
+from armkit.envs.backends import Backend, require_parallel
+from armkit.envs.user_code import named
 from armkit.helpers.console import display, text_table
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, Document
@@ -29,12 +31,13 @@ from armkit.runners.evaluate.scenes import (
     write_result,
 )
 from armkit.runners.play.inline_worker import InlineWorker
+from armkit.runners.play.ledger import FILE as LEDGER_FILE
+from armkit.runners.play.ledger import Ledger, clear_ledger
 from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
 from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
 from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.checkpoints import (
     Checkpoints,
-    PolicyMetadata,
     SavedPolicy,
     find_checkpoint,
     is_running,
@@ -63,35 +66,76 @@ def evaluate(
     watch: bool = False,
     scenes: str | os.PathLike[str] | None = None,
     method: str | None = None,
-    make_env: EnvFactory = create_env,
+    backend: str | None = None,
+    task: str | None = None,
+    make_env: EnvFactory | None = None,
 ) -> Document:
     """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
-    for option, value, most in (("episodes", episodes, MAX_EPISODES), ("workers", workers, MAX_WORKERS)):
-        if not 1 <= value <= most:
-            raise ArmkitError(f"--{option} must be at least 1 and at most {most:,}, not {value:,}.")
+    check_count("--episodes", episodes, MAX_EPISODES)
+    check_count("--workers", workers, MAX_WORKERS)
     scene_seed("test", seed, episodes - 1)
     evaluation = Evaluation(episodes=episodes, seed=seed, sampled=sampled, videos=VIDEOS if video else 0)
+    code = named(backend, task)
     several = watch or checkpoint == "all"
     documents = []
     with display() as bar, ExitStack() as cleanup:
         collector = None
-        for saved in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
-            _check_backend(saved.metadata, workers)
+        for trained in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
+            where = code.backend((backend or trained.metadata.rlbench.backend).lower())
+            _check_backend(where, workers)
+            saved, evaluation = moved(trained, where, task), replace(evaluation, reruns=where.simulated)
             if scenes is not None and not evaluation.scenes:
-                demos = find_scenes(saved.metadata.rlbench, Path(scenes))[:episodes]
+                demos = find_scenes(saved.metadata.rlbench, where, Path(scenes))[:episodes]
                 evaluation = replace(evaluation, episodes=len(demos), scenes=tuple(demos))
-            collector = collector or _start_collector(
-                _worker_setup(saved, make_env, worker_timeout), min(workers, evaluation.episodes), cleanup
-            )
-            out = _output_folder(saved.folder, evaluation, method and saved.metadata.method.name)
+            out = _output_folder(trained, saved, evaluation, method and saved.metadata.method.name)
             if video:
-                _make_room_for_videos(out)
-            bar.begin(f"Checkpoint {saved.folder.name}", evaluation.episodes)
-            documents.append(run_evaluation(evaluation, collector, saved, out, bar.advance))
-            _keep(out, documents[-1])
+                make_room_for_videos(out)
+            if where.simulated:
+                bar.begin(f"Checkpoint {saved.folder.name}", evaluation.episodes)
+            else:
+                logger.info(
+                    f"Checkpoint {saved.folder.name}: {evaluation.episodes} episodes in {where.title}"
+                )
+            collector = collector or _start_collector(
+                _worker_setup(saved, make_env or code, worker_timeout),
+                where,
+                min(workers, evaluation.episodes),
+                cleanup,
+            )
+            documents.append(score_and_keep(evaluation, collector, saved, out, bar.advance))
             if several:
                 logger.info(_success_line(documents[-1]))
     return {**documents[-1], "checkpoints": documents} if several else documents[0]
+
+
+def check_count(option: str, value: int, most: int) -> None:
+    if not (isinstance(value, Integral) and 1 <= value <= most):
+        raise ArmkitError(
+            f"{option} must be at least 1 and at most {most:,}, not {value:{',' * isinstance(value, int)}}."
+        )
+
+
+def moved(saved: SavedPolicy, backend: Backend, task: str | None) -> SavedPolicy:
+    """The policy, with the settings of where it is to be scored."""
+    env = saved.metadata.rlbench
+    env = replace(env, backend=backend.name, task=backend.task_name(task or env.task))
+    return replace(saved, metadata=replace(saved.metadata, rlbench=env))
+
+
+def score_and_keep(
+    evaluation: Evaluation, collector: Collector, saved: SavedPolicy, out: Path, tick: Callable[[], None]
+) -> Document:
+    document = run_evaluation(
+        evaluation, collector if evaluation.reruns else Ledger(collector, out), saved, out, tick
+    )
+    try:
+        write_result(out, document)
+    except OSError as error:
+        logger.warning(f"The scores could not be saved in {out}: {error.strerror}.")
+    else:
+        clear_ledger(out)
+        logger.info(f"Each episode's result: {out / 'episodes.csv'}")
+    return document
 
 
 def format_evaluation(document: Document) -> str:
@@ -170,15 +214,14 @@ def _success_line(document: Document) -> str:
     )
 
 
-def _check_backend(metadata: PolicyMetadata, workers: int) -> None:
-    backend = find_backend(metadata.rlbench.backend)
+def _check_backend(backend: Backend, workers: int) -> None:
     if not backend.has_env:
         raise ArmkitError(
             f"This policy was trained with rlbench.backend={backend.name}, so there is no simulator to score "
-            "it in. Compare it with stored demos with --demos DIR, or run it with armkit.load_policy."
+            "it in. Name an environment with --backend, or compare it with stored demos with --demos DIR."
         )
     if workers > 1:
-        backend.require_parallel("--workers")
+        require_parallel(backend, "--workers")
 
 
 def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | None) -> WorkerSetup:
@@ -195,16 +238,19 @@ def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | Non
     return replace(setup, timeout=timeout or setup.timeout)
 
 
-def _start_collector(setup: WorkerSetup, workers: int, cleanup: ExitStack) -> Collector:
+def _start_collector(setup: WorkerSetup, backend: Backend, workers: int, cleanup: ExitStack) -> Collector:
     if workers > 1:
         return cleanup.enter_context(closing(WorkerPool("evaluation", workers, setup)))
-    worker = InlineWorker(lambda: setup.make_env(setup.metadata.rlbench), setup.restarts)
+    worker = InlineWorker(lambda: setup.make_env(setup.metadata.rlbench), backend, setup.restarts)
     cleanup.callback(worker.close)
     return worker.supervise(lambda env: standalone_collector(env, setup.metadata, "cpu"))
 
 
-def _output_folder(checkpoint: Path, evaluation: Evaluation, method: str | None) -> Path:
+def _output_folder(
+    trained: SavedPolicy, saved: SavedPolicy, evaluation: Evaluation, method: str | None
+) -> Path:
     """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
+    checkpoint, was, now = saved.folder, trained.metadata.rlbench, saved.metadata.rlbench
     name = f"{checkpoint.name}-seed{evaluation.seed}-{evaluation.episodes}episodes"
     if evaluation.sampled:
         name += "-sampled"
@@ -212,6 +258,9 @@ def _output_folder(checkpoint: Path, evaluation: Evaluation, method: str | None)
         name += f"-scenes{sha256(bytes(evaluation.scenes[0].path)).hexdigest()[:6]}"
     if method:
         name += f"-{method}"
+    name += f"-{now.backend}" * (now.backend != was.backend) + f"-{now.task.replace('/', '_')}" * (
+        now.task != was.task
+    )
     return _home(checkpoint) / "evaluations" / name
 
 
@@ -219,23 +268,15 @@ def _home(checkpoint: Path) -> Path:
     return checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
 
 
-def _make_room_for_videos(out: Path) -> None:
+def make_room_for_videos(out: Path) -> None:
     try:
         (out / "videos").mkdir(parents=True, exist_ok=True)
-        remove_videos(out)
+        if not (out / LEDGER_FILE).exists():  # Or they are of the episodes that are kept.
+            remove_videos(out)
     except OSError as error:
         raise ArmkitError(
             f"Cannot write videos in {out}: {error.strerror}. Copy the checkpoint to a folder of your own."
         ) from error
-
-
-def _keep(out: Path, document: Document) -> None:
-    try:
-        write_result(out, document)
-    except OSError as error:
-        logger.warning(f"The scores could not be saved in {out}: {error.strerror}.")
-    else:
-        logger.info(f"Each episode's result: {out / 'episodes.csv'}")
 
 
 def _describe_errors(saved: SavedPolicy, demos: Path, episodes: list[Document]) -> Document:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from armkit.envs.backends import backend_of, check_demos, find_backend
+from armkit.envs.backends import Backend, check_demos, is_own, require_restoring
 from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
@@ -27,6 +27,8 @@ class Evaluation:
     device: str = "cpu"
     scenes: tuple[Demo, ...] = ()
     """A demo for each episode to start from, in place of the test scenes."""
+    reruns: bool = True
+    """Whether an episode may be run again for its video. A robot's is recorded as it is scored."""
 
 
 def run_evaluation(
@@ -35,35 +37,43 @@ def run_evaluation(
     """The evaluation document. Videos go to `out/videos`; `tick` is called after each scored episode."""
     weights = pack(saved.weights)
     jobs = [_job(evaluation, index) for index in range(evaluation.episodes)]
-    rollouts = []
-    for pending in [collector.submit(job, weights) for job in jobs]:
+    folder, rollouts, videos = out.resolve() / "videos", list[Rollout](), dict[int, Path]()
+    while not evaluation.reruns and len(videos) < 2 * evaluation.videos and len(rollouts) < len(jobs):
+        index, partial = len(rollouts), folder / ".episode.mp4"
+        partial.unlink(missing_ok=True)
+        rollouts.append(collector.submit(replace(jobs[index], video=partial), weights).result())
+        videos = _choose_videos(rollouts, evaluation.videos, folder)
+        if partial.exists():  # Not if the episode was kept from an interrupted evaluation.
+            partial.replace(videos[index]) if index in videos else partial.unlink()
+        tick()
+    for pending in [collector.submit(job, weights) for job in jobs[len(rollouts) :]]:
         rollouts.append(pending.result())
         tick()
     document = _describe(evaluation, saved, rollouts)
     if evaluation.scenes:
         document["scenes"] = [str(demo.path) for demo in evaluation.scenes]
-    # Recording is slow, so only the chosen episodes are run again with it.
-    videos = _choose_videos(rollouts, evaluation.videos, out.resolve() / "videos")
-    reruns = {i: collector.submit(replace(jobs[i], video=path), weights) for i, path in videos.items()}
-    for index, pending in reruns.items():
-        # Not every backend repeats an episode, and a video is named for what it shows.
-        if pending.result().success != rollouts[index].success:
-            outcome = "failure" if rollouts[index].success else "success"
-            videos[index] = videos[index].replace(videos[index].with_stem(f"{outcome}_{index}"))
-    return {**document, "videos": [str(path) for path in videos.values()]}
+    if evaluation.reruns:
+        # Recording is slow, so only the chosen episodes are run again with it.
+        videos = _choose_videos(rollouts, evaluation.videos, folder)
+        reruns = {i: collector.submit(replace(jobs[i], video=path), weights) for i, path in videos.items()}
+        for index, pending in reruns.items():
+            # Not every backend repeats an episode, and a video is named for what it shows.
+            if pending.result().success != rollouts[index].success:
+                outcome = "failure" if rollouts[index].success else "success"
+                videos[index] = videos[index].replace(videos[index].with_stem(f"{outcome}_{index}"))
+    return {**document, "videos": [str(path) for path in videos.values() if path.exists()]}
 
 
-def find_scenes(config: EnvConfig, path: Path) -> list[Demo]:
+def find_scenes(config: EnvConfig, backend: Backend, path: Path) -> list[Demo]:
     """The demos under `path` whose scenes are of the task and variation that a policy was trained for."""
-    backend = find_backend(config.backend)
-    backend.require_restoring("--scenes")
+    require_restoring(backend, "--scenes")
     demos = load_demos(path, task=config.task, variation=config.variation or 0)
-    if any(backend_of(demo.origin) is not backend for demo in demos):
+    if not all(is_own(backend, demo.origin) for demo in demos):
         raise ArmkitError(
             f"This policy was trained in {backend.title}, and {path} holds demos from elsewhere. Give demos "
             f"from there; `armkit demos generate --task {config.task}` records the embedded simulator's."
         )
-    check_demos(config, demos)
+    check_demos(config, demos, backend)
     return demos
 
 
@@ -123,13 +133,16 @@ def write_result(folder: Path, document: Document) -> None:
 
 def format_result(document: Document) -> str:
     low, high = document["interval"]
+    clipped = document.get("clipped_action_rate", 0.0)
     kind = "stored" if "scenes" in document else "unseen"
     return "\n".join(
         [
             headline(document),
             f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
             f"(95% interval {low:.0%} to {high:.0%}), "
-            f"invalid actions {document['invalid_action_rate']:.1%}",
+            f"invalid actions {document['invalid_action_rate']:.1%}"
+            + f", actions clipped to the scene bounds {clipped:.1%}"
+            * bool(clipped),
             f"Weights: {document['checkpoint']}",
             *(f"Video:   {video}" for video in document["videos"]),
         ]
@@ -154,6 +167,7 @@ def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rol
     return RESULT.stamp(
         {
             **rates(rollouts),
+            "clipped_action_rate": sum(r.clipped for r in rollouts) / sum(r.steps for r in rollouts),
             "interval": list(wilson_interval(sum(r.success for r in rollouts), len(rollouts))),
             **provenance(saved, evaluation.device),
             "seed": evaluation.seed,

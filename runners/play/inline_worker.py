@@ -1,11 +1,13 @@
-"""The environment in the caller's own process, which is restarted when it raises, as a worker is."""
+"""The environment in the caller's own process. A simulator is restarted when it raises, as a worker is."""
 
 import logging
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any, cast
 
+from armkit.envs.backends import Backend
 from armkit.envs.protocol import Env
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.play.rollout import Collector, Deferred, InlineCollector, Pending, Rollout, RolloutJob
@@ -13,15 +15,20 @@ from armkit.runners.play.worker_pool import WorkerError
 
 logger = logging.getLogger(__name__)
 
+Context = Callable[[], AbstractContextManager[object]]
+
 
 class InlineWorker:
     def __init__(
         self,
         make_env: Callable[[], Env],
+        backend: Backend,
         restarts: int,
-        around_episode: Callable[[], AbstractContextManager[object]] = nullcontext,
+        around_motion: Context = nullcontext,
     ) -> None:
-        self._make_env, self._most_restarts, self._around_episode = make_env, restarts, around_episode
+        """`around_motion` is entered for each reset and step, and so never once an episode has ended."""
+        self._make_env, self._most_restarts, self._around_motion = make_env, restarts, around_motion
+        self._faults = (Exception,) if backend.simulated else backend.faults
         self._restarts = 0
         self._env: Env | None = make_env()
 
@@ -32,12 +39,11 @@ class InlineWorker:
     def collect(self, collector: InlineCollector, job: RolloutJob, weights: bytes | None) -> Rollout:
         while True:
             try:
-                collector.env = self._open()
-                with self._around_episode():
-                    return collector.submit(job, weights).result()
+                collector.env = cast(Env, _Wrapped(self._open(), self._around_motion))
+                return collector.submit(job, weights).result()
             except ArmkitError:
                 raise  # No restart fixes a wrong setting.
-            except Exception as error:
+            except self._faults as error:
                 cause = f"it raised an error:\n{traceback.format_exc().rstrip()}"
                 if self._restarts >= self._most_restarts:
                     raise WorkerError(
@@ -53,12 +59,29 @@ class InlineWorker:
             try:
                 env.close()
             except Exception as error:  # One that has failed may not even close.
-                logger.warning(f"The simulator did not close: {error!r}")
+                logger.warning(f"The environment did not close: {error!r}")
 
     def _open(self) -> Env:
         if self._env is None:
             self._env = self._make_env()
         return self._env
+
+
+@dataclass(frozen=True)
+class _Wrapped:
+    env: Env
+    around_motion: Context
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self.env, name)
+        if name not in ("reset", "reset_to_demo", "step"):
+            return method
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            with self.around_motion():
+                return method(*arguments, **options)
+
+        return call
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ class _RayWorker:
         self._store = store
         self._actor: Any = None
         self._host = "its node"
-        self._killed = False
+        self._interrupted = False
 
     def start(self, setup: WorkerSetup, timeout: float) -> None:
         placed = self._place(cpus=1)
@@ -117,14 +117,14 @@ class _RayWorker:
         # Ray's arrays are read-only views, which hold their place in the object store.
         return copy.deepcopy(rollout)
 
-    def kill(self) -> None:
+    def interrupt(self) -> None:
         # Only a flag, since Ray's calls take locks. The waiting thread sees it, and then closes the worker.
-        self._killed = True
+        self._interrupted = True
 
     def close(self) -> None:
         if self._actor is not None:
             with suppress(RayError):
-                ray.get(self._actor.close.remote(), timeout=_POLL_SECONDS if self._killed else CLOSE_SECONDS)
+                ray.get(self._actor.close.remote(), timeout=CLOSE_SECONDS)
             ray.kill(self._actor)
 
     def _place(self, *, cpus: int) -> Any:
@@ -134,7 +134,7 @@ class _RayWorker:
     def _wait(self, answer: Any, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
-            if self._killed:
+            if self._interrupted:
                 raise WorkerError("it was stopped.")
             if time.monotonic() > deadline:
                 return False

@@ -15,12 +15,12 @@ import torch
 from armkit.agents.common.compute import cpu_threads
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import Env, is_terminal, sparse_reward
+from armkit.envs.protocol import Env, is_terminal, record, reset_to_demo, sparse_reward
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels
-from armkit.replay.layout import Episode, compact
+from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
+from armkit.replay.layout import Episode
 from armkit.runners.play.video import Video
-from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.acting import Policy, clip_position
 from armkit.runners.policy.checkpoints import PolicyMetadata
 
 EnvFactory = Callable[[EnvConfig], Env]
@@ -46,6 +46,8 @@ class Rollout:
     success: bool
     steps: int
     invalid: bool
+    clipped: int = 0
+    """Actions that the policy had to move onto the scene's bounds."""
     episode: Episode | None = None
 
 
@@ -53,11 +55,11 @@ def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
     if job.video is None:
         return _roll_out(env, policy, job, None)
     video = Video()
-    env.record(video.add_motion)
+    record(env, video.add_motion)
     try:
         rollout = _roll_out(env, policy, job, video)
     finally:
-        env.record(None)
+        record(env, None)
     video.save(job.video)
     return rollout
 
@@ -69,29 +71,35 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     spec = policy.spec.observation
     observations, actions, rewards = [], [], []
     policy.reset()
-    observation = env.reset(seed=job.scene) if job.demo is None else env.reset_to_demo(job.demo)
+    observation = env.reset(seed=job.scene) if job.demo is None else reset_to_demo(env, job.demo)
     for step in range(spec.episode_length):
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
             decision = _at_random(decision, observation, policy.spec, rng)
         if video:
-            video.add_decision(observation[f"{spec.cameras[0]}_rgb"], decision.attention)
+            video.add_decision(read_rgb(observation, spec.cameras[0]), decision.attention)
+        if job.practice:
+            observations.append(for_replay(decision, observation, spec))
         result = env.step(decision.action)
-        observations.append({**observation, **replay_elements(decision, observation, spec)})
         actions.append(decision.action)
         rewards.append(sparse_reward(result.success))
         observation = result.observation
         if is_terminal(result) or result.truncated:
             break
+    if video:
+        video.add_outcome(read_rgb(observation, spec.cameras[0]))
     rollout = Rollout(
-        scene=job.scene, success=bool(result.success), steps=len(actions), invalid=bool(result.invalid)
+        scene=job.scene,
+        success=bool(result.success),
+        steps=len(actions),
+        invalid=bool(result.invalid),
+        clipped=policy.clipped,
     )
     if not job.practice:
         return rollout
-    decision = policy.decide(observation, generator=generator)
-    observations.append({**observation, **replay_elements(decision, observation, spec)})
+    observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
     episode = Episode(
-        observations=[compact(frame) for frame in observations],
+        observations=observations,
         actions=np.stack(actions),
         rewards=np.array(rewards, np.float32),
         timeout=not is_terminal(result),
@@ -99,9 +107,10 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     return replace(rollout, episode=episode)
 
 
-def replay_elements(decision: ActResult, observation: Observation, spec: ObservationSpec) -> Observation:
-    """What replay stores beside an observation. Where an agent picks no pixel, it is its action's."""
-    return pixel_labels(decision.action, observation, spec) | decision.elements
+def for_replay(decision: ActResult, observation: Observation, spec: ObservationSpec) -> Observation:
+    """What replay stores of an observation. Where an agent picks no pixel, it is its action's."""
+    cameras = read_cameras(observation, spec)
+    return cameras | pixel_labels(decision.action, cameras, spec) | decision.elements
 
 
 def _at_random(
@@ -109,10 +118,11 @@ def _at_random(
 ) -> ActResult:
     """A uniform action within the agent's bounds, labelled with its pixel as a demo's keypoint is."""
     action = rng.uniform(spec.action_min, spec.action_max)
-    action[:3] = np.clip(action[:3], spec.scene_bounds[:3], spec.scene_bounds[3:])
     action[3:7] /= np.linalg.norm(action[3:7])
-    elements = decision.elements | pixel_labels(action, observation, spec.observation)
-    return replace(decision, action=action.astype(np.float32), elements=elements)
+    action = action.astype(np.float32)
+    action[:3] = clip_position(action[:3], spec.scene_bounds)
+    labels = pixel_labels(action, read_cameras(observation, spec.observation), spec.observation)
+    return replace(decision, action=action, elements=decision.elements | labels)
 
 
 class Pending(Protocol):

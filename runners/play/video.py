@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.helpers.camera import resize_rgb
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.heatmap import overlay_attention
@@ -28,17 +29,22 @@ class Video:
         self._view: Image | None = None
 
     def add_motion(self, frame: Image) -> None:
-        self._motion = frame.copy()
+        """From an environment that records. Without any, the camera's own images stand in."""
+        self._motion = np.array(frame)
         if self._view is not None:
             self._shots.append((self._motion, self._view))
 
     def add_decision(self, rgb: Image, attention: NDArray[Any] | None) -> None:
-        """Pause on the camera's image (3, H, W), then keep it beside the motion that follows."""
-        image = np.ascontiguousarray(rgb.transpose(1, 2, 0))
-        scale = max(MIN_HEIGHT // len(image), 1)
-        self._view = image if attention is None else overlay_attention(image, attention, scale=scale)
-        motion = image if self._motion is None else self._motion
-        self._shots += [(motion, self._view)] * PAUSE_FRAMES
+        """Pause on the camera's image (H, W, 3), then keep it beside the motion that follows."""
+        self._view = image = rgb.copy()
+        if attention is not None:
+            seen = resize_rgb(image, (attention.shape[0], attention.shape[1]))
+            self._view = overlay_attention(seen, attention, scale=max(MIN_HEIGHT // len(seen), 1))
+        self._shots += [(image if self._motion is None else self._motion, self._view)] * PAUSE_FRAMES
+
+    def add_outcome(self, rgb: Image) -> None:
+        if self._motion is None and self._view is not None:
+            self._shots.append((rgb.copy(), self._view))
 
     def save(self, path: Path) -> None:
         """Write H.264 in MP4, which browsers play."""

@@ -50,16 +50,21 @@ def _serve(channel: Connection) -> None:
     metadata, make_env, device = channel.recv()
     with closing(make_env(metadata.rlbench)) as env:
         collector = standalone_collector(env, metadata, device)
-        channel.send(None)
-        with suppress(EOFError):
-            while True:
-                channel.send(collector.submit(*channel.recv()).result())
+        try:
+            with suppress(EOFError, KeyboardInterrupt):
+                # The parent's way to end an episode that is under way.
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+                channel.send(None)
+                while True:
+                    channel.send(collector.submit(*channel.recv()).result())
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def main() -> None:
     _die_with_parent()
     # Schedulers signal every process of a job. Stopping is for the parent to decide, once it has saved.
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     channel = Connection(int(sys.argv[1]))
     try:

@@ -1,12 +1,14 @@
 """Collecting episodes in other processes, which are restarted when they raise, die or hang."""
 
 import logging
+import math
 import os
 import queue
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -24,6 +26,7 @@ logger = logging.getLogger(__name__)
 START_SECONDS = 120.0
 """The least time allowed for loading torch and starting a simulator."""
 CLOSE_SECONDS = 2.0
+_POLL_SECONDS = 0.2
 
 
 class WorkerError(ArmkitError):
@@ -47,8 +50,8 @@ class Worker(Protocol):
     def roll_out(self, job: RolloutJob, weights: bytes | None, timeout: float) -> Rollout:
         """None keeps the weights that it has."""
 
-    def kill(self) -> None:
-        """End any wait for it. Takes no lock: a signal handler calls it."""
+    def interrupt(self) -> None:
+        """End any wait for it soon. Takes no lock: a signal handler calls it."""
 
     def close(self) -> None: ...
 
@@ -76,6 +79,7 @@ class _Process:
         )
         theirs.close()
         self._hung = False
+        self._deadline = math.inf
 
     def start(self, setup: WorkerSetup, timeout: float) -> None:
         self._ask((setup.metadata, setup.make_env, setup.device), timeout)
@@ -90,6 +94,9 @@ class _Process:
         watchdog.start()
         try:
             self._channel.send(message)
+            while not self._channel.poll(_POLL_SECONDS):
+                if time.monotonic() > self._deadline:
+                    self.kill()
             reply = self._channel.recv()
         except (EOFError, OSError):
             raise WorkerError(self._cause_of_death(timeout)) from None
@@ -100,6 +107,13 @@ class _Process:
         if isinstance(reply, str):
             raise WorkerError(f"it raised an error:\n{reply.rstrip()}")
         return reply
+
+    def interrupt(self) -> None:
+        """As Ctrl-C would, so that it closes its environment. It is killed if it does not do so promptly."""
+        if self._process.returncode is None and self._deadline == math.inf:
+            self._deadline = time.monotonic() + CLOSE_SECONDS
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGINT)
 
     def kill(self) -> None:
         """End the worker, and any process that its simulator started."""
@@ -154,7 +168,7 @@ class WorkerPool:
         self._failure = self._failure or failure
         for slot in self._busy.copy():
             if process := self._processes[slot]:
-                process.kill()
+                process.interrupt()
 
     def close(self) -> None:
         self.abort(WorkerError(f"The {self._name} workers have been closed."))
@@ -190,7 +204,7 @@ class WorkerPool:
             self._weights[slot] = None
             if self._failure:
                 # An abort came while it was being started, and could not see it.
-                process.kill()
+                process.interrupt()
             process.start(setup, max(START_SECONDS, setup.timeout))
         news = None if weights == self._weights[slot] else weights
         self._weights[slot] = weights

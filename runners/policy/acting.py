@@ -13,29 +13,39 @@ from numpy.typing import NDArray
 
 from armkit.agents.common.devices import check_device
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
+from armkit.helpers.demos.problems import misses_bounds
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, read_frame
-from armkit.runners.policy.checkpoints import find_checkpoint, read_policy
+from armkit.runners.policy.checkpoints import SavedPolicy, find_checkpoint, read_policy
 
 logger = logging.getLogger(__name__)
+
+_ROUNDING = 1e-5
 
 
 class Policy:
     """Turns observations into gripper poses. Call `reset` before each episode."""
 
-    def __init__(self, agent: Agent, spec: AgentSpec) -> None:
+    def __init__(self, agent: Agent, spec: AgentSpec, saved: SavedPolicy | None = None) -> None:
         self.spec = spec
-        self._agent = agent
+        self._agent, self._saved = agent, saved
         self._history: deque[Observation] = deque(maxlen=spec.observation.timesteps)
-        self._step = 0
-        self._expects_fingers = spec.observation.finger_range != ()
+        self._step = self._clipped = 0
+        self._said: set[str] = set()
+
+    @property
+    def clipped(self) -> int:
+        """How many actions since `reset` lay outside the scene bounds, and were moved onto them."""
+        return self._clipped
 
     def reset(self) -> None:
         self._history.clear()
-        self._step = 0
+        self._step = self._clipped = 0
 
     def act(self, observation: Mapping[str, Any]) -> NDArray[np.float32]:
         """The next action, inside the scene bounds: x y z, qx qy qz qw, gripper open."""
+        # A caller hears of each. Rollouts count them instead.
+        self._said.discard("clipped")
         return self.decide(observation).action
 
     def decide(
@@ -43,12 +53,14 @@ class Policy:
     ) -> ActResult:
         """`act`, with the attention map too. Explores with noise from `generator` if there is one."""
         frame = read_frame(observation, self._step, self.spec.observation)
-        if observation.get("gripper_joint_positions") is None and self._expects_fingers:
-            self._expects_fingers = False
-            logger.warning(
+        if observation.get("gripper_joint_positions") is None and self.spec.observation.finger_range != ():
+            self._warn_once(
+                "fingers",
                 "The observation has no gripper_joint_positions, so gripper_open stands in for them. "
-                "If the demos had them, give them too."
+                "If the demos had them, give them too.",
             )
+        if self._step == 0:
+            self._check_view(frame)
         history = [*self._history, frame][-self.spec.observation.timesteps :]
         history = [history[0]] * (self.spec.observation.timesteps - len(history)) + history
         batch = {key: torch.from_numpy(np.stack([past[key] for past in history])[None]) for key in frame}
@@ -57,22 +69,53 @@ class Policy:
         action = np.array(result.action, np.float32)
         if not np.isfinite(action).all():
             raise ArmkitError(f"The policy's action is not finite: {action}. Use an earlier checkpoint.")
-        action[:3] = _clip_position(action[:3], self.spec.scene_bounds)
+        action[:3] = self._clip(action[:3])
         self._history.append(frame)
         self._step = min(self._step + 1, self.spec.observation.episode_length)
         return replace(
             result, action=action, elements={**result.elements, "low_dim_state": frame["low_dim_state"]}
         )
 
+    def _clip(self, position: NDArray[np.float32]) -> NDArray[np.float32]:
+        inside = clip_position(position, self.spec.scene_bounds)
+        if abs(inside - position).max() > _ROUNDING:
+            self._clipped += 1
+            self._warn_once(
+                "clipped",
+                f"An action was clipped to rlbench.scene_bounds, from {_shown(position)} to {_shown(inside)}. "
+                "A policy that is still learning does that at times. If a trained one keeps doing it, check "
+                "that the camera's extrinsics and the arm use the demos' frame.",
+            )
+        return inside
+
+    def _check_view(self, frame: Observation) -> None:
+        """A method that only ever acts inside the bounds has nothing to clip, however wrong the frame."""
+        clouds = [frame[f"{camera}_point_cloud"].reshape(3, -1).T for camera in self.spec.observation.cameras]
+        if all(misses_bounds(cloud, self.spec.scene_bounds) for cloud in clouds):
+            self._warn_once(
+                "view",
+                f"The cameras see almost nothing inside rlbench.scene_bounds, {_shown(self.spec.scene_bounds)}. "
+                "Check that their extrinsics are camera-to-world, in the demos' frame.",
+            )
+
+    def _warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._said:
+            self._said.add(subject)
+            logger.warning(message)
+
 
 def load_policy(path: str | os.PathLike[str], *, device: str = "cpu") -> Policy:
     """The policy in a checkpoint, or in a run's best checkpoint: its last, if it names no best."""
     check_device(str(device))
     saved = read_policy(find_checkpoint(path), device=device)
-    return Policy(saved.agent, saved.metadata.spec)
+    return Policy(saved.agent, saved.metadata.spec, saved)
 
 
-def _clip_position(position: NDArray[np.float32], bounds: tuple[float, ...]) -> NDArray[np.float32]:
+def _shown(metres: Any) -> list[float]:
+    return np.round(np.asarray(metres, np.float64), 3).tolist()
+
+
+def clip_position(position: NDArray[np.float32], bounds: tuple[float, ...]) -> NDArray[np.float32]:
     # One step inwards, since rounding a bound to float32 can move it outside.
     low, high = np.array(bounds, np.float32).reshape(2, 3)
     return np.clip(position, np.nextafter(low, high), np.nextafter(high, low))

@@ -221,6 +221,7 @@ class SavedPolicy:
     weights: Tensors
     agent: Agent
     """With those weights loaded. It can only act."""
+    device: str
 
 
 def read_policy(checkpoint: Path, method: str | None = None, *, device: str = "cpu") -> SavedPolicy:
@@ -246,7 +247,7 @@ def read_policy(checkpoint: Path, method: str | None = None, *, device: str = "c
             "Restore the file."
         )
     agent.load_policy_state(weights)
-    return SavedPolicy(checkpoint.resolve(), metadata, weights, agent)
+    return SavedPolicy(checkpoint.resolve(), metadata, weights, agent, str(device))
 
 
 def is_running(run: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -10,7 +10,9 @@ from pydantic import Field
 from armkit.agents.common.compute import Compute, Precision
 from armkit.agents.methods import find_method
 from armkit.agents.protocol import MethodConfig
+from armkit.envs.backends import Backend
 from armkit.envs.config import EnvConfig
+from armkit.envs.user_code import UserCode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, from_plain, nest, to_plain
@@ -18,7 +20,7 @@ from armkit.replay.config import ReplayConfig
 
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
-BUDGET_KEY = "framework.training_iterations"
+BUDGET_KEY, EPISODES_KEY = "framework.training_iterations", "framework.max_episodes"
 OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration"} | {
     f"framework.{key}"
     for key in (
@@ -61,6 +63,10 @@ class FrameworkConfig:
     """Transitions in replay, the demos' included, before updates and practice start to alternate."""
     random_steps: Count = 0
     """Practice steps taken at random, before the policy takes over."""
+    max_episodes: PositiveCount | None = None
+    """The most episodes of practice, validation and test together: for a robot, whose time is dear."""
+    init_from: str | None = None
+    """A checkpoint, or a run's best one, whose weights a new run starts from."""
     workers: Literal["inline", "process", "ray"] = "inline"
     """Where episodes run: in the learner's process, in processes beside it, or in Ray actors."""
     ray_address: str | None = None
@@ -132,6 +138,11 @@ class FrameworkConfig:
                 f"framework.runner=yarr cannot honour framework.random_steps={self.random_steps}: YARR's "
                 "collectors always follow the policy. Set it to 0, or use framework.runner=armkit."
             )
+        if self.runner == "yarr" and self.max_episodes:
+            raise ArmkitError(
+                f"framework.runner=yarr cannot honour {EPISODES_KEY}: YARR's collectors do not count episodes. "
+                "Use framework.runner=armkit."
+            )
 
     def _check_ray(self) -> None:
         if self.ray_address is not None:
@@ -161,9 +172,15 @@ class RunConfig:
     """The `framework.*` settings."""
     given: frozenset[str] = field(default=frozenset(), compare=False)
     """The keys that the user set, as opposed to those that took a default."""
+    code: UserCode = field(default_factory=UserCode, compare=False)
+    """The user's own environment or task file, if any. The settings hold only their names."""
+
+    @property
+    def backend(self) -> Backend:
+        return self.code.backend(self.rlbench.backend)
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], given: frozenset[str]) -> "RunConfig":
+    def of(cls, settings: Mapping[str, Any], given: frozenset[str], code: UserCode) -> "RunConfig":
         """From every setting by its dotted key."""
         tree = nest(settings)
         return cls(
@@ -175,11 +192,12 @@ class RunConfig:
             replay=from_plain(ReplayConfig, tree["replay"], prefix="replay."),
             framework=from_plain(FrameworkConfig, tree["framework"], prefix="framework."),
             given=given,
+            code=code,
         )
 
     def settings(self) -> dict[str, Any]:
         """As plain values in their groups, which is how a config file holds them."""
-        return {key: value for key, value in to_plain(self).items() if key != "given"}
+        return {each.name: to_plain(getattr(self, each.name)) for each in fields(self) if each.compare}
 
     def __post_init__(self) -> None:
         if self.replay.capacity <= self.rlbench.episode_length:

@@ -13,6 +13,7 @@ from armkit.agents.protocol import AgentSpec, MethodConfig
 from armkit.envs.backends import check_demos
 from armkit.envs.config import EnvConfig
 from armkit.envs.recording import cached_demos
+from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.gripper import finger_range, open_above
 from armkit.helpers.demos.keypoints import describe_rule, keypoint_discovery, with_rule
@@ -27,17 +28,21 @@ from armkit.runners.train.learner import SavedState
 
 logger = logging.getLogger(__name__)
 
+_LEAST_MARGIN = 0.02
+"""Metres from a keypoint to the action bounds. Their margin is a share of the coordinate, so none at 0."""
 
-def find_demos(config: EnvConfig, seed: int) -> list[Demo]:
-    """The stored demos that the settings name, or else the simulator's."""
+
+def find_demos(run: RunConfig, seed: int) -> list[Demo]:
+    """The stored demos that the settings name, or else the expert's."""
+    config, backend = run.rlbench, run.backend
     if config.demo_path is not None:
         path = Path(config.demo_path).expanduser()
     else:
-        path = cached_demos(config, seed=seed)
+        path = cached_demos(config, seed=seed, backend=backend)
     demos = load_demos(
         path, task=config.task, variation=config.variation, limit=config.demos, **config.reading
     )
-    check_demos(config, demos)
+    check_demos(config, demos, backend)
     return demos
 
 
@@ -87,14 +92,27 @@ def add_demos(
             f"In {summary.out_of_view} of {summary.transitions} demo transitions the target is out of view, "
             "so a method that picks a pixel learns the nearest on the image's border."
         )
+    reached = keypoint_positions(demos, env)
     spec = AgentSpec(
         observation=shown,
-        action_min=summary.action_min,
-        action_max=summary.action_max,
+        action_min=(
+            *np.minimum(summary.action_min[:3], reached.min(0) - _LEAST_MARGIN).tolist(),
+            *summary.action_min[3:],
+        ),
+        action_max=(
+            *np.maximum(summary.action_max[:3], reached.max(0) + _LEAST_MARGIN).tolist(),
+            *summary.action_max[3:],
+        ),
         scene_bounds=env.scene_bounds,
         demo_steps=summary.demo_steps,
     )
     return spec, summary.transitions
+
+
+def keypoint_positions(demos: Sequence[Demo], env: EnvConfig) -> FloatArray:
+    return np.concatenate(
+        [demo.arm["gripper_pose"][keypoint_discovery(demo, env.keypoints), :3] for demo in demos]
+    )
 
 
 def demo_digest(demos: Sequence[Demo]) -> str:

@@ -27,7 +27,10 @@ class CheckpointKeeper:
     stopwatch: Stopwatch
 
     def is_scored(self, update: int) -> bool:
-        return self.validation is not None and self.framework.falls_on(self.framework.eval_freq, update)
+        is_source = update == 0 and self.framework.init_from is not None
+        return self.validation is not None and (
+            is_source or self.framework.falls_on(self.framework.eval_freq, update)
+        )
 
     def pass_over_damaged(self) -> None:
         """Those that are yet to be scored, and the best, which the final test would need."""
@@ -45,11 +48,11 @@ class CheckpointKeeper:
 
     def tidy(self) -> None:
         if updates := self.checkpoints.updates():
-            scored_best = self.validation and self.validation.best
-            best = scored_best or updates[-1]
+            scored_best = self.validation.best if self.validation else None
+            best = updates[-1] if scored_best is None else scored_best
             self.checkpoints.link("last", updates[-1])
             # With no simulator and no held-out demos, nothing says that any checkpoint is good.
-            if self.has_env or scored_best:
+            if self.has_env or scored_best is not None:
                 self.checkpoints.link("best", best)
             if keep := self.framework.keep_checkpoints:
                 self.checkpoints.prune(keep={best, *updates[-keep:], *self._unscored()})

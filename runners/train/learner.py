@@ -29,6 +29,7 @@ from armkit.runners.train.logs import Stopwatch
 
 logger = logging.getLogger(__name__)
 
+CLIPPED = "practice/clipped_action_rate"
 RECENT_EPISODES = 100
 RESUMABLE_CHECKPOINTS = 3
 """The replay keeps a snapshot for so many of the latest, so that one can stand in for a damaged one."""
@@ -55,6 +56,8 @@ class Progress:
         self.episodes += 1
         self.env_steps += rollout.steps
         self.recent = [*self.recent, (rollout.success, rollout.invalid, rollout.steps)][-RECENT_EPISODES:]
+        total, count = self.totals.get(CLIPPED, (0.0, 0))
+        self.totals[CLIPPED] = (total + rollout.clipped, count + rollout.steps)
 
     def count_update(self, metrics: dict[str, float]) -> None:
         self.update += 1
@@ -145,10 +148,12 @@ class Learner:
         agent.load_training_state(saved.tensors[TRAINING_FILE])
         return cls(saved.metadata, agent, replay, saved.progress)
 
-    def add_rollout(self, rollout: Rollout) -> None:
+    def add_rollout(self, rollout: Rollout, *, flush: bool = False) -> None:
         assert rollout.episode is not None
         self.replay.add_episode(rollout.episode)
         self.progress.count_episode(rollout)
+        if flush:
+            self.replay._flush()
 
     def update(self, stopwatch: Stopwatch) -> None:
         with stopwatch.measure("replay"):

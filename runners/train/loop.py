@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from armkit.envs.backends import Backend
 from armkit.helpers.console import Bar, clock
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.train.config import FrameworkConfig
@@ -25,6 +26,7 @@ class TrainingLoop:
     folder: Path
     device: str
     framework: FrameworkConfig
+    backend: Backend
     learner: Learner
     environments: Environments | None
     keeper: CheckpointKeeper
@@ -44,6 +46,8 @@ class TrainingLoop:
         framework, progress = self.framework, self._progress
         self.bar.begin("Training", framework.training_iterations, progress.update)
         try:
+            if progress.update == 0 and self._saves_at_once:
+                self._save()
             self.keeper.tidy()
             self.keeper.start_scoring()
             self._train()
@@ -57,6 +61,15 @@ class TrainingLoop:
                 with suppress(ArmkitError, OSError):
                     self._save_and_say_so()
             raise
+
+    @property
+    def _saves_at_once(self) -> bool:
+        """Weights from elsewhere are scored too. And only a run with a checkpoint resumes with its episodes."""
+        framework = self.framework
+        practises_first = (
+            self.environments and framework.train_envs and framework.demo_iterations < framework.save_freq
+        )
+        return bool(framework.init_from or (practises_first and not self.backend.repeats_seeds))
 
     def _start_practice(self) -> Practice | None:
         return self.environments.practice(self.learner) if self.environments else None
@@ -85,12 +98,12 @@ class TrainingLoop:
         if self._practice:
             with self.stopwatch.measure("practice"):
                 for rollout in self._practice.due(self._progress):
-                    self.learner.add_rollout(rollout)
+                    self.learner.add_rollout(rollout, flush=not self.backend.simulated)
                     self.stop.check()
 
     def _save(self) -> None:
         checkpoints = self.keeper.checkpoints
-        # If there is one already, a resumed run collects again the episodes that have come since.
+        # If there is one already, a resumed run keeps or collects again the episodes that have come since.
         if self._progress.update not in checkpoints.updates():
             self._progress.seconds = round(self.stopwatch.elapsed, 2)
             with self.stopwatch.measure("saving"):

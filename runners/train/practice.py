@@ -19,6 +19,7 @@ from armkit.runners.play.rollout import (
 from armkit.runners.play.worker_pool import Worker, WorkerPool, WorkerSetup
 from armkit.runners.policy.checkpoints import PolicyMetadata, pack
 from armkit.runners.ray_node import require_ray
+from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.learner import Learner, Progress
 from armkit.runners.train.stopping import Stop
@@ -41,7 +42,7 @@ class Practice:
         `weights` packs the learner's current weights, unless the collector shares the learner's agent.
         """
         self._framework, self._batch_size = config.framework, config.replay.batch_size
-        self._episode_length = config.rlbench.episode_length
+        self._episode_length, self._budget = config.rlbench.episode_length, Budget(config.framework)
         self._seed, self._collector, self._ahead, self._weights = seed, collector, ahead, weights
         self._pending: deque[Pending] = deque()
 
@@ -56,9 +57,10 @@ class Practice:
         )
         if framework.replay_ratio is not None:
             needed += updates * self._batch_size / framework.replay_ratio
-        while progress.env_steps < needed:
+        allowed = self._budget.practice_by(updates)
+        while progress.env_steps < needed and progress.episodes < allowed:
             yield self._next(progress)
-        if framework.replay_ratio is None:
+        if framework.replay_ratio is None and progress.episodes < allowed:
             yield from self._without_waiting(progress, updates)
 
     def _without_waiting(self, progress: Progress, updates: int) -> Iterator[Rollout]:
@@ -69,7 +71,7 @@ class Practice:
             return
         self._queue(progress, self._ahead)
         for _ in range(self._ahead):
-            if not self._pending[0].done():
+            if not (self._pending and self._pending[0].done()):
                 return
             yield self._next(progress)
 
@@ -78,6 +80,7 @@ class Practice:
         return self._pending.popleft().result()
 
     def _queue(self, progress: Progress, count: int) -> None:
+        count = int(min(count, self._budget.practice_episodes - progress.episodes))
         random_steps = max(self._framework.random_steps - progress.env_steps, 0)
         if random_steps:
             # How many are left for an episode depends on those before it, unless there are plenty for all.
@@ -105,7 +108,10 @@ class Environments:
         if config.framework.workers == "inline":
             # One serves practice and evaluation alike, since a backend may allow only one in a process.
             worker = InlineWorker(
-                lambda: make_env(config.rlbench), config.framework.worker_restarts, stop.at_once
+                lambda: make_env(config.rlbench),
+                config.backend,
+                config.framework.worker_restarts,
+                stop.at_once,
             )
             self._inline = cleanup.enter_context(closing(worker))
             self.device = device

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from armkit.agents.common.compute import choose_device, cpu_threads
 from armkit.agents.common.devices import gpu_warning
-from armkit.envs.backends import create_env, find_backend
 from armkit.helpers.console import Bar, display
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
 from armkit.helpers.seeds import scene_seed
@@ -23,8 +22,10 @@ from armkit.runners.evaluate.scenes import (
     run_evaluation,
     write_result,
 )
+from armkit.runners.play.ledger import Ledger, clear_ledger
 from armkit.runners.play.rollout import Collector, EnvFactory, RolloutJob
 from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, find_checkpoint, read_policy
+from armkit.runners.train.budget import describe_cost
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.keeper import CheckpointKeeper
 from armkit.runners.train.logs import MetricLogs, Stopwatch
@@ -47,7 +48,8 @@ class Job:
     sweep_label: str = ""
     loop: type[TrainingLoop] = TrainingLoop
     """That of `framework.runner`."""
-    make_env: EnvFactory = create_env
+    make_env: EnvFactory | None = None
+    """In place of the backend's."""
     run: Path | None = None
     """The run to resume, if it was named by its folder and not by `framework.logdir`."""
 
@@ -90,14 +92,17 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
         try:
             with (
                 cpu_threads(config.framework.threads),
-                display(folder / "train.log") as bar,
+                display(
+                    folder / "train.log", bar=config.backend.simulated or not config.backend.has_env
+                ) as bar,
                 ExitStack() as cleanup,
             ):
                 _Run(replace(job, config=config), folder, seed, device, stop, bar, cleanup).execute(
                     first_seed, changed
                 )
-        except (ArmkitError, OSError):
-            if new and not RUN_CONFIG.exists_in(folder):
+        except Exception as error:
+            refused = isinstance(error, ArmkitError | OSError) or users_traceback(error)
+            if refused and new and not RUN_CONFIG.exists_in(folder):
                 # Refused before any work: leave no empty run to take up a seed.
                 ReplayFolder(folder, config.replay.path).remove()
                 shutil.rmtree(folder)
@@ -109,7 +114,7 @@ def _room_in(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in NO_ROOM:
+        if error.errno not in NO_ROOM or users_traceback(error):
             raise
         then = "continue with framework.resume=true" if RUN_CONFIG.exists_in(folder) else "start again"
         raise ArmkitError(
@@ -121,7 +126,7 @@ class _Run:
     def __init__(
         self, job: Job, folder: Path, seed: int, device: str, stop: Stop, bar: Bar, cleanup: ExitStack
     ) -> None:
-        self.job, self.config, self.backend = job, job.config, find_backend(job.config.rlbench.backend)
+        self.job, self.config, self.backend = job, job.config, job.config.backend
         self.folder, self.seed, self.device = folder, seed, device
         self.stop, self.bar, self.cleanup = stop, bar, cleanup
         self.stopwatch = Stopwatch()
@@ -137,9 +142,6 @@ class _Run:
             logger.warning(warning)
         logger.info(f"Run folder: {self.folder}")
         with self.stopwatch.measure("start-up"):
-            environments = None
-            if self.backend.has_env:
-                environments = Environments(config, self.job.make_env, self.device, self.stop, self.cleanup)
             held_out = self._held_out_demos()
             starter = Starter(self.folder, config, self.seed, self.device, self.cleanup)
             start = starter.start(held_out.demos if held_out else [], changed)
@@ -148,9 +150,12 @@ class _Run:
             if held_out:
                 held_out.find_keypoints(keypoints)
             self.stopwatch.earlier = start.progress.seconds
+            environments = self._environments(start)
             collector = environments.for_evaluation(start.metadata) if environments else None
+            if collector and not self.backend.simulated:
+                collector = Ledger(collector, self.folder)
             evaluator = self._evaluator(collector, held_out)
-            if collector and start.learner and self.backend.needs_own_install:
+            if collector and start.learner and self.backend.needs_own_install and self.backend.simulated:
                 self._try_an_episode(collector, validates=evaluator is not None)
             record_start(self.folder, config, device=self.device, first_seed=first_seed)
         outcome = None
@@ -158,11 +163,13 @@ class _Run:
             self._train(start, environments, evaluator)
             if environments and collector and config.framework.test_episodes:
                 outcome = self._test(collector, environments.device)
+            clear_ledger(self.folder)
         except StopRequested as reason:
             logger.info(f"Stopped by {reason}.")
         except Exception as error:
+            cause = users_traceback(error) or error
             logger.error(
-                f"The run failed after update {start.progress.update}: {error}", extra={"file_only": True}
+                f"The run failed after update {start.progress.update}: {cause}", extra={"file_only": True}
             )
             raise
         logger.info(self.stopwatch.summary())
@@ -170,6 +177,15 @@ class _Run:
         logger.info(outcome, extra={"file_only": True})
         self.bar.close()
         print(outcome, flush=True)
+
+    def _environments(self, start: Start) -> Environments | None:
+        config, progress = self.config, start.progress
+        if not self.backend.has_env:
+            return None
+        if start.learner and (config.framework.max_episodes or not self.backend.simulated):
+            steps = start.metadata.spec.demo_steps
+            logger.info(describe_cost(config, demo_steps=steps, practised=progress.episodes))
+        return Environments(config, self.job.make_env or config.code, self.device, self.stop, self.cleanup)
 
     def _held_out_demos(self) -> HeldOutDemos | None:
         env = self.config.rlbench
@@ -227,6 +243,7 @@ class _Run:
             folder=self.folder,
             device=self.device,
             framework=framework,
+            backend=self.backend,
             learner=start.learner,
             environments=environments,
             keeper=keeper,
@@ -245,7 +262,12 @@ class _Run:
 
         if not RESULT.exists_in(self.folder):
             self.bar.begin("Testing", framework.test_episodes)
-            evaluation = Evaluation(episodes=framework.test_episodes, videos=framework.videos, device=device)
+            evaluation = Evaluation(
+                episodes=framework.test_episodes,
+                videos=framework.videos,
+                device=device,
+                reruns=self.backend.simulated,
+            )
             with self.stopwatch.measure("test"):
                 document = run_evaluation(
                     evaluation, collector, read_policy(find_checkpoint(self.folder)), self.folder, tick

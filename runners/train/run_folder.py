@@ -18,13 +18,15 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, earlier_settings
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
-from armkit.runners.train.config import BUDGET_KEY, RunConfig, experiment_settings
+from armkit.runners.train.budget import SHARED_OUT
+from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, RunConfig, experiment_settings
 
 logger = logging.getLogger(__name__)
 
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
 _RULE_KEY = "rlbench.keypoints.rule"
 """A run saves the rule that `auto` chose."""
+_SOURCE_KEY = "framework.init_from"
 _LOCK_SECONDS = 0.5
 """Longer than `is_running` holds the lock."""
 
@@ -126,11 +128,16 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
         if key not in config.given and saved.get(key) == value != wanted[key] and key != _RULE_KEY
     }
     wanted |= kept
+    # Leaving these out must not lift a robot's budget, or forget where the weights came from.
+    wanted |= {key: saved[key] for key in (EPISODES_KEY, _SOURCE_KEY) if key not in config.given}
+    if saved[EPISODES_KEY] or wanted[EPISODES_KEY]:
+        wanted |= {key: saved[key] for key in SHARED_OUT if key not in config.given}
     if wanted[_RULE_KEY] == "auto":
         wanted[_RULE_KEY] = saved[_RULE_KEY]
     then, now = experiment_settings(saved), experiment_settings(wanted)
     if isinstance(then[BUDGET_KEY], int) and now[BUDGET_KEY] > then[BUDGET_KEY]:
         del now[BUDGET_KEY]
+    del now[EPISODES_KEY]  # A robot's time may run short, or more may be found.
     if changed := [key for key in now if now[key] != then.get(key, now[key])]:
         changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
         raise ArmkitError(
@@ -141,7 +148,7 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     if kept:
         logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
     if wanted != flatten(config.settings()):
-        config = RunConfig.of(wanted, config.given)
+        config = RunConfig.of(wanted, config.given, config.code)
     return config, {key for key in wanted if wanted[key] != saved.get(key)}
 
 

@@ -6,12 +6,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from armkit.envs.backends import find_backend
+from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import set_aside
 from armkit.replay.buffers import UniformReplayBuffer, create_replay
+from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
+from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.demos import (
     add_demos,
@@ -19,8 +21,10 @@ from armkit.runners.train.demos import (
     check_same_held_out,
     demo_digest,
     find_demos,
+    keypoint_positions,
     settle_demos,
 )
+from armkit.runners.train.init_from import carry_bounds, carry_gripper, load_weights, read_source
 from armkit.runners.train.learner import Learner, Progress, SavedState
 from armkit.runners.train.replay_folder import ReplayFolder
 
@@ -38,7 +42,7 @@ class Start:
 class Starter:
     def __init__(self, run: Path, config: RunConfig, seed: int, device: str, cleanup: ExitStack) -> None:
         self._config, self._seed, self._device, self._cleanup = config, seed, device, cleanup
-        self._backend = find_backend(config.rlbench.backend)
+        self._backend = config.backend
         self._checkpoints, self._replay_folder = Checkpoints(run), ReplayFolder(run, config.replay.path)
 
     def start(self, held_out: Sequence[Demo], changed: set[str]) -> Start:
@@ -49,18 +53,22 @@ class Starter:
         if saved is None:
             return self._afresh(held_out)
         if "rlbench.demo_path" in changed:
-            check_same_demos(find_demos(config.rlbench, self._seed), config, saved)
+            check_same_demos(find_demos(config, self._seed), config, saved)
         if "rlbench.eval_demo_path" in changed and not self._backend.has_env:
             check_same_held_out(held_out, config, saved)
         return self._resumed(saved)
 
     def _afresh(self, held_out: Sequence[Demo]) -> Start:
         config = self._config
-        demos = find_demos(config.rlbench, self._seed)
+        source, demos = read_source(config), find_demos(config, self._seed)
         env, shown = settle_demos(demos, config)
+        if source:
+            shown = carry_gripper(source, shown)
         # Any replay that the run has was left by a start that died before its first checkpoint.
         replay = self._open(self._replay_folder.create())
         spec, transitions = add_demos(replay, demos, config.method, env, shown)
+        if source:
+            spec = carry_bounds(source, spec, keypoint_positions(demos, env))
         metadata = PolicyMetadata(
             recipe=config.recipe,
             seed=self._seed,
@@ -75,6 +83,8 @@ class Starter:
             held_out_digest=demo_digest(held_out),
         )
         agent = metadata.build_learner(self._device, config.framework.compute)
+        if source:
+            load_weights(source, agent, config.method.name, spec)
         return Start(metadata, progress, Learner(metadata, agent, replay, progress))
 
     def _resumed(self, saved: SavedState) -> Start:
@@ -85,6 +95,8 @@ class Starter:
             logger.info(f"The run has made all its {update} updates.")
             return Start(metadata, saved.progress, None)
         replay = self._restored_replay(saved)
+        if self._backend.has_env:
+            Budget(framework).check(saved.progress.episodes)
         learner = Learner.restore(replace(saved, metadata=metadata), replay, self._device, framework.compute)
         for damaged in filter(update.__lt__, self._checkpoints.updates()):
             logger.warning(f"The damaged checkpoint is kept as {set_aside(self._checkpoints.path(damaged))}.")
@@ -97,7 +109,10 @@ class Starter:
         config, snapshot, replay = self._config, saved.tensors[REPLAY_FILE], None
         try:
             replay = self._open(self._replay_folder.find(snapshot))
-            replay.restore(snapshot)
+            if self._backend.repeats_seeds or not self._backend.has_env:
+                replay.restore(snapshot)
+            else:
+                self._count(replay._restore_and_keep(snapshot), saved.progress)
             return replay
         except DamagedError as error:
             if replay is not None:
@@ -111,7 +126,7 @@ class Starter:
                 f"{error.problem} A new one is filled from the demos, without the practice so far. "
                 "Until the next update is saved, resuming needs framework.refill_replay=true again."
             )
-        demos = find_demos(config.rlbench, self._seed)
+        demos = find_demos(config, self._seed)
         # Not those of an expert, who may record other ones on another machine.
         if config.rlbench.demo_path is not None:
             check_same_demos(demos, config, saved)
@@ -119,6 +134,15 @@ class Starter:
         replay = self._open(self._replay_folder.create())
         add_demos(replay, demos, config.method, saved.metadata.rlbench, saved.metadata.spec.observation)
         return replay
+
+    def _count(self, kept: list[FloatArray], progress: Progress) -> None:
+        """Episodes since the checkpoint, by their rewards. They could not be collected again."""
+        for rewards in kept:
+            progress.count_episode(
+                Rollout(scene=0, success=bool(rewards.any()), steps=len(rewards), invalid=False)
+            )
+        if kept:
+            logger.info(f"The {len(kept)} episode(s) of practice since the checkpoint are kept.")
 
     def _open(self, folder: Path) -> UniformReplayBuffer:
         replay = create_replay(

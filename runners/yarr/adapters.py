@@ -25,10 +25,10 @@ from yarr.utils.transition import Transition
 from armkit.agents.protocol import Batch
 from armkit.envs import protocol
 from armkit.envs.protocol import is_terminal, sparse_reward
-from armkit.helpers.observation import ACTION_SIZE, Observation
+from armkit.helpers.observation import ACTION_SIZE, Observation, read_arm, read_cameras
 from armkit.helpers.seeds import scene_seed
-from armkit.replay.layout import Episode, compact
-from armkit.runners.play.rollout import EnvFactory, Rollout, replay_elements
+from armkit.replay.layout import Episode
+from armkit.runners.play.rollout import EnvFactory, Rollout, for_replay
 from armkit.runners.play.worker_pool import START_SECONDS
 from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, read_tensors, write_policy
@@ -72,7 +72,7 @@ class AgentAdapter(Agent):
             seeds = np.random.SeedSequence(frame["scene"].item(), spawn_key=(1,))
             self._noise = torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
         decision = self._policy.decide(frame, generator=None if deterministic else self._noise)
-        elements = replay_elements(decision, frame, self._metadata.spec.observation)
+        elements = for_replay(decision, frame, self._metadata.spec.observation)
         return ActResult(decision.action, observation_elements=elements)
 
     def update_summaries(self) -> list[Summary]:
@@ -163,8 +163,10 @@ class EnvAdapter(Env):
             "invalid": np.array(invalid, bool),
             "truncated": np.array(truncated, bool),
         }
-        # YARR cannot make a tensor of an array without axes.
-        return {key: np.atleast_1d(value) for key, value in (observation | labels).items()}
+        # YARR makes a tensor of every key, and cannot of an array without axes.
+        seen = read_arm(observation, ("gripper_open",), ("gripper_pose", "gripper_joint_positions"))
+        seen |= read_cameras(observation, self._metadata.spec.observation)
+        return {key: np.atleast_1d(value) for key, value in (seen | labels).items()}
 
 
 @contextmanager
@@ -203,14 +205,14 @@ class ReplayAdapter(ReplayBuffer):
         if self._steps and self._steps[0][0]["scene"] != frame["scene"]:
             # A collector died while it was handing over that episode.
             self._steps = []
-        self._steps.append((compact(frame), action, reward))
+        self._steps.append((frame, action, reward))
         self._timeout = bool(timeout)
 
     def add_final(self, **frame: Any) -> None:
         frames, actions, rewards = zip(*self._steps, strict=True)
         self._steps = []
         episode = Episode(
-            observations=[*frames, compact(frame)],
+            observations=[*frames, frame],
             actions=np.stack(actions),
             rewards=np.array(rewards, np.float32),
             timeout=self._timeout or frame["truncated"].item(),

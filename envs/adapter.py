@@ -1,0 +1,165 @@
+"""A user's environment, of three methods or of Gymnasium's, as the `Env` that the runner can rely on."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from armkit.envs.config import EnvConfig
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, unit_pose
+from armkit.helpers.camera import FloatArray
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.errors import ArmkitError, users_code
+from armkit.helpers.observation import ACTION_SIZE, Observation
+
+_EXAMPLE = "examples/own_robot.py wraps a robot, and docs/own-robot.md explains it."
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+def is_env(value: object) -> bool:
+    """As opposed to a function or class that makes one."""
+    return not isinstance(value, type) and (hasattr(value, "reset") or hasattr(value, "step"))
+
+
+def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig) -> "AdaptedEnv":
+    try:
+        inspect.signature(make_env).bind(config)
+    except TypeError as error:
+        raise ArmkitError(
+            f"make_env is called with one argument, the rlbench.* settings, and this one cannot be ({error})."
+        ) from None
+    with users_code("opening the environment"):
+        env = make_env(config)
+    try:
+        return AdaptedEnv(env, config)
+    except ArmkitError:
+        if hasattr(env, "close") and not isinstance(env, type):
+            with users_code("closing the environment"):
+                env.close()
+        raise
+
+
+class AdaptedEnv:
+    """The last guard before the arm: a pose outside the scene's bounds is never passed on."""
+
+    def __init__(self, env: Any, config: EnvConfig) -> None:
+        _check_interface(env)
+        self.inner = env
+        self._bounds, self._episode_length = np.reshape(config.scene_bounds, (2, 3)), config.episode_length
+        self._sink: FrameSink | None = None
+        self._observation: Observation = {}
+        self._steps = 0
+        self._reports_success = False
+
+    def reset(self, *, seed: int) -> Observation:
+        with users_code("calling reset"):
+            return self._begin(self.inner.reset(seed=seed))
+
+    def reset_to_demo(self, demo: Demo) -> Observation:
+        if not hasattr(self.inner, "reset_to_demo"):
+            raise ArmkitError("The backend says restores_scenes=True, so give its environment reset_to_demo.")
+        with users_code("calling reset_to_demo"):
+            return self._begin(self.inner.reset_to_demo(demo))
+
+    def step(self, action: FloatArray) -> StepResult:
+        action = checked_action(action)
+        if unit_pose(action, self._bounds) is None:
+            return StepResult(observation=self._observation, reward=0.0, terminated=True, invalid=True)
+        space = getattr(self.inner, "action_space", None)
+        with users_code("calling step"):
+            # A copy, since the caller stores the action and the environment may change it in place.
+            result = self.inner.step(action.astype(getattr(space, "dtype", action.dtype)))
+            self._render()
+        self._steps += 1
+        if not isinstance(result, StepResult):
+            result = self._from_gymnasium(result)
+        self._observation = _mapping(result.observation, "step")
+        return result
+
+    def record(self, sink: FrameSink | None) -> None:
+        if hasattr(self.inner, "record"):
+            with users_code("calling record"):
+                self.inner.record(sink)
+        else:
+            self._sink = sink
+
+    def close(self) -> None:
+        with users_code("closing the environment"):
+            self.inner.close()
+
+    def _begin(self, returned: Any) -> Observation:
+        is_pair = isinstance(returned, tuple) and len(returned) == 2
+        self._observation, self._steps = _mapping(returned[0] if is_pair else returned, "reset"), 0
+        self._render()
+        return self._observation
+
+    def _from_gymnasium(self, result: Any) -> StepResult:
+        if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping)):
+            raise ArmkitError(
+                "step must return an armkit.StepResult, or Gymnasium's (observation, reward, terminated, "
+                f"truncated, info), not {_kind(result)}."
+            )
+        observation, reward, terminated, truncated, info = result
+        reported = [info[key] for key in _SUCCESS_KEYS if key in info]
+        self._reports_success |= bool(reported)
+        if not self._reports_success and (terminated or truncated or self._steps >= self._episode_length):
+            raise ArmkitError(
+                'An episode ended and step gave neither info["is_success"] nor info["success"]. Give one at '
+                "every step: only success counts, whatever reward is paid."
+            )
+        return StepResult(
+            observation=observation,
+            reward=reward,
+            terminated=bool(terminated),
+            truncated=bool(truncated),
+            success=any(reported),
+            invalid=bool(info.get("invalid_action", False)),
+        )
+
+    def _render(self) -> None:
+        mode = getattr(self.inner, "render_mode", None)
+        if self._sink is not None and mode in ("rgb_array", "rgb_array_list"):
+            for frame in [self.inner.render()] if mode == "rgb_array" else self.inner.render():
+                self._sink(frame)
+
+
+def _check_interface(env: Any) -> None:
+    if isinstance(env, type) or not is_env(env):
+        raise ArmkitError(
+            f"An environment is an object with reset, step and close, not {_kind(env)}. {_EXAMPLE}"
+        )
+    for method in ("reset", "step", "close"):
+        if not callable(getattr(env, method, None)):
+            raise ArmkitError(f"{type(env).__name__} has no `{method}`. It needs reset, step and close.")
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        raise ArmkitError(
+            f"{type(env).__name__}.reset is called as reset(seed=N). Take the seed, even to ignore it."
+        ) from None
+    space = getattr(env, "action_space", None)
+    if isinstance(space, gymnasium.Space) and not (
+        isinstance(space, gymnasium.spaces.Box) and space.shape == (ACTION_SIZE,) and space.dtype.kind == "f"
+    ):
+        raise ArmkitError(
+            f"The environment's action space is {space}, and armkit's action is a pose: a Box of "
+            f"{ACTION_SIZE} floats, x y z, qx qy qz qw, gripper open. Wrap it so that one step drives the arm "
+            f"to a pose: {_EXAMPLE}"
+        )
+
+
+def _mapping(observation: Any, method: str) -> Any:
+    if not isinstance(observation, Mapping):
+        raise ArmkitError(
+            f"The observation from {method} must be a dict of arrays, with a camera's images and the "
+            f"gripper's pose, not {_kind(observation)}. {_EXAMPLE}"
+        )
+    return observation
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    return repr(value) if value is None or isinstance(value, type) else f"a {type(value).__name__}"

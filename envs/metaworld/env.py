@@ -1,0 +1,202 @@
+"""A Meta-World task, stepped one pose at a time by a servo, and its expert recorded at every control step."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import numpy as np
+from metaworld.env_dict import ALL_V3_ENVIRONMENTS
+from metaworld.policies import ENV_POLICY_MAP
+from numpy.typing import NDArray
+
+from armkit import ArmkitError, Demonstration, EnvConfig, StepResult
+from armkit.envs.metaworld.camera import Camera, FloatArray
+
+Observation = dict[str, NDArray[Any]]
+
+VERSION = 1
+"""Raised whenever the camera, the servo or what a demo records changes, so that old demos are not mixed in."""
+_FINGERTIPS = np.array([0.045, 0.0, 0.0])
+"""In the hand's frame, whose x points along the fingers."""
+_HAND_TO_TOOL_WXYZ = np.array([1.0, 0.0, 1.0, 0.0]) / np.sqrt(2)
+_OBJECTS = slice(9, None)
+"""Of the joints, those after the arm's and the fingers'."""
+_STRIDE = 0.01
+"""Metres by which an action of 1 moves the point that pulls the hand along."""
+_GAIN = 0.5
+_LEAD = 4.0
+_ARRIVED = 0.002
+_STILL = 0.0003
+"""Metres in a control step, of the hand or a finger."""
+_STALL_STEPS, _FINGER_DELAY = 8, 4
+_WIDEST, _GRASPING = 0.1, 0.065
+_FINGER_TRAVEL = 0.04
+"""An observation gives the opening as a Panda's fingers would."""
+_LONGEST_MOVE, _LONGEST_WAIT, _AFTER_SUCCESS = 100, 20, 20
+_EXPERT_STEPS = 200
+"""An expert that needs more has missed or dropped something, and is no example."""
+_VIDEO_RESOLUTION, _VIDEO_PERIOD = (256, 256), 4
+"""Control steps come at 80 Hz, and video frames at 20."""
+_CLIP_PLANES = (0.0, 8.0)
+
+
+class MetaWorldEnv:
+    def __init__(self, task: str, config: EnvConfig) -> None:
+        self._task, self._name = task, f"{task.replace('_', '-')}-v3"
+        (self._camera_name,) = config.cameras
+        self._low, self._high = np.reshape(config.scene_bounds, (2, 3))
+        self.sim = sim = ALL_V3_ENVIRONMENTS[self._name]()
+        # As in its own goal-observable environments, but with a new scene at every reset. Only the expert is
+        # shown the state.
+        sim._partially_observable = sim._freeze_rand_vec = False
+        sim._set_task_called = sim.seeded_rand_vec = True
+        del sim.sawyer_observation_space
+        self._as_built = {
+            key: getattr(sim.model, key).copy() for key in ("body_pos", "body_quat", "site_pos")
+        }
+        self._camera, self._video = (
+            Camera(sim.model, sim.data, self._camera_name, size)
+            for size in (config.camera_resolution, _VIDEO_RESOLUTION)
+        )
+        self._sink: Callable[[NDArray[np.uint8]], None] | None = None
+        self._gripper_open, self._succeeded, self._running = True, False, False
+
+    def reset(self, *, seed: int) -> Observation:
+        sim = self.sim
+        # Some tasks place a body relative to where the last episode left it.
+        for key, value in self._as_built.items():
+            getattr(sim.model, key)[:] = value
+        mujoco.mj_resetData(sim.model, sim.data)
+        mujoco.mj_forward(sim.model, sim.data)
+        sim.np_random = np.random.default_rng(seed)
+        sim.reset()
+        self._gripper_open, self._succeeded, self._running = True, False, True
+        # The markers are stale until the first step, and objects start above the table.
+        for _ in range(_LONGEST_WAIT):
+            before = sim.data.qpos[_OBJECTS].copy()
+            self._control(np.zeros(3))
+            if sim.curr_path_length > 1 and abs(sim.data.qpos[_OBJECTS] - before).max(initial=0) < _STILL:
+                break
+        return self._observe()
+
+    def reset_to_demo(self, demo: Any) -> Observation:
+        if (demo.origin.task, demo.origin.task_version) != (self._task, VERSION):
+            raise ArmkitError(f"{demo.path} does not show this version of {self._task}. Record it again.")
+        return self.reset(seed=demo.origin.seed)
+
+    def step(self, action: NDArray[Any]) -> StepResult:
+        """The hand never turns, so the action's rotation is not used."""
+        if not self._running:
+            raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
+        target = np.asarray(action[:3], np.float64)
+        valid = bool(
+            np.isfinite(action).all() and (target >= self._low).all() and (target <= self._high).all()
+        )
+        if valid:
+            self._move_to(target)
+            if self._gripper_open != (action[7] > 0.5):
+                self._gripper_open = not self._gripper_open
+                self._wait_for_fingers()
+        self._running = valid and not self._is_over
+        return StepResult(
+            observation=self._observe(),
+            reward=float(self._succeeded),
+            success=self._succeeded,
+            terminated=self._succeeded or not valid,
+            invalid=not valid,
+            truncated=self._is_over and not self._succeeded,
+        )
+
+    def demonstrate(self, seed: int) -> Demonstration | None:
+        """Meta-World's own expert. It goes on a little after its success, which begins at the goal's rim."""
+        frames, expert = [self.reset(seed=seed)], ENV_POLICY_MAP[self._name]()
+        after = closing = 0
+        self._running = False
+        while after < _AFTER_SUCCESS and (after or len(frames) <= _EXPERT_STEPS):
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of its own high gains.
+                *shift, effort = expert.get_action(self._state.copy())
+            before = self._opening
+            self._control(np.array(shift), effort)
+            # It begins to close while it is still on its way. The grasp is where the fingers meet the object.
+            closing = closing + 1 if effort > 0 else 0
+            if not closing or self._opening < _GRASPING or self._fingers_rest(before, closing):
+                self._gripper_open = not closing
+            frames.append(self._observe())
+            after += self._succeeded
+        if not self._succeeded:
+            return None
+        return Demonstration(
+            frames=frames,
+            clip_planes={self._camera_name: _CLIP_PLANES},
+            descriptions=[self._task.replace("_", " ")],
+            task_version=VERSION,
+        )
+
+    def record(self, sink: Callable[[NDArray[np.uint8]], None] | None) -> None:
+        self._sink = sink
+
+    def close(self) -> None:
+        self._sink, self._running = None, False
+
+    @property
+    def _is_over(self) -> bool:
+        return self._succeeded or self.sim.curr_path_length >= self.sim.max_path_length
+
+    def _move_to(self, target: FloatArray) -> None:
+        """Until the tool is there or blocked. The hand lags, so the servo brakes early and pushes on."""
+        velocity, stalled = np.zeros(3), 0
+        for _ in range(_LONGEST_MOVE):
+            position = self._tool()
+            if np.linalg.norm(velocity) < _STILL:
+                stalled += 1
+                if stalled > _STALL_STEPS or np.linalg.norm(target - position) < _ARRIVED:
+                    return
+            if self._is_over:
+                return
+            shift = _GAIN * (target - position - _LEAD * velocity) / _STRIDE
+            self._control(shift / max(abs(shift).max(), 1.0))
+            velocity = self._tool() - position
+
+    def _wait_for_fingers(self) -> None:
+        for steps in range(1, _LONGEST_WAIT + 1):
+            before = self._opening
+            if self._is_over:
+                return
+            self._control(np.zeros(3))
+            if self._fingers_rest(before, steps):
+                return
+
+    def _fingers_rest(self, opening_before: float, steps_since_command: int) -> bool:
+        return steps_since_command > _FINGER_DELAY and abs(self._opening - opening_before) < 2 * _STILL
+
+    def _control(self, shift: FloatArray, effort: float | None = None) -> None:
+        """One of Meta-World's own steps. All of them count towards its limit."""
+        effort = (-1.0 if self._gripper_open else 1.0) if effort is None else effort
+        self._state, _, _, _, info = self.sim.step(np.clip([*shift, effort], -1, 1).astype(np.float32))
+        self._succeeded |= bool(info["success"])
+        if self._sink and (self.sim.curr_path_length % _VIDEO_PERIOD == 1 or self._is_over):
+            self._sink(self._video.render()[0])
+
+    def _tool(self) -> FloatArray:
+        hand = self.sim.data.body("hand")
+        return hand.xpos + hand.xmat.reshape(3, 3) @ _FINGERTIPS
+
+    @property
+    def _opening(self) -> float:
+        """Metres between the fingers."""
+        return _WIDEST * float(self._state[3])
+
+    def _observe(self) -> Observation:
+        quat_wxyz = np.empty(4)
+        mujoco.mju_mulQuat(quat_wxyz, self.sim.data.body("hand").xquat, _HAND_TO_TOOL_WXYZ)
+        (rgb, depth), name = self._camera.render(), self._camera_name
+        return {
+            f"{name}_rgb": rgb,
+            f"{name}_depth": depth,
+            f"{name}_camera_intrinsics": self._camera.intrinsics.copy(),
+            f"{name}_camera_extrinsics": self._camera.extrinsics.copy(),
+            "gripper_pose": np.concatenate([self._tool(), quat_wxyz[[1, 2, 3, 0]]]),
+            "gripper_open": np.array(float(self._gripper_open)),
+            "gripper_joint_positions": np.full(2, self._opening / _WIDEST * _FINGER_TRAVEL),
+        }

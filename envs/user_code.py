@@ -1,0 +1,157 @@
+"""The environment and the task file that a user names for one command. Neither is ever stored with a run."""
+
+import importlib
+import operator
+import sys
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from armkit.envs.backends import Backend, adopt, create_env, find_backend
+from armkit.envs.config import EnvConfig
+from armkit.envs.protocol import Env
+from armkit.envs.simulator.backend import with_task
+from armkit.envs.tasks import check_new_task
+from armkit.helpers.errors import ArmkitError, unknown_choice, users_code
+
+BACKEND_NAMES, TASK_NAMES = ("BACKEND", "make_env"), ("TASK",)
+"""What is looked for in a file that is named alone."""
+
+
+def names_code(text: object) -> bool:
+    """`file.py`, `file.py:name` or `package.module:name`, as opposed to the name of a backend or task."""
+    return isinstance(text, str) and (":" in text or text.lower().endswith(".py"))
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """It makes environments, in this process or in any that it is sent to."""
+
+    env: Any = None
+    """A `Backend`, a `make_env` or an environment; or text that names the code of one."""
+    task: str | None = None
+    """Text that names the code of a task for the embedded simulator."""
+
+    def __post_init__(self) -> None:
+        for key, text in vars(self).items():
+            if isinstance(text, str):
+                object.__setattr__(self, key, _anchored(text))
+
+    def __call__(self, config: EnvConfig) -> Env:
+        return create_env(config, self.backend(config.backend))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            # By value where another process could not import it: from a script, a notebook or a closure.
+            env = cloudpickle.dumps(self.env)
+        except Exception as error:
+            raise ArmkitError(
+                f"The environment cannot be sent to a worker ({error}). Open connections inside make_env, or "
+                "name it as rlbench.backend=my_robot.py:make_env."
+            ) from None
+        return _arrive, (sys.path, env, self.task)
+
+    def backend(self, name: str) -> Backend:
+        """The user's own, or else the one of that name."""
+        if self.env is not None:
+            backend = adopt(load(self.env, BACKEND_NAMES) if isinstance(self.env, str) else self.env)
+        else:
+            backend = find_backend(name)
+        if self.task is None:
+            return backend
+        if backend.name != EnvConfig.backend:
+            raise ArmkitError(
+                f"{self.task} would be a task of the embedded simulator, and the backend is {backend.name}. "
+                "Give the task's name, or leave out the backend."
+            )
+        task = load(self.task, TASK_NAMES)
+        check_new_task(task)
+        return with_task(task, edition=_module(_split(self.task)[0]).__name__)
+
+
+def named(backend: str | None, task: str | None) -> UserCode:
+    """From a command's --backend and --task, either of which may be a plain name."""
+    return UserCode(*(text if names_code(text) else None for text in (backend, task)))
+
+
+def load(text: str, usual_names: tuple[str, ...]) -> Any:
+    """The object that the text names. This runs the user's code."""
+    place, name = _split(text)
+    module = _module(place)
+    if not (name := name or next((usual for usual in usual_names if hasattr(module, usual)), "")):
+        raise ArmkitError(f"{place} defines no {' or '.join(usual_names)}. Add one, or write {place}:NAME.")
+    try:
+        return operator.attrgetter(name)(module)
+    except AttributeError:
+        defined = (key for key in vars(module) if not key.startswith("_"))
+        raise ArmkitError(f"In {place}: {unknown_choice('name', name, defined)}") from None
+
+
+def _split(text: str) -> tuple[str, str]:
+    place, _, name = (text, "", "") if _is_file(text) else text.rpartition(":")
+    return place.strip(), name.strip()
+
+
+def _is_file(place: str) -> bool:
+    return place.lower().endswith(".py")
+
+
+def _anchored(text: str) -> str:
+    """With a file's full path, since a worker or a cluster's job may start in another folder."""
+    place, name = _split(text)
+    if not _is_file(place):
+        return text
+    try:
+        return f"{Path(place).expanduser().absolute()}:{name}".removesuffix(":")
+    except RuntimeError:
+        raise ArmkitError(f"{place} names an unknown home folder. Give the full path.") from None
+
+
+def _module(place: str) -> ModuleType:
+    if _is_file(place):
+        return _run_file(Path(place))
+    parts = place.split(".")
+    if not all(part.isidentifier() for part in parts):
+        raise ArmkitError(
+            f"'{place}' is no Python file or module. Write my_file.py:NAME or package.module:NAME."
+        )
+    with users_code(f"importing {place}"):
+        for name in (".".join(parts[: count + 1]) for count in range(len(parts))):
+            if name not in sys.modules and not find_spec(name):
+                raise ArmkitError(f"No module '{name}' is installed. For a file, write its path with .py.")
+        return importlib.import_module(place)
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Once for each content, under a name that no other module has. It can import the files beside it."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise ArmkitError(f"Cannot read {path}: {error.strerror}.") from None
+    name = f"{path.stem.replace('.', '_')}_{sha256(bytes(path.resolve()) + source).hexdigest()[:10]}"
+    if name not in sys.modules:
+        _extend_path([str(path.resolve().parent)])
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            with users_code(f"importing {path}"):
+                exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _extend_path(folders: list[str]) -> None:
+    # At the end, so that a user's file cannot take the place of a package that armkit imports later.
+    sys.path += [folder for folder in folders if folder not in sys.path]
+
+
+def _arrive(path: list[str], env: bytes, task: str | None) -> UserCode:
+    _extend_path(path)
+    return UserCode(cloudpickle.loads(env), task)

@@ -1,0 +1,99 @@
+"""`armkit.evaluate`: scoring a policy in an environment that the caller provides."""
+
+import os
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from armkit.envs.adapter import is_env
+from armkit.envs.backends import create_env
+from armkit.envs.user_code import UserCode, names_code
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.seeds import scene_seed
+from armkit.runners.evaluate.command import (
+    MAX_EPISODES,
+    VIDEOS,
+    check_count,
+    make_room_for_videos,
+    moved,
+    score_and_keep,
+)
+from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
+from armkit.runners.play.rollout import InlineCollector
+from armkit.runners.policy.acting import Policy, load_policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    success_rate: float
+    interval: tuple[float, float]
+    """Wilson's, at 95%."""
+    invalid_action_rate: float
+    clipped_action_rate: float
+    episodes: list[dict[str, Any]] = field(repr=False)
+    """The `seed`, `success`, `steps` and `invalid` of each."""
+    videos: list[Path]
+
+
+def evaluate(
+    policy: Policy | str | os.PathLike[str],
+    env: Any,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    sampled: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    video: bool = False,
+) -> Score:
+    """Score a policy on the scenes that `armkit eval` uses with this seed.
+
+    Args:
+        policy: From `load_policy`; or a run or a checkpoint.
+        env: An `Env` or a Gymnasium environment, which is left open. Or a function that makes one, a
+            `Backend`, or what `rlbench.backend` takes: then it is opened and closed here.
+        out: A folder for result.json, episodes.csv and videos. An interrupted evaluation goes on from there.
+    """
+    check_count("episodes", episodes, MAX_EPISODES)
+    scene_seed("test", seed, episodes - 1)
+    policy = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
+    if not isinstance(policy, Policy) or policy._saved is None:
+        raise ArmkitError(
+            f"evaluate takes a policy from armkit.load_policy first, not a {type(policy).__name__}."
+        )
+    if video and out is None:
+        raise ArmkitError("video=True needs a folder for the videos. Give out= too.")
+    if env is None:
+        raise ArmkitError(
+            "evaluate needs an environment, or a function that makes one, as its second argument."
+        )
+    is_name = isinstance(env, str) and not names_code(env)
+    backend = UserCode(None if is_name else env).backend(env.lower() if is_name else "")
+    saved = moved(policy._saved, backend, None)
+    evaluation = Evaluation(
+        episodes=int(episodes),
+        seed=int(seed),
+        sampled=sampled,
+        videos=VIDEOS if video else 0,
+        device=saved.device,
+        reruns=backend.simulated,
+    )
+    folder = None if out is None else Path(out).expanduser()
+    if folder and video:
+        make_room_for_videos(folder)
+    with ExitStack() as cleanup:
+        opened = create_env(saved.metadata.rlbench, backend)
+        if not is_env(env):
+            cleanup.enter_context(closing(opened))
+        # One thread, as in `armkit eval`: the thread count changes how sums round.
+        collector = InlineCollector(opened, saved.metadata, saved.agent, threads=1)
+        run = score_and_keep if folder else run_evaluation
+        document = run(evaluation, collector, saved, folder or Path(), lambda: None)
+    return Score(
+        success_rate=document["success_rate"],
+        interval=tuple(document["interval"]),
+        invalid_action_rate=document["invalid_action_rate"],
+        clipped_action_rate=document["clipped_action_rate"],
+        episodes=document["episodes"],
+        videos=list(map(Path, document["videos"])),
+    )
