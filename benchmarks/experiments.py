@@ -28,6 +28,9 @@ VARIANTS = {
     "BC": "method=BC",
     "C2FARM": "method=C2FARM",
     "no_critic": "method.learn_from_reward=false",
+    "from_BC": "",
+    "own_robot": "",
+    "metaworld": "rlbench.backend=metaworld",
     **ABLATIONS,
     "published": (
         "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
@@ -81,6 +84,9 @@ EXPERIMENTS = {
     "methods": _runs(COMPARED, ("C2FARM", "ARM", "BC"), demos=10, seeds=2),
     "ablations": _runs(("pick_and_lift",), ("ARM", *ABLATIONS), demos=10, seeds=2),
     "published": _runs(("reach_target",), ("published",), demos=10, seeds=1),
+    "init_from": _runs(("put_rubbish_in_bin",), ("from_BC",), demos=3, seeds=3),
+    "own_robot": _runs(("lid",), ("own_robot",), demos=10, seeds=3),
+    "metaworld": _runs(("box_close",), ("metaworld",), demos=10, seeds=3),
 }
 
 

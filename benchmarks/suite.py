@@ -24,22 +24,34 @@ from benchmarks.experiments import EXPERIMENTS, Run, targets  # noqa: E402
 COLUMNS = ("stage", "update", "env_steps", "seconds", "success_rate", "invalid_action_rate", "episodes")
 
 
-def armkit(*arguments: object) -> subprocess.CompletedProcess[str]:
+def python(*arguments: object) -> subprocess.CompletedProcess[str]:
     """One thread each: a run is little faster on two, and its numbers then do not depend on `--jobs`."""
-    command = [sys.executable, "-m", "armkit", *map(str, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     return subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
 
 
+def finish(run: Run, logdir: Path, *more: str) -> Path:
+    """Train what is left of the run, and return its result.json."""
+    own = run.variant == "own_robot"
+    program = ["examples/own_robot.py", logdir / "recorded"] if own else ["-m", "armkit", "train"]
+    status = python(*program, *run.settings, *more, "framework.resume=true", f"framework.logdir={logdir}")
+    result = next(logdir.glob("*/*/*/result.json"), None)
+    if status.returncode or result is None:
+        sys.exit(f"{run.name} did not finish. The same command continues it.")
+    return result
+
+
 def train(run: Run, logdir: Path, table: Path) -> None:
     """Finish the run, then write its validation curve and its final test as one table."""
-    status = armkit("train", *run.settings, "framework.resume=true", f"framework.logdir={logdir}").returncode
-    result = next(logdir.glob("*/*/*/result.json"), None)
-    if status or result is None:
-        sys.exit(f"{run.name} did not finish. The same command continues it.")
+    source = finish(run, logdir / "source", "method=BC") if run.variant == "from_BC" else None
+    result = finish(run, logdir, *([f"framework.init_from={source.parent}"] if source else []))
     tests = {"test": json.loads(result.read_text())}
+    if source:
+        tests["test_of_source"] = json.loads(source.read_text()) | {"checkpoint": "0"}
     if run.variant == "C2FARM":
-        tests["test_as_QTE"] = json.loads(armkit("eval", result.parent, "--method=QTE", "--json").stdout)
+        scored = python("-m", "armkit", "eval", result.parent, "--method=QTE", "--json")
+        tests["test_as_QTE"] = json.loads(scored.stdout)
     with result.with_name("eval.csv").open() as file:
         rows = [{"stage": "selection", **row} for row in csv.DictReader(file)]
     for stage, test in tests.items():

@@ -23,6 +23,8 @@ class Score:
     success_rate: float
     least: float = 0.0
     most: float = 1.0
+    failure: str = ""
+    """The last that the expert had, with a space after it."""
 
     @property
     def met(self) -> bool:
@@ -35,8 +37,15 @@ def honesty_table(task: str, *, scenes: int = 100) -> list[Score]:
         raise ArmkitError(f"An honesty table needs 2 scenes or more, not {scenes}.")
     # None of these policies looks at the images.
     config = EnvConfig(task=task, camera_resolution=(8, 8))
-    env, seeds, steps = MujocoEnv(config), range(scenes), config.episode_length
+    return scores(MujocoEnv(config), config, scenes)
+
+
+def scores(env: MujocoEnv, config: EnvConfig, scenes: int) -> list[Score]:
+    """`honesty_table` for any task and settings."""
+    seeds, steps = range(scenes), config.episode_length
     keypoints = {seed: found[:steps] for seed in seeds if (found := _expert_keypoints(env, config, seed))}
+    failed = [seed for seed in seeds if seed not in keypoints]
+    failure = f"In scene {failed[-1]}: {env.expert_failure} " if failed else ""
     rng = np.random.default_rng(0)
 
     def any_pose() -> FloatArray:
@@ -52,7 +61,7 @@ def honesty_table(task: str, *, scenes: int = 100) -> list[Score]:
     stay = np.append(env.reset(seed=0)["gripper_pose"], 1.0)
     typical = _most_typical(keypoints)
     return [
-        Score("expert", len(keypoints) / scenes, least=0.95),
+        Score("expert", len(keypoints) / scenes, least=0.95, failure=failure),
         Score("discovered keypoints", rate({seed: keypoints.get(seed, []) for seed in seeds}), least=0.95),
         Score(
             "blind replay", rate({s: keypoints.get(typical, []) for s in seeds if s != typical}), most=0.10
@@ -74,7 +83,7 @@ def _expert_keypoints(env: MujocoEnv, config: EnvConfig, seed: int) -> list[Floa
         return []
     with tempfile.TemporaryDirectory() as folder:
         (demo,) = load_demos(store(shown, config, Path(folder), episode=0, scene=seed))
-        return [demo.action(frame) for frame in keypoint_discovery(demo)]
+        return [demo.action(frame) for frame in keypoint_discovery(demo, config.keypoints)]
 
 
 def _most_typical(keypoints: dict[int, list[FloatArray]]) -> int:

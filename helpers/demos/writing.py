@@ -175,12 +175,12 @@ class _Episode:
             if index == MAX_FRAMES:
                 raise ArmkitError(f"An episode may have {MAX_FRAMES:,} frames. Record fewer a second.")
             if self._finds_cameras:
-                self._clip_planes |= dict.fromkeys(_cameras_of(frame), MILLIMETRE_PLANES)
-            arm = _checked_arm(frame)
+                self._clip_planes |= dict.fromkeys(cameras_of(frame), MILLIMETRE_PLANES)
+            arm = checked_arm(frame)
             readings = {name: read_camera(frame, name) for name in self._clip_planes}
             shapes = {key: value.shape for key, value in arm.items()}
             for name, (_, depth, camera) in readings.items():
-                _check_camera(name, camera, depth.shape)
+                check_camera(name, camera, depth.shape)
                 shapes[f"{name}_depth"] = depth.shape
             self._check_like_the_first(shapes)
         except ArmkitError as error:
@@ -261,7 +261,7 @@ class _Episode:
         return observation
 
 
-def _cameras_of(frame: Reading) -> list[str]:
+def cameras_of(frame: Reading) -> list[str]:
     """A name with just one of a camera's keys, such as a webcam's image, is some other key."""
     keys = [key for key, value in frame.items() if isinstance(key, str) and value is not None]
     counts = Counter(
@@ -273,7 +273,7 @@ def _cameras_of(frame: Reading) -> list[str]:
     return [name for name, count in counts.items() if count > 1] or list(counts)
 
 
-def _checked_arm(frame: Reading) -> Observation:
+def checked_arm(frame: Reading) -> Observation:
     arm = read_arm(frame, ("gripper_pose", "gripper_open"), JOINT_KEYS)
     if abs((length := np.linalg.norm(arm["gripper_pose"][3:])) - 1) >= UNIT_TOLERANCE:
         raise ArmkitError(
@@ -285,7 +285,7 @@ def _checked_arm(frame: Reading) -> Observation:
     return arm
 
 
-def _check_camera(name: str, camera: Camera, shape: tuple[int, ...]) -> None:
+def check_camera(name: str, camera: Camera, shape: tuple[int, ...]) -> None:
     """Refuse now what reading would refuse later."""
     size = "{1}x{0}".format(*shape)
     if max(shape) > MAX_IMAGE_SIDE:
