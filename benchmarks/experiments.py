@@ -28,8 +28,6 @@ VARIANTS = {
     "BC": "method=BC",
     "C2FARM": "method=C2FARM",
     "no_critic": "method.learn_from_reward=false",
-    "from_BC": "",
-    "own_robot": "",
     "metaworld": "rlbench.backend=metaworld",
     **ABLATIONS,
     "published": (
@@ -39,6 +37,8 @@ VARIANTS = {
         "framework.save_freq=2000 framework.log_freq=500"
     ),
 }
+SETTINGS_OF = {"from_BC": "ARM", "own_robot": "ARM"}
+"""Variants that differ only in how the suite starts them: from BC's weights, or by examples/own_robot.py."""
 
 Score = tuple[int, int]
 """Successes, and episodes."""
@@ -59,7 +59,7 @@ class Run:
     @property
     def settings(self) -> list[str]:
         chosen = f"rlbench.task={self.task} rlbench.demos={self.demos} framework.start_seed={self.seed}"
-        return [*chosen.split(), *VARIANTS[self.variant].split()]
+        return [*chosen.split(), *VARIANTS[SETTINGS_OF.get(self.variant, self.variant)].split()]
 
     def table(self, results: Path) -> Path:
         return results / f"{self.name}.csv"
@@ -100,7 +100,7 @@ def lead(first: list[Score], second: list[Score]) -> tuple[float, list[float]]:
 
 
 def targets(experiment: str, scores: dict[Run, Score]) -> Iterator[Target]:
-    """What the experiment aims at, beside what it measured. `published` aims at nothing."""
+    """What the experiment aims at, beside what it measured. The last four aim at nothing."""
 
     def at_least(name: str, measured: float, target: float, **more: object) -> Target:
         name = f"{experiment}: {name}"

@@ -3,6 +3,7 @@
 python benchmarks/suite.py headline            # the default run, on two tasks and three seeds
 python benchmarks/suite.py --jobs 2            # all of them: hours
 python benchmarks/suite.py --score-only --json
+.venv-metaworld/bin/python benchmarks/suite.py metaworld
 """
 
 import argparse
@@ -21,6 +22,7 @@ sys.path.insert(0, str(ROOT))
 from armkit.helpers.files import write_atomically  # noqa: E402
 from benchmarks.experiments import EXPERIMENTS, Run, targets  # noqa: E402
 
+_BY_DEFAULT = [name for name in EXPERIMENTS if name != "metaworld"]
 COLUMNS = ("stage", "update", "env_steps", "seconds", "success_rate", "invalid_action_rate", "episodes")
 
 
@@ -77,7 +79,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; all by default")
+    add("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all but metaworld")
     add("--jobs", type=int, default=1, help="runs at a time, on one thread each")
     add("--logdir", type=Path, default=ROOT / "runs" / "suite")
     add("--results", type=Path, default=ROOT / "benchmarks" / "results", help="the CSVs' folder")
@@ -89,7 +91,7 @@ def main() -> None:
     if options.jobs < 1:
         parser.error("--jobs must be 1 or more")
     chosen, results = (
-        {name: EXPERIMENTS[name] for name in options.experiments or EXPERIMENTS},
+        {name: EXPERIMENTS[name] for name in options.experiments or _BY_DEFAULT},
         options.results,
     )
     if not options.score_only:

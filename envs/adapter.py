@@ -145,8 +145,8 @@ def _check_interface(env: Any) -> None:
     ):
         raise ArmkitError(
             f"The environment's action space is {space}, and armkit's action is a pose: a Box of "
-            f"{ACTION_SIZE} floats, x y z, qx qy qz qw, gripper open. Wrap it so that one step drives the arm "
-            f"to a pose: {_EXAMPLE}"
+            f"{ACTION_SIZE} floats, x y z, qx qy qz qw, gripper open. Wrap it so that one step drives the "
+            f"arm to a pose: {_EXAMPLE}"
         )
 
 

@@ -77,7 +77,7 @@ class Backend:
     recipe: str = "fast"
     """The recipe of a run that names none."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Its defaults by dotted key, such as `rlbench.cameras`. They beat the recipe's, and lose to the user's."""
+    """Its defaults by dotted key, such as `rlbench.cameras`. They beat the recipe's, not the user's."""
     tasks: Callable[[], Sequence[str]] = list
     """For `armkit doctor` and `armkit check`."""
     task_name: Callable[[str], str] = str

@@ -60,7 +60,7 @@ class Env(Protocol):
             """Start an episode in the scene that a stored demo starts in."""
 
         def record(self, sink: FrameSink | None) -> None:
-            """Send the motion of later resets and steps to `sink`; None stops it. Never changes an outcome."""
+            """Send the motion of later resets and steps to `sink`; None stops it. Outcomes stay the same."""
 
 
 def reset_to_demo(env: Env, demo: Demo) -> Observation:

@@ -112,7 +112,7 @@ def optional_output() -> Iterator[None]:
 
 @contextmanager
 def display(log_file: Path | None = None, *, bar: bool = True) -> Iterator[Bar]:
-    """Show armkit's log, and append it to `log_file`. A bar would draw over a robot's questions to a person."""
+    """Show armkit's log, and append it to `log_file`. A bar would draw over a robot's questions."""
     console = Console(stderr=True)
     handlers: list[logging.Handler] = [_AboveTheBar(console)]
     if log_file:

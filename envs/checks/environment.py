@@ -34,7 +34,7 @@ _SHIFT, _NEAR = 0.04, 0.01
 _TURN, _ALIGNED = np.radians(15), np.radians(5)
 MOTIONS = (
     f"it is reset three times or more, moved {100 * _SHIFT:.0f} cm along each axis and turned by "
-    f"{np.degrees(_TURN):.0f} degrees; its gripper closes and opens; and an expert, if it has one, records a demo."
+    f"{np.degrees(_TURN):.0f} degrees; its gripper closes and opens; and any expert records a demo."
 )
 _SEEDS = 1, 2**63 - 1
 _ADVICE = {**ADVICE, "depth_unit": "Give depth in metres.", "disagreement": "Check both cameras' extrinsics."}
@@ -106,8 +106,8 @@ class _Probe:
         )
         if (gap := np.median(np.nan_to_num(gaps[depth > 0], nan=np.inf))) > _NEAR:
             raise ArmkitError(
-                f"{name}_point_cloud lies {gap:.2f} m from where the depth and the calibration put it. Give it "
-                "in the world frame, or leave it out."
+                f"{name}_point_cloud lies {gap:.2f} m from where the depth and the calibration put it. Give "
+                "it in the world frame, or leave it out."
             )
         return (
             "{1}x{0}".format(*depth.shape) + f", with a median depth of {np.median(depth[depth > 0]):.2f} m"
@@ -126,13 +126,13 @@ class _Probe:
         self._send(start)
         if (gap := np.linalg.norm(self.pose[:3] - start[:3])) > _NEAR:
             raise ArmkitError(
-                f"Sent its own gripper_pose, the arm moved {gap:.3f} m. An action is an absolute pose, of the "
-                "point and in the frame and unit of gripper_pose."
+                f"Sent its own gripper_pose, the arm moved {gap:.3f} m. An action is an absolute pose, of "
+                "the point and in the frame and unit of gripper_pose."
             )
         if (angle := _turn(start, self.pose).magnitude()) > _ALIGNED:
             raise ArmkitError(
-                f"Sent its own gripper_pose, the gripper turned by {np.degrees(angle):.0f} degrees. Both end in "
-                "qx qy qz qw, with w last, in one frame."
+                f"Sent its own gripper_pose, the gripper turned by {np.degrees(angle):.0f} degrees. Both end "
+                "in qx qy qz qw, with w last, in one frame."
             )
         self._refuse_free_success()
         return "sent its own pose, the arm stays"
@@ -160,8 +160,8 @@ class _Probe:
         if (angle := _turn(target, self.pose).magnitude()) > _ALIGNED and not self.succeeded:
             raise ArmkitError(
                 f"Told to turn by {np.degrees(_TURN):.0f} degrees about z, the gripper turned by "
-                f"{_shown(_turn(start, self.pose).as_rotvec(degrees=True), 0)} about x, y and z. The action and "
-                "gripper_pose both end in qx qy qz qw, in the frame of the position."
+                f"{_shown(_turn(start, self.pose).as_rotvec(degrees=True), 0)} about x, y and z. The action "
+                "and gripper_pose both end in qx qy qz qw, in the frame of the position."
             )
         return f"it ends within {np.degrees(angle):.1f} degrees of the turn that it is given"
 
@@ -173,13 +173,13 @@ class _Probe:
         closed, opened = readings
         if closed == opened:
             raise ArmkitError(
-                f"gripper_open stays {closed:g}, whether the gripper is told to close or to open. The action's "
-                "last number opens it above 0.5. Wait for the fingers before step returns."
+                f"gripper_open stays {closed:g}, whether the gripper is told to close or to open. The "
+                "action's last number opens it above 0.5. Wait for the fingers before step returns."
             )
         if closed > opened:
             raise ArmkitError(
-                f"gripper_open is {closed:g} after closing and {opened:g} after opening. In the action and in "
-                "the observation, 1 is open and 0 is closed."
+                f"gripper_open is {closed:g} after closing and {opened:g} after opening. In the action and "
+                "in the observation, 1 is open and 0 is closed."
             )
         return f"gripper_open is {closed:g} after closing and {opened:g} after opening"
 
@@ -205,8 +205,8 @@ class _Probe:
         repeats = all(map(self._same, *episodes))
         if self.backend.repeats_seeds and not repeats:
             raise ArmkitError(
-                "The backend says repeats_seeds=True, and one seed gave two different episodes. Draw only from "
-                "the seed, and let reset undo all that an episode has changed."
+                "The backend says repeats_seeds=True, and one seed gave two different episodes. Draw only "
+                "from the seed, and let reset undo all that an episode has changed."
             )
         if self._same(self.frames[0], episodes[0][0]):
             return "two seeds gave the SAME scene, so a score will not show that a policy looks"
@@ -257,8 +257,8 @@ class _Probe:
         start, result = self.pose, self.env.step(action.copy())
         if result.invalid:
             raise ArmkitError(
-                f"A pose {np.linalg.norm(action[:3] - start[:3]):.2f} m from the gripper's own was refused as "
-                "invalid. An action is an absolute pose, in the frame and unit of gripper_pose."
+                f"A pose {np.linalg.norm(action[:3] - start[:3]):.2f} m from the gripper's own was refused "
+                "as invalid. An action is an absolute pose, in the frame and unit of gripper_pose."
             )
         self.frames.append(deepcopy(dict(result.observation)))
         self.steps, self.succeeded = self.steps + 1, bool(result.success)
@@ -267,8 +267,8 @@ class _Probe:
     def _refuse_free_success(self) -> None:
         if self.succeeded:
             raise ArmkitError(
-                "step reported success though nothing was done. A StepResult without `success` takes any reward "
-                "above 0 for it: set `success` if the reward is shaped."
+                "step reported success though nothing was done. A StepResult without `success` takes any "
+                "reward above 0 for it: set `success` if the reward is shaped."
             )
 
     def _why_elsewhere(self, start: FloatArray, target: FloatArray) -> str:

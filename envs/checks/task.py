@@ -24,7 +24,7 @@ _ADVICE = {
     ),
     "blind replay": "One scene's actions solve others. Vary more in `arrange`, or make `success` stricter.",
     "random poses": "Chance solves the task. Make `success` stricter.",
-    "random poses, pointing down": "Chance solves the task, given the gripper's turn. Make `success` stricter.",
+    "random poses, pointing down": "Chance and a level hand solve the task. Make `success` stricter.",
     "doing nothing": "`success` becomes true by itself. Look at what falls or rolls after `arrange`.",
 }
 

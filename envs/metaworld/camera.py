@@ -101,5 +101,5 @@ def _normals(points: FloatArray) -> FloatArray:
         behind, ahead = points - before, after - points
         lengths = (np.nan_to_num(np.linalg.norm(step, axis=-1), nan=np.inf) for step in (behind, ahead))
         tangents.append(np.where(np.less(*lengths)[..., None], behind, ahead))
-    normals = np.cross(*tangents)
+    normals = np.cross(tangents[0], tangents[1])
     return np.nan_to_num(normals / np.linalg.norm(normals, axis=-1, keepdims=True).clip(min=1e-12))

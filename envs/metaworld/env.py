@@ -16,7 +16,7 @@ from armkit.envs.metaworld.camera import Camera, FloatArray
 Observation = dict[str, NDArray[Any]]
 
 VERSION = 1
-"""Raised whenever the camera, the servo or what a demo records changes, so that old demos are not mixed in."""
+"""Raised whenever the camera, the servo or what a demo records changes, so that old demos are refused."""
 _FINGERTIPS = np.array([0.045, 0.0, 0.0])
 """In the hand's frame, whose x points along the fingers."""
 _HAND_TO_TOOL_WXYZ = np.array([1.0, 0.0, 1.0, 0.0]) / np.sqrt(2)

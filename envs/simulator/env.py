@@ -36,8 +36,8 @@ class MujocoEnv:
     def __init__(self, config: EnvConfig, task: Task | None = None) -> None:
         if tuple(map(int, mujoco.__version__.split(".")[:2])) < _OLDEST_MUJOCO:
             raise ArmkitError(
-                f"The embedded simulator needs MuJoCo 4.2 or later, and this is {mujoco.__version__}. Use the "
-                "environment of `make setup`; that of `make metaworld` is for rlbench.backend=metaworld."
+                f"The embedded simulator needs MuJoCo 4.2 or later, and this is {mujoco.__version__}. Use "
+                "the environment of `make setup`; that of `make metaworld` is for rlbench.backend=metaworld."
             )
         for name in config.cameras:
             if name not in MOUNTS:
@@ -177,8 +177,8 @@ class MujocoEnv:
         for index, waypoint in enumerate(waypoints):
             if (shape := np.asarray(waypoint, object).shape) != (ACTION_SIZE,):
                 raise ArmkitError(
-                    f"{whose} gave shape {shape} as waypoint {index}. An action is x y z, qx qy qz qw, gripper "
-                    f"open: shape ({ACTION_SIZE},), as `pointing_down` makes it."
+                    f"{whose} gave shape {shape} as waypoint {index}. An action is x y z, qx qy qz qw, "
+                    f"gripper open: shape ({ACTION_SIZE},), as `pointing_down` makes it."
                 )
         return list(map(checked_action, waypoints))
 

@@ -1,4 +1,4 @@
-"""A robot's finished evaluation episodes, kept on disk so that an interrupted evaluation goes on from there."""
+"""A robot's finished evaluation episodes, kept on disk so that an interrupted evaluation goes on."""
 
 import logging
 import os

@@ -117,9 +117,9 @@ def _at_random(
     decision: ActResult, observation: Observation, spec: AgentSpec, rng: np.random.Generator
 ) -> ActResult:
     """A uniform action within the agent's bounds, labelled with its pixel as a demo's keypoint is."""
-    action = rng.uniform(spec.action_min, spec.action_max)
-    action[3:7] /= np.linalg.norm(action[3:7])
-    action = action.astype(np.float32)
+    drawn = rng.uniform(spec.action_min, spec.action_max)
+    drawn[3:7] /= np.linalg.norm(drawn[3:7])
+    action = drawn.astype(np.float32)
     action[:3] = clip_position(action[:3], spec.scene_bounds)
     labels = pixel_labels(action, read_cameras(observation, spec.observation), spec.observation)
     return replace(decision, action=action, elements=decision.elements | labels)

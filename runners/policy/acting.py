@@ -82,7 +82,7 @@ class Policy:
             self._clipped += 1
             self._warn_once(
                 "clipped",
-                f"An action was clipped to rlbench.scene_bounds, from {_shown(position)} to {_shown(inside)}. "
+                f"An action was clipped to rlbench.scene_bounds: {_shown(position)} to {_shown(inside)}. "
                 "A policy that is still learning does that at times. If a trained one keeps doing it, check "
                 "that the camera's extrinsics and the arm use the demos' frame.",
             )
@@ -94,8 +94,9 @@ class Policy:
         if all(misses_bounds(cloud, self.spec.scene_bounds) for cloud in clouds):
             self._warn_once(
                 "view",
-                f"The cameras see almost nothing inside rlbench.scene_bounds, {_shown(self.spec.scene_bounds)}. "
-                "Check that their extrinsics are camera-to-world, in the demos' frame.",
+                "The cameras see almost nothing inside rlbench.scene_bounds, "
+                f"{_shown(self.spec.scene_bounds)}. Check that their extrinsics are camera-to-world, in the "
+                "demos' frame.",
             )
 
     def _warn_once(self, subject: str, message: str) -> None:

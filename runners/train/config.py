@@ -140,8 +140,8 @@ class FrameworkConfig:
             )
         if self.runner == "yarr" and self.max_episodes:
             raise ArmkitError(
-                f"framework.runner=yarr cannot honour {EPISODES_KEY}: YARR's collectors do not count episodes. "
-                "Use framework.runner=armkit."
+                f"framework.runner=yarr cannot honour {EPISODES_KEY}: YARR's collectors do not count "
+                "episodes. Use framework.runner=armkit."
             )
 
     def _check_ray(self) -> None:

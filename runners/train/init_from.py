@@ -37,8 +37,8 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
     theirs, ours, seen = source.metadata.method, config.method, source.metadata.spec.observation
     if not (isinstance(theirs, type(ours)) or isinstance(ours, type(theirs))):
         raise ArmkitError(
-            f"{_KEY}: {source.folder} holds the weights of {theirs.name}, and {ours.name} has other networks. "
-            f"Use method={theirs.name}."
+            f"{_KEY}: {source.folder} holds the weights of {theirs.name}, and {ours.name} has other "
+            f"networks. Use method={theirs.name}."
         )
     pairs = {f"method.{key}": (getattr(theirs, key), getattr(ours, key)) for key in theirs._ACTING} | {
         "rlbench.episode_length": (seen.episode_length, config.rlbench.episode_length),
@@ -48,9 +48,10 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
         pairs["rlbench.cameras"] = seen.cameras, config.rlbench.cameras
     if misfits := {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}:
         recipe = f"recipe={source.metadata.recipe}, or " * (source.metadata.recipe != config.recipe)
+        theirs_typed = " ".join(f"{key}={_typed(was)}" for key, (was, _) in misfits.items())
         raise ArmkitError(
-            f"{_KEY}: the weights in {source.folder} do not fit this run: {_differences(misfits)}. Use {recipe}"
-            + " ".join(f"{key}={_typed(was)}" for key, (was, _) in misfits.items())
+            f"{_KEY}: the weights in {source.folder} do not fit this run: {_differences(misfits)}. "
+            f"Use {recipe}{theirs_typed}"
         )
     return source
 
@@ -124,7 +125,7 @@ def _say_what_differs(theirs: AgentSpec, ours: AgentSpec) -> None:
 
 
 def _alike(theirs: Any, ours: Any) -> bool:
-    """Readings of one gripper, which vary with what it held, as opposed to those of another or in other units."""
+    """Readings of one gripper, which vary with what it held, and not of another or in other units."""
     if theirs is None or ours is None or np.shape(theirs) != np.shape(ours) or not np.size(ours):
         return False
     return bool(np.abs(np.subtract(theirs, ours)).max() <= 0.5 * np.abs([theirs, ours]).max())

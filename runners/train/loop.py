@@ -64,7 +64,7 @@ class TrainingLoop:
 
     @property
     def _saves_at_once(self) -> bool:
-        """Weights from elsewhere are scored too. And only a run with a checkpoint resumes with its episodes."""
+        """Weights from elsewhere are scored too. And a run needs a checkpoint to keep its episodes."""
         framework = self.framework
         practises_first = (
             self.environments and framework.train_envs and framework.demo_iterations < framework.save_freq
