@@ -49,11 +49,12 @@ class SlowEnv:
 def make_learner(config, folder):
     from armkit.replay.buffers import create_replay
     from armkit.runners.policy.checkpoints import PolicyMetadata
-    from armkit.runners.train.demos import add_demos, find_demos
+    from armkit.runners.train.demos import add_demos, find_demos, settle_demos
     from armkit.runners.train.learner import Learner, Progress
 
     replay = create_replay(config.replay, config.observation_spec, directory=folder)
-    spec, transitions = add_demos(replay, find_demos(config.rlbench, 0), config)
+    demos = find_demos(config, 0)
+    spec, transitions = add_demos(replay, demos, config.method, *settle_demos(demos, config))
     metadata = PolicyMetadata(
         recipe=config.recipe, seed=0, device="cpu", method=config.method, spec=spec, rlbench=config.rlbench
     )

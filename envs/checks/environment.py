@@ -139,11 +139,10 @@ class _Probe:
 
     def check_moving(self) -> str:
         worst = 0.0
-        for axis in (2, 0, 1):
-            start, shift = self._ready(), _SHIFT * np.eye(3)[axis]
-            # Up, and towards the middle, where there is most room.
-            up = axis == 2 and self._is_inside(start[:3] + shift)
-            shift *= 1 if up or 2 * start[axis] < (self.low + self.high)[axis] else -1
+        for axis in range(3):
+            start = self._ready()
+            # Towards the middle of the bounds, where there is most room.
+            shift = np.copysign(_SHIFT, (self.low + self.high) / 2 - start[:3]) * np.eye(3)[axis]
             target = np.hstack([np.clip(start[:3] + shift, self.low, self.high), start[3:]])
             self._send(target)
             if (gap := float(np.linalg.norm(self.pose[:3] - target[:3]))) > _NEAR and not self.succeeded:
@@ -258,7 +257,8 @@ class _Probe:
         if result.invalid:
             raise ArmkitError(
                 f"A pose {np.linalg.norm(action[:3] - start[:3]):.2f} m from the gripper's own was refused "
-                "as invalid. An action is an absolute pose, in the frame and unit of gripper_pose."
+                "as invalid. An action is an absolute pose, in the frame and unit of gripper_pose. And the "
+                "arm must start with room to move."
             )
         self.frames.append(deepcopy(dict(result.observation)))
         self.steps, self.succeeded = self.steps + 1, bool(result.success)

@@ -79,7 +79,7 @@ def _check_expert(env: "MujocoEnv") -> str:
 
 def _check_score(score: "Score", scenes: int) -> str:
     limit = f"at least {score.least:.0%}" if score.least else f"at most {score.most:.0%}"
-    measured = f"succeeds in {score.success_rate:.0%} of {scenes} scenes, and {limit} should"
+    measured = f"succeeds in {score.success_rate:.0%} of {scenes} scenes (needed: {limit})"
     if not score.met:
         raise ArmkitError(f"It {measured}. {score.failure}{_ADVICE[score.policy]}")
     return measured

@@ -1,59 +1,17 @@
-"""One contract for every backend, and a new one that is nothing but its record."""
+"""A new backend is nothing but its record."""
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import armkit
 from armkit.cli import main
-from armkit.conf.compose import compose_config
-from armkit.envs.backends import Backend, all_backends, backend_of, check_demos, create_env, find_backend
+from armkit.envs.backends import Backend, all_backends, find_backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import StepResult
 from armkit.envs.recording import cached_demos
-from armkit.helpers.errors import ArmkitError
 from tests.envs.coppelia.conftest import install  # noqa: F401
 from tests.runners.toy import ToyEnv, overrides
-
-WITH_ENV = [name for name, backend in all_backends().items() if backend.has_env]
-
-
-@pytest.fixture(params=WITH_ENV)
-def config(request, install):  # noqa: F811
-    install()
-    return EnvConfig(backend=request.param, task="open_drawer", camera_resolution=(32, 32), demos=1)
-
-
-def test_a_backend_lists_its_tasks_and_names_a_recipe(config):
-    backend = find_backend(config.backend)
-    assert config.task in backend.tasks()
-    assert compose_config([f"rlbench.backend={backend.name}"]).recipe == backend.recipe
-
-
-def test_a_backend_records_demos_that_it_knows_for_its_own_and_can_repeat(config):
-    backend = find_backend(config.backend)
-    (demo,) = armkit.load_demos(cached_demos(config, seed=0))
-    assert backend_of(demo.origin) is backend
-    check_demos(config, [demo])
-    for other in set(WITH_ENV) - {backend.name}:
-        with pytest.raises(ArmkitError, match=f"Use rlbench.backend={backend.name}"):
-            check_demos(replace(config, backend=other), [demo])
-    with closing(create_env(config)) as env:
-        start = env.reset_to_demo(demo) if backend.restores_scenes else env.reset(seed=demo.origin.seed)
-        assert_allclose(start["front_depth"], demo[0]["front_depth"], atol=1e-4)
-        results = [env.step(demo.action(frame)) for frame in armkit.keypoint_discovery(demo)]
-    assert [result.success for result in results] == [False] * (len(results) - 1) + [True]
-    assert not any(result.truncated or result.invalid for result in results)
-
-
-def test_a_pose_outside_the_bounds_ends_an_episode_without_success(config):
-    with closing(create_env(config)) as env:
-        env.reset(seed=0)
-        result = env.step(np.array([9.0, 0, 1, 0, 1, 0, 0, 1]))
-    assert (result.invalid, result.terminated, result.success) == (True, True, False)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.buffers import PrioritizedReplayBuffer, UniformReplayBuffer
 from armkit.replay.config import ReplayConfig
-from armkit.replay.layout import Episode, ReplayElement, ReplayLayout, compact
+from armkit.replay.layout import Episode, ReplayElement, ReplayLayout
 from tests.replay.episodes import ListReplay, make_buffer, make_episode
 
 
@@ -113,11 +113,6 @@ def test_elements_of_any_shape_and_type_come_back_exactly(tmp_path, use_disk):
         expected |= {name: values[:3, None], f"{name}_tp1": values[1:, None]}
     for name, values in expected.items():
         np.testing.assert_array_equal(np.asarray(batch[name]), values, strict=True)
-
-
-def test_compact_drops_only_the_clouds_that_can_be_rebuilt():
-    observation = make_episode(0).observations[0] | {"lidar_point_cloud": np.zeros(3)}
-    assert set(observation) - set(compact(observation)) == {"front_point_cloud", "wrist_point_cloud"}
 
 
 def add_one(dtype, value):

@@ -1,0 +1,215 @@
+"""`armkit check` passes what is right, and gives each mistake its own message."""
+
+import io
+import json
+import re
+
+import gymnasium
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import armkit
+from armkit.cli import main
+from armkit.envs.backends import adopt, env_config
+from armkit.envs.checks.environment import check_environment
+from tests.envs import bench
+from tests.envs.bench import Bench, GymBench
+
+BOUNDS = f"rlbench.scene_bounds={list(bench.BOUNDS)}"
+
+
+def reports(key, change):
+    class Misreporting(Bench):
+        def observe(self):
+            observation = super().observe()
+            return observation | {key: change(observation.get(key))}
+
+    return Misreporting
+
+
+def moves(change):
+    class Mismoving(Bench):
+        def move(self, action):
+            super().move(change(action, np.append(self.pose, self.open)))
+
+    return Mismoving
+
+
+def like(base, **members):
+    return type(base.__name__, (base,), members)
+
+
+class Stale(Bench):
+    def step(self, action):
+        before = self.observe()
+        return armkit.StepResult(**vars(super().step(action)) | {"observation": before})
+
+
+def shaped(self, action):
+    return armkit.StepResult(**vars(Bench.step(self, action)) | {"success": None})
+
+
+def swapped(action, now):
+    return np.hstack([now[:3] + (action - now)[[1, 0, 2]], action[3:]])
+
+
+def turned_back(action, now):
+    given, present = Rotation.from_quat(action[3:7]), Rotation.from_quat(now[3:7])
+    return np.hstack([action[:3], (present * given.inv() * present).as_quat(), action[7]])
+
+
+MISTAKES = [
+    (like(Bench, close=None), "interface", "has no `close`"),
+    (like(Bench, reset=lambda self: {}), "interface", r"reset\(seed=N\)"),
+    (like(Bench, reset=lambda self, seed: np.zeros(3)), "interface", "must be a dict"),
+    (
+        like(Bench, reset=lambda self, seed: 1 / 0),
+        "interface",
+        r"ZeroDivisionError at .*test_checks.py, line",
+    ),
+    (like(GymBench, action_space=gymnasium.spaces.Box(-1, 1, (4,))), "interface", "examples/own_robot.py"),
+    (reports("gripper_pose", lambda pose: None), "gripper", "needs 'gripper_pose'"),
+    (reports("gripper_pose", lambda pose: pose[:6]), "gripper", r"shape \(7,\)"),
+    (reports("gripper_pose", lambda pose: np.append(1000 * pose[:3], pose[3:])), "gripper", "in metres"),
+    (reports("gripper_pose", lambda pose: np.append(pose[:3], 2 * pose[3:])), "gripper", "unit quaternion"),
+    (reports("kinect_rgb", lambda rgb: rgb / 255), "camera kinect", "must be uint8"),
+    (reports("kinect_rgb", lambda rgb: rgb[::2, ::2]), "camera kinect", "aligned"),
+    (reports("kinect_depth", lambda depth: 1000 * depth), "camera kinect", "Divide millimetres"),
+    (reports("kinect_depth", np.zeros_like), "camera kinect", "no measurement"),
+    (reports("kinect_camera_intrinsics", np.transpose), "camera kinect", r"\[fx, 0, cx\]"),
+    (reports("kinect_camera_extrinsics", np.transpose), "camera kinect", "a shift in its last column"),
+    (reports("kinect_point_cloud", lambda _: np.ones((30, 40, 3))), "camera kinect", "in the world frame"),
+    (reports("gripper_pose", lambda pose: pose + np.eye(7)[2]), "bounds", "outside rlbench.scene_bounds"),
+    (moves(lambda action, now: action + 0.1 * np.eye(8)[2]), "holding still", "moved 0.100 m"),
+    (moves(lambda action, now: action[[0, 1, 2, 4, 5, 6, 3, 7]]), "holding still", "with w last"),
+    (like(Bench, step=shaped), "holding still", "if the reward is shaped"),
+    (like(Bench, step=lambda self, action: (self.observe(), 0, False, {})), "holding still", "a tuple of 4"),
+    (moves(lambda action, now: now), "moving", "Let step drive the arm"),
+    (moves(lambda action, now: 0.7 * now + 0.3 * action), "moving", "the whole way"),
+    (moves(swapped), "moving", "another direction"),
+    (Stale, "moving", "one step later"),
+    (moves(turned_back), "turning", "-15.0"),
+    (reports("gripper_open", lambda opened: 1 - opened), "gripping", "1 is open"),
+    (reports("gripper_open", lambda opened: 1), "gripping", "stays 1"),
+    (like(GymBench, success_key="done"), "success", "is_success"),
+    (
+        like(Bench, reset=lambda self, seed: Bench.reset(self, seed=np.random.RandomState(seed).randint(9))),
+        "seeds",
+        "default_rng",
+    ),
+    (
+        reports("kinect_camera_extrinsics", lambda pose: pose @ np.diag([1, -1, -1, 1])),
+        "calibration",
+        "OpenGL",
+    ),
+    (reports("kinect_depth", lambda depth: depth / 10), "calibration", "Give depth in metres"),
+    (like(Bench, close=lambda self: [][0]), "closing", "IndexError"),
+]
+
+
+def findings(given):
+    backend = adopt(given)
+    return check_environment(backend, env_config(backend, {"scene_bounds": bench.BOUNDS}), finds_cameras=True)
+
+
+@pytest.mark.parametrize(("make_env", "name", "message"), MISTAKES)
+def test_each_mistake_of_an_environment_has_its_own_message(make_env, name, message):
+    (found,) = [finding for finding in findings(make_env) if not finding.ok]
+    assert found.name == name and re.search(message, found.detail), found
+
+
+def test_a_backend_is_held_to_its_promise_to_repeat_a_seed():
+    drifting = like(Bench, reset=lambda self, seed: Bench.reset(self, seed=len(self.scenes)))
+    assert all(finding.ok for finding in findings(drifting))
+    promising = armkit.Backend(name="drifting", make_env=drifting, repeats_seeds=True)
+    assert [finding.name for finding in findings(promising) if not finding.ok] == ["seeds"]
+
+
+def test_an_arm_that_reports_nonsense_is_closed_and_never_moved():
+    env = reports("kinect_depth", lambda depth: 1000 * depth)()
+    findings(env)
+    assert (env.actions, env.closings) == ([], 1)
+
+
+@pytest.mark.parametrize(("answer", "status"), [("", 2), ("\n", 2), ("no\n", 2), ("Y\n", 0)])
+def test_a_robot_is_not_even_opened_without_a_yes(answer, status, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+    assert main(["check", f"{bench.FILE}:Precious", BOUNDS]) == status
+    assert "Go on?" in capsys.readouterr().err
+    assert (tmp_path / "robot.log").exists() == (status == 0)
+
+
+def test_json_is_one_document_even_for_a_mistake(capsys):
+    assert main(["check", f"{bench.FILE}:Bench", "--yes", "--json"]) == 2
+    printed = capsys.readouterr()
+    document = json.loads(printed.out)
+    (mistake,) = [each for each in document["checks"] if not each["ok"]]
+    assert not document["ok"] and printed.err == f"armkit: bounds: {mistake['detail']}\n"
+
+
+@pytest.fixture
+def check_task(pytestconfig, tmp_path, capsys):
+    """Checks the manual's task, with one piece of its text replaced."""
+    manual = (pytestconfig.rootpath / "docs" / "simulator.md").read_text()
+    (source,) = [code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "TASK =" in code]
+
+    def check(old="", new=""):
+        assert old in source
+        (tmp_path / "my task.py").write_text(source.replace(old, new))
+        return main(["check", str(tmp_path / "my task.py"), "--scenes", "4"]), capsys.readouterr()
+
+    return check
+
+
+def test_the_manuals_task_passes_with_its_honesty_table(check_task):
+    status, printed = check_task()
+    assert status == 0 and "ok  blind replay: succeeds in 0% of 4 scenes" in printed.out
+
+
+SUCCESS = 'world.holding("block") and world.position("block")[2] > TABLE_HEIGHT + 0.12'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("LiftBlock()", "LiftBlock", "not its class"),
+        ("LiftBlock()", "LiftBlock(", "SyntaxError.*line"),
+        ("TASK =", "task =", "defines no TASK"),
+        ("version = 1", "", "needs `version`"),
+        ('"lift_block"', '"reach_target"', "already a task"),
+        ('type="box"', 'type="cube"', "bodies: .*MuJoCo says"),
+        ('place("block"', 'place("blok"', "arrange: .*blok"),
+        ("rng.uniform(PLACEMENT_LOW", "np.random.uniform(PLACEMENT_LOW", "One seed gave two scenes"),
+        (
+            "        x, y =",
+            "        rng = np.random.default_rng(0)\n        x, y =",
+            "Every seed gives the same",
+        ),
+        (SUCCESS, "True", "before the arm has moved"),
+        (SUCCESS, "None", "must return True or False"),
+        (SUCCESS, "False", "`success` was still false"),
+        ("(x, y, z + 0.10)", "(x, y, 0.10)", "Waypoint 0 .*outside the workspace"),
+        ("(x, y, z + 0.10)", "(0.69, 0.49, 1.59)", "Waypoint 0 .*cannot reach"),
+        ("z + 0.10), yaw=yaw)", "z + 0.10), yaw=yaw)[:7]", r"shape \(7,\) as waypoint 0"),
+        (SUCCESS, 'world.position("tool")[2] < TABLE_HEIGHT + 0.3', "blind replay: .*Vary more"),
+    ],
+)
+def test_each_mistake_of_a_task_has_its_own_message(check_task, old, new, message):
+    status, printed = check_task(old, new)
+    assert status == 2 and re.search(message, printed.err) and "Traceback" not in printed.err, printed.err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("reach_targt", "Did you mean 'reach_target'"),
+        ("missing.py", "Cannot read"),
+        ("none", "has no environment"),
+        ("mujoco method=BC", "no use for method"),
+    ],
+)
+def test_what_cannot_be_checked_is_refused(words, message, capsys):
+    assert main(["check", *words.split()]) == 2
+    assert message in capsys.readouterr().err
