@@ -35,7 +35,7 @@ def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig) -> "
     try:
         return AdaptedEnv(env, config)
     except ArmkitError:
-        if hasattr(env, "close") and not isinstance(env, type):
+        if callable(getattr(env, "close", None)) and not isinstance(env, type):
             with users_code("closing the environment"):
                 env.close()
         raise

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from importlib import metadata
-from importlib.util import find_spec
 from typing import Any
 
 from armkit import ArmkitError, Backend, Env, EnvConfig, Expert
@@ -17,12 +16,13 @@ def _task_name(text: str) -> str:
 
 
 def _installed_version() -> str:
-    if find_spec("metaworld") is None:
+    try:
+        return metadata.version("metaworld")
+    except metadata.PackageNotFoundError:
         raise ArmkitError(
             "Meta-World is not installed here. It needs its own environment: run `make metaworld`, then "
             "`source .venv-metaworld/bin/activate`."
-        )
-    return metadata.version("metaworld")
+        ) from None
 
 
 def _tasks() -> list[str]:

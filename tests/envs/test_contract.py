@@ -1,7 +1,7 @@
 """One contract for every backend that can run here: built in, the example's, and a user's of each kind."""
 
 from contextlib import closing
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +35,7 @@ SETTINGS = {
 def run(request, tmp_path, monkeypatch):
     name = request.param
     # The stand-in for CoppeliaSim and the example are both made of the embedded simulator.
-    if bench.FILE not in name and (name == "metaworld") != bool(find_spec("metaworld")):
+    if bench.FILE not in name and (name == "metaworld") != any(distributions(name="metaworld")):
         pytest.skip("Meta-World and the embedded simulator need different versions of MuJoCo")
     if name == "coppelia":
         request.getfixturevalue("install")()

@@ -12,7 +12,7 @@ from armkit.cli import main
 from armkit.envs.backends import create_env, env_config, find_backend
 from armkit.helpers.observation import read_frame
 
-pytest.importorskip("metaworld", reason="run `make test-metaworld`")
+pytest.importorskip("metaworld.env_dict", reason="run `make test-metaworld`")
 BACKEND = find_backend("metaworld")
 
 

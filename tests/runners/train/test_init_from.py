@@ -1,0 +1,57 @@
+"""`framework.init_from`."""
+
+import shutil
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import armkit
+from tests.runners.toy import outcome, overrides, read_rows
+
+SMALL = {"C2FARM": {"method.voxel_sizes": "[4,4]"}, "QTE": {"method.voxel_sizes": "[4,4]"}}
+
+
+def method(name):
+    return {"method.name": name, **SMALL.get(name, {})}
+
+
+def actions(checkpoint, demos):
+    policy, (demo, _) = armkit.load_policy(checkpoint), armkit.load_demos(demos)
+    return [policy.act(demo[frame]) for frame in (0, 5, 10)]
+
+
+@pytest.mark.parametrize(
+    ("first", "then"), [("BC", "ARM"), ("ARM", "ARM"), ("ARM", "BC"), ("C2FARM", "C2FARM")]
+)
+def test_a_run_first_acts_as_its_source_though_its_demos_are_others(first, then, run_toy, held_out):
+    source = run_toy(**method(first))
+    run = run_toy(init_from=source, keep_checkpoints=None, **method(then), **{"rlbench.demo_path": held_out})
+    assert_array_equal(actions(run / "checkpoints/0", held_out), actions(source, held_out))
+    assert (actions(run / "checkpoints/last", held_out)[0] != actions(source, held_out)[0]).any()
+    assert read_rows(run / "eval.csv")[0]["update"] == "0"
+
+
+def test_a_run_resumes_exactly_when_its_source_is_gone(finished, run_toy, tmp_path):
+    source = shutil.copytree(finished, tmp_path / "source", symlinks=True)
+    whole = run_toy(init_from=source, logdir=tmp_path / "whole")
+    run_toy(init_from=source, training_iterations=8)
+    shutil.rmtree(source)
+    assert outcome(run_toy(init_from=source, resume=True)) == outcome(whole)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (method("C2FARM"), "holds the weights of ARM, and C2FARM has other networks"),
+        ({"method.pose_width": 12}, r"method.pose_width was \d+ and is 12"),
+        ({"rlbench.episode_length": 4}, "Use rlbench.episode_length=3"),
+        ({"recipe": "paper"}, "Use recipe=fast, or method"),
+        ({"init_from": "nowhere"}, "framework.init_from: .*nowhere"),
+    ],
+)
+def test_what_does_not_fit_is_named_and_leaves_no_run(changes, message, finished, recorded_demos, tmp_path):
+    recipe = [f"recipe={changes['recipe']}"] if "recipe" in changes else []
+    others = {key: value for key, value in changes.items() if key != "recipe"}
+    with pytest.raises(armkit.ArmkitError, match=message):
+        armkit.train([*overrides(recorded_demos, tmp_path, {"init_from": finished} | others), *recipe])
+    assert not list(tmp_path.rglob("seed*"))

@@ -1,0 +1,198 @@
+"""Training and scoring in a user's environment, and the care that a real robot needs."""
+
+import json
+import shutil
+import signal
+
+import av
+import numpy as np
+import pytest
+
+import armkit
+from armkit.cli import main
+from armkit.replay.buffers import create_replay
+from tests.envs import bench
+from tests.envs.bench import Bench, GymBench
+from tests.runners.toy import outcome, overrides, read_rows
+
+PRECIOUS = f"rlbench.backend={bench.FILE}:Precious"
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    return bench.record(tmp_path_factory.mktemp("demos"))
+
+
+@pytest.fixture
+def words(demos, tmp_path, monkeypatch):
+    """A tiny run's overrides. A bare keyword is a `framework.` key."""
+    monkeypatch.chdir(tmp_path)
+    return lambda **changes: overrides(demos, tmp_path / "runs", bench.SETTINGS | changes)
+
+
+@pytest.fixture(scope="module")
+def trained(demos, tmp_path_factory):
+    return armkit.train(overrides(demos, tmp_path_factory.mktemp("runs"), bench.SETTINGS), env=bench.make_env)
+
+
+def events(name):
+    with open("robot.log") as log:  # noqa: PTH123
+        return log.read().split().count(name)
+
+
+def test_a_gymnasium_environment_and_a_file_give_the_same_run(trained, words):
+    assert trained.parts[-3:] == ("touch", "ARM-fast-custom", "seed0")
+    named = [*words(), f"rlbench.backend={bench.FILE}:GymBench"]
+    assert outcome(armkit.train(named)) == outcome(trained)
+
+
+@pytest.mark.parametrize("method", ["ARM", "BC", "C2FARM", "QTE"])
+def test_every_method_opens_a_robot_once_stays_in_bounds_and_learns_only_from_success(method, words):
+    def make_env(config):
+        assert config.cameras == ("kinect",)
+        opened.append(Bench())
+        return opened[-1]
+
+    opened, small = [], {"method.voxel_sizes": "[4,4]"} if method in ("C2FARM", "QTE") else {}
+    run = armkit.train([*words(random_steps=3, **small), f"method={method}"], env=make_env)
+    (env,) = opened
+    positions = np.array(env.actions)[:, :3]
+    assert (
+        env.closings == 1 and (positions >= bench.BOUNDS[:3]).all() and (positions <= bench.BOUNDS[3:]).all()
+    )
+    spec = armkit.load_policy(run).spec.observation
+    with create_replay(armkit.ReplayConfig(capacity=20_000), spec, directory=run / "replay") as replay:
+        rewards = replay.sample_transition_batch(indices=replay._transitions()[:])["reward"]
+    assert set(rewards.tolist()) <= {0, 100}
+
+
+@pytest.mark.parametrize("workers", ["process", "ray"])
+def test_workers_take_a_function_that_they_could_not_import(workers, words, tmp_path):
+    class Noting(Bench):
+        def close(self):
+            (tmp_path / f"closed-{id(self)}-{self.scenes[0]}").touch()
+
+    run = armkit.train(words(workers=workers), env=lambda config: Noting())
+    assert len(read_rows(run / "episodes.csv")) == 4
+    assert len(list(tmp_path.glob("closed-*"))) == 2
+
+
+def test_an_installed_backend_is_found_by_name_and_again_by_its_run(tmp_path, monkeypatch, capsys):
+    (info := tmp_path / "site" / "bench-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: bench\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[armkit.backends]\nbench = tests.envs.bench:SIMULATED\nbad = no:NO\n"
+    )
+    monkeypatch.syspath_prepend(info.parent)
+    monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))
+    run = armkit.train(overrides(None, tmp_path, {"rlbench.backend": "bench", "rlbench.task": "touch"}))
+    assert main(["eval", str(run), "--episodes=2"]) == 0
+    assert "backend bench" in capsys.readouterr().out
+
+
+def test_a_saved_run_never_runs_a_file_until_it_is_named_again(words, capsys):
+    run = armkit.train([*words(), PRECIOUS])
+    assert "bench.py" not in (run / "config.yaml").read_text()
+    longer = ["train", "--config", str(run), "framework.resume=true", "framework.training_iterations=14"]
+    for command in (["eval", str(run)], longer):
+        assert main(command) == 2
+        assert "Name it again" in capsys.readouterr().err
+    assert events("open") == 1
+    assert main([*longer, PRECIOUS]) == 0
+    assert (run / "checkpoints/14").exists()
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("backend: custom", f"backend: {bench.FILE}:Precious"))
+    assert main(longer) == 2 and events("open") == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [("raise", 1), ("SIGINT", 0), ("SIGTERM", 0), ("SIGKILL", -signal.SIGKILL)]
+)
+def test_no_finished_episode_of_practice_is_lost(fault, status, words, run_python, monkeypatch):
+    command = [*words(save_freq=100, eval_freq=0, test_episodes=0), PRECIOUS]
+    monkeypatch.setenv("FAULT", f"{fault}@4")
+    stopped = run_python("-m", "armkit", "train", *command)
+    assert stopped.returncode == status, stopped.stderr
+    assert (events("reset"), events("close")) == (4, fault != "SIGKILL")
+    if fault == "raise":
+        assert 'raise ConnectionError("the arm' in stopped.stderr and "rollout.py" not in stopped.stderr
+    monkeypatch.delenv("FAULT")
+    last = read_rows(armkit.train([*command, "framework.resume=true"]) / "train.csv")[-1]
+    assert (int(last["episodes"]), int(last["env_steps"])) == (events("reset") - 1, events("step"))
+
+
+def test_an_interrupted_evaluation_runs_no_episode_twice(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = shutil.copytree(trained, tmp_path / "run", symlinks=True)
+    command = ["eval", str(run), "--episodes=5", "--backend", f"{bench.FILE}:Precious"]
+    monkeypatch.setenv("FAULT", "raise@4")
+    assert main(command) == 1
+    monkeypatch.delenv("FAULT")
+    assert main(command) == 0
+    (folder,) = (run / "evaluations").iterdir()
+    assert (events("reset"), events("close"), len(read_rows(folder / "episodes.csv"))) == (6, 2, 5)
+    assert not (folder / "unfinished.csv").exists()
+
+
+def test_the_cost_is_said_before_the_robot_is_opened_and_a_budget_is_kept(words, tmp_path, capsys):
+    command = [word for word in words(max_episodes=10) if "_episodes=" not in word or "max_" in word]
+    assert main(["train", "--dry-run", *command, PRECIOUS]) == 0
+    assert "at most 10 episodes" in capsys.readouterr().err and not (tmp_path / "robot.log").exists()
+    run = armkit.train([*command, PRECIOUS])
+    assert events("reset") == 10 and len(read_rows(run / "episodes.csv")) == 2
+    assert main(["train", *words(max_episodes=10), PRECIOUS]) == 2
+    assert "Raise it to 13 or more" in capsys.readouterr().err
+
+
+def test_evaluate_scores_as_the_run_did_and_closes_only_what_it_opened(trained):
+    result, env = json.loads((trained / "result.json").read_text()), Bench()
+    score = armkit.evaluate(armkit.load_policy(trained), env, episodes=4)
+    assert (score.episodes, list(score.interval)) == (result["episodes"], result["interval"])
+    assert env.closings == 0 and env.scenes == [episode["seed"] for episode in score.episodes]
+    assert armkit.evaluate(trained, lambda config: env, episodes=4) == score and env.closings == 1
+    assert armkit.evaluate(trained, GymBench(), episodes=4, seed=1).episodes != score.episodes
+
+
+def test_a_robot_s_video_comes_from_its_camera_and_costs_no_episode(trained, tmp_path):
+    env = Bench()
+    score = armkit.evaluate(trained, env, episodes=2, out=tmp_path, video=True)
+    assert len(env.scenes) == len(score.videos) == len(read_rows(tmp_path / "episodes.csv")) == 2
+    with av.open(score.videos[0]) as container:
+        frame = next(container.decode(video=0)).to_ndarray(format="rgb24").astype(int)
+    assert ((frame[..., 0] > 200) & (frame[..., 1] < 60)).any()
+
+
+def test_a_wrong_frame_is_said_and_sends_the_arm_nowhere_outside_the_bounds(trained, caplog):
+    class Elsewhere(Bench):
+        def observe(self):
+            observation = super().observe()
+            observation["kinect_camera_extrinsics"][2, 3] += 0.75
+            return observation
+
+    env = Elsewhere()
+    score = armkit.evaluate(trained, env, episodes=2)
+    assert score.clipped_action_rate == 1 and np.array(env.actions)[:, 2].max() <= bench.BOUNDS[5]
+    assert "was clipped to rlbench.scene_bounds" in caplog.text and "see almost nothing inside" in caplog.text
+
+
+def test_the_default_observation_of_our_gymnasium_environment_is_accepted(finished):
+    import gymnasium
+
+    env = gymnasium.make("armkit/reach_target-v0")
+    assert len(armkit.evaluate(finished, env, episodes=1).episodes) == 1
+
+
+def test_a_task_file_is_trained_with_a_worker_and_must_be_named_again(
+    tiny, pytestconfig, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))
+    source = (pytestconfig.rootpath / "envs/tasks/reach_target.py").read_text()
+    (tmp_path / "my_task.py").write_text(source.replace('"reach_target"', '"my_reach"'))
+    run = armkit.train(
+        [*tiny, "rlbench.task=my_task.py", "framework.workers=process", "framework.train_envs=0"]
+    )
+    assert run.parts[-3] == "my_reach"
+    assert main(["eval", str(run), "--episodes=1"]) == 2
+    assert "--task" in capsys.readouterr().err
+    assert main(["eval", str(run), "--episodes=1", "--task", "my_task.py"]) == 0
