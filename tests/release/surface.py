@@ -14,6 +14,7 @@ from armkit.envs import task, task_names
 from armkit.envs.simulator.world import World
 from armkit.helpers.demos.reading import Demo
 from armkit.replay.demos import DemoSummary
+from armkit.runners.evaluate.api import Score
 from armkit.runners.policy.acting import Policy
 
 METHODS = ("ARM", "BC", "C2FARM", "QTE")
@@ -22,7 +23,8 @@ TASK_HELPERS = ("PLACEMENT_HIGH", "PLACEMENT_LOW", "TABLE_HEIGHT", "pointing", "
 HANDED_OUT = {
     Demo: "path task variation cameras resolution action",
     DemoSummary: "transitions out_of_view demo_steps action_min action_max",
-    Policy: "reset act",
+    Policy: "reset act clipped",
+    Score: "success_rate interval invalid_action_rate clipped_action_rate episodes videos",
     World: "place paint position rotation yaw holding let_go joint_position gripper_open",
 }
 

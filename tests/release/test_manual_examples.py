@@ -21,7 +21,10 @@ SHORT_TRAINING = (
     "framework.tensorboard_logging=false"
 )
 # These need another program, a user's own files or many processes, and have tests of their own.
-ONLY_CHECKED_PAGES = ("clusters.md", "coppelia.md", "from-arm.md", "importing.md", "methods.md", "yarr.md")
+ONLY_CHECKED_PAGES = (
+    *("clusters.md", "coppelia.md", "from-arm.md", "importing.md"),
+    *("metaworld.md", "methods.md", "own-robot.md", "yarr.md"),
+)
 WALK_THROUGH = "recordings.md"
 ONLY_CHECKED_WORDS = ("--workers", "framework.workers=process")
 

@@ -3,14 +3,15 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import av
+import gymnasium
 import numpy as np
 import pytest
 
 import armkit
 from armkit.cli import main
-from armkit.replay.buffers import create_replay
 from tests.envs import bench
 from tests.envs.bench import Bench, GymBench
 from tests.runners.toy import outcome, overrides, read_rows
@@ -36,8 +37,7 @@ def trained(demos, tmp_path_factory):
 
 
 def events(name):
-    with open("robot.log") as log:  # noqa: PTH123
-        return log.read().split().count(name)
+    return Path("robot.log").read_text().split().count(name)
 
 
 def test_a_gymnasium_environment_and_a_file_give_the_same_run(trained, words):
@@ -61,9 +61,8 @@ def test_every_method_opens_a_robot_once_stays_in_bounds_and_learns_only_from_su
         env.closings == 1 and (positions >= bench.BOUNDS[:3]).all() and (positions <= bench.BOUNDS[3:]).all()
     )
     spec = armkit.load_policy(run).spec.observation
-    with create_replay(armkit.ReplayConfig(capacity=20_000), spec, directory=run / "replay") as replay:
-        rewards = replay.sample_transition_batch(indices=replay._transitions()[:])["reward"]
-    assert set(rewards.tolist()) <= {0, 100}
+    with armkit.create_replay(armkit.ReplayConfig(batch_size=200), spec, directory=run / "replay") as replay:
+        assert set(replay.sample_transition_batch()["reward"].tolist()) == {0, 100}
 
 
 @pytest.mark.parametrize("workers", ["process", "ray"])
@@ -176,8 +175,6 @@ def test_a_wrong_frame_is_said_and_sends_the_arm_nowhere_outside_the_bounds(trai
 
 
 def test_the_default_observation_of_our_gymnasium_environment_is_accepted(finished):
-    import gymnasium
-
     env = gymnasium.make("armkit/reach_target-v0")
     assert len(armkit.evaluate(finished, env, episodes=1).episodes) == 1
 
