@@ -47,7 +47,7 @@ class EnvConfig:
     """How keypoints are found in the demos."""
 
     @property
-    def reading(self) -> dict[str, Any]:
+    def _reading(self) -> dict[str, Any]:
         """The arguments with which a run opens its demos."""
         return {
             "cameras": self.cameras,

@@ -119,7 +119,7 @@ def _reader(config: EnvConfig) -> "partial[list[Demo]]":
         load_demos,
         task=config.task,
         variation="all" if config.variation is None else config.variation,
-        **config.reading,
+        **config._reading,
     )
 
 

@@ -40,7 +40,7 @@ def find_demos(run: RunConfig, seed: int) -> list[Demo]:
     else:
         path = cached_demos(config, seed=seed, backend=backend)
     demos = load_demos(
-        path, task=config.task, variation=config.variation, limit=config.demos, **config.reading
+        path, task=config.task, variation=config.variation, limit=config.demos, **config._reading
     )
     check_demos(config, demos, backend)
     return demos

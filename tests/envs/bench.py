@@ -116,7 +116,7 @@ def make_env(config):
 
 def guide(env, seed):
     frames, start = [env.reset(seed=seed)], env.pose
-    for position in np.linspace(start[:3], env.goal, 6)[1:]:
+    for position in np.linspace(start[:3], env.goal, 25)[1:]:
         frames.append(env.step(np.hstack([position, start[3:], 1])).observation)
     return frames
 

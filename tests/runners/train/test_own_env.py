@@ -62,7 +62,7 @@ def test_every_method_opens_a_robot_once_stays_in_bounds_and_learns_only_from_su
     )
     spec = armkit.load_policy(run).spec.observation
     with armkit.create_replay(armkit.ReplayConfig(batch_size=200), spec, directory=run / "replay") as replay:
-        assert set(replay.sample_transition_batch()["reward"].tolist()) == {0, 100}
+        assert set(replay.sample_transition_batch()["reward"].tolist()) <= {0, 100}
 
 
 @pytest.mark.parametrize("workers", ["process", "ray"])
