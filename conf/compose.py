@@ -120,7 +120,8 @@ def _expand_home(key: str, text: str) -> Path:
 
 def _user_code(values: Mapping[str, Any], env: Any, typed: Mapping[str, str]) -> UserCode:
     backend, task = (
-        read_value(f"rlbench.{key}", values[f"rlbench.{key}"] or "-", str) for key in ("backend", "task")
+        read_value(f"rlbench.{key}", values[f"rlbench.{key}"], str | None) or ""
+        for key in ("backend", "task")
     )
     if env is not None and "rlbench.backend" in typed:
         raise ArmkitError(f"env= and rlbench.backend={backend} both say where to practise. Drop one.")
@@ -132,7 +133,7 @@ def _user_code(values: Mapping[str, Any], env: Any, typed: Mapping[str, str]) ->
         env = backend
     # Another backend's task may have any name.
     is_file = names_code(task) and (
-        ".py" in task.lower() or (env is None and backend in ("-", EnvConfig.backend))
+        ".py" in task.lower() or (env is None and backend in ("", EnvConfig.backend))
     )
     return UserCode(env, task if is_file else None)
 

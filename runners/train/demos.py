@@ -22,7 +22,7 @@ from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.buffers import UniformReplayBuffer
-from armkit.replay.demos import fill_replay, summarise_demos
+from armkit.replay.demos import DemoSummary, fill_replay, summarise_demos
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.learner import SavedState
 
@@ -92,17 +92,11 @@ def add_demos(
             f"In {summary.out_of_view} of {summary.transitions} demo transitions the target is out of view, "
             "so a method that picks a pixel learns the nearest on the image's border."
         )
-    reached = keypoint_positions(demos, env)
+    low, high = _with_margin(summary, keypoint_positions(demos, env))
     spec = AgentSpec(
         observation=shown,
-        action_min=(
-            *np.minimum(summary.action_min[:3], reached.min(0) - _LEAST_MARGIN).tolist(),
-            *summary.action_min[3:],
-        ),
-        action_max=(
-            *np.maximum(summary.action_max[:3], reached.max(0) + _LEAST_MARGIN).tolist(),
-            *summary.action_max[3:],
-        ),
+        action_min=low,
+        action_max=high,
         scene_bounds=env.scene_bounds,
         demo_steps=summary.demo_steps,
     )
@@ -113,6 +107,12 @@ def keypoint_positions(demos: Sequence[Demo], env: EnvConfig) -> FloatArray:
     return np.concatenate(
         [demo.arm["gripper_pose"][keypoint_discovery(demo, env.keypoints), :3] for demo in demos]
     )
+
+
+def _with_margin(bounds: DemoSummary | AgentSpec, reached: FloatArray) -> tuple[tuple[float, ...], ...]:
+    low = np.minimum(bounds.action_min[:3], reached.min(0) - _LEAST_MARGIN).tolist()
+    high = np.maximum(bounds.action_max[:3], reached.max(0) + _LEAST_MARGIN).tolist()
+    return (*low, *bounds.action_min[3:]), (*high, *bounds.action_max[3:])
 
 
 def demo_digest(demos: Sequence[Demo]) -> str:
@@ -131,8 +131,9 @@ def check_same_demos(demos: Sequence[Demo], config: RunConfig, saved: SavedState
         # A run from before digests knows them by the transitions and action bounds that they gave.
         spec = saved.metadata.spec
         now = summarise_demos(demos, spec.observation, **_labelling(config.method, config.rlbench))
+        reached = keypoint_positions(demos, config.rlbench)
         same = now.transitions == saved.progress.demo_transitions and np.allclose(
-            [now.action_min, now.action_max], [spec.action_min, spec.action_max], rtol=0, atol=1e-6
+            _with_margin(now, reached), _with_margin(spec, reached), rtol=0, atol=1e-6
         )
     if not same:
         raise _other_demos("demo_path", config, saved)

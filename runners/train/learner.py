@@ -148,12 +148,10 @@ class Learner:
         agent.load_training_state(saved.tensors[TRAINING_FILE])
         return cls(saved.metadata, agent, replay, saved.progress)
 
-    def add_rollout(self, rollout: Rollout, *, flush: bool = False) -> None:
+    def add_rollout(self, rollout: Rollout) -> None:
         assert rollout.episode is not None
         self.replay.add_episode(rollout.episode)
         self.progress.count_episode(rollout)
-        if flush:
-            self.replay._flush()
 
     def update(self, stopwatch: Stopwatch) -> None:
         with stopwatch.measure("replay"):

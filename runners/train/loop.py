@@ -98,7 +98,9 @@ class TrainingLoop:
         if self._practice:
             with self.stopwatch.measure("practice"):
                 for rollout in self._practice.due(self._progress):
-                    self.learner.add_rollout(rollout, flush=not self.backend.simulated)
+                    self.learner.add_rollout(rollout)
+                    if not self.backend.simulated:
+                        self.learner.replay._flush()
                     self.stop.check()
 
     def _save(self) -> None:

@@ -67,6 +67,7 @@ def test_doctor_reports_each_part(install, monkeypatch, capsys):
         "devices": True,
         "rlbench.backend=mujoco": True,
         "rlbench.backend=coppelia": True,
+        "rlbench.backend=metaworld": False,
         "framework.runner=yarr": False,
     }
     monkeypatch.delenv("COPPELIASIM_ROOT")

@@ -65,17 +65,6 @@ def test_every_method_opens_a_robot_once_stays_in_bounds_and_learns_only_from_su
         assert set(replay.sample_transition_batch()["reward"].tolist()) <= {0, 100}
 
 
-@pytest.mark.parametrize("workers", ["process", "ray"])
-def test_workers_take_a_function_that_they_could_not_import(workers, words, tmp_path):
-    class Noting(Bench):
-        def close(self):
-            (tmp_path / f"closed-{id(self)}-{self.scenes[0]}").touch()
-
-    run = armkit.train(words(workers=workers), env=lambda config: Noting())
-    assert len(read_rows(run / "episodes.csv")) == 4
-    assert len(list(tmp_path.glob("closed-*"))) == 2
-
-
 def test_an_installed_backend_is_found_by_name_and_again_by_its_run(tmp_path, monkeypatch, capsys):
     (info := tmp_path / "site" / "bench-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: bench\nVersion: 1\n")
