@@ -9,6 +9,7 @@ import pytest
 
 import armkit
 from armkit.cli import main
+from tests.envs import bench
 
 STORED = Path(__file__).with_name("stored") / "v1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -94,3 +95,14 @@ def test_a_written_demo_and_a_run_with_another_gripper_read_act_and_continue_the
     measured = demo[0] | {"gripper_open": 62, "gripper_joint_positions": [0.3]}
     assert armkit.load_policy(run).act(measured) == pytest.approx(expected["action"], abs=1e-4)
     assert_continues(run, stored / "demos")
+
+
+def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
+    stored, robot = STORED.with_name("v5"), bench.Bench()
+    expected = json.loads((stored / "expected.json").read_text())
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    assert armkit.load_policy(run).act(robot.reset(seed=0)) == pytest.approx(expected["action"], abs=1e-4)
+    robot.scenes.clear()
+    longer = ["framework.resume=true", "framework.training_iterations=40"]
+    assert armkit.train(longer, config_file=run, env=lambda config: robot) == run
+    assert len(robot.scenes) == expected["episodes_left"]
