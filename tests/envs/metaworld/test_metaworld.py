@@ -26,7 +26,7 @@ def cloud(observation, size):
 
 
 def errors(env, seed, size=128):
-    """Metres from the cloud to the table at z = 0, to the puck's surface, and to that of the goal's marker."""
+    """Metres from the cloud to the table at z = 0, to the puck, and to the goal's marker."""
     observation, sim = env.reset(seed=seed), env.sim
     points, (red, green, blue) = cloud(observation, size), observation["corner2_rgb"].reshape(-1, 3).T / 255
     bare = (abs(points[:, 0] - 0.35) < 0.1) & (abs(points[:, 1] - 0.5) < 0.1)
