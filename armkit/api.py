@@ -16,10 +16,11 @@ def train(overrides: Sequence[str] = (), *, config_file: str | Path | None = Non
 
     Args:
         env: Where to practise and be scored: a `Backend`, or a function that takes the `rlbench.*` settings
-            and returns an `Env` or a Gymnasium environment. The run closes what it returns.
+            and returns an `Env` or a Gymnasium environment. The run closes what it returns. On a robot,
+            Ctrl-C saves and then raises `SystemExit`, since the script's next line might move the arm.
     """
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
     [job] = plan_jobs(overrides, config_file=config_file, env=env)
-    runs = run.train(job)
+    runs = run.train(job, more_follows=job.config.backend._is_robot)
     return runs[0] if job.config.framework.seeds == 1 else runs[0].parent

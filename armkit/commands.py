@@ -1,16 +1,14 @@
 """What each verb of the `armkit` command does. Each imports only what it uses, so `--help` is instant."""
 
 import json
-import signal
 import sys
-import threading
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import fields
 from typing import Any
 
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.signals import closing_on_signals
 
 _SIMULATOR_DEFAULTS = {
     "episodes": 100,
@@ -41,7 +39,7 @@ def train(arguments: Namespace) -> None:
     if arguments.dry_run:
         print(yaml.safe_dump_all([job.config.settings() for job in jobs], sort_keys=False), end="")
         for job in jobs:
-            if job.config.backend.has_env and not job.config.backend.simulated:
+            if job.config.backend._is_robot:
                 print(describe_cost(job.config), file=sys.stderr)
         return
     with optional_output():
@@ -51,14 +49,14 @@ def train(arguments: Namespace) -> None:
         for number, job in enumerate(jobs, start=1):
             if len(jobs) > 1:
                 print(f"Sweep: {number} of {len(jobs)} {job.sweep_label}".rstrip(), flush=True)
-            run.train(job, in_sweep=len(jobs) > 1)
+            run.train(job, more_follows=len(jobs) > 1)
 
 
 def evaluate(arguments: Namespace) -> None:
     if arguments.demos:
         _evaluate_on_demos(arguments)
         return
-    with redirect_stdout(sys.stderr if arguments.json else sys.stdout), _closing_on_signals():
+    with redirect_stdout(sys.stderr if arguments.json else sys.stdout), closing_on_signals():
         from armkit.runners.evaluate import command
 
         document = command.evaluate(
@@ -134,7 +132,7 @@ def generate(arguments: Namespace) -> None:
         "camera_resolution": arguments.resolution,
     }
     config = env_config(backend, settings)
-    with _closing_on_signals():
+    with closing_on_signals():
         folder = record_demos(config, arguments.out, seed=arguments.seed, backend=backend)
     print(f"Recorded {arguments.episodes} demo(s) of {config.task} in {folder}")
 
@@ -188,7 +186,7 @@ def check(arguments: Namespace) -> None:
     from armkit.conf.overrides import env_settings
     from armkit.envs.checks.command import check, format_check, raise_for_mistakes
 
-    with redirect_stdout(sys.stderr), _closing_on_signals():
+    with redirect_stdout(sys.stderr), closing_on_signals():
         given = env_settings(arguments.overrides)
         document = check(arguments.target, given, scenes=arguments.scenes, confirmed=arguments.yes)
     print(json.dumps(document, indent=2) if arguments.json else format_check(document), flush=True)
@@ -213,17 +211,3 @@ def report(arguments: Namespace) -> None:
     print(f"Report: {arguments.out}", file=sys.stderr if arguments.csv else sys.stdout)
     if arguments.csv:
         print(table_csv(experiments), end="")
-
-
-@contextmanager
-def _closing_on_signals() -> Iterator[None]:
-    """End by an exception, so that a robot is closed. Under `nohup` a hang-up stays ignored."""
-    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
-    changed = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    for number in changed:
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        for number in changed:
-            signal.signal(number, signal.SIG_DFL)

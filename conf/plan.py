@@ -78,6 +78,10 @@ def plan_jobs(
                 loop is not TrainingLoop and config.framework.train_envs
             ):
                 require_parallel(config.backend, "framework.workers and framework.runner")
+            if (multirun or config.framework.seeds > 1) and config.code.is_open:
+                raise ArmkitError(
+                    "Each run closes its environment, so several need a function that makes one."
+                )
             if cluster or config.framework.workers != "inline":
                 pickle.dumps(config.code)
             if config.backend.has_env and not config.framework.resume:
@@ -162,7 +166,7 @@ def _check_simulator(config: RunConfig, *, elsewhere: bool) -> None:
 
 
 def _check_demos(config: RunConfig) -> None:
-    if config.rlbench.demo_path is not None or config.backend.expert is None:
+    if config.rlbench.demo_path is not None or config.backend.expert is None or config.backend._is_robot:
         vet_demos(find_demos(config, seed=0), config.rlbench)
     if config.rlbench.eval_demo_path is not None:
         find_episodes(config.rlbench.eval_demo_path)

@@ -79,7 +79,7 @@ class AdaptedEnv:
         return result
 
     def record(self, sink: FrameSink | None) -> None:
-        if hasattr(self.inner, "record"):
+        if callable(getattr(self.inner, "record", None)):
             with users_code("calling record"):
                 self.inner.record(sink)
         else:

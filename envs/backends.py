@@ -112,10 +112,15 @@ class Backend:
                 f"Name the backend with small letters, digits, _ and - only, not {self.name!r}."
             )
         object.__setattr__(self, "title", self.title or self.name)
+        object.__setattr__(self, "faults", tuple(self.faults))
 
     @property
     def has_env(self) -> bool:
         return self.make_env is not None
+
+    @property
+    def _is_robot(self) -> bool:
+        return self.has_env and not self.simulated
 
 
 NONE = Backend(name=ELSEWHERE, title="no simulator")

@@ -18,7 +18,7 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
 from armkit.helpers.demos.layout import DemoOrigin, episodes_folder
 from armkit.helpers.demos.writing import write_episode
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from armkit.helpers.settings import to_plain
@@ -43,11 +43,9 @@ def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backen
     """Record `config.demos` successful episodes under the data root `out`, and return the task's folder."""
     backend = backend or find_backend(config.backend)
     _expert(backend)
+    if taken := next((out / config.task).glob(f"variation{config.variation or 0}/episodes/episode*"), None):
+        raise ArmkitError(f"{taken.parent} already holds demos. Choose another folder, or remove them.")
     with closing(create_env(config, backend)) as env:
-        if taken := next(
-            (out / config.task).glob(f"variation{config.variation or 0}/episodes/episode*"), None
-        ):
-            raise ArmkitError(f"{taken.parent} already holds demos. Choose another folder, or remove them.")
         for episode in range(config.demos):
             shown, scene = demonstrate(backend, env, config, seed=seed, episode=episode)
             store(shown, config, out, episode=episode, scene=scene)
@@ -88,6 +86,11 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
     """The task folder of the demos that a run needs, recorded now unless an earlier run left them."""
     backend = backend or find_backend(config.backend)
     label = re.sub(r"[^\w.+-]", "_", _expert(backend).label(config))
+    if not backend.simulated:
+        raise ArmkitError(
+            "A robot's demos are too dear for a cache. Record them with `armkit demos generate`, and set "
+            f"rlbench.demo_path; or if {backend.name} is a simulator, give its Backend simulated=True."
+        )
     if backend.name != EnvConfig.backend:
         label = f"{backend.name}-{label}"
     cameras, (width, height) = "+".join(sorted(config.cameras)), config.camera_resolution
@@ -104,6 +107,8 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".recording-") as partial:
             record_demos(config, Path(partial), seed=seed, backend=backend).rename(target)
     except OSError as error:
+        if users_traceback(error):
+            raise
         # A run that finished first has left demos of the very same scenes.
         if not os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises where access is denied)
             raise _unusable(target, error) from None

@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from armkit.envs.adapter import is_env
 from armkit.envs.backends import Backend, adopt, create_env, find_backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
@@ -56,12 +57,26 @@ class UserCode:
             ) from None
         return _arrive, (sys.path, env, self.task)
 
+    @property
+    def _loaded_env(self) -> Any:
+        return load(self.env, BACKEND_NAMES) if isinstance(self.env, str) else self.env
+
+    @property
+    def is_open(self) -> bool:
+        """The user gave an environment itself, which cannot be opened again once it is closed."""
+        return is_env(self._loaded_env)
+
+    @property
+    def label(self) -> str:
+        """Tells apart, in a folder's name, the environments that the command line can name."""
+        if not isinstance(self.env, str):
+            return ""
+        place, name = _split(self.env)
+        return f"{Path(place).stem if _is_file(place) else place}.{name}".removesuffix(".")
+
     def backend(self, name: str) -> Backend:
         """The user's own, or else the one of that name."""
-        if self.env is not None:
-            backend = adopt(load(self.env, BACKEND_NAMES) if isinstance(self.env, str) else self.env)
-        else:
-            backend = find_backend(name)
+        backend = find_backend(name) if self.env is None else adopt(self._loaded_env)
         if self.task is None:
             return backend
         if backend.name != EnvConfig.backend:

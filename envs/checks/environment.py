@@ -77,7 +77,7 @@ class _Probe:
         self.cameras = config.cameras
         self.low, self.high = np.reshape(config.scene_bounds, (2, 3))
         self.frames: list[Observation] = []
-        self.steps, self.ended, self.succeeded = 0, False, False
+        self.steps, self.ended = 0, False
 
     def open(self) -> str:
         self.env = self.cleanup.enter_context(closing(create_env(self.config, self.backend)))
@@ -134,7 +134,6 @@ class _Probe:
                 f"Sent its own gripper_pose, the gripper turned by {np.degrees(angle):.0f} degrees. Both end "
                 "in qx qy qz qw, with w last, in one frame."
             )
-        self._refuse_free_success()
         return "sent its own pose, the arm stays"
 
     def check_moving(self) -> str:
@@ -145,9 +144,9 @@ class _Probe:
             shift = np.copysign(_SHIFT, (self.low + self.high) / 2 - start[:3]) * np.eye(3)[axis]
             target = np.hstack([np.clip(start[:3] + shift, self.low, self.high), start[3:]])
             self._send(target)
-            if (gap := float(np.linalg.norm(self.pose[:3] - target[:3]))) > _NEAR and not self.succeeded:
+            if (gap := float(np.linalg.norm(self.pose[:3] - target[:3]))) > _NEAR:
                 raise ArmkitError(self._why_elsewhere(start, target))
-            worst = max(worst, gap * (not self.succeeded))
+            worst = max(worst, gap)
         return f"it ends within {1000 * worst:.1f} mm of where it is sent"
 
     def check_turning(self) -> str:
@@ -156,7 +155,7 @@ class _Probe:
         self._send(target := np.hstack([start[:3], turned.as_quat(), start[7]]))
         if _turn(start, self.pose).magnitude() < _ALIGNED:
             return "the gripper does NOT turn, which is right only for a fixed wrist"
-        if (angle := _turn(target, self.pose).magnitude()) > _ALIGNED and not self.succeeded:
+        if (angle := _turn(target, self.pose).magnitude()) > _ALIGNED:
             raise ArmkitError(
                 f"Told to turn by {np.degrees(_TURN):.0f} degrees about z, the gripper turned by "
                 f"{_shown(_turn(start, self.pose).as_rotvec(degrees=True), 0)} about x, y and z. The action "
@@ -186,7 +185,6 @@ class _Probe:
         """To the episode's end, where a Gymnasium environment must say whether it has succeeded."""
         while not self.ended:
             self._send(self.pose)
-            self._refuse_free_success()
         return "it is not reported for doing nothing"
 
     def check_seeds(self) -> str:
@@ -245,7 +243,7 @@ class _Probe:
 
     def _reset(self, seed: int) -> None:
         self.frames.append(deepcopy(dict(self.env.reset(seed=seed))))
-        self.steps, self.ended, self.succeeded = 0, False, False
+        self.steps, self.ended = 0, False
 
     def _ready(self) -> FloatArray:
         if self.ended:
@@ -260,16 +258,14 @@ class _Probe:
                 "as invalid. An action is an absolute pose, in the frame and unit of gripper_pose. And the "
                 "arm must start with room to move."
             )
-        self.frames.append(deepcopy(dict(result.observation)))
-        self.steps, self.succeeded = self.steps + 1, bool(result.success)
-        self.ended = is_terminal(result) or result.truncated or self.steps >= self.config.episode_length
-
-    def _refuse_free_success(self) -> None:
-        if self.succeeded:
+        if result.success:
             raise ArmkitError(
-                "step reported success though nothing was done. A StepResult without `success` takes any "
-                "reward above 0 for it: set `success` if the reward is shaped."
+                "step reported success though the task cannot have been done. A StepResult without `success` "
+                "takes any reward above 0 for it: set `success` if the reward is shaped."
             )
+        self.frames.append(deepcopy(dict(result.observation)))
+        self.steps += 1
+        self.ended = is_terminal(result) or result.truncated or self.steps >= self.config.episode_length
 
     def _why_elsewhere(self, start: FloatArray, target: FloatArray) -> str:
         sent, went = target[:3] - start[:3], self.pose[:3] - start[:3]

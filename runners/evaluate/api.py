@@ -11,6 +11,7 @@ from armkit.envs.backends import create_env
 from armkit.envs.user_code import UserCode, names_code
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
+from armkit.helpers.signals import closing_on_signals
 from armkit.runners.evaluate.command import (
     MAX_EPISODES,
     VIDEOS,
@@ -42,6 +43,7 @@ def evaluate(
     *,
     episodes: int = 100,
     seed: int = 0,
+    task: str | None = None,
     sampled: bool = False,
     out: str | os.PathLike[str] | None = None,
     video: bool = False,
@@ -52,6 +54,7 @@ def evaluate(
         policy: From `load_policy`; or a run or a checkpoint.
         env: An `Env` or a Gymnasium environment, which is left open. Or a function that makes one, a
             `Backend`, or what `rlbench.backend` takes: then it is opened and closed here.
+        task: As `--task`: another than the policy's, or the file of one's own.
         out: A folder for result.json, episodes.csv and videos. An interrupted evaluation goes on from there.
     """
     check_count("episodes", episodes, MAX_EPISODES)
@@ -68,8 +71,10 @@ def evaluate(
             "evaluate needs an environment, or a function that makes one, as its second argument."
         )
     is_name = isinstance(env, str) and not names_code(env)
-    backend = UserCode(None if is_name else env).backend(env.lower() if is_name else "")
-    saved = moved(policy._saved, backend, None)
+    backend = UserCode(None if is_name else env, task if names_code(task) else None).backend(
+        env.lower() if is_name else ""
+    )
+    saved = moved(policy._saved, backend, task)
     evaluation = Evaluation(
         episodes=int(episodes),
         seed=int(seed),
@@ -81,7 +86,7 @@ def evaluate(
     folder = None if out is None else Path(out).expanduser()
     if folder and video:
         make_room_for_videos(folder)
-    with ExitStack() as cleanup:
+    with closing_on_signals(), ExitStack() as cleanup:
         opened = create_env(saved.metadata.rlbench, backend)
         if not is_env(env):
             cleanup.enter_context(closing(opened))

@@ -13,7 +13,7 @@ from hashlib import sha256
 from numbers import Integral
 from pathlib import Path
 
-from armkit.envs.backends import Backend, require_parallel
+from armkit.envs.backends import CUSTOM, Backend, require_parallel
 from armkit.envs.user_code import named
 from armkit.helpers.console import display, text_table
 from armkit.helpers.errors import ArmkitError
@@ -87,7 +87,9 @@ def evaluate(
             if scenes is not None and not evaluation.scenes:
                 demos = find_scenes(saved.metadata.rlbench, where, Path(scenes))[:episodes]
                 evaluation = replace(evaluation, episodes=len(demos), scenes=tuple(demos))
-            out = _output_folder(trained, saved, evaluation, method and saved.metadata.method.name)
+            out = _output_folder(
+                trained, saved, evaluation, method and saved.metadata.method.name, code.label
+            )
             if video:
                 make_room_for_videos(out)
             if where.simulated:
@@ -243,11 +245,12 @@ def _start_collector(setup: WorkerSetup, backend: Backend, workers: int, cleanup
         return cleanup.enter_context(closing(WorkerPool("evaluation", workers, setup)))
     worker = InlineWorker(lambda: setup.make_env(setup.metadata.rlbench), backend, setup.restarts)
     cleanup.callback(worker.close)
+    worker.open()
     return worker.supervise(lambda env: standalone_collector(env, setup.metadata, "cpu"))
 
 
 def _output_folder(
-    trained: SavedPolicy, saved: SavedPolicy, evaluation: Evaluation, method: str | None
+    trained: SavedPolicy, saved: SavedPolicy, evaluation: Evaluation, method: str | None, code: str
 ) -> Path:
     """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
     checkpoint, was, now = saved.folder, trained.metadata.rlbench, saved.metadata.rlbench
@@ -258,9 +261,10 @@ def _output_folder(
         name += f"-scenes{sha256(bytes(evaluation.scenes[0].path)).hexdigest()[:6]}"
     if method:
         name += f"-{method}"
-    name += f"-{now.backend}" * (now.backend != was.backend) + f"-{now.task.replace('/', '_')}" * (
-        now.task != was.task
-    )
+    if now.backend != was.backend or now.backend == CUSTOM:
+        name += f"-{code or now.backend}"
+    if now.task != was.task:
+        name += f"-{now.task.replace('/', '_')}"
     return _home(checkpoint) / "evaluations" / name
 
 

@@ -30,16 +30,15 @@ class InlineWorker:
         self._make_env, self._most_restarts, self._around_motion = make_env, restarts, around_motion
         self._faults = (Exception,) if backend.simulated else backend.faults
         self._restarts = 0
-        self._env: Env | None = make_env()
+        self._env: Env | None = None
 
     def supervise(self, make_collector: Callable[[Env], InlineCollector]) -> Collector:
         """A collector in this environment. Several may share it."""
-        return _Supervised(self, make_collector(self._open()))
+        return _Supervised(self, make_collector(cast(Env, _Wrapped(self.open, self._around_motion))))
 
     def collect(self, collector: InlineCollector, job: RolloutJob, weights: bytes | None) -> Rollout:
         while True:
             try:
-                collector.env = cast(Env, _Wrapped(self._open(), self._around_motion))
                 return collector.submit(job, weights).result()
             except ArmkitError:
                 raise  # No restart fixes a wrong setting.
@@ -61,7 +60,8 @@ class InlineWorker:
             except Exception as error:  # One that has failed may not even close.
                 logger.warning(f"The environment did not close: {error!r}")
 
-    def _open(self) -> Env:
+    def open(self) -> Env:
+        """Done at its first use, if not before."""
         if self._env is None:
             self._env = self._make_env()
         return self._env
@@ -69,11 +69,11 @@ class InlineWorker:
 
 @dataclass(frozen=True)
 class _Wrapped:
-    env: Env
+    open: Callable[[], Env]
     around_motion: Context
 
     def __getattr__(self, name: str) -> Any:
-        method = getattr(self.env, name)
+        method = getattr(self.open(), name)
         if name not in ("reset", "reset_to_demo", "step"):
             return method
 

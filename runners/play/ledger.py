@@ -18,7 +18,7 @@ _ROW = re.compile(rb"^(\d+),(\d+),([01]),(\d+),([01]),(\d+)\r?\n", re.MULTILINE)
 
 
 class Ledger:
-    """A collector that runs no episode twice. An episode is known by its scene and its weights' checksum."""
+    """A collector that runs no episode twice. Each is known by its scene and a checksum of its policy."""
 
     def __init__(self, collector: Collector, folder: Path) -> None:
         self._collector, self._path = collector, folder / FILE
@@ -29,12 +29,12 @@ class Ledger:
                 scene=scene, success=bool(success), steps=steps, invalid=bool(invalid), clipped=clipped
             )
         if self._known:
-            logger.info(
+            logger.warning(
                 f"The evaluation episodes in {self._path} are not run again. Delete it to repeat them."
             )
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
-        key = zlib.crc32(weights or b""), job.scene
+        key = zlib.crc32(weights or b"", job.explore), job.scene
         if key in self._known:
             return Deferred(lambda: self._known[key])
         return _Noted(self, key[0], self._collector.submit(job, weights))

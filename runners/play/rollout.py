@@ -3,6 +3,7 @@
 The job and the weights decide an episode wholly, so it repeats in any process.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,11 +18,14 @@ from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, is_terminal, record, reset_to_demo, sparse_reward
 from armkit.helpers.demos.reading import Demo
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
 from armkit.replay.layout import Episode
 from armkit.runners.play.video import Video
 from armkit.runners.policy.acting import Policy, clip_position
 from armkit.runners.policy.checkpoints import PolicyMetadata
+
+logger = logging.getLogger(__name__)
 
 EnvFactory = Callable[[EnvConfig], Env]
 
@@ -97,7 +101,14 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     )
     if not job.practice:
         return rollout
-    observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
+    try:
+        observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
+    except ArmkitError as error:
+        if not is_terminal(result):
+            raise
+        # Nothing is learned from it, so it is no reason to lose the episode.
+        logger.warning(f"An episode's last observation is not used: {error}")
+        observations.append(observations[-1])
     episode = Episode(
         observations=observations,
         actions=np.stack(actions),

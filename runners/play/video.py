@@ -31,6 +31,10 @@ class Video:
     def add_motion(self, frame: Image) -> None:
         """From an environment that records. Without any, the camera's own images stand in."""
         self._motion = np.array(frame)
+        if self._motion.shape[2:] != (3,):
+            raise ArmkitError(
+                f"A frame for a video must be RGB (H, W, 3), not of shape {self._motion.shape}."
+            )
         if self._view is not None:
             self._shots.append((self._motion, self._view))
 

@@ -59,14 +59,15 @@ class Budget:
             return math.inf
         return math.ceil(self.practice_episodes * updates / self.practice_updates)
 
-    def check(self, practised: int = 0) -> None:
-        if self.practice_episodes < practised:
-            needed = self.evaluation_episodes + practised
+    def check(self, practised: int | None = None) -> None:
+        """`practised` is given for a run that goes on."""
+        if self.practice_episodes < (practised or 0):
+            needed = self.evaluation_episodes + (practised or 0)
             so_far = f", besides the {practised} of practice so far" * bool(practised)
+            other = f"lower {' or '.join(SHARED_OUT)}" if practised is None else "start a new run"
             raise ArmkitError(
                 f"{EPISODES_KEY} is {self.framework.max_episodes}, and validation and test take "
-                f"{self.evaluation_episodes} episodes{so_far}. Raise it to {needed} or more"
-                f"{'' if practised else ', or lower ' + ' or '.join(SHARED_OUT)}."
+                f"{self.evaluation_episodes} episodes{so_far}. Raise it to {needed} or more, or {other}."
             )
 
 
@@ -78,7 +79,7 @@ def describe_cost(config: RunConfig, *, demo_steps: int | None = None, practised
         steps = most * config.replay.batch_size / framework.replay_ratio
         most = math.ceil(steps + max(framework.transitions_before_train, framework.random_steps))
         usual = math.ceil(steps / (demo_steps or config.rlbench.episode_length))
-    most, usual = (int(min(count, budget.practice_episodes)) for count in (most, usual))
+    most, usual = (int(min(count, max(budget.practice_episodes, 0))) for count in (most, usual))
     length = "is as long as a demo" if demo_steps else "runs to rlbench.episode_length"
     practice = f"{most:,} of practice" + f" (about {usual:,} if each {length})" * (usual < most)
     return (

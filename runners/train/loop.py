@@ -55,7 +55,7 @@ class TrainingLoop:
         except StopRequested:
             self._save_and_say_so()
             raise
-        except Exception:
+        except (Exception, SystemExit):
             if not self._mid_update:
                 # The first failure is the one to report.
                 with suppress(ArmkitError, OSError):

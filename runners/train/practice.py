@@ -124,6 +124,11 @@ class Environments:
             count = config.framework.train_envs + max(config.framework.eval_envs, 1)
             self._spawn = cleanup.enter_context(ray_workers(config.framework.ray_address, count))
 
+    def open(self) -> None:
+        """Fail now, and not after the updates on demos, if the inline one cannot be opened."""
+        if self._inline:
+            self._inline.open()
+
     def practice(self, learner: Learner) -> Practice | None:
         count, metadata, agent = self._config.framework.train_envs, learner.metadata, learner.agent
         if count == 0:

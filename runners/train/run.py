@@ -63,7 +63,7 @@ class Job:
         return [(self.run, seed, seed)]
 
 
-def train(job: Job, *, in_sweep: bool = False) -> list[Path]:
+def train(job: Job, *, more_follows: bool = False) -> list[Path]:
     """Train once for each seed, and return the run folders. A request to stop skips the later seeds."""
     framework = job.config.framework
     choose_device(framework.gpu, "framework.gpu")
@@ -76,8 +76,8 @@ def train(job: Job, *, in_sweep: bool = False) -> list[Path]:
             folders.append(folder)
             if stop.reason:
                 break
-    if stop.signal and in_sweep:
-        # Returning would start the sweep's next job.
+    if stop.signal and more_follows:
+        # Returning would start a sweep's next job, or let a script go on to move a robot.
         raise SystemExit(0)
     return folders
 
@@ -92,9 +92,7 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
         try:
             with (
                 cpu_threads(config.framework.threads),
-                display(
-                    folder / "train.log", bar=config.backend.simulated or not config.backend.has_env
-                ) as bar,
+                display(folder / "train.log", bar=not config.backend._is_robot) as bar,
                 ExitStack() as cleanup,
             ):
                 _Run(replace(job, config=config), folder, seed, device, stop, bar, cleanup).execute(
@@ -185,7 +183,17 @@ class _Run:
         if start.learner and (config.framework.max_episodes or not self.backend.simulated):
             steps = start.metadata.spec.demo_steps
             logger.info(describe_cost(config, demo_steps=steps, practised=progress.episodes))
-        return Environments(config, self.job.make_env or config.code, self.device, self.stop, self.cleanup)
+        if self.backend._is_robot and config.framework.workers != "inline":
+            logger.warning(
+                "Each worker opens an environment of its own, and is restarted if it fails or is slow. That "
+                "is for a simulator: a robot needs framework.workers=inline."
+            )
+        environments = Environments(
+            config, self.job.make_env or config.code, self.device, self.stop, self.cleanup
+        )
+        if start.learner or self.backend.simulated:  # A finished run may have no episode left for a robot.
+            environments.open()
+        return environments
 
     def _held_out_demos(self) -> HeldOutDemos | None:
         env = self.config.rlbench

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import RUN_CONFIG, RUN_INFO, earlier_settings
+from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO, VALIDATION_SCORES, earlier_settings
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
 from armkit.runners.train.budget import SHARED_OUT
@@ -122,22 +122,26 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     # A plug-in may have gained settings.
     if lacking := [key for key in wanted if key not in saved and not key.startswith("method.")]:
         raise RUN_CONFIG.damaged(run / RUN_CONFIG.file, f"it lacks {lacking[0]}")
+    # Leaving these out must not lift a robot's budget, or forget where the weights came from.
+    wanted |= {key: saved[key] for key in (EPISODES_KEY, _SOURCE_KEY) if key not in config.given}
+    shared_out = SHARED_OUT if saved[EPISODES_KEY] or wanted[EPISODES_KEY] else ()
+    # Until something has been scored, a budget may be shared out anew.
+    is_unscored = not (VALIDATION_SCORES.exists_in(run) or RESULT.exists_in(run))
+    refitted = shared_out if is_unscored and EPISODES_KEY in config.given else ()
+    wanted |= {key: saved[key] for key in shared_out if key not in {*config.given, *refitted}}
     kept = {
         key: value
         for key, value in earlier_settings(config.method.name, config.recipe).items()
-        if key not in config.given and saved.get(key) == value != wanted[key] and key != _RULE_KEY
+        if key not in {*config.given, *refitted, _RULE_KEY} and saved.get(key) == value != wanted[key]
     }
     wanted |= kept
-    # Leaving these out must not lift a robot's budget, or forget where the weights came from.
-    wanted |= {key: saved[key] for key in (EPISODES_KEY, _SOURCE_KEY) if key not in config.given}
-    if saved[EPISODES_KEY] or wanted[EPISODES_KEY]:
-        wanted |= {key: saved[key] for key in SHARED_OUT if key not in config.given}
     if wanted[_RULE_KEY] == "auto":
         wanted[_RULE_KEY] = saved[_RULE_KEY]
     then, now = experiment_settings(saved), experiment_settings(wanted)
     if isinstance(then[BUDGET_KEY], int) and now[BUDGET_KEY] > then[BUDGET_KEY]:
         del now[BUDGET_KEY]
-    del now[EPISODES_KEY]  # A robot's time may run short, or more may be found.
+    for key in (EPISODES_KEY, *refitted):  # A robot's time may run short, or more may be found.
+        del now[key]
     if changed := [key for key in now if now[key] != then.get(key, now[key])]:
         changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
         raise ArmkitError(

@@ -60,6 +60,8 @@ class Starter:
 
     def _afresh(self, held_out: Sequence[Demo]) -> Start:
         config = self._config
+        if self._backend.has_env:
+            Budget(config.framework).check()
         source, demos = read_source(config), find_demos(config, self._seed)
         env, shown = settle_demos(demos, config)
         if source:

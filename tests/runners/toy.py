@@ -142,12 +142,14 @@ def overrides(demos, logdir, changes=None):
     return [f"{key}={'null' if value is None else value}" for key, value in settings.items()]
 
 
-def train(config, *, in_sweep=False, **options):
+def train(config, *, more_follows=False, **options):
     """Train with none of the planner's checks, which would start the real simulator."""
     from armkit.conf.plan import _find_loop
     from armkit.runners.train import run
 
-    return run.train(run.Job(config, loop=_find_loop(config.framework.runner), **options), in_sweep=in_sweep)
+    return run.train(
+        run.Job(config, loop=_find_loop(config.framework.runner), **options), more_follows=more_follows
+    )
 
 
 def read_rows(path):

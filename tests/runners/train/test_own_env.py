@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -132,6 +133,67 @@ def test_the_cost_is_said_before_the_robot_is_opened_and_a_budget_is_kept(words,
     assert "Raise it to 13 or more" in capsys.readouterr().err
 
 
+def test_a_budget_holds_when_resuming_with_nothing_to_resume(words, tmp_path):
+    with pytest.raises(armkit.ArmkitError, match="Raise it to 13 or more"):
+        armkit.train([*words(max_episodes=5, resume=True), PRECIOUS])
+    assert not (tmp_path / "robot.log").exists()
+
+
+def test_a_budget_can_be_set_after_a_first_ctrl_c_which_ends_the_script(words, monkeypatch):
+    command = [*(word for word in words() if "_episodes=" not in word), PRECIOUS]
+    monkeypatch.setenv("FAULT", "SIGINT@2")
+    with pytest.raises(SystemExit):
+        armkit.train(command)
+    monkeypatch.delenv("FAULT")
+    for _ in range(2):  # A run that is finished leaves the robot alone.
+        armkit.train([*command, "framework.resume=true", "framework.max_episodes=10"])
+    assert (events("reset") - 1, events("open"), events("close")) == (10, 2, 2)
+
+
+def test_what_would_use_a_robot_unaccounted_for_is_refused(words):
+    robot = Bench()
+    with pytest.raises(armkit.ArmkitError, match="several need a function"):
+        armkit.train(words(seeds=2), env=robot)
+    guided = replace(bench.SIMULATED, make_env=lambda config: robot, simulated=False)
+    with pytest.raises(armkit.ArmkitError, match="armkit demos generate"):
+        armkit.train([*words(), "rlbench.demo_path=null"], env=guided)
+    assert robot.scenes == []
+
+
+def test_an_error_of_an_expert_is_not_blamed_on_the_cache(words, tmp_path, monkeypatch):
+    monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("FAULT", "raise@2")
+    with pytest.raises(ConnectionError):
+        armkit.train(
+            [*words(), "rlbench.demo_path=null"], env=replace(bench.SIMULATED, make_env=bench.Precious)
+        )
+
+
+def test_an_episode_is_kept_though_its_last_image_is_not(words):
+    class Blinded(Bench):
+        def step(self, action):
+            observation = super().step(action).observation | {"kinect_depth": np.zeros((30, 40))}
+            return armkit.StepResult(observation=observation, reward=1, terminated=True)
+
+    assert (
+        float(read_rows(armkit.train(words(), env=Blinded) / "train.csv")[-1]["practice/success_rate"]) == 1
+    )
+
+
+def test_scores_in_two_environments_are_kept_apart(trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run", symlinks=True)
+    for name in ("Bench", "GymBench"):
+        assert main(["eval", str(run), "--episodes=1", "--backend", f"{bench.FILE}:{name}"]) == 0
+    assert len(list(run.glob("evaluations/*/result.json"))) == 2
+
+
+def test_evaluate_closes_a_robot_on_sigterm(trained, words, monkeypatch):
+    monkeypatch.setenv("FAULT", "SIGTERM@2")
+    with pytest.raises(SystemExit):
+        armkit.evaluate(trained, bench.Precious)
+    assert events("close") == 1
+
+
 def test_evaluate_scores_as_the_run_did_and_closes_only_what_it_opened(trained):
     result, env = json.loads((trained / "result.json").read_text()), Bench()
     score = armkit.evaluate(armkit.load_policy(trained), env, episodes=4)
@@ -182,3 +244,4 @@ def test_a_task_file_is_trained_with_a_worker_and_must_be_named_again(
     assert main(["eval", str(run), "--episodes=1"]) == 2
     assert "--task" in capsys.readouterr().err
     assert main(["eval", str(run), "--episodes=1", "--task", "my_task.py"]) == 0
+    assert len(armkit.evaluate(run, "mujoco", task="my_task.py", episodes=1).episodes) == 1
