@@ -14,6 +14,7 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from armkit.agents.common.recipe import RecipeConfig
 from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.nesting import check_nesting
@@ -58,12 +59,14 @@ def compose_config(
     code = _user_code(values, env, typed)
     backend = code.backend(_backend_name(values, code))
     for key in backend.settings:
-        _check_key(key, defaults)
+        _check_key(key, defaults | _defaults(RecipeConfig, "method."))
+    # A plug-in method need not have the built-in methods' settings.
+    of_backend = {key: value for key, value in backend.settings.items() if key in defaults}
     recipe = _find_recipe(read_value("recipe", values["recipe"], str | None) or backend.recipe)
     _check_recipe_change(from_file, method.name, recipe)
     given |= {"rlbench.backend": backend.name, "recipe": recipe}
 
-    settings = expand(defaults | preset(method.name, recipe) | dict(backend.settings) | given)
+    settings = expand(defaults | preset(method.name, recipe) | of_backend | given)
     settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
     config = RunConfig.of(settings, frozenset(given), code)
     return dataclasses.replace(config, framework=fit_evaluation(config.framework, given))

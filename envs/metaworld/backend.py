@@ -72,8 +72,11 @@ BACKEND = Backend(
     settings={
         "rlbench.task": _TASK,
         "rlbench.cameras": (CAMERA,),
+        "rlbench.camera_resolution": (128, 128),
         "rlbench.scene_bounds": (-0.6, 0.3, -0.15, 0.6, 1.1, 0.6),
         "rlbench.episode_length": 20,
+        "method.augment_yaw": 0.0,  # The hand never turns.
+        "method.demo_augmentation_every_n": 40,  # Half a second of its 80 Hz.
     },
     tasks=_tasks,
     task_name=_task_name,

@@ -9,6 +9,8 @@ import pytest
 import armkit
 from armkit.agents import methods
 from armkit.cli import main
+from armkit.conf.compose import compose_config
+from tests.envs import bench
 
 
 @pytest.fixture
@@ -54,6 +56,15 @@ def test_a_registered_method_learns_resumes_and_loads(example, train, recorded_d
     methods._loaders.cache_clear()
     with pytest.raises(armkit.ArmkitError, match="No method 'Blind'"):
         armkit.load_policy(run)
+
+
+def test_a_backends_default_is_skipped_only_for_a_method_that_lacks_it(example):
+    armkit.register_method(example)
+    backend = replace(bench.SIMULATED, settings={"method.augment_yaw": 0.25, "method.discount": 0.5})
+    assert compose_config(["method=ARM"], env=backend).method.augment_yaw == 0.25
+    assert compose_config(["method=Blind"], env=backend).method.discount == 0.5
+    with pytest.raises(armkit.ArmkitError, match="augment_jaw"):
+        compose_config(["method=Blind"], env=replace(backend, settings={"method.augment_jaw": 0}))
 
 
 @pytest.mark.parametrize(("name", "message"), [("arm", "already a method"), ("a/b", "letters, digits")])

@@ -90,7 +90,9 @@ def test_from_demos_to_a_video_with_workers(tiny, tmp_path, monkeypatch, capsys)
     capsys.readouterr()
     assert main(["demos", "replay", "demos", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["tasks"]["box_close"]["successes"] == 2
-    own = "rlbench.task=box-close rlbench.demo_path=demos rlbench.episode_length=12 framework.workers=process"
+    spelled = "rlbench.backend=metaworld rlbench.task=box-close rlbench.demo_path=demos rlbench.demos=2"
+    assert main(["train", "--dry-run", *spelled.split(), "rlbench.camera_resolution=[32,32]"]) == 0
+    own = "rlbench.task=box_close rlbench.demo_path=demos rlbench.episode_length=12 framework.workers=process"
     run = armkit.train([*tiny, *own.split(), "framework.test_episodes=1", "framework.videos=1"])
     assert run.parts[-3:] == ("box_close", "ARM-fast-metaworld", "seed0")
     (video,) = (run / "videos").iterdir()
