@@ -2,20 +2,18 @@
 
 import os
 import platform
-from collections.abc import Callable
 from typing import Any
 
-from armkit.envs.backends import Finding, all_backends, find_backend, installed_backends
-from armkit.helpers.errors import ArmkitError
+from armkit.envs.backends import Finding, all_backends, find_backend, guarded, installed_backends
 
 
 def diagnose() -> dict[str, Any]:
     """The JSON document: for each part, whether it is ready and what was found."""
     backends = [*(name for name, each in all_backends().items() if each.has_env), *installed_backends()]
     parts = {
-        "devices": _guarded("torch", _devices),
+        "devices": guarded("torch", _devices),
         **{f"rlbench.backend={name}": _backend(name) for name in backends},
-        "framework.runner=yarr": _guarded("YARR", _yarr),
+        "framework.runner=yarr": guarded("YARR", _yarr),
     }
     return {
         "format_version": 1,
@@ -70,22 +68,12 @@ def _backend(name: str) -> list[Finding]:
         backend = find_backend(name)
         findings = [Finding(*finding) for finding in backend.diagnose()]
         if all(finding.ok for finding in findings):
-            findings += _guarded(
+            findings += guarded(
                 "tasks", lambda: [Finding("tasks", True, ", ".join(backend.tasks()) or "any")]
             )
         return findings
 
-    return _guarded(name, look)
-
-
-def _guarded(name: str, check: Callable[[], list[Finding]]) -> list[Finding]:
-    """The findings of a check, or one that says why it could not be made."""
-    try:
-        return check()
-    except ArmkitError as error:
-        return [Finding(name, False, f"cannot run: {error}")]
-    except Exception as error:  # A broken install may raise anything, and must not hide the other parts.
-        return [Finding(name, False, f"does not work ({type(error).__name__}: {error}). Install it again.")]
+    return guarded(name, look)
 
 
 def _yarr() -> list[Finding]:

@@ -64,6 +64,16 @@ class Finding(NamedTuple):
     """What is there; or what is wrong and the fix."""
 
 
+def guarded(name: str, check: Callable[[], list[Finding]]) -> list[Finding]:
+    """The findings of a check, or one that says why it could not be made."""
+    try:
+        return check()
+    except ArmkitError as error:
+        return [Finding(name, False, f"cannot run: {error}")]
+    except Exception as error:  # A broken install may raise anything, and must not hide the other parts.
+        return [Finding(name, False, f"does not work ({type(error).__name__}: {error}). Install it again.")]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Backend:
     """A world to learn in. The defaults describe a real robot."""

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from importlib import metadata
 
-from armkit.envs.backends import Backend, Expert, Finding
+from armkit.envs.backends import Backend, Expert, Finding, guarded
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
 from armkit.envs.simulator.scene import SIMULATOR
@@ -43,7 +43,7 @@ def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
         ),
         owns=lambda origin: origin is not None and origin.simulator == SIMULATOR,
         check_demo=lambda config, demo: _check_demo(task_called(config.task), demo),
-        diagnose=render_a_scene,
+        diagnose=lambda: guarded("MuJoCo", render_a_scene),
         simulated=True,
         repeats_seeds=True,
         restores_scenes=True,

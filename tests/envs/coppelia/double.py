@@ -1,7 +1,7 @@
 """A stand-in for RLBench and PyRep that serves the frames of one stored episode.
 
 It has only the names that armkit uses, and test_rlbench_source.py holds each of them against the real source.
-A pose takes the arm to the frame whose gripper is nearest, and reaching the last frame is success.
+The gripper does as it is told, the rest is as in the frame nearest to it, and the last frame is success.
 """
 
 import ctypes
@@ -256,7 +256,10 @@ class TaskEnvironment:
         broken = action[1] < FORBIDDEN_Y
         success = gaps[-1] < gaps.min() + 1e-4 and not broken
         self._frame = len(gaps) - 1 if success else gaps.argmin()
-        return self.get_observation(), float(success), np.bool_(success or broken)
+        seen = self.get_observation()
+        rotation = action[3:7] * np.copysign(1, action[3:7] @ seen.gripper_pose[3:])
+        seen.gripper_pose, seen.gripper_open = [*action[:3], *rotation], float(action[7] > 0.5)
+        return seen, float(success), np.bool_(success or broken)
 
     def get_demos(self, amount, *, live_demos, max_attempts):
         assert (amount, live_demos, max_attempts) == (1, True, 1)
