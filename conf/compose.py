@@ -58,9 +58,10 @@ def compose_config(
     values = expand(defaults | {"rlbench.backend": None} | given)
     code = _user_code(values, env, typed)
     backend = code.backend(_backend_name(values, code))
-    for key in backend.settings:
-        _check_key(key, defaults | _defaults(RecipeConfig, "method."))
     # A plug-in method need not have the built-in methods' settings.
+    known = defaults | _defaults(RecipeConfig, "method.")
+    for key in backend.settings:
+        _check_key(key, known)
     of_backend = {key: value for key, value in backend.settings.items() if key in defaults}
     recipe = _find_recipe(read_value("recipe", values["recipe"], str | None) or backend.recipe)
     _check_recipe_change(from_file, method.name, recipe)
