@@ -143,6 +143,13 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--method", metavar="NAME", help="act as this method, such as QTE with the weights of C2FARM")
     add("--backend", metavar="NAME", help=f"where to score it: {_BACKEND} (default: the run's)")
     add("--task", metavar="T", help="another task, or the file of your own (default: the run's)")
+    add(
+        "--perturb",
+        action="append",
+        metavar="FACTORS",
+        help="also score under each of light,table,depth,camera,clutter,miss,slip that is named; "
+        "light+miss is both at once; or say each, or all for all at once",
+    )
     add("--video", action="store_true", help="write MP4s with the attention map")
     add("--sampled", action="store_true", help="sample actions instead of taking the most likely")
     add("--workers", type=_at_least(1), default=1, metavar="N", help="processes to use (default: 1)")

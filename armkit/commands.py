@@ -20,6 +20,7 @@ _SIMULATOR_DEFAULTS = {
     "scenes": None,
     "backend": None,
     "task": None,
+    "perturb": None,
 }
 
 
@@ -73,6 +74,7 @@ def evaluate(arguments: Namespace) -> None:
             method=arguments.method,
             backend=arguments.backend,
             task=arguments.task,
+            perturb=arguments.perturb,
         )
     print(json.dumps(document, indent=2) if arguments.json else command.format_evaluation(document))
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from armkit.envs.adapter import is_env, open_users_env
 from armkit.envs.config import EnvConfig
+from armkit.envs.perturbations import Perturber
 from armkit.envs.protocol import Env
 from armkit.helpers.demos.layout import ELSEWHERE, DemoOrigin
 from armkit.helpers.demos.reading import Demo
@@ -115,6 +116,7 @@ class Backend:
     """Its scenes follow `rlbench.variation`, so a run that names none takes that of its demos."""
     needs_own_install: bool = False
     """It may be missing on the machine that submits a job, and present where the job runs."""
+    _perturber: Perturber | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z0-9_][a-z0-9_-]*", self.name):

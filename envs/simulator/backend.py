@@ -7,6 +7,7 @@ from importlib import metadata
 
 from armkit.envs.backends import Backend, Expert, Finding, guarded
 from armkit.envs.config import EnvConfig
+from armkit.envs.perturbations import Condition, Perturber
 from armkit.envs.protocol import Env
 from armkit.envs.simulator.scene import SIMULATOR
 from armkit.envs.task import Task
@@ -26,6 +27,16 @@ def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
         from armkit.envs.simulator.env import MujocoEnv
 
         return MujocoEnv(config, task_called(config.task))
+
+    def make_perturbed(config: EnvConfig, condition: Condition) -> Env:
+        from armkit.envs.simulator.perturbed.env import PerturbedEnv
+
+        return PerturbedEnv(config, task_called(config.task), condition)
+
+    def factors(config: EnvConfig) -> list[str]:
+        from armkit.envs.simulator.perturbed.env import factors_of
+
+        return factors_of(config, task_called(config.task))
 
     def render_a_scene() -> list[Finding]:
         with closing(make_env(EnvConfig(camera_resolution=(8, 8)))) as env:
@@ -48,6 +59,7 @@ def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
         repeats_seeds=True,
         restores_scenes=True,
         runs_in_parallel=True,
+        _perturber=Perturber(factors, make_perturbed),
     )
 
 

@@ -14,7 +14,7 @@ Vector = tuple[float, float, float]
 _VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
 """As in MuJoCo's viewer, geoms of group 3 and above are touched but not seen."""
 _AMBIENT = 0.42
-_LIGHTS = np.array([[0.48, -0.36, 0.80], [0.60, 0.80, 0.0]], np.float32)
+LIGHTS = np.array([[0.48, -0.36, 0.80], [0.60, 0.80, 0.0]], np.float32)
 _LIGHT_STRENGTHS = np.array([0.58, 0.16], np.float32)
 _PLANK_WIDTH = 0.11
 _PLANK_TONES = np.array([1.0, 0.95, 1.02, 0.97, 1.03, 0.96, 1.01, 0.94, 1.0, 0.97], np.float32)
@@ -78,6 +78,7 @@ class Renderer:
         self._mounted = mount.camera(resolution)
         self._rays = np.ascontiguousarray(pixel_rays(self._shape, self._mounted).reshape(-1, 3))
         self._table = world.model.geom("table").id
+        self._lights = LIGHTS
 
     def render(self) -> tuple[NDArray[np.uint8], FloatArray, Camera]:
         """RGB (H, W, 3), depth (H, W) in metres along the optical axis, and the calibration."""
@@ -103,15 +104,17 @@ class Renderer:
             nray=count,
             cutoff=mujoco.mjMAXVAL,
         )
-        rgb = self._shade(geoms, normals, origin[1] + rays[:, 1] * depth)
+        rgb = self._shade(geoms, normals, origin + rays * depth[:, None])
         depth = np.clip(depth, NEAR, self._mount.far)
         camera = Camera(self._mounted.intrinsics.copy(), extrinsics)
         return rgb.reshape(*self._shape, 3), depth.reshape(self._shape), camera
 
-    def _shade(self, geoms: NDArray[np.int32], normals: FloatArray, y_world: FloatArray) -> NDArray[np.uint8]:
-        light = _AMBIENT + np.maximum(normals.astype(np.float32) @ _LIGHTS.T, 0.0) @ _LIGHT_STRENGTHS
+    def _shade(self, geoms: NDArray[np.int32], normals: FloatArray, points: FloatArray) -> NDArray[np.uint8]:
+        light = _AMBIENT + np.maximum(normals.astype(np.float32) @ self._lights.T, 0.0) @ _LIGHT_STRENGTHS
         # The offset keeps the seams off y = 0, where rounding would speckle the front camera's middle column.
-        planks = (y_world / _PLANK_WIDTH + 5.5).astype(np.intp)
+        planks = (points[:, 1] / _PLANK_WIDTH + 5.5).astype(np.intp)
         light *= np.where(geoms == self._table, _PLANK_TONES.take(planks, mode="wrap"), np.float32(1.0))
-        colours = (255 * self._world.model.geom_rgba[:, :3]).take(geoms, axis=0)
-        return np.minimum(colours * light[:, None], 255).astype(np.uint8)
+        return np.minimum(self._colours(geoms, points) * light[:, None], 255).astype(np.uint8)
+
+    def _colours(self, geoms: NDArray[np.int32], points: FloatArray) -> NDArray[np.float32]:
+        return (255 * self._world.model.geom_rgba[:, :3]).take(geoms, axis=0)

@@ -33,6 +33,9 @@ _LONGEST_WAIT = 12
 
 
 class MujocoEnv:
+    _EXTRA_BODIES = ""
+    _RENDERER = Renderer
+
     def __init__(self, config: EnvConfig, task: Task | None = None) -> None:
         if tuple(map(int, mujoco.__version__.split(".")[:2])) < _OLDEST_MUJOCO:
             raise ArmkitError(
@@ -47,14 +50,15 @@ class MujocoEnv:
         self.task = task or find_task(config.task)
         self.cameras = config.cameras
         try:
-            self.world = World(self.task.bodies)
+            self.world = World(self.task.bodies + self._EXTRA_BODIES)
         except ValueError as error:
             raise ArmkitError(f"Fix the bodies of task '{config.task}'. MuJoCo says: {error}") from None
         self._kinematics = Kinematics(self.world.model)
         self._renderers = {
-            name: Renderer(self.world, MOUNTS[name], config.camera_resolution) for name in config.cameras
+            name: self._RENDERER(self.world, MOUNTS[name], config.camera_resolution)
+            for name in config.cameras
         }
-        self._video = Renderer(self.world, MOUNTS["front"], VIDEO_RESOLUTION)
+        self._video = self._RENDERER(self.world, MOUNTS["front"], VIDEO_RESOLUTION)
         self._sink: FrameSink | None = None
         self.workspace = _workspace(config.scene_bounds)
         self._running = False
@@ -64,8 +68,7 @@ class MujocoEnv:
     def reset(self, *, seed: int) -> Observation:
         if seed < 0:
             raise ArmkitError(f"A scene's seed must be 0 or more, not {seed}.")
-        self.world._reset()
-        self._ask_task("arrange", np.random.default_rng(seed))
+        self._arrange(seed)
         self._running = True
         self._send_video_frame()
         return self.observe()
@@ -155,6 +158,10 @@ class MujocoEnv:
     def close(self) -> None:
         self._sink = None
         self._running = False
+
+    def _arrange(self, seed: int) -> None:
+        self.world._reset()
+        self._ask_task("arrange", np.random.default_rng(seed))
 
     def _ask_task(self, method: str, *arguments: object) -> Any:
         try:

@@ -6,15 +6,19 @@ Every setting that affects a score comes from the checkpoint, unless another bac
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from numbers import Integral
 from pathlib import Path
 
 from armkit.envs.backends import CUSTOM, Backend, require_parallel
-from armkit.envs.user_code import named
+from armkit.envs.config import EnvConfig
+from armkit.envs.perturbations import Condition, Perturber, read_conditions
+from armkit.envs.protocol import Env
+from armkit.envs.user_code import UserCode, named
 from armkit.helpers.console import display, text_table
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, Document
@@ -69,8 +73,12 @@ def evaluate(
     backend: str | None = None,
     task: str | None = None,
     make_env: EnvFactory | None = None,
+    perturb: Sequence[str] | None = None,
 ) -> Document:
-    """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
+    """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each.
+
+    With `perturb` it is that of the clean scenes, and `perturbations` lists one for each condition.
+    """
     check_count("--episodes", episodes, MAX_EPISODES)
     check_count("--workers", workers, MAX_WORKERS)
     scene_seed("test", seed, episodes - 1)
@@ -87,24 +95,28 @@ def evaluate(
             if scenes is not None and not evaluation.scenes:
                 demos = find_scenes(saved.metadata.rlbench, where, Path(scenes))[:episodes]
                 evaluation = replace(evaluation, episodes=len(demos), scenes=tuple(demos))
-            out = _output_folder(
-                trained, saved, evaluation, method and saved.metadata.method.name, code.label
-            )
-            if video:
-                make_room_for_videos(out)
-            if where.simulated:
-                bar.begin(f"Checkpoint {saved.folder.name}", evaluation.episodes)
-            else:
-                logger.info(
-                    f"Checkpoint {saved.folder.name}: {evaluation.episodes} episodes in {where.title}"
-                )
-            collector = collector or _start_collector(
-                _worker_setup(saved, make_env or code, worker_timeout),
-                where,
-                min(workers, evaluation.episodes),
-                cleanup,
-            )
-            documents.append(score_and_keep(evaluation, collector, saved, out, bar.advance))
+            results = []
+            for condition in [(), *_conditions(perturb, where, saved.metadata.rlbench)]:
+                each = replace(evaluation, condition=condition)
+                out = _output_folder(trained, saved, each, method and saved.metadata.method.name, code.label)
+                if video:
+                    make_room_for_videos(out)
+                title = ", ".join([f"Checkpoint {saved.folder.name}", *condition])
+                if where.simulated:
+                    bar.begin(title, each.episodes)
+                else:
+                    logger.info(f"{title}: {each.episodes} episodes in {where.title}")
+                start = partial(_start_collector, backend=where, workers=min(workers, each.episodes))
+                with ExitStack() as own:
+                    if condition:
+                        perturbed = partial(_open_perturbed, code, condition)
+                        scorer = start(_worker_setup(saved, perturbed, worker_timeout), cleanup=own)
+                    else:
+                        scorer = collector = collector or start(
+                            _worker_setup(saved, make_env or code, worker_timeout), cleanup=cleanup
+                        )
+                    results.append(score_and_keep(each, scorer, saved, out, bar.advance))
+            documents.append(results[0] | ({"perturbations": results[1:]} if perturb else {}))
             if several:
                 logger.info(_success_line(documents[-1]))
     return {**documents[-1], "checkpoints": documents} if several else documents[0]
@@ -213,6 +225,8 @@ def _success_line(document: Document) -> str:
     return (
         f"Checkpoint {Path(document['checkpoint']).name}: success {document['success_rate']:.0%} "
         f"({low:.0%} to {high:.0%}), invalid actions {document['invalid_action_rate']:.1%}"
+    ) + "".join(
+        f", {each['perturbation']} {each['success_rate']:.0%}" for each in document.get("perturbations", [])
     )
 
 
@@ -224,6 +238,20 @@ def _check_backend(backend: Backend, workers: int) -> None:
         )
     if workers > 1:
         require_parallel(backend, "--workers")
+
+
+def _perturber(backend: Backend) -> Perturber:
+    if backend._perturber is None:
+        raise ArmkitError(f"--perturb changes the scenes of the embedded simulator, not of {backend.title}.")
+    return backend._perturber
+
+
+def _conditions(words: Sequence[str] | None, backend: Backend, config: EnvConfig) -> list[Condition]:
+    return [] if words is None else read_conditions(words, config.task, _perturber(backend).factors(config))
+
+
+def _open_perturbed(code: UserCode, condition: Condition, config: EnvConfig) -> Env:
+    return _perturber(code.backend(config.backend)).make_env(config, condition)
 
 
 def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | None) -> WorkerSetup:
@@ -265,6 +293,8 @@ def _output_folder(
         name += f"-{code or now.backend}"
     if now.task != was.task:
         name += f"-{now.task.replace('/', '_')}"
+    if evaluation.condition:
+        name += f"-{'+'.join(evaluation.condition)}"
     return _home(checkpoint) / "evaluations" / name
 
 

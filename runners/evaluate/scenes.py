@@ -8,6 +8,8 @@ from pathlib import Path
 
 from armkit.envs.backends import Backend, check_demos, is_own, require_restoring
 from armkit.envs.config import EnvConfig
+from armkit.envs.perturbations import MISHAPS, Condition
+from armkit.helpers.console import text_table
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
@@ -29,6 +31,8 @@ class Evaluation:
     """A demo for each episode to start from, in place of the test scenes."""
     reruns: bool = True
     """Whether an episode may be run again for its video. A robot's is recorded as it is scored."""
+    condition: Condition = ()
+    """The factors by which the environment is perturbed."""
 
 
 def run_evaluation(
@@ -134,6 +138,7 @@ def write_result(folder: Path, document: Document) -> None:
 def format_result(document: Document) -> str:
     low, high = document["interval"]
     clipped = document.get("clipped_action_rate", 0.0)
+    perturbed = document.get("perturbations", [])
     kind = "stored" if "scenes" in document else "unseen"
     return "\n".join(
         [
@@ -143,16 +148,36 @@ def format_result(document: Document) -> str:
             f"invalid actions {document['invalid_action_rate']:.1%}"
             + f", actions clipped to the scene bounds {clipped:.1%}"
             * bool(clipped),
+            *([_perturbation_table(document, perturbed)] if perturbed else []),
             f"Weights: {document['checkpoint']}",
-            *(f"Video:   {video}" for video in document["videos"]),
+            *(f"Video:   {video}" for each in (document, *perturbed) for video in each["videos"]),
         ]
     )
+
+
+def _perturbation_table(clean: Document, perturbed: Sequence[Document]) -> str:
+    rows = []
+    for document in (clean, *perturbed):
+        mishaps = [episode["disturbed"] for episode in document["episodes"] if "disturbed" in episode]
+        rows.append(
+            [
+                document.get("perturbation", "none"),
+                f"{document['success_rate']:.0%}",
+                "{:.0%} to {:.0%}".format(*document["interval"]),
+                f"{100 * (document['success_rate'] - clean['success_rate']):+.0f}",
+                f"{document['invalid_action_rate']:.1%}",
+                f"{sum(mishaps)} of {len(mishaps)}" if mishaps else "",
+            ]
+        )
+    columns = ("Perturbation", "Success", "95% interval", "Points", "Invalid actions", "Had the mishap")
+    return text_table(columns, rows, numeric=True)
 
 
 def _job(evaluation: Evaluation, index: int) -> RolloutJob:
     demo = evaluation.scenes[index] if evaluation.scenes else None
     scene = demo.origin.seed if demo and demo.origin else scene_seed("test", evaluation.seed, index)
-    return RolloutJob(scene=scene, demo=demo, explore=evaluation.sampled)
+    mishaps = any(factor in MISHAPS for factor in evaluation.condition)
+    return RolloutJob(scene=scene, demo=demo, explore=evaluation.sampled, mishaps=mishaps)
 
 
 def _choose_videos(rollouts: Sequence[Rollout], count: int, folder: Path) -> dict[int, Path]:
@@ -172,9 +197,11 @@ def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rol
             **provenance(saved, evaluation.device),
             "seed": evaluation.seed,
             "sampled": evaluation.sampled,
+            **({"perturbation": "+".join(evaluation.condition)} if evaluation.condition else {}),
             "videos": [],
             "episodes": [
                 {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}
+                | ({} if r.disturbed is None else {"disturbed": r.disturbed})
                 for r in rollouts
             ],
         }

@@ -42,6 +42,8 @@ class RolloutJob:
     random_steps: int = 0
     """How many of the first actions are random."""
     video: Path | None = None
+    mishaps: bool = False
+    """The environment makes the arm miss or slip, and says whether it has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,8 @@ class Rollout:
     invalid: bool
     clipped: int = 0
     """Actions that the policy had to move onto the scene's bounds."""
+    disturbed: bool | None = None
+    """Under a miss or a slip, whether the episode came far enough to have it."""
     episode: Episode | None = None
 
 
@@ -98,6 +102,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         steps=len(actions),
         invalid=bool(result.invalid),
         clipped=policy.clipped,
+        disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
     )
     if not job.practice:
         return rollout

@@ -16,7 +16,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.runners.report.charts import X_AXES, draw_chart
 from armkit.runners.report.runs import Columns, Experiment
-from armkit.runners.report.table import table_row
+from armkit.runners.report.table import conditions, perturbed_rates, table_row
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ def _task_section(name: str, experiments: Sequence[Experiment]) -> dict[str, Any
     metrics |= {f"eval/{y}": draw_chart(evaluations, "update", y) for y in _metrics(evaluations)}
     return {
         "name": name,
+        "conditions": conditions(experiments),
         "experiments": [
             {
                 "colour": colour,
@@ -56,6 +57,7 @@ def _task_section(name: str, experiments: Sequence[Experiment]) -> dict[str, Any
                 "runs": experiment.runs,
                 "settings": experiment.settings,
                 "row": table_row(experiment),
+                "perturbed": [perturbed_rates(experiment, each) for each in conditions(experiments)],
                 "videos": _videos(experiment),
             }
             for colour, experiment in coloured
@@ -71,12 +73,15 @@ def _metrics(series: Sequence[tuple[str, Sequence[Columns]]]) -> list[str]:
 
 
 def _videos(experiment: Experiment) -> list[dict[str, Any]]:
-    """Each run's first success and first failure."""
+    """Each run's first success and first failure, in clean scenes and under each perturbation."""
     return [
-        {"outcome": outcome, "seed": run.seed, "data": _read_video(video)}
+        {"outcome": outcome, "seed": run.seed, "condition": condition, "data": _read_video(video)}
+        for condition in ("", *conditions([experiment]))
         for outcome in ("success", "failure")
         for run in experiment.runs
-        for video in sorted(run.path.glob(f"videos/{outcome}_*.mp4"))[:1]
+        if not condition or condition in run.perturbed
+        for folder in [run.perturbed[condition][1] if condition else run.path]
+        for video in sorted(folder.glob(f"videos/{outcome}_*.mp4"))[:1]
     ]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.envs.perturbations import FACTORS
 from armkit.helpers.demos.gripper import FLAG_THRESHOLD
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import PROGRESS, RESULT, RUN_CONFIG, RUN_INFO
@@ -48,6 +50,8 @@ class Run:
     start: tuple[str, int] | None
     demos: object
     """Equal for runs that learnt from the same stored demos, or each from an expert's."""
+    perturbed: dict[str, tuple[Score, Path]]
+    """By condition, the tested checkpoint's score under `armkit eval --perturb`, and that result's folder."""
 
     @property
     def seed(self) -> int:
@@ -198,7 +202,24 @@ def _read_run(folder: Path) -> Run:
     except DamagedError as error:
         logger.warning(str(error))
         start = None
-    return Run(folder, settings, _columns(train), _columns(scores), _read_score(folder), start, demos)
+    score = _read_score(folder)
+    perturbed = _read_perturbed(folder) if score else {}
+    return Run(folder, settings, _columns(train), _columns(scores), score, start, demos, perturbed)
+
+
+def _read_perturbed(folder: Path) -> dict[str, tuple[Score, Path]]:
+    """Of the evaluations that differ from the final test only in their condition and length, the longest."""
+    test, found = RESULT.read(folder), dict[str, tuple[Score, Path]]()
+    prefix = f"{Path(str(test.get('checkpoint'))).name}-seed{test.get('seed')}-"
+    for path in sorted((folder / "evaluations").glob("*")):
+        named = re.fullmatch(rf"{re.escape(prefix)}\d+episodes-([a-z+]+)", path.name)
+        if named and set(named[1].split("+")) <= set(FACTORS) and (score := _read_score(path)):
+            found[named[1]] = max((score, path), found.get(named[1], (score, path)), key=_episodes)
+    return found
+
+
+def _episodes(result: tuple[Score, Path]) -> int:
+    return result[0].episodes
 
 
 def _read_settings(folder: Path) -> dict[str, Any]:

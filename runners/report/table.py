@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
+from armkit.envs.perturbations import FACTORS
 from armkit.runners.report.runs import Experiment
 
 
@@ -32,8 +33,22 @@ def table_row(experiment: Experiment) -> dict[str, Any]:
     }
 
 
+def conditions(experiments: Sequence[Experiment]) -> list[str]:
+    """The perturbations under which any run was scored: single factors first."""
+    found = {name for experiment in experiments for run in experiment.runs for name in run.perturbed}
+    return sorted(found, key=lambda name: ("+" in name, [FACTORS.index(each) for each in name.split("+")]))
+
+
+def perturbed_rates(experiment: Experiment, condition: str) -> list[float]:
+    return [run.perturbed[condition][0].success_rate for run in experiment.runs if condition in run.perturbed]
+
+
 def table_csv(experiments: Sequence[Experiment]) -> str:
-    rows = [table_row(experiment) for experiment in experiments]
+    rows = [
+        table_row(experiment)
+        | {f"success_{name}": _mean(perturbed_rates(experiment, name)) for name in conditions(experiments)}
+        for experiment in experiments
+    ]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])

@@ -1,0 +1,43 @@
+"""The factors under which `armkit eval --perturb` scores a policy, and how they are named."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from armkit.envs.config import EnvConfig
+from armkit.envs.protocol import Env
+from armkit.helpers.errors import ArmkitError, unknown_choice
+
+SIGHTS = ("light", "table", "depth", "camera", "clutter")
+MISHAPS = ("miss", "slip")
+FACTORS = (*SIGHTS, *MISHAPS)
+
+Condition = tuple[str, ...]
+"""Factors that hold at once, in the order of `FACTORS`."""
+
+
+class Perturber(NamedTuple):
+    """What a backend offers for `--perturb`."""
+
+    factors: Callable[[EnvConfig], Sequence[str]]
+    """Those that the task has."""
+    make_env: Callable[[EnvConfig, Condition], Env]
+
+
+def read_conditions(words: Sequence[str], task: str, offered: Sequence[str]) -> list[Condition]:
+    """Commas part the conditions, and `+` joins the factors of one. `each` and `all` take what is offered."""
+    conditions: list[Condition] = []
+    for word in "+".join(map(str.strip, " ".join(words).lower().split("+"))).replace(",", " ").split():
+        if word == "each":
+            conditions += [(factor,) for factor in offered]
+            continue
+        named = offered if word == "all" else word.split("+")
+        for factor in named:
+            if factor not in FACTORS:
+                whole = ("each", "all") if factor == word else ()
+                raise unknown_choice("perturbation", factor, [*FACTORS, *whole])
+            if factor not in offered:
+                raise ArmkitError(f"{task} has no {factor}. It can be perturbed by: {', '.join(offered)}.")
+        conditions.append(tuple(factor for factor in FACTORS if factor in named))
+    if not conditions:
+        raise ArmkitError(f"--perturb needs each, all, or some of: {', '.join(offered)}.")
+    return list(dict.fromkeys(conditions))

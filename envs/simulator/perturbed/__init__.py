@@ -1,0 +1,1 @@
+"""The embedded simulator under `armkit eval --perturb`. Training never imports it."""
