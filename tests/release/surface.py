@@ -42,7 +42,7 @@ def describe(name, value):
     yield name
     if dataclasses.is_dataclass(value):
         yield name + signature(value, keep=lambda p: p.kind != p.KEYWORD_ONLY or p.default is p.empty)
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(value))
+        yield from (f"{name}.{each.name}" for each in dataclasses.fields(value) if each.name[0] != "_")
     for member, content in inspect.getmembers(value):
         function = content.fget if isinstance(content, property) else content
         ours = inspect.isfunction(function) and function.__module__.startswith("armkit")
