@@ -50,6 +50,10 @@ class AgentSpec:
     scene_bounds: tuple[float, ...] = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)
     demo_steps: int = 1
     """The most actions that any demo takes."""
+    start_pose: tuple[float, ...] | None = None
+    """Where the gripper usually is when a demo begins. It stands in where an observation does not say."""
+    grasp_fingers: float | None = None
+    """What a Panda's fingers usually read while closed in the demos. It stands in likewise."""
 
 
 @dataclass(frozen=True, kw_only=True)

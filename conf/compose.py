@@ -26,8 +26,8 @@ from armkit.helpers.demos.reading import demo_origin
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
-from armkit.runners.train.budget import fit_evaluation
-from armkit.runners.train.config import FrameworkConfig, RunConfig
+from armkit.runners.train.budget import fit_evaluation, fit_schedule
+from armkit.runners.train.config import BUDGET_KEY, FrameworkConfig, RunConfig
 
 _DEFAULT_METHOD = "ARM"
 _PATHS = {
@@ -67,7 +67,9 @@ def compose_config(
     _check_recipe_change(from_file, method.name, recipe)
     given |= {"rlbench.backend": backend.name, "recipe": recipe}
 
-    settings = expand(defaults | preset(method.name, recipe) | of_backend | given)
+    tuned, chosen = preset(method.name, recipe), of_backend | given
+    updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
+    settings = expand(defaults | tuned | fit_schedule(tuned, max(updates, 1)) | chosen)
     settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
     config = RunConfig.of(settings, frozenset(given), code)
     return dataclasses.replace(config, framework=fit_evaluation(config.framework, given))

@@ -11,7 +11,7 @@
       keypoints.path_distance: 0.015, keypoints.path_angle: 0.15, gripper_threshold: 0.5,
       check_calibration: false}
     replay: {batch_size: 128, timesteps: 1, prioritisation: true, capacity: 100000, n_step: 1,
-      demo_fraction: null, use_disk: false, use_gpu: null, path: null}
+      demo_fraction: null, sample_failures: true, use_disk: false, use_gpu: null, path: null}
     framework: {runner: armkit, training_iterations: 40000, demo_iterations: 0, replay_ratio: 128.0,
       transitions_before_train: 200, random_steps: 0, workers: inline, ray_address: null, train_envs: 1,
       eval_envs: 1, worker_timeout: 60.0, worker_restarts: 3, log_freq: 100, save_freq: 100,
@@ -40,7 +40,8 @@
       next_best_pose_actor_grad_clip: 5.0, alpha: 0.05, alpha_lr: 0.0001, alpha_auto_tune: false,
       learn_from_reward: true, reward_scale: 1.0, critic_target: soft, actor_q_weight: 1.0,
       actor_q_start: 0, actor_q_normalised: false, actor_q_on_demos: true, attention_cloning_weight: 0.0,
-      pose_cloning_weight: 0.0, augment_pixels: 0, crop_jitter: 0}
+      pose_cloning_weight: 0.0, augment_pixels: 0, crop_jitter: 0, include_time: true, augment_looks: false,
+      augment_misses: false, attention_target: pose, crop_points: 128}
 
 - methods: [ARM, BC]
   recipe: fast
@@ -73,7 +74,8 @@
       image_crop_size: 64, activation: lrelu, filters: [64, 64, 64], voxel_positions: world, lr: 0.0005,
       tau: 0.0025, grad_clip: 0.01, lambda_weight_l2: 1.0e-06, lambda_trans_qreg: 1.0, lambda_rot_qreg: 1.0,
       crop_augmentation: true, cube_jitter: 0.75, cloning_weight: 0.0, angle_smoothing: 0.0,
-      exploration_temperature: 0.0}
+      exploration_temperature: 0.0, include_time: true, augment_looks: false, augment_misses: false,
+      voxel_features: plain}
 
 - methods: [C2FARM, QTE]
   recipe: fast

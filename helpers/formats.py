@@ -159,7 +159,14 @@ def has_pandas_gripper(document: Document) -> Document:
     return document
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 4, version_optional=True)
+def has_no_stand_ins(document: Document) -> Document:
+    """It knows nothing of its demos' usual start or grasp."""
+    document = fill_settings(document)
+    document["spec"] |= {"start_pose": None, "grasp_fingers": None}
+    return document
+
+
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 5, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
@@ -167,7 +174,7 @@ VALIDATION_SCORES = Format(
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
 POLICY_METADATA = Format(
     file="policy.json",
-    steps=(lacks_checksums, has_pandas_gripper),
+    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins),
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )

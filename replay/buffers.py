@@ -87,7 +87,7 @@ class UniformReplayBuffer:
             raise
 
     def __len__(self) -> int:
-        """Transitions that can be sampled."""
+        """The transitions that it holds."""
         with self._lock:
             return self._storage.transitions
 
@@ -208,6 +208,7 @@ class UniformReplayBuffer:
         with self._lock:
             self._check_open()
             slots, held = self._storage.locate(serials)
+            held &= self._sampler.weights[slots] > 0
             self._sampler.prioritise(slots[held], values[held])
 
     def get_priority(self, indices: ArrayLike | Tensor) -> NDArray[np.float32]:
@@ -357,7 +358,7 @@ class UniformReplayBuffer:
         self._journal.append(record, self._storage.live.start)
         record.frames = frames
         slots = _insert(record, self._storage, self._sampler)
-        if draft.priorities:
+        if draft.priorities and self._sampler.weights[slots[0]]:
             priorities = np.array(list(draft.priorities.values()), np.float32)
             self._sampler.prioritise(slots[list(draft.priorities)], priorities)
 
@@ -367,7 +368,10 @@ class UniformReplayBuffer:
             raise ArmkitError(f"A batch needs at least one transition, not {count}.")
         if storage.transitions == 0:
             raise ArmkitError("The replay buffer is empty. Add a whole episode before sampling.")
-        if fraction is None or not storage.demos or not storage.practice:
+        has_practice = self._sampler.has_weight(0, storage.first_demo_slot)
+        if not (has_practice or storage.demos):
+            raise ArmkitError("The replay holds only failures. Add a demo, or set replay.sample_failures.")
+        if fraction is None or not storage.demos or not has_practice:
             return self._sampler.draw(count, 0, storage.slot_count)
         demos = round(fraction * count)
         return np.concatenate(
@@ -412,7 +416,8 @@ def _insert(record: Record, storage: Storage, sampler: UniformSampler) -> Slots:
     emptied, filled = storage.insert(record)
     sampler.grow(storage.slot_count)
     sampler.remove(emptied)
-    sampler.add(filled)
+    if record.demo or storage.config.sample_failures or (record.rows["reward"] > 0).any():
+        sampler.add(filled)
     return filled
 
 

@@ -24,6 +24,8 @@ class ReplayConfig:
     """Actions that a sampled transition spans, fewer at the end of an episode."""
     demo_fraction: Fraction | None = None
     """The share of each sample that is demos. Unset, demos and practice are drawn as one pool."""
+    sample_failures: bool = True
+    """Whether practice that failed is drawn. It is stored either way."""
     use_disk: bool = False
     """Map the frames from the replay's folder instead of holding them in memory."""
     use_gpu: bool | None = None

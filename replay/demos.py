@@ -1,6 +1,7 @@
 """Demos to transitions: keypoint actions, pixel targets and augmented starts."""
 
 import logging
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from armkit.replay.footprint import format_bytes
 from armkit.replay.layout import Episode
 
 BOUNDS_MARGIN = 0.2
+_ARRIVED_METRES, _ARRIVED_SHARE, _ARRIVED_RADIANS = 0.03, 0.35, 0.3
 _DEFAULT_KEYPOINTS = KeypointConfig()
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,12 @@ class _Route:
 
     demo: Demo
     keypoints: list[int]
-    episodes: list[list[int]]
+    starts: Sequence[int]
+    look_ahead: bool
+
+    @cached_property
+    def episodes(self) -> list[list[int]]:
+        return [[start, *self.keypoints[self.step(start) :]] for start in self.starts]
 
     @property
     def frames(self) -> set[int]:
@@ -54,7 +61,15 @@ class _Route:
 
     def step(self, frame: int) -> int:
         """Keypoints already passed, which in a rollout would be the actions already taken."""
-        return bisect_right(self.keypoints, frame)
+        passed = bisect_right(self.keypoints, frame)
+        if not self.look_ahead or frame in (0, *self.keypoints) or passed + 1 >= len(self.keypoints):
+            return passed
+        before, here, target = map(
+            self.demo.action, ([0, *self.keypoints][passed], frame, self.keypoints[passed])
+        )
+        near = min(_ARRIVED_METRES, _ARRIVED_SHARE * math.dist(before[:3], target[:3]))
+        aligned = abs(here[3:7] @ target[3:7]) > math.cos(_ARRIVED_RADIANS / 2)
+        return passed + bool(math.dist(here[:3], target[:3]) < near and aligned and here[7] == target[7])
 
     def pixel(self, frame: int, camera: str, spec: ObservationSpec) -> tuple[NDArray[np.int32], bool]:
         target = self.keypoints[min(self.step(frame), len(self.keypoints) - 1)]
@@ -74,9 +89,14 @@ def fill_replay(
     keypoints: KeypointConfig = _DEFAULT_KEYPOINTS,
     augmentation: bool = True,
     every_n: int = 10,
+    look_ahead: bool = False,
 ) -> DemoSummary:
-    """Add an episode through each demo's keypoints from frame 0 and, if augmented, every nth frame."""
-    routes = _routes(demos, spec, keypoints, augmentation, every_n)
+    """Add an episode through each demo's keypoints from frame 0 and, if augmented, every nth frame.
+
+    With `look_ahead`, a start that has all but reached a keypoint goes on to the one after it. A policy with
+    no clock needs that, or it learns to stay where it is whenever it lands a little short.
+    """
+    routes = _routes(demos, spec, keypoints, augmentation, every_n, look_ahead)
     summary = _summarise(routes, spec)
     frames = sum(len(route.frames) for route in routes)
     replay.footprint.check(frames)
@@ -105,13 +125,19 @@ def summarise_demos(
     keypoints: KeypointConfig,
     augmentation: bool,
     every_n: int,
+    look_ahead: bool = False,
 ) -> DemoSummary:
     """What `fill_replay` would return."""
-    return _summarise(_routes(demos, spec, keypoints, augmentation, every_n), spec)
+    return _summarise(_routes(demos, spec, keypoints, augmentation, every_n, look_ahead), spec)
 
 
 def _routes(
-    demos: Sequence[Demo], spec: ObservationSpec, config: KeypointConfig, augmentation: bool, every_n: int
+    demos: Sequence[Demo],
+    spec: ObservationSpec,
+    config: KeypointConfig,
+    augmentation: bool,
+    every_n: int,
+    look_ahead: bool,
 ) -> list[_Route]:
     if isinstance(demos, Demo):
         raise ArmkitError("fill_replay takes a list of demos, not one. Pass [demo].")
@@ -128,8 +154,7 @@ def _routes(
             )
         keypoints = keypoint_discovery(demo, config)
         starts = distinct_starts(demo, range(0, keypoints[-1], every_n), config) if augmentation else [0]
-        episodes = [[start, *keypoints[bisect_right(keypoints, start) :]] for start in starts]
-        routes.append(_Route(demo, keypoints, episodes))
+        routes.append(_Route(demo, keypoints, starts, look_ahead))
     return routes
 
 

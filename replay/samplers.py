@@ -39,6 +39,9 @@ class UniformSampler:
     def prioritise(self, slots: Slots, priorities: NDArray[np.float32]) -> None:
         """Priorities mean nothing to uniform draws."""
 
+    def has_weight(self, start: int, stop: int) -> bool:
+        return bool(self._block_sums[start // BLOCK : stop // BLOCK].any())
+
     def draw(self, count: int, start: int, stop: int) -> Slots:
         """`count` slots from `start` to `stop`, both multiples of `BLOCK`, with some weight between them."""
         sums = self._block_sums[start // BLOCK : stop // BLOCK]

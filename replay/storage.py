@@ -26,7 +26,7 @@ SPARE_BLOCKS = 16
 
 class Storage:
     def __init__(self, config: ReplayConfig, packer: Packer, frame_device: torch.device | None) -> None:
-        self._config = config
+        self.config = config
         self._packer = packer
         self.frames = FrameStore(packer.frame_type, frame_device)
         self.demos: list[Record] = []
@@ -66,12 +66,12 @@ class Storage:
             self._grow(self.first_demo_slot + record.end)
             self.demos.append(record)
         else:
-            slots = serials % self._config.capacity
+            slots = serials % self.config.capacity
             oldest = self.practice[0].start if self.practice else record.start
             self.practice.append(record)
-            while record.end - self.practice[0].start > self._config.capacity:
+            while record.end - self.practice[0].start > self.config.capacity:
                 self.practice.popleft()
-            emptied = np.arange(oldest, self.live.start) % self._config.capacity
+            emptied = np.arange(oldest, self.live.start) % self.config.capacity
             self.frames.remove(emptied)
         self.frames.insert(record, slots)
         for name, column in self._columns.items():
@@ -82,12 +82,12 @@ class Storage:
         """The slot of each index, and whether that slot still holds its transition."""
         demo, live = indices < 0, self.live
         held = np.where(demo, indices >= -self.demo_rows, (indices >= live.start) & (indices < live.stop))
-        slots = np.where(demo, self.first_demo_slot - 1 - indices, indices % self._config.capacity) * held
+        slots = np.where(demo, self.first_demo_slot - 1 - indices, indices % self.config.capacity) * held
         return slots, held & (self._columns["_remaining"][slots] > 0)
 
     def read(self, slots: Slots, *, discount: float, device: torch.device) -> dict[str, Any]:
         """The transitions that start in `slots`, as tensors on the device; text stays in arrays."""
-        config, columns = self._config, self._columns
+        config, columns = self.config, self._columns
         demo = slots >= self.first_demo_slot
         position, remaining = columns["_position"][slots], columns["_remaining"][slots]
         steps = np.minimum(remaining, config.n_step).astype(np.int64)
@@ -137,7 +137,7 @@ class Storage:
         # Doubling the demos' part keeps the copying rare.
         grown = whole_blocks(2 * slot_count - self.first_demo_slot)
         used = (
-            slice(min(self.live.stop, self._config.capacity)),
+            slice(min(self.live.stop, self.config.capacity)),
             slice(self.first_demo_slot, self.slot_count),
         )
         for name, column in self._columns.items():

@@ -18,23 +18,32 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig, BcConfig
+from armkit.agents.arm.looking import (
+    NOT_CHOSEN,
+    best_pixel,
+    crop_at,
+    object_target,
+    points_around,
+    remoteness,
+    stored_pixel,
+)
 from armkit.agents.arm.networks import (
     CompactUNet,
     ConvActor,
     ConvCritic,
     ConvEncoder,
-    PointActor,
-    PointCritic,
-    PointEncoder,
     PoseDistribution,
+    ReliefUNet,
     TwinUNets,
     Values,
     pick,
     values_at,
 )
+from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCritic, PointEncoder
 from armkit.agents.common import rotations
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
 from armkit.agents.common.compute import Compute, MicroBatches, rows
+from armkit.agents.common.disturbances import after_a_miss, bare_table, restyle
 from armkit.agents.common.inputs import PreprocessAgent, View
 from armkit.agents.common.optimisation import (
     Optimiser,
@@ -45,7 +54,7 @@ from armkit.agents.common.optimisation import (
     summarise,
     target_copy,
 )
-from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
+from armkit.agents.common.recipe import discounts, first_steps, imitated, importances, priorities, shares
 from armkit.agents.methods import Method
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.errors import ArmkitError
@@ -56,6 +65,12 @@ _CLONING_TEMPERATURE = 0.1
 _POSE_NETWORKS: dict[str, tuple[Any, Any, Any]] = {
     "conv": (ConvEncoder, ConvActor, ConvCritic),
     "point": (PointEncoder, PointActor, PointCritic),
+    "object": (PointEncoder, ObjectActor, PointCritic),
+}
+_ATTENTION_NETWORKS: dict[str, type[TwinUNets | CompactUNet]] = {
+    "twin": TwinUNets,
+    "compact": CompactUNet,
+    "relief": ReliefUNet,
 }
 _PICTURED_SAMPLES = 4
 _LEAST_ALPHA = 1e-30
@@ -79,7 +94,7 @@ class NextBestPoseAgent(SavedInParts):
     ) -> None:
         _check_fit(config, spec)
         self._config, self._spec, self._attention = config, spec, attention
-        self._camera = spec.observation.cameras[0]
+        self._has_window = config.pose_network != "object"
         self._device, self._seed, self._compute = torch.device(device), seed, compute or Compute()
         self._best_return = SUCCESS_REWARD * config.reward_scale
         self._micro_batches = MicroBatches(self._compute, self._device)
@@ -115,18 +130,22 @@ class NextBestPoseAgent(SavedInParts):
 
     @torch.no_grad()
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
-        view = View.of(observation, self._camera)
+        view = View.of(observation, self._spec, axis=2, timed=self._config.include_time)
         pixel, attention = self._attention.look(view, generator)
-        poses: PoseDistribution = self._actor(self._encoder(crop_at(view, pixel, self._config)))
+        poses: PoseDistribution = self._actor(self._encoder(self._crop(view, pixel)))
         if generator is None:
             action = poses.mode()
         else:
             action, _ = poses.sample(torch.randn(1, ACTION_SIZE, generator=generator).to(self._device))
-        return ActResult(
-            action=action[0].cpu().numpy(),
-            elements={f"{self._camera}_pixel_coord": pixel[0].int().cpu().numpy()},
-            attention=attention[0].cpu().numpy(),
-        )
+        (row, column), height = pixel[0].tolist(), self._spec.observation.image_shape[0]
+        elements = {
+            f"{camera}_pixel_coord": np.array(
+                (row % height, column) if index == row // height else (NOT_CHOSEN, NOT_CHOSEN), np.int32
+            )
+            for index, camera in enumerate(self._spec.observation.cameras)
+        }
+        picture = attention[0, :height].cpu().numpy()
+        return ActResult(action=action[0].cpu().numpy(), elements=elements, attention=picture)
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
         config, noise = self._config, Noise(self._seed, step, self._device)
@@ -134,13 +153,7 @@ class NextBestPoseAgent(SavedInParts):
             self._latest = Transitions.of(batch, config, self._spec)
             images = augment(self._latest, config, self._spec, noise)
             terms = {"attention": self._attention.update(step, images)}
-
-            jitter = noise.whole(config.crop_jitter, *images.pixel.shape)
-            crops = replace(
-                images,
-                view=crop_at(images.view, images.pixel + jitter, config),
-                next_view=crop_at(images.next_view, images.next_pixel, config),
-            )
+            crops = self._crops(images, noise)
             if not config.learn_from_reward:
                 return summarise({**terms, "actor": self._step_actor(step, crops)})
             terms["critic"] = self._update_critic(step, crops, noise)
@@ -156,10 +169,37 @@ class NextBestPoseAgent(SavedInParts):
             return {}
         view = rows(self._latest.view, slice(_PICTURED_SAMPLES))
         pixel, attention = self._attention.look(view)
+        # Points around an object make no picture, so they are shown where they lie in the image.
+        shown = crop_at(view, pixel, self._config).rgb if self._has_window else self._marked(view, pixel)
         return {
             "attention/heat_map": _attention_strip(view.rgb, attention),
-            "attention/crop": _crop_strip(crop_at(view, pixel, self._config).rgb),
+            "attention/crop": _crop_strip(shown),
         }
+
+    def _marked(self, view: View, pixel: Tensor) -> Tensor:
+        numbers = torch.arange(view.valid[0, 0].numel(), device=self._device).view_as(view.valid[0, 0])
+        crop = self._crop(replace(view, rgb=numbers.expand_as(view.valid)), pixel)
+        chosen = torch.zeros_like(view.valid[:, -1:]).flatten(2).scatter_(2, crop.rgb[:, -1:, 0], True)
+        return view.rgb.where(chosen.view_as(view.valid[:, -1:]), -1.0)
+
+    def _crop(self, view: View, pixel: Tensor, noise: Noise | None = None) -> View:
+        if self._has_window:
+            return crop_at(view, pixel, self._config)
+        seen = view.inside(self._spec.scene_bounds)[:, -1]
+        return points_around(view, pixel, seen, self._config.crop_points, noise)
+
+    def _crops(self, batch: Transitions, noise: Noise) -> Transitions:
+        """The batch as the actor and critics see it."""
+        config, pixel, next_view, next_pixel = self._config, batch.pixel, batch.next_view, batch.next_pixel
+        if self._has_window:
+            pixel = pixel + noise.whole(config.crop_jitter, *pixel.shape)
+        if config.learn_from_reward:
+            if config.attention_target == "object":
+                next_pixel, _ = self._attention.look(next_view)
+            next_view = self._crop(next_view, next_pixel, noise)
+        crops = replace(batch, view=self._crop(batch.view, pixel, noise), next_view=next_view)
+        # That attention would not notice, so only the crop is moved.
+        return _moved(crops, config, self._spec, noise) if config.qattention_network == "relief" else crops
 
     def _update_critic(self, step: int, batch: Transitions, noise: Noise) -> Terms:
         config = self._config
@@ -245,12 +285,10 @@ class NextBestPoseAgent(SavedInParts):
 
 
 def _check_fit(config: ArmConfig, spec: AgentSpec) -> None:
-    cameras, shape = spec.observation.cameras, spec.observation.image_shape
-    if len(cameras) != 1:
-        raise ArmkitError(
-            f"{config.name} looks through one camera, not {len(cameras)}. Set rlbench.cameras={cameras[0]}."
-        )
-    if config.crop_shape[0] > shape[0] or config.crop_shape[1] > shape[1]:
+    shape = spec.observation.image_shape
+    if config.pose_network != "object" and (
+        config.crop_shape[0] > shape[0] or config.crop_shape[1] > shape[1]
+    ):
         raise ArmkitError(
             f"method.crop_shape {list(config.crop_shape)} does not fit in an image {shape[0]} high and "
             f"{shape[1]} wide. Make it smaller, or raise rlbench.camera_resolution."
@@ -275,8 +313,8 @@ class QAttentionAgent:
         )
         self._next_value = self._compute.compiled(self._value_of, self._device)
         self._terms = self._compute.compiled(self._loss_terms, self._device)
-        network = TwinUNets if config.qattention_network == "twin" else CompactUNet
-        self._network: TwinUNets | CompactUNet = network(config, spec).to(device)
+        self._bounds = spec.scene_bounds
+        self._network = _ATTENTION_NETWORKS[config.qattention_network](config, spec).to(device)
         if self._compute.acts_only:
             return
         self._target = target_copy(self._network)
@@ -291,10 +329,11 @@ class QAttentionAgent:
     @torch.no_grad()
     def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """The chosen (row, column) of each sample, and min(Q1, Q2) as a picture (B, H, W) in 0..1."""
-        q = self._network.eval()(view).amin(1)
-        above_median = (q - q.flatten(1).median(1).values[:, None, None]).clamp(min=0)
+        q = self._choices(self._network.eval()(view), view)
+        median = q.where(q.isfinite(), torch.nan).flatten(1).nanmedian(1).values.nan_to_num()
+        above_median = (q - median[:, None, None]).clamp(min=0)
         picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
-        return _best_pixel(perturbed(q, self._config.attention_noise * self._best_return, generator)), picture
+        return best_pixel(perturbed(q, self._config.attention_noise * self._best_return, generator)), picture
 
     def update(self, step: int, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""
@@ -302,8 +341,16 @@ class QAttentionAgent:
         rewarded = self._config.learn_from_reward
         pieces = self._micro_batches.pieces(batch, *([self._td_target(batch)] if rewarded else []))
         terms = self._optimiser.minimise(starmap(self._terms, pieces), lr_scale=self._config.lr_scale(step))
-        move_target(self._target, self._network, self._config.qattention_tau)
+        if rewarded:
+            move_target(self._target, self._network, self._config.qattention_tau)
         return terms
+
+    def _choices(self, maps: Tensor, view: View) -> Tensor:
+        """min(Q1, Q2) as (B, H, W), and minus infinity where there is no object to look at."""
+        q = maps[:, :2].amin(1)
+        if self._config.attention_target == "pose":
+            return q
+        return q.masked_fill(~view.inside(self._bounds)[:, -1], -torch.inf)
 
     def _td_target(self, batch: Transitions) -> Tensor:
         value = self._micro_batches.next_values(self._next_value, batch)[:, 0]
@@ -311,9 +358,8 @@ class QAttentionAgent:
 
     def _value_of(self, view: View) -> Tensor:
         with self._compute.reduced_precision(self._device):
-            return (
-                self._target.at(view, _best_pixel(self._network(view).amin(1))).amin(1, keepdim=True).float()
-            )
+            pixel = best_pixel(self._choices(self._network(view), view))
+            return self._target.at(view, pixel).amin(1, keepdim=True).float()
 
     def _loss_terms(self, batch: Transitions, target: Tensor | None = None) -> Terms:
         config = self._config
@@ -329,6 +375,10 @@ class QAttentionAgent:
             loss = loss + terms["regulariser_loss"]
         if config.attention_cloning_weight:
             temperature = _CLONING_TEMPERATURE * self._best_return
+            if config.attention_target == "object":
+                q = (maps * batch.label[:, None]).sum((2, 3))
+            elif config.qattention_network == "relief":
+                q = torch.cat([q, values_at(maps[:, 1:], batch.pixel)[:, 1:]], 1)
             surprise = (maps.flatten(2) / temperature).logsumexp(2) - q / temperature
             terms["cloning_loss"] = batch.cloning_share * surprise.mean(1)
             loss = loss + config.attention_cloning_weight * terms["cloning_loss"]
@@ -341,17 +391,15 @@ class QAttentionAgent:
         return {"attention_target": self._target, "attention_optimiser": self._optimiser}
 
 
-def _best_pixel(q: Tensor) -> Tensor:
-    index = q.flatten(1).argmax(1)
-    return torch.stack([index // q.shape[2], index % q.shape[2]], 1)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Transitions:
     """A preprocessed replay sample, in the terms that the losses use."""
 
     view: View
     pixel: Tensor
+    label: Tensor
+    """Under `attention_target=object`, once augmented: a distribution over the pixels (B, H, W)."""
+    first: Tensor
     action: Tensor
     reward: Tensor
     discount: Tensor
@@ -366,17 +414,21 @@ class Transitions:
 
     @classmethod
     def of(cls, batch: Batch, config: ArmConfig, spec: AgentSpec) -> Transitions:
-        camera = spec.observation.cameras[0]
-        reward, demo = batch["reward"].float(), batch["demo"].bool()
+        reward, action, demo = batch["reward"].float(), batch["action"].float(), batch["demo"].bool()
+        view, next_view = (
+            View.of(batch, spec, end, axis=2, timed=config.include_time) for end in ("", "_tp1")
+        )
         importance = importances(batch)
         return cls(
-            view=View.of(batch, camera),
-            pixel=batch[f"{camera}_pixel_coord"].long(),
-            action=batch["action"].float(),
+            view=view,
+            pixel=stored_pixel(batch, spec, view, action),
+            label=torch.zeros_like(reward),
+            first=first_steps(batch, spec),
+            action=action,
             reward=reward * config.reward_scale,
             discount=discounts(batch, config.discount),
-            next_view=View.of(batch, camera, "_tp1"),
-            next_pixel=batch[f"{camera}_pixel_coord_tp1"].long(),
+            next_view=next_view,
+            next_pixel=stored_pixel(batch, spec, next_view, action, "_tp1"),
             attention_share=importance / len(reward),
             critic_share=importance.sqrt() / len(reward),
             actor_share=importance.sqrt() * shares(~demo | config.actor_q_on_demos),
@@ -384,22 +436,26 @@ class Transitions:
         )
 
 
-def crop_at(view: View, pixel: Tensor, config: ArmConfig) -> View:
-    """What the actor and critics see when the attention is on each (row, column)."""
-    spans = view.around(pixel, config.crop_shape)
-    if config.published_crop:
-        wholes = view.rgb.shape[2:]
-        spans = [
-            (span * (whole - 1) / whole).round().long() for span, whole in zip(spans, wholes, strict=True)
-        ]
-    return view.take(*spans)
-
-
 def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
-    """Random changes that keep each action right. The next state is left as it is."""
-    count = len(batch.action)
+    """Random changes that keep each action right, and the attention's label. The next state is left."""
     if config.augment_pixels:
-        batch = _shift_image(batch, noise.whole(config.augment_pixels, count, 2))
+        batch = _shift_image(batch, noise.whole(config.augment_pixels, len(batch.action), 2))
+    view, on_object = batch.view, config.attention_target == "object"
+    if on_object or config.augment_looks:
+        bare = bare_table(view)
+        if config.augment_looks:
+            view = restyle(view, bare, noise)
+        if on_object:
+            remote = remoteness(batch.view, batch.action[:, :3], bare)
+            label, pixel = object_target(remote, view.inside(spec.scene_bounds)[:, -1], noise)
+            batch = replace(batch, label=label, pixel=pixel)
+    if config.augment_misses:
+        view = after_a_miss(view, batch.action, batch.first, spec.observation, noise)
+    batch = replace(batch, view=view)
+    return batch if config.qattention_network == "relief" else _moved(batch, config, spec, noise)
+
+
+def _moved(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
     view, action = move_scene(batch.view, batch.action, config, spec, noise)
     return replace(batch, view=view, action=action)
 

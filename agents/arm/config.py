@@ -12,19 +12,23 @@ from armkit.helpers.settings import Count, Fraction, NonNegative, Positive, Posi
 class ArmConfig(RecipeConfig):
     _ACTING = (
         *RecipeConfig._ACTING,
-        *("activation", "crop_shape", "published_crop", "pose_network", "pose_width"),
-        *("qattention_network", "qattention_filters", "qattention_norm"),
+        *("activation", "crop_shape", "published_crop", "pose_network", "pose_width", "crop_points"),
+        *("qattention_network", "qattention_filters", "qattention_norm", "attention_target"),
     )
 
     name: str = "ARM"
     activation: Activation = "lrelu"
     crop_shape: Shape = (16, 16)
-    """(height, width) in pixels of what the actor and critics see."""
+    """(height, width) in pixels of the window that `conv` and `point` networks see."""
+    crop_points: PositiveCount = 128
+    """How many points `object` networks see."""
     published_crop: bool = False
     """Whether the crop is one pixel off past the image's centre, as imported weights expect."""
 
-    qattention_network: Literal["twin", "compact"] = "twin"
-    """Two independent U-Nets, or one small one with two heads that is told the proprioception."""
+    qattention_network: Literal["twin", "compact", "relief"] = "twin"
+    """Two U-Nets; one small one that is told the proprioception; or that one without world coordinates."""
+    attention_target: Literal["pose", "object"] = "pose"
+    """What the attention learns to look at: the next pose's own pixel, or the object that it is nearest."""
     qattention_filters: Sizes = (16, 16)
     """Channels at each level of the U-Net; each level halves the image."""
     qattention_norm: Norm | None = None
@@ -36,14 +40,14 @@ class ArmConfig(RecipeConfig):
     attention_noise: NonNegative = 0.0
     """Practice draws its pixel from a softmax of Q at this temperature, as a fraction of success."""
 
-    pose_network: Literal["conv", "point"] = "conv"
-    """Convolutions in world coordinates, or point networks that work relative to the observed points."""
+    pose_network: Literal["conv", "point", "object"] = "conv"
+    """Convolutions in world coordinates; point networks on a window; or on the points around an object."""
     q_conf: bool = True
     """Whether a `conv` critic gives a value and a confidence per pixel, rather than one value."""
     pose_width: PositiveCount = 32
-    """Channels of the `point` networks and the `conv` encoder; twice this in its actor, 4x in its critics."""
+    """Channels of the point networks and the `conv` encoder; twice this in its actor, 4x in its critics."""
     position_noise: Positive = 0.004
-    """Metres. A `point` actor's standard deviation starts here, and is learned within a factor of e."""
+    """Metres. A point actor's standard deviation starts here, and is learned within a factor of e."""
     rotation_noise: Positive = 0.08
     """The same, in radians."""
     next_best_pose_critic_lr: Positive = 2.5e-3
@@ -80,7 +84,7 @@ class ArmConfig(RecipeConfig):
     augment_pixels: Count = 0
     """Pixels by which image and pixel target are moved together, at most."""
     crop_jitter: Count = 0
-    """Pixels by which the crop is moved from its target, at most."""
+    """Pixels by which a window is moved from its target, at most."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

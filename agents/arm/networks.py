@@ -1,4 +1,4 @@
-"""ARM's networks: the attention's U-Nets, then an encoder, actor and critics for each `pose_network`.
+"""ARM's convolutional networks: the attention's U-Nets, then the published encoder, actor and critics.
 
 The names of their attributes are the keys of saved weights.
 """
@@ -13,9 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.common import rotations
 from armkit.agents.common.blocks import (
-    Activation,
     ConvBlock,
     DenseBlock,
     channels_last,
@@ -24,7 +22,8 @@ from armkit.agents.common.blocks import (
     upsampled,
     with_tiled,
 )
-from armkit.agents.common.inputs import View, encode_proprioception, proprioception_size
+from armkit.agents.common.inputs import Proprioception, View
+from armkit.agents.common.scene import closeness, standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ACTION_SIZE
 
@@ -32,9 +31,9 @@ from armkit.helpers.observation import ACTION_SIZE
 
 
 def values_at(maps: Tensor, pixel: Tensor) -> Tensor:
-    """Maps (B, 2, H, W) at one (row, column) each."""
+    """The first two maps (B, n, H, W) at one (row, column) each."""
     index = pixel[:, 0] * maps.shape[3] + pixel[:, 1]
-    return pick(maps.flatten(2), index[:, None, None].expand(-1, 2, 1))
+    return pick(maps[:, :2].flatten(2), index[:, None, None].expand(-1, 2, 1))
 
 
 def pick(values: Tensor, index: Tensor) -> Tensor:
@@ -122,6 +121,8 @@ class _UNet(nn.Module):
 class CompactUNet(nn.Module):
     """One trunk with two heads. No layer runs at full size: the head predicts 2x2 pixels at a time."""
 
+    _RELATIVE = False
+
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
 
@@ -131,13 +132,12 @@ class CompactUNet(nn.Module):
                 inputs, outputs, kernel, config.activation, stride=stride, norm=norm, padding="zeros"
             )
 
-        self._spec = spec.observation
+        self._spec, self._state = spec, Proprioception(spec.observation, self._RELATIVE, config.include_time)
         filters, frames = config.qattention_filters, spec.observation.timesteps
         self.down = nn.ModuleList(
-            block(a, b, stride=2) for a, b in zip((6 * frames, *filters), filters, strict=False)
+            block(a, b, stride=2) for a, b in zip((self._channels, *filters), filters, strict=False)
         )
-        state_size = proprioception_size(self._spec)
-        self.state_biases = nn.ModuleList(DenseBlock(state_size, width) for width in filters)
+        self.state_biases = nn.ModuleList(DenseBlock(self._state.size, width) for width in filters)
         self.middle = block(filters[-1], filters[-1])
         self.narrow = nn.ModuleList(block(a, b, kernel=1) for a, b in zip(filters[1:], filters, strict=False))
         self.up = nn.ModuleList(block(width, width) for width in filters[:-1])
@@ -146,11 +146,16 @@ class CompactUNet(nn.Module):
         self.centre = nn.Buffer((low + high) / 2, persistent=False)
         self.half_size = nn.Buffer((high - low) / 2, persistent=False)
 
+    @property
+    def _channels(self) -> int:
+        return 6 * self._spec.observation.timesteps
+
     def forward(self, view: View) -> Tensor:
-        state = encode_proprioception(view.low_dim, self._spec)
         cloud = (view.cloud - self.centre).div_(self.half_size).clamp_(-1.0, 1.0)
-        x = channels_last(torch.cat([view.rgb, cloud], 1))
-        levels = []
+        return self._unet(channels_last(torch.cat([view.rgb, cloud], 1)), self._state(view))
+
+    def _unet(self, image: Tensor, state: Tensor) -> Tensor:
+        x, levels = image, []
         for down, bias in zip(self.down, self.state_biases, strict=True):
             x = down(x) + bias(state)[:, :, None, None]
             levels.append(x)
@@ -158,11 +163,56 @@ class CompactUNet(nn.Module):
         for level in reversed(range(len(self.up))):
             skip = levels[level]
             x = self.up[level](skip + functional.interpolate(self.narrow[level](x), skip.shape[2:]))
-        height, width = view.rgb.shape[2:]
+        height, width = image.shape[2:]
         return functional.pixel_shuffle(self.head(x).contiguous(), 2)[:, :, :height, :width]
 
     def at(self, view: View, pixel: Tensor) -> Tensor:
         return values_at(self(view), pixel)
+
+
+class ReliefUNet(CompactUNet):
+    """Sees heights above the table, and no other coordinate. Each pixel's value starts from that pixel alone.
+
+    From a few demos a U-Net knows an object by where it stood and what stood near it. So the pixels' own
+    values are cloned by themselves too, and the U-Net adds only what colour and height cannot tell.
+    """
+
+    _RELATIVE = True
+
+    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
+        super().__init__(config, spec)
+        width = config.qattention_filters[0]
+        self.own_features = DenseBlock(self._channels, width)
+        self.own_weights = nn.Sequential(
+            DenseBlock(self._state.size, 2 * width, config.activation),
+            DenseBlock(2 * width, 2 * width, gain=0.3),
+        )
+
+    @property
+    def _channels(self) -> int:
+        return 7 * self._spec.observation.timesteps + 2 * self._spec.observation.include_pose
+
+    def forward(self, view: View) -> Tensor:
+        """Both Q values and, in training, the pixels' own as a third map."""
+        image, state, first = self._image(view), self._state(view), self.own_features.linear
+        shift, weight = self.own_weights(state).chunk(2, 1)
+        # Four times as fast as that layer over channels-last pixels.
+        bias, matrix = (shift + first.bias)[:, :, None], first.weight.expand(len(image), -1, -1)
+        features = torch.baddbmm(bias, matrix, image.flatten(2)).relu_()
+        own = (0.3 * weight[:, None] @ features).unflatten(2, image.shape[2:])
+        q = self._unet(channels_last(image), state) + own
+        return torch.cat([q, own], 1) if self.training else q
+
+    def _image(self, view: View) -> Tensor:
+        inside = view.inside(self._spec.scene_bounds).float()
+        relief = view.relief * inside
+        raised = standing_out(relief)
+        colours = steady_colours(view.rgb, raised) * inside.repeat_interleave(3, 1)
+        channels = [colours, raised, (relief / 0.15).clamp(-2, 2), inside, 1 - view.valid.float()]
+        if self._spec.observation.include_pose:
+            offset = view.cloud[:, -3:] - view.low_dim[:, 1:4, None, None]
+            channels.append(closeness(offset, 0.12) * inside[:, -1:])
+        return torch.cat(channels, 1)
 
 
 # What the SAC update needs of an actor and its critics, whatever their layers.
@@ -282,186 +332,3 @@ class ConvActor(nn.Module):
     def forward(self, features: ConvFeatures) -> SquashedGaussian:
         mean, log_std = self.dense(self.body(with_tiled(self.stem, *features)).amax((2, 3))).chunk(2, 1)
         return SquashedGaussian(mean, log_std.clamp(-40, 4), self.bounds)
-
-
-# pose_network=point: the crop as a set of points, with no world position. From a few demos, a pose relative
-# to the points carries over to new scenes; world coordinates do not.
-
-_FINE, _COARSE = 0.05, 0.2
-"""Metres that count as 1 near a pose, and across a whole crop."""
-_REACH = 4.0
-"""Scaled offsets are clamped to this, so that the far background cannot dominate."""
-_NEAR = 0.065
-"""Metres past the nearest point at which others fade out."""
-_ABSENT = -1e4
-"""Added to a hole's features and votes, so that pooling and softmax pass it over."""
-_QUIET = 0.1
-"""Outputs start small: values near 0, and poses near the anchor with the gripper down."""
-_GAUSSIAN_SIZE = 6
-_LANDMARKS = 8
-
-
-class Points(NamedTuple):
-    position: Tensor
-    """(B, N, 3) in world metres."""
-    look: Tensor
-    """(B, N, 4): colour, and the age of the point's frame."""
-    absent: Tensor
-    """(B, N, 1): 0 for a point, very negative for a hole."""
-    state: Tensor
-    """(B, S): proprioception."""
-
-
-class PointEncoder(nn.Module):
-    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
-        super().__init__()
-        self._spec = spec.observation
-
-    def forward(self, crop: View) -> Points:
-        position, colour = (
-            image.flatten(2).unflatten(1, (-1, 3)).mT.flatten(1, 2) for image in (crop.cloud, crop.rgb)
-        )
-        frames = self._spec.timesteps
-        age = torch.arange(frames - 1, -1, -1, device=colour.device)[:, None, None].expand_as(crop.valid)
-        look = torch.cat([colour, age.flatten(1)[:, :, None]], 2)
-        absent = ~crop.valid.flatten(1)[:, :, None] * _ABSENT
-        return Points(position, look, absent, encode_proprioception(crop.low_dim, self._spec))
-
-
-class _PointLayer(nn.Module):
-    """The same two dense layers on each point, the second also told one vector about the whole set."""
-
-    def __init__(self, inputs: int, context: int, width: int, activation: Activation) -> None:
-        super().__init__()
-        self.first = DenseBlock(inputs, width, activation)
-        self.context = DenseBlock(context, width)
-        self.second = DenseBlock(width, width, activation)
-
-    def forward(self, features: Tensor, context: Tensor) -> Tensor:
-        return self.second(self.first(features) + self.context(context)[:, None])
-
-
-def _pool(features: Tensor, points: Points) -> Tensor:
-    return (features + points.absent).max(1).values.clamp(min=-_REACH)
-
-
-def _nearest(points: Points, place: Tensor) -> Points:
-    """The points with all faded out but those nearest the place (B, 1, 3).
-
-    The background and the crop's outline show where the camera is. From them an actor would read the turn
-    that augmentation made, and a critic how hard the scene is, and neither would look at the object.
-    """
-    distance = (points.position - place.detach()).norm(dim=2, keepdim=True) - points.absent
-    beyond = distance - distance.amin(1, keepdim=True)
-    absent = points.absent - (beyond / _NEAR).clamp(max=10.0) ** 4
-    return Points(points.position, points.look, absent, points.state)  # Torch 2.6 cannot compile `_replace`.
-
-
-def _scaled(offset: Tensor, unit: float) -> Tensor:
-    return functional.hardtanh(offset / unit, -_REACH, _REACH)
-
-
-class PointCritic(nn.Module):
-    """Values a pose by how the points lie in that pose's own frame."""
-
-    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
-        super().__init__()
-        width, context = config.pose_width, proprioception_size(spec.observation) + 1
-        self.bodies = nn.ModuleList(_PointLayer(7, context, width, config.activation) for _ in range(2))
-        self.heads = nn.ModuleList(
-            nn.Sequential(
-                DenseBlock(width + context + 3, 2 * width, config.activation, layer_norm=True),
-                DenseBlock(2 * width, 1, gain=_QUIET),
-            )
-            for _ in range(2)
-        )
-
-    def forward(self, points: Points, action: Tensor) -> Values:
-        frame = rotations.quaternion_to_matrix(action[:, 3:7])
-        features = torch.cat(
-            [_scaled((points.position - action[:, None, :3]) @ frame, _FINE), points.look], 2
-        )
-        context, up = torch.cat([points.state, action[:, 7:]], 1), frame[:, 2]
-        near = _nearest(points, action[:, None, :3])
-        values = [
-            head(torch.cat([_pool(body(features, context), near), context, up], 1))
-            for body, head in zip(self.bodies, self.heads, strict=True)
-        ]
-        return Values(torch.stack(values, 1).float(), None)
-
-
-@dataclass(frozen=True)
-class PoseGaussian:
-    """Gaussian in position and in a small turn from the mean rotation; Bernoulli in the gripper.
-
-    Log-probabilities are those of the pose, in units of `base_std`.
-    """
-
-    position: Tensor
-    quat_xyzw: Tensor
-    gripper_logit: Tensor
-    log_std: Tensor
-    base_std: Tensor
-
-    def mode(self) -> Tensor:
-        return torch.cat([self.position, self.quat_xyzw, self.gripper_logit > 0], 1)
-
-    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        pose_noise = noise[:, :_GAUSSIAN_SIZE]
-        shift, turn = (pose_noise * self.log_std.exp() * self.base_std).chunk(2, 1)
-        quaternion = rotations.multiply(self.quat_xyzw, rotations.rotation_vector_to_quaternion(turn))
-        chance = self.gripper_logit.sigmoid()
-        # The critics know only 0 and 1, so they get a draw, and its gradient goes straight to the chance.
-        gripper = (torch.special.ndtr(noise[:, 7:]) < chance) + (chance - chance.detach())
-        log_prob = (-pose_noise.square() / 2 - self.log_std - math.log(2 * math.pi) / 2).sum(1)
-        return torch.cat([self.position + shift, quaternion, gripper], 1), log_prob
-
-    def gripper_error(self, is_open: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(
-            self.gripper_logit[:, 0], is_open, reduction="none"
-        )
-
-
-class PointActor(nn.Module):
-    """Points vote for an anchor among themselves; a second, closer look from there gives the pose."""
-
-    target_entropy = _GAUSSIAN_SIZE * math.log(2 * math.pi * math.e) / 2
-
-    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
-        super().__init__()
-        width, activation = config.pose_width, config.activation
-        state = proprioception_size(spec.observation)
-        self.coarse = _PointLayer(3 + 4 + 2, state, width, activation)
-        self.vote = DenseBlock(width, 1)
-        self.fine = _PointLayer(3 + 4, state, width, activation)
-        self.landmark_votes = DenseBlock(width, _LANDMARKS)
-        self.head = nn.Sequential(
-            DenseBlock(2 * width + 3 * _LANDMARKS + state, 4 * width, activation, layer_norm=True),
-            DenseBlock(4 * width, 2 * width, activation),
-        )
-        self.output = DenseBlock(2 * width, 3 + 6 + 1 + _GAUSSIAN_SIZE, gain=_QUIET)
-        rows, columns = (torch.linspace(-1, 1, size) for size in config.crop_shape)
-        grid = torch.cartesian_prod(rows, columns).repeat(spec.observation.timesteps, 1)
-        self.grid = nn.Buffer(grid, persistent=False)
-        self.gripper_down = nn.Buffer(torch.tensor([0.0, 0, -1, -1, 0, 0]), persistent=False)
-        std = torch.tensor([config.position_noise, config.rotation_noise]).repeat_interleave(3)
-        self.base_std = nn.Buffer(std, persistent=False)
-
-    def forward(self, points: Points) -> PoseGaussian:
-        centre = (points.absent.softmax(1) * points.position).sum(1, keepdim=True)
-        centred = points.position - centre
-        grid = self.grid.expand(len(centre), -1, -1)
-        coarse = self.coarse(torch.cat([_scaled(centred, _COARSE), points.look, grid], 2), points.state)
-        votes = (4 * self.vote(coarse) + points.absent).softmax(1).mT
-        anchor = centre + votes @ centred
-        offsets = _scaled(points.position - anchor, _FINE)
-        fine = self.fine(torch.cat([offsets, points.look], 2), points.state)
-        near = _nearest(points, anchor)
-        # Where landmarks lie around the anchor shows how the object is turned.
-        landmarks = (self.landmark_votes(fine) + near.absent).mT.softmax(2) @ offsets
-        summary = torch.cat([_pool(fine, near), (votes @ fine)[:, 0], landmarks.flatten(1), points.state], 1)
-        offset, axes, gripper, spread = self.output(self.head(summary)).split([3, 6, 1, _GAUSSIAN_SIZE], 1)
-        quaternion = rotations.matrix_to_quaternion(rotations.axes_to_matrix(self.gripper_down + axes))
-        return PoseGaussian(
-            anchor[:, 0] + _FINE * offset, quaternion, 4 * gripper, spread.tanh(), self.base_std
-        )

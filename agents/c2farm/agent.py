@@ -19,9 +19,10 @@ from torch.nn import functional
 
 from armkit.agents.c2farm.config import C2farmConfig, QteConfig
 from armkit.agents.c2farm.networks import QFunction
-from armkit.agents.c2farm.voxels import Grid, joint_view
+from armkit.agents.c2farm.voxels import Grid
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
 from armkit.agents.common.compute import Compute, MicroBatches, rows
+from armkit.agents.common.disturbances import after_a_miss, bare_table, restyle
 from armkit.agents.common.inputs import PreprocessAgent, View
 from armkit.agents.common.optimisation import (
     Optimiser,
@@ -32,7 +33,7 @@ from armkit.agents.common.optimisation import (
     summarise,
     target_copy,
 )
-from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
+from armkit.agents.common.recipe import discounts, first_steps, imitated, importances, priorities, shares
 from armkit.agents.methods import Method
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.observation import SUCCESS_REWARD
@@ -72,7 +73,7 @@ class CoarseToFineAgent(SavedInParts):
     @torch.no_grad()
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         explore = partial(perturbed, temperature=self._config.exploration_temperature, generator=generator)
-        view = joint_view(observation, self._spec.observation)
+        view = View.of(observation, self._spec, axis=1, timed=self._config.include_time)
         choices = search(self._q, view, self._config.breadth(acting=True), explore)
         return ActResult(action=self._q.action_of(choices)[0].cpu().numpy())
 
@@ -173,8 +174,15 @@ class Transitions:
     @classmethod
     def of(cls, batch: Batch, config: C2farmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
         """The sample, augmented. The next state is left as it is."""
-        view = joint_view(batch, spec.observation)
-        view, action = move_scene(view, batch["action"].float(), config, spec, noise)
+        view, next_view = (
+            View.of(batch, spec, end, axis=1, timed=config.include_time) for end in ("", "_tp1")
+        )
+        action = batch["action"].float()
+        if config.augment_looks:
+            view = restyle(view, bare_table(view), noise)
+        if config.augment_misses:
+            view = after_a_miss(view, action, first_steps(batch, spec), spec.observation, noise)
+        view, action = move_scene(view, action, config, spec, noise)
         # Practice is jittered too. Otherwise only demos would lie off-centre, which would give them away.
         most = config.cube_jitter if config.crop_augmentation else 0.0
         return cls(
@@ -183,7 +191,7 @@ class Transitions:
             jitter=noise.uniform(most, len(action), len(config.bounds_offset), 3),
             reward=batch["reward"].float() / SUCCESS_REWARD,
             discount=discounts(batch, config.discount),
-            next_view=joint_view(batch, spec.observation, "_tp1"),
+            next_view=next_view,
             td_share=importances(batch) / len(action),
             cloning_share=shares(imitated(batch, config, spec)),
         )

@@ -13,7 +13,7 @@ class C2farmConfig(RecipeConfig):
     _ACTING = (
         *RecipeConfig._ACTING,
         *("voxel_sizes", "bounds_offset", "rotation_resolution", "image_crop_size"),
-        *("activation", "filters", "voxel_positions"),
+        *("activation", "filters", "voxel_positions", "voxel_features"),
     )
 
     name: str = "C2FARM"
@@ -31,6 +31,8 @@ class C2farmConfig(RecipeConfig):
     """Channels of each level's U-Net: at the grid's size, and after each halving."""
     voxel_positions: Literal["world", "local"] = "world"
     """Whether a voxel's mean position is given in world metres, or within that voxel."""
+    voxel_features: Literal["plain", "relief"] = "plain"
+    """`relief` dims the table, steadies colours, and adds how far a voxel is from the table and gripper."""
     lr: Positive = 5e-4
     tau: Fraction = 0.0025
     grad_clip: Positive = 0.01

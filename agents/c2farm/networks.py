@@ -16,13 +16,15 @@ from armkit.agents.c2farm.voxels import (
     VOXEL_CHANNELS,
     Grid,
     bins_to_quaternion,
+    cell_of,
     points_near,
     quaternion_to_bins,
     voxelise,
 )
 from armkit.agents.common.blocks import Activation, DenseBlock
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.inputs import View, encode_proprioception, proprioception_size
+from armkit.agents.common.inputs import Proprioception, View
+from armkit.agents.common.scene import closeness, standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 
 _QUIET = 0.1
@@ -36,7 +38,10 @@ class QFunction(nn.Module):
         super().__init__()
         self._config, self._spec, self._compute = config, spec.observation, compute
         self.depth = len(config.voxel_sizes)
-        inputs, state = VOXEL_CHANNELS * self._spec.timesteps, proprioception_size(self._spec)
+        self._relief = config.voxel_features == "relief"
+        self._state = Proprioception(self._spec, self._relief, config.include_time)
+        extra = self._relief * (1 + 2 * self._spec.include_pose)
+        inputs, state = extra + VOXEL_CHANNELS * self._spec.timesteps, self._state.size
         heads: list[list[int]] = [*[[]] * (self.depth - 1), [config.angle_bins] * 3 + [2]]
         self.levels = nn.ModuleList(
             VoxelUNet(inputs, state, config.filters, sizes, config.activation) for sizes in heads
@@ -49,7 +54,8 @@ class QFunction(nn.Module):
 
     def at_level(self, level: int, view: View, grid: Grid) -> list[Tensor]:
         """Q values for the level's voxels and, at the last level, for the angles and the gripper."""
-        voxels, state = self.voxels(level, view, grid), encode_proprioception(view.low_dim, self._spec)
+        voxels = self._relief_voxels(level, view, grid) if self._relief else self.voxels(level, view, grid)
+        state = self._state(view)
         with self._compute.reduced_precision(voxels.device):
             return [q.float() for q in self.levels[level](voxels, state)]
 
@@ -60,6 +66,17 @@ class QFunction(nn.Module):
             voxelise(*each, grid, local=local) for each in points_near(view, grid.centre, crop, self._spec)
         ]
         return torch.cat(frames, 4)
+
+    def _relief_voxels(self, level: int, view: View, grid: Grid) -> Tensor:
+        """With colours that other light changes little, and where each is from the table and the gripper."""
+        rgb = steady_colours(view.rgb, standing_out(view.relief))
+        voxels = self.voxels(level, View(rgb, view.cloud, view.valid, view.low_dim, view.table), grid)
+        cells = cell_of(torch.arange(grid.size**3, device=voxels.device), grid.size).T
+        centres = grid.low[:, :, None] + grid.edge[:, :, None] * (cells + 0.5)
+        extra = ((centres[:, 2:] - view.table[:, None, None]) / 0.15).clamp(-2, 2)
+        if self._spec.include_pose:
+            extra = torch.cat([extra, closeness(centres - view.low_dim[:, 1:4, None], 0.12)], 1)
+        return torch.cat([extra.mT.unflatten(1, voxels.shape[1:4]), voxels], 4)
 
     def scene(self, count: int) -> Grid:
         """The first level's grid."""

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from armkit.agents.common import rotations
-from armkit.agents.common.inputs import View
-from armkit.agents.protocol import Batch
+from armkit.agents.common.inputs import View, joined
 from armkit.helpers.observation import ObservationSpec
 
 VOXEL_CHANNELS = 10
@@ -86,13 +85,6 @@ def _number(cell: Tensor, size: int) -> Tensor:
     return ((x * size + y) * size + z).long()
 
 
-def joint_view(batch: Batch, spec: ObservationSpec, suffix: str = "") -> View:
-    """Several cameras as one view."""
-    views = [View.of(batch, camera, suffix) for camera in spec.cameras]
-    rgb, cloud, valid = map(_joined, zip(*((v.rgb, v.cloud, v.valid) for v in views), strict=True))
-    return View(rgb, cloud, valid, views[0].low_dim)
-
-
 def points_near(
     view: View, centre: Tensor, crop: int | None, spec: ObservationSpec
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -101,12 +93,14 @@ def points_near(
     With a `crop`, each fixed camera gives only a square around the pixel that shows what is nearest `centre`.
     """
     images = (image.chunk(len(spec.cameras), 1) for image in (view.rgb, view.cloud, view.valid))
-    views = [View(rgb, cloud, valid, view.low_dim) for rgb, cloud, valid in zip(*images, strict=True)]
+    views = [
+        View(rgb, cloud, valid, view.low_dim, view.table) for rgb, cloud, valid in zip(*images, strict=True)
+    ]
     if crop and crop < max(spec.image_shape):
         pairs = zip(spec.cameras, views, strict=True)
         views = [each if name == _MOVING_CAMERA else _crop(each, centre, crop) for name, each in pairs]
     cloud, rgb, valid = (
-        _joined(tuple(image.flatten(2) for image in images), axis=2)
+        joined([image.flatten(2) for image in images], 2)
         for images in zip(*((v.cloud, v.rgb, v.valid) for v in views), strict=True)
     )
     return zip(cloud.split(3, 1), rgb.split(3, 1), valid.unbind(1), strict=True)
@@ -118,11 +112,6 @@ def _crop(view: View, centre: Tensor, size: int) -> View:
     nearest = distance.where(view.valid[:, -1], torch.inf).flatten(1).argmin(1)
     pixel = torch.stack([nearest // width, nearest % width], 1)
     return view.take(*view.around(pixel, (min(size, height), min(size, width))))
-
-
-def _joined(tensors: tuple[Tensor, ...], axis: int = 1) -> Tensor:
-    """`torch.cat`, which would copy even a single camera's images."""
-    return torch.cat(tensors, axis) if len(tensors) > 1 else tensors[0]
 
 
 def quaternion_to_bins(quat_xyzw: Tensor, bins: int) -> Tensor:

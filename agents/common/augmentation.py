@@ -26,7 +26,11 @@ class Noise:
 
     def uniform(self, most: float, *shape: int) -> Tensor:
         """From -most to most."""
-        return most * (2 * torch.rand(shape, generator=self._generator, device=self._device) - 1)
+        return most * (2 * self.fraction(*shape) - 1)
+
+    def fraction(self, *shape: int) -> Tensor:
+        """From 0 to 1."""
+        return torch.rand(shape, generator=self._generator, device=self._device)
 
     def whole(self, most: int, *shape: int) -> Tensor:
         """Whole numbers from -most to most, both included."""

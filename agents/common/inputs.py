@@ -1,14 +1,21 @@
 """Replay's raw tensors made ready for networks: images, clouds and proprioception."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
-from armkit.agents.protocol import ActResult, Agent, Batch
+from armkit.agents.common import rotations
+from armkit.agents.common.scene import table_height, within
+from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec
+
+_THINNEST = 0.0015
+"""Metres by which a finger stands off when it holds the thinnest thing that can be told from nothing."""
 
 
 class PreprocessAgent:
@@ -61,7 +68,7 @@ class PreprocessAgent:
 
 @dataclass(frozen=True)
 class View:
-    """What the cameras and the arm report. T counts frames: each camera's history, one after another."""
+    """What the cameras and the arm report. T counts frames, oldest first."""
 
     rgb: Tensor
     """(B, 3T, H, W) in -1..1."""
@@ -70,20 +77,42 @@ class View:
     valid: Tensor
     """(B, T, H, W), False in holes."""
     low_dim: Tensor
+    table: Tensor
+    """(B,): the height of the table, as it is seen."""
 
     @classmethod
-    def of(cls, batch: Batch, camera: str, suffix: str = "") -> "View":
-        keys = (f"{camera}_rgb", f"{camera}_point_cloud", f"{camera}_valid", "low_dim_state")
-        return cls(*(batch[key + suffix] for key in keys))
+    def of(cls, batch: Batch, spec: AgentSpec, suffix: str = "", *, axis: int, timed: bool) -> "View":
+        """The cameras joined as further frames (axis 1) or rows (2). If not `timed`, it is always step 0."""
+        rgb, cloud, valid = (
+            joined([batch[f"{camera}_{key}{suffix}"] for camera in spec.observation.cameras], axis)
+            for key in ("rgb", "point_cloud", "valid")
+        )
+        low_dim = batch[f"low_dim_state{suffix}"]
+        if not timed:
+            low_dim = functional.pad(low_dim[:, :-1], (0, 1), value=1.0)
+        return cls(rgb, cloud, valid, low_dim, table_height(cloud, valid, spec.scene_bounds))
+
+    @property
+    def relief(self) -> Tensor:
+        """(B, T, H, W): heights above the table."""
+        return self.cloud[:, 2::3] - self.table[:, None, None, None]
+
+    def inside(self, bounds: tuple[float, ...]) -> Tensor:
+        """(B, T, H, W): the pixels that show a point within the bounds."""
+        return self.valid & within(self.cloud, bounds)
 
     def take(self, rows: Tensor, columns: Tensor) -> "View":
         """The view at the given rows (B, h) and columns (B, w) of each sample."""
-        index = (rows[:, :, None] * self.rgb.shape[3] + columns[:, None, :]).flatten(1)[:, None]
+        return self.at(rows[:, :, None] * self.rgb.shape[3] + columns[:, None, :])
+
+    def at(self, index: Tensor) -> "View":
+        """The view at the pixels (B, h, w), which are numbered along the rows."""
+        flat = index.flatten(1)[:, None]
         rgb, cloud, valid = (
-            image.flatten(2).gather(2, index.expand(-1, image.shape[1], -1)).unflatten(2, (rows.shape[1], -1))
+            image.flatten(2).gather(2, flat.expand(-1, image.shape[1], -1)).unflatten(2, index.shape[1:])
             for image in (self.rgb, self.cloud, self.valid)
         )
-        return View(rgb, cloud, valid, self.low_dim)  # Torch 2.6 cannot compile `dataclasses.replace`.
+        return View(rgb, cloud, valid, self.low_dim, self.table)  # Torch 2.6 cannot compile `replace`.
 
     def around(self, pixel: Tensor, shape: tuple[int, int]) -> list[Tensor]:
         """The rows and columns of a slice centred on each (row, column), moved to stay inside the image."""
@@ -92,6 +121,11 @@ class View:
             + torch.arange(size, device=pixel.device)
             for axis, (size, whole) in enumerate(zip(shape, self.rgb.shape[2:], strict=True))
         ]
+
+
+def joined(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    """`torch.cat`, which would copy even a single camera's images."""
+    return torch.cat(list(tensors), axis) if len(tensors) > 1 else tensors[0]
 
 
 def proprioception_size(spec: ObservationSpec) -> int:
@@ -103,10 +137,46 @@ def actions_taken(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
     return ((1 - low_dim[:, -1]) * last / 2).round().clamp(0, last)
 
 
+def steps_one_hot(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
+    return actions_taken(low_dim, spec)[:, None] == torch.arange(spec.episode_length, device=low_dim.device)
+
+
 def encode_proprioception(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
     """Fingers scaled to 0..1, and the step as a one-hot vector, since neighbouring steps act unalike."""
     arm, fingers, _ = low_dim.tensor_split([-3, -1], dim=1)
-    one_hot = actions_taken(low_dim, spec)[:, None] == torch.arange(
-        spec.episode_length, device=low_dim.device
-    )
-    return torch.cat([arm, fingers / FINGER_TRAVEL, one_hot], 1)
+    return torch.cat([arm, fingers / FINGER_TRAVEL, steps_one_hot(low_dim, spec)], 1)
+
+
+@dataclass(frozen=True)
+class Proprioception:
+    """The arm's state as a network's input."""
+
+    spec: ObservationSpec
+    relative: bool = False
+    """Whether it leaves out where the gripper is over the table, and which way it faces."""
+    timed: bool = True
+
+    @property
+    def size(self) -> int:
+        if not self.relative:
+            return proprioception_size(self.spec)
+        return 3 + 5 * self.spec.include_pose + self.spec.episode_length * self.timed
+
+    def __call__(self, view: View) -> Tensor:
+        low_dim, spec = view.low_dim, self.spec
+        if not self.relative:
+            return encode_proprioception(low_dim, spec)
+        width = low_dim[:, -3:-1].mean(1, keepdim=True)
+        # Holding something thin is only millimetres from holding nothing, so that gets a number of its own.
+        empty = 1 - ((width - empty_width(spec)) / _THINNEST).clamp(0, 1)
+        state = [2 * low_dim[:, :1] - 1, width / FINGER_TRAVEL, 2 * empty]
+        if spec.include_pose:
+            height = (low_dim[:, 3:4] - view.table[:, None]) / 0.1 - 1
+            up = rotations.quaternion_to_matrix(low_dim[:, 4:8])[:, 2]
+            state += [height.clamp(-3, 3), (2 * height).tanh(), up]
+        return torch.cat([*state, steps_one_hot(low_dim, spec)] if self.timed else state, 1)
+
+
+def empty_width(spec: ObservationSpec) -> float:
+    """The most that a finger reads when closed on nothing. With a `finger_range`, 0 is the demos' grasp."""
+    return -0.1 * FINGER_TRAVEL if spec.finger_range else 0.0

@@ -10,13 +10,23 @@ from armkit.agents.common.inputs import actions_taken
 from armkit.agents.protocol import AgentSpec, Batch, MethodConfig
 from armkit.helpers.settings import Count, NonNegative
 
+_LEAST_MOVE = 0.015
+
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeConfig(MethodConfig):
     """What `recipe=fast` turns on in every built-in method."""
 
+    _ACTING = (*MethodConfig._ACTING, "include_time")
+
+    include_time: bool = True
+    """Whether the policy is told how many actions it has taken. Without that it has to look."""
     self_imitation: bool = False
-    """Whether practice that led to success as directly as a demo is cloned too."""
+    """Whether practice that led to success is cloned too."""
+    augment_looks: bool = False
+    """Whether images get other light, another table, clutter and worse depth, at random."""
+    augment_misses: bool = False
+    """Whether first steps are at times shown as if after a miss."""
     augment_shift: NonNegative = 0.0
     """Metres by which cloud and action are moved together, at most, along each horizontal axis."""
     augment_yaw: NonNegative = 0.0
@@ -47,9 +57,22 @@ def imitated(batch: Batch, config: RecipeConfig, spec: AgentSpec) -> Tensor:
     if not config.self_imitation:
         return demo
     remaining = batch["steps_to_success"]
-    # A longer episode holds a failed try, and only its last action is known to be right.
-    direct = actions_taken(batch["low_dim_state"], spec.observation) + remaining <= spec.demo_steps
+    state, action = batch["low_dim_state"], batch["action"]
+    if config.include_time:
+        # A longer episode holds a failed try, and only its last action is known to be right.
+        direct = actions_taken(state, spec.observation) + remaining <= spec.demo_steps
+    else:
+        # The last try is right, whatever went before it. Cloning a stand-still would make the policy stick.
+        direct = remaining <= spec.demo_steps
+        if spec.observation.include_pose:
+            moves = (state[:, 1:4] - action[:, :3]).norm(dim=1) > _LEAST_MOVE
+            direct &= moves | ((state[:, 0] > 0.5) != (action[:, 7] > 0.5))
     return demo | (remaining == 1) | ((remaining > 0) & direct)
+
+
+def first_steps(batch: Batch, spec: AgentSpec) -> Tensor:
+    """Which samples have their episode's first action."""
+    return actions_taken(batch["low_dim_state"], spec.observation) == 0
 
 
 def shares(mask: Tensor) -> Tensor:

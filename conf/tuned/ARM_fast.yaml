@@ -5,8 +5,11 @@ method:
   reward_scale: 0.01
   grad_clip_by: norm
   lr_decay_updates: 2000
+  include_pose: true
+  include_time: false
 
-  qattention_network: compact
+  qattention_network: relief
+  attention_target: object
   qattention_filters: [16, 24, 32]
   qattention_lr: 2.0e-3
   qattention_tau: 0.02
@@ -14,7 +17,7 @@ method:
   qattention_grad_clip: 10.0
   attention_noise: 0.1
 
-  pose_network: point
+  pose_network: object
   critic_target: clamped
   next_best_pose_tau: 0.02
   next_best_pose_critic_lr: 2.0e-3
@@ -31,6 +34,8 @@ method:
   pose_cloning_weight: 1.0
   self_imitation: true
 
+  augment_looks: true
+  augment_misses: true
   augment_shift: 0.1
   augment_yaw: 0.6
   augment_pixels: 4

@@ -12,10 +12,13 @@ framework:
 method:
   activation: relu
   discount: 0.9
+  include_pose: true
+  include_time: false
   voxel_sizes: [16, 12]
   bounds_offset: [0.12]
   filters: [8, 16, 32]
   voxel_positions: local
+  voxel_features: relief
   image_crop_size: null
 
   lr: 3.0e-3
@@ -31,6 +34,8 @@ method:
   self_imitation: true
   exploration_temperature: 0.05
 
+  augment_looks: true
+  augment_misses: true
   augment_shift: 0.1
   augment_yaw: 0.6
   cube_jitter: 0.2

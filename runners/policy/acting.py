@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from armkit.agents.common.devices import check_device
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.helpers.demos.problems import misses_bounds
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.observation import Observation, read_frame
+from armkit.helpers.observation import Observation, read_arm, read_frame
 from armkit.runners.policy.checkpoints import SavedPolicy, find_checkpoint, read_policy
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class Policy:
         self._agent, self._saved = agent, saved
         self._history: deque[Observation] = deque(maxlen=spec.observation.timesteps)
         self._step = self._clipped = 0
+        self._commanded: Any = spec.start_pose
         self._said: set[str] = set()
 
     @property
@@ -41,6 +42,7 @@ class Policy:
     def reset(self) -> None:
         self._history.clear()
         self._step = self._clipped = 0
+        self._commanded = self.spec.start_pose
 
     def act(self, observation: Mapping[str, Any]) -> NDArray[np.float32]:
         """The next action, inside the scene bounds: x y z, qx qy qz qw, gripper open."""
@@ -52,13 +54,7 @@ class Policy:
         self, observation: Mapping[str, Any], *, generator: torch.Generator | None = None
     ) -> ActResult:
         """`act`, with the attention map too. Explores with noise from `generator` if there is one."""
-        frame = read_frame(observation, self._step, self.spec.observation)
-        if observation.get("gripper_joint_positions") is None and self.spec.observation.finger_range != ():
-            self._warn_once(
-                "fingers",
-                "The observation has no gripper_joint_positions, so gripper_open stands in for them. "
-                "If the demos had them, give them too.",
-            )
+        frame = self._read(observation)
         if self._step == 0:
             self._check_view(frame)
         history = [*self._history, frame][-self.spec.observation.timesteps :]
@@ -71,10 +67,34 @@ class Policy:
             raise ArmkitError(f"The policy's action is not finite: {action}. Use an earlier checkpoint.")
         action[:3] = self._clip(action[:3])
         self._history.append(frame)
+        self._commanded = action[:7].copy()
         self._step = min(self._step + 1, self.spec.observation.episode_length)
         return replace(
             result, action=action, elements={**result.elements, "low_dim_state": frame["low_dim_state"]}
         )
+
+    def _read(self, observation: Mapping[str, Any]) -> Observation:
+        """With stand-ins for what the arm does not report."""
+        spec, shown = self.spec, self.spec.observation
+        given = read_arm(observation, (), ("gripper_joint_positions", *["gripper_pose"] * shown.include_pose))
+        if shown.include_pose and "gripper_pose" not in given and spec.start_pose is not None:
+            observation = ChainMap({"gripper_pose": self._commanded}, observation)  # type: ignore[arg-type]
+            self._warn_once(
+                "pose",
+                "The observation has no gripper_pose, so the last action stands in for it, and at first the "
+                "demos' usual start. Give it, or the policy cannot tell when the arm has not arrived.",
+            )
+        frame = read_frame(observation, self._step, shown)
+        if "gripper_joint_positions" not in given and shown.finger_range != ():
+            if spec.grasp_fingers is not None and frame["low_dim_state"][0] <= 0.5:
+                # Shut all the way, they would say that every grasp had missed.
+                frame["low_dim_state"][-3:-1] = spec.grasp_fingers
+            self._warn_once(
+                "fingers",
+                "The observation has no gripper_joint_positions, so gripper_open stands in for them. "
+                "If the demos had them, give them too.",
+            )
+        return frame
 
     def _clip(self, position: NDArray[np.float32]) -> NDArray[np.float32]:
         inside = clip_position(position, self.spec.scene_bounds)

@@ -1,16 +1,24 @@
-"""What a run costs in episodes, and how `framework.max_episodes` is shared out."""
+"""What follows from a run's budgets: its schedule, its cost in episodes, and how those are shared out."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.train.config import EPISODES_KEY, FrameworkConfig, RunConfig
+from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, FrameworkConfig, RunConfig
 
 SHARED_OUT = ("framework.eval_episodes", "framework.test_episodes")
 """They shrink to fit the budget, unless the user has set them."""
+SCHEDULE = ("method.lr_decay_updates", "method.actor_q_start")
+"""They keep their recipe's share of the updates that a run is first given, unless the user has set them."""
 _FEWEST_TO_CHOOSE_BY = 5
 """Validation episodes. With fewer, the last checkpoint is a better choice than the luckiest."""
+
+
+def fit_schedule(recipe: Mapping[str, Any], updates: int) -> dict[str, int]:
+    """From a recipe's settings by dotted key."""
+    return {key: math.ceil(recipe[key] * updates / recipe[BUDGET_KEY]) for key in SCHEDULE if key in recipe}
 
 
 def fit_evaluation(framework: FrameworkConfig, given: Collection[str]) -> FrameworkConfig:

@@ -99,8 +99,21 @@ def add_demos(
         action_max=high,
         scene_bounds=env.scene_bounds,
         demo_steps=summary.demo_steps,
+        start_pose=_usual_start(demos),
+        grasp_fingers=_usual_grasp(demos) if shown.finger_range is None else None,
     )
     return spec, summary.transitions
+
+
+def _usual_start(demos: Sequence[Demo]) -> tuple[float, ...]:
+    poses = np.array([demo.action(0)[:7] for demo in demos])
+    return tuple(poses[np.linalg.norm(poses[:, :3] - np.median(poses[:, :3], 0), axis=1).argmin()].tolist())
+
+
+def _usual_grasp(demos: Sequence[Demo]) -> float | None:
+    tracks = [demo._gripper for demo in demos]
+    closed = [row for track in tracks if track.joints is not None for row in track.joints[~track.is_open]]
+    return float(np.median(closed)) if closed else None
 
 
 def keypoint_positions(demos: Sequence[Demo], env: EnvConfig) -> FloatArray:
@@ -159,4 +172,5 @@ def _labelling(method: MethodConfig, env: EnvConfig) -> dict[str, Any]:
         "keypoints": env.keypoints,
         "augmentation": method.demo_augmentation,
         "every_n": method.demo_augmentation_every_n,
+        "look_ahead": not getattr(method, "include_time", True),
     }
