@@ -1,5 +1,6 @@
 """What the runner needs of a learning method."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -30,6 +31,11 @@ class MethodConfig:
     """Whether frames between a demo's keypoints start episodes too."""
     demo_augmentation_every_n: PositiveCount = 10
     """Frames between such starts."""
+
+    @classmethod
+    def _implied(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that follow from the settings that a user has given, both by dotted key."""
+        return {}
 
     def __post_init__(self) -> None:
         check_ranges(self, "method.")

@@ -19,7 +19,7 @@ LOOKS = {
     "ARM": ("ARM", "#0072b2"),
     "BC": ("BC", "#777777"),
     "C2FARM": ("C2FARM", "#009e73"),
-    "no_critic": ("ARM with no critic", "#e69f00"),
+    "critic": ("ARM with its critic", "#e69f00"),
     "published": ("published losses and actor", "#d55e00"),
 }
 COLUMNS = 4

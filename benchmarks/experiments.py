@@ -1,35 +1,30 @@
-"""The learning experiments: their runs, their result tables and their targets."""
+"""The learning experiments: their runs, and the figures that their result tables give."""
 
 import csv
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-from armkit.runners.evaluate.scenes import wilson_interval
+import numpy as np
+from scipy import stats
+
+from armkit.envs.perturbations import SIGHTS
 
 HEADLINE = ("take_lid_off_saucepan", "reach_target")
 HARD = ("pick_up_cup", "pick_and_lift", "put_rubbish_in_bin", "open_drawer")
 ALL = (*HEADLINE, *HARD, "push_button", "stack_wine")
-COMPARED = (*HEADLINE, "pick_and_lift", "open_drawer")
+COMPARED = ("pick_and_lift", "open_drawer")
+TASK_FILES = {"screened_lid": "benchmarks/screened_lid.py"}
 
-ABLATIONS = {
-    "no_cloning": "method.attention_cloning_weight=0 method.pose_cloning_weight=0",
-    "no_self_imitation": "method.self_imitation=false",
-    "no_augmentation": (
-        "method.augment_shift=0 method.augment_yaw=0 method.augment_pixels=0 method.crop_jitter=0"
-    ),
-    "no_point_networks": "method.pose_network=conv method.pose_width=8 method.q_conf=false",
-    "no_demo_share_or_pixel_noise": "replay.demo_fraction=null method.attention_noise=0",
-}
 VARIANTS = {
     "ARM": "",
     "BC": "method=BC",
     "C2FARM": "method=C2FARM",
-    "no_critic": "method.learn_from_reward=false",
+    "critic": "method.learn_from_reward=true",
+    "five_budgets": "framework.training_iterations=10000",
+    "two_cameras": "rlbench.cameras=[front,overhead]",
     "metaworld": "rlbench.backend=metaworld",
-    **ABLATIONS,
     "published": (
         "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
         "method.qattention_network=compact method.qattention_filters=[16,24,32] method.pose_width=8 "
@@ -39,10 +34,6 @@ VARIANTS = {
 }
 SETTINGS_OF = {"from_BC": "ARM", "own_robot": "ARM"}
 """Variants that differ only in how the suite starts them: from BC's weights, or by examples/own_robot.py."""
-
-Score = tuple[int, int]
-"""Successes, and episodes."""
-Target = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -58,8 +49,16 @@ class Run:
 
     @property
     def settings(self) -> list[str]:
-        chosen = f"rlbench.task={self.task} rlbench.demos={self.demos} framework.start_seed={self.seed}"
+        task = TASK_FILES.get(self.task, self.task)
+        chosen = f"rlbench.task={task} rlbench.demos={self.demos} framework.start_seed={self.seed}"
         return [*chosen.split(), *VARIANTS[SETTINGS_OF.get(self.variant, self.variant)].split()]
+
+    @property
+    def perturbations(self) -> list[str]:
+        """What its test scenes are scored under too, as `armkit eval --perturb` takes them."""
+        if self not in EXPERIMENTS["tasks"] + EXPERIMENTS["methods"]:
+            return []
+        return ["each", "+".join([*SIGHTS, *["miss"] * (self.task != "reach_target")])]
 
     def table(self, results: Path) -> Path:
         return results / f"{self.name}.csv"
@@ -68,9 +67,16 @@ class Run:
         with self.table(results).open() as file:
             return [row for row in csv.DictReader(file) if row["stage"] == stage]
 
-    def score(self, results: Path, stage: str = "test") -> Score:
-        (row,) = self.rows(results, stage)
-        return round(float(row["success_rate"]) * int(row["episodes"])), int(row["episodes"])
+    def perturbed(self, results: Path) -> dict[str, float]:
+        """Success by factor, and under `together` with the first five and a miss at once."""
+        rows = self.rows(results, "perturbed")
+        return {
+            "together" if "+" in row["under"] else row["under"]: float(row["success_rate"]) for row in rows
+        }
+
+    def success(self, results: Path) -> float:
+        (row,) = self.rows(results, "test")
+        return float(row["success_rate"])
 
 
 def _runs(tasks: tuple[str, ...], variants: tuple[str, ...], *, demos: int, seeds: int) -> list[Run]:
@@ -80,9 +86,10 @@ def _runs(tasks: tuple[str, ...], variants: tuple[str, ...], *, demos: int, seed
 EXPERIMENTS = {
     "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=3),
     "tasks": _runs(ALL, ("ARM",), demos=10, seeds=2),
-    "few_demos": _runs(HARD, ("ARM", "BC", "no_critic"), demos=3, seeds=3),
-    "methods": _runs(COMPARED, ("C2FARM", "ARM", "BC"), demos=10, seeds=2),
-    "ablations": _runs(("pick_and_lift",), ("ARM", *ABLATIONS), demos=10, seeds=2),
+    "few_demos": _runs(HARD, ("ARM", "BC", "critic"), demos=3, seeds=3),
+    "methods": _runs(COMPARED, ("C2FARM", "ARM", "BC"), demos=10, seeds=1),
+    "budget": _runs(("pick_and_lift", "stack_wine"), ("ARM", "five_budgets"), demos=10, seeds=1),
+    "cameras": _runs(("screened_lid",), ("ARM", "two_cameras"), demos=10, seeds=2),
     "published": _runs(("reach_target",), ("published",), demos=10, seeds=1),
     "init_from": _runs(("put_rubbish_in_bin",), ("from_BC",), demos=3, seeds=3),
     "own_robot": _runs(("lid",), ("own_robot",), demos=10, seeds=3),
@@ -90,36 +97,32 @@ EXPERIMENTS = {
 }
 
 
-def lead(first: list[Score], second: list[Score]) -> tuple[float, list[float]]:
-    """The difference of two pooled success rates, and Newcombe's 95% interval for it."""
-    pooled = [(sum(won for won, _ in runs), sum(tried for _, tried in runs)) for runs in (first, second)]
-    a, b = (won / tried for won, tried in pooled)
-    (a_low, a_high), (b_low, b_high) = (wilson_interval(*counts) for counts in pooled)
-    below, above = (a - a_low) ** 2 + (b_high - b) ** 2, (a_high - a) ** 2 + (b - b_low) ** 2
-    return a - b, [a - b - below**0.5, a - b + above**0.5]
+def lead(first: list[float], second: list[float]) -> tuple[float, list[float]]:
+    """The mean difference of paired runs, and Student's 95% interval for it."""
+    differences = np.subtract(first, second)
+    margin = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
+    return float(differences.mean()), [float(differences.mean() + side * margin) for side in (-1, 1)]
 
 
-def targets(experiment: str, scores: dict[Run, Score]) -> Iterator[Target]:
-    """What the experiment aims at, beside what it measured. The last four aim at nothing."""
-
-    def at_least(name: str, measured: float, target: float, **more: object) -> Target:
-        name = f"{experiment}: {name}"
-        return {"name": name, "measured": measured, "target": target, "met": measured >= target, **more}
-
-    by_task, by_variant = defaultdict(list), defaultdict(list)
-    for run, (won, tried) in scores.items():
-        by_task[run.task].append(won / tried)
-        by_variant[run.variant].append((won, tried))
-    if experiment == "headline":
-        for task, rates in by_task.items():
-            yield at_least(f"mean of {task}", fmean(rates), 0.85)
-            yield at_least(f"worst seed of {task}", min(rates), 0.7)
-    elif experiment == "tasks":
-        yield at_least("mean", fmean(map(fmean, by_task.values())), 0.8)
-        yield at_least("worst task", min(map(fmean, by_task.values())), 0.5)
-    elif experiment == "methods":
-        yield at_least("mean of C2FARM", fmean(won / tried for won, tried in by_variant["C2FARM"]), 0.7)
-    elif experiment in ("few_demos", "ablations"):
-        for variant in [name for name in by_variant if name != "ARM"]:
-            gap, interval = lead(by_variant["ARM"], by_variant[variant])
-            yield at_least(f"ARM over {variant}", gap, 0.2 if variant == "BC" else 0.01, interval=interval)
+def figures(runs: list[Run], results: Path) -> dict[str, Any]:
+    """For each variant: its mean, its worst run and task, its means under perturbations, and ARM's lead."""
+    rates = {run: run.success(results) for run in runs}
+    found: dict[str, Any] = {}
+    for variant in dict.fromkeys(run.variant for run in runs):
+        own = [run for run in runs if run.variant == variant]
+        under = [run.perturbed(results) for run in own]
+        found[variant] = {
+            "mean": fmean(rates[run] for run in own),
+            "worst run": min(rates[run] for run in own),
+            "worst task": min(fmean(rates[run] for run in own if run.task == each.task) for each in own),
+            **{
+                f"under {name}": fmean(each[name] for each in under if name in each)
+                for name in dict.fromkeys(name for each in under for name in each)
+            },
+        }
+        paired = [rates.get(replace(run, variant="ARM")) for run in own]
+        if variant != "ARM" and len(own) > 1 and None not in paired:
+            found[variant]["ARM's lead"], found[variant]["interval"] = lead(
+                paired, [rates[run] for run in own]
+            )
+    return found

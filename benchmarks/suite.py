@@ -15,15 +15,27 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from armkit.helpers.files import write_atomically  # noqa: E402
-from benchmarks.experiments import EXPERIMENTS, Run, targets  # noqa: E402
+from benchmarks.experiments import EXPERIMENTS, Run, figures  # noqa: E402
 
 _BY_DEFAULT = [name for name in EXPERIMENTS if name != "metaworld"]
-COLUMNS = ("stage", "update", "env_steps", "seconds", "success_rate", "invalid_action_rate", "episodes")
+COLUMNS = (
+    "stage",
+    "update",
+    "env_steps",
+    "seconds",
+    "success_rate",
+    "invalid_action_rate",
+    "episodes",
+    "under",
+)
 
 
 def python(*arguments: object) -> subprocess.CompletedProcess[str]:
@@ -45,21 +57,28 @@ def finish(run: Run, logdir: Path, *more: str) -> Path:
 
 
 def train(run: Run, logdir: Path, table: Path) -> None:
-    """Finish the run, then write its validation curve and its final test as one table."""
+    """Finish the run, then write its validation curve and its final tests as one table."""
     source = finish(run, logdir / "source", "method=BC") if run.variant == "from_BC" else None
     result = finish(run, logdir, *([f"framework.init_from={source.parent}"] if source else []))
-    tests = {"test": json.loads(result.read_text())}
+
+    def evaluation(*options: str) -> Any:
+        return json.loads(python("-m", "armkit", "eval", result.parent, "--json", *options).stdout)
+
+    tests = [("test", json.loads(result.read_text()))]
     if source:
-        tests["test_of_source"] = json.loads(source.read_text()) | {"checkpoint": "0"}
+        tests.append(("test_of_source", json.loads(source.read_text()) | {"checkpoint": "0"}))
     if run.variant == "C2FARM":
-        scored = python("-m", "armkit", "eval", result.parent, "--method=QTE", "--json")
-        tests["test_as_QTE"] = json.loads(scored.stdout)
+        tests.append(("test_as_QTE", evaluation("--method=QTE")))
+    if run.perturbations:
+        scored = evaluation("--perturb", ",".join(run.perturbations))
+        tests += [("perturbed", each) for each in scored["perturbations"]]
     with result.with_name("eval.csv").open() as file:
         rows = [{"stage": "selection", **row} for row in csv.DictReader(file)]
-    for stage, test in tests.items():
+    for stage, test in tests:
         chosen = next(row for row in rows if row["update"] == Path(test["checkpoint"]).name)
         scores = {key: test[key] for key in ("success_rate", "invalid_action_rate")}
-        rows.append({**chosen, **scores, "stage": stage, "episodes": len(test["episodes"])})
+        about = {"stage": stage, "episodes": len(test["episodes"]), "under": test.get("perturbation")}
+        rows.append(chosen | scores | about)
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n", extrasaction="ignore")
     writer.writeheader()
@@ -98,17 +117,17 @@ def main() -> None:
         results.mkdir(parents=True, exist_ok=True)
         runs = [run for runs in chosen.values() for run in runs]
         train_missing(runs, options.logdir.resolve(), results, options.jobs)
-    scored, unfinished = [], []
-    for experiment, runs in chosen.items():
-        if all(run.table(results).exists() for run in runs):
-            scored += targets(experiment, {run: run.score(results) for run in runs})
-        else:
-            unfinished.append(experiment)
+    unfinished = [
+        name for name, runs in chosen.items() if not all(run.table(results).exists() for run in runs)
+    ]
+    scored = {name: figures(runs, results) for name, runs in chosen.items() if name not in unfinished}
     if options.json:
-        print(json.dumps({"format_version": 1, "targets": scored, "unfinished": unfinished}, indent=2))
+        print(json.dumps({"format_version": 2, "figures": scored, "unfinished": unfinished}, indent=2))
         return
-    for target in scored:
-        print("{name}: {measured:.2f} (target {target}, met: {met})".format(**target))
+    for experiment, variants in scored.items():
+        for variant, found in variants.items():
+            shown = (f"{name} {np.round(100 * np.array(value), 1)}" for name, value in found.items())
+            print(f"{experiment}, {variant}: {', '.join(shown)}")
     for experiment in unfinished:
         print(f"{experiment}: not finished")
 

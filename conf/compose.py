@@ -28,14 +28,16 @@ from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
 from armkit.runners.train.budget import fit_evaluation, fit_schedule
 from armkit.runners.train.config import BUDGET_KEY, FrameworkConfig, RunConfig
+from armkit.runners.train.init_from import earlier_networks
 
 _DEFAULT_METHOD = "ARM"
+_SOURCE_KEY = "framework.init_from"
 _PATHS = {
     "rlbench.demo_path": str | None,
     "rlbench.eval_demo_path": str | None,
     "replay.path": str | None,
     "framework.logdir": str,
-    "framework.init_from": str | None,
+    _SOURCE_KEY: str | None,
 }
 _PACKAGE = "armkit.conf"
 
@@ -69,7 +71,10 @@ def compose_config(
 
     tuned, chosen = preset(method.name, recipe), of_backend | given
     updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
-    settings = expand(defaults | tuned | fit_schedule(tuned, max(updates, 1)) | chosen)
+    source = read_value(_SOURCE_KEY, values[_SOURCE_KEY], str | None)
+    fitted = fit_schedule(tuned, max(updates, 1)) | earlier_networks(source, method.name, recipe)
+    implied = method.config_type._implied({key: values[key] for key in given})
+    settings = expand(defaults | tuned | fitted | implied | chosen)
     settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
     config = RunConfig.of(settings, frozenset(given), code)
     return dataclasses.replace(config, framework=fit_evaluation(config.framework, given))

@@ -80,24 +80,32 @@ def learner_needs(config: RunConfig, device: torch.device) -> dict[str, Need]:
 
 def _arm(method: Any, config: RunConfig) -> list[Network]:
     filters, width = method.qattention_filters, method.pose_width
-    pixels, crop = math.prod(config.rlbench.camera_resolution), math.prod(method.crop_shape)
+    pixels = math.prod(config.rlbench.camera_resolution) * len(config.rlbench.cameras)
+    crop, crop_key = math.prod(method.crop_shape), "crop_shape"
+    if method.pose_network == "object":
+        crop, crop_key = min(method.crop_points, pixels), "crop_points"
     between, within = _products(filters), sum(size**2 for size in filters)
     levels = sum(size * pixels // 4**level for level, size in enumerate(filters, start=1))
     if method.qattention_network == "twin":
         weights, maps = 2 * 25 * 2 * (between + within), 2 * (32 * pixels + 10 * levels)
     else:
         weights, maps = 10 * between + 9 * within, 3 * levels
+        maps += filters[0] * pixels * (method.qattention_network == "relief")
     # The weights of actor and critics for each width squared, and their features for each width and pixel.
     if method.pose_network == "conv":
         actor, critics, features = 40, 1008, 96 if method.learn_from_reward else 8
     else:
-        actor, critics, features = 18, 6, 6 * config.replay.timesteps
+        actor, critics, features = (
+            26 if method.pose_network == "object" else 18,
+            6,
+            6 * config.replay.timesteps,
+        )
     # The actor has no target, and critics that do not learn have nothing else.
     pose = (TRAINED_COPIES - 1) * actor + (TRAINED_COPIES if method.learn_from_reward else 2) * critics
     whole = method.qattention_norm == "batch"
     return [
         Network(("qattention_filters",), TRAINED_COPIES * weights, maps, None if whole else pixels),
-        Network(("pose_width", "crop_shape"), pose * width**2, features * width * crop, crop),
+        Network(("pose_width", crop_key), pose * width**2, features * width * crop, crop),
     ]
 
 

@@ -43,8 +43,9 @@ from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCriti
 from armkit.agents.common import rotations
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
 from armkit.agents.common.compute import Compute, MicroBatches, rows
-from armkit.agents.common.disturbances import after_a_miss, bare_table, restyle
 from armkit.agents.common.inputs import PreprocessAgent, View
+from armkit.agents.common.looks import bare_table, restyle
+from armkit.agents.common.misses import Missed, with_misses
 from armkit.agents.common.optimisation import (
     Optimiser,
     Parts,
@@ -54,7 +55,7 @@ from armkit.agents.common.optimisation import (
     summarise,
     target_copy,
 )
-from armkit.agents.common.recipe import discounts, first_steps, imitated, importances, priorities, shares
+from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
 from armkit.agents.methods import Method
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.errors import ArmkitError
@@ -151,7 +152,10 @@ class NextBestPoseAgent(SavedInParts):
         config, noise = self._config, Noise(self._seed, step, self._device)
         with self._compute.updating(self._device):
             self._latest = Transitions.of(batch, config, self._spec)
-            images = augment(self._latest, config, self._spec, noise)
+            images = self._latest
+            if config.augment_misses:
+                images = images.missed(with_misses(batch, images.view.low_dim, self._spec.observation, noise))
+            images = augment(images, config, self._spec, noise)
             terms = {"attention": self._attention.update(step, images)}
             crops = self._crops(images, noise)
             if not config.learn_from_reward:
@@ -399,7 +403,6 @@ class Transitions:
     pixel: Tensor
     label: Tensor
     """Under `attention_target=object`, once augmented: a distribution over the pixels (B, H, W)."""
-    first: Tensor
     action: Tensor
     reward: Tensor
     discount: Tensor
@@ -423,7 +426,6 @@ class Transitions:
             view=view,
             pixel=stored_pixel(batch, spec, view, action),
             label=torch.zeros_like(reward),
-            first=first_steps(batch, spec),
             action=action,
             reward=reward * config.reward_scale,
             discount=discounts(batch, config.discount),
@@ -433,6 +435,15 @@ class Transitions:
             critic_share=importance.sqrt() / len(reward),
             actor_share=importance.sqrt() * shares(~demo | config.actor_q_on_demos),
             cloning_share=shares(imitated(batch, config, spec)),
+        )
+
+    def missed(self, missed: Missed) -> Transitions:
+        return replace(
+            self,
+            view=replace(self.view, low_dim=missed.low_dim),
+            action=missed.action,
+            attention_share=self.attention_share * ~missed.undone,
+            critic_share=self.critic_share * ~missed.undone,
         )
 
 
@@ -447,10 +458,13 @@ def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise
             view = restyle(view, bare, noise)
         if on_object:
             remote = remoteness(batch.view, batch.action[:, :3], bare)
-            label, pixel = object_target(remote, view.inside(spec.scene_bounds)[:, -1], noise)
-            batch = replace(batch, label=label, pixel=pixel)
-    if config.augment_misses:
-        view = after_a_miss(view, batch.action, batch.first, spec.observation, noise)
+            seen = view.inside(spec.scene_bounds)[:, -1]
+            label, pixel = object_target(remote, seen, noise)
+            # A step that is not cloned is only valued, and so is the very pixel that was chosen in it.
+            kept = (batch.cloning_share == 0) & seen[
+                torch.arange(len(seen), device=seen.device), *batch.pixel.T
+            ]
+            batch = replace(batch, label=label, pixel=batch.pixel.where(kept[:, None], pixel))
     batch = replace(batch, view=view)
     return batch if config.qattention_network == "relief" else _moved(batch, config, spec, noise)
 

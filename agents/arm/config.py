@@ -1,11 +1,31 @@
 """ARM's settings. The defaults are as published; `conf/tuned/ARM_fast.yaml` has what `fast` changes."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from itertools import starmap
+from typing import Any, Literal
 
 from armkit.agents.common.blocks import Activation, Norm
 from armkit.agents.common.recipe import RecipeConfig
-from armkit.helpers.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Shape, Sizes
+from armkit.helpers.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Shape,
+    Sizes,
+    read_value,
+)
+
+_OF_CRITICS = re.compile(r"method\.(.*critic|.*_tau$|actor_q|alpha|q_conf)")
+_NEED_CRITICS = {
+    "method.attention_cloning_weight": 0.0,
+    "method.pose_cloning_weight": 0.0,
+    "method.self_imitation": False,
+    "replay.prioritisation": True,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +105,18 @@ class ArmConfig(RecipeConfig):
     """Pixels by which image and pixel target are moved together, at most."""
     crop_jitter: Count = 0
     """Pixels by which a window is moved from its target, at most."""
+
+    @classmethod
+    def _implied(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A recipe with no critic gets one for a user who asks for what only a critic can give."""
+
+        def says(key: str, value: bool | float) -> bool:
+            return key in given and read_value(key, given[key], type(value)) == value
+
+        switch = "method.learn_from_reward"
+        needed = any(map(_OF_CRITICS.match, given)) or any(starmap(says, _NEED_CRITICS.items()))
+        wanted = says(switch, True) if switch in given else needed and cls.learn_from_reward
+        return {switch: True, "replay.sample_failures": True} if wanted else {}
 
     def __post_init__(self) -> None:
         super().__post_init__()

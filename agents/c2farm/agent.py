@@ -22,8 +22,9 @@ from armkit.agents.c2farm.networks import QFunction
 from armkit.agents.c2farm.voxels import Grid
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
 from armkit.agents.common.compute import Compute, MicroBatches, rows
-from armkit.agents.common.disturbances import after_a_miss, bare_table, restyle
 from armkit.agents.common.inputs import PreprocessAgent, View
+from armkit.agents.common.looks import bare_table, restyle
+from armkit.agents.common.misses import with_misses
 from armkit.agents.common.optimisation import (
     Optimiser,
     Parts,
@@ -33,7 +34,7 @@ from armkit.agents.common.optimisation import (
     summarise,
     target_copy,
 )
-from armkit.agents.common.recipe import discounts, first_steps, imitated, importances, priorities, shares
+from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
 from armkit.agents.methods import Method
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.observation import SUCCESS_REWARD
@@ -180,8 +181,10 @@ class Transitions:
         action = batch["action"].float()
         if config.augment_looks:
             view = restyle(view, bare_table(view), noise)
+        td_share = importances(batch) / len(action)
         if config.augment_misses:
-            view = after_a_miss(view, action, first_steps(batch, spec), spec.observation, noise)
+            low_dim, action, undone = with_misses(batch, view.low_dim, spec.observation, noise)
+            view, td_share = replace(view, low_dim=low_dim), td_share * ~undone
         view, action = move_scene(view, action, config, spec, noise)
         # Practice is jittered too. Otherwise only demos would lie off-centre, which would give them away.
         most = config.cube_jitter if config.crop_augmentation else 0.0
@@ -192,7 +195,7 @@ class Transitions:
             reward=batch["reward"].float() / SUCCESS_REWARD,
             discount=discounts(batch, config.discount),
             next_view=next_view,
-            td_share=importances(batch) / len(action),
+            td_share=td_share,
             cloning_share=shares(imitated(batch, config, spec)),
         )
 

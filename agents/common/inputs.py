@@ -168,13 +168,17 @@ class Proprioception:
             return encode_proprioception(low_dim, spec)
         width = low_dim[:, -3:-1].mean(1, keepdim=True)
         # Holding something thin is only millimetres from holding nothing, so that gets a number of its own.
-        empty = 1 - ((width - empty_width(spec)) / _THINNEST).clamp(0, 1)
-        state = [2 * low_dim[:, :1] - 1, width / FINGER_TRAVEL, 2 * empty]
+        state = [2 * low_dim[:, :1] - 1, width / FINGER_TRAVEL, 2 * emptiness(low_dim, spec)]
         if spec.include_pose:
             height = (low_dim[:, 3:4] - view.table[:, None]) / 0.1 - 1
             up = rotations.quaternion_to_matrix(low_dim[:, 4:8])[:, 2]
             state += [height.clamp(-3, 3), (2 * height).tanh(), up]
         return torch.cat([*state, steps_one_hot(low_dim, spec)] if self.timed else state, 1)
+
+
+def emptiness(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
+    """(B, 1): 1 where the fingers have closed on nothing, and 0 where they are open or hold something."""
+    return 1 - ((low_dim[:, -3:-1].mean(1, keepdim=True) - empty_width(spec)) / _THINNEST).clamp(0, 1)
 
 
 def empty_width(spec: ObservationSpec) -> float:

@@ -26,7 +26,7 @@ class RecipeConfig(MethodConfig):
     augment_looks: bool = False
     """Whether images get other light, another table, clutter and worse depth, at random."""
     augment_misses: bool = False
-    """Whether first steps are at times shown as if after a miss."""
+    """Whether some steps are shown as if after a miss, with the action that recovers from it."""
     augment_shift: NonNegative = 0.0
     """Metres by which cloud and action are moved together, at most, along each horizontal axis."""
     augment_yaw: NonNegative = 0.0
@@ -57,7 +57,7 @@ def imitated(batch: Batch, config: RecipeConfig, spec: AgentSpec) -> Tensor:
     if not config.self_imitation:
         return demo
     remaining = batch["steps_to_success"]
-    state, action = batch["low_dim_state"], batch["action"]
+    state = batch["low_dim_state"]
     if config.include_time:
         # A longer episode holds a failed try, and only its last action is known to be right.
         direct = actions_taken(state, spec.observation) + remaining <= spec.demo_steps
@@ -65,14 +65,10 @@ def imitated(batch: Batch, config: RecipeConfig, spec: AgentSpec) -> Tensor:
         # The last try is right, whatever went before it. Cloning a stand-still would make the policy stick.
         direct = remaining <= spec.demo_steps
         if spec.observation.include_pose:
+            action = batch["action"]
             moves = (state[:, 1:4] - action[:, :3]).norm(dim=1) > _LEAST_MOVE
             direct &= moves | ((state[:, 0] > 0.5) != (action[:, 7] > 0.5))
     return demo | (remaining == 1) | ((remaining > 0) & direct)
-
-
-def first_steps(batch: Batch, spec: AgentSpec) -> Tensor:
-    """Which samples have their episode's first action."""
-    return actions_taken(batch["low_dim_state"], spec.observation) == 0
 
 
 def shares(mask: Tensor) -> Tensor:

@@ -1,4 +1,6 @@
 # @package _global_
+replay:
+  sample_failures: false
 method:
   activation: relu
   discount: 0.9
@@ -18,12 +20,14 @@ method:
   attention_noise: 0.1
 
   pose_network: object
+  next_best_pose_actor_lr: 2.0e-3
+  next_best_pose_actor_grad_clip: 10.0
+
+  learn_from_reward: false
   critic_target: clamped
   next_best_pose_tau: 0.02
   next_best_pose_critic_lr: 2.0e-3
   next_best_pose_critic_grad_clip: 10.0
-  next_best_pose_actor_lr: 2.0e-3
-  next_best_pose_actor_grad_clip: 10.0
   alpha: 0.003
   actor_q_weight: 0.5
   actor_q_start: 800

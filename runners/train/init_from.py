@@ -10,12 +10,15 @@ import numpy as np
 from armkit.agents.protocol import Agent, AgentSpec
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.errors import ArmkitError, DamagedError
+from armkit.helpers.formats import earlier_settings
 from armkit.helpers.observation import ObservationSpec
+from armkit.helpers.settings import to_plain
 from armkit.runners.policy.checkpoints import (
     TRAINING_FILE,
     SavedPolicy,
     Tensors,
     find_checkpoint,
+    read_metadata,
     read_policy,
     read_tensors,
 )
@@ -24,6 +27,22 @@ from armkit.runners.train.config import RunConfig
 logger = logging.getLogger(__name__)
 
 _KEY = "framework.init_from"
+
+
+def earlier_networks(path: str | None, method: str, recipe: str) -> dict[str, Any]:
+    """Settings that the source's weights need, and that were this recipe's defaults when it was trained."""
+    if path is None:
+        return {}
+    try:
+        theirs = read_metadata(find_checkpoint(path)).method
+    except ArmkitError:
+        return {}  # `read_source` says why, if the run still needs it.
+    needed = {f"method.{key}": to_plain(getattr(theirs, key)) for key in theirs._ACTING}
+    return {
+        key: value
+        for key, value in earlier_settings(method, recipe).items()
+        if (key, value) in needed.items()
+    }
 
 
 def read_source(config: RunConfig) -> SavedPolicy | None:

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.parametrize("method", SMALL)
 
 
 def new_agent(method, recipe="fast", seed=0):
-    still = ["method.augment_shift=0", "method.augment_yaw=0"]
+    still = ["method.augment_shift=0", "method.augment_yaw=0", "method.augment_looks=false"]
     config = compose_config([f"method={method}", f"recipe={recipe}", *SMALL[method], *still]).method
     assert config.name == method
     return create_agent(config, SPEC, seed=seed)

@@ -11,6 +11,7 @@ import torch
 import yaml
 
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.common.inputs import View
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import from_plain
@@ -24,12 +25,26 @@ SPEC = AgentSpec(
 )
 GRIPPER_DOWN = torch.tensor([0.0, 1.0, 0.0, 0.0])
 RECIPES = ["paper", "fast"]
+WINDOWED = {
+    "qattention_network": "compact",
+    "attention_target": "pose",
+    "pose_network": "point",
+    "include_time": True,
+    "augment_looks": False,
+    "augment_misses": False,
+}
 
 
 def config_for(recipe, **changes):
+    """With a critic, unless `changes` say otherwise. `windowed` is `fast` with the networks of version 1."""
     tuned = yaml.safe_load((files("armkit.conf") / "tuned" / "ARM_fast.yaml").read_text())["method"]
-    config = from_plain(ArmConfig, tuned if recipe == "fast" else {})
-    return replace(config, **{"crop_shape": (4, 4), **changes})
+    config = from_plain(ArmConfig, {} if recipe == "paper" else tuned)
+    changes = {"crop_shape": (4, 4), "crop_points": 16, "learn_from_reward": True} | changes
+    return replace(config, **(WINDOWED if recipe == "windowed" else {}) | changes)
+
+
+def view(rgb, cloud, valid):
+    return View(rgb, cloud, valid, torch.zeros(len(rgb), 4), torch.zeros(len(rgb)))
 
 
 def scenes(count, generator):

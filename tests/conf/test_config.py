@@ -249,9 +249,9 @@ def test_a_fast_runs_replay_holds_all_its_practice_and_suits_a_laptop(method):
     assert footprint.capacity * footprint.observation_bytes < 1e9
 
 
-def test_a_sweep_is_refused_whole_if_the_method_cannot_use_one_runs_cameras():
-    with pytest.raises(ArmkitError, match=r"Nothing was started.*one camera, not 2"):
-        plan_jobs(["rlbench.cameras=[front],[front,wrist]"], multirun=True)
+def test_a_sweep_is_refused_whole_if_the_method_cannot_use_one_runs_images():
+    with pytest.raises(ArmkitError, match=r"Nothing was started.*does not fit in an image 8 high"):
+        plan_jobs(["method.pose_network=point", "rlbench.camera_resolution=[32,32],[8,8]"], multirun=True)
 
 
 def test_sweep_labels_are_safe_folder_names_that_stay_distinct():
@@ -265,3 +265,37 @@ def test_the_manual_lists_every_setting():
     page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
     documented = set(re.findall(r"^\| `((?:rlbench|replay|framework)\.[\w.]+)` \|", page, re.MULTILINE))
     assert documented == {key for key in SETTINGS if key.startswith(("rlbench.", "replay.", "framework."))}
+
+
+@pytest.mark.parametrize(
+    ("words", "schedule"),
+    [
+        ("", (2000, 800)),
+        ("framework.training_iterations=1e4", (10_000, 4000)),
+        ("framework.training_iterations=10000 method.lr_decay_updates=0", (0, 4000)),
+        ("framework.training_iterations=10000 method.actor_q_start=800", (10_000, 800)),
+        ("framework.training_iterations=10000 recipe=paper", (0, 0)),
+    ],
+)
+def test_the_schedule_follows_the_budget_unless_it_is_set(words, schedule):
+    method = compose_config(words.split()).method
+    assert (method.lr_decay_updates, method.actor_q_start) == schedule
+
+
+@pytest.mark.parametrize(
+    ("words", "has_critic"),
+    [
+        ("", False),
+        ("method.pose_cloning_weight=2 replay.prioritisation=false", False),
+        ("method.learn_from_reward=True", True),
+        ("method.alpha=0.01", True),
+        ("method.next_best_pose_critic_lr=1e-3", True),
+        ("method.pose_cloning_weight=0", True),
+        ("replay.prioritisation=true", True),
+        ("method.alpha=0.01 method.learn_from_reward=false", False),
+        ("method=BC method.alpha=0.01", False),
+    ],
+)
+def test_a_setting_that_needs_a_critic_brings_one_and_the_failures_that_it_learns_from(words, has_critic):
+    config = compose_config(words.split())
+    assert config.method.learn_from_reward == config.replay.sample_failures == has_critic

@@ -45,7 +45,7 @@ def nothing_is_built(monkeypatch):
         ("method.qattention_filters=[16,24,32000]", "the networks"),
         ("recipe=paper method.pose_width=3200", "the networks"),
         ("method.pose_width=32000", "the networks"),
-        ("method.crop_shape=[16000,16000]", "activations"),
+        ("method.pose_network=point method.crop_shape=[16000,16000]", "activations"),
         ("recipe=paper replay.batch_size=2000 framework.micro_batch=2000", "activations"),
         ("method=C2FARM method.voxel_sizes=[1600,12]", "activations"),
         ("method=C2FARM method.filters=[8,16,32000]", "the networks"),
@@ -152,7 +152,7 @@ def test_the_estimate_is_below_what_an_update_holds_and_not_far_below(words):
     sizes = ["replay.batch_size=2", "replay.capacity=20", "rlbench.camera_resolution=[32,32]"]
     config = compose_config([*sizes, *words.split()])
     spec, camera = config.observation_spec, random_camera(np.random.default_rng(0), 32, 32)
-    seen = {"low_dim_state": np.zeros(4)}
+    seen = {"low_dim_state": np.ones(spec.low_dim_size)}
     for name in spec.cameras:
         seen |= camera_elements(name, np.zeros((32, 32, 3), np.uint8), np.ones((32, 32)), camera)
         seen[f"{name}_pixel_coord"] = [0, 0]

@@ -133,8 +133,17 @@ def test_lifting_leaves_no_setting_to_a_present_default(run):
     assert metadata.keys() <= flatten(POLICY_METADATA.read(checkpoint)).keys(), advice
 
 
-def test_an_old_seed_and_a_new_one_are_reported_as_one_experiment(copy_run):
+def test_an_old_seed_and_a_new_one_from_its_config_are_reported_as_one_experiment(copy_run):
     copy_run()
-    armkit.train([*command_line(without=["framework.start_seed"]), "framework.start_seed=1"])
+    armkit.train(["framework.start_seed=1"], config_file=RUN)
     (experiment,) = read_experiments([RUN.parent])
     assert [run.seed for run in experiment.runs] == [0, 1]
+
+
+def test_a_new_run_from_old_weights_gets_their_networks(copy_run):
+    copy_run()
+    words = [*command_line(without=["framework.start_seed"]), "framework.keep_checkpoints=null"]
+    run = armkit.train([*words, f"framework.init_from={RUN}", "framework.start_seed=1"])
+    (demo,) = armkit.load_demos(STORED / "v1" / "demos")
+    first, source = (armkit.load_policy(each).act(demo[0]) for each in (run / "checkpoints/0", RUN))
+    assert first.tolist() == source.tolist()

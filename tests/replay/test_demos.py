@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from armkit.helpers.camera import Camera
+from armkit.helpers.demos.keypoints import KeypointConfig
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError
@@ -130,3 +131,22 @@ def test_real_demos_give_the_known_pixels_and_their_own_clouds(check_data):
     assert batch["front_pixel_coord"][:, 0].tolist() == pixels
     for cloud, keypoint in zip(batch["front_point_cloud_tp1"][:3, 0].numpy(), (70, 85, 124), strict=True):
         assert np.linalg.norm(cloud - demos[0][keypoint]["front_point_cloud"], axis=0).max() < 2e-4
+
+
+def test_with_look_ahead_a_start_that_has_all_but_arrived_goes_on_to_the_next_keypoint(tmp_path):
+    frames = [frame(i) | {"gripper_open": np.array(float(i < 20))} for i in range(31)]
+    frames[12]["joint_velocities"] = np.zeros(7)
+    write_episode(
+        tmp_path / "episode0", frames, clip_planes={"wrist": (0.1, 4)}, origin=None, descriptions=[]
+    )
+    demos = load_demos(tmp_path / "episode0", cameras=["wrist"])
+
+    def targets(**options):
+        _, sample = filled(demos, every_n=1, keypoints=KeypointConfig(rule="stops"), **options)
+        shown = sample["wrist_rgb"][:, 0, 0, 0, 0].tolist()
+        target = dict(zip(shown, (sample["action"][:, 0] / 0.02).round().tolist(), strict=True))
+        return [target[start] for start in (10, 11, 19, 29)]
+
+    assert targets() == [12, 12, 20, 30]
+    # Not where the gripper has yet to close, or at the end.
+    assert targets(look_ahead=True) == [12, 20, 20, 30]

@@ -173,3 +173,19 @@ def test_changing_a_batch_or_an_added_episode_leaves_the_buffer_alone():
 def test_an_empty_buffer_says_so():
     with pytest.raises(ArmkitError, match="empty"):
         make_buffer().sample_transition_batch()
+
+
+@pytest.mark.parametrize("prioritisation", [False, True])
+def test_failures_can_be_kept_without_being_drawn(prioritisation):
+    settings = {"sample_failures": False, "demo_fraction": 0.25, "prioritisation": prioritisation}
+    buffer, indices = bare_buffer(demos=2, practice=3, **settings)
+    demos = indices[indices < 0]
+    buffer.set_priority(indices, np.ones(len(indices)))
+    assert len(buffer) == 20 and frequencies(buffer, demos, batches=3).all()
+
+    buffer.add_episode(Episode([{}] * 3, np.zeros((2, 8)), np.array([0, 100.0]), timeout=False))
+    buffer.restore(buffer.pin())
+    assert frequencies(buffer, np.array([*demos, 15, 16]), batches=3)[-2:].sum() == 3 * 96
+
+    with pytest.raises(ArmkitError, match="only failures"):
+        bare_buffer(demos=0, practice=1, **settings)[0].sample_transition_batch()

@@ -20,6 +20,9 @@ VARIANTS = [
     ("paper", {"learn_from_reward": False, "attention_cloning_weight": 1.0, "pose_cloning_weight": 1.0}),
     ("fast", {"learn_from_reward": False}),
     ("fast", {"actor_q_start": 0}),
+    ("fast", {"attention_target": "pose", "pose_network": "conv", "include_time": True}),
+    ("fast", {"qattention_network": "twin"}),
+    ("windowed", {"actor_q_start": 0}),
     ("fast", {"qattention_norm": "group", "alpha_auto_tune": True}),
 ]
 
@@ -108,12 +111,6 @@ def test_building_an_agent_leaves_the_global_generator_alone():
         (lambda: toy.config_for("paper", discount=1.5), "method.discount must be from 0 to 1"),
         (lambda: toy.config_for("paper", crop_jitter=-1), "method.crop_jitter must be 0 or more"),
         (lambda: create_agent(toy.config_for("paper", crop_shape=(4, 13)), toy.SPEC), "does not fit"),
-        (
-            lambda: create_agent(
-                toy.config_for("fast"), replace(toy.SPEC, observation=ObservationSpec(cameras=("a", "b")))
-            ),
-            "rlbench.cameras=a",
-        ),
     ],
 )
 def test_mistakes_name_their_fix(attempt, message):

@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import torch
 
-from armkit.agents.arm.networks import PointCritic, PointEncoder
-from armkit.agents.common.inputs import View
+from armkit.agents.arm.point_networks import PointCritic, PointEncoder
 from armkit.agents.common.recipe import imitated
 from armkit.agents.methods import create_agent
 from tests.agents import toy
@@ -11,11 +10,11 @@ from tests.agents import toy
 
 def test_a_critic_heeds_the_points_near_a_pose_and_not_the_background():
     torch.manual_seed(0)
-    config = toy.config_for("fast")
+    config = toy.config_for("windowed")
     encoder, critic = PointEncoder(config, toy.SPEC), PointCritic(config, toy.SPEC)
     cloud = 0.02 * torch.rand(1, 3, 4, 4)
     cloud[:, 0, 0] += 0.3
-    view = View(torch.rand(1, 3, 4, 4), cloud, torch.ones(1, 1, 4, 4, dtype=torch.bool), torch.ones(1, 4))
+    view = toy.view(torch.rand(1, 3, 4, 4), cloud, torch.ones(1, 1, 4, 4, dtype=torch.bool))
     action = torch.tensor([[0.0, 0, 0, 0, 1, 0, 0, 1]])
 
     def value(moved_row=None):
@@ -28,12 +27,23 @@ def test_a_critic_heeds_the_points_near_a_pose_and_not_the_background():
     assert not torch.allclose(value(moved_row=1), value())
 
 
-def test_only_the_last_action_of_a_success_with_a_failed_try_is_cloned():
+def test_with_a_clock_only_the_last_action_of_a_success_with_a_failed_try_is_cloned():
     taken, remaining = torch.tensor([(0, 3), (1, 2), (0, 4), (2, 2), (3, 1), (1, 0)]).T
     time = 1 - 2 * taken / (toy.SPEC.observation.episode_length - 1)
     batch = {"demo": torch.zeros(6), "steps_to_success": remaining, "low_dim_state": time[:, None]}
-    cloned = imitated(batch, toy.config_for("fast"), replace(toy.SPEC, demo_steps=3))
+    cloned = imitated(batch, toy.config_for("windowed"), replace(toy.SPEC, demo_steps=3))
     assert cloned.tolist() == [True, True, False, False, True, False]
+
+
+def test_without_a_clock_the_last_try_is_cloned_but_for_its_stand_stills():
+    remaining, moved, closes = torch.tensor(
+        [(4, 1, 0), (3, 1, 0), (2, 0, 0), (2, 0, 1), (1, 0, 0), (0, 1, 0)]
+    ).T
+    state, action = torch.zeros(6, 11), torch.zeros(6, 8)
+    state[:, 0], state[:, -1], action[:, 0], action[:, 7] = 1, -1, 0.1 * moved, 1 - closes
+    batch = {"demo": torch.zeros(6), "steps_to_success": remaining, "low_dim_state": state, "action": action}
+    spec = replace(toy.SPEC, observation=replace(toy.SPEC.observation, include_pose=True), demo_steps=3)
+    assert imitated(batch, toy.config_for("fast"), spec).tolist() == [False, True, False, True, True, False]
 
 
 def test_practice_varies_its_pixel_only_with_attention_noise():

@@ -17,7 +17,7 @@ def trained(config, updates, **changes):
 
 
 def test_reward_alone_teaches_both_attention_and_actor():
-    config = toy.config_for("fast", **NO_DEMO_LOSSES, **PLAIN)
+    config = toy.config_for("windowed", **NO_DEMO_LOSSES, **PLAIN)
     assert min(toy.skill(trained(config, 500))) >= 0.9
     assert max(toy.skill(trained(config, 500, reward=0.0))) <= 0.5
 

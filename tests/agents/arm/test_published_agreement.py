@@ -5,8 +5,8 @@ import pickle
 import numpy as np
 import torch
 
-from armkit.agents.arm.agent import crop_at
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.looking import crop_at
 from armkit.agents.arm.networks import SquashedGaussian
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.common.inputs import View
@@ -41,7 +41,7 @@ def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
     }
 
     pose = agent._agent
-    view = View.of(agent._prepare(batch), "front")
+    view = View.of(agent._prepare(batch), agent._agent._spec, axis=2, timed=True)
     with torch.no_grad():
         maps = pose._attention._network(view)
         features = pose._encoder(crop_at(view, batch["front_pixel_coord"][:, 0].long(), ArmConfig()))

@@ -7,10 +7,10 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from armkit.agents.arm.agent import Transitions, augment, crop_at
+from armkit.agents.arm.agent import Transitions, augment
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.looking import crop_at
 from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy
@@ -42,7 +42,7 @@ def test_published_parameter_counts():
 )
 def test_a_crop_is_an_exact_slice_inside_the_image(pixel, corner):
     image = torch.arange(3 * 128 * 128.0).view(1, 3, 128, 128)
-    view = View(image, -image, image[:, :1] > 0, torch.zeros(1, 4))
+    view = toy.view(image, -image, image[:, :1] > 0)
     crop = crop_at(view, torch.tensor([pixel]), ArmConfig())
     expected = image[..., corner[0] : corner[0] + 16, corner[1] : corner[1] + 16]
     assert torch.equal(crop.rgb, expected)
@@ -118,7 +118,7 @@ def test_self_imitation_covers_only_the_last_steps_of_a_success():
 
 
 def test_augmentation_moves_cloud_pixel_and_action_together():
-    agent = create_agent(toy.config_for("fast"), toy.SPEC)
+    agent = create_agent(toy.config_for("windowed"), toy.SPEC)
     before = transitions(agent, sample(32))
     after = augment(before, agent._agent._config, toy.SPEC, Noise(0, 0, CPU))
 
@@ -131,14 +131,15 @@ def test_augmentation_moves_cloud_pixel_and_action_together():
     np.testing.assert_allclose(*map(target_point_in_the_action_frame, (before, after)), atol=1e-5)
 
 
-def test_point_networks_ignore_holes_and_world_position():
-    agent = create_agent(toy.config_for("fast"), toy.SPEC)
+@pytest.mark.parametrize("recipe", ["windowed", "fast"])
+def test_point_networks_ignore_holes_and_world_position(recipe):
+    agent = create_agent(toy.config_for(recipe), toy.SPEC)
     pose, batch = agent._agent, sample()
     batch["front_point_cloud"][..., ::2] = torch.nan
     view, action = transitions(agent, batch).view, batch["action"]
     shift = torch.tensor([0.3, -0.2, 0.1, 0, 0, 0, 0, 0])
     cloud = torch.where(view.valid, view.cloud + shift[:3, None, None], 0.7)
-    moved = replace(view, cloud=cloud, rgb=view.rgb * view.valid)
-    here, there = (pose._encoder(crop_at(v, torch.full((8, 2), 6), pose._config)) for v in (view, moved))
+    moved = replace(view, cloud=cloud, rgb=view.rgb * view.valid, table=view.table + shift[2])
+    here, there = (pose._encoder(crop_at(v, torch.full((8, 2), 7), pose._config)) for v in (view, moved))
     torch.testing.assert_close(pose._actor(there).mode(), pose._actor(here).mode() + shift)
     torch.testing.assert_close(pose._critic(there, action + shift).value, pose._critic(here, action).value)

@@ -11,7 +11,6 @@ from armkit.agents.c2farm.agent import search
 from armkit.agents.c2farm.networks import QFunction
 from armkit.agents.c2farm.voxels import OCCUPANCY, Grid
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.inputs import View
 from armkit.agents.methods import create_agent
 from armkit.conf.compose import compose_config
 from armkit.helpers.errors import ArmkitError
@@ -83,7 +82,8 @@ def test_the_tree_takes_the_best_mean_of_a_voxel_and_its_best_child(breadth, pat
 
 def test_qte_with_breadth_one_is_c2farm_exactly():
     def outcome(method, **changes):
-        agent = practise(create_agent(config_for(method, "fast", **changes), SPEC), range(2))
+        config = config_for(method, "fast", voxel_features="plain", **changes)
+        agent = practise(create_agent(config, SPEC), range(2))
         return whole_state(agent), actions(agent, demos(0))
 
     plain = outcome("C2FARM")
@@ -124,7 +124,7 @@ def test_every_camera_fills_the_grid_and_only_fixed_ones_are_cropped():
     q = QFunction(config_for(voxel_sizes=(12, 12), bounds_offset=(0.06,), image_crop_size=2), spec, Compute())
     plane = toy.scenes(1, torch.Generator())[0]["front_point_cloud"][:, 0]
     cloud = torch.cat([plane + torch.tensor([0, 0, z])[:, None, None] for z in (0.005, 0.055)], 1)
-    view = View(cloud, cloud, torch.ones(1, 2, 12, 12, dtype=torch.bool), torch.zeros(1, 4))
+    view = toy.view(cloud, cloud, torch.ones(1, 2, 12, 12, dtype=torch.bool))
     layers = [q.voxels(level, view, q.scene(1))[0, ..., OCCUPANCY].sum((0, 1)) for level in (0, 1)]
     assert [layer[layer > 0].tolist() for layer in layers] == [[144, 144], [4, 144]]
 

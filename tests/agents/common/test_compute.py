@@ -14,7 +14,6 @@ from armkit.agents.arm.networks import TwinUNets, values_at
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.common.blocks import ConvBlock, channels_last
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.inputs import View
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec
 from benchmarks.plain_arm import PlainArm
@@ -66,7 +65,7 @@ def test_one_pixel_from_its_window_equals_the_whole_map_there(filters, size):
     network = TwinUNets(ArmConfig(qattention_filters=filters), spec).double()
     along = torch.tensor([0, 3, *range(size // 2 - 4, size // 2 + 4), size - 1])
     pixel, image = torch.stack([along, along % 16], 1), torch.randn(len(along), 3, size, 16).double()
-    view = View(image, -image, image[:, :1] > 0, torch.zeros(len(along), 4))
+    view = toy.view(image, -image, image[:, :1] > 0)
     with torch.no_grad():
         torch.testing.assert_close(
             network.at(view, pixel), values_at(network(view), pixel), rtol=0, atol=1e-12

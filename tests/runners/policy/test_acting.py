@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from armkit.agents.protocol import ActResult, AgentSpec
 from armkit.envs.protocol import StepResult
+from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.runners.play.rollout import RolloutJob, roll_out
@@ -160,3 +162,32 @@ def test_loading_a_policy_imports_no_simulator_and_no_hydra(finished, pytestconf
         "assert not {'mujoco', 'hydra', 'omegaconf'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, finished], cwd=pytestconfig.rootpath, check=True)
+
+
+def test_the_last_action_stands_in_for_a_missing_pose_and_at_first_the_demos_start(observation, caplog):
+    agent, start = FixedAgent(), (0.1, 0.2, 1.4, 0, 1, 0, 0)
+    spec = replace(SPEC, observation=replace(SPEC.observation, include_pose=True))
+    policy, blind = Policy(agent, replace(spec, start_pose=start)), observation | {"gripper_pose": None}
+    for given in (blind, blind, observation):
+        policy.act(given)
+    policy.reset()
+    policy.act(blind)
+    expected = [start, agent.action[:7], observation["gripper_pose"], start]
+    assert_allclose([seen["low_dim_state"][0, -1, 1:8] for seen in agent.seen], expected, atol=1e-6)
+    assert caplog.text.count("no gripper_pose") == 1
+    with pytest.raises(ArmkitError, match="needs 'gripper_pose'"):
+        Policy(agent, spec).act(blind)
+
+
+def test_fingers_that_are_not_reported_are_taken_to_hold_what_the_demos_held(observation):
+    agent = FixedAgent()
+    policy = Policy(agent, replace(SPEC, grasp_fingers=0.02))
+    for is_open in (0, 1):
+        policy.act(observation | {"gripper_joint_positions": None, "gripper_open": is_open})
+    assert_allclose([seen["low_dim_state"][0, -1, 1:3] for seen in agent.seen], [[0.02] * 2, [0.04] * 2])
+
+
+def test_a_trained_policy_acts_alike_at_the_start_with_or_without_the_pose(finished, recorded_demos):
+    start = load_demos(recorded_demos)[0][0]
+    actions = [load_policy(finished).act(each) for each in (start, start | {"gripper_pose": None})]
+    assert_allclose(*actions, atol=1e-4)

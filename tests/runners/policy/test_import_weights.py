@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from armkit.agents.arm.agent import QAttentionAgent, crop_at
+from armkit.agents.arm.agent import QAttentionAgent
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.looking import crop_at
 from armkit.agents.common.inputs import View
 from armkit.helpers.observation import ObservationSpec, low_dim_state
 from armkit.runners.policy.acting import load_policy
@@ -236,7 +237,7 @@ def test_other_mistakes_name_their_cause(refused, weights, tmp_path):
 )
 def test_the_published_crop_slips_a_pixel_past_the_centre(centre, exact, published):
     grid = torch.stack(torch.meshgrid(torch.arange(128), torch.arange(128), indexing="ij"))[None]
-    view = View(grid, grid, grid, torch.zeros(1, 4))
+    view = View(grid, grid, grid, torch.zeros(1, 4), torch.zeros(1))
     for slips, wanted in ((False, exact), (True, published)):
         config = ArmConfig(published_crop=slips)
         assert crop_at(view, torch.tensor([[centre, 20]]), config).rgb[0, 0, :, 0].tolist() == wanted

@@ -207,3 +207,15 @@ def test_nohup_is_obeyed(run_toy, finished, tmp_path):
         assert outcome(run_toy(Faulty("SIGHUP", tmp_path))) == outcome(finished)
     finally:
         signal.signal(signal.SIGHUP, before)
+
+
+def test_more_updates_leave_the_schedule_as_it_was_first_fixed(recorded_demos, tmp_path):
+    def train_to(updates, folder, *more):
+        words = overrides(recorded_demos, tmp_path / folder, {"training_iterations": updates, "resume": True})
+        words = [word for word in words if "lr_decay" not in word]
+        return train(compose_config([*words, *more]), make_env=ToyEnv)[0]
+
+    train_to(8, "extended")
+    extended, weights = train_to(12, "extended"), "last/policy.safetensors"
+    assert outcome(extended)[weights] == outcome(train_to(12, "same", "method.lr_decay_updates=8"))[weights]
+    assert outcome(extended)[weights] != outcome(train_to(12, "longer"))[weights]

@@ -1,6 +1,6 @@
-"""Augmentation that shows a stored view as it might have been: in another room, or after a miss.
+"""Augmentation that shows a stored view as it might look in another room.
 
-It works on the images and the proprioception alone, so it serves a real robot's recordings as well.
+It works on the images alone, so it serves a real robot's recordings as well.
 """
 
 from dataclasses import replace
@@ -10,16 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View, empty_width
+from armkit.agents.common.inputs import View
 from armkit.agents.common.scene import FLAT
-from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec
 
 _MARK = 0.24
 """How far in some channel, of -1 to 1, a mark on the table is from the table's usual colour."""
 _CLUTTER_PIECES = 2
 _EDGE = 0.06
 """Metres between neighbouring pixels at the edge of an object, summed over the axes."""
-_POSE_JITTER = 0.006
 
 
 def bare_table(view: View) -> Tensor:
@@ -97,30 +95,3 @@ def _chance_of_holes(cloud: Tensor, noise: Noise) -> Tensor:
     across = functional.pad(cloud.diff(dim=4).abs_().sum(2, keepdim=True), (1, 1))
     step = down[..., 1:, :].maximum(down[..., :-1, :]).maximum(across[..., 1:].maximum(across[..., :-1]))
     return (0.1 + 0.5 * (step > _EDGE)) * noise.fraction(len(cloud), 1, 1, 1, 1)
-
-
-def after_a_miss(view: View, action: Tensor, first: Tensor, spec: ObservationSpec, noise: Noise) -> View:
-    """In half of the samples that are an episode's `first`, the gripper is near its target, or has missed.
-
-    The action stays, since the thing to do then is to begin again. The images stay too, so a policy learns to
-    tell a miss by its fingers, and by where the gripper is.
-    """
-    is_open, pose, fingers, time = view.low_dim.tensor_split([1, -3, -1], dim=1)
-    count = len(action)
-    changed = first[:, None] & (noise.fraction(count, 1) < 0.5)
-    # Where the fingers are not measured, closing on nothing reads just like holding something.
-    closes = noise.fraction(count, 1) < 0.75 * (spec.finger_range != ())
-    reopens = closes & (action[:, 7:] > 0.5)
-    if spec.include_pose:
-        across, up = (0.04 * noise.normal(count, 3) * (1 + (noise.fraction(count, 1) < 0.3))).split([2, 1], 1)
-        # Otherwise it would be at its target already, or on its way on from there.
-        changed &= reopens | (across.norm(dim=1, keepdim=True) > 0.03)
-        position = action[:, :3] + torch.cat([across, 2 * up - 0.02], 1)
-        rotation = functional.normalize(action[:, 3:7] + 0.1 * noise.normal(count, 4), dim=1)
-        jittered = pose + functional.pad(_POSE_JITTER * noise.normal(count, 3), (0, 4))
-        pose = torch.cat([position, rotation], 1).where(changed, jittered)
-    else:
-        changed &= reopens
-    beyond = noise.fraction(count, 1) * FINGER_TRAVEL * bool(spec.finger_range)
-    fingers = (empty_width(spec) - beyond).where(changed & closes, fingers)
-    return replace(view, low_dim=torch.cat([is_open * ~(changed & closes), pose, fingers, time], 1))

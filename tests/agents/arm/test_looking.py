@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from armkit.agents.arm.looking import NOT_CHOSEN, object_target, points_around, remoteness, stored_pixel
+from armkit.agents.common.augmentation import Noise
+from armkit.agents.common.inputs import View
+from armkit.agents.common.looks import bare_table
+from armkit.agents.methods import create_agent
+from armkit.helpers.observation import ObservationSpec
+from tests.agents import toy
+from tests.agents.common.test_scene import BLOCK, MARK, tabletop
+from tests.agents.test_methods import demos
+
+TWO = replace(toy.SPEC, observation=ObservationSpec(cameras=("front", "side"), resolution=(12, 12)))
+
+
+@pytest.mark.parametrize(("position", "part"), [((-0.02, -0.09, 0.95), BLOCK), ((0.23, 0.25, 0.85), MARK)])
+def test_a_pose_in_the_air_is_labelled_with_the_thing_under_or_beside_it(position, part):
+    view = tabletop(8)
+    view.valid[..., 7, 5] = view.valid[..., 21, 22] = False
+    remote = remoteness(view, torch.tensor([position]).expand(8, -1), bare_table(view))
+    label, pixel = object_target(remote, view.valid[:, 0], Noise(0, 0, torch.device("cpu")))
+    assert label[part].sum((1, 2)).min() > 0.95 and label[~view.valid[:, 0]].max() < 1e-9
+    assert (label[torch.arange(8), *pixel.T] > 1e-6).all() and len(pixel.unique(dim=0)) > 1
+
+
+def test_the_points_around_a_pixel_have_all_of_its_object_little_table_and_no_holes():
+    view = tabletop()
+    view.valid[..., 8:10, :] = False
+    crop = points_around(view, torch.tensor([[5, 6]]), view.valid[:, 0], 24, None)
+    assert torch.equal(crop.cloud[0, :, 0, 0], view.cloud[0, :, 5, 6])
+    assert (crop.relief > 0.02).sum() == 16 and crop.valid.all()
+
+
+def with_a_blocked_camera(batch, blocked):
+    """For each sample, one of two cameras shows only a screen."""
+    both = dict(batch)
+    for key in [key for key in batch if key.startswith("front")]:
+        screen = batch[key] if "pixel" in key else torch.full_like(batch[key], 1.2 if "cloud" in key else 0)
+        first = blocked.view(-1, *[1] * (screen.ndim - 1))
+        both[key] = screen.where(first, batch[key])
+        both[key.replace("front", "side")] = batch[key].where(first, screen)
+    return both
+
+
+def test_a_stored_pixel_is_in_the_camera_that_was_chosen_or_else_in_the_one_that_sees():
+    batch = with_a_blocked_camera(demos(0), torch.arange(8) % 2 == 0)
+    batch["side_pixel_coord"][0] = NOT_CHOSEN
+    prepared = create_agent(toy.config_for("paper"), TWO)._prepare(batch)
+    pixel = stored_pixel(prepared, TWO, View.of(prepared, TWO, axis=2, timed=True), batch["action"])
+    assert (pixel[:, 0] // 12).tolist() == [0, 0, 1, 0, 1, 0, 1, 0]
+    assert torch.equal(pixel % 12, batch["front_pixel_coord"][:, 0])
+
+
+@pytest.mark.parametrize("recipe", ["fast", "windowed"])
+def test_it_learns_to_look_through_whichever_camera_is_not_blocked(recipe):
+    still = {"augment_pixels": 0, "augment_yaw": 0.0, "augment_looks": False, "learn_from_reward": False}
+    agent = create_agent(toy.config_for(recipe, **still), TWO, seed=0)
+    blocked = torch.arange(8) % 2 == 0
+    for step in range(120):
+        agent.update(step, with_a_blocked_camera(demos(step), blocked))
+    unseen = with_a_blocked_camera(demos(999), blocked)
+    results = [agent.act({key: value[[i]] for key, value in unseen.items()}) for i in range(8)]
+    assert [each.elements["front_pixel_coord"][0] == NOT_CHOSEN for each in results] == blocked.tolist()
+    errors = np.stack([each.action[:3] for each in results]) - unseen["action"][:, :3].numpy()
+    assert np.median(np.linalg.norm(errors, axis=1)) < 0.025
+    assert results[0].attention.shape == (12, 12)
+
+
+@pytest.mark.parametrize("networks", [{}, {"pose_network": "conv"}, toy.WINDOWED])
+def test_the_step_changes_an_action_only_under_include_time(networks):
+    observation, _ = toy.scenes(1, torch.Generator().manual_seed(0))
+    later = observation | {"low_dim_state": observation["low_dim_state"] * torch.tensor([1, 1, 1, -1])}
+    for timed in (True, False):
+        agent = create_agent(toy.config_for("fast", **networks | {"include_time": timed}), toy.SPEC)
+        assert np.array_equal(agent.act(observation).action, agent.act(later).action) != timed

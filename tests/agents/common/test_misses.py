@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from armkit.agents.common.augmentation import Noise
+from armkit.agents.common.inputs import emptiness
+from armkit.agents.common.misses import with_misses
+from armkit.helpers.observation import ObservationSpec
+
+SPEC = ObservationSpec(include_pose=True)
+OPEN, HOLDING, EMPTY = (1, 0.04), (0, 0.02), (0, 0.0)
+DOWN = [0.0, 1.0, 0.0, 0.0]
+HIGH, LOW = [0.2, 0.1, 0.9], [0.2, 0.1, 0.8]
+
+
+def missed(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
+    """Many draws for one step."""
+    state = [gripper[0], *(start + DOWN) * spec.include_pose, gripper[1], gripper[1], 1 - 2 * step / 9]
+    batch = {
+        "low_dim_state": torch.tensor(state).expand(400, -1),
+        "action": torch.tensor([*target, *DOWN, opens]).expand(400, -1),
+        "steps_to_success": torch.full((400,), 1 if last else 2),
+    }
+    return batch, with_misses(batch, batch["low_dim_state"], spec, Noise(0, 0, torch.device("cpu")))
+
+
+@pytest.mark.parametrize("fingers", [None, ((0.5, 0.0), (0.5, 0.0))])
+def test_a_failed_grasp_is_taken_back_with_the_gripper_open(fingers):
+    spec = replace(SPEC, finger_range=fingers)
+    batch, (state, action, undone) = missed(OPEN, HIGH, LOW, opens=0, spec=spec)
+    assert 0.15 < undone.float().mean() < 0.35
+    assert (action[undone] == torch.tensor([*HIGH, *DOWN, 1])).all()
+    assert (state[undone, 0] == 0).all() and (emptiness(state, spec)[undone] == 1).all()
+    assert torch.equal(action[~undone], batch["action"][~undone]) and (state[~undone, 0] == 1).all()
+
+
+def test_a_last_press_is_taken_back_only_from_beside_its_target():
+    _, (state, action, undone) = missed(EMPTY, HIGH, LOW, opens=0, last=True)
+    assert undone.any() and (action[undone] == torch.tensor([*HIGH, *DOWN, 0])).all()
+    assert (state[undone, 1:3] - torch.tensor(LOW[:2])).norm(dim=1).quantile(0.1) > 0.02
+    assert not missed(EMPTY, HIGH, LOW, opens=0)[1].undone.any()
+
+
+def test_a_first_step_keeps_its_action_from_wherever_it_is_shown():
+    batch, (state, action, _) = missed(OPEN, [0.0, 0.0, 1.4], HIGH, opens=1, step=0)
+    moved = state[:, 3] < 1.3
+    assert torch.equal(action, batch["action"]) and 0.35 < moved.float().mean() < 0.6
+    there = (state[:, 1:3] - torch.tensor(HIGH[:2])).norm(dim=1) < 0.03
+    assert (moved & there).any() and (emptiness(state, SPEC)[moved & there] == 1).all()
+
+
+def test_a_step_that_holds_something_is_only_jittered():
+    batch, (state, action, _) = missed(HOLDING, LOW, HIGH, opens=0, last=True)
+    assert torch.equal(action, batch["action"])
+    assert 0 < (state - batch["low_dim_state"]).abs().max() < 0.03
+    assert (emptiness(state, SPEC) == 0).all()
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_gripper_that_reports_no_fingers_is_never_shown_as_closed_on_nothing(step):
+    _, (state, _, undone) = missed(OPEN, HIGH, LOW, opens=0, step=step, spec=replace(SPEC, finger_range=()))
+    assert (state[:, 0] == 1).all() and not undone.any()
+
+
+def test_without_a_pose_empty_fingers_alone_say_to_begin_again():
+    batch, (state, action, _) = missed(OPEN, LOW, HIGH, opens=1, step=0, spec=ObservationSpec())
+    assert torch.equal(action, batch["action"])
+    assert {tuple(row) for row in state[:, :2].mul(100).round().tolist()} == {(100, 4), (0, 0)}
