@@ -67,7 +67,7 @@ class ActResult:
     action: NDArray[Any]
     """x y z, qx qy qz qw, gripper open."""
     elements: dict[str, NDArray[Any]] = field(default_factory=dict)
-    """To store in replay with this observation, such as `<camera>_pixel_coord`."""
+    """To store in replay with this observation, such as `<camera>_pixel_coord`; -1 says "not there"."""
     attention: NDArray[Any] | None = None
     """(H, W) in 0..1 over the first camera's image, for pictures."""
 

@@ -126,3 +126,34 @@ def figures(runs: list[Run], results: Path) -> dict[str, Any]:
                 paired, [rates[run] for run in own]
             )
     return found
+
+
+def targets(experiment: str, found: dict[str, Any]) -> list[dict[str, Any]]:
+    """The least that is expected of an experiment's `figures`, beside what was measured."""
+    least: dict[tuple[str, str], float] = {}
+    if experiment == "headline":
+        least = {("ARM", "mean"): 0.85, ("ARM", "worst run"): 0.7}
+    elif experiment == "tasks":
+        under = dict.fromkeys(SIGHTS, found["ARM"]["mean"] - 0.1) | {
+            "miss": 0.75,
+            "slip": 0.75,
+            "together": 0.7,
+        }
+        least = {("ARM", f"under {name}"): rate for name, rate in under.items()}
+        least |= {("ARM", "mean"): 0.95, ("ARM", "worst task"): 0.85}
+    elif experiment == "few_demos":
+        least = {("ARM", "mean"): 0.9, ("ARM", "worst run"): 0.5}
+    elif experiment == "methods":
+        least = {("C2FARM", "mean"): 0.7}
+    elif experiment == "budget":
+        least = {("five_budgets", "mean"): found["ARM"]["mean"] - 0.05}
+    return [
+        {
+            "name": f"{experiment}: {variant}, {name}",
+            "measured": rate,
+            "target": target,
+            "met": rate >= target,
+        }
+        for (variant, name), target in least.items()
+        for rate in [found[variant][name]]
+    ]

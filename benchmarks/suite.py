@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from armkit.helpers.files import write_atomically  # noqa: E402
-from benchmarks.experiments import EXPERIMENTS, Run, figures  # noqa: E402
+from benchmarks.experiments import EXPERIMENTS, Run, figures, targets  # noqa: E402
 
 _BY_DEFAULT = [name for name in EXPERIMENTS if name != "metaworld"]
 COLUMNS = (
@@ -122,7 +122,9 @@ def main() -> None:
     ]
     scored = {name: figures(runs, results) for name, runs in chosen.items() if name not in unfinished}
     if options.json:
-        print(json.dumps({"format_version": 2, "figures": scored, "unfinished": unfinished}, indent=2))
+        aims = [aim for experiment, found in scored.items() for aim in targets(experiment, found)]
+        document = {"format_version": 1, "targets": aims, "figures": scored, "unfinished": unfinished}
+        print(json.dumps(document, indent=2))
         return
     for experiment, variants in scored.items():
         for variant, found in variants.items():

@@ -106,7 +106,7 @@ def _errors(policy: Policy, demo: Demo, start: int, keypoint: int) -> Document:
     wrong = int((action[7] > 0.5) != (target[7] > 0.5))
     return {
         "frame": int(keypoint),
-        "pixel_error": math.dist(pixel, wanted) if in_view and pixel is not None else None,
+        "pixel_error": math.dist(pixel, wanted) if in_view and pixel is not None and pixel[0] >= 0 else None,
         "position_error_m": metres,
         "rotation_error_deg": math.degrees(radians),
         "gripper_error": wrong,

@@ -24,3 +24,8 @@ def test_the_figures_tell_the_worst_run_from_the_worst_task_and_average_what_eac
         run.table(tmp_path).write_text(f"stage,success_rate,under\ntest,{rate},\n{missed}")
     expected = {"mean": 0.7, "worst run": 0.5, "worst task": 0.65, "under miss": 0.325}
     assert experiments.figures(runs, tmp_path) == {"ARM": pytest.approx(expected)}
+
+
+def test_one_bad_seed_misses_the_headline_target():
+    targets = experiments.targets("headline", {"ARM": {"mean": 0.95, "worst run": 0.69}})
+    assert [target["name"] for target in targets if not target["met"]] == ["headline: ARM, worst run"]
