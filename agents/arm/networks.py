@@ -23,7 +23,7 @@ from armkit.agents.common.blocks import (
     with_tiled,
 )
 from armkit.agents.common.inputs import Proprioception, View
-from armkit.agents.common.scene import closeness, standing_out, steady_colours
+from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ACTION_SIZE
 
@@ -210,8 +210,11 @@ class ReliefUNet(CompactUNet):
         colours = steady_colours(view.rgb, raised) * inside.repeat_interleave(3, 1)
         channels = [colours, raised, (relief / 0.15).clamp(-2, 2), inside, 1 - view.valid.float()]
         if self._spec.observation.include_pose:
-            offset = view.cloud[:, -3:] - view.low_dim[:, 1:4, None, None]
-            channels.append(closeness(offset, 0.12) * inside[:, -1:])
+            # How near each point is to the gripper: horizontally, and in space.
+            x, y, z = ((view.cloud[:, -3:] - view.low_dim[:, 1:4, None, None]) / 0.12).square().unbind(1)
+            channels.append(
+                2 * (1 - torch.stack([x + y, x + y + z], 1)).clamp(min=0).square() * inside[:, -1:]
+            )
         return torch.cat(channels, 1)
 
 

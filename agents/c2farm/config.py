@@ -32,7 +32,7 @@ class C2farmConfig(RecipeConfig):
     voxel_positions: Literal["world", "local"] = "world"
     """Whether a voxel's mean position is given in world metres, or within that voxel."""
     voxel_features: Literal["plain", "relief"] = "plain"
-    """`relief` dims the table, steadies colours, and adds how far a voxel is from the table and gripper."""
+    """`relief` dims the table, steadies colours, and adds each voxel's height above the table."""
     lr: Positive = 5e-4
     tau: Fraction = 0.0025
     grad_clip: Positive = 0.01

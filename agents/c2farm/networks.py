@@ -16,7 +16,6 @@ from armkit.agents.c2farm.voxels import (
     VOXEL_CHANNELS,
     Grid,
     bins_to_quaternion,
-    cell_of,
     points_near,
     quaternion_to_bins,
     voxelise,
@@ -24,7 +23,7 @@ from armkit.agents.c2farm.voxels import (
 from armkit.agents.common.blocks import Activation, DenseBlock
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.inputs import Proprioception, View
-from armkit.agents.common.scene import closeness, standing_out, steady_colours
+from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 
 _QUIET = 0.1
@@ -40,8 +39,7 @@ class QFunction(nn.Module):
         self.depth = len(config.voxel_sizes)
         self._relief = config.voxel_features == "relief"
         self._state = Proprioception(self._spec, self._relief, config.include_time)
-        extra = self._relief * (1 + 2 * self._spec.include_pose)
-        inputs, state = extra + VOXEL_CHANNELS * self._spec.timesteps, self._state.size
+        inputs, state = self._relief + VOXEL_CHANNELS * self._spec.timesteps, self._state.size
         heads: list[list[int]] = [*[[]] * (self.depth - 1), [config.angle_bins] * 3 + [2]]
         self.levels = nn.ModuleList(
             VoxelUNet(inputs, state, config.filters, sizes, config.activation) for sizes in heads
@@ -68,15 +66,15 @@ class QFunction(nn.Module):
         return torch.cat(frames, 4)
 
     def _relief_voxels(self, level: int, view: View, grid: Grid) -> Tensor:
-        """With colours that other light changes little, and where each is from the table and the gripper."""
+        """With colours that other light changes little, and each one's height above the table.
+
+        Not its distance from the gripper: given that, it learns to grasp wherever it hovers, without looking.
+        """
         rgb = steady_colours(view.rgb, standing_out(view.relief))
         voxels = self.voxels(level, View(rgb, view.cloud, view.valid, view.low_dim, view.table), grid)
-        cells = cell_of(torch.arange(grid.size**3, device=voxels.device), grid.size).T
-        centres = grid.low[:, :, None] + grid.edge[:, :, None] * (cells + 0.5)
-        extra = ((centres[:, 2:] - view.table[:, None, None]) / 0.15).clamp(-2, 2)
-        if self._spec.include_pose:
-            extra = torch.cat([extra, closeness(centres - view.low_dim[:, 1:4, None], 0.12)], 1)
-        return torch.cat([extra.mT.unflatten(1, voxels.shape[1:4]), voxels], 4)
+        layers = grid.low[:, 2:] + grid.edge[:, 2:] * (torch.arange(grid.size, device=voxels.device) + 0.5)
+        heights = ((layers - view.table[:, None]) / 0.15).clamp(-2, 2)
+        return torch.cat([heights[:, None, None, :, None].expand_as(voxels[..., :1]), voxels], 4)
 
     def scene(self, count: int) -> Grid:
         """The first level's grid."""

@@ -41,9 +41,3 @@ def steady_colours(rgb: Tensor, raised: Tensor) -> Tensor:
     grey = frames.mean(2, keepdim=True)
     colours = torch.addcmul(0.6 * grey, frames - grey, 1.5 / (grey + 1.15))
     return (colours * (_DIMMED + (1 - _DIMMED) * raised[:, :, None])).flatten(1, 2)
-
-
-def closeness(offset: Tensor, reach: float) -> Tensor:
-    """From offsets (B, 3, ...), two numbers that fall from 2 to 0 within reach: horizontally, and in all."""
-    x, y, z = (offset / reach).square().unbind(1)
-    return 2 * (1 - torch.stack([x + y, x + y + z], 1)).clamp(min=0).square()
