@@ -1,13 +1,14 @@
 """ARM, from a replay batch to its gradients.
 
-`NextBestPoseAgent.update` is one whole update: it augments the batch, then steps the attention, the critics
-and the actor. Below it are the attention, the batch that both halves take, and the losses.
+`NextBestPoseAgent.update` is one whole update: it augments the batch, then steps the attention, any critics
+and the actor. Below it are the attention and the losses.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -22,10 +23,7 @@ from armkit.agents.arm.looking import (
     NOT_CHOSEN,
     best_pixel,
     crop_at,
-    object_target,
     points_around,
-    remoteness,
-    stored_pixel,
 )
 from armkit.agents.arm.networks import (
     CompactUNet,
@@ -40,12 +38,12 @@ from armkit.agents.arm.networks import (
     values_at,
 )
 from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCritic, PointEncoder
+from armkit.agents.arm.transitions import Transitions, augment, moved
 from armkit.agents.common import rotations
-from armkit.agents.common.augmentation import Noise, move_scene, perturbed
+from armkit.agents.common.augmentation import Noise, perturbed
 from armkit.agents.common.compute import Compute, MicroBatches, rows
 from armkit.agents.common.inputs import PreprocessAgent, View
-from armkit.agents.common.looks import bare_table, restyle
-from armkit.agents.common.misses import Missed, with_misses
+from armkit.agents.common.misses import with_misses
 from armkit.agents.common.optimisation import (
     Optimiser,
     Parts,
@@ -55,7 +53,7 @@ from armkit.agents.common.optimisation import (
     summarise,
     target_copy,
 )
-from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
+from armkit.agents.common.recipe import priorities
 from armkit.agents.methods import Method
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.errors import ArmkitError
@@ -77,7 +75,6 @@ _PICTURED_SAMPLES = 4
 _LEAST_ALPHA = 1e-30
 """Stands for 0, whose logarithm would look like divergence."""
 _PER_METRE, _PER_RADIAN = 10.0, 0.5
-_PICTURE_SCALE = 4
 
 
 class NextBestPoseAgent(SavedInParts):
@@ -169,22 +166,18 @@ class NextBestPoseAgent(SavedInParts):
         return {**summarise(terms), "priority": priority}
 
     def pictures(self) -> dict[str, NDArray[Any]]:
+        # Learning itself needs no OpenCV.
+        from armkit.agents.arm.pictures import attention_strip, crop_strip, in_place
+
         if self._latest is None:
             return {}
         view = rows(self._latest.view, slice(_PICTURED_SAMPLES))
         pixel, attention = self._attention.look(view)
-        # Points around an object make no picture, so they are shown where they lie in the image.
-        shown = crop_at(view, pixel, self._config).rgb if self._has_window else self._marked(view, pixel)
+        crop = partial(self._crop, pixel=pixel)
         return {
-            "attention/heat_map": _attention_strip(view.rgb, attention),
-            "attention/crop": _crop_strip(shown),
+            "attention/heat_map": attention_strip(view.rgb, attention),
+            "attention/crop": crop_strip(crop(view).rgb if self._has_window else in_place(view, crop)),
         }
-
-    def _marked(self, view: View, pixel: Tensor) -> Tensor:
-        numbers = torch.arange(view.valid[0, 0].numel(), device=self._device).view_as(view.valid[0, 0])
-        crop = self._crop(replace(view, rgb=numbers.expand_as(view.valid)), pixel)
-        chosen = torch.zeros_like(view.valid[:, -1:]).flatten(2).scatter_(2, crop.rgb[:, -1:, 0], True)
-        return view.rgb.where(chosen.view_as(view.valid[:, -1:]), -1.0)
 
     def _crop(self, view: View, pixel: Tensor, noise: Noise | None = None) -> View:
         if self._has_window:
@@ -203,7 +196,7 @@ class NextBestPoseAgent(SavedInParts):
             next_view = self._crop(next_view, next_pixel, noise)
         crops = replace(batch, view=self._crop(batch.view, pixel, noise), next_view=next_view)
         # That attention would not notice, so only the crop is moved.
-        return _moved(crops, config, self._spec, noise) if config.qattention_network == "relief" else crops
+        return moved(crops, config, self._spec, noise) if config.qattention_network == "relief" else crops
 
     def _update_critic(self, step: int, batch: Transitions, noise: Noise) -> Terms:
         config = self._config
@@ -395,95 +388,6 @@ class QAttentionAgent:
         return {"attention_target": self._target, "attention_optimiser": self._optimiser}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Transitions:
-    """A preprocessed replay sample, in the terms that the losses use."""
-
-    view: View
-    pixel: Tensor
-    label: Tensor
-    """Under `attention_target=object`, once augmented: a distribution over the pixels (B, H, W)."""
-    action: Tensor
-    reward: Tensor
-    discount: Tensor
-    """The weight of the next state's value: 0 after a true end, but not after a time-out."""
-    next_view: View
-    next_pixel: Tensor
-    attention_share: Tensor
-    """Each loss is a sum over samples with a share like this, so micro-batches add up to the whole."""
-    critic_share: Tensor
-    actor_share: Tensor
-    cloning_share: Tensor
-
-    @classmethod
-    def of(cls, batch: Batch, config: ArmConfig, spec: AgentSpec) -> Transitions:
-        reward, action, demo = batch["reward"].float(), batch["action"].float(), batch["demo"].bool()
-        view, next_view = (
-            View.of(batch, spec, end, axis=2, timed=config.include_time) for end in ("", "_tp1")
-        )
-        importance = importances(batch)
-        return cls(
-            view=view,
-            pixel=stored_pixel(batch, spec, view, action),
-            label=torch.zeros_like(reward),
-            action=action,
-            reward=reward * config.reward_scale,
-            discount=discounts(batch, config.discount),
-            next_view=next_view,
-            next_pixel=stored_pixel(batch, spec, next_view, action, "_tp1"),
-            attention_share=importance / len(reward),
-            critic_share=importance.sqrt() / len(reward),
-            actor_share=importance.sqrt() * shares(~demo | config.actor_q_on_demos),
-            cloning_share=shares(imitated(batch, config, spec)),
-        )
-
-    def missed(self, missed: Missed) -> Transitions:
-        return replace(
-            self,
-            view=replace(self.view, low_dim=missed.low_dim),
-            action=missed.action,
-            attention_share=self.attention_share * ~missed.undone,
-            critic_share=self.critic_share * ~missed.undone,
-        )
-
-
-def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
-    """Random changes that keep each action right, and the attention's label. The next state is left."""
-    if config.augment_pixels:
-        batch = _shift_image(batch, noise.whole(config.augment_pixels, len(batch.action), 2))
-    view, on_object = batch.view, config.attention_target == "object"
-    if on_object or config.augment_looks:
-        bare = bare_table(view)
-        if config.augment_looks:
-            view = restyle(view, bare, noise)
-        if on_object:
-            remote = remoteness(batch.view, batch.action[:, :3], bare)
-            seen = view.inside(spec.scene_bounds)[:, -1]
-            label, pixel = object_target(remote, seen, noise)
-            # A step that is not cloned is only valued, and so is the very pixel that was chosen in it.
-            kept = (batch.cloning_share == 0) & seen[
-                torch.arange(len(seen), device=seen.device), *batch.pixel.T
-            ]
-            batch = replace(batch, label=label, pixel=batch.pixel.where(kept[:, None], pixel))
-    batch = replace(batch, view=view)
-    return batch if config.qattention_network == "relief" else _moved(batch, config, spec, noise)
-
-
-def _moved(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
-    view, action = move_scene(batch.view, batch.action, config, spec, noise)
-    return replace(batch, view=view, action=action)
-
-
-def _shift_image(batch: Transitions, offset: Tensor) -> Transitions:
-    shape = batch.view.rgb.shape[2:]
-    pixel = torch.stack([(batch.pixel + offset)[:, axis].clamp(0, shape[axis] - 1) for axis in (0, 1)], 1)
-    rows, columns = (
-        (torch.arange(size, device=pixel.device) - (pixel - batch.pixel)[:, axis, None]).clamp(0, size - 1)
-        for axis, size in enumerate(shape)
-    )
-    return replace(batch, view=batch.view.take(rows, columns), pixel=pixel)
-
-
 def huber(value: Tensor, target: Tensor) -> Tensor:
     return functional.huber_loss(value, target.expand_as(value), reduction="none")
 
@@ -507,22 +411,6 @@ def pose_distance(action: Tensor, target: Tensor) -> Tensor:
     """Position and rotation error (B,) as one number."""
     metres = (action[:, :3] - target[:, :3]).abs().sum(1)
     return _PER_METRE * metres + _PER_RADIAN * rotations.angle_between(action[:, 3:7], target[:, 3:7])
-
-
-def _attention_strip(rgb: Tensor, attention: Tensor) -> NDArray[np.uint8]:
-    """Each sample's latest frame under its attention, side by side."""
-    from armkit.helpers.heatmap import overlay_attention  # Learning itself needs no OpenCV.
-
-    pairs = zip(_frames(rgb), attention.cpu().numpy(), strict=True)
-    return np.hstack([overlay_attention(frame, heat, scale=_PICTURE_SCALE) for frame, heat in pairs])
-
-
-def _crop_strip(rgb: Tensor) -> NDArray[np.uint8]:
-    return np.hstack(list(_frames(rgb))).repeat(_PICTURE_SCALE, axis=0).repeat(_PICTURE_SCALE, axis=1)
-
-
-def _frames(rgb: Tensor) -> NDArray[np.uint8]:
-    return ((rgb[:, -3:] + 1) * 127.5).round().byte().permute(0, 2, 3, 1).cpu().numpy()
 
 
 def _build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:

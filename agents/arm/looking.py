@@ -58,7 +58,7 @@ def object_target(remote: Tensor, seen: Tensor, noise: Noise) -> tuple[Tensor, T
     # Clamped, since a CPU is slow with the tiny numbers that the far points would give.
     label, chance = ((-beyond / each).clamp_(min=-40).softmax(1) for each in (_LABEL_SPREAD, _CROP_SPREAD))
     drawn = torch.searchsorted(chance.cumsum(1), 0.5 + noise.uniform(0.499, len(remote), 1))[:, 0]
-    return label.view_as(seen), _pixel_of(drawn, seen.shape[2])
+    return label.view_as(seen), _pixel_of(drawn.clamp(max=remote.shape[1] - 1), seen.shape[2])
 
 
 def crop_at(view: View, pixel: Tensor, config: ArmConfig) -> View:

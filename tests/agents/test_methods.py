@@ -54,7 +54,8 @@ def test_it_learns_where_to_go(method):
 
     agent = new_agent(method)
     assert successes(agent) <= 2
-    assert successes(train(agent, range(120))) >= 7
+    # The squares are flat, and a voxel dims what is level with the table.
+    assert successes(train(agent, range(400 if SMALL[method] is VOXELS else 120))) >= 7
 
 
 @pytest.mark.parametrize("recipe", toy.RECIPES)

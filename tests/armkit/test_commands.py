@@ -173,7 +173,10 @@ def test_every_method_trains_and_is_scored_under_every_recipe(
         [*tiny, *settings, f"rlbench.demo_path={recorded_demos}", f"framework.logdir={tmp_path}"]
     )
     *_, last = csv.DictReader(io.StringIO((run / "train.csv").read_text()))
-    assert (int(last["env_steps"]) > 0, any("td_error" in name for name in last)) == (method != "BC",) * 2
+    assert (int(last["env_steps"]) > 0) == (method != "BC")
+    assert any("td_error" in name for name in last) == (
+        method != "BC" and (method, recipe) != ("ARM", "fast")
+    )
     capsys.readouterr()
     assert main(["eval", str(run), "--episodes", "2", "--json"]) == 0
     scored = json.loads(capsys.readouterr().out)

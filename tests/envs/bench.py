@@ -39,6 +39,7 @@ class Bench:
         )
 
     def move(self, action):
+        action = np.asarray(action, np.float32)  # As Gymnasium's action space has it.
         self.pose, self.open = (
             np.append(action[:3], action[3:7] / np.linalg.norm(action[3:7])),
             action[7] > 0.5,

@@ -97,6 +97,15 @@ def test_a_written_demo_and_a_run_with_another_gripper_read_act_and_continue_the
     assert_continues(run, stored / "demos")
 
 
+def test_a_run_that_looks_at_objects_acts_the_same_and_is_continued(demo, tmp_path):
+    stored = STORED.with_name("v6")
+    expected = json.loads((stored / "expected.json").read_text())
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    for frame, action in ((demo[0], "action"), (demo[5] | {"gripper_pose": None}, "action_without_pose")):
+        assert armkit.load_policy(run).act(frame) == pytest.approx(expected[action], abs=1e-4)
+    assert_continues(run, STORED / "demos")
+
+
 def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
     stored, robot = STORED.with_name("v5"), bench.Bench()
     expected = json.loads((stored / "expected.json").read_text())

@@ -23,6 +23,7 @@ TINY = {
     "rlbench.demos": 2,
     "rlbench.episode_length": 3,
     "rlbench.camera_resolution": "[32,32]",
+    "method.lr_decay_updates": 12,
     "replay.batch_size": 4,
     "framework.training_iterations": 12,
     "framework.demo_iterations": 2,

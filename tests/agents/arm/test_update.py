@@ -7,9 +7,9 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from armkit.agents.arm.agent import Transitions, augment
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.looking import crop_at
+from armkit.agents.arm.transitions import Transitions, augment
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec

@@ -82,7 +82,15 @@ def test_the_tree_takes_the_best_mean_of_a_voxel_and_its_best_child(breadth, pat
 
 def test_qte_with_breadth_one_is_c2farm_exactly():
     def outcome(method, **changes):
-        config = config_for(method, "fast", voxel_features="plain", **changes)
+        config = config_for(
+            method,
+            "fast",
+            voxel_features="plain",
+            augment_looks=False,
+            augment_misses=False,
+            include_time=True,
+            **changes,
+        )
         agent = practise(create_agent(config, SPEC), range(2))
         return whole_state(agent), actions(agent, demos(0))
 

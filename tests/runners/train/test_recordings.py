@@ -40,7 +40,7 @@ def saved(run):
 
 def state(policy, frame):
     policy.reset()
-    return policy.decide(frame).elements["low_dim_state"][:3]
+    return policy.decide(frame).elements["low_dim_state"][[0, -3, -2]]
 
 
 @pytest.mark.parametrize("method", ["ARM", "C2FARM"])
@@ -78,7 +78,7 @@ def test_acting_takes_the_gripper_that_training_took(train, tmp_path, closed, op
     def demo_states():
         config = armkit.ReplayConfig(capacity=100)
         with armkit.create_replay(config, policy.spec.observation, directory=run / "replay") as replay:
-            return replay.sample_transition_batch()["low_dim_state"][:, 0, :3].unique(dim=0)
+            return replay.sample_transition_batch()["low_dim_state"][:, 0, [0, -3, -2]].unique(dim=0)
 
     learned = demo_states()
     assert_allclose(learned, [[0, 0, 0], [1, 0.04, 0.04]], atol=1e-7)

@@ -165,7 +165,7 @@ def test_a_nan_loss_stops_the_run_and_spares_the_last_checkpoint(run_toy, tmp_pa
     def poisoned(agent, step, batch):
         if step == 7:
             before.update({path: path.read_bytes() for path in tmp_path.glob("**/checkpoints/6/*")})
-            batch["reward"] = batch["reward"] * torch.nan
+            batch["action"] = batch["action"] * torch.nan
         return update(agent, step, batch)
 
     monkeypatch.setattr(PreprocessAgent, "update", poisoned)

@@ -1,0 +1,109 @@
+"""A replay sample in the terms of ARM's losses, and its augmentation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.looking import (
+    object_target,
+    remoteness,
+    stored_pixel,
+)
+from armkit.agents.common.augmentation import Noise, move_scene
+from armkit.agents.common.inputs import View
+from armkit.agents.common.looks import bare_table, restyle
+from armkit.agents.common.misses import Missed
+from armkit.agents.common.recipe import discounts, imitated, importances, shares
+from armkit.agents.protocol import AgentSpec, Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transitions:
+    """A preprocessed replay sample, in the terms that the losses use."""
+
+    view: View
+    pixel: Tensor
+    label: Tensor
+    """Under `attention_target=object`, once augmented: a distribution over the pixels (B, H, W)."""
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    """The weight of the next state's value: 0 after a true end, but not after a time-out."""
+    next_view: View
+    next_pixel: Tensor
+    attention_share: Tensor
+    """Each loss is a sum over samples with a share like this, so micro-batches add up to the whole."""
+    critic_share: Tensor
+    actor_share: Tensor
+    cloning_share: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch, config: ArmConfig, spec: AgentSpec) -> Transitions:
+        reward, action, demo = batch["reward"].float(), batch["action"].float(), batch["demo"].bool()
+        view, next_view = (
+            View.of(batch, spec, end, axis=2, timed=config.include_time) for end in ("", "_tp1")
+        )
+        importance = importances(batch)
+        return cls(
+            view=view,
+            pixel=stored_pixel(batch, spec, view, action),
+            label=torch.zeros_like(reward),
+            action=action,
+            reward=reward * config.reward_scale,
+            discount=discounts(batch, config.discount),
+            next_view=next_view,
+            next_pixel=stored_pixel(batch, spec, next_view, action, "_tp1"),
+            attention_share=importance / len(reward),
+            critic_share=importance.sqrt() / len(reward),
+            actor_share=importance.sqrt() * shares(~demo | config.actor_q_on_demos),
+            cloning_share=shares(imitated(batch, config, spec)),
+        )
+
+    def missed(self, missed: Missed) -> Transitions:
+        return replace(
+            self,
+            view=replace(self.view, low_dim=missed.low_dim),
+            action=missed.action,
+            attention_share=self.attention_share * ~missed.undone,
+            critic_share=self.critic_share * ~missed.undone,
+        )
+
+
+def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+    """Random changes that keep each action right, and the attention's label. The next state is left."""
+    if config.augment_pixels:
+        batch = _shift_image(batch, noise.whole(config.augment_pixels, len(batch.action), 2))
+    view, on_object = batch.view, config.attention_target == "object"
+    if on_object or config.augment_looks:
+        bare = bare_table(view)
+        if config.augment_looks:
+            view = restyle(view, bare, noise)
+        if on_object:
+            remote = remoteness(batch.view, batch.action[:, :3], bare)
+            seen = view.inside(spec.scene_bounds)[:, -1]
+            label, pixel = object_target(remote, seen, noise)
+            # A step that is not cloned is only valued, and so is the very pixel that was chosen in it.
+            samples = torch.arange(len(seen), device=seen.device)
+            kept = (batch.cloning_share == 0) & seen[samples, *batch.pixel.T]
+            batch = replace(batch, label=label, pixel=batch.pixel.where(kept[:, None], pixel))
+    batch = replace(batch, view=view)
+    return batch if config.qattention_network == "relief" else moved(batch, config, spec, noise)
+
+
+def moved(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+    view, action = move_scene(batch.view, batch.action, config, spec, noise)
+    return replace(batch, view=view, action=action)
+
+
+def _shift_image(batch: Transitions, offset: Tensor) -> Transitions:
+    shape = batch.view.rgb.shape[2:]
+    pixel = torch.stack([(batch.pixel + offset)[:, axis].clamp(0, shape[axis] - 1) for axis in (0, 1)], 1)
+    rows, columns = (
+        (torch.arange(size, device=pixel.device) - (pixel - batch.pixel)[:, axis, None]).clamp(0, size - 1)
+        for axis, size in enumerate(shape)
+    )
+    return replace(batch, view=batch.view.take(rows, columns), pixel=pixel)
