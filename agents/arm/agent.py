@@ -39,7 +39,6 @@ from armkit.agents.arm.networks import (
 )
 from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCritic, PointEncoder
 from armkit.agents.arm.transitions import Transitions, augment, moved
-from armkit.agents.common import rotations
 from armkit.agents.common.augmentation import Noise, perturbed
 from armkit.agents.common.compute import Compute, MicroBatches, rows
 from armkit.agents.common.inputs import PreprocessAgent, View
@@ -92,6 +91,7 @@ class NextBestPoseAgent(SavedInParts):
     ) -> None:
         _check_fit(config, spec)
         self._config, self._spec, self._attention = config, spec, attention
+        self._reads_next_state = config.learn_from_reward
         self._has_window = config.pose_network != "object"
         self._device, self._seed, self._compute = torch.device(device), seed, compute or Compute()
         self._best_return = SUCCESS_REWARD * config.reward_scale
@@ -252,9 +252,7 @@ class NextBestPoseAgent(SavedInParts):
             value = most_confident_value(*self._critic_values(self._critic, features, action)).amin(1)
             loss = batch.actor_share * (self._alpha() * terms["log_prob"] - value / value_unit)
         if self._config.pose_cloning_weight:
-            error = pose_distance(poses.mode(), batch.action)
-            error = error + poses.gripper_error((batch.action[:, 7] > 0.5).float())
-            terms["cloning_loss"] = batch.cloning_share * error
+            terms["cloning_loss"] = batch.cloning_share * cloning_error(poses, batch.action)
             loss = loss + self._config.pose_cloning_weight * terms["cloning_loss"]
         return {**terms, "loss": loss}
 
@@ -347,7 +345,7 @@ class QAttentionAgent:
         q = maps[:, :2].amin(1)
         if self._config.attention_target == "pose":
             return q
-        return q.masked_fill(~view.inside(self._bounds)[:, -1], -torch.inf)
+        return q.masked_fill(view.inside(self._bounds)[:, -1] == 0, -torch.inf)
 
     def _td_target(self, batch: Transitions) -> Tensor:
         value = self._micro_batches.next_values(self._next_value, batch)[:, 0]
@@ -371,12 +369,12 @@ class QAttentionAgent:
             terms["regulariser_loss"] = config.qattention_lambda_qreg * maps.square().sum((1, 2, 3)) / 2
             loss = loss + terms["regulariser_loss"]
         if config.attention_cloning_weight:
-            temperature = _CLONING_TEMPERATURE * self._best_return
+            log_chance = (maps.flatten(2) * (1 / _CLONING_TEMPERATURE / self._best_return)).log_softmax(2)
             if config.attention_target == "object":
-                q = (maps * batch.label[:, None]).sum((2, 3))
-            elif config.qattention_network == "relief":
-                q = torch.cat([q, values_at(maps[:, 1:], batch.pixel)[:, 1:]], 1)
-            surprise = (maps.flatten(2) / temperature).logsumexp(2) - q / temperature
+                surprise = -(log_chance * batch.label.flatten(1)[:, None]).sum(2)
+            else:
+                index = batch.pixel[:, 0] * maps.shape[3] + batch.pixel[:, 1]
+                surprise = -pick(log_chance, index[:, None, None].expand(-1, maps.shape[1], 1))
             terms["cloning_loss"] = batch.cloning_share * surprise.mean(1)
             loss = loss + config.attention_cloning_weight * terms["cloning_loss"]
         return {**terms, "loss": loss}
@@ -407,10 +405,12 @@ def most_confident_value(value: Tensor, confidence_logit: Tensor | None) -> Tens
     return pick(value, confidence_logit.argmax(2, keepdim=True))
 
 
-def pose_distance(action: Tensor, target: Tensor) -> Tensor:
-    """Position and rotation error (B,) as one number."""
-    metres = (action[:, :3] - target[:, :3]).abs().sum(1)
-    return _PER_METRE * metres + _PER_RADIAN * rotations.angle_between(action[:, 3:7], target[:, 3:7])
+def cloning_error(poses: PoseDistribution, target: Tensor) -> Tensor:
+    """The errors (B,) of position, rotation and gripper as one number."""
+    metres = functional.l1_loss(poses.position, target[:, :3], reduction="none").sum(1)
+    is_open = (target[:, 7] > 0.5).float()
+    gripper = functional.binary_cross_entropy_with_logits(poses.gripper_logit, is_open, reduction="none")
+    return gripper.add(metres, alpha=_PER_METRE).add(poses.radians_from(target[:, 3:7]), alpha=_PER_RADIAN)
 
 
 def _build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:

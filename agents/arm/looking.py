@@ -5,6 +5,7 @@ Several cameras are one tall image, so a pixel's row also says which camera it i
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.common.augmentation import Noise
@@ -47,16 +48,16 @@ def stored_pixel(batch: Batch, spec: AgentSpec, view: View, action: Tensor, suff
 def remoteness(view: View, position: Tensor, bare: Tensor) -> Tensor:
     """Metres (B, H, W) from each point to an action's position. The least mark the object that it is for."""
     x, y, z = (view.cloud[:, -3:] - position[:, :, None, None]).unbind(1)
-    z = torch.maximum(z, -_BELOW * z)
-    return (x * x + y * y + z * z).sqrt_() + _BARE * bare[:, -1]
+    z = functional.leaky_relu_(z, _BELOW)
+    return (x * x).addcmul_(y, y).addcmul_(z, z).sqrt_().add_(bare[:, -1], alpha=_BARE)
 
 
 def object_target(remote: Tensor, seen: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
     """A distribution over the pixels (B, H, W) of that object, and a pixel (B, 2) drawn from about there."""
-    remote = (remote + _UNSEEN * ~seen).flatten(1)
-    beyond = remote - remote.amin(1, keepdim=True)
+    remote = remote.sub(seen, alpha=_UNSEEN).flatten(1)
+    nearer = remote.amin(1, keepdim=True) - remote
     # Clamped, since a CPU is slow with the tiny numbers that the far points would give.
-    label, chance = ((-beyond / each).clamp_(min=-40).softmax(1) for each in (_LABEL_SPREAD, _CROP_SPREAD))
+    label, chance = ((nearer / each).clamp_(min=-40).softmax(1) for each in (_LABEL_SPREAD, _CROP_SPREAD))
     drawn = torch.searchsorted(chance.cumsum(1), 0.5 + noise.uniform(0.499, len(remote), 1))[:, 0]
     return label.view_as(seen), _pixel_of(drawn.clamp(max=remote.shape[1] - 1), seen.shape[2])
 
@@ -80,12 +81,12 @@ def points_around(view: View, pixel: Tensor, seen: Tensor, count: int, noise: No
     """
     cloud = view.cloud[:, -3:].flatten(2)
     centre = pixel[:, :1] * view.rgb.shape[3] + pixel[:, 1:]
-    x, y, z = (cloud - cloud.take_along_dim(centre[:, None], 2)).square_().unbind(1)
-    flatness = 1 - standing_out(view.relief[:, -1].flatten(1))
-    luck = torch.arange(cloud.shape[2], device=cloud.device) * _GOLDEN_RATIO
-    luck = (luck + noise.fraction(len(cloud), 1) if noise else luck).frac_() + 0.02
-    rank = (x + y + z + _CORE**2) * (1 + _TABLE_THINNING * flatness) * luck
-    rank = rank.masked_fill_(~seen.flatten(1), torch.inf).scatter_(1, centre, -1.0)
+    x, y, z = (cloud - cloud.gather(2, centre[:, None].expand(-1, 3, 1))).unbind(1)
+    thinning = standing_out(view.relief[:, -1].flatten(1)).mul_(-_TABLE_THINNING).add_(1 + _TABLE_THINNING)
+    luck = (torch.arange(cloud.shape[2], device=cloud.device) * _GOLDEN_RATIO).frac_()
+    luck = (luck + noise.fraction(1)).frac_() if noise else luck
+    rank = (x * x).addcmul_(y, y).addcmul_(z, z).add_(_CORE**2).mul_(thinning).mul_(luck + 0.02)
+    rank = rank.div_(seen.flatten(1)).scatter_(1, centre, -1.0)
     return view.at(rank.topk(min(count, rank.shape[1]), largest=False).indices[:, None])
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.common import rotations
 from armkit.agents.common.blocks import (
     ConvBlock,
     DenseBlock,
@@ -27,6 +28,9 @@ from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ACTION_SIZE
 
+_NEAR_GRIPPER = 0.12
+"""Metres."""
+
 # Attention: two Q values (B, 2, H, W) for looking at each pixel.
 
 
@@ -37,7 +41,7 @@ def values_at(maps: Tensor, pixel: Tensor) -> Tensor:
 
 
 def pick(values: Tensor, index: Tensor) -> Tensor:
-    """Values (B, 2, pixels) at one index (B, 2, 1) each, as (B, 2)."""
+    """Values (B, n, pixels) at one index (B, n, 1) each, as (B, n)."""
     if not torch.compiler.is_compiling():
         return values.gather(2, index)[:, :, 0]
     # Torch 2.6 fails to generate CPU code for the gradient of that gather.
@@ -196,26 +200,48 @@ class ReliefUNet(CompactUNet):
         """Both Q values and, in training, the pixels' own as a third map."""
         image, state, first = self._image(view), self._state(view), self.own_features.linear
         shift, weight = self.own_weights(state).chunk(2, 1)
-        # Four times as fast as that layer over channels-last pixels.
-        bias, matrix = (shift + first.bias)[:, :, None], first.weight.expand(len(image), -1, -1)
-        features = torch.baddbmm(bias, matrix, image.flatten(2)).relu_()
-        own = (0.3 * weight[:, None] @ features).unflatten(2, image.shape[2:])
+        own = _PixelValues.apply(image.flatten(2), first.weight, shift + first.bias, 0.3 * weight)
+        own = own.unflatten(2, image.shape[2:])
         q = self._unet(channels_last(image), state) + own
         return torch.cat([q, own], 1) if self.training else q
 
     def _image(self, view: View) -> Tensor:
-        inside = view.inside(self._spec.scene_bounds).float()
-        relief = view.relief * inside
+        inside = view.inside(self._spec.scene_bounds)
+        relief = view.relief.mul_(inside)
         raised = standing_out(relief)
-        colours = steady_colours(view.rgb, raised) * inside.repeat_interleave(3, 1)
-        channels = [colours, raised, (relief / 0.15).clamp(-2, 2), inside, 1 - view.valid.float()]
+        colours = steady_colours(view.rgb, raised, inside)
+        channels = [colours, raised, relief.div_(0.15).clamp_(-2, 2), inside, (~view.valid).float()]
         if self._spec.observation.include_pose:
             # How near each point is to the gripper: horizontally, and in space.
-            x, y, z = ((view.cloud[:, -3:] - view.low_dim[:, 1:4, None, None]) / 0.12).square().unbind(1)
-            channels.append(
-                2 * (1 - torch.stack([x + y, x + y + z], 1)).clamp(min=0).square() * inside[:, -1:]
-            )
+            x, y, z = (view.cloud[:, -3:] - view.low_dim[:, 1:4, None, None]).split(1, 1)
+            across = (x * x).addcmul_(y, y)
+            channels += [
+                square.mul(-1 / _NEAR_GRIPPER**2).add_(1).relu_().square_().mul_(inside[:, -1:]).mul_(2)
+                for square in (across, across.addcmul(z, z))
+            ]
         return torch.cat(channels, 1)
+
+
+class _PixelValues(torch.autograd.Function):
+    """`output @ relu(matrix @ pixels + bias)` for pixels (B, C, N), with each sample's own bias and output.
+
+    Autograd would make a gradient for every feature of every pixel. The parameters' need only sums of those.
+    """
+
+    @staticmethod
+    def forward(context: Any, pixels: Tensor, matrix: Tensor, bias: Tensor, output: Tensor) -> Tensor:
+        features = torch.baddbmm(bias[:, :, None], matrix.expand(len(pixels), -1, -1), pixels).relu_()
+        values = output[:, None] @ features
+        context.save_for_backward(pixels, features.sign_(), matrix, bias, output)
+        return values
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        pixels, active, matrix, bias, output = context.saved_tensors
+        by_channel = (active @ (pixels * gradient).to(active.dtype).mT).float()
+        by_feature = (gradient @ active.mT)[:, 0].float()
+        of_output = (by_channel * matrix).sum(2) + by_feature * bias
+        return None, (by_channel * output[:, :, None]).sum(0), by_feature * output, of_output
 
 
 # What the SAC update needs of an actor and its critics, whatever their layers.
@@ -230,8 +256,16 @@ class PoseDistribution(Protocol):
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Differentiable actions (B, 8) and log-probabilities (B,), from standard normal noise (B, 8)."""
 
-    def gripper_error(self, is_open: Tensor) -> Tensor:
-        """A cloning loss (B,) for the gripper."""
+    @property
+    def position(self) -> Tensor:
+        """That action's (B, 3)."""
+
+    @property
+    def gripper_logit(self) -> Tensor:
+        """(B,): above 0 for open."""
+
+    def radians_from(self, quat_xyzw: Tensor) -> Tensor:
+        """How far (B,) its rotation is from these."""
 
 
 class Values(NamedTuple):
@@ -308,9 +342,17 @@ class SquashedGaussian:
         stretch = ((1 - squashed.square()).clamp(min=0) + 1e-6).log()
         return self._to_action(squashed), (gaussian - stretch).sum(1)
 
-    def gripper_error(self, is_open: Tensor) -> Tensor:
+    @property
+    def position(self) -> Tensor:
+        return self.mode()[:, :3]
+
+    @property
+    def gripper_logit(self) -> Tensor:
         # (tanh(x) + 1) / 2 is sigmoid(2x).
-        return functional.binary_cross_entropy_with_logits(2 * self.mean[:, 7], is_open, reduction="none")
+        return 2 * self.mean[:, 7]
+
+    def radians_from(self, quat_xyzw: Tensor) -> Tensor:
+        return rotations.angle_between(self.mode()[:, 3:7], quat_xyzw)
 
     def _to_action(self, squashed: Tensor) -> Tensor:
         action = torch.lerp(self.bounds[0], self.bounds[1], (squashed + 1) / 2)

@@ -111,6 +111,11 @@ def _faded(points: Points, absent: Tensor) -> Points:
     return Points(points.position, points.look, absent, points.state, points.gripper)
 
 
+def _length(vectors: Tensor) -> Tensor:
+    """(B, N, 1). `norm` is slow along so short an axis."""
+    return (vectors.square() @ vectors.new_ones(vectors.shape[2], 1)).sqrt()
+
+
 def _scaled(offset: Tensor, unit: float) -> Tensor:
     return functional.hardtanh(offset / unit, -_REACH, _REACH)
 
@@ -154,28 +159,30 @@ class PoseGaussian:
     """
 
     position: Tensor
-    quat_xyzw: Tensor
+    frame: Tensor
+    """(B, 3, 3): the mean rotation."""
     gripper_logit: Tensor
-    log_std: Tensor
+    spread: Tensor
+    """Squashed, it is the logarithm of the standard deviation."""
     base_std: Tensor
 
     def mode(self) -> Tensor:
-        return torch.cat([self.position, self.quat_xyzw, self.gripper_logit > 0], 1)
+        quaternion = rotations.matrix_to_quaternion(self.frame)
+        return torch.cat([self.position, quaternion, self.gripper_logit[:, None] > 0], 1)
 
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        pose_noise = noise[:, :_GAUSSIAN_SIZE]
-        shift, turn = (pose_noise * self.log_std.exp() * self.base_std).chunk(2, 1)
-        quaternion = rotations.multiply(self.quat_xyzw, rotations.rotation_vector_to_quaternion(turn))
-        chance = self.gripper_logit.sigmoid()
+        pose_noise, log_std = noise[:, :_GAUSSIAN_SIZE], self.spread.tanh()
+        shift, turn = (pose_noise * log_std.exp() * self.base_std).chunk(2, 1)
+        mean = rotations.matrix_to_quaternion(self.frame)
+        quaternion = rotations.multiply(mean, rotations.rotation_vector_to_quaternion(turn))
+        chance = self.gripper_logit[:, None].sigmoid()
         # The critics know only 0 and 1, so they get a draw, and its gradient goes straight to the chance.
         gripper = (torch.special.ndtr(noise[:, 7:]) < chance) + (chance - chance.detach())
-        log_prob = (-pose_noise.square() / 2 - self.log_std - math.log(2 * math.pi) / 2).sum(1)
+        log_prob = (-pose_noise.square() / 2 - log_std - math.log(2 * math.pi) / 2).sum(1)
         return torch.cat([self.position + shift, quaternion, gripper], 1), log_prob
 
-    def gripper_error(self, is_open: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(
-            self.gripper_logit[:, 0], is_open, reduction="none"
-        )
+    def radians_from(self, quat_xyzw: Tensor) -> Tensor:
+        return rotations.angle_between_matrices(self.frame, rotations.quaternion_to_matrix(quat_xyzw))
 
 
 class _AnchoredActor(nn.Module):
@@ -192,11 +199,10 @@ class _AnchoredActor(nn.Module):
     def _poses(self, anchor: Tensor, output: Tensor, *, turns_offset: bool) -> PoseGaussian:
         offset, axes, gripper, spread = output.split([3, 6, 1, _GAUSSIAN_SIZE], 1)
         frame = rotations.axes_to_matrix(self.gripper_down + axes)
-        quaternion = rotations.matrix_to_quaternion(frame)
         if turns_offset:
             offset = (frame * offset[:, None]).sum(2)
-        position = anchor[:, 0] + _FINE * offset
-        return PoseGaussian(position, quaternion, 4 * gripper, spread.tanh(), self.base_std)
+        position = anchor.squeeze(1).add(offset, alpha=_FINE)
+        return PoseGaussian(position, frame, 4 * gripper.squeeze(1), spread, self.base_std)
 
 
 class PointActor(_AnchoredActor):
@@ -261,10 +267,10 @@ class ObjectActor(_AnchoredActor):
     def forward(self, points: Points) -> PoseGaussian:
         centre = points.position.chunk(self._frames, 1)[-1][:, :1]
         centred = points.position - centre
-        distances = [centred.norm(dim=2, keepdim=True)]
+        distances = [_length(centred)]
         if self._has_pose:
             across, up = (points.position - points.gripper).split([2, 1], 2)
-            distances += [across.norm(dim=2, keepdim=True), up]
+            distances += [_length(across), up]
         features = [_scaled(centred, 0.1), points.look, (torch.cat(distances, 2) / 0.1).tanh()]
         votes = 4 * self.vote(self.coarse(torch.cat(features, 2), points.state)) + points.absent
         votes = (votes - (distances[0] / _OBJECT).clamp(max=5.0).square()).softmax(1).mT
@@ -276,10 +282,10 @@ class ObjectActor(_AnchoredActor):
         # At twice the angle, so that the two ends of a long object add up instead of cancelling.
         axis = torch.cat([x * x - y * y, 2 * x * y], 2) / radius
         fine = self.fine(torch.cat([offsets, points.look, radius, axis], 2), points.state)
-        away = (points.position - anchor.detach()).norm(dim=2, keepdim=True)
+        away = _length(points.position - anchor.detach())
         near = _faded(points, points.absent - (away / _OBJECT).clamp(max=2.5).square().square())
         landmarks = (self.landmark_votes(fine) + near.absent).mT.softmax(2) @ torch.cat([offsets, axis], 2)
-        summary = [_pool(fine, near), (votes @ fine)[:, 0], landmarks.flatten(1), points.state]
+        summary = [_pool(fine, near), (votes @ fine).squeeze(1), landmarks.flatten(1), points.state]
         if self._has_pose:
             gap = (points.gripper - anchor.detach())[:, 0]
             summary += [

@@ -44,19 +44,21 @@ class Transitions:
     @classmethod
     def of(cls, batch: Batch, config: ArmConfig, spec: AgentSpec) -> Transitions:
         reward, action, demo = batch["reward"].float(), batch["action"].float(), batch["demo"].bool()
-        view, next_view = (
-            View.of(batch, spec, end, axis=2, timed=config.include_time) for end in ("", "_tp1")
-        )
+        view = next_view = View.of(batch, spec, axis=2, timed=config.include_time)
+        pixel = next_pixel = stored_pixel(batch, spec, view, action)
+        if config.learn_from_reward:  # Nothing else reads the next state.
+            next_view = View.of(batch, spec, "_tp1", axis=2, timed=config.include_time)
+            next_pixel = stored_pixel(batch, spec, next_view, action, "_tp1")
         importance = importances(batch)
         return cls(
             view=view,
-            pixel=stored_pixel(batch, spec, view, action),
+            pixel=pixel,
             label=torch.zeros_like(reward),
             action=action,
             reward=reward * config.reward_scale,
             discount=discounts(batch, config.discount),
             next_view=next_view,
-            next_pixel=stored_pixel(batch, spec, next_view, action, "_tp1"),
+            next_pixel=next_pixel,
             attention_share=importance / len(reward),
             critic_share=importance.sqrt() / len(reward),
             actor_share=importance.sqrt() * shares(~demo | config.actor_q_on_demos),
@@ -88,7 +90,7 @@ def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise
             label, pixel = object_target(remote, seen, noise)
             # A step that is not cloned is only valued, and so is the very pixel that was chosen in it.
             samples = torch.arange(len(seen), device=seen.device)
-            kept = (batch.cloning_share == 0) & seen[samples, *batch.pixel.T]
+            kept = (batch.cloning_share == 0) & (seen[samples, *batch.pixel.T] > 0)
             batch = replace(batch, label=label, pixel=batch.pixel.where(kept[:, None], pixel))
     batch = replace(batch, view=view)
     return batch if config.qattention_network == "relief" else moved(batch, config, spec, noise)

@@ -26,7 +26,7 @@ class Noise:
 
     def uniform(self, most: float, *shape: int) -> Tensor:
         """From -most to most."""
-        return most * (2 * self.fraction(*shape) - 1)
+        return torch.empty(shape, device=self._device).uniform_(-most, most, generator=self._generator)
 
     def fraction(self, *shape: int) -> Tensor:
         """From 0 to 1."""

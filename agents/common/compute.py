@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 
 _CPU_PIXELS = 2**17
 """In a micro-batch of this many pixels, a CPU keeps a layer's activations in its cache."""
+_LARGEST_KEPT_BLOCK = 31 * 2**20
+"""Bytes: just under the most that glibc learns from."""
 Batched = TypeVar("Batched")
 
 
@@ -43,6 +45,9 @@ class Compute:
 
     def prepare(self, device: torch.device) -> None:
         """Before an agent is built. Refuses a machine that cannot compile."""
+        # glibc gives memory back to the kernel as soon as it has twice the largest block that was ever freed.
+        # So without this one, every update would fault its activations' pages in anew, for a quarter of its time.
+        torch.empty(_LARGEST_KEPT_BLOCK, dtype=torch.uint8)
         if self.compile:
             check_compiler(device)
             reset_compiler()
@@ -128,6 +133,9 @@ class MicroBatches:
     def _split(self, view: View, *batched: Any) -> Iterator[tuple[Any, ...]]:
         total, _, height, width = view.rgb.shape
         size = self.compute.piece_size(self.device, total, height * width) if self.separable else total
+        if size >= total:
+            yield batched
+            return
         for start in range(0, total, size):
             yield tuple(rows(each, slice(start, start + size)) for each in batched)
 

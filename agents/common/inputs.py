@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from armkit.agents.common import rotations
-from armkit.agents.common.scene import table_height, within
+from armkit.agents.common.scene import sum_of_three, table_height, within
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec
 
@@ -53,12 +53,15 @@ class PreprocessAgent:
 
     def _prepare(self, batch: Batch) -> Batch:
         prepared = {}
+        reads_next_state = getattr(self._agent, "_reads_next_state", True)
         for key, raw in batch.items():
             value, name = raw.to(self._device), key.removesuffix("_tp1")
+            if name != key and not reads_next_state:
+                continue
             if name.endswith("_rgb"):
-                value = value.flatten(1, 2).float().div(127.5).sub_(1.0)
+                value = value.flatten(1, 2).to(torch.float32, copy=True).div_(127.5).sub_(1.0)
             elif name.endswith("_point_cloud"):
-                prepared[key.replace("_point_cloud", "_valid")] = value.sum(2).isfinite()
+                prepared[key.replace("_point_cloud", "_valid")] = sum_of_three(value, 2)[:, :, 0].abs_() < torch.inf
                 value = value.flatten(1, 2).float().nan_to_num(0.0, 0.0, 0.0)
             elif name == "low_dim_state" or name.endswith("_pixel_coord"):
                 value = value[:, -1]
@@ -98,8 +101,8 @@ class View:
         return self.cloud[:, 2::3] - self.table[:, None, None, None]
 
     def inside(self, bounds: tuple[float, ...]) -> Tensor:
-        """(B, T, H, W): the pixels that show a point within the bounds."""
-        return self.valid & within(self.cloud, bounds)
+        """(B, T, H, W): 1 for the pixels that show a point within the bounds, and 0 for the rest."""
+        return within(self.cloud, bounds).mul_(self.valid)
 
     def take(self, rows: Tensor, columns: Tensor) -> "View":
         """The view at the given rows (B, h) and columns (B, w) of each sample."""

@@ -4,18 +4,23 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 Network = TypeVar("Network", bound=nn.Module)
 Terms = dict[str, Tensor]
 """A loss and its metrics by name, one value per sample."""
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class Optimiser:
-    """Adam with L2 weight decay, gradient clipping, and a state made of tensors alone."""
+    """Adam with L2 weight decay, gradient clipping, and a state made of tensors alone.
+
+    It calls torch's function and not its class, which takes seconds to import a compiler that it never uses.
+    """
 
     def __init__(
         self,
@@ -27,9 +32,8 @@ class Optimiser:
         clip_by: Literal["value", "norm"] = "value",
     ) -> None:
         self._parameters = list(parameters)
-        self._lr, self._clip, self._clip_by = lr, clip, clip_by
-        fused = self._parameters[0].device.type in ("cpu", "cuda")
-        self._adam = torch.optim.Adam(self._parameters, lr=lr, weight_decay=weight_decay, fused=fused)
+        self._lr, self._weight_decay, self._clip, self._clip_by = lr, weight_decay, clip, clip_by
+        self._state: dict[str, list[Tensor]] = {}
 
     def minimise(self, pieces: Iterable[Terms], *, lr_scale: float = 1.0) -> Terms:
         """One step on the sum of every micro-batch's `loss`, moving this optimiser's parameters alone.
@@ -37,38 +41,64 @@ class Optimiser:
         Returns the pieces' terms joined and detached, and `grad_norm` after clipping. Pass a generator, so
         that only one micro-batch's activations exist at a time.
         """
-        # Gradients keep their own memory: one taken over from a CUDA graph would be lost at its next run.
-        for parameter in self._parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        self._adam.zero_grad(set_to_none=False)
+        if not self._state:
+            self._allocate()
+        self._gradient.zero_()
         seen = []
         for terms in pieces:
             # A CUDA graph's outputs are overwritten by its next run.
             seen.append({name: value.detach().clone() for name, value in terms.items()})
             terms["loss"].sum().backward(inputs=self._parameters)
-        if self._clip_by == "norm":
-            norm = nn.utils.clip_grad_norm_(self._parameters, self._clip).clamp(max=self._clip)
-        else:
-            nn.utils.clip_grad_value_(self._parameters, self._clip)
-            norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None])
-        self._adam.param_groups[0]["lr"] = self._lr * lr_scale
-        self._adam.step()
+        norm = self._clip_gradient()
+        with torch.no_grad():
+            adam(
+                self._parameters,
+                self._gradients,
+                self._state["exp_avg"],
+                self._state["exp_avg_sq"],
+                [],
+                self._state["step"],
+                fused=self._gradient.device.type in ("cpu", "cuda"),
+                lr=self._lr * lr_scale,
+                weight_decay=self._weight_decay,
+                **_ADAM,
+            )
         return {name: torch.cat([terms[name] for terms in seen]) for name in seen[0]} | {"grad_norm": norm}
 
     def state_dict(self) -> dict[str, Tensor]:
-        state = self._adam.state_dict()["state"]
-        return {f"{index}.{name}": value for index, entry in state.items() for name, value in entry.items()}
+        return {f"{i}.{name}": value for name, values in self._state.items() for i, value in enumerate(values)}
 
     def load_state_dict(self, state_dict: dict[str, Tensor]) -> None:
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in state_dict.items():
-            index, name = key.split(".")
-            parameter = self._parameters[int(index)]
-            # The fused step needs the moments in their parameter's memory layout.
-            like = value if name == "step" else parameter
-            state.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(value)
-        self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
+        self._state = {}
+        if state_dict:
+            self._allocate()
+        for key, value in self.state_dict().items():
+            value.copy_(state_dict[key])
+
+    def _allocate(self) -> None:
+        """The gradients are parts of one tensor, so that zeroing or clipping them all is one operation."""
+        parameters, sizes = self._parameters, [each.numel() for each in self._parameters]
+        self._gradient = parameters[0].new_zeros(sum(sizes))
+        # The fused step needs gradients and moments in their parameter's memory layout.
+        self._gradients = [
+            part.as_strided(each.shape, each.stride())
+            for part, each in zip(self._gradient.split(sizes), parameters, strict=True)
+        ]
+        for parameter, gradient in zip(parameters, self._gradients, strict=True):
+            parameter.grad = gradient
+        self._state = {
+            "step": [torch.zeros((), device=each.device if each.is_cuda else "cpu") for each in parameters],
+            "exp_avg": [torch.zeros_like(each) for each in parameters],
+            "exp_avg_sq": [torch.zeros_like(each) for each in parameters],
+        }
+
+    def _clip_gradient(self) -> Tensor:
+        """Returns its norm afterwards."""
+        if self._clip_by == "value":
+            return self._gradient.clamp_(-self._clip, self._clip).square().sum().sqrt()
+        norm = self._gradient.square().sum().sqrt()
+        self._gradient.mul_((self._clip / (norm + 1e-6)).clamp(max=1))
+        return norm.clamp(max=self._clip)
 
 
 def summarise(groups: dict[str, Terms]) -> dict[str, Tensor]:

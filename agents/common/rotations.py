@@ -56,6 +56,11 @@ def angle_between(a_xyzw: Tensor, b_xyzw: Tensor) -> Tensor:
     return 4 * torch.asin(chord / 2)
 
 
+def angle_between_matrices(a: Tensor, b: Tensor) -> Tensor:
+    """The same for matrices (B, 3, 3). It has no gradient within a degree of a half turn."""
+    return 2 * torch.asin(((a - b).norm(dim=(1, 2)) / 8**0.5).clamp(max=0.99997))
+
+
 def _cross_matrix(vector: Tensor) -> Tensor:
     basis = torch.eye(3, device=vector.device).expand(len(vector), 3, 3)
     return basis.cross(vector[:, None].expand(-1, 3, -1), dim=2)

@@ -1,4 +1,7 @@
-"""What can be read from any view of a table: its height, what stands on it, and colours in any light."""
+"""What can be read from any view of a table: its height, what stands on it, and colours in any light.
+
+Masks are floats, 1 or 0, and compared in place: a CPU makes and applies those several times faster than bools.
+"""
 
 import torch
 from torch import Tensor
@@ -13,31 +16,39 @@ _DIMMED = 0.25
 def within(cloud: Tensor, bounds: tuple[float, ...]) -> Tensor:
     """Which points of clouds (B, 3T, ...) lie inside the bounds, as (B, T, ...)."""
     x, y, z = (
-        (cloud[:, axis::3] > bounds[axis]) & (cloud[:, axis::3] < bounds[axis + 3]) for axis in range(3)
+        values.clamp(low, high).eq_(values)
+        for values, low, high in zip(cloud.unflatten(1, (-1, 3)).unbind(2), bounds[:3], bounds[3:], strict=True)
     )
-    return x & y & z
+    return x.mul_(y).mul_(z)
 
 
 def table_height(cloud: Tensor, valid: Tensor, bounds: tuple[float, ...]) -> Tensor:
     """The most common height (B,) among the points inside the bounds, or just under them."""
-    cloud, low = cloud[:, :, ::3, ::3], bounds[2] - 0.1
-    seen = (valid[:, :, ::3, ::3] & within(cloud, (*bounds[:2], low, *bounds[3:]))).flatten(1).float()
+    cloud, low = cloud[:, :, ::3, ::3].contiguous(), bounds[2] - 0.1
+    seen = within(cloud, (*bounds[:2], low, *bounds[3:])).mul_(valid[:, :, ::3, ::3]).flatten(1)
     heights = cloud[:, 2::3].flatten(1) - low
     bins = (heights / _BIN).long().clamp(0, _HEIGHT_BINS - 1)
     counts = seen.new_zeros(len(seen), _HEIGHT_BINS).scatter_add_(1, bins, seen)
     rough = ((counts[:, :-1] + counts[:, 1:]).argmax(1, keepdim=True) + 1) * _BIN
-    near = seen * ((heights - rough).abs() < 1.5 * _BIN)
+    near = (heights - rough).abs_().lt_(1.5 * _BIN).mul_(seen)
     return low + (heights * near).sum(1) / near.sum(1).clamp(min=1)
 
 
 def standing_out(relief: Tensor) -> Tensor:
     """From heights above the table: 0 on it, rising to 1 for what stands on it or is sunk into it."""
-    return (relief.abs() * (1.5 / FLAT) - 1).clamp(0, 1)
+    return relief.abs().mul_(1.5 / FLAT).sub_(1).clamp_(0, 1)
 
 
-def steady_colours(rgb: Tensor, raised: Tensor) -> Tensor:
+def steady_colours(rgb: Tensor, raised: Tensor, seen: Tensor | float = 1.0) -> Tensor:
     """RGB (B, 3T, ...) in -1..1 with a hue that brightness hardly changes, dimmed where it is not raised."""
     frames = rgb.unflatten(1, (-1, 3))
-    grey = frames.mean(2, keepdim=True)
-    colours = torch.addcmul(0.6 * grey, frames - grey, 1.5 / (grey + 1.15))
-    return (colours * (_DIMMED + (1 - _DIMMED) * raised[:, :, None])).flatten(1, 2)
+    grey = sum_of_three(frames, 2).div_(3)
+    gain = raised.mul(1 - _DIMMED).add_(_DIMMED).mul_(seen)[:, :, None]
+    contrast = gain / grey.add(1.15).div_(1.5)
+    return torch.addcmul(gain.mul_(0.6).sub_(contrast).mul_(grey), frames, contrast).flatten(1, 2)
+
+
+def sum_of_three(values: Tensor, axis: int) -> Tensor:
+    """Over colours or coordinates, keeping the axis. `sum` is slow along so short an axis."""
+    first, second, third = values.split(1, axis)
+    return torch.add(first, second).add_(third)
