@@ -83,7 +83,14 @@ def _loaders() -> dict[str, Callable[[], Method]]:
     loaders: dict[str, Callable[[], Method]] = {
         entry.name.upper(): entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)
     }
-    for folder in pkgutil.iter_modules(agents.__path__, "armkit.agents."):
-        for name in getattr(importlib.import_module(folder.name), "METHODS", ()):
-            loaders[name.upper()] = functools.partial(pkgutil.resolve_name, f"{folder.name}.agent:{name}")
-    return loaders
+    return loaders | {name: functools.partial(pkgutil.resolve_name, at) for name, at in built_in().items()}
+
+
+@functools.cache
+def built_in() -> dict[str, str]:
+    """Where each method of the folders here is defined, by its name in capitals."""
+    return {
+        name.upper(): f"{folder.name}.agent:{name}"
+        for folder in pkgutil.iter_modules(agents.__path__, "armkit.agents.")
+        for name in getattr(importlib.import_module(folder.name), "METHODS", ())
+    }

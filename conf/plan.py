@@ -74,7 +74,7 @@ def plan_jobs(
             if config.framework.workers == "ray":
                 require_ray()
             loop = _find_loop(config.framework.runner)
-            if config.framework.workers != "inline" or (
+            if config.framework.has_workers or (
                 loop is not TrainingLoop and config.framework.train_envs
             ):
                 require_parallel(config.backend, "framework.workers and framework.runner")
@@ -82,7 +82,7 @@ def plan_jobs(
                 raise ArmkitError(
                     "Each run closes its environment, so several need a function that makes one."
                 )
-            if cluster or config.framework.workers != "inline":
+            if cluster or config.framework.has_workers:
                 pickle.dumps(config.code)
             if config.backend.has_env and not config.framework.resume:
                 Budget(config.framework).check()

@@ -1,8 +1,7 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and how many cores."""
 
 import os
 import resource
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,9 +18,10 @@ def ram_limit() -> int:
 def shared_ram_limit() -> int:
     """The same for this process and its children together, which `ulimit -v` does not limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for file in _cgroup_limit_files():
-        with suppress(OSError, ValueError):
-            limits.append(int(file.read_text()))
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        for folder in _cgroups(controller):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / name).read_text()))
     return min(limits)
 
 
@@ -33,13 +33,24 @@ def free_ram() -> int:
     return min(limits)
 
 
-def _cgroup_limit_files() -> Iterator[Path]:
-    """Of our cgroup and all above it, in versions 2 and 1: Slurm limits the job, and we run in its step."""
+def usable_cores() -> int:
+    """Those that the process may run on, or the whole cores in a container's quota if they are fewer."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for controller, names in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+        for folder in _cgroups(controller):
+            with suppress(OSError, ValueError):  # No quota is "max" in version 2, and -1 in version 1.
+                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                if quota > 0:
+                    limits.append(max(quota // period, 1))
+    return min(limits)
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """Ours and all above it: Slurm limits the job, and we run in its step. Version 2's controller is ""."""
     groups: dict[str, str] = {}
     with suppress(OSError):
         for line in os.fsdecode((_PROC / "self/cgroup").read_bytes()).splitlines():
             _, controllers, path = line.split(":", 2)
             groups |= dict.fromkeys(controllers.split(","), path.lstrip("/"))
-    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
-        group = Path(groups.get(controller, ""))
-        yield from (_CGROUPS / controller / folder / name for folder in (group, *group.parents))
+    group = Path(groups.get(controller, ""))
+    return [_CGROUPS / controller / folder for folder in (group, *group.parents)]

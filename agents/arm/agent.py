@@ -126,7 +126,7 @@ class NextBestPoseAgent(SavedInParts):
         )
         self._alpha_optimiser = Optimiser(self._log_alpha.parameters(), lr=config.alpha_lr)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         view = View.of(observation, self._spec, axis=2, timed=self._config.include_time)
         pixel, attention = self._attention.look(view, generator)
@@ -324,7 +324,7 @@ class QAttentionAgent:
     @torch.no_grad()
     def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """The chosen (row, column) of each sample, and min(Q1, Q2) as a picture (B, H, W) in 0..1."""
-        q = self._choices(self._network.eval()(view), view)
+        q = self._choices(self._in_mode(training=False)(view), view)
         median = q.where(q.isfinite(), torch.nan).flatten(1).nanmedian(1).values.nan_to_num()
         above_median = (q - median[:, None, None]).clamp(min=0)
         picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
@@ -332,13 +332,17 @@ class QAttentionAgent:
 
     def update(self, step: int, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""
-        self._network.train()
+        self._in_mode(training=True)
         rewarded = self._config.learn_from_reward
         pieces = self._micro_batches.pieces(batch, *([self._td_target(batch)] if rewarded else []))
         terms = self._optimiser.minimise(starmap(self._terms, pieces), lr_scale=self._config.lr_scale(step))
         if rewarded:
             move_target(self._target, self._network, self._config.qattention_tau)
         return terms
+
+    def _in_mode(self, *, training: bool) -> nn.Module:
+        """Switching visits every layer, so it is not done for nothing."""
+        return self._network if self._network.training == training else self._network.train(training)
 
     def _choices(self, maps: Tensor, view: View) -> Tensor:
         """min(Q1, Q2) as (B, H, W), and minus infinity where there is no object to look at."""

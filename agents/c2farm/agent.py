@@ -71,7 +71,7 @@ class CoarseToFineAgent(SavedInParts):
             clip_by=config.grad_clip_by,
         )
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         explore = partial(perturbed, temperature=self._config.exploration_temperature, generator=generator)
         view = View.of(observation, self._spec, axis=1, timed=self._config.include_time)

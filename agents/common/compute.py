@@ -13,6 +13,7 @@ from armkit.agents.common.compiler import check_compiler, reset_compiler
 from armkit.agents.common.devices import gpu_fault, require_gpu
 from armkit.agents.common.inputs import View
 from armkit.agents.common.tf32 import tf32
+from armkit.helpers.memory import usable_cores
 
 Precision = Literal["float32", "tf32", "bf16"]
 Arguments = ParamSpec("Arguments")
@@ -148,6 +149,11 @@ def choose_device(gpu: int | str | None, key: str) -> str:
         return "cpu"
     require_gpu(int(gpu), f"{key}={gpu}", f"{key}=null")
     return f"cuda:{gpu}"
+
+
+def default_threads() -> int:
+    """Torch counts the host's cores, whatever share of them a container has."""
+    return min(torch.get_num_threads(), usable_cores())
 
 
 @contextmanager

@@ -7,6 +7,8 @@ replay:
   prioritisation: false
   demo_fraction: 0.35
 framework:
+  workers: auto
+  threads: 1
   training_iterations: 2000
   demo_iterations: 500
   transitions_before_train: 0

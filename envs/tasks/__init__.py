@@ -16,6 +16,8 @@ from armkit.envs.task import Task
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 ENTRY_POINT_GROUP = "armkit.tasks"
+REGISTERED: set[str] = set()
+"""The names that no other process knows."""
 _MEMBERS: dict[str, tuple[Any, str]] = {
     "name": (str, "text"),
     "version": (int, "a whole number"),
@@ -48,6 +50,7 @@ def register_task(task: Task) -> None:
     """Offer a task in this process, to `rlbench.task` and to Gymnasium."""
     check_new_task(task)
     _loaders()[task.name] = lambda: task
+    REGISTERED.add(task.name)
     register_with_gymnasium(task.name)
 
 

@@ -4,6 +4,7 @@ Both load torch late, so that a process notices its parent's death and an actor 
 """
 
 import ctypes
+import logging
 import os
 import signal
 import socket
@@ -13,9 +14,11 @@ import threading
 import traceback
 from contextlib import closing, suppress
 from dataclasses import replace
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
 
 from armkit.helpers.console import optional_output
 from armkit.helpers.errors import ArmkitError
@@ -47,6 +50,8 @@ def _die_with_parent() -> None:
 def _serve(channel: Connection) -> None:
     from armkit.runners.play.rollout import standalone_collector
 
+    # Warnings go to the parent, and so into its log.
+    logging.getLogger("armkit").addHandler(QueueHandler(cast(Any, SimpleNamespace(put_nowait=channel.send))))
     metadata, make_env, device = channel.recv()
     with closing(make_env(metadata.rlbench)) as env:
         collector = standalone_collector(env, metadata, device)

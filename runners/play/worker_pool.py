@@ -94,10 +94,8 @@ class _Process:
         watchdog.start()
         try:
             self._channel.send(message)
-            while not self._channel.poll(_POLL_SECONDS):
-                if time.monotonic() > self._deadline:
-                    self.kill()
-            reply = self._channel.recv()
+            while isinstance(reply := self._receive(), logging.LogRecord):
+                logger.handle(reply)
         except (EOFError, OSError):
             raise WorkerError(self._cause_of_death(timeout)) from None
         finally:
@@ -107,6 +105,12 @@ class _Process:
         if isinstance(reply, str):
             raise WorkerError(f"it raised an error:\n{reply.rstrip()}")
         return reply
+
+    def _receive(self) -> Any:
+        while not self._channel.poll(_POLL_SECONDS):
+            if time.monotonic() > self._deadline:
+                self.kill()
+        return self._channel.recv()
 
     def interrupt(self) -> None:
         """As Ctrl-C would, so that it closes its environment. It is killed if it does not do so promptly."""

@@ -67,14 +67,15 @@ class FrameworkConfig:
     """The most episodes of practice, validation and test together: for a robot, whose time is dear."""
     init_from: str | None = None
     """A checkpoint, or a run's best one, whose weights a new run starts from."""
-    workers: Literal["inline", "process", "ray"] = "inline"
-    """Where episodes run: in the learner's process, in processes beside it, or in Ray actors."""
+    workers: Literal["auto", "inline", "process", "ray"] = "inline"
+    """Where episodes run: in the learner's process, in processes beside it, or in Ray actors. auto is inline,
+    except that a built-in method practises in a simulator on a second core while it learns."""
     ray_address: str | None = None
     """The Ray cluster under `workers=ray`: its head's HOST:PORT, or auto; null starts a private instance."""
     train_envs: Count = 1
-    """Practice workers, unless `workers=inline`; 0 turns practice off."""
+    """Practice workers, under `workers=process` or `ray`; 0 turns practice off."""
     eval_envs: Count = 1
-    """Evaluation workers, unless `workers=inline`; 0 turns evaluation during training off."""
+    """Evaluation workers, likewise; 0 turns evaluation during training off."""
     worker_timeout: Positive = 60.0
     """Seconds that a worker may spend on one episode before it counts as hung."""
     worker_restarts: Count = 3
@@ -102,7 +103,7 @@ class FrameworkConfig:
     env_gpu: _Gpu | None = None
     """The GPU of the workers' policies under `workers=process`; null or -1 is the CPU."""
     threads: PositiveCount | None = None
-    """CPU threads for torch; null leaves torch's choice."""
+    """CPU threads for torch; null is torch's choice, up to the cores that the job may use."""
     micro_batch: PositiveCount | None = None
     """Samples per forward pass; null is the whole batch on a GPU, and what fits the cache on a CPU."""
     precision: Precision = "tf32"
@@ -125,6 +126,10 @@ class FrameworkConfig:
     @property
     def compute(self) -> Compute:
         return Compute(micro_batch=self.micro_batch, precision=self.precision, compile=self.compile)
+
+    @property
+    def has_workers(self) -> bool:
+        return self.workers in ("process", "ray")
 
     def falls_on(self, period: int, update: int) -> bool:
         """Whether something that is done every `period` updates, and at the end, is due."""

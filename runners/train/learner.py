@@ -2,10 +2,13 @@
 
 import logging
 import math
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 
@@ -30,6 +33,7 @@ from armkit.runners.train.logs import Stopwatch
 logger = logging.getLogger(__name__)
 
 CLIPPED = "practice/clipped_action_rate"
+_QUEUE = "practice_queue."
 RECENT_EPISODES = 100
 RESUMABLE_CHECKPOINTS = 3
 """The replay keeps a snapshot for so many of the latest, so that one can stand in for a damaged one."""
@@ -132,12 +136,35 @@ class SavedState:
         )
 
 
+class Queued(NamedTuple):
+    """A practice episode that is asked for and not yet in replay. A checkpoint has it, to ask for it again."""
+
+    random_steps: int
+    weights: bytes
+
+
+def _pack_queue(queue: Sequence[Queued]) -> Tensors:
+    if not queue:
+        return {}
+    distinct = list(dict.fromkeys(each.weights for each in queue))
+    return {
+        f"{_QUEUE}episodes": torch.tensor([(steps, distinct.index(weights)) for steps, weights in queue]),
+        **{f"{_QUEUE}{i}": torch.frombuffer(bytearray(w), dtype=torch.uint8) for i, w in enumerate(distinct)},
+    }
+
+
+def _unpack_queue(tensors: Tensors) -> deque[Queued]:
+    episodes = tensors.get(f"{_QUEUE}episodes", torch.empty(0)).tolist()
+    return deque(Queued(steps, tensors[f"{_QUEUE}{i}"].numpy().tobytes()) for steps, i in episodes)
+
+
 @dataclass(frozen=True)
 class Learner:
     metadata: PolicyMetadata
     agent: Agent
     replay: UniformReplayBuffer
     progress: Progress
+    queue: deque[Queued] = field(default_factory=deque)
 
     @classmethod
     def restore(
@@ -145,8 +172,9 @@ class Learner:
     ) -> "Learner":
         agent = saved.metadata.build_learner(device, compute)
         agent.load_policy_state(saved.tensors[POLICY_FILE])
-        agent.load_training_state(saved.tensors[TRAINING_FILE])
-        return cls(saved.metadata, agent, replay, saved.progress)
+        training = saved.tensors[TRAINING_FILE]
+        agent.load_training_state({k: v for k, v in training.items() if not k.startswith(_QUEUE)})
+        return cls(saved.metadata, agent, replay, saved.progress, _unpack_queue(training))
 
     def add_rollout(self, rollout: Rollout) -> None:
         assert rollout.episode is not None
@@ -182,6 +210,7 @@ class Learner:
             name for name, tensor in (policy | training).items() if not torch.isfinite(tensor).all()
         ]:
             raise DivergedError(broken, self.progress.update)
+        training = training | _pack_queue(self.queue)
         files = {POLICY_FILE: policy, TRAINING_FILE: training, REPLAY_FILE: self.replay.pin()}
         checkpoints.save(self.progress.update, self.metadata, files, asdict(self.progress))
 

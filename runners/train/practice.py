@@ -1,10 +1,15 @@
 """Practice: online rollouts at the replay ratio, and the environments that a run collects them in."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from itertools import cycle
 
 from armkit.agents.common.compute import choose_device
+from armkit.agents.methods import built_in
+from armkit.envs.tasks import REGISTERED
+from armkit.helpers.memory import usable_cores
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.play.inline_worker import InlineWorker
 from armkit.runners.play.rollout import (
@@ -21,8 +26,13 @@ from armkit.runners.policy.checkpoints import PolicyMetadata, pack
 from armkit.runners.ray_node import require_ray
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
-from armkit.runners.train.learner import Learner, Progress
+from armkit.runners.train.learner import Learner, Progress, Queued
 from armkit.runners.train.stopping import Stop
+
+_AHEAD = 4
+"""Under `workers=auto`, four to eight episodes are under way, with the weights of when they were asked for."""
+_WORTH_A_HELPER = 150
+"""Updates with practice. Fewer save less than the seconds that a process takes to start."""
 
 
 class Practice:
@@ -35,16 +45,24 @@ class Practice:
         collector: Collector,
         *,
         ahead: int = 0,
+        at_a_time: int = 1,
         weights: Callable[[], bytes] | None = None,
     ) -> None:
-        """Keep `ahead` episodes under way while the learner updates.
+        """Keep `ahead` episodes under way while the learner updates, by asking for more `at_a_time`.
 
         `weights` packs the learner's current weights, unless the collector shares the learner's agent.
         """
         self._framework, self._batch_size = config.framework, config.replay.batch_size
         self._episode_length, self._budget = config.rlbench.episode_length, Budget(config.framework)
         self._seed, self._collector, self._ahead, self._weights = seed, collector, ahead, weights
+        self._at_a_time = at_a_time
         self._pending: deque[Pending] = deque()
+        self._queued: deque[Queued] = deque()
+
+    def keep_queue_in(self, learner: Learner) -> None:
+        """So that checkpoints hold it. What a resumed learner's holds is asked for again."""
+        self._queued = learner.queue
+        self._pending.extend(self._submit(learner.progress.episodes + i, *each) for i, each in enumerate(learner.queue))
 
     def due(self, progress: Progress) -> Iterator[Rollout]:
         """The episodes that the next update needs. The caller counts each in `progress` as it comes."""
@@ -76,8 +94,13 @@ class Practice:
             yield self._next(progress)
 
     def _next(self, progress: Progress) -> Rollout:
-        self._queue(progress, self._ahead + 1)
-        return self._pending.popleft().result()
+        if len(self._pending) <= self._ahead:
+            self._queue(progress, self._ahead + self._at_a_time)
+        # Only then is it taken off, since a request to stop may come during the wait.
+        rollout = self._pending[0].result()
+        self._pending.popleft()
+        self._queued.popleft()
+        return rollout
 
     def _queue(self, progress: Progress, count: int) -> None:
         count = int(min(count, self._budget.practice_episodes - progress.episodes))
@@ -87,36 +110,38 @@ class Practice:
             count = min(count, max(random_steps // self._episode_length, 1))
         weights = self._weights() if self._weights and len(self._pending) < count else None
         while len(self._pending) < count:
-            job = RolloutJob(
-                scene=scene_seed("practice", self._seed, progress.episodes + len(self._pending)),
-                explore=True,
-                practice=True,
-                random_steps=random_steps,
-            )
-            self._pending.append(self._collector.submit(job, weights))
+            self._pending.append(self._submit(progress.episodes + len(self._pending), random_steps, weights))
+            self._queued.append(Queued(random_steps, weights or b""))
+
+    def _submit(self, episode: int, random_steps: int, weights: bytes | None) -> Pending:
+        scene = scene_seed("practice", self._seed, episode)
+        job = RolloutJob(scene=scene, explore=True, practice=True, random_steps=random_steps)
+        return self._collector.submit(job, weights)
 
 
 class Environments:
-    """One in the learner's process, or pools of workers."""
+    """One in the learner's process, perhaps with one more in a helper's; or pools of workers."""
 
     def __init__(
-        self, config: RunConfig, make_env: EnvFactory, device: str, stop: Stop, cleanup: ExitStack
+        self, config: RunConfig, make_env: EnvFactory | None, device: str, stop: Stop, cleanup: ExitStack
     ) -> None:
-        self._config, self.make_env, self._stop, self._cleanup = config, make_env, stop, cleanup
+        """`make_env` takes the place of the backend's."""
+        self._config, self.make_env, self._stop, self._cleanup = config, make_env or config.code, stop, cleanup
+        self._overlaps = make_env is None and _overlaps(config)
+        self._helper: WorkerPool | None = None
         self._inline: InlineWorker | None = None
         self._spawn: Callable[[], Worker] | None = None
-        if config.framework.workers == "inline":
+        if not config.framework.has_workers:
             # One serves practice and evaluation alike, since a backend may allow only one in a process.
             worker = InlineWorker(
-                lambda: make_env(config.rlbench),
+                lambda: self.make_env(config.rlbench),
                 config.backend,
                 config.framework.worker_restarts,
                 stop.at_once,
             )
             self._inline = cleanup.enter_context(closing(worker))
-            self.device = device
-        else:
-            self.device = choose_device(config.framework.env_gpu, "framework.env_gpu")
+        shares_device = self._inline and not self._overlaps
+        self.device = device if shares_device else choose_device(config.framework.env_gpu, "framework.env_gpu")
         if config.framework.workers == "ray":
             require_ray()
             from armkit.runners.play.ray_workers import ray_workers
@@ -133,28 +158,79 @@ class Environments:
         count, metadata, agent = self._config.framework.train_envs, learner.metadata, learner.agent
         if count == 0:
             return None
+
+        def weights() -> bytes:
+            return pack(agent.policy_state())
+
+        if self._overlaps:
+            self._helper = self._start_helper(learner)
+            collector = self._helper or self._standalone(metadata)
+            practice = Practice(
+                self._config, metadata.seed, collector, ahead=_AHEAD, at_a_time=_AHEAD, weights=weights
+            )
+            practice.keep_queue_in(learner)
+            return practice
+        learner.queue.clear()
         if self._inline:
             collector = self._inline.supervise(lambda env: InlineCollector(env, metadata, agent))
             return Practice(self._config, metadata.seed, collector)
-        pool = self._pool("practice", count, metadata)
+        pool = self._pool("practice", count, metadata, self._config.framework.worker_timeout)
         # Two jobs each, so that a worker has its next episode waiting when it ends one.
-        return Practice(
-            self._config, metadata.seed, pool, ahead=2 * count, weights=lambda: pack(agent.policy_state())
-        )
+        return Practice(self._config, metadata.seed, pool, ahead=2 * count, weights=weights)
 
     def for_evaluation(self, metadata: PolicyMetadata) -> Collector:
-        if self._inline:
-            return self._inline.supervise(lambda env: standalone_collector(env, metadata, self.device))
-        return self._pool("evaluation", max(self._config.framework.eval_envs, 1), metadata)
+        framework = self._config.framework
+        if not self._inline:
+            return self._pool("evaluation", max(framework.eval_envs, 1), metadata, framework.worker_timeout)
+        return _InTurn(self._standalone(metadata), lambda: self._helper)
 
-    def _pool(self, name: str, size: int, metadata: PolicyMetadata) -> WorkerPool:
+    def _standalone(self, metadata: PolicyMetadata) -> Collector:
+        assert self._inline
+        return self._inline.supervise(lambda env: standalone_collector(env, metadata, self.device))
+
+    def _start_helper(self, learner: Learner) -> WorkerPool | None:
+        """If it will save time. An episode is the same in either process."""
+        framework = self._config.framework
+        left = framework.training_iterations - max(framework.demo_iterations, learner.progress.update)
+        if usable_cores() < 2 or left < _WORTH_A_HELPER:
+            return None
+        # No more than the learner's own process is it ever taken for hung.
+        helper = self._pool("practice", 1, learner.metadata, threading.TIMEOUT_MAX)
+        helper.submit(RolloutJob(scene=0), None)  # So that it starts during the updates on demos.
+        return helper
+
+    def _pool(self, name: str, size: int, metadata: PolicyMetadata, timeout: float) -> WorkerPool:
         setup = WorkerSetup(
             metadata=metadata,
             make_env=self.make_env,
             device=self.device,
-            timeout=self._config.framework.worker_timeout,
+            timeout=timeout,
             restarts=self._config.framework.worker_restarts,
         )
         pool = self._cleanup.enter_context(closing(WorkerPool(name, size, setup, spawn=self._spawn)))
         self._stop.listeners.append(pool.abort)
         return pool
+
+
+def _overlaps(config: RunConfig) -> bool:
+    """Whether practice runs ahead of the updates. It takes code that another process can find and repeat."""
+    framework, backend = config.framework, config.backend
+    return (
+        (framework.workers, framework.runner) == ("auto", "armkit")
+        and framework.replay_ratio is not None
+        and all((backend.simulated, backend.repeats_seeds, backend.runs_in_parallel))
+        and config.code.env is None
+        and config.rlbench.task not in REGISTERED
+        and config.method.name.upper() in built_in()
+    )
+
+
+class _InTurn:
+    """Gives every other episode to the helper, once there is one."""
+
+    def __init__(self, own: Collector, helper: Callable[[], Collector | None]) -> None:
+        self._own, self._helper, self._helpers_turn = own, helper, cycle([False, True])
+
+    def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
+        helper = self._helper() if next(self._helpers_turn) else None
+        return (helper or self._own).submit(job, weights)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from armkit.agents.common.compute import choose_device, cpu_threads
+from armkit.agents.common.compute import choose_device, cpu_threads, default_threads
 from armkit.agents.common.devices import gpu_warning
 from armkit.helpers.console import Bar, display
 from armkit.helpers.errors import ArmkitError, users_traceback
@@ -91,7 +91,7 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
         new = all(path.name == RUN_LOCK for path in folder.iterdir())
         try:
             with (
-                cpu_threads(config.framework.threads),
+                cpu_threads(config.framework.threads or default_threads()),
                 display(folder / "train.log", bar=not config.backend._is_robot) as bar,
                 ExitStack() as cleanup,
             ):
@@ -183,14 +183,12 @@ class _Run:
         if start.learner and (config.framework.max_episodes or not self.backend.simulated):
             steps = start.metadata.spec.demo_steps
             logger.info(describe_cost(config, demo_steps=steps, practised=progress.episodes))
-        if self.backend._is_robot and config.framework.workers != "inline":
+        if self.backend._is_robot and config.framework.has_workers:
             logger.warning(
                 "Each worker opens an environment of its own, and is restarted if it fails or is slow. That "
                 "is for a simulator: a robot needs framework.workers=inline."
             )
-        environments = Environments(
-            config, self.job.make_env or config.code, self.device, self.stop, self.cleanup
-        )
+        environments = Environments(config, self.job.make_env, self.device, self.stop, self.cleanup)
         if start.learner or self.backend.simulated:  # A finished run may have no episode left for a robot.
             environments.open()
         return environments
