@@ -6,10 +6,9 @@ the losses, which take each choice's Q values (B, options) and the choices made 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import starmap
 from typing import Any
 
 import torch
@@ -18,10 +17,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from armkit.agents.c2farm.config import C2farmConfig, QteConfig
-from armkit.agents.c2farm.networks import QFunction
+from armkit.agents.c2farm.networks import QFunction, Sight
 from armkit.agents.c2farm.voxels import Grid
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
-from armkit.agents.common.compute import Compute, MicroBatches, rows
+from armkit.agents.common.compute import Compute, MicroBatches, meanwhile, rows
 from armkit.agents.common.inputs import PreprocessAgent, View
 from armkit.agents.common.looks import bare_table, restyle
 from armkit.agents.common.misses import with_misses
@@ -57,6 +56,7 @@ class CoarseToFineAgent(SavedInParts):
         self._device, self._seed, self._compute = device, seed, compute
         self._micro_batches = MicroBatches(compute, device)
         self._next_value = compute.compiled(self._value_of, device)
+        self._heads = compute.compiled(self._heads_of, device)
         self._terms = compute.compiled(self._loss_terms, device)
         self._latest: View | None = None
         self._q = QFunction(config, spec, compute).to(device)
@@ -75,7 +75,7 @@ class CoarseToFineAgent(SavedInParts):
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         explore = partial(perturbed, temperature=self._config.exploration_temperature, generator=generator)
         view = View.of(observation, self._spec, axis=1, timed=self._config.include_time)
-        choices = search(self._q, view, self._config.breadth(acting=True), explore)
+        choices = search(self._q, self._q.sight(view), self._config.breadth(acting=True), explore)
         return ActResult(action=self._q.action_of(choices)[0].cpu().numpy())
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
@@ -83,10 +83,13 @@ class CoarseToFineAgent(SavedInParts):
         with self._compute.updating(self._device):
             sample = Transitions.of(batch, config, self._spec, Noise(self._seed, step, self._device))
             self._latest = sample.view
-            value = self._micro_batches.next_values(self._next_value, sample).expand(-1, self._q.depth)
-            target = (sample.reward[:, None] + sample.discount[:, None] * value).clamp(min=0)
-            pieces = starmap(self._terms, self._micro_batches.pieces(sample, target))
-            terms = self._optimiser.minimise(pieces, lr_scale=config.lr_scale(step))
+            both = self._compute.uses_second_thread(self._device)
+            with meanwhile(partial(self._td_target, sample), if_so=both) as target:
+                terms = self._optimiser.minimise(
+                    self._pieces(sample, target),
+                    lr_scale=config.lr_scale(step),
+                    apart=both * len(list(self._q.levels[0].parameters())),
+                )
             move_target(self._target, self._q, config.tau)
         return {**summarise({"voxels": terms}), "priority": priorities(*terms["td_error"].T)}
 
@@ -97,22 +100,36 @@ class CoarseToFineAgent(SavedInParts):
         if self._latest is None:
             return {}
         view = rows(self._latest, slice(_PICTURED_SAMPLES))
-        choices = search(self._q, view, self._config.breadth(acting=True))
+        sight = self._q.sight(view)
+        choices = search(self._q, sight, self._config.breadth(acting=True))
         grids = self._q.grids_along(choices)
-        heads = self._q(view, grids)
+        heads = self._q(sight, grids)
         return {
             f"voxels/level_{i}": voxel_strip(self._q.voxels(i, view, grid), heads[i], choices[:, i])
             for i, grid in enumerate(grids)
         }
 
     def _value_of(self, view: View) -> Tensor:
-        choices = search(self._q, view, self._config.breadth(acting=False))
-        return by_level(chosen(self._target(view, self._q.grids_along(choices)), choices))
+        breadth = self._config.breadth(acting=False)
+        sight = self._q.sight(view, one_path=breadth == 1)
+        choices = search(self._q, sight, breadth)
+        return by_level(chosen(self._target(sight, self._q.grids_along(choices)), choices))
 
-    def _loss_terms(self, batch: Transitions, target: Tensor) -> Terms:
-        config = self._config
+    def _td_target(self, batch: Transitions) -> Tensor:
+        value = self._micro_batches.next_values(self._next_value, batch).expand(-1, self._q.depth)
+        return (batch.reward[:, None] + batch.discount[:, None] * value).clamp(min=0)
+
+    def _pieces(self, batch: Transitions, target: Callable[[], Tensor]) -> Iterator[Terms]:
+        """The targets are asked for as late as can be."""
+        for piece, index in self._micro_batches.pieces(batch, torch.arange(len(batch.reward), device=self._device)):
+            yield self._terms(piece, *self._heads(piece), target()[index])
+
+    def _heads_of(self, batch: Transitions) -> tuple[list[Tensor], Tensor]:
         grids, choices = self._q.choices_for(batch.action, batch.jitter)
-        heads = self._q(batch.view, grids)
+        return self._q(self._q.sight(batch.view), grids), choices
+
+    def _loss_terms(self, batch: Transitions, heads: list[Tensor], choices: Tensor, target: Tensor) -> Terms:
+        config = self._config
         values = chosen(heads, choices)
         terms = {"q": by_level(values), "target": target, "td_error": td_error(values, target)}
         loss = batch.td_share * terms["td_error"].sum(1)
@@ -134,7 +151,7 @@ class CoarseToFineAgent(SavedInParts):
 
 
 def search(
-    q_function: QFunction, view: View, breadth: int, perturb: Callable[[Tensor], Tensor] = lambda q: q
+    q_function: QFunction, sight: Sight, breadth: int, perturb: Callable[[Tensor], Tensor] = lambda q: q
 ) -> Tensor:
     """The best row of choices for each sample, by Q values that have gone through `perturb`.
 
@@ -143,7 +160,7 @@ def search(
     """
 
     def best_in(level: int, grid: Grid) -> tuple[Tensor, Tensor]:
-        heads = [perturb(q) for q in q_function.at_level(level, view, grid)]
+        heads = [perturb(q) for q in q_function.at_level(level, sight, grid)]
         if level == q_function.depth - 1:
             return torch.stack([q.argmax(1) for q in heads], 1), heads[0].amax(1)
         own, voxels = heads[0].topk(min(breadth, grid.size**3))
@@ -153,7 +170,7 @@ def search(
         branches = torch.cat([voxels[:, :, None], torch.stack(choices, 1)], 2)
         return branches.take_along_dim(branch[:, None, None], 1)[:, 0], value
 
-    return best_in(0, q_function.scene(len(view.rgb)))[0]
+    return best_in(0, q_function.scene(len(sight.state)))[0]
 
 
 @dataclass(frozen=True, kw_only=True)

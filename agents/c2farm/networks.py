@@ -5,6 +5,7 @@ come as one tensor (B, options) for each choice, in that order.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +23,7 @@ from armkit.agents.c2farm.voxels import (
 )
 from armkit.agents.common.blocks import Activation, DenseBlock
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.inputs import Proprioception, View
+from armkit.agents.common.inputs import Proprioception, View, joined
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 
@@ -30,6 +31,16 @@ _QUIET = 0.1
 """Q values start near 0."""
 _POOLED, _MOMENTS = 1 + 3, 3 + 9
 """Numbers that `_pool` and `_moments` give for each channel."""
+
+
+class Sight(NamedTuple):
+    """A view as the networks take it, with the voxels that have been made of it, for the next to use."""
+
+    view: View
+    state: Tensor
+    one_path: bool
+    """Whether each level will only ever be asked about one grid."""
+    kept: dict[int, Tensor]
 
 
 class QFunction(nn.Module):
@@ -46,35 +57,43 @@ class QFunction(nn.Module):
         )
         self.bounds = nn.Buffer(torch.tensor(spec.scene_bounds).view(2, 3).float(), persistent=False)
 
-    def forward(self, view: View, grids: list[Grid]) -> list[Tensor]:
+    def forward(self, sight: Sight, grids: list[Grid]) -> list[Tensor]:
         """Q values for every choice, given each level's grid."""
-        return [q for level, grid in enumerate(grids) for q in self.at_level(level, view, grid)]
+        return [q for level, grid in enumerate(grids) for q in self.at_level(level, sight, grid)]
 
-    def at_level(self, level: int, view: View, grid: Grid) -> list[Tensor]:
+    def at_level(self, level: int, sight: Sight, grid: Grid) -> list[Tensor]:
         """Q values for the level's voxels and, at the last level, for the angles and the gripper."""
-        voxels = self._relief_voxels(level, view, grid) if self._relief else self.voxels(level, view, grid)
-        state = self._state(view)
+        voxels = sight.kept.get(level)
+        if voxels is None:
+            voxels = self.voxels(level, sight.view, grid)
+        if level == 0 or sight.one_path:
+            sight.kept[level] = voxels
         with self._compute.reduced_precision(voxels.device):
-            return [q.float() for q in self.levels[level](voxels, state)]
+            return [q.float() for q in self.levels[level](voxels, sight.state)]
+
+    def sight(self, view: View, *, one_path: bool = False) -> Sight:
+        """Under `relief`, with colours that other light changes little."""
+        if self._relief:
+            rgb = steady_colours(view.rgb, standing_out(view.relief))
+            view = View(rgb, view.cloud, view.valid, view.low_dim, view.table)
+        return Sight(view, self._state(view), one_path, {})
 
     def voxels(self, level: int, view: View, grid: Grid) -> Tensor:
-        """All cameras in one grid, with the frames of history stacked on its channels."""
-        crop, local = self._config.image_crop_size if level else None, self._config.voxel_positions == "local"
-        frames = [
-            voxelise(*each, grid, local=local) for each in points_near(view, grid.centre, crop, self._spec)
-        ]
-        return torch.cat(frames, 4)
+        """All cameras in one grid, with the frames of history stacked on its channels.
 
-    def _relief_voxels(self, level: int, view: View, grid: Grid) -> Tensor:
-        """With colours that other light changes little, and each one's height above the table.
-
-        Not its distance from the gripper: given that, it learns to grasp wherever it hovers, without looking.
+        `relief` adds each voxel's height above the table. Not its distance from the gripper: given that, it
+        learns to grasp wherever it hovers, without looking.
         """
-        rgb = steady_colours(view.rgb, standing_out(view.relief))
-        voxels = self.voxels(level, View(rgb, view.cloud, view.valid, view.low_dim, view.table), grid)
-        layers = grid.low[:, 2:] + grid.edge[:, 2:] * (torch.arange(grid.size, device=voxels.device) + 0.5)
-        heights = ((layers - view.table[:, None]) / 0.15).clamp(-2, 2)
-        return torch.cat([heights[:, None, None, :, None].expand_as(voxels[..., :1]), voxels], 4)
+        crop, local = self._config.image_crop_size if level else None, self._config.voxel_positions == "local"
+        parts = [
+            voxelise(*each, grid, local=local).movedim(4, 1)
+            for each in points_near(view, grid.centre, crop, self._spec)
+        ]
+        if self._relief:
+            middles = torch.arange(grid.size, device=grid.low.device) + 0.5
+            heights = ((grid.low[:, 2:] + grid.edge[:, 2:] * middles - view.table[:, None]) / 0.15).clamp(-2, 2)
+            parts.insert(0, heights[:, None, None, None].expand_as(parts[0][:, :1]))
+        return joined(parts, 1).movedim(1, 4).contiguous()
 
     def scene(self, count: int) -> Grid:
         """The first level's grid."""
@@ -151,7 +170,7 @@ class VoxelUNet(nn.Module):
         for level in reversed(range(len(self.up))):
             x = self.merge[level](skips[level] + _shuffle(self.up[level](x), skips[level].shape[1]))
         q = _shuffle(self.voxel_head(x), full.shape[1]).flatten(1)
-        q = q + (full.flatten(1, 3) * self.skip_weights(context)[:, None]).sum(2)
+        q = q + (self.skip_weights(context)[:, None] @ full.flatten(1, 3).mT).squeeze(1)
         if not self._heads:
             return [q]
         pooled = torch.cat([_pool(x), _pool(deepest), _moments(full, voxels[..., OCCUPANCY, None]), state], 1)
@@ -172,11 +191,15 @@ class _Conv(nn.Module):
         self.activation = window.activation if activation else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        side, stride = self._side, 2 if self._side == 2 else 1
-        if x.shape[1] % stride:
-            x = functional.pad(x, (0, 0, 0, 1, 0, 1, 0, 1))
+        side = self._side
+        if side == 2:
+            # The windows do not overlap, so this is a dense layer, whose gradient is much the faster.
+            x = functional.pad(x, (0, 0, 0, 1, 0, 1, 0, 1)) if x.shape[1] % 2 else x
+            half = x.shape[1] // 2
+            windows = x.reshape(len(x), half, 2, half, 2, half, -1).permute(0, 1, 3, 5, 2, 4, 6)
+            return self.activation(functional.linear(windows.flatten(4), self.weight, self.bias))
         kernel = self.weight.unflatten(1, (side, side, side, -1)).movedim(4, 1)
-        x = functional.conv3d(x.movedim(4, 1), kernel, self.bias, stride, padding=(side - 1) // 2)
+        x = functional.conv3d(x.movedim(4, 1), kernel, self.bias, padding=side // 2)
         return self.activation(x).movedim(1, 4)
 
 
@@ -200,10 +223,11 @@ def _pool(x: Tensor) -> Tensor:
 
 def _moments(x: Tensor, occupied: Tensor) -> Tensor:
     """The mean and shape of where each channel is active, which shows how an object is turned."""
-    weight = (x * occupied).flatten(1, 3).square().mT
+    weight = (x * occupied).flatten(1, 3).square()
     at = _coordinates(x)
-    sums = weight @ torch.cat([at, (at[:, :, None] * at[:, None]).flatten(1)], 1)
-    mean, square = (sums / (weight.sum(2, keepdim=True) + 1e-3)).split([3, 9], 2)
+    powers = torch.cat([at, (at[:, :, None] * at[:, None]).flatten(1), torch.ones_like(at[:, :1])], 1)
+    sums, total = (weight.mT @ powers).split([12, 1], 2)
+    mean, square = (sums / (total + 1e-3)).split([3, 9], 2)
     spread = square - (mean[..., None] * mean[:, :, None]).flatten(2)
     return torch.cat([mean, 4 * spread / (spread[..., ::4].sum(2, keepdim=True) + 1e-2)], 2).flatten(1)
 

@@ -58,31 +58,33 @@ def voxelise(points: Tensor, colours: Tensor, valid: Tensor, grid: Grid, *, loca
     """Points and their colours (B, 3, N) as voxels (B, size, size, size, VOXEL_CHANNELS).
 
     Points that are not `valid` (B, N), or lie outside the grid, are ignored; an empty voxel's means are 0.
-    Positions are in world metres or, if `local`, from -1 to 1 across their voxel.
+    Positions are in world metres or, if `local`, from -1 to 1 across their voxel. Each channel lies
+    together in memory.
     """
     count, size = len(points), grid.size
-    scaled = (points - grid.low[:, :, None]) / grid.edge[:, :, None]
+    scaled = (points - grid.low[:, :, None]).div_(grid.edge[:, :, None])
     cell = scaled.floor()
-    inside = valid & (cell.amin(1) >= 0) & (cell.amax(1) < size)
+    x, y, z = cell.clamp(0, size - 1).eq_(cell).unbind(1)
+    inside = (x * y).mul_(z).mul_(valid).bool()
     # Ignored points go to spare voxels at the end, so that no shape depends on the data.
     spare = size**3 + torch.arange(points.shape[2], device=points.device) % _SPARES
     voxel = _number(cell, size).where(inside, spare)[:, None]
 
-    def total(values: Tensor) -> Tensor:
-        sums = values.new_zeros(count, values.shape[1], size**3 + _SPARES)
-        return sums.scatter_add_(2, voxel.expand_as(values), values)[:, :, :-_SPARES]
-
-    position = 2 * (scaled - cell) - 1 if local else points
-    hits = total(torch.ones_like(points[:, :1]))
-    share = 1 / hits.clamp(min=1)
-    index = (2 * cell_of(torch.arange(size**3, device=points.device), size).T + 1) / size - 1
-    channels = [total(position) * share, total(colours) * share, index.expand(count, -1, -1), hits * share]
-    return torch.cat(channels, 1).mT.contiguous().unflatten(1, (size, size, size))
+    sums = points.new_zeros(count, VOXEL_CHANNELS, size**3 + _SPARES)
+    means, index, hits = sums.split([6, 3, 1], 1)
+    position = scaled.sub_(cell).mul_(2).sub_(1) if local else points
+    for total, values in ((means[:, :3], position), (means[:, 3:], colours), (hits, points.new_ones(()))):
+        total.scatter_add_(2, *(each.expand(*total.shape[:2], points.shape[2]) for each in (voxel, values)))
+    means.div_(hits.clamp(min=1))
+    hits.clamp_(max=1)
+    axis = (2 * torch.arange(size, device=points.device) + 1) / size - 1
+    index[:, :, :-_SPARES] = torch.stack(torch.meshgrid(axis, axis, axis, indexing="ij")).flatten(1)
+    return sums[:, :, :-_SPARES].mT.unflatten(1, (size, size, size))
 
 
 def _number(cell: Tensor, size: int) -> Tensor:
     x, y, z = cell.unbind(1)
-    return ((x * size + y) * size + z).long()
+    return z.add(y, alpha=size).add_(x, alpha=size**2).long()
 
 
 def points_near(

@@ -1,9 +1,12 @@
 """Where and how an agent computes, as opposed to what: device, threads, precision and micro-batches."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar
 
 import torch
@@ -65,6 +68,10 @@ class Compute:
         """Around layers that can bear it. World coordinates cannot: bfloat16 resolves a metre to 4 mm."""
         return torch.autocast(device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
 
+    def uses_second_thread(self, device: torch.device) -> bool:
+        """Whether independent work should go to `meanwhile`, as torch itself keeps to one core."""
+        return not self.static_shapes(device) and torch.get_num_threads() == 1
+
     @contextmanager
     def updating(self, device: torch.device) -> Iterator[None]:
         """Around a whole update. Torch's global settings are put back afterwards."""
@@ -78,6 +85,30 @@ class Compute:
                 yield
         finally:
             cudnn.benchmark = before
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Result], *, if_so: bool = True) -> Iterator[Callable[[], Result]]:
+    """Does the work in a second thread, or else first. Gives a function that waits for the result.
+
+    Torch's own threads spin while they wait for each other, which on a busy machine costs far more than they
+    gain on small networks. This one sleeps, and cannot change a result.
+    """
+    if not if_so:
+        result = work()
+        yield lambda: result
+        return
+    future = _second_thread(os.getpid()).submit(work)
+    try:
+        yield future.result
+    finally:
+        wait([future])
+
+
+@cache
+def _second_thread(process: int) -> ThreadPoolExecutor:
+    """For each process, since a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(1, "meanwhile")
 
 
 def rows(batched: Batched, index: slice | Tensor) -> Batched:

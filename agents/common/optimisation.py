@@ -4,11 +4,14 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+
+from armkit.agents.common.compute import meanwhile
 
 Network = TypeVar("Network", bound=nn.Module)
 Terms = dict[str, Tensor]
@@ -35,11 +38,12 @@ class Optimiser:
         self._lr, self._weight_decay, self._clip, self._clip_by = lr, weight_decay, clip, clip_by
         self._state: dict[str, list[Tensor]] = {}
 
-    def minimise(self, pieces: Iterable[Terms], *, lr_scale: float = 1.0) -> Terms:
+    def minimise(self, pieces: Iterable[Terms], *, lr_scale: float = 1.0, apart: int = 0) -> Terms:
         """One step on the sum of every micro-batch's `loss`, moving this optimiser's parameters alone.
 
         Returns the pieces' terms joined and detached, and `grad_norm` after clipping. Pass a generator, so
-        that only one micro-batch's activations exist at a time.
+        that only one micro-batch's activations exist at a time. The first `apart` parameters get their
+        gradients in a second thread, which pays if they are a network of their own.
         """
         if not self._state:
             self._allocate()
@@ -48,7 +52,8 @@ class Optimiser:
         for terms in pieces:
             # A CUDA graph's outputs are overwritten by its next run.
             seen.append({name: value.detach().clone() for name, value in terms.items()})
-            terms["loss"].sum().backward(inputs=self._parameters)
+            self._backward(terms["loss"].sum(), apart)
+            del terms
         norm = self._clip_gradient()
         with torch.no_grad():
             adam(
@@ -91,6 +96,15 @@ class Optimiser:
             "exp_avg": [torch.zeros_like(each) for each in parameters],
             "exp_avg_sq": [torch.zeros_like(each) for each in parameters],
         }
+
+    def _backward(self, loss: Tensor, apart: int) -> None:
+        first, rest = self._parameters[:apart], self._parameters[apart:]
+        if not (first and rest):
+            loss.backward(inputs=self._parameters)
+            return
+        with meanwhile(partial(loss.backward, inputs=rest, retain_graph=True)) as finish:
+            loss.backward(inputs=first, retain_graph=True)
+            finish()
 
     def _clip_gradient(self) -> Tensor:
         """Returns its norm afterwards."""
