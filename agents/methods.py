@@ -1,5 +1,7 @@
 """Finds methods by name: those of the folders here, installed plug-ins, and registered ones."""
 
+from __future__ import annotations
+
 import functools
 import importlib
 import pkgutil
@@ -7,14 +9,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from armkit import agents
 from armkit.agents.common.compute import Compute
 from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
 from armkit.helpers.errors import ArmkitError, unknown_choice
+
+if TYPE_CHECKING:
+    import torch
 
 ENTRY_POINT_GROUP = "armkit.methods"
 _PUBLISHED_ELSEWHERE = ("SAC", "TD3", "DAC", "LPR")
@@ -30,6 +33,8 @@ class Method:
     """Takes the config, the spec, the device, a seed and how to compute."""
     acts_with_weights_of: tuple[str, ...] = ()
     """Other methods whose checkpoints `armkit eval --method` may score as this one."""
+    _check: Callable[[Any, AgentSpec], None] | None = None
+    """Refuses what `build` would, so that a plan need not build the networks."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w+", self.name):
@@ -70,6 +75,8 @@ def create_agent(
     compute: Compute | None = None,
 ) -> Agent:
     """A new agent whose weights and noise depend only on `seed`. Torch's global generator is left alone."""
+    import torch
+
     method, device, compute = find_method(config.name), torch.device(device), compute or Compute()
     compute.prepare(device)
     with torch.random.fork_rng(devices=[]):
@@ -90,7 +97,8 @@ def _loaders() -> dict[str, Callable[[], Method]]:
 def built_in() -> dict[str, str]:
     """Where each method of the folders here is defined, by its name in capitals."""
     return {
-        name.upper(): f"{folder.name}.agent:{name}"
+        name.upper(): f"{folder.name}.{getattr(package, 'DEFINED_IN', 'agent')}:{name}"
         for folder in pkgutil.iter_modules(agents.__path__, "armkit.agents.")
-        for name in getattr(importlib.import_module(folder.name), "METHODS", ())
+        for package in [importlib.import_module(folder.name)]
+        for name in getattr(package, "METHODS", ())
     }

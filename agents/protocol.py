@@ -1,18 +1,22 @@
 """What the runner needs of a learning method."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import Fraction, PositiveCount, check_ranges
 
-Batch = dict[str, Tensor]
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+Batch = dict[str, "Tensor"]
 
 
 @dataclass(frozen=True, kw_only=True)

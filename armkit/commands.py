@@ -28,8 +28,6 @@ def train(arguments: Namespace) -> None:
     import yaml
 
     from armkit.conf.plan import plan_jobs, split_cluster
-    from armkit.helpers.console import optional_output
-    from armkit.runners.train import run, slurm
     from armkit.runners.train.budget import describe_cost
 
     cluster, overrides = split_cluster(arguments.overrides)
@@ -43,6 +41,9 @@ def train(arguments: Namespace) -> None:
             if job.config.backend._is_robot:
                 print(describe_cost(job.config), file=sys.stderr)
         return
+    from armkit.helpers.console import optional_output
+    from armkit.runners.train import run, slurm
+
     with optional_output():
         if cluster:
             slurm.submit(cluster, jobs)

@@ -14,7 +14,7 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from armkit.agents.common.recipe import RecipeConfig
+from armkit.agents.common.config import RecipeConfig
 from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.nesting import check_nesting

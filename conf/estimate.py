@@ -4,19 +4,22 @@ Tracing the networks on torch's meta device would add seconds to every start, an
 So the largest terms of the built-in networks are written out here, and tests hold them to the real ones.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from armkit.agents.methods import find_method
 from armkit.replay.footprint import batch_bytes
 from armkit.replay.layout import agent_layout
 from armkit.replay.packing import Packer
 from armkit.runners.train.config import RunConfig
+
+if TYPE_CHECKING:
+    import torch
 
 _FLOAT = 4
 TRAINED_COPIES = 5
@@ -47,7 +50,7 @@ class Need:
     """The keys that decide it."""
 
 
-def learner_needs(config: RunConfig, device: torch.device) -> dict[str, Need]:
+def learner_needs(config: RunConfig, device: torch.device | str) -> dict[str, Need]:
     """What is held at once during an update. Of a method from outside, only the batch is known."""
     spec, replay, compute = config.observation_spec, config.replay, config.framework.compute
     batch = batch_bytes(replay, Packer(agent_layout(spec)), replay.batch_size)
@@ -129,7 +132,7 @@ def _products(sizes: Any) -> int:
 
 
 _BUILT_IN: dict[str, Callable[[Any, RunConfig], list[Network]]] = {
-    "armkit.agents.arm.agent": _arm,
-    "armkit.agents.c2farm.agent": _c2farm,
+    "armkit.agents.arm.config": _arm,
+    "armkit.agents.c2farm.config": _c2farm,
 }
 """By the module that builds the agent, since a plug-in may use our settings for networks of its own."""

@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from torch.nn.modules.module import register_module_parameter_registration_hook
-
 from armkit.agents.common.compute import choose_device
+from armkit.agents.common.devices import driver_has_gpu
 from armkit.conf.estimate import TRAINED_COPIES, Need, learner_needs
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.memory import ram_limit, shared_ram_limit
@@ -17,7 +15,7 @@ from armkit.helpers.settings import flatten
 from armkit.replay.footprint import format_bytes, observation_bytes
 from armkit.replay.layout import agent_layout
 from armkit.replay.packing import Packer
-from armkit.runners.train.config import RunConfig
+from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.slurm import Cluster
 
 MAX_COUNTS = {
@@ -65,7 +63,7 @@ def check_memory(config: RunConfig, room: Room | None = None) -> None:
     """Refuse only what cannot fit. The room is by default this machine's."""
     room, framework = room or _room_here(config), config.framework
     in_ram = f"of RAM, and {room.holder}"
-    needs = learner_needs(config, torch.device("cpu" if room.gpu is None else "cuda"))
+    needs = learner_needs(config, "cpu" if room.gpu is None else "cuda")
     if room.gpu is not None:
         _require(config, needs, room.gpu, "on the GPU, which has at most")
         # The networks are made in RAM, and then moved.
@@ -93,13 +91,16 @@ def room_asked_for(config: RunConfig, cluster: Cluster) -> Room:
 
 def builds_here(config: RunConfig) -> bool:
     """Whether this machine could hold the networks of a run that is meant for a larger one."""
-    networks = learner_needs(config, torch.device("cpu")).get("the networks")
+    networks = learner_needs(config, "cpu").get("the networks")
     return networks is None or networks.size <= ram_limit()
 
 
 @contextmanager
 def weights_within_memory() -> Iterator[None]:
     """Around the building of any method's agent. A layer is stopped before its weights are written."""
+    import torch
+    from torch.nn.modules.module import register_module_parameter_registration_hook
+
     limit, sizes = ram_limit(), {}
 
     def count(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> None:
@@ -120,14 +121,24 @@ def weights_within_memory() -> Iterator[None]:
         ) from error
 
 
+def planned_device(framework: FrameworkConfig) -> str:
+    """Torch takes longer to load than all the checks, so it is not asked about a GPU that no driver has."""
+    if framework.gpu == "auto" and not driver_has_gpu():
+        return "cpu"
+    return choose_device(framework.gpu, "framework.gpu")
+
+
 def _room_here(config: RunConfig) -> Room:
-    device = choose_device(config.framework.gpu, "framework.gpu")
+    device, gpu = planned_device(config.framework), None
     folder = Path(config.replay.path or config.framework.logdir).absolute()
     try:
         disk = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).total
     except (OSError, ValueError):
         disk = None  # The run says what is wrong with its folder.
-    gpu = None if device == "cpu" else torch.cuda.get_device_properties(device).total_memory
+    if device != "cpu":
+        import torch
+
+        gpu = torch.cuda.get_device_properties(device).total_memory
     return Room(ram=ram_limit(), shared_ram=shared_ram_limit(), gpu=gpu, disk=disk)
 
 

@@ -1,22 +1,29 @@
 """The runs that a command line asks for, all checked before the first one starts."""
 
+from __future__ import annotations
+
 import pickle
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from armkit.agents.common.compiler import check_compiler
 from armkit.agents.common.compute import Compute, choose_device
-from armkit.agents.methods import create_agent
+from armkit.agents.methods import create_agent, find_method
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config, expand
 from armkit.conf.config_file import run_of
-from armkit.conf.limits import builds_here, check_counts, check_memory, room_asked_for, weights_within_memory
+from armkit.conf.limits import (
+    builds_here,
+    check_counts,
+    check_memory,
+    planned_device,
+    room_asked_for,
+    weights_within_memory,
+)
 from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options, shell_lines
 from armkit.envs.backends import create_env, require_parallel
 from armkit.envs.config import EnvConfig
@@ -32,10 +39,12 @@ from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.init_from import read_source
-from armkit.runners.train.loop import TrainingLoop
-from armkit.runners.train.run import Job
+from armkit.runners.train.job import Job
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
 from armkit.runners.yarr.requirements import check_requirements
+
+if TYPE_CHECKING:
+    from armkit.runners.train.loop import TrainingLoop
 
 _LONGEST_LABEL = 120
 _IN_EVERY_RUNS_PATH = {"rlbench.task", "method.name", "recipe", "rlbench.backend", "framework.start_seed"}
@@ -74,9 +83,7 @@ def plan_jobs(
             if config.framework.workers == "ray":
                 require_ray()
             loop = _find_loop(config.framework.runner)
-            if config.framework.has_workers or (
-                loop is not TrainingLoop and config.framework.train_envs
-            ):
+            if config.framework.has_workers or (loop and config.framework.train_envs):
                 require_parallel(config.backend, "framework.workers and framework.runner")
             if (multirun or config.framework.seeds > 1) and config.code.is_open:
                 raise ArmkitError(
@@ -133,9 +140,9 @@ def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
     return Cluster(name, from_plain(CLUSTERS[name], values, prefix="cluster."), options, check_memory), rest
 
 
-def _find_loop(runner: str) -> type[TrainingLoop]:
+def _find_loop(runner: str) -> type[TrainingLoop] | None:
     if runner != "yarr":
-        return TrainingLoop
+        return None
     check_requirements()
     from armkit.runners.yarr.loop import YarrLoop
 
@@ -152,9 +159,11 @@ def _with_variation_of_demos(run: RunConfig) -> EnvConfig:
 
 
 def _check_devices(framework: FrameworkConfig) -> None:
-    device = choose_device(framework.gpu, "framework.gpu")
+    device = planned_device(framework)
     choose_device(framework.env_gpu, "framework.env_gpu")
     if framework.compile:
+        import torch
+
         check_compiler(torch.device(device))
 
 
@@ -180,6 +189,9 @@ def _check_method(config: RunConfig) -> None:
         action_max=(1.0,) * ACTION_SIZE,
         scene_bounds=config.rlbench.scene_bounds,
     )
+    if check := find_method(config.method.name)._check:
+        check(config.method, spec)
+        return
     with weights_within_memory():
         create_agent(config.method, spec, compute=Compute(acts_only=True))
 

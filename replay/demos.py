@@ -1,11 +1,14 @@
 """Demos to transitions: keypoint actions, pixel targets and augmented starts."""
 
+from __future__ import annotations
+
 import logging
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +18,11 @@ from armkit.helpers.demos.keypoints import KeypointConfig, distinct_starts, keyp
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
-from armkit.replay.buffers import UniformReplayBuffer
 from armkit.replay.footprint import format_bytes
 from armkit.replay.layout import Episode
+
+if TYPE_CHECKING:
+    from armkit.replay.buffers import UniformReplayBuffer
 
 BOUNDS_MARGIN = 0.2
 _ARRIVED_METRES, _ARRIVED_SHARE, _ARRIVED_RADIANS = 0.03, 0.35, 0.3

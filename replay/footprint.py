@@ -1,19 +1,22 @@
 """How much room a buffer needs, and where it fits."""
 
+from __future__ import annotations
+
 import shutil
 import sys
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal
-
-import torch
+from typing import TYPE_CHECKING, Literal
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.memory import free_ram, ram_limit
 from armkit.replay.config import ReplayConfig
 from armkit.replay.packing import Packer
 from armkit.replay.segments import segment_files
+
+if TYPE_CHECKING:
+    import torch
 
 Place = Literal["in RAM", "on disk", "on the GPU"]
 
@@ -60,6 +63,8 @@ class Footprint:
 def plan_footprint(
     config: ReplayConfig, packer: Packer, device: torch.device, directory: Path | None
 ) -> Footprint:
+    import torch
+
     if config.use_disk and directory is None:
         raise ArmkitError("replay.use_disk=true needs a folder. Set replay.path.")
     if config.use_gpu and device.type != "cuda":
@@ -97,6 +102,8 @@ def batch_bytes(config: ReplayConfig, packer: Packer, count: int) -> int:
 
 def check_batch(config: ReplayConfig, packer: Packer, device: torch.device, count: int) -> None:
     """Refuse a sample that could never be drawn."""
+    import torch
+
     # The slots of each step ahead and each frame of history are worked out in RAM, in several arrays.
     slots = 3 * 8 * int(count) * max(int(config.n_step), 2 * int(config.timesteps))
     batch = batch_bytes(config, packer, count)

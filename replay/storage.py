@@ -16,8 +16,9 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
+from armkit.replay.clouds import rebuild_clouds, rebuild_clouds_on_cpu
 from armkit.replay.config import ReplayConfig
-from armkit.replay.packing import PackedStep, Packer, link_rows, rebuild_clouds, rebuild_clouds_on_cpu
+from armkit.replay.packing import PackedStep, Packer, link_rows
 from armkit.replay.samplers import BLOCK, Slots, whole_blocks
 from armkit.replay.segments import Record, make_record
 

@@ -1,4 +1,5 @@
 """ARM: Q-attention picks where to look, an actor and critic pick the next pose. BC clones with the same."""
 
 METHODS = ("ARM", "BC")
-"""Each is a `Method` of that name in `agent.py`."""
+DEFINED_IN = "config"
+"""The module that has a `Method` of each name. Unlike `agent`, it loads no torch."""

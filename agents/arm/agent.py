@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from armkit.agents.arm.config import ArmConfig, BcConfig
+from armkit.agents.arm.config import ArmConfig, check_fit
 from armkit.agents.arm.looking import (
     NOT_CHOSEN,
     best_pixel,
@@ -40,8 +40,9 @@ from armkit.agents.arm.networks import (
 from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCritic, PointEncoder
 from armkit.agents.arm.transitions import Transitions, augment, moved
 from armkit.agents.common.augmentation import Noise, perturbed
-from armkit.agents.common.compute import Compute, MicroBatches, rows
+from armkit.agents.common.compute import Compute
 from armkit.agents.common.inputs import PreprocessAgent, View
+from armkit.agents.common.micro_batches import MicroBatches, rows
 from armkit.agents.common.misses import with_misses
 from armkit.agents.common.optimisation import (
     Optimiser,
@@ -53,9 +54,7 @@ from armkit.agents.common.optimisation import (
     target_copy,
 )
 from armkit.agents.common.recipe import priorities
-from armkit.agents.methods import Method
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
-from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD
 
 _CLONING_TEMPERATURE = 0.1
@@ -89,7 +88,7 @@ class NextBestPoseAgent(SavedInParts):
         seed: int = 0,
         compute: Compute | None = None,
     ) -> None:
-        _check_fit(config, spec)
+        check_fit(config, spec)
         self._config, self._spec, self._attention = config, spec, attention
         self._reads_next_state = config.learn_from_reward
         self._has_window = config.pose_network != "object"
@@ -279,17 +278,6 @@ class NextBestPoseAgent(SavedInParts):
         }
 
 
-def _check_fit(config: ArmConfig, spec: AgentSpec) -> None:
-    shape = spec.observation.image_shape
-    if config.pose_network != "object" and (
-        config.crop_shape[0] > shape[0] or config.crop_shape[1] > shape[1]
-    ):
-        raise ArmkitError(
-            f"method.crop_shape {list(config.crop_shape)} does not fit in an image {shape[0]} high and "
-            f"{shape[1]} wide. Make it smaller, or raise rlbench.camera_resolution."
-        )
-
-
 class QAttentionAgent:
     """The half of ARM that picks where to look. `NextBestPoseAgent` drives it."""
 
@@ -417,11 +405,7 @@ def cloning_error(poses: PoseDistribution, target: Tensor) -> Tensor:
     return gripper.add(metres, alpha=_PER_METRE).add(poses.radians_from(target[:, 3:7]), alpha=_PER_RADIAN)
 
 
-def _build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
+def build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
     attention = QAttentionAgent(config, spec, device=device, compute=compute)
     pose = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed, compute=compute)
     return PreprocessAgent(pose, device=device)
-
-
-ARM = Method(name="ARM", config_type=ArmConfig, architecture_version=1, build=_build)
-BC = replace(ARM, name="BC", config_type=BcConfig)

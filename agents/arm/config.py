@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any, Literal
 
-from armkit.agents.common.blocks import Activation, Norm
-from armkit.agents.common.recipe import RecipeConfig
+from armkit.agents.common.config import Activation, Norm, RecipeConfig
+from armkit.agents.methods import Method
+from armkit.agents.protocol import Agent, AgentSpec
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import (
     Count,
     Fraction,
@@ -143,3 +145,24 @@ class BcConfig(ArmConfig):
         super().__post_init__()
         for key in ("learn_from_reward", "self_imitation"):
             self._require(key, not getattr(self, key), "false under method=BC (method=ARM has it)")
+
+
+def check_fit(config: ArmConfig, spec: AgentSpec) -> None:
+    shape = spec.observation.image_shape
+    if config.pose_network != "object" and (
+        config.crop_shape[0] > shape[0] or config.crop_shape[1] > shape[1]
+    ):
+        raise ArmkitError(
+            f"method.crop_shape {list(config.crop_shape)} does not fit in an image {shape[0]} high and "
+            f"{shape[1]} wide. Make it smaller, or raise rlbench.camera_resolution."
+        )
+
+
+def _build(*arguments: Any) -> Agent:
+    from armkit.agents.arm.agent import build
+
+    return build(*arguments)
+
+
+ARM = Method(name="ARM", config_type=ArmConfig, architecture_version=1, build=_build, _check=check_fit)
+BC = replace(ARM, name="BC", config_type=BcConfig)

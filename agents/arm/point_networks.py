@@ -15,7 +15,8 @@ from torch.nn import functional
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.networks import Values
 from armkit.agents.common import rotations
-from armkit.agents.common.blocks import Activation, DenseBlock
+from armkit.agents.common.blocks import DenseBlock
+from armkit.agents.common.config import Activation
 from armkit.agents.common.inputs import Proprioception, View
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec

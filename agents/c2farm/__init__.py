@@ -1,4 +1,5 @@
 """Coarse-to-fine Q-attention: Q-learning over voxel grids, each zoomed in on the one before."""
 
 METHODS = ("C2FARM", "QTE")
-"""Each is a `Method` of that name in `agent.py`."""
+DEFINED_IN = "config"
+"""The module that has a `Method` of each name. Unlike `agent`, it loads no torch."""

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from armkit.agents.c2farm.config import C2farmConfig, QteConfig
+from armkit.agents.c2farm.config import C2farmConfig
 from armkit.agents.c2farm.networks import QFunction, Sight
 from armkit.agents.c2farm.voxels import Grid
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
-from armkit.agents.common.compute import Compute, MicroBatches, meanwhile, rows
+from armkit.agents.common.compute import Compute, meanwhile
 from armkit.agents.common.inputs import PreprocessAgent, View
 from armkit.agents.common.looks import bare_table, restyle
+from armkit.agents.common.micro_batches import MicroBatches, rows
 from armkit.agents.common.misses import with_misses
 from armkit.agents.common.optimisation import (
     Optimiser,
@@ -34,7 +35,6 @@ from armkit.agents.common.optimisation import (
     target_copy,
 )
 from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
-from armkit.agents.methods import Method
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.observation import SUCCESS_REWARD
 
@@ -121,7 +121,9 @@ class CoarseToFineAgent(SavedInParts):
 
     def _pieces(self, batch: Transitions, target: Callable[[], Tensor]) -> Iterator[Terms]:
         """The targets are asked for as late as can be."""
-        for piece, index in self._micro_batches.pieces(batch, torch.arange(len(batch.reward), device=self._device)):
+        for piece, index in self._micro_batches.pieces(
+            batch, torch.arange(len(batch.reward), device=self._device)
+        ):
             yield self._terms(piece, *self._heads(piece), target()[index])
 
     def _heads_of(self, batch: Transitions) -> tuple[list[Tensor], Tensor]:
@@ -254,15 +256,5 @@ def cloning_error(heads: list[Tensor], choices: Tensor, angle_smoothing_bins: fl
     return errors
 
 
-def _build(config: C2farmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
+def build(config: C2farmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
     return PreprocessAgent(CoarseToFineAgent(config, spec, device, seed, compute), device=device)
-
-
-C2FARM = Method(
-    name="C2FARM",
-    config_type=C2farmConfig,
-    architecture_version=1,
-    build=_build,
-    acts_with_weights_of=("QTE",),
-)
-QTE = replace(C2FARM, name="QTE", config_type=QteConfig, acts_with_weights_of=("C2FARM",))

@@ -1,10 +1,11 @@
 """C2F-ARM's settings. The defaults are as published; `conf/tuned/C2FARM_fast.yaml` has those of `fast`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from armkit.agents.common.blocks import Activation
-from armkit.agents.common.recipe import RecipeConfig
+from armkit.agents.common.config import Activation, RecipeConfig
+from armkit.agents.methods import Method
+from armkit.agents.protocol import Agent
 from armkit.helpers.settings import Fraction, NonNegative, Positive, PositiveCount, Sizes
 
 
@@ -86,3 +87,20 @@ class QteConfig(C2farmConfig):
     def breadth(self, *, acting: bool) -> int:
         expands = self.tree_during_act if acting else self.tree_during_update
         return self.tree_search_breadth if expands else 1
+
+
+def _build(*arguments: Any) -> Agent:
+    from armkit.agents.c2farm.agent import build
+
+    return build(*arguments)
+
+
+C2FARM = Method(
+    name="C2FARM",
+    config_type=C2farmConfig,
+    architecture_version=1,
+    build=_build,
+    acts_with_weights_of=("QTE",),
+    _check=lambda config, spec: None,
+)
+QTE = replace(C2FARM, name="QTE", config_type=QteConfig, acts_with_weights_of=("C2FARM",))

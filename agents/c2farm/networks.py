@@ -21,8 +21,9 @@ from armkit.agents.c2farm.voxels import (
     quaternion_to_bins,
     voxelise,
 )
-from armkit.agents.common.blocks import Activation, DenseBlock
+from armkit.agents.common.blocks import DenseBlock
 from armkit.agents.common.compute import Compute
+from armkit.agents.common.config import Activation
 from armkit.agents.common.inputs import Proprioception, View, joined
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
@@ -91,7 +92,9 @@ class QFunction(nn.Module):
         ]
         if self._relief:
             middles = torch.arange(grid.size, device=grid.low.device) + 0.5
-            heights = ((grid.low[:, 2:] + grid.edge[:, 2:] * middles - view.table[:, None]) / 0.15).clamp(-2, 2)
+            heights = ((grid.low[:, 2:] + grid.edge[:, 2:] * middles - view.table[:, None]) / 0.15).clamp(
+                -2, 2
+            )
             parts.insert(0, heights[:, None, None, None].expand_as(parts[0][:, :1]))
         return joined(parts, 1).movedim(1, 4).contiguous()
 

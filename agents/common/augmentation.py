@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from armkit.agents.common import rotations
+from armkit.agents.common.config import RecipeConfig
 from armkit.agents.common.inputs import View
-from armkit.agents.common.recipe import RecipeConfig
 from armkit.agents.protocol import AgentSpec
 
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
-Norm = Literal["batch", "instance", "layer", "group"]
+from armkit.agents.common.config import Activation, Norm
 
 _LEAK = 0.02
 _ACTIVATIONS: dict[str, Callable[[bool], nn.Module]] = {

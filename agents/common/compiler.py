@@ -1,21 +1,27 @@
 """Getting `torch.compile` ready for a run. Torch itself finds what is missing only at the first update."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
 from importlib.util import find_spec
-
-import torch
+from typing import TYPE_CHECKING
 
 from armkit.helpers.errors import ArmkitError
+
+if TYPE_CHECKING:
+    import torch
 
 _OLDEST_FOR_TRITON = (7, 0)
 
 
 def check_compiler(device: torch.device) -> None:
     """Looks where torch and Triton do. A trial compilation would take most of a minute."""
+    import torch
+
     if device.type == "cpu":
         _require_program("C++", "CXX", "clang++" if sys.platform == "darwin" else "g++")
     elif device.type == "cuda":
@@ -28,6 +34,8 @@ def check_compiler(device: torch.device) -> None:
 
 def reset_compiler() -> None:
     """Torch keeps earlier agents' graphs, and refuses to compile a function a ninth time."""
+    import torch
+
     torch.compiler.reset()
     if torch.__version__ < "2.9":
         from torch._inductor.codegen.cpp import CppScheduling

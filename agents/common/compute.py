@@ -1,22 +1,26 @@
-"""Where and how an agent computes, as opposed to what: device, threads, precision and micro-batches."""
+"""Where and how an agent computes, as opposed to what: device, threads, precision and micro-batches.
 
-import dataclasses
+Here and in the modules beside it that a config needs, torch is imported late: checking one takes less time.
+"""
+
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Literal, ParamSpec, TypeVar
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from armkit.agents.common.compiler import check_compiler, reset_compiler
 from armkit.agents.common.devices import gpu_fault, require_gpu
-from armkit.agents.common.inputs import View
-from armkit.agents.common.tf32 import tf32
 from armkit.helpers.memory import usable_cores
+
+if TYPE_CHECKING:
+    import torch
 
 Precision = Literal["float32", "tf32", "bf16"]
 Arguments = ParamSpec("Arguments")
@@ -26,7 +30,6 @@ _CPU_PIXELS = 2**17
 """In a micro-batch of this many pixels, a CPU keeps a layer's activations in its cache."""
 _LARGEST_KEPT_BLOCK = 31 * 2**20
 """Bytes: just under the most that glibc learns from."""
-Batched = TypeVar("Batched")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +43,8 @@ class Compute:
     acts_only: bool = False
     """The agent will never be updated, so it needs no critics, targets or optimisers."""
 
-    def piece_size(self, device: torch.device, batch_size: int, pixels: int) -> int:
-        return self.micro_batch or (max(_CPU_PIXELS // pixels, 1) if device.type == "cpu" else batch_size)
+    def piece_size(self, device: torch.device | str, batch_size: int, pixels: int) -> int:
+        return self.micro_batch or (max(_CPU_PIXELS // pixels, 1) if str(device) == "cpu" else batch_size)
 
     def static_shapes(self, device: torch.device) -> bool:
         """Whether shapes must not depend on the data: that would stall a GPU, and break a compiled graph."""
@@ -50,8 +53,8 @@ class Compute:
     def prepare(self, device: torch.device) -> None:
         """Before an agent is built. Refuses a machine that cannot compile."""
         # glibc gives memory back to the kernel as soon as it has twice the largest block that was ever freed.
-        # So without this one, every update would fault its activations' pages in anew, for a quarter of its time.
-        torch.empty(_LARGEST_KEPT_BLOCK, dtype=torch.uint8)
+        # Without this one, every update would spend a quarter of its time on faulting the same pages in.
+        np.empty(_LARGEST_KEPT_BLOCK, np.uint8)
         if self.compile:
             check_compiler(device)
             reset_compiler()
@@ -59,6 +62,8 @@ class Compute:
     def compiled(
         self, function: Callable[Arguments, Result], device: torch.device
     ) -> Callable[Arguments, Result]:
+        import torch
+
         if not self.compile:
             return function
         mode = "reduce-overhead" if device.type == "cuda" else None
@@ -66,10 +71,14 @@ class Compute:
 
     def reduced_precision(self, device: torch.device) -> AbstractContextManager[object]:
         """Around layers that can bear it. World coordinates cannot: bfloat16 resolves a metre to 4 mm."""
+        import torch
+
         return torch.autocast(device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
 
     def uses_second_thread(self, device: torch.device) -> bool:
         """Whether independent work should go to `meanwhile`, as torch itself keeps to one core."""
+        import torch
+
         return not self.static_shapes(device) and torch.get_num_threads() == 1
 
     @contextmanager
@@ -78,7 +87,10 @@ class Compute:
         if device.type != "cuda":
             yield
             return
-        cudnn = torch.backends.cudnn
+        from torch.backends import cudnn
+
+        from armkit.agents.common.tf32 import tf32
+
         before, cudnn.benchmark = cudnn.benchmark, True
         try:
             with tf32(self.precision != "float32"):
@@ -111,70 +123,11 @@ def _second_thread(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, "meanwhile")
 
 
-def rows(batched: Batched, index: slice | Tensor) -> Batched:
-    """Those rows of a batched tensor, or of each in a dataclass."""
-    value: Any = batched
-    if dataclasses.is_dataclass(value):
-        changes = {field.name: rows(getattr(value, field.name), index) for field in dataclasses.fields(value)}
-        return type(batched)(**changes)
-    return value[index]
-
-
-class Steps(Protocol):
-    """A dataclass of batched transitions."""
-
-    @property
-    def view(self) -> View: ...
-
-    @property
-    def next_view(self) -> View: ...
-
-    @property
-    def discount(self) -> Tensor: ...
-
-
-@dataclass(frozen=True)
-class MicroBatches:
-    """Which samples go through a network together."""
-
-    compute: Compute
-    device: torch.device
-    separable: bool = True
-    """False if samples affect each other, as under batch norm. Then the batch stays whole."""
-
-    def pieces(self, batch: Steps, *extras: Tensor) -> Iterator[tuple[Any, ...]]:
-        """Matching micro-batches of the transitions and of each extra tensor."""
-        return self._split(batch.view, batch, *extras)
-
-    @torch.no_grad()
-    def next_values(self, value: Callable[..., Tensor], batch: Steps, *extras: Tensor) -> Tensor:
-        """`value(next_view, *extras)` as (B, n). Where shapes may vary, true ends are skipped and given 0."""
-        inputs = (batch.next_view, *extras)
-        if self.compute.static_shapes(self.device) or not self.separable:
-            return self._evaluate(value, *inputs)
-        live = batch.discount.nonzero()[:, 0]
-        if len(live) == 0:
-            return torch.zeros_like(batch.discount)[:, None]
-        values = self._evaluate(value, *(rows(each, live) for each in inputs))
-        return values.new_zeros(len(batch.discount), values.shape[1]).index_copy_(0, live, values)
-
-    def _evaluate(self, value: Callable[..., Tensor], *inputs: Any) -> Tensor:
-        # A CUDA graph's outputs are overwritten by its next run.
-        return torch.cat([value(*piece).clone() for piece in self._split(inputs[0], *inputs)])
-
-    def _split(self, view: View, *batched: Any) -> Iterator[tuple[Any, ...]]:
-        total, _, height, width = view.rgb.shape
-        size = self.compute.piece_size(self.device, total, height * width) if self.separable else total
-        if size >= total:
-            yield batched
-            return
-        for start in range(0, total, size):
-            yield tuple(rows(each, slice(start, start + size)) for each in batched)
-
-
 def choose_device(gpu: int | str | None, key: str) -> str:
     """The torch device that the setting `key` names."""
     if gpu == "auto":
+        import torch
+
         return "cuda:0" if not gpu_fault(0) and torch.cuda.device_count() else "cpu"
     if gpu is None or gpu == -1:
         return "cpu"
@@ -184,12 +137,16 @@ def choose_device(gpu: int | str | None, key: str) -> str:
 
 def default_threads() -> int:
     """Torch counts the host's cores, whatever share of them a container has."""
+    import torch
+
     return min(torch.get_num_threads(), usable_cores())
 
 
 @contextmanager
 def cpu_threads(count: int | None) -> Iterator[None]:
     """Let torch use `count` threads for a while. None changes nothing."""
+    import torch
+
     before = torch.get_num_threads()
     if count is None or count == before:
         yield

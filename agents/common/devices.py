@@ -5,8 +5,6 @@ import os
 import re
 import warnings
 
-import torch
-
 from armkit.helpers.errors import ArmkitError
 
 _BUILDS = "https://pytorch.org/get-started/locally/"
@@ -21,6 +19,8 @@ def gpu_warning(setting: int | str | None) -> str | None:
 
 def check_device(device: str) -> None:
     """Refuses a name that torch does not know, and a GPU that is absent or unusable."""
+    import torch
+
     try:
         parsed = torch.device(device)
     except RuntimeError:
@@ -32,6 +32,8 @@ def check_device(device: str) -> None:
 
 def require_gpu(index: int, chosen: str, for_cpu: str) -> None:
     """`chosen` is how the user asked for this GPU, and `for_cpu` how they would ask for the CPU."""
+    import torch
+
     if fault := gpu_fault(index):
         raise ArmkitError(f"{chosen}, but that GPU cannot be used: {fault} Use {for_cpu} for the CPU.")
     if index not in range(count := torch.cuda.device_count()):
@@ -40,9 +42,11 @@ def require_gpu(index: int, chosen: str, for_cpu: str) -> None:
 
 def gpu_fault(index: int) -> str | None:
     """Why a GPU cannot be used, and the fix. None if it works, or is absent or hidden."""
+    import torch
+
     with warnings.catch_warnings(action="ignore"):  # Torch's own say the same at length, or nothing useful.
         count = torch.cuda.device_count()
-        if not (index in range(count) if count else _driver_has_gpu()):
+        if not (index in range(count) if count else driver_has_gpu()):
             return None
         try:
             # Torch counts GPUs whose driver is too old, and calls those available that it has no kernels for.
@@ -53,6 +57,8 @@ def gpu_fault(index: int) -> str | None:
 
 
 def _explain(error: str, index: int) -> str:
+    import torch
+
     name, visible = f"torch {torch.__version__}", os.environ.get("CUDA_VISIBLE_DEVICES")
     if not torch.backends.cuda.is_built():
         return f"{name} was built without CUDA. Install a CUDA build from {_BUILDS}."
@@ -74,7 +80,7 @@ def _explain(error: str, index: int) -> str:
     return f"{cause}. Check with `nvidia-smi` that it is free and working; after a driver update, reboot."
 
 
-def _driver_has_gpu() -> bool:
+def driver_has_gpu() -> bool:
     """Asks NVIDIA's management library, as a torch that was built without CUDA does not."""
     if not re.match(r"\s*\d|GPU-|MIG-", os.environ.get("CUDA_VISIBLE_DEVICES", "0")):
         return False

@@ -61,7 +61,9 @@ class PreprocessAgent:
             if name.endswith("_rgb"):
                 value = value.flatten(1, 2).to(torch.float32, copy=True).div_(127.5).sub_(1.0)
             elif name.endswith("_point_cloud"):
-                prepared[key.replace("_point_cloud", "_valid")] = sum_of_three(value, 2)[:, :, 0].abs_() < torch.inf
+                prepared[key.replace("_point_cloud", "_valid")] = (
+                    sum_of_three(value, 2)[:, :, 0].abs_() < torch.inf
+                )
                 value = value.flatten(1, 2).float().nan_to_num(0.0, 0.0, 0.0)
             elif name == "low_dim_state" or name.endswith("_pixel_coord"):
                 value = value[:, -1]

@@ -21,7 +21,7 @@ _EDGE = 0.08
 
 
 def bare_table(view: View) -> Tensor:
-    """1 for the pixels (B, T, H, W) that are level with the table and of its usual colour, so not a mark on it."""
+    """1 where a pixel (B, T, H, W) is level with the table and of its usual colour, so not a mark on it."""
     flat = view.relief.abs_().lt_(FLAT).mul_(view.valid)
     rgb = view.rgb.unflatten(1, (-1, 3))
     sampled = rgb[..., ::4, ::4].where(flat[:, :, None, ::4, ::4] > 0, torch.nan)
@@ -33,7 +33,7 @@ def bare_table(view: View) -> Tensor:
 def restyle(view: View, bare: Tensor, noise: Noise) -> View:
     """Each sample, by chance, with another table, clutter on it, other light, and a worse depth sensor.
 
-    What is dear to draw for every pixel is drawn once, and each sample takes it in its own colours or strength.
+    What is random at every pixel is drawn once, and each sample takes it in its own colours or strength.
     """
     rgb, cloud = (image.unflatten(1, (-1, 3)) for image in (view.rgb, view.cloud))
     count, _, _, height, width = rgb.shape

@@ -71,7 +71,9 @@ class Optimiser:
         return {name: torch.cat([terms[name] for terms in seen]) for name in seen[0]} | {"grad_norm": norm}
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {f"{i}.{name}": value for name, values in self._state.items() for i, value in enumerate(values)}
+        return {
+            f"{i}.{name}": value for name, values in self._state.items() for i, value in enumerate(values)
+        }
 
     def load_state_dict(self, state_dict: dict[str, Tensor]) -> None:
         self._state = {}

@@ -1,42 +1,13 @@
-"""What the fast recipe adds to every method: its settings, and how much each sample of a batch counts."""
-
-from dataclasses import dataclass
-from typing import Literal
+"""How much each sample of a batch counts, in every method."""
 
 import torch
 from torch import Tensor
 
+from armkit.agents.common.config import RecipeConfig
 from armkit.agents.common.inputs import actions_taken
-from armkit.agents.protocol import AgentSpec, Batch, MethodConfig
-from armkit.helpers.settings import Count, NonNegative
+from armkit.agents.protocol import AgentSpec, Batch
 
 _LEAST_MOVE = 0.015
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecipeConfig(MethodConfig):
-    """What `recipe=fast` turns on in every built-in method."""
-
-    _ACTING = (*MethodConfig._ACTING, "include_time")
-
-    include_time: bool = True
-    """Whether the policy is told how many actions it has taken. Without that it has to look."""
-    self_imitation: bool = False
-    """Whether practice that led to success is cloned too."""
-    augment_looks: bool = False
-    """Whether images get other light, another table, clutter and worse depth, at random."""
-    augment_misses: bool = False
-    """Whether some steps are shown as if after a miss, with the action that recovers from it."""
-    augment_shift: NonNegative = 0.0
-    """Metres by which cloud and action are moved together, at most, along each horizontal axis."""
-    augment_yaw: NonNegative = 0.0
-    """Radians by which they are turned together, at most."""
-    grad_clip_by: Literal["value", "norm"] = "value"
-    lr_decay_updates: Count = 0
-    """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
-
-    def lr_scale(self, step: int) -> float:
-        return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0
 
 
 def discounts(batch: Batch, discount: float) -> Tensor:

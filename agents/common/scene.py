@@ -1,6 +1,6 @@
 """What can be read from any view of a table: its height, what stands on it, and colours in any light.
 
-Masks are floats, 1 or 0, and compared in place: a CPU makes and applies those several times faster than bools.
+Masks are floats, 1 or 0, and compared in place: a CPU makes and applies those far faster than bools.
 """
 
 import torch
@@ -17,7 +17,9 @@ def within(cloud: Tensor, bounds: tuple[float, ...]) -> Tensor:
     """Which points of clouds (B, 3T, ...) lie inside the bounds, as (B, T, ...)."""
     x, y, z = (
         values.clamp(low, high).eq_(values)
-        for values, low, high in zip(cloud.unflatten(1, (-1, 3)).unbind(2), bounds[:3], bounds[3:], strict=True)
+        for values, low, high in zip(
+            cloud.unflatten(1, (-1, 3)).unbind(2), bounds[:3], bounds[3:], strict=True
+        )
     )
     return x.mul_(y).mul_(z)
 

@@ -4,17 +4,17 @@ Acting needs two of their files: the weights, and the metadata that says how to 
 metadata holds the checksums of both, and progress.json those of the rest.
 """
 
+from __future__ import annotations
+
 import logging
 import os
 import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import safetensors.torch
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
-from torch import Tensor
 
 from armkit.agents.common.compute import Compute
 from armkit.agents.methods import create_agent, find_method
@@ -25,12 +25,15 @@ from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES,
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.settings import from_plain, to_plain
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 logger = logging.getLogger(__name__)
 POLICY_FILE = "policy.safetensors"
 TRAINING_FILE = "training.safetensors"
 REPLAY_FILE = "replay.safetensors"
 RUN_LOCK = ".lock"
-Tensors = dict[str, Tensor]
+Tensors = dict[str, "Tensor"]
 Score = dict[str, float]
 """A checkpoint's validation, as a row of eval.csv."""
 
@@ -84,17 +87,19 @@ def read_metadata(checkpoint: Path) -> PolicyMetadata:
 
 
 def pack(tensors: Tensors) -> bytes:
+    from safetensors.torch import save
+
     # Copies, because safetensors refuses tensors that share memory.
-    return safetensors.torch.save(
-        {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    )
+    return save({name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()})
 
 
 def read_tensors(path: Path) -> Tensors:
     """One of a checkpoint's files, if it is whole."""
+    from safetensors.torch import load
+
     document = POLICY_METADATA if path.name == POLICY_FILE else PROGRESS
     try:
-        tensors = safetensors.torch.load(document.read_file(path.parent, path.name))
+        tensors = load(document.read_file(path.parent, path.name))
     except SafetensorError as error:
         raise document.damaged(path, str(error)) from error
     return {name: tensor.clone() for name, tensor in tensors.items()}
@@ -252,6 +257,8 @@ def read_policy(checkpoint: Path, method: str | None = None, *, device: str = "c
 
 def is_running(run: Path) -> bool:
     """Whether a process is training in the run, and so may save more checkpoints."""
+    from filelock import FileLock, Timeout
+
     if not (run / "train.log").exists():
         return False
     try:

@@ -1,11 +1,13 @@
 """From a run's settings to demos in its replay, and knowing those demos again wherever they lie."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,10 +23,12 @@ from armkit.helpers.demos.problems import arm_problems, check_scene_bounds, merg
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
-from armkit.replay.buffers import UniformReplayBuffer
 from armkit.replay.demos import DemoSummary, fill_replay, summarise_demos
 from armkit.runners.train.config import RunConfig
-from armkit.runners.train.learner import SavedState
+
+if TYPE_CHECKING:
+    from armkit.replay.buffers import UniformReplayBuffer
+    from armkit.runners.train.learner import SavedState
 
 logger = logging.getLogger(__name__)
 

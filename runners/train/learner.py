@@ -137,7 +137,7 @@ class SavedState:
 
 
 class Queued(NamedTuple):
-    """A practice episode that is asked for and not yet in replay. A checkpoint has it, to ask for it again."""
+    """A practice episode that is asked for and not yet in replay. A resumed run asks for it again."""
 
     random_steps: int
     weights: bytes

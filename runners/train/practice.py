@@ -30,7 +30,7 @@ from armkit.runners.train.learner import Learner, Progress, Queued
 from armkit.runners.train.stopping import Stop
 
 _AHEAD = 4
-"""Under `workers=auto`, four to eight episodes are under way, with the weights of when they were asked for."""
+"""Under `workers=auto`, four to eight episodes are under way, each with the weights of its request."""
 _WORTH_A_HELPER = 150
 """Updates with practice. Fewer save less than the seconds that a process takes to start."""
 
@@ -62,7 +62,9 @@ class Practice:
     def keep_queue_in(self, learner: Learner) -> None:
         """So that checkpoints hold it. What a resumed learner's holds is asked for again."""
         self._queued = learner.queue
-        self._pending.extend(self._submit(learner.progress.episodes + i, *each) for i, each in enumerate(learner.queue))
+        self._pending.extend(
+            self._submit(learner.progress.episodes + i, *each) for i, each in enumerate(learner.queue)
+        )
 
     def due(self, progress: Progress) -> Iterator[Rollout]:
         """The episodes that the next update needs. The caller counts each in `progress` as it comes."""
@@ -126,7 +128,12 @@ class Environments:
         self, config: RunConfig, make_env: EnvFactory | None, device: str, stop: Stop, cleanup: ExitStack
     ) -> None:
         """`make_env` takes the place of the backend's."""
-        self._config, self.make_env, self._stop, self._cleanup = config, make_env or config.code, stop, cleanup
+        self._config, self.make_env, self._stop, self._cleanup = (
+            config,
+            make_env or config.code,
+            stop,
+            cleanup,
+        )
         self._overlaps = make_env is None and _overlaps(config)
         self._helper: WorkerPool | None = None
         self._inline: InlineWorker | None = None
@@ -141,7 +148,9 @@ class Environments:
             )
             self._inline = cleanup.enter_context(closing(worker))
         shares_device = self._inline and not self._overlaps
-        self.device = device if shares_device else choose_device(config.framework.env_gpu, "framework.env_gpu")
+        self.device = (
+            device if shares_device else choose_device(config.framework.env_gpu, "framework.env_gpu")
+        )
         if config.framework.workers == "ray":
             require_ray()
             from armkit.runners.play.ray_workers import ray_workers

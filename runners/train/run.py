@@ -2,9 +2,9 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from armkit.agents.common.compute import choose_device, cpu_threads, default_threads
@@ -23,44 +23,21 @@ from armkit.runners.evaluate.scenes import (
     write_result,
 )
 from armkit.runners.play.ledger import Ledger, clear_ledger
-from armkit.runners.play.rollout import Collector, EnvFactory, RolloutJob
+from armkit.runners.play.rollout import Collector, RolloutJob
 from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, find_checkpoint, read_policy
 from armkit.runners.train.budget import describe_cost
-from armkit.runners.train.config import RunConfig
+from armkit.runners.train.job import Job
 from armkit.runners.train.keeper import CheckpointKeeper
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.practice import Environments
 from armkit.runners.train.replay_folder import ReplayFolder
-from armkit.runners.train.run_folder import RunGroup, hold, record_start, resumed_config
+from armkit.runners.train.run_folder import hold, record_start, resumed_config
 from armkit.runners.train.start import Start, Starter
 from armkit.runners.train.stopping import Stop, StopRequested
 from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator, Validation
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Job:
-    """What one command, or one combination of a sweep, trains. It can be sent to another machine."""
-
-    config: RunConfig
-    sweep_label: str = ""
-    loop: type[TrainingLoop] = TrainingLoop
-    """That of `framework.runner`."""
-    make_env: EnvFactory | None = None
-    """In place of the backend's."""
-    run: Path | None = None
-    """The run to resume, if it was named by its folder and not by `framework.logdir`."""
-
-    def claim(self) -> Iterable[tuple[Path, int, int]]:
-        """For each seed in turn: its folder, the seed, and the first seed of the series."""
-        if self.run is None:
-            return RunGroup(self.config, self.sweep_label).claim()
-        seed = self.config.framework.start_seed
-        if seed is None:
-            raise RUN_CONFIG.damaged(self.run / RUN_CONFIG.file, "it names no seed")
-        return [(self.run, seed, seed)]
 
 
 def train(job: Job, *, more_follows: bool = False) -> list[Path]:
@@ -245,7 +222,7 @@ class _Run:
         for name in ("episodes.csv", RESULT.file):
             (self.folder / name).unlink(missing_ok=True)
         remove_videos(self.folder)
-        self.job.loop(
+        (self.job.loop or TrainingLoop)(
             folder=self.folder,
             device=self.device,
             framework=framework,

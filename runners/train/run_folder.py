@@ -12,8 +12,6 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO, VALIDATION_SCORES, earlier_settings
 from armkit.helpers.settings import flatten
@@ -95,6 +93,8 @@ class RunGroup:
 @contextmanager
 def hold(run: Path) -> Iterator[None]:
     """Be the run's only writer. The system drops the lock when a process dies."""
+    from filelock import FileLock, Timeout
+
     lock = FileLock(run / RUN_LOCK)
     try:
         lock.acquire(timeout=_LOCK_SECONDS)

@@ -17,7 +17,7 @@ from typing import Any
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import to_plain
 from armkit.runners.train.config import RunConfig
-from armkit.runners.train.run import Job, train_in
+from armkit.runners.train.job import Job
 from armkit.runners.train.stopping import Stop
 
 WARNING_SECONDS = 60.0
@@ -198,6 +198,8 @@ class BatchJob:
 
     def _run(self) -> None:
         from submitit import JobEnvironment
+
+        from armkit.runners.train.run import train_in
 
         stop, warning = (
             Stop(self.job.config.framework.max_minutes),

@@ -1,0 +1,75 @@
+"""Splitting a batch, so that its activations fit a cache or a GPU."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from armkit.agents.common.compute import Compute
+from armkit.agents.common.inputs import View
+
+Batched = TypeVar("Batched")
+
+
+def rows(batched: Batched, index: slice | Tensor) -> Batched:
+    """Those rows of a batched tensor, or of each in a dataclass."""
+    value: Any = batched
+    if dataclasses.is_dataclass(value):
+        changes = {field.name: rows(getattr(value, field.name), index) for field in dataclasses.fields(value)}
+        return type(batched)(**changes)
+    return value[index]
+
+
+class Steps(Protocol):
+    """A dataclass of batched transitions."""
+
+    @property
+    def view(self) -> View: ...
+
+    @property
+    def next_view(self) -> View: ...
+
+    @property
+    def discount(self) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class MicroBatches:
+    """Which samples go through a network together."""
+
+    compute: Compute
+    device: torch.device
+    separable: bool = True
+    """False if samples affect each other, as under batch norm. Then the batch stays whole."""
+
+    def pieces(self, batch: Steps, *extras: Tensor) -> Iterator[tuple[Any, ...]]:
+        """Matching micro-batches of the transitions and of each extra tensor."""
+        return self._split(batch.view, batch, *extras)
+
+    @torch.no_grad()
+    def next_values(self, value: Callable[..., Tensor], batch: Steps, *extras: Tensor) -> Tensor:
+        """`value(next_view, *extras)` as (B, n). Where shapes may vary, true ends are skipped and given 0."""
+        inputs = (batch.next_view, *extras)
+        if self.compute.static_shapes(self.device) or not self.separable:
+            return self._evaluate(value, *inputs)
+        live = batch.discount.nonzero()[:, 0]
+        if len(live) == 0:
+            return torch.zeros_like(batch.discount)[:, None]
+        values = self._evaluate(value, *(rows(each, live) for each in inputs))
+        return values.new_zeros(len(batch.discount), values.shape[1]).index_copy_(0, live, values)
+
+    def _evaluate(self, value: Callable[..., Tensor], *inputs: Any) -> Tensor:
+        # A CUDA graph's outputs are overwritten by its next run.
+        return torch.cat([value(*piece).clone() for piece in self._split(inputs[0], *inputs)])
+
+    def _split(self, view: View, *batched: Any) -> Iterator[tuple[Any, ...]]:
+        total, _, height, width = view.rgb.shape
+        size = self.compute.piece_size(self.device, total, height * width) if self.separable else total
+        if size >= total:
+            yield batched
+            return
+        for start in range(0, total, size):
+            yield tuple(rows(each, slice(start, start + size)) for each in batched)
