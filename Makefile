@@ -1,9 +1,10 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 METAWORLD := .venv-metaworld
 
-.PHONY: train test lint setup metaworld test-metaworld
+.PHONY: train test lint setup gpu-check metaworld test-metaworld
 
 # The main job. Further settings go in ARGS, as in: make train ARGS="rlbench.task=reach_target"
 train: setup
@@ -20,6 +21,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 setup: $(INSTALLED)
+
+# Everything that a GPU runs, into gpu-check.json. DEVICE=cpu runs the same steps, small.
+gpu-check: setup
+	$(BIN)/python benchmarks/gpu_check.py --device $(DEVICE) $(ARGS)
 
 # Meta-World pins a MuJoCo that is too old for the embedded simulator, so it has an environment of its own.
 metaworld: $(METAWORLD)/.installed

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -32,6 +33,9 @@ _DEMO_SETTINGS = (
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 2 for a user's mistake, 1 if their own code raised."""
     arguments = _parse(argv)
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # By default torch's threads spin for milliseconds, on the very core that the one they wait for needs.
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         arguments.run(arguments)
         print(end="", flush=True)

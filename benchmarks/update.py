@@ -1,6 +1,7 @@
-"""Time one `recipe=paper` update beside a plain implementation. Needs only torch, NumPy and pydantic.
+"""Time one update of ARM. That of `recipe=paper`, beside a plain one, needs only torch, NumPy and pydantic.
 
 python benchmarks/update.py --json [--device cuda] [--compile] [--precision bf16]
+python benchmarks/update.py --json --recipe fast    # against the machine's matrix rate
 """
 
 import argparse
@@ -9,10 +10,13 @@ import multiprocessing
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -28,6 +32,7 @@ from benchmarks.plain_arm import PlainArm, Tensors
 
 SPEED_UPS = {"cpu": {32: 2.0, 128: 3.0}, "cuda": {128: 5.0}}
 MOST_GIGABYTES = 2.5
+FAST_BATCH, FAST_SIZE = 16, 64
 
 
 def paper_spec(size: int = 128) -> AgentSpec:
@@ -59,8 +64,28 @@ def random_batch(count: int, size: int = 128) -> Tensors:
     return batch
 
 
-def updater(which: str, count: int, device: str, compute: Compute) -> Callable[[], object]:
-    spec, batch = paper_spec(), {key: value.to(device) for key, value in random_batch(count).items()}
+def fast_updater(count: int, size: int, device: str, compute: Compute) -> Callable[[], object]:
+    """On a sample of real demos, since its cost depends on what the images show."""
+    from armkit.conf.compose import compose_config
+    from armkit.runners.train.start import Starter
+
+    sizes = [f"replay.batch_size={count}", f"rlbench.camera_resolution=[{size},{size}]"]
+    config = compose_config(["rlbench.task=pick_and_lift", "rlbench.demos=2", *sizes])
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        learner = Starter(Path(folder), config, 0, device, cleanup).start([], set()).learner
+        batch = learner.replay.sample_transition_batch()
+    agent = learner.metadata.build_learner(device, compute)
+    return lambda: agent.update(0, batch)
+
+
+def updater(which: str, count: int, device: str, compute: Compute, size: int = 128) -> Callable[[], object]:
+    """`which` is `fast`; or `ours` or `plain`, of the published update."""
+    if which == "fast":
+        return fast_updater(count, size, device, compute)
+    spec, batch = (
+        paper_spec(size),
+        {key: value.to(device) for key, value in random_batch(count, size).items()},
+    )
     agent = create_agent(ArmConfig(), spec, device=device, compute=compute)
     if which == "ours":
         return lambda: agent.update(0, batch)
@@ -81,13 +106,15 @@ def median_seconds(work: Callable[[], object], device: str, repeats: int) -> flo
     return statistics.median(times[warm_up:])
 
 
-def measure(which: str, count: int, device: str, compute: Compute, repeats: int) -> dict[str, float]:
-    seconds = median_seconds(updater(which, count, device, compute), device, repeats)
+def measure(
+    which: str, count: int, device: str, compute: Compute, repeats: int, size: int = 128
+) -> dict[str, float]:
+    seconds = median_seconds(updater(which, count, device, compute, size), device, repeats)
     if device == "cuda":
         peak = torch.cuda.max_memory_allocated()
     else:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    few = updater(which, 3, device, Compute())
+    few = updater(which, 3, device, Compute(), size)
     with FlopCounterMode(display=False) as counter:
         few()
     return {"seconds": seconds, "gigabytes": peak / 1e9, "gflop": counter.get_total_flops() / 3 * count / 1e9}
@@ -101,25 +128,13 @@ def matrix_rate(device: str, compute: Compute) -> float:
         return 2 * size**3 / median_seconds(lambda: matrix @ matrix, device, 5) / 1e9
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--device", choices=SPEED_UPS, default="cpu")
-    parser.add_argument("--precision", choices=["float32", "tf32", "bf16"], default="tf32")
-    parser.add_argument("--compile", action="store_true")
-    parser.add_argument("--micro-batch", type=int)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("there is no CUDA device here; leave out --device")
-    compute = Compute(micro_batch=options.micro_batch, precision=options.precision, compile=options.compile)
-    rate = matrix_rate(options.device, compute)
+def time_paper(device: str, compute: Compute, repeats: int, rate: float) -> tuple[list[Any], list[Any]]:
     results, targets = [], []
     # A new process for each measurement, so that each has its own peak memory.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for count, wanted in SPEED_UPS[options.device].items():
+        for count, wanted in SPEED_UPS[device].items():
             plain, ours = (
-                pool.submit(measure, which, count, options.device, compute, options.repeats).result()
+                pool.submit(measure, which, count, device, compute, repeats).result()
                 for which in ("plain", "ours")
             )
             for result in (plain, ours):
@@ -128,11 +143,41 @@ def main() -> None:
             gain = plain["seconds"] / ours["seconds"]
             name = f"speed-up over plain at batch {count}"
             targets.append({"name": name, "measured": gain, "target": wanted, "met": gain >= wanted})
-    if options.device == "cpu":
+    if device == "cpu":
         name, peak = f"gigabytes at batch {count}", ours["gigabytes"]
         targets.append(
             {"name": name, "measured": peak, "target": MOST_GIGABYTES, "met": peak <= MOST_GIGABYTES}
         )
+    return results, targets
+
+
+def time_fast(device: str, compute: Compute, repeats: int, rate: float) -> tuple[list[Any], list[Any]]:
+    ours = measure("fast", FAST_BATCH, device, compute, 30 * repeats, FAST_SIZE)
+    share = ours["share_of_matrix_rate"] = ours["gflop"] / ours["seconds"] / rate
+    target = {"name": "share of the matrix rate", "measured": share, "target": 0.3, "met": share >= 0.3}
+    return [{"batch": FAST_BATCH, "ours": ours}], [target]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--recipe", choices=["paper", "fast"], default="paper")
+    parser.add_argument("--device", choices=SPEED_UPS, default="cpu")
+    parser.add_argument("--precision", choices=["float32", "tf32", "bf16"], default="tf32")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--micro-batch", type=int)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("there is no CUDA device here; leave out --device")
+    if options.recipe == "fast":
+        torch.set_num_threads(1)  # As that recipe does.
+    compute = Compute(micro_batch=options.micro_batch, precision=options.precision, compile=options.compile)
+    rate = matrix_rate(options.device, compute)
+    timer = time_fast if options.recipe == "fast" else time_paper
+    results, targets = timer(options.device, compute, options.repeats, rate)
     if options.json:
         document = {"format_version": 1, "settings": vars(options), "threads": torch.get_num_threads()}
         print(

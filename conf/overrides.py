@@ -4,13 +4,15 @@ Hydra's grammar refuses `~`, spaces, accents and `=` in a path, so values stay t
 the type of their setting is known.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import RangeSweep
@@ -18,10 +20,12 @@ from hydra.errors import HydraException
 
 from armkit.conf.nesting import check_nesting
 from armkit.envs.config import EnvConfig
-from armkit.helpers.demos.inspection import DemoSettings
 from armkit.helpers.demos.keypoints import KeypointConfig
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.settings import from_plain, nest, read_value, split_commas
+
+if TYPE_CHECKING:
+    from armkit.helpers.demos.inspection import DemoSettings
 
 SBATCH_OPTIONS = "cluster.additional_parameters"
 MAX_SWEEP_RUNS = 1000
@@ -70,6 +74,8 @@ def gather_depth_scales(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def demo_settings(overrides: Sequence[str]) -> DemoSettings:
     """For the `demos` commands: those of `train`'s settings that say how demos are read and judged."""
+    from armkit.helpers.demos.inspection import DemoSettings
+
     given = gather_depth_scales(parse_overrides(overrides))
     keypoint_keys = (f"keypoints.{field.name}" for field in fields(KeypointConfig))
     known = [f"rlbench.{key}" for key in (*_ABOUT_DEMOS, *keypoint_keys)]

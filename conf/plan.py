@@ -34,7 +34,6 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.settings import from_plain, split_commas
-from armkit.runners.ray_node import require_ray
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
@@ -81,6 +80,8 @@ def plan_jobs(
             far = cluster if cluster and cluster.name == "slurm" else None
             check_memory(config, room_asked_for(config, far) if far else None)
             if config.framework.workers == "ray":
+                from armkit.runners.ray_node import require_ray
+
                 require_ray()
             loop = _find_loop(config.framework.runner)
             if config.framework.has_workers or (loop and config.framework.train_envs):

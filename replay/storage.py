@@ -5,15 +5,13 @@ caller sees is no slot, since those are reused, but a serial: from 0 up for prac
 """
 
 import hashlib
-import math
-import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 from armkit.replay.clouds import rebuild_clouds, rebuild_clouds_on_cpu
@@ -21,8 +19,6 @@ from armkit.replay.config import ReplayConfig
 from armkit.replay.packing import PackedStep, Packer, link_rows
 from armkit.replay.samplers import BLOCK, Slots, whole_blocks
 from armkit.replay.segments import Record, make_record
-
-SPARE_BLOCKS = 16
 
 
 class Storage:
@@ -160,7 +156,6 @@ class FrameStore:
         self._fields = {name: field[:2] for name, field in (frame_type.fields or {}).items()}
         self._frame_bytes = frame_type.itemsize
         self._device = device
-        self._memory = Recycler()
         self._places: dict[int, tuple[Record, int]] = {}
         self._demo_places: list[tuple[Record, int]] = []
         self._demo_numbers: dict[bytes, int] = {}
@@ -229,46 +224,16 @@ class FrameStore:
         return gathered
 
     def _join(self, pieces: list[Any], field: np.dtype[Any]) -> Tensor:
-        if self._device is None:
-            target = self._memory.empty((len(pieces) * field.itemsize,), np.uint8)
-            data = torch.from_numpy(np.concatenate(pieces, out=target))
-        else:
-            data = torch.cat(pieces)
+        data = torch.from_numpy(np.concatenate(pieces)) if self._device is None else torch.cat(pieces)
         return data.view(torch.from_numpy(np.empty(0, field.base)).dtype).view(len(pieces), *field.shape)
 
     def _clouds(self, pieces: list[Any], field: np.dtype[Any], rays: Tensor) -> Tensor:
         if self._device is not None or rays.device.type != "cpu":
             return rebuild_clouds(self._join(pieces, field).to(rays.device), rays)
-        clouds = torch.from_numpy(self._memory.empty((len(pieces), 3, *field.shape), np.float32))
+        clouds = torch.from_numpy(np.empty((len(pieces), 3, *field.shape), np.float32))
         rebuild_clouds_on_cpu([piece.view(np.uint16) for piece in pieces], rays, clouds)
         return clouds
 
 
 def _digest(frame: NDArray[Any]) -> bytes:
     return hashlib.sha256(frame.tobytes()).digest()
-
-
-class Recycler:
-    """Lends arrays, and takes one back only when nothing refers to it: a batch that is kept never changes.
-
-    The kernel takes longer to hand out a large batch's pages than we take to fill them.
-    """
-
-    def __init__(self) -> None:
-        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=SPARE_BLOCKS)
-
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        block = self._block(math.prod(shape) * np.dtype(dtype).itemsize)
-        # Made from the buffer and not from the block, so that it is the base of every later view and tensor.
-        loan = np.frombuffer(block.data, dtype)
-        weakref.finalize(loan, self._spare.append, block)
-        return loan.reshape(shape)
-
-    def _block(self, size: int) -> NDArray[np.uint8]:
-        # Not a loop over the deque, to which another thread may return a block meanwhile.
-        for _ in range(len(self._spare)):
-            block = self._spare.popleft()
-            if len(block) == size:
-                return block
-            self._spare.append(block)
-        return np.empty(size, np.uint8)

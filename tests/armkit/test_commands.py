@@ -193,3 +193,11 @@ def test_more_keypoints_than_an_episode_has_actions_are_refused(tmp_path, monkey
     ]
     with pytest.raises(armkit.ArmkitError, match=r"3 keypoints.*rlbench\.episode_length"):
         armkit.train([*tiny, *changes])
+
+
+@pytest.mark.parametrize("method", ["ARM", "C2FARM"])
+def test_settings_are_checked_without_loading_torch(run_python, method):
+    train = ["-m", "armkit", "train", f"method={method}", "framework.gpu=null"]
+    process = run_python(*train, "--dry-run", without=["torch"])
+    assert process.returncode == 0 and f"name: {method}" in process.stdout, process.stderr
+    assert "No setting" in run_python(*train, "framework.seedz=2", without=["torch", "mujoco"]).stderr

@@ -33,3 +33,24 @@ def test_the_limit_is_the_least_of_our_cgroup_and_those_above_it(tmp_path, monke
 def test_a_limit_on_address_space_binds_this_process_but_not_its_children_together(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (5000, resource.RLIM_INFINITY))
     assert memory.ram_limit() == 5000 < memory.shared_ram_limit()
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"job/step/cpu.max": "max 100000"}, 8),
+        ({"job/step/cpu.max": "max 100000", "job/cpu.max": "250000 100000"}, 2),
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu.max": "6400000 100000"}, 8),
+        ({"cpu/job/cpu.cfs_quota_us": 300000, "cpu/job/cpu.cfs_period_us": 100000}, 3),
+        ({"cpu/job/cpu.cfs_quota_us": -1, "cpu/job/cpu.cfs_period_us": 100000}, 8),
+    ],
+)
+def test_the_cores_are_those_of_the_affinity_and_the_quota(tmp_path, monkeypatch, files, cores):
+    for name, text in (files | {"self/cgroup": "3:cpu,cpuacct:/job\n0::/job/step"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_PROC", tmp_path)
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory.os, "sched_getaffinity", lambda process: set(range(8)))
+    assert memory.usable_cores() == cores

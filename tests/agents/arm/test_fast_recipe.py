@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import torch
 
+from armkit.agents.arm.networks import _PixelValues
 from armkit.agents.arm.point_networks import PointCritic, PointEncoder
 from armkit.agents.common.recipe import imitated
 from armkit.agents.methods import create_agent
@@ -56,3 +57,17 @@ def test_practice_varies_its_pixel_only_with_attention_noise():
 
     assert len(pixels(0.0)) == 1
     assert len(pixels(0.1)) > 1
+
+
+def test_the_pixels_own_values_have_the_gradients_that_autograd_gives():
+    generator = torch.Generator().manual_seed(0)
+    pixels, *weights = (
+        torch.randn(shape, generator=generator) for shape in [(2, 3, 9), (4, 3), (2, 4), (2, 4)]
+    )
+    matrix, bias, output = (each.requires_grad_() for each in weights)
+    plain = output[:, None] @ (matrix @ pixels + bias[:, :, None]).relu()
+    ours, expected = (
+        (values, torch.autograd.grad(values.sin().sum(), weights))
+        for values in (_PixelValues.apply(pixels, *weights), plain)
+    )
+    torch.testing.assert_close(ours, expected)

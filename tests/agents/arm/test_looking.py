@@ -22,7 +22,7 @@ def test_a_pose_in_the_air_is_labelled_with_the_thing_under_or_beside_it(positio
     view = tabletop(8)
     view.valid[..., 7, 5] = view.valid[..., 21, 22] = False
     remote = remoteness(view, torch.tensor([position]).expand(8, -1), bare_table(view))
-    label, pixel = object_target(remote, view.valid[:, 0], Noise(0, 0, torch.device("cpu")))
+    label, pixel = object_target(remote, view.valid[:, 0].float(), Noise(0, 0, torch.device("cpu")))
     assert label[part].sum((1, 2)).min() > 0.95 and label[~view.valid[:, 0]].max() < 1e-9
     assert (label[torch.arange(8), *pixel.T] > 1e-6).all() and len(pixel.unique(dim=0)) > 1
 
