@@ -169,3 +169,14 @@ def test_the_manual_explains_all_that_is_logged():
 def test_mistakes_name_their_fix(override, message):
     with pytest.raises(ArmkitError, match=message):
         compose_config(["method=QTE", f"method.{override}"])
+
+
+def test_the_second_thread_changes_no_bit(monkeypatch):
+    states = []
+    for used in (False, True):
+        monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device, used=used: used)
+        agent = create_agent(config_for(recipe="fast", include_pose=False), SPEC)
+        for step in range(2):
+            agent.update(step, demos(step, terminal=False))
+        states.append(whole_state(agent))
+    torch.testing.assert_close(*states, rtol=0, atol=0)

@@ -34,3 +34,5 @@ def test_products_and_angles_agree_with_scipy(first, second):
     product = rotations.quaternion_to_matrix(rotations.multiply(*quaternions))
     torch.testing.assert_close(product, batched((a * b).as_matrix()))
     assert rotations.angle_between(*quaternions).item() == pytest.approx((a.inv() * b).magnitude(), abs=1e-4)
+    by_matrices = rotations.angle_between_matrices(batched(a.as_matrix()), batched(b.as_matrix()))
+    assert by_matrices.item() == pytest.approx(min((a.inv() * b).magnitude(), 3.126), abs=1e-3)
