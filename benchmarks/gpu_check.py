@@ -73,12 +73,11 @@ def run_method(device: str, folder: Path, method: str) -> dict[str, Any]:
     ]
     for updates in (half, 2 * half):
         run = armkit.train([*settings, f"framework.training_iterations={updates}"])
-    log = (run / "train.log").read_text()
-    require(log.count(f"device {device}") == 2, f"The run did not use {device}.")
-    require(f"Resuming from update {half}" in log, "The run did not resume.")
+    require(f"Resuming from update {half}" in (run / "train.log").read_text(), "The run did not resume.")
     command = [sys.executable, "-m", "armkit", "eval", run, "--json", f"--episodes={episodes}"]
     scored = subprocess.check_output(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     test, on_cpu = json.loads((run / "result.json").read_text()), json.loads(scored)
+    require(test["device"].startswith(device), f"The run did not use {device}.")
     require(
         on_cpu["device"] == "cpu" and len(on_cpu["episodes"]) == episodes, "It was not scored on the CPU."
     )

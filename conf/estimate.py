@@ -58,7 +58,8 @@ def learner_needs(config: RunConfig, device: torch.device | str) -> dict[str, Ne
     describe = _BUILT_IN.get(getattr(find_method(config.method.name).build, "__module__", ""))
     if describe is None:
         return {"the batch": Need(batch, shape)}
-    frames = 2 * replay.batch_size * spec.timesteps * len(spec.cameras)
+    states = 2 if getattr(config.method, "learn_from_reward", True) else 1
+    frames = states * replay.batch_size * spec.timesteps * len(spec.cameras)
     networks = describe(config.method, config)
     # bfloat16 halves a float, and the compiler recomputes what is cheap instead of keeping it.
     float_bytes = _FLOAT // (2 if compute.precision == "bf16" else 1) // (2 if compute.compile else 1)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from armkit.agents.common.compiler import check_compiler
 from armkit.agents.common.compute import Compute, choose_device
-from armkit.agents.methods import create_agent, find_method
+from armkit.agents.methods import built_in, create_agent, find_method
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config, expand
 from armkit.conf.config_file import run_of
@@ -190,8 +190,9 @@ def _check_method(config: RunConfig) -> None:
         action_max=(1.0,) * ACTION_SIZE,
         scene_bounds=config.rlbench.scene_bounds,
     )
-    if check := find_method(config.method.name)._check:
-        check(config.method, spec)
+    method = find_method(config.method.name)
+    if method._check and method.name.upper() in built_in():  # A plug-in may be a copy with another `build`.
+        method._check(config.method, spec)
         return
     with weights_within_memory():
         create_agent(config.method, spec, compute=Compute(acts_only=True))

@@ -190,9 +190,9 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 def _ranges(cls: type) -> list[tuple[str, TypeAdapter[Any], str]]:
     """Each range's field, check and wording. A plug-in that gives a field a new default keeps its range."""
     ours = next(base for base in cls.__mro__ if base.__module__.startswith("armkit."))
-    ranges = []
+    ranges, hints = [], get_type_hints(ours, include_extras=True)
     for field in dataclasses.fields(ours):
-        options = _options(field.type)
+        options = _options(hints[field.name])
         for limits in getattr(options[0], "__metadata__", ()):
             numbers = TypeAdapter(conlist(cast(Any, Annotated[float, limits]), min_length=1))
             rule = ", or ".join([limits.description, *_choices(options), *["null"] * (NoneType in options)])

@@ -87,7 +87,7 @@ def test_a_sweep_with_a_slip_is_refused_whole(words, message):
 
 
 def test_on_a_gpu_the_learner_is_held_to_its_memory_and_not_to_ram(monkeypatch):
-    monkeypatch.setattr(limits, "choose_device", lambda gpu, key: "cuda:0")
+    monkeypatch.setattr(limits, "planned_device", lambda framework: "cuda:0")
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 * GB))
     large = ["recipe=paper", "replay.batch_size=2000", "replay.capacity=300000"]
     assert plan_jobs(large)
