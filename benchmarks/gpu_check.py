@@ -77,7 +77,8 @@ def run_method(device: str, folder: Path, method: str) -> dict[str, Any]:
     command = [sys.executable, "-m", "armkit", "eval", run, "--json", f"--episodes={episodes}"]
     scored = subprocess.check_output(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     test, on_cpu = json.loads((run / "result.json").read_text()), json.loads(scored)
-    require(test["device"].startswith(device), f"The run did not use {device}.")
+    trained_on = json.loads((run / "run.json").read_text())["device"]
+    require(trained_on.startswith(device), f"The run used {trained_on}.")
     require(
         on_cpu["device"] == "cpu" and len(on_cpu["episodes"]) == episodes, "It was not scored on the CPU."
     )

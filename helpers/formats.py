@@ -166,7 +166,7 @@ def has_no_stand_ins(document: Document) -> Document:
     return document
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 5, version_optional=True)
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 6, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."

@@ -41,7 +41,9 @@ from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCriti
 from armkit.agents.arm.transitions import Transitions, augment, moved
 from armkit.agents.common.augmentation import Noise, perturbed
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.inputs import PreprocessAgent, View
+from armkit.agents.common.config import Step
+from armkit.agents.common.cuda_graph import preprocessed
+from armkit.agents.common.inputs import View
 from armkit.agents.common.micro_batches import MicroBatches, rows
 from armkit.agents.common.misses import with_misses
 from armkit.agents.common.optimisation import (
@@ -92,12 +94,13 @@ class NextBestPoseAgent(SavedInParts):
         self._config, self._spec, self._attention = config, spec, attention
         self._reads_next_state = config.learn_from_reward
         self._has_window = config.pose_network != "object"
-        self._device, self._seed, self._compute = torch.device(device), seed, compute or Compute()
+        self._device, self._compute = torch.device(device), compute or Compute()
+        self._noise = Noise(seed, 0, self._device)
         self._best_return = SUCCESS_REWARD * config.reward_scale
         self._micro_batches = MicroBatches(self._compute, self._device)
-        self._next_value = self._compute.compiled(self._value_of, self._device)
-        self._critic_terms = self._compute.compiled(self._critic_loss_terms, self._device)
-        self._actor_terms = self._compute.compiled(self._actor_loss_terms, self._device)
+        self._next_value = self._compute.compiled(self._value_of)
+        self._critic_terms = self._compute.compiled(self._critic_loss_terms)
+        self._actor_terms = self._compute.compiled(self._actor_loss_terms)
         self._latest: Transitions | None = None
 
         encoder, actor, critic = _POSE_NETWORKS[config.pose_network]
@@ -145,7 +148,11 @@ class NextBestPoseAgent(SavedInParts):
         return ActResult(action=action[0].cpu().numpy(), elements=elements, attention=picture)
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        config, noise = self._config, Noise(self._seed, step, self._device)
+        self._noise.start(step)
+        return self._update(step, batch)
+
+    def _update(self, step: Step, batch: Batch) -> dict[str, Tensor]:
+        config, noise = self._config, self._noise
         with self._compute.updating(self._device):
             self._latest = Transitions.of(batch, config, self._spec)
             images = self._latest
@@ -197,7 +204,7 @@ class NextBestPoseAgent(SavedInParts):
         # That attention would not notice, so only the crop is moved.
         return moved(crops, config, self._spec, noise) if config.qattention_network == "relief" else crops
 
-    def _update_critic(self, step: int, batch: Transitions, noise: Noise) -> Terms:
+    def _update_critic(self, step: Step, batch: Transitions, noise: Noise) -> Terms:
         config = self._config
         next_noise = noise.normal(*batch.action.shape)
         value = self._micro_batches.next_values(self._next_value, batch, next_noise)
@@ -222,9 +229,9 @@ class NextBestPoseAgent(SavedInParts):
             "target": target.mean(1),
         }
 
-    def _update_actor(self, step: int, batch: Transitions, noise: Noise, td_target: Tensor) -> Terms:
+    def _update_actor(self, step: Step, batch: Transitions, noise: Noise, td_target: Tensor) -> Terms:
         config = self._config
-        weight = config.actor_q_weight if step >= config.actor_q_start else 0.0
+        weight = config.actor_q_weight * (step >= config.actor_q_start)
         unit = torch.ones_like(td_target)
         if config.actor_q_normalised:
             unit = unit * td_target.abs().mean().clamp(min=1e-3 * self._best_return)
@@ -236,7 +243,7 @@ class NextBestPoseAgent(SavedInParts):
             self._alpha_optimiser.minimise([{"loss": -self._log_alpha[0].exp() * shortfall}])
         return terms
 
-    def _step_actor(self, step: int, batch: Transitions, *sac_inputs: Tensor) -> Terms:
+    def _step_actor(self, step: Step, batch: Transitions, *sac_inputs: Tensor) -> Terms:
         pieces = starmap(self._actor_terms, self._micro_batches.pieces(batch, *sac_inputs))
         return self._actor_optimiser.minimise(pieces, lr_scale=self._config.lr_scale(step))
 
@@ -294,8 +301,8 @@ class QAttentionAgent:
         self._micro_batches = MicroBatches(
             self._compute, self._device, separable=config.qattention_norm != "batch"
         )
-        self._next_value = self._compute.compiled(self._value_of, self._device)
-        self._terms = self._compute.compiled(self._loss_terms, self._device)
+        self._next_value = self._compute.compiled(self._value_of)
+        self._terms = self._compute.compiled(self._loss_terms)
         self._bounds = spec.scene_bounds
         self._network = _ATTENTION_NETWORKS[config.qattention_network](config, spec).to(device)
         if self._compute.acts_only:
@@ -318,7 +325,7 @@ class QAttentionAgent:
         picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
         return best_pixel(perturbed(q, self._config.attention_noise * self._best_return, generator)), picture
 
-    def update(self, step: int, batch: Transitions) -> Terms:
+    def update(self, step: Step, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""
         self._in_mode(training=True)
         rewarded = self._config.learn_from_reward
@@ -408,4 +415,4 @@ def cloning_error(poses: PoseDistribution, target: Tensor) -> Tensor:
 def build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
     attention = QAttentionAgent(config, spec, device=device, compute=compute)
     pose = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed, compute=compute)
-    return PreprocessAgent(pose, device=device)
+    return preprocessed(pose, device, compute)

@@ -38,7 +38,7 @@ class Optimiser:
         self._lr, self._weight_decay, self._clip, self._clip_by = lr, weight_decay, clip, clip_by
         self._state: dict[str, list[Tensor]] = {}
 
-    def minimise(self, pieces: Iterable[Terms], *, lr_scale: float = 1.0, apart: int = 0) -> Terms:
+    def minimise(self, pieces: Iterable[Terms], *, lr_scale: float | Tensor = 1.0, apart: int = 0) -> Terms:
         """One step on the sum of every micro-batch's `loss`, moving this optimiser's parameters alone.
 
         Returns the pieces' terms joined and detached, and `grad_norm` after clipping. Pass a generator, so
@@ -50,8 +50,7 @@ class Optimiser:
         self._gradient.zero_()
         seen = []
         for terms in pieces:
-            # A CUDA graph's outputs are overwritten by its next run.
-            seen.append({name: value.detach().clone() for name, value in terms.items()})
+            seen.append({name: value.detach() for name, value in terms.items()})
             self._backward(terms["loss"].sum(), apart)
             del terms
         norm = self._clip_gradient()
