@@ -5,6 +5,7 @@ Then, one at a time: the updates' speed. Each step has a process of its own, so 
 """
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -29,12 +30,13 @@ from armkit.helpers.files import write_atomically  # noqa: E402
 from armkit.helpers.memory import usable_cores  # noqa: E402
 
 VARIANTS = {
-    "plain": Compute(precision="float32"),
+    "plain": Compute(precision="float32", cuda_graph=False),
     "ours": Compute(),
     "bf16": Compute(precision="bf16"),
     "compiled": Compute(compile=True),
+    "compiled bf16": Compute(compile=True, precision="bf16"),
 }
-"""The published update's `plain` is `plain_arm.py`. The fast one has no other implementation than ours."""
+"""The published update's `plain` is `plain_arm.py`. The fast one's is ours, launched kernel by kernel."""
 SIDE_BY_SIDE = ["tests", *(f"run {method}" for method in built_in())]
 ALONE = ["update paper", "update fast"]
 _SMALL = ["rlbench.camera_resolution=[32,32]", "rlbench.episode_length=3", "replay.batch_size=4"]
@@ -101,6 +103,7 @@ def run_update(device: str, folder: Path, recipe: str) -> dict[str, Any]:
         torch.compiler.set_stance(force_backend="eager")  # Generating a CPU's code would take minutes.
     for name, compute in VARIANTS.items():
         if device == "cuda":
+            gc.collect()
             torch.cuda.reset_peak_memory_stats()
         which = "fast" if recipe == "fast" else "plain" if name == "plain" else "ours"
         figures[name] = update.measure(which, count, device, compute, repeats, size)

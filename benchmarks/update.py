@@ -114,10 +114,16 @@ def measure(
         peak = torch.cuda.max_memory_allocated()
     else:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    few = updater(which, 3, device, Compute(), size)
+    return {"seconds": seconds, "gigabytes": peak / 1e9}
+
+
+def with_work(result: dict[str, float], which: str, count: int, size: int, rate: float) -> dict[str, float]:
+    """Counted on the CPU, since a GPU is given products with zeros to keep its shapes simple."""
+    few = updater(which, 3, "cpu", Compute(), size)
     with FlopCounterMode(display=False) as counter:
         few()
-    return {"seconds": seconds, "gigabytes": peak / 1e9, "gflop": counter.get_total_flops() / 3 * count / 1e9}
+    gflop = counter.get_total_flops() / 3 * count / 1e9
+    return result | {"gflop": gflop, "share_of_matrix_rate": gflop / result["seconds"] / rate}
 
 
 def matrix_rate(device: str, compute: Compute) -> float:
@@ -134,11 +140,15 @@ def time_paper(device: str, compute: Compute, repeats: int, rate: float) -> tupl
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for count, wanted in SPEED_UPS[device].items():
             plain, ours = (
-                pool.submit(measure, which, count, device, compute, repeats).result()
+                with_work(
+                    pool.submit(measure, which, count, device, compute, repeats).result(),
+                    which,
+                    count,
+                    128,
+                    rate,
+                )
                 for which in ("plain", "ours")
             )
-            for result in (plain, ours):
-                result["share_of_matrix_rate"] = result["gflop"] / result["seconds"] / rate
             results.append({"batch": count, "plain": plain, "ours": ours})
             gain = plain["seconds"] / ours["seconds"]
             name = f"speed-up over plain at batch {count}"
@@ -153,7 +163,8 @@ def time_paper(device: str, compute: Compute, repeats: int, rate: float) -> tupl
 
 def time_fast(device: str, compute: Compute, repeats: int, rate: float) -> tuple[list[Any], list[Any]]:
     ours = measure("fast", FAST_BATCH, device, compute, 30 * repeats, FAST_SIZE)
-    share = ours["share_of_matrix_rate"] = ours["gflop"] / ours["seconds"] / rate
+    ours = with_work(ours, "fast", FAST_BATCH, FAST_SIZE, rate)
+    share = ours["share_of_matrix_rate"]
     target = {"name": "share of the matrix rate", "measured": share, "target": 0.3, "met": share >= 0.3}
     return [{"batch": FAST_BATCH, "ours": ours}], [target]
 
