@@ -7,6 +7,7 @@ and the actor. Below it are the attention and the losses.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
@@ -159,10 +160,10 @@ class NextBestPoseAgent(SavedInParts):
             if config.augment_misses:
                 images = images.missed(with_misses(batch, images.view.low_dim, self._spec.observation, noise))
             images = augment(images, config, self._spec, noise)
+            if not config.learn_from_reward:
+                return summarise(self._clone(step, images))
             terms = {"attention": self._attention.update(step, images)}
             crops = self._crops(images, noise)
-            if not config.learn_from_reward:
-                return summarise({**terms, "actor": self._step_actor(step, crops)})
             terms["critic"] = self._update_critic(step, crops, noise)
             terms["actor"] = self._update_actor(step, crops, noise, terms["critic"]["target"])
             move_target(self._critic_target, self._critic, config.next_best_pose_tau)
@@ -203,6 +204,21 @@ class NextBestPoseAgent(SavedInParts):
         crops = replace(batch, view=self._crop(batch.view, pixel, noise), next_view=next_view)
         # That attention would not notice, so only the crop is moved.
         return moved(crops, config, self._spec, noise) if config.qattention_network == "relief" else crops
+
+    def _clone(self, step: Step, images: Transitions) -> dict[str, Terms]:
+        """With no critic, neither half needs the other's step."""
+        actor: Terms = {}
+
+        def step_actor() -> None:
+            actor.update(self._step_actor(step, self._crops(images, self._noise)))
+
+        # A subclass may have an `update` of its own.
+        if self._compute.uses_second_thread(self._device) and type(self._attention) is QAttentionAgent:
+            attention = self._attention._update(step, images, step_actor)
+        else:
+            attention = self._attention.update(step, images)
+            step_actor()
+        return {"attention": attention, "actor": actor}
 
     def _update_critic(self, step: Step, batch: Transitions, noise: Noise) -> Terms:
         config = self._config
@@ -327,10 +343,15 @@ class QAttentionAgent:
 
     def update(self, step: Step, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""
+        return self._update(step, batch)
+
+    def _update(self, step: Step, batch: Transitions, beside: Callable[[], object] | None = None) -> Terms:
         self._in_mode(training=True)
         rewarded = self._config.learn_from_reward
         pieces = self._micro_batches.pieces(batch, *([self._td_target(batch)] if rewarded else []))
-        terms = self._optimiser.minimise(starmap(self._terms, pieces), lr_scale=self._config.lr_scale(step))
+        terms = self._optimiser.minimise(
+            starmap(self._terms, pieces), lr_scale=self._config.lr_scale(step), beside=beside
+        )
         if rewarded:
             move_target(self._target, self._network, self._config.qattention_tau)
         return terms

@@ -87,10 +87,11 @@ class CoarseToFineAgent(SavedInParts):
     def _update(self, step: Step, batch: Batch) -> dict[str, Tensor]:
         config = self._config
         with self._compute.updating(self._device):
-            sample = Transitions.of(batch, config, self._spec, self._noise)
-            self._latest = sample.view
+            sample = Transitions.of(batch, config, self._spec)
             both = self._compute.uses_second_thread(self._device)
             with meanwhile(partial(self._td_target, sample), if_so=both) as target:
+                sample = sample.augmented(batch, config, self._spec, self._noise)
+                self._latest = sample.view
                 terms = self._optimiser.minimise(
                     self._pieces(sample, target),
                     lr_scale=config.lr_scale(step),
@@ -198,31 +199,34 @@ class Transitions:
     cloning_share: Tensor
 
     @classmethod
-    def of(cls, batch: Batch, config: C2farmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
-        """The sample, augmented. The next state is left as it is."""
+    def of(cls, batch: Batch, config: C2farmConfig, spec: AgentSpec) -> Transitions:
         view, next_view = (
             View.of(batch, spec, end, axis=1, timed=config.include_time) for end in ("", "_tp1")
         )
         action = batch["action"].float()
+        return cls(
+            view=view,
+            action=action,
+            jitter=action.new_zeros(len(action), len(config.bounds_offset), 3),
+            reward=batch["reward"].float() / SUCCESS_REWARD,
+            discount=discounts(batch, config.discount),
+            next_view=next_view,
+            td_share=importances(batch) / len(action),
+            cloning_share=shares(imitated(batch, config, spec)),
+        )
+
+    def augmented(self, batch: Batch, config: C2farmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+        """Given the batch that it is of. Nothing that the TD target reads is changed."""
+        view, action, td_share = self.view, self.action, self.td_share
         if config.augment_looks:
             view = restyle(view, bare_table(view), noise)
-        td_share = importances(batch) / len(action)
         if config.augment_misses:
             low_dim, action, undone = with_misses(batch, view.low_dim, spec.observation, noise)
             view, td_share = replace(view, low_dim=low_dim), td_share * ~undone
         view, action = move_scene(view, action, config, spec, noise)
         # Practice is jittered too. Otherwise only demos would lie off-centre, which would give them away.
-        most = config.cube_jitter if config.crop_augmentation else 0.0
-        return cls(
-            view=view,
-            action=action,
-            jitter=noise.uniform(most, len(action), len(config.bounds_offset), 3),
-            reward=batch["reward"].float() / SUCCESS_REWARD,
-            discount=discounts(batch, config.discount),
-            next_view=next_view,
-            td_share=td_share,
-            cloning_share=shares(imitated(batch, config, spec)),
-        )
+        jitter = noise.uniform(config.cube_jitter if config.crop_augmentation else 0.0, *self.jitter.shape)
+        return replace(self, view=view, action=action, jitter=jitter, td_share=td_share)
 
 
 def chosen(heads: list[Tensor], choices: Tensor) -> Tensor:

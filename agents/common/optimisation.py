@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -38,12 +38,20 @@ class Optimiser:
         self._lr, self._weight_decay, self._clip, self._clip_by = lr, weight_decay, clip, clip_by
         self._state: dict[str, list[Tensor]] = {}
 
-    def minimise(self, pieces: Iterable[Terms], *, lr_scale: float | Tensor = 1.0, apart: int = 0) -> Terms:
+    def minimise(
+        self,
+        pieces: Iterable[Terms],
+        *,
+        lr_scale: float | Tensor = 1.0,
+        apart: int = 0,
+        beside: Callable[[], object] | None = None,
+    ) -> Terms:
         """One step on the sum of every micro-batch's `loss`, moving this optimiser's parameters alone.
 
         Returns the pieces' terms joined and detached, and `grad_norm` after clipping. Pass a generator, so
         that only one micro-batch's activations exist at a time. The first `apart` parameters get their
-        gradients in a second thread, which pays if they are a network of their own.
+        gradients in a second thread, which pays if they are a network of their own. Or `beside` is done
+        there, during the first backward pass: at any other time the two would fight over Python's lock.
         """
         if not self._state:
             self._allocate()
@@ -51,8 +59,12 @@ class Optimiser:
         seen = []
         for terms in pieces:
             seen.append({name: value.detach() for name, value in terms.items()})
-            self._backward(terms["loss"].sum(), apart)
-            del terms
+            loss = terms["loss"].sum()
+            with meanwhile(beside or _nothing, if_so=beside is not None) as finish:
+                self._backward(loss, apart)
+                finish()
+            beside = None
+            del terms, loss
         norm = self._clip_gradient()
         with torch.no_grad():
             adam(
@@ -114,6 +126,10 @@ class Optimiser:
         norm = self._gradient.square().sum().sqrt()
         self._gradient.mul_((self._clip / (norm + 1e-6)).clamp(max=1))
         return norm.clamp(max=self._clip)
+
+
+def _nothing() -> None:
+    pass
 
 
 def summarise(groups: dict[str, Terms]) -> dict[str, Tensor]:

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import NormalDist
 
 from armkit.envs.backends import Backend, check_demos, is_own, require_restoring
 from armkit.envs.config import EnvConfig
@@ -89,11 +91,11 @@ def remove_videos(out: Path) -> None:
 
 
 def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
-    """The 95% Wilson score interval of a success rate."""
-    from scipy.stats import binomtest  # Slow to import, and needed only at the end.
-
-    low, high = binomtest(successes, episodes).proportion_ci(method="wilson")
-    return float(low), float(high)
+    """The 95% Wilson score interval of a success rate. SciPy's would take a second to import."""
+    z, failures = NormalDist().inv_cdf(0.975), episodes - successes
+    spread = z * math.sqrt(successes * failures / episodes + z**2 / 4)
+    low, high = ((successes + z**2 / 2 + side * spread) / (episodes + z**2) for side in (-1, 1))
+    return (low if successes else 0.0), (high if failures else 1.0)
 
 
 def rates(rollouts: Sequence[Rollout]) -> dict[str, float]:
