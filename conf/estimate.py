@@ -40,6 +40,8 @@ class Network:
     """Floats that one sample keeps for the backward pass."""
     pixels: int | None
     """Of a sample, by which the batch is split. None if it stays whole."""
+    samples: int | None = None
+    """Of a batch, that it learns from. None is all."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,9 @@ def learner_needs(config: RunConfig, device: torch.device | str) -> dict[str, Ne
     float_bytes = _FLOAT // (2 if compute.precision == "bf16" else 1) // (2 if compute.compile else 1)
 
     def kept(network: Network) -> int:
-        piece = network.pixels and compute.piece_size(device, replay.batch_size, network.pixels)
-        return float_bytes * network.activations * min(piece or replay.batch_size, replay.batch_size)
+        samples = network.samples or replay.batch_size
+        piece = network.pixels and compute.piece_size(device, samples, network.pixels)
+        return float_bytes * network.activations * min(piece or samples, samples)
 
     heaviest, widest = max(networks, key=lambda network: network.weights), max(networks, key=kept)
     return {
@@ -106,9 +109,10 @@ def _arm(method: Any, config: RunConfig) -> list[Network]:
         )
     # The actor has no target, and critics that do not learn have nothing else.
     pose = (TRAINED_COPIES - 1) * actor + (TRAINED_COPIES if method.learn_from_reward else 2) * critics
-    whole = method.qattention_norm == "batch"
+    split = None if method.qattention_norm == "batch" else pixels
+    attended = method._attended(config.replay.batch_size)
     return [
-        Network(("qattention_filters",), TRAINED_COPIES * weights, maps, None if whole else pixels),
+        Network(("qattention_filters",), TRAINED_COPIES * weights, maps, split, attended),
         Network(("pose_width", crop_key), pose * width**2, features * width * crop, crop),
     ]
 

@@ -208,15 +208,16 @@ class NextBestPoseAgent(SavedInParts):
     def _clone(self, step: Step, images: Transitions) -> dict[str, Terms]:
         """With no critic, neither half needs the other's step."""
         actor: Terms = {}
+        attended = images.thinned(self._config._attended(len(images.reward)))
 
         def step_actor() -> None:
             actor.update(self._step_actor(step, self._crops(images, self._noise)))
 
         # A subclass may have an `update` of its own.
         if self._compute.uses_second_thread(self._device) and type(self._attention) is QAttentionAgent:
-            attention = self._attention._update(step, images, step_actor)
+            attention = self._attention._update(step, attended, step_actor)
         else:
-            attention = self._attention.update(step, images)
+            attention = self._attention.update(step, attended)
             step_actor()
         return {"attention": attention, "actor": actor}
 

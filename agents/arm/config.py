@@ -54,6 +54,8 @@ class ArmConfig(RecipeConfig):
     qattention_filters: Sizes = (16, 16)
     """Channels at each level of the U-Net; each level halves the image."""
     qattention_norm: Norm | None = None
+    qattention_batch_share: Fraction = 1.0
+    """With no critic, the share of each batch that the U-Net learns from. The actor learns from all of it."""
     qattention_lr: Positive = 5e-4
     qattention_tau: Fraction = 0.005
     qattention_weight_decay: NonNegative = 1e-5
@@ -119,6 +121,12 @@ class ArmConfig(RecipeConfig):
         needed = any(map(_OF_CRITICS.match, given)) or any(starmap(says, _NEED_CRITICS.items()))
         wanted = says(switch, True) if switch in given else needed and cls.learn_from_reward
         return {switch: True, "replay.sample_failures": True} if wanted else {}
+
+    def _attended(self, batch_size: int) -> int:
+        """The samples that the U-Net learns from. A critic's priorities need its error on each."""
+        return (
+            batch_size if self.learn_from_reward else max(round(batch_size * self.qattention_batch_share), 1)
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -16,6 +16,7 @@ from armkit.agents.arm.looking import (
 from armkit.agents.common.augmentation import Noise, move_scene
 from armkit.agents.common.inputs import View
 from armkit.agents.common.looks import bare_table, restyle
+from armkit.agents.common.micro_batches import rows
 from armkit.agents.common.misses import Missed
 from armkit.agents.common.recipe import discounts, imitated, importances, shares
 from armkit.agents.protocol import AgentSpec, Batch
@@ -65,6 +66,14 @@ class Transitions:
             cloning_share=shares(imitated(batch, config, spec)),
         )
 
+    def thinned(self, count: int) -> Transitions:
+        """So many of the samples, evenly spread, for a cloning loss."""
+        total = len(self.reward)
+        if count == total:
+            return self
+        some = rows(self, torch.arange(count, device=self.reward.device) * total // count)
+        return replace(some, cloning_share=shares(some.cloning_share > 0))
+
     def missed(self, missed: Missed) -> Transitions:
         return replace(
             self,
@@ -104,8 +113,8 @@ def moved(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) 
 def _shift_image(batch: Transitions, offset: Tensor) -> Transitions:
     shape = batch.view.rgb.shape[2:]
     pixel = torch.stack([(batch.pixel + offset)[:, axis].clamp(0, shape[axis] - 1) for axis in (0, 1)], 1)
-    rows, columns = (
+    spans = (
         (torch.arange(size, device=pixel.device) - (pixel - batch.pixel)[:, axis, None]).clamp(0, size - 1)
         for axis, size in enumerate(shape)
     )
-    return replace(batch, view=batch.view.take(rows, columns), pixel=pixel)
+    return replace(batch, view=batch.view.take(*spans), pixel=pixel)

@@ -13,6 +13,7 @@ method:
   qattention_network: relief
   attention_target: object
   qattention_filters: [16, 24, 32]
+  qattention_batch_share: 0.5
   qattention_lr: 2.0e-3
   qattention_tau: 0.02
   qattention_lambda_qreg: 0.0

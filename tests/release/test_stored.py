@@ -106,6 +106,18 @@ def test_a_run_that_looks_at_objects_acts_the_same_and_is_continued(demo, tmp_pa
     assert_continues(run, STORED / "demos")
 
 
+def test_a_run_with_practice_under_way_acts_the_same_and_takes_it_up(demo, tmp_path):
+    stored = STORED.with_name("v7")
+    expected = json.loads((stored / "expected.json").read_text())
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    assert armkit.load_policy(run).act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
+    assert_continues(run, STORED / "demos")
+    spec = armkit.ObservationSpec(resolution=(16, 16), episode_length=2, include_pose=True)
+    with armkit.create_replay(armkit.ReplayConfig(capacity=20), spec, directory=run / "replay") as replay:
+        latest = replay.sample_transition_batch(indices=[expected["index"]])["action"][0]
+    assert latest.tolist() == pytest.approx(expected["practised"], abs=1e-3)
+
+
 def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
     stored, robot = STORED.with_name("v5"), bench.Bench()
     expected = json.loads((stored / "expected.json").read_text())

@@ -7,10 +7,13 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from armkit.agents.arm.agent import NextBestPoseAgent, QAttentionAgent
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.looking import crop_at
 from armkit.agents.arm.transitions import Transitions, augment
 from armkit.agents.common.augmentation import Noise
+from armkit.agents.common.compute import Compute
+from armkit.agents.common.inputs import PreprocessAgent
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy
@@ -143,3 +146,47 @@ def test_point_networks_ignore_holes_and_world_position(recipe):
     here, there = (pose._encoder(crop_at(v, torch.full((8, 2), 7), pose._config)) for v in (view, moved))
     torch.testing.assert_close(pose._actor(there).mode(), pose._actor(here).mode() + shift)
     torch.testing.assert_close(pose._critic(there, action + shift).value, pose._critic(here, action).value)
+
+
+@pytest.mark.parametrize("micro_batch", [None, 3])
+def test_the_second_thread_changes_no_bit(micro_batch, monkeypatch):
+    states = []
+    for used in (False, True):
+        monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device, used=used: used)
+        config = toy.config_for("fast", learn_from_reward=False)
+        agent = create_agent(config, toy.SPEC, compute=Compute(micro_batch=micro_batch))
+        outputs = [agent.update(step, sample(demo=True)) for step in range(3)]
+        states.append([outputs, agent.policy_state(), agent.training_state()])
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_an_attention_of_the_users_own_still_makes_its_updates(monkeypatch):
+    class Counted(QAttentionAgent):
+        def update(self, step, batch):
+            steps.append(step)
+            return super().update(step, batch)
+
+    monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device: True)
+    config, steps = toy.config_for("fast", learn_from_reward=False), []
+    agent = PreprocessAgent(NextBestPoseAgent(config, toy.SPEC, attention=Counted(config, toy.SPEC)))
+    assert agent.update(7, sample(demo=True))["actor/loss"] > 0
+    assert steps == [7]
+
+
+@pytest.mark.parametrize(
+    ("share", "critic", "attended"),
+    [(0.5, False, {0, 2, 4, 6}), (0.0, False, {0}), (1.0, False, {*range(8)}), (0.5, True, {*range(8)})],
+)
+def test_the_attention_learns_from_its_share_of_a_batch_and_the_actor_from_all(share, critic, attended):
+    config = toy.config_for("fast", learn_from_reward=critic, qattention_batch_share=share)
+
+    def losses(inverted):
+        batch = sample(demo=True)
+        batch["front_rgb"][inverted] = 255 - batch["front_rgb"][inverted]
+        return create_agent(config, toy.SPEC).update(0, batch)
+
+    usual, changed = losses([]), [losses([i]) for i in range(8)]
+    for part, expected in (("attention/loss", attended), ("actor/loss", {*range(8)})):
+        assert {i for i, each in enumerate(changed) if each[part] != usual[part]} == expected
+    # Whatever the share, it is a mean: that of an untrained network's guess among the pixels.
+    assert usual["attention/cloning_loss"] == pytest.approx(np.log(toy.SIZE**2), rel=0.5)
