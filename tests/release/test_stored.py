@@ -115,7 +115,7 @@ def test_a_run_with_practice_under_way_acts_the_same_and_takes_it_up(demo, tmp_p
     spec = armkit.ObservationSpec(resolution=(16, 16), episode_length=2, include_pose=True)
     with armkit.create_replay(armkit.ReplayConfig(capacity=20), spec, directory=run / "replay") as replay:
         latest = replay.sample_transition_batch(indices=[expected["index"]])["action"][0]
-    assert latest.tolist() == pytest.approx(expected["practised"], abs=1e-3)
+    assert latest.tolist() == pytest.approx(expected["practised"], abs=1e-4)
 
 
 def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
