@@ -76,7 +76,7 @@
       tau: 0.0025, grad_clip: 0.01, lambda_weight_l2: 1.0e-06, lambda_trans_qreg: 1.0, lambda_rot_qreg: 1.0,
       crop_augmentation: true, cube_jitter: 0.75, cloning_weight: 0.0, angle_smoothing: 0.0,
       exploration_temperature: 0.0, include_time: true, augment_looks: false, augment_misses: false,
-      voxel_features: plain}
+      voxel_features: plain, double_q: true}
 
 - methods: [C2FARM, QTE]
   recipe: fast

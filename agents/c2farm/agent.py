@@ -118,6 +118,8 @@ class CoarseToFineAgent(SavedInParts):
 
     def _value_of(self, view: View) -> Tensor:
         breadth = self._config.breadth(acting=False)
+        if breadth == 1 and not self._config.double_q:
+            return by_level(greedy_values(self._target, self._target.sight(view)))
         sight = self._q.sight(view, one_path=breadth == 1)
         choices = search(self._q, sight, breadth)
         return by_level(chosen(self._target(sight, self._q.grids_along(choices)), choices))
@@ -180,6 +182,17 @@ def search(
         return branches.take_along_dim(branch[:, None, None], 1)[:, 0], value
 
     return best_in(0, q_function.scene(len(sight.state)))[0]
+
+
+def greedy_values(q_function: QFunction, sight: Sight) -> Tensor:
+    """The values (B, n) of the choices that `search` makes with a breadth of 1."""
+    grid, values = q_function.scene(len(sight.state)), []
+    for level in range(q_function.depth):
+        best = [q.max(1) for q in q_function.at_level(level, sight, grid)]
+        values += [each.values for each in best]
+        if level + 1 < q_function.depth:
+            grid = q_function.cube(level + 1, grid.centre_of(best[0].indices))
+    return torch.stack(values, 1)
 
 
 @dataclass(frozen=True, kw_only=True)

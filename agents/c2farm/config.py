@@ -36,6 +36,8 @@ class C2farmConfig(RecipeConfig):
     """`relief` dims the table, steadies colours, and adds each voxel's height above the table."""
     lr: Positive = 5e-4
     tau: Fraction = 0.0025
+    double_q: bool = True
+    """Whether the online network makes the next choices that the target values, as in any tree search."""
     grad_clip: Positive = 0.01
     lambda_weight_l2: NonNegative = 1e-6
     lambda_trans_qreg: NonNegative = 1.0

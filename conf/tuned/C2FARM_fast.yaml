@@ -24,6 +24,7 @@ method:
   lr: 3.0e-3
   lr_decay_updates: 2000
   tau: 0.02
+  double_q: false
   grad_clip: 10.0
   grad_clip_by: norm
   lambda_trans_qreg: 0.0

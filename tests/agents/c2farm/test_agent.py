@@ -180,3 +180,14 @@ def test_the_second_thread_changes_no_bit(monkeypatch):
             agent.update(step, demos(step, terminal=False))
         states.append(whole_state(agent))
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_without_double_q_the_target_network_chooses_as_well_as_values():
+    def targets(online_seed):
+        for double_q in (True, False):
+            agent = create_agent(config_for(double_q=double_q), SPEC)
+            agent.load_policy_state(create_agent(config_for(), SPEC, seed=online_seed).policy_state())
+            yield agent.update(0, demos(0, terminal=False))["voxels/target"].item()
+
+    (double, single), (chosen_by_another, unchanged) = targets(0), targets(1)
+    assert double == pytest.approx(single) == unchanged != pytest.approx(chosen_by_another)
