@@ -49,7 +49,7 @@ def require(holds: object, failure: str) -> None:
 
 
 def run_tests(device: str, folder: Path) -> dict[str, Any]:
-    files = [path for path in (ROOT / "tests").rglob("test_*.py") if "@pytest.mark.gpu" in path.read_text()]
+    files = [path for path in (ROOT / "tests").rglob("test_*.py") if "pytest.mark.gpu" in path.read_text()]
     # Most of their time goes to compiling.
     processes = min(usable_cores() // 2, 6) if device == "cuda" else 0
     command = ["pytest", "-q", "-m", "gpu", f"-n{processes}", f"--junitxml={folder / 'tests.xml'}", *files]
