@@ -1,6 +1,7 @@
 """A demo's PNG files, checked before they are decoded. Colour is RGB, whatever OpenCV prefers.
 
 Depth is RLBench's 24 bits between the clip planes, red most significant, or a sensor's counts.
+The image libraries are imported late, since checking a config imports this.
 """
 
 import io
@@ -8,10 +9,8 @@ import struct
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL.PngImagePlugin import ChunkStream
 
 from armkit.helpers.camera import MAX_IMAGE_SIDE, FloatArray
 from armkit.helpers.errors import ArmkitError
@@ -29,6 +28,8 @@ _END = b"\0\0\0\0IEND\xaeB`\x82"
 
 def read_png(path: Path) -> NDArray[Any]:
     """(H, W) grey or (H, W, 3) RGB, of 8 or 16 bits as stored. Alpha is dropped."""
+    import cv2
+
     data = read_limited(path, MAX_IMAGE_BYTES)
     _check(path, data)
     try:
@@ -47,11 +48,15 @@ def png_size(path: Path) -> tuple[int, int]:
 
 def encode_png(image: NDArray[Any]) -> bytes:
     """The file for (H, W) grey or (H, W, 3) RGB."""
+    import cv2
+
     return cv2.imencode(".png", image if image.ndim == 2 else image[..., ::-1])[1].tobytes()
 
 
 def _check(path: Path, data: bytes) -> tuple[int, int]:
     """The size, once every checksum holds. OpenCV gives no cause, and lets some damage pass."""
+    from PIL.PngImagePlugin import ChunkStream
+
     if not data.startswith(_START):
         raise _damaged(path, "it is not a PNG")
     if _END not in data:

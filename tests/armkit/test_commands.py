@@ -200,4 +200,5 @@ def test_settings_are_checked_without_loading_torch(run_python, method):
     train = ["-m", "armkit", "train", f"method={method}", "framework.gpu=null"]
     process = run_python(*train, "--dry-run", without=["torch"])
     assert process.returncode == 0 and f"name: {method}" in process.stdout, process.stderr
-    assert "No setting" in run_python(*train, "framework.seedz=2", without=["torch", "mujoco"]).stderr
+    mistyped = run_python(*train, "framework.seedz=2", without=["torch", "mujoco", "cv2", "PIL"])
+    assert "No setting" in mistyped.stderr
