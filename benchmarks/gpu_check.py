@@ -30,13 +30,13 @@ from armkit.helpers.files import write_atomically  # noqa: E402
 from armkit.helpers.memory import usable_cores  # noqa: E402
 
 VARIANTS = {
-    "plain": Compute(precision="float32", cuda_graph=False),
+    "plain": Compute(precision="float32"),
     "ours": Compute(),
     "bf16": Compute(precision="bf16"),
     "compiled": Compute(compile=True),
     "compiled bf16": Compute(compile=True, precision="bf16"),
 }
-"""The published update's `plain` is `plain_arm.py`. The fast one's is ours, launched kernel by kernel."""
+"""The published update's `plain` is `plain_arm.py`. The fast one's is ours, without TF32."""
 SIDE_BY_SIDE = ["tests", *(f"run {method}" for method in built_in())]
 ALONE = ["update paper", "update fast"]
 _SMALL = ["rlbench.camera_resolution=[32,32]", "rlbench.episode_length=3", "replay.batch_size=4"]

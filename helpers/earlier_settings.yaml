@@ -18,8 +18,7 @@
       keep_checkpoints: 3, eval_freq: 1000, eval_episodes: 25, test_episodes: 100, videos: 1,
       tensorboard_logging: true, csv_logging: true, gpu: auto, env_gpu: null, threads: null,
       micro_batch: null, precision: tf32, compile: false, logdir: runs, seeds: 1, start_seed: null,
-      resume: false, refill_replay: false, max_minutes: null, max_episodes: null, init_from: null,
-      cuda_graph: false}
+      resume: false, refill_replay: false, max_minutes: null, max_episodes: null, init_from: null}
 
 - recipe: fast
   settings:

@@ -42,9 +42,7 @@ from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCriti
 from armkit.agents.arm.transitions import Transitions, augment, moved
 from armkit.agents.common.augmentation import Noise, perturbed
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.config import Step
-from armkit.agents.common.cuda_graph import preprocessed
-from armkit.agents.common.inputs import View
+from armkit.agents.common.inputs import PreprocessAgent, View
 from armkit.agents.common.micro_batches import MicroBatches, rows
 from armkit.agents.common.misses import with_misses
 from armkit.agents.common.optimisation import (
@@ -95,13 +93,12 @@ class NextBestPoseAgent(SavedInParts):
         self._config, self._spec, self._attention = config, spec, attention
         self._reads_next_state = config.learn_from_reward
         self._has_window = config.pose_network != "object"
-        self._device, self._compute = torch.device(device), compute or Compute()
-        self._noise = Noise(seed, 0, self._device)
+        self._device, self._seed, self._compute = torch.device(device), seed, compute or Compute()
         self._best_return = SUCCESS_REWARD * config.reward_scale
         self._micro_batches = MicroBatches(self._compute, self._device)
-        self._next_value = self._compute.compiled(self._value_of)
-        self._critic_terms = self._compute.compiled(self._critic_loss_terms)
-        self._actor_terms = self._compute.compiled(self._actor_loss_terms)
+        self._next_value = self._compute.compiled(self._value_of, self._device)
+        self._critic_terms = self._compute.compiled(self._critic_loss_terms, self._device)
+        self._actor_terms = self._compute.compiled(self._actor_loss_terms, self._device)
         self._latest: Transitions | None = None
 
         encoder, actor, critic = _POSE_NETWORKS[config.pose_network]
@@ -149,11 +146,7 @@ class NextBestPoseAgent(SavedInParts):
         return ActResult(action=action[0].cpu().numpy(), elements=elements, attention=picture)
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        self._noise.start(step)
-        return self._update(step, batch)
-
-    def _update(self, step: Step, batch: Batch) -> dict[str, Tensor]:
-        config, noise = self._config, self._noise
+        config, noise = self._config, Noise(self._seed, step, self._device)
         with self._compute.updating(self._device):
             self._latest = Transitions.of(batch, config, self._spec)
             images = self._latest
@@ -161,7 +154,7 @@ class NextBestPoseAgent(SavedInParts):
                 images = images.missed(with_misses(batch, images.view.low_dim, self._spec.observation, noise))
             images = augment(images, config, self._spec, noise)
             if not config.learn_from_reward:
-                return summarise(self._clone(step, images))
+                return summarise(self._clone(step, images, noise))
             terms = {"attention": self._attention.update(step, images)}
             crops = self._crops(images, noise)
             terms["critic"] = self._update_critic(step, crops, noise)
@@ -205,13 +198,13 @@ class NextBestPoseAgent(SavedInParts):
         # That attention would not notice, so only the crop is moved.
         return moved(crops, config, self._spec, noise) if config.qattention_network == "relief" else crops
 
-    def _clone(self, step: Step, images: Transitions) -> dict[str, Terms]:
+    def _clone(self, step: int, images: Transitions, noise: Noise) -> dict[str, Terms]:
         """With no critic, neither half needs the other's step."""
         actor: Terms = {}
         attended = images.thinned(self._config._attended(len(images.reward)))
 
         def step_actor() -> None:
-            actor.update(self._step_actor(step, self._crops(images, self._noise)))
+            actor.update(self._step_actor(step, self._crops(images, noise)))
 
         # A subclass may have an `update` of its own.
         if self._compute.uses_second_thread(self._device) and type(self._attention) is QAttentionAgent:
@@ -221,7 +214,7 @@ class NextBestPoseAgent(SavedInParts):
             step_actor()
         return {"attention": attention, "actor": actor}
 
-    def _update_critic(self, step: Step, batch: Transitions, noise: Noise) -> Terms:
+    def _update_critic(self, step: int, batch: Transitions, noise: Noise) -> Terms:
         config = self._config
         next_noise = noise.normal(*batch.action.shape)
         value = self._micro_batches.next_values(self._next_value, batch, next_noise)
@@ -246,9 +239,9 @@ class NextBestPoseAgent(SavedInParts):
             "target": target.mean(1),
         }
 
-    def _update_actor(self, step: Step, batch: Transitions, noise: Noise, td_target: Tensor) -> Terms:
+    def _update_actor(self, step: int, batch: Transitions, noise: Noise, td_target: Tensor) -> Terms:
         config = self._config
-        weight = config.actor_q_weight * (step >= config.actor_q_start)
+        weight = config.actor_q_weight if step >= config.actor_q_start else 0.0
         unit = torch.ones_like(td_target)
         if config.actor_q_normalised:
             unit = unit * td_target.abs().mean().clamp(min=1e-3 * self._best_return)
@@ -260,7 +253,7 @@ class NextBestPoseAgent(SavedInParts):
             self._alpha_optimiser.minimise([{"loss": -self._log_alpha[0].exp() * shortfall}])
         return terms
 
-    def _step_actor(self, step: Step, batch: Transitions, *sac_inputs: Tensor) -> Terms:
+    def _step_actor(self, step: int, batch: Transitions, *sac_inputs: Tensor) -> Terms:
         pieces = starmap(self._actor_terms, self._micro_batches.pieces(batch, *sac_inputs))
         return self._actor_optimiser.minimise(pieces, lr_scale=self._config.lr_scale(step))
 
@@ -318,8 +311,8 @@ class QAttentionAgent:
         self._micro_batches = MicroBatches(
             self._compute, self._device, separable=config.qattention_norm != "batch"
         )
-        self._next_value = self._compute.compiled(self._value_of)
-        self._terms = self._compute.compiled(self._loss_terms)
+        self._next_value = self._compute.compiled(self._value_of, self._device)
+        self._terms = self._compute.compiled(self._loss_terms, self._device)
         self._bounds = spec.scene_bounds
         self._network = _ATTENTION_NETWORKS[config.qattention_network](config, spec).to(device)
         if self._compute.acts_only:
@@ -342,11 +335,11 @@ class QAttentionAgent:
         picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
         return best_pixel(perturbed(q, self._config.attention_noise * self._best_return, generator)), picture
 
-    def update(self, step: Step, batch: Transitions) -> Terms:
+    def update(self, step: int, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""
         return self._update(step, batch)
 
-    def _update(self, step: Step, batch: Transitions, beside: Callable[[], object] | None = None) -> Terms:
+    def _update(self, step: int, batch: Transitions, beside: Callable[[], object] | None = None) -> Terms:
         self._in_mode(training=True)
         rewarded = self._config.learn_from_reward
         pieces = self._micro_batches.pieces(batch, *([self._td_target(batch)] if rewarded else []))
@@ -437,4 +430,4 @@ def cloning_error(poses: PoseDistribution, target: Tensor) -> Tensor:
 def build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
     attention = QAttentionAgent(config, spec, device=device, compute=compute)
     pose = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed, compute=compute)
-    return preprocessed(pose, device, compute)
+    return PreprocessAgent(pose, device=device)

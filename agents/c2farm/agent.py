@@ -21,9 +21,7 @@ from armkit.agents.c2farm.networks import QFunction, Sight
 from armkit.agents.c2farm.voxels import Grid
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
 from armkit.agents.common.compute import Compute, meanwhile
-from armkit.agents.common.config import Step
-from armkit.agents.common.cuda_graph import preprocessed
-from armkit.agents.common.inputs import View
+from armkit.agents.common.inputs import PreprocessAgent, View
 from armkit.agents.common.looks import bare_table, restyle
 from armkit.agents.common.micro_batches import MicroBatches, rows
 from armkit.agents.common.misses import with_misses
@@ -55,11 +53,11 @@ class CoarseToFineAgent(SavedInParts):
         self, config: C2farmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute
     ) -> None:
         self._config, self._spec = config, spec
-        self._device, self._compute, self._noise = device, compute, Noise(seed, 0, device)
+        self._device, self._seed, self._compute = device, seed, compute
         self._micro_batches = MicroBatches(compute, device)
-        self._next_value = compute.compiled(self._value_of)
-        self._heads = compute.compiled(self._heads_of)
-        self._terms = compute.compiled(self._loss_terms)
+        self._next_value = compute.compiled(self._value_of, device)
+        self._heads = compute.compiled(self._heads_of, device)
+        self._terms = compute.compiled(self._loss_terms, device)
         self._latest: View | None = None
         self._q = QFunction(config, spec, compute).to(device)
         if compute.acts_only:
@@ -81,16 +79,12 @@ class CoarseToFineAgent(SavedInParts):
         return ActResult(action=self._q.action_of(choices)[0].cpu().numpy())
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        self._noise.start(step)
-        return self._update(step, batch)
-
-    def _update(self, step: Step, batch: Batch) -> dict[str, Tensor]:
         config = self._config
         with self._compute.updating(self._device):
             sample = Transitions.of(batch, config, self._spec)
             both = self._compute.uses_second_thread(self._device)
             with meanwhile(partial(self._td_target, sample), if_so=both) as target:
-                sample = sample.augmented(batch, config, self._spec, self._noise)
+                sample = sample.augmented(batch, config, self._spec, Noise(self._seed, step, self._device))
                 self._latest = sample.view
                 terms = self._optimiser.minimise(
                     self._pieces(sample, target),
@@ -280,4 +274,4 @@ def cloning_error(heads: list[Tensor], choices: Tensor, angle_smoothing_bins: fl
 
 
 def build(config: C2farmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
-    return preprocessed(CoarseToFineAgent(config, spec, device, seed, compute), device, compute)
+    return PreprocessAgent(CoarseToFineAgent(config, spec, device, seed, compute), device=device)

@@ -17,28 +17,24 @@ class Noise:
     """Drawn on the learner's device from the seed and the update's number, so there is no state to save."""
 
     def __init__(self, seed: int, step: int, device: torch.device) -> None:
-        self._seed, self._device = seed, device
-        self.generator = torch.Generator(device if device.type == "cuda" else "cpu")
-        self.start(step)
-
-    def start(self, step: int) -> None:
-        """Begin that update's noise. The generator stays the same one, which a CUDA graph needs."""
-        self.generator.manual_seed(int(np.random.SeedSequence([self._seed, step]).generate_state(1)[0]))
+        self._device = device
+        self._generator = torch.Generator(device if device.type == "cuda" else "cpu")
+        self._generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self._device)
+        return torch.randn(shape, generator=self._generator, device=self._device)
 
     def uniform(self, most: float, *shape: int) -> Tensor:
         """From -most to most."""
-        return torch.empty(shape, device=self._device).uniform_(-most, most, generator=self.generator)
+        return torch.empty(shape, device=self._device).uniform_(-most, most, generator=self._generator)
 
     def fraction(self, *shape: int) -> Tensor:
         """From 0 to 1."""
-        return torch.rand(shape, generator=self.generator, device=self._device)
+        return torch.rand(shape, generator=self._generator, device=self._device)
 
     def whole(self, most: int, *shape: int) -> Tensor:
         """Whole numbers from -most to most, both included."""
-        return torch.randint(-most, most + 1, shape, generator=self.generator, device=self._device)
+        return torch.randint(-most, most + 1, shape, generator=self._generator, device=self._device)
 
 
 def perturbed(q: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:

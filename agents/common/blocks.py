@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from armkit.agents.common import gpu_layers
 from armkit.agents.common.config import Activation, Norm
 
 _LEAK = 0.02
@@ -41,10 +40,6 @@ def channels_last(image: Tensor) -> Tensor:
     return image.contiguous(memory_format=torch.channels_last)
 
 
-def _on_gpu(image: Tensor) -> bool:
-    return not image.is_cpu
-
-
 class ConvBlock(nn.Module):
     """Convolution, norm, activation. The size is kept, or divided by the stride and rounded up."""
 
@@ -61,8 +56,7 @@ class ConvBlock(nn.Module):
         gain: float = 1.0,
     ) -> None:
         super().__init__()
-        self._replicates = padding == "replicate"
-        self._replicated = kernel // 2 if self._replicates else 0
+        self._replicated = kernel // 2 if padding == "replicate" else 0
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 - self._replicated)
         _initialise(self.conv, activation, gain)
         self.conv.weight.data = channels_last(self.conv.weight.data)
@@ -70,15 +64,7 @@ class ConvBlock(nn.Module):
         self.activation = _ACTIVATIONS[activation](True) if activation else nn.Identity()
 
     def forward(self, image: Tensor) -> Tensor:
-        if not self._replicates:
-            return self.finish(self.conv(image))
-        return self.finish(self.convolve(image, self.conv.weight, self.conv.bias))
-
-    def convolve(self, image: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """With replicate padding, and any weights of the block's kernel size."""
-        if _on_gpu(image):
-            return gpu_layers.convolve(image, weight, bias, self.conv.stride[0])
-        return functional.conv2d(self.pad(image), weight, bias, self.conv.stride)
+        return self.finish(self.conv(self.pad(image)))
 
     def pad(self, image: Tensor) -> Tensor:
         margin = self._replicated
@@ -93,8 +79,6 @@ class ConvBlock(nn.Module):
         return image
 
     def finish(self, convolved: Tensor) -> Tensor:
-        if _on_gpu(convolved) and isinstance(self.norm, nn.GroupNorm) and self.norm.num_groups == 1:
-            return self.activation(gpu_layers.layer_norm(self.norm, convolved))
         return self.activation(self.norm(convolved))
 
 
@@ -128,7 +112,7 @@ def with_tiled(block: ConvBlock, image: Tensor, vector: Tensor) -> Tensor:
     image_weight, vector_weight = block.conv.weight.split([image.shape[1], vector.shape[1]], 1)
     # Not a matrix product, which autocast would round to bfloat16.
     bias = (vector[:, None] * vector_weight.sum((2, 3))).sum(2) + _bias(block)
-    return block.finish(block.convolve(image, image_weight, None) + bias[:, :, None, None])
+    return block.finish(functional.conv2d(block.pad(image), image_weight) + bias[:, :, None, None])
 
 
 def side_by_side(first: ConvBlock, second: ConvBlock, image: Tensor) -> Tensor:
@@ -139,7 +123,7 @@ def side_by_side(first: ConvBlock, second: ConvBlock, image: Tensor) -> Tensor:
     zeros = torch.zeros_like(first.conv.weight)
     weight = torch.cat([torch.cat([first.conv.weight, zeros], 1), torch.cat([zeros, second.conv.weight], 1)])
     bias = torch.cat([_bias(first), _bias(second)])
-    return first.finish(first.convolve(image, weight, bias))
+    return first.finish(functional.conv2d(first.pad(image), weight, bias))
 
 
 def upsampled(block: ConvBlock, image: Tensor, size: torch.Size) -> Tensor:
@@ -150,20 +134,16 @@ def upsampled(block: ConvBlock, image: Tensor, size: torch.Size) -> Tensor:
     """
     if size != (2 * image.shape[2], 2 * image.shape[3]):
         return block(functional.interpolate(image, size, mode="bilinear"))
-    kernel: Tensor = block.conv.weight
+    kernel = block.conv.weight.transpose(0, 1).flip(2, 3)
     for _ in range(3):  # (1, 3, 3, 1) / 4 is (1, 1) three times over.
         kernel = functional.pad(kernel, (0, 1)) + functional.pad(kernel, (1, 0))
         kernel = functional.pad(kernel, (0, 0, 0, 1)) + functional.pad(kernel, (0, 0, 1, 0))
-    if _on_gpu(image):
-        return block.finish(gpu_layers.convolve_doubled(image, kernel / 16, _bias(block)))
-    kernel = channels_last(kernel.transpose(0, 1).flip(2, 3) / 16)
+    kernel = channels_last(kernel / 16)
     return block.finish(functional.conv_transpose2d(block.pad(image), kernel, _bias(block), 2, padding=7))
 
 
 def to_one_channel(block: ConvBlock, image: Tensor) -> Tensor:
-    """A block with one output. Filtering each channel and then adding keeps a CPU's vector units full."""
-    if _on_gpu(image):
-        return block(image)
+    """A block with one output. Filtering each channel and then adding keeps the vector units full."""
     weight = block.conv.weight.transpose(0, 1)
     filtered = functional.conv2d(block.pad(image), weight, groups=len(weight))
     return block.finish(filtered.sum(1, keepdim=True) + _bias(block))

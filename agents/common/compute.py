@@ -39,9 +39,7 @@ class Compute:
     precision: Precision = "tf32"
     """`tf32` affects GPUs only. `bf16` adds bfloat16 in the U-Nets and critics, on any device."""
     compile: bool = False
-    """Whether the losses go through `torch.compile`."""
-    cuda_graph: bool = True
-    """Whether, on a GPU, the update is recorded once and then replayed."""
+    """Whether the losses go through `torch.compile`, with CUDA graphs on a GPU."""
     acts_only: bool = False
     """The agent will never be updated, so it needs no critics, targets or optimisers."""
 
@@ -61,10 +59,15 @@ class Compute:
             check_compiler(device)
             reset_compiler()
 
-    def compiled(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    def compiled(
+        self, function: Callable[Arguments, Result], device: torch.device
+    ) -> Callable[Arguments, Result]:
         import torch
 
-        return torch.compile(function, fullgraph=True, dynamic=False) if self.compile else function
+        if not self.compile:
+            return function
+        mode = "reduce-overhead" if device.type == "cuda" else None
+        return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
 
     def reduced_precision(self, device: torch.device) -> AbstractContextManager[object]:
         """Around layers that can bear it. World coordinates cannot: bfloat16 resolves a metre to 4 mm."""

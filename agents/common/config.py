@@ -1,16 +1,11 @@
 """The settings that the built-in methods share. Like every config, it is read without loading torch."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal
 
 from armkit.agents.protocol import MethodConfig
 from armkit.helpers.settings import Count, NonNegative
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Step: TypeAlias = "int | Tensor"
-"""An update's number. A CUDA graph must find it on the device."""
 Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
 Norm = Literal["batch", "instance", "layer", "group"]
 
@@ -37,8 +32,5 @@ class RecipeConfig(MethodConfig):
     lr_decay_updates: Count = 0
     """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
 
-    def lr_scale(self, step: "Step") -> "float | Tensor":
-        if not self.lr_decay_updates:
-            return 1.0
-        done = step / self.lr_decay_updates
-        return 1.0 - 0.9 * (min(done, 1.0) if isinstance(done, float) else done.clamp(max=1.0))
+    def lr_scale(self, step: int) -> float:
+        return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

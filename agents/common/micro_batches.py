@@ -62,7 +62,8 @@ class MicroBatches:
         return values.new_zeros(len(batch.discount), values.shape[1]).index_copy_(0, live, values)
 
     def _evaluate(self, value: Callable[..., Tensor], *inputs: Any) -> Tensor:
-        return torch.cat([value(*piece) for piece in self._split(inputs[0], *inputs)])
+        # A CUDA graph's outputs are overwritten by its next run.
+        return torch.cat([value(*piece).clone() for piece in self._split(inputs[0], *inputs)])
 
     def _split(self, view: View, *batched: Any) -> Iterator[tuple[Any, ...]]:
         total, _, height, width = view.rgb.shape

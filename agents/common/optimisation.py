@@ -42,7 +42,7 @@ class Optimiser:
         self,
         pieces: Iterable[Terms],
         *,
-        lr_scale: float | Tensor = 1.0,
+        lr_scale: float = 1.0,
         apart: int = 0,
         beside: Callable[[], object] | None = None,
     ) -> Terms:
@@ -58,7 +58,8 @@ class Optimiser:
         self._gradient.zero_()
         seen = []
         for terms in pieces:
-            seen.append({name: value.detach() for name, value in terms.items()})
+            # A CUDA graph's outputs are overwritten by its next run.
+            seen.append({name: value.detach().clone() for name, value in terms.items()})
             loss = terms["loss"].sum()
             with meanwhile(beside or _nothing, if_so=beside is not None) as finish:
                 self._backward(loss, apart)

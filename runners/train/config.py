@@ -32,7 +32,7 @@ OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration"} | {
 MACHINE_SETTINGS = {"replay.use_gpu", "replay.use_disk", "rlbench.demo_path", "rlbench.eval_demo_path"} | {
     f"framework.{key}"
     for key in (
-        *("gpu", "env_gpu", "threads", "micro_batch", "compile", "cuda_graph"),
+        *("gpu", "env_gpu", "threads", "micro_batch", "compile"),
         *("workers", "ray_address", "train_envs", "eval_envs", "worker_timeout", "worker_restarts"),
     )
 }
@@ -109,9 +109,7 @@ class FrameworkConfig:
     precision: Precision = "tf32"
     """float32; tf32, which affects GPUs only; or bf16 in the U-Nets and critics."""
     compile: bool = False
-    """Send the losses through torch.compile."""
-    cuda_graph: bool = True
-    """On a GPU, record the update once and replay it, instead of launching its kernels one by one."""
+    """Send the losses through torch.compile, with CUDA graphs on a GPU."""
     logdir: str = "runs"
     """The folder that holds the runs."""
     seeds: PositiveCount = 1
@@ -127,12 +125,7 @@ class FrameworkConfig:
 
     @property
     def compute(self) -> Compute:
-        return Compute(
-            micro_batch=self.micro_batch,
-            precision=self.precision,
-            compile=self.compile,
-            cuda_graph=self.cuda_graph,
-        )
+        return Compute(micro_batch=self.micro_batch, precision=self.precision, compile=self.compile)
 
     @property
     def has_workers(self) -> bool:

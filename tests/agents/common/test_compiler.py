@@ -20,7 +20,7 @@ def test_each_run_of_a_sweep_may_compile_anew(trace_only):
     for size in range(1, 11):
         build(compile=True, acts_only=True)
         # Every agent compiles the same functions. This one stands for them, and is quicker to trace.
-        double = Compute(compile=True).compiled(lambda x: 2 * x)
+        double = Compute(compile=True).compiled(lambda x: 2 * x, torch.device("cpu"))
         assert double(torch.ones(size)).sum() == 2 * size
 
 

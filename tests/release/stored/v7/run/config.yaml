@@ -131,7 +131,6 @@ framework:
   micro_batch: null
   precision: tf32
   compile: false
-  cuda_graph: true
   logdir: runs
   seeds: 1
   start_seed: 0
