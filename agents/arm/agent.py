@@ -151,7 +151,7 @@ class NextBestPoseAgent(SavedInParts):
             self._latest = Transitions.of(batch, config, self._spec)
             images = self._latest
             if config.augment_misses:
-                images = images.missed(with_misses(batch, images.view.low_dim, self._spec.observation, noise))
+                images = images.missed(with_misses(batch, images.view, self._spec.observation, noise))
             images = augment(images, config, self._spec, noise)
             if not config.learn_from_reward:
                 return summarise(self._clone(step, images, noise))

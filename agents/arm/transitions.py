@@ -77,7 +77,7 @@ class Transitions:
     def missed(self, missed: Missed) -> Transitions:
         return replace(
             self,
-            view=replace(self.view, low_dim=missed.low_dim),
+            view=missed.view,
             action=missed.action,
             attention_share=self.attention_share * ~missed.undone,
             critic_share=self.critic_share * ~missed.undone,

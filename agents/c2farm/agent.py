@@ -228,8 +228,8 @@ class Transitions:
         if config.augment_looks:
             view = restyle(view, bare_table(view), noise)
         if config.augment_misses:
-            low_dim, action, undone = with_misses(batch, view.low_dim, spec.observation, noise)
-            view, td_share = replace(view, low_dim=low_dim), td_share * ~undone
+            view, action, undone = with_misses(batch, view, spec.observation, noise)
+            td_share = td_share * ~undone
         view, action = move_scene(view, action, config, spec, noise)
         # Practice is jittered too. Otherwise only demos would lie off-centre, which would give them away.
         jitter = noise.uniform(config.cube_jitter if config.crop_augmentation else 0.0, *self.jitter.shape)

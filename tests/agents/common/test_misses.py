@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import emptiness
+from armkit.agents.common.inputs import View, emptiness
 from armkit.agents.common.misses import with_misses
 from armkit.helpers.observation import ObservationSpec
 
@@ -12,9 +12,13 @@ SPEC = ObservationSpec(include_pose=True)
 OPEN, HOLDING, EMPTY = (1, 0.04), (0, 0.02), (0, 0.0)
 DOWN = [0.0, 1.0, 0.0, 0.0]
 HIGH, LOW = [0.2, 0.1, 0.9], [0.2, 0.1, 0.8]
+POINTS = torch.tensor(
+    [[0.24, 0.1, 0.9], [0.2, 0.19, 0.98], [0.2, 0.1, 0.95], [0.2, 0.1, 0.82], [0.5, 0.1, 0.95]]
+)
+"""A finger at HIGH, the side of its hand, a hole there, the object at LOW, and something else."""
 
 
-def missed(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
+def imagined(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
     """Many draws for one step."""
     state = [gripper[0], *(start + DOWN) * spec.include_pose, gripper[1], gripper[1], 1 - 2 * step / 9]
     batch = {
@@ -22,7 +26,26 @@ def missed(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
         "action": torch.tensor([*target, *DOWN, opens]).expand(400, -1),
         "steps_to_success": torch.full((400,), 1 if last else 2),
     }
-    return batch, with_misses(batch, batch["low_dim_state"], spec, Noise(0, 0, torch.device("cpu")))
+    cloud, valid = POINTS.T[:, None].expand(400, -1, -1, -1), (torch.arange(5) != 2).expand(400, 1, 1, -1)
+    view = View(torch.zeros_like(cloud), cloud, valid, batch["low_dim_state"], torch.full((400,), 0.75))
+    return batch, with_misses(batch, view, spec, Noise(0, 0, torch.device("cpu")))
+
+
+def missed(*step, **settings):
+    batch, (view, action, undone) = imagined(*step, **settings)
+    return batch, (view.low_dim, action, undone)
+
+
+def test_the_hand_is_seen_where_the_gripper_is_said_to_be():
+    _, (view, _, undone) = imagined(OPEN, HIGH, LOW, opens=0)
+    shifts, said = view.cloud[:, :, 0].mT - POINTS, view.low_dim[:, 1:4] - torch.tensor(HIGH)
+    assert said[undone].norm(dim=1).median() > 0.08
+    assert torch.allclose(shifts[:, :2], said[:, None], atol=1e-6) and not shifts[:, 2:].any()
+
+
+def test_what_a_gripper_holds_is_not_moved():
+    _, (view, _, _) = imagined(HOLDING, HIGH, LOW, opens=0)
+    assert (view.cloud[:, :, 0].mT == POINTS).all()
 
 
 @pytest.mark.parametrize("fingers", [None, ((0.5, 0.0), (0.5, 0.0))])
@@ -39,7 +62,7 @@ def test_a_last_press_is_taken_back_only_from_beside_its_target():
     _, (state, action, undone) = missed(EMPTY, HIGH, LOW, opens=0, last=True)
     assert undone.any() and (action[undone] == torch.tensor([*HIGH, *DOWN, 0])).all()
     assert (state[undone, 1:3] - torch.tensor(LOW[:2])).norm(dim=1).quantile(0.1) > 0.02
-    assert not missed(EMPTY, HIGH, LOW, opens=0)[1].undone.any()
+    assert not imagined(EMPTY, HIGH, LOW, opens=0)[1].undone.any()
 
 
 def test_a_first_step_keeps_its_action_from_wherever_it_is_shown():
