@@ -33,6 +33,8 @@ class Method:
     """Takes the config, the spec, the device, a seed and how to compute."""
     acts_with_weights_of: tuple[str, ...] = ()
     """Other methods whose checkpoints `armkit eval --method` may score as this one."""
+    takes_goals: bool = False
+    """Whether its agents read `goal`, (batch, `spec.observation.goal_size`), in acting and in updates."""
     _check: Callable[[Any, AgentSpec], None] | None = None
     """Refuses what `build` would, so that a plan need not build the networks."""
 

@@ -17,6 +17,7 @@ _TRAIN_EXAMPLES = """examples:
   armkit train method=ARM rlbench.task=reach_target
   armkit train rlbench.backend=none rlbench.demo_path=~/demos rlbench.task=open_drawer
   armkit train rlbench.backend=my_robot.py:make_env rlbench.demo_path=~/demos rlbench.task=wipe
+  armkit train rlbench.task=open_drawer rlbench.goals=true rlbench.variation=all rlbench.demos=40
   armkit train -m method.discount=0.9,0.99 framework.seeds=3
   armkit train --dry-run      (lists every setting)"""
 _IMPORT_LAYOUT = """layout:
@@ -147,6 +148,9 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--method", metavar="NAME", help="act as this method, such as QTE with the weights of C2FARM")
     add("--backend", metavar="NAME", help=f"where to score it: {_BACKEND} (default: the run's)")
     add("--task", metavar="T", help="another task, or the file of your own (default: the run's)")
+    add("--variation", type=_at_least(0), metavar="N", help="this one alone (default: those of its demos)")
+    add("--goal", metavar="SENTENCE", help="tell the policy this, whatever each scene or demo asks for")
+    add("--encoder", metavar="NAME", help="where its sentence encoder is now: a folder, or a name on the hub")
     add(
         "--perturb",
         action="append",
@@ -185,6 +189,7 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--task", required=True, metavar="T", help="a task of the backend, or the file of your own")
     add("--backend", default="mujoco", metavar="NAME", help="one that has an expert (default: mujoco)")
+    add("--variation", default="0", metavar="N|all", help="all spreads the demos evenly (default: 0)")
     add("--episodes", type=_at_least(1), default=10, metavar="N", help="demos to record (default: 10)")
     add("--out", type=_path, required=True, metavar="DIR", help="the data root to write into")
     add("--cameras", nargs="+", metavar="NAME", help="cameras to record (default: all of the backend's)")

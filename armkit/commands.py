@@ -21,6 +21,7 @@ _SIMULATOR_DEFAULTS = {
     "backend": None,
     "task": None,
     "perturb": None,
+    "variation": None,
 }
 
 
@@ -76,6 +77,9 @@ def evaluate(arguments: Namespace) -> None:
             backend=arguments.backend,
             task=arguments.task,
             perturb=arguments.perturb,
+            variation=arguments.variation,
+            goal=arguments.goal,
+            encoder=arguments.encoder,
         )
     print(json.dumps(document, indent=2) if arguments.json else command.format_evaluation(document))
 
@@ -94,6 +98,8 @@ def _evaluate_on_demos(arguments: Namespace) -> None:
             checkpoint=arguments.checkpoint,
             watch=arguments.watch,
             method=arguments.method,
+            goal=arguments.goal,
+            encoder=arguments.encoder,
         )
     print(json.dumps(document, indent=2) if arguments.json else format_demo_evaluation(document))
 
@@ -133,6 +139,8 @@ def generate(arguments: Namespace) -> None:
         "demos": arguments.episodes,
         "cameras": " ".join(camera_names(cameras)).replace(",", " ").split(),
         "camera_resolution": arguments.resolution,
+        "variation": None if arguments.variation == "0" else arguments.variation,
+        "goals": arguments.variation.lower() == "all",
     }
     config = env_config(backend, settings)
     with closing_on_signals():

@@ -1,4 +1,4 @@
-"""Checks that each simulated task is solvable from its keypoints, and not by luck or from memory."""
+"""Checks that each simulated task and variation is solvable from its keypoints, and not by luck or from memory."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import sys
 
 from armkit.envs import task_names
 from armkit.envs.simulator.honesty import honesty_table
+from armkit.envs.tasks import find_task, variations_of
 
 
 def main() -> int:
@@ -18,21 +19,22 @@ def main() -> int:
         parser.error("--scenes must be 2 or more")
     targets = [
         {
-            "name": f"{task}: {score.policy}",
+            "name": f"{task}{f', variation {variation}' * bool(variation)}: {score.policy}",
             "measured": score.success_rate,
             "target": score.least or score.most,
             "bound": "at least" if score.least else "at most",
             "met": score.met,
         }
         for task in arguments.task or task_names()
-        for score in honesty_table(task, scenes=arguments.scenes)
+        for variation in range(len(variations_of(find_task(task))))
+        for score in honesty_table(task, scenes=arguments.scenes, variation=variation)
     ]
     if arguments.json:
         print(json.dumps({"format_version": 1, "scenes": arguments.scenes, "targets": targets}, indent=2))
     else:
         for row in targets:
             print(
-                "{name:<55}{measured:>6.2f}  {bound} {target:<6}".format(**row),
+                "{name:<60}{measured:>6.2f}  {bound} {target:<6}".format(**row),
                 "met" if row["met"] else "MISSED",
             )
     return 0 if all(row["met"] for row in targets) else 1

@@ -19,19 +19,21 @@ from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.nesting import check_nesting
 from armkit.conf.overrides import gather_depth_scales, parse_overrides
-from armkit.envs.backends import backend_of
+from armkit.envs.backends import Backend, backend_of
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import UserCode, names_code
-from armkit.helpers.demos.reading import demo_origin
+from armkit.helpers.demos.reading import demo_origin, stored_tasks
 from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
-from armkit.runners.train.budget import fit_evaluation, fit_schedule
+from armkit.runners.train.budget import fit_evaluation, fit_goals, fit_schedule
 from armkit.runners.train.config import BUDGET_KEY, FrameworkConfig, RunConfig
 from armkit.runners.train.init_from import earlier_networks
 
 _DEFAULT_METHOD = "ARM"
 _SOURCE_KEY = "framework.init_from"
+_TASKS_KEY, _GOALS_KEY, _ENCODER_KEY = "rlbench.tasks", "rlbench.goals", "rlbench.goal_encoder"
 _PATHS = {
     "rlbench.demo_path": str | None,
     "rlbench.eval_demo_path": str | None,
@@ -69,15 +71,50 @@ def compose_config(
     _check_recipe_change(from_file, method.name, recipe)
     given |= {"rlbench.backend": backend.name, "recipe": recipe}
 
+    given |= _tasks(values, given, typed, backend)
     tuned, chosen = preset(method.name, recipe), of_backend | given
+    if read_value(_GOALS_KEY, expand(defaults | chosen)[_GOALS_KEY], bool):
+        tuned = fit_goals(defaults | tuned, tasks=len(given.get(_TASKS_KEY) or [None]), recipe=recipe) | {}
     updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
     source = read_value(_SOURCE_KEY, values[_SOURCE_KEY], str | None)
     fitted = fit_schedule(tuned, max(updates, 1)) | earlier_networks(source, method.name, recipe)
     implied = method.config_type._implied({key: values[key] for key in given})
     settings = expand(defaults | tuned | fitted | implied | chosen)
     settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
+    if _ENCODER_KEY in chosen:
+        settings[_ENCODER_KEY] = encoder_name(read_value(_ENCODER_KEY, settings[_ENCODER_KEY], str))
     config = RunConfig.of(settings, frozenset(given), code)
     return dataclasses.replace(config, framework=fit_evaluation(config.framework, given))
+
+
+def _tasks(
+    values: Mapping[str, Any], given: Mapping[str, Any], typed: Mapping[str, str], backend: Backend
+) -> dict[str, Any]:
+    """What follows from `rlbench.tasks`: their names, goals, and `rlbench.task` as the first."""
+    if not (names := _named_tasks(values)):
+        return {_TASKS_KEY: []} if _TASKS_KEY in given else {}
+    if code := next(filter(names_code, names), None):
+        raise ArmkitError(
+            f"{_TASKS_KEY} takes names, not {code}. Offer that task with armkit.register_task or an entry point."
+        )
+    if [name.lower() for name in names] == ["all"]:
+        path = read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)
+        if not (names := list(backend.tasks()) if path is None else stored_tasks(path)):
+            raise ArmkitError(f"{backend.title} lists no tasks. Name them, or set rlbench.demo_path.")
+    names = list(map(backend.task_name, names))
+    if "rlbench.task" in typed and [backend.task_name(typed["rlbench.task"])] != names[:1]:
+        raise ArmkitError(
+            f"rlbench.task={typed['rlbench.task']} and {_TASKS_KEY} both say what to learn. Drop the first, or "
+            f"add {_TASKS_KEY}=[]."
+        )
+    goals = (
+        {} if _GOALS_KEY in typed or (_TASKS_KEY not in typed and _GOALS_KEY in given) else {_GOALS_KEY: True}
+    )
+    return {_TASKS_KEY: names, "rlbench.task": names[0], **goals}
+
+
+def _named_tasks(values: Mapping[str, Any]) -> list[str]:
+    return list(read_value(_TASKS_KEY, values[_TASKS_KEY], tuple[str, ...] | None) or ())
 
 
 def all_settings(method_config: type) -> dict[str, Any]:
@@ -156,7 +193,8 @@ def _backend_name(values: Mapping[str, Any], code: UserCode) -> str:
     path = read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)
     if path is None or code.env is not None or code.task is not None:
         return EnvConfig.backend
-    return backend_of(demo_origin(path, task=read_value("rlbench.task", values["rlbench.task"], str))).name
+    task, *_ = _named_tasks(values) or [read_value("rlbench.task", values["rlbench.task"], str)]
+    return backend_of(demo_origin(path, task=stored_tasks(path)[0] if task.lower() == "all" else task)).name
 
 
 def _check_recipe_change(from_file: Mapping[str, Any], method: str, recipe: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -33,6 +34,7 @@ from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
+from armkit.helpers.sentences import require_language
 from armkit.helpers.settings import from_plain, split_commas
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig, RunConfig
@@ -94,6 +96,8 @@ def plan_jobs(
                 pickle.dumps(config.code)
             if config.backend.has_env and not config.framework.resume:
                 Budget(config.framework).check()
+            if config.rlbench.goals and not (config.framework.resume or far):
+                require_language("Training with goals")
             config = replace(config, rlbench=_with_variation_of_demos(config))
             if config.rlbench not in checked:
                 _check_simulator(config, elsewhere=cluster is not None)
@@ -153,10 +157,21 @@ def _find_loop(runner: str) -> type[TrainingLoop] | None:
 def _with_variation_of_demos(run: RunConfig) -> EnvConfig:
     """Saved with the run, so that it is practised and scored in its demos' variation, wherever they are."""
     config = run.rlbench
-    if not run.backend.has_variations or config.demo_path is None or config.variation is not None:
+    if (
+        not run.backend.has_variations
+        or config.demo_path is None
+        or config.variation is not None
+        or config.goals
+    ):
         return config
-    (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
-    return replace(config, variation=demo.variation)
+    if config.backend != EnvConfig.backend:
+        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
+        return replace(config, variation=demo.variation)
+    # Its runs of variation 0 name none, and may go on without their demos. `_check_demos` tells of a fault.
+    with suppress(ArmkitError):
+        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
+        return replace(config, variation=demo.variation or None)
+    return config
 
 
 def _check_devices(framework: FrameworkConfig) -> None:
@@ -172,7 +187,8 @@ def _check_simulator(config: RunConfig, *, elsewhere: bool) -> None:
     """Have it refuse now what it would refuse at the run's start. A robot is opened only to be used."""
     backend = config.backend
     if backend.has_env and backend.simulated and not (elsewhere and backend.needs_own_install):
-        create_env(config.rlbench, backend).close()
+        for each in config.rlbench._each_task:
+            create_env(each, backend).close()
 
 
 def _check_demos(config: RunConfig) -> None:

@@ -23,7 +23,8 @@ def is_env(value: object) -> bool:
     return not isinstance(value, type) and (hasattr(value, "reset") or hasattr(value, "step"))
 
 
-def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig) -> "AdaptedEnv":
+def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig, *, given: bool) -> "AdaptedEnv":
+    """`given` says that `make_env` only hands over one that the user has opened."""
     try:
         inspect.signature(make_env).bind(config)
     except TypeError as error:
@@ -33,7 +34,7 @@ def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig) -> "
     with users_code("opening the environment"):
         env = make_env(config)
     try:
-        return AdaptedEnv(env, config)
+        return AdaptedEnv(env, config, given=given)
     except ArmkitError:
         if callable(getattr(env, "close", None)) and not isinstance(env, type):
             with users_code("closing the environment"):
@@ -44,14 +45,26 @@ def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig) -> "
 class AdaptedEnv:
     """The last guard before the arm: a pose outside the scene's bounds is never passed on."""
 
-    def __init__(self, env: Any, config: EnvConfig) -> None:
+    def __init__(self, env: Any, config: EnvConfig, *, given: bool = False) -> None:
         _check_interface(env)
-        self.inner = env
+        self.inner, self._given = env, given
+        self._info: Any = None
         self._bounds, self._episode_length = np.reshape(config.scene_bounds, (2, 3)), config.episode_length
         self._sink: FrameSink | None = None
         self._observation: Observation = {}
         self._steps = 0
         self._reports_success = False
+
+    @property
+    def goal(self) -> Any:
+        if isinstance(self._info, Mapping) and self._info.get("goal") is not None:
+            return self._info["goal"]
+        with users_code("reading the goal"):
+            # Gymnasium's wrappers do not pass attributes on.
+            layers = [self.inner]
+            while isinstance(layers[-1], gymnasium.Wrapper):
+                layers.append(layers[-1].env)
+            return next((layer.goal for layer in layers if hasattr(layer, "goal")), None)
 
     def reset(self, *, seed: int) -> Observation:
         with users_code("calling reset"):
@@ -89,9 +102,14 @@ class AdaptedEnv:
         with users_code("closing the environment"):
             self.inner.close()
 
+    def _switch(self, config: EnvConfig) -> bool:
+        """One that cannot be opened again stays, and chooses its tasks itself."""
+        return self._given
+
     def _begin(self, returned: Any) -> Observation:
         is_pair = isinstance(returned, tuple) and len(returned) == 2
-        self._observation, self._steps = _mapping(returned[0] if is_pair else returned, "reset"), 0
+        observation, self._info = returned if is_pair else (returned, None)
+        self._observation, self._steps = _mapping(observation, "reset"), 0
         self._render()
         return self._observation
 

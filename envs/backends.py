@@ -192,7 +192,8 @@ def adopt(given: Any, name: str = CUSTOM) -> Backend:
         raise ArmkitError(f"There is already a backend '{backend.name}'. Give the new one another name.")
     return replace(
         backend,
-        make_env=backend.make_env and functools.partial(open_users_env, backend.make_env),
+        make_env=backend.make_env
+        and functools.partial(open_users_env, backend.make_env, given=is_env(given)),
         expert=backend.expert and replace(backend.expert, demonstrate=_on_inner_env(backend.expert)),
     )
 
@@ -240,6 +241,7 @@ def check_demos(config: EnvConfig, demos: Sequence[Demo], backend: Backend | Non
     """Refuse demos of scenes other than those that the agent would practise and be scored in."""
     backend = backend or find_backend(config.backend)
     for demo in demos if backend.has_env else ():
+        config = replace(config, task=demo.task) if config.tasks else config
         # Like a demo with no origin, one that a user wrote may show RLBench's scenes.
         if is_own(backend, demo.origin) or (is_own(NONE, demo.origin) and is_own(backend, None)):
             backend.check_demo(config, demo)

@@ -1,6 +1,7 @@
 """The `rlbench.*` settings: which task, which demos, which cameras and which simulator."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from armkit.helpers.camera import checked_resolution
@@ -18,7 +19,7 @@ class EnvConfig:
     task: str = "take_lid_off_saucepan"
     """The task's name, as in RLBench."""
     demos: PositiveCount = 10
-    """How many demos to learn from."""
+    """How many demos to learn from, of each task."""
     demo_path: str | None = None
     """A folder of stored demos. With none, the simulator records and caches them."""
     episode_length: PositiveCount = 10
@@ -32,7 +33,7 @@ class EnvConfig:
     backend: str = "mujoco"
     """The name of a `Backend`. Not checked here, since a saved policy acts without its backend."""
     variation: Count | Literal["all"] | None = None
-    """The task's variation, in demos and scenes. None follows the demos. The embedded tasks have only 0."""
+    """The task's variation, in demos and scenes. None follows the demos."""
     render_mode: RenderMode = "opengl"
     """CoppeliaSim's renderer: `opengl`, or the slower `opengl3`, which draws shadows."""
     eval_demo_path: str | None = None
@@ -45,6 +46,20 @@ class EnvConfig:
     """Compare stored demos' calibration with their images before training."""
     keypoints: KeypointConfig = field(default_factory=KeypointConfig)
     """How keypoints are found in the demos."""
+    goals: bool = False
+    """Whether the policy is told its goal, as a sentence."""
+    tasks: tuple[str, ...] = ()
+    """Several tasks for one policy, which then has goals. `task` is the first of them."""
+    goal_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The frozen model that reads sentences: its name on the Hugging Face hub, or a folder."""
+
+    @property
+    def _each_task(self) -> list["EnvConfig"]:
+        return [replace(self, task=task, tasks=()) for task in self.tasks or (self.task,)]
+
+    @property
+    def _title(self) -> str:
+        return tasks_title(self.task, self.tasks)
 
     @property
     def _reading(self) -> dict[str, Any]:
@@ -72,3 +87,14 @@ class EnvConfig:
             )
         if isinstance(self.variation, str) and self.variation != "all":
             raise ArmkitError(f"rlbench.variation must be 0 or more, all or null, not {self.variation}.")
+        if len(set(self.tasks)) < len(self.tasks):
+            raise ArmkitError(f"rlbench.tasks must name each task once, not {list(self.tasks)}.")
+        if self.tasks and not self.goals:
+            raise ArmkitError(
+                "A policy for rlbench.tasks has to be told which to do. Set rlbench.goals=true."
+            )
+
+
+def tasks_title(task: str, tasks: Sequence[str]) -> str:
+    """For a run's folder and its results."""
+    return f"{len(tasks)}_tasks" if len(tasks) > 3 else "+".join(tasks) or task

@@ -12,7 +12,7 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.simulator.world import CONTROL_PERIOD
 from armkit.helpers.camera import FloatArray, camera_names, checked_resolution
-from armkit.helpers.errors import unknown_choice
+from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import Observation
 
 Frame = NDArray[np.uint8]
@@ -30,6 +30,7 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         self,
         *,
         task: str,
+        variation: int = 0,
         cameras: Sequence[str] = EnvConfig.cameras,
         resolution: tuple[int, int] = EnvConfig.camera_resolution,
         episode_length: int = EnvConfig.episode_length,
@@ -37,8 +38,11 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
     ) -> None:
         if render_mode is not None and render_mode not in self.metadata["render_modes"]:
             raise unknown_choice("render mode", render_mode, self.metadata["render_modes"])
+        if not isinstance(variation, int | np.integer) or variation < 0:
+            raise ArmkitError(f"The variation must be a whole number from 0 up, not {variation!r}.")
         config = EnvConfig(
             task=task,
+            variation=int(variation),
             cameras=camera_names(cameras),
             camera_resolution=checked_resolution(resolution),
             episode_length=episode_length,
@@ -65,7 +69,7 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         scene = int(self.np_random.integers(2**63)) if seed is None else seed
         self._steps = 0
         self._frames.clear()
-        return self._env.reset(seed=scene), {"seed": scene}
+        return self._env.reset(seed=scene), {"seed": scene, "goal": self._env.goal}
 
     def step(self, action: FloatArray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         result = self._env.step(action)

@@ -44,7 +44,10 @@ def sparse_reward(success: bool | None) -> float:
 
 
 class Env(Protocol):
-    """Three methods are needed. `reset_to_demo` and `record` are optional."""
+    """Three methods are needed. `reset_to_demo` and `record` are optional.
+
+    One with goals also has `goal`: the episode's sentence, from its reset on.
+    """
 
     def reset(self, *, seed: int) -> Observation:
         """Start an episode, in the scene that the seed names if scenes can be repeated."""

@@ -1,4 +1,4 @@
-"""Recording a backend's expert in RLBench's layout, to a folder or to the cache."""
+"""Recording a backend's expert in RLBench's layout, to a folder or to the cache, and opening a run's demos."""
 
 import functools
 import json
@@ -8,15 +8,19 @@ import re
 import stat
 import tempfile
 from contextlib import closing, suppress
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from typing import cast
 
 import platformdirs
 
 from armkit.envs.backends import Backend, Demonstration, Expert, create_env, despite_faults, find_backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
+from armkit.envs.switching import SwitchingEnv, Variant, open_env
 from armkit.helpers.demos.layout import DemoOrigin, episodes_folder
+from armkit.helpers.demos.reading import Demo, load_demos, open_demos, select_episodes, variations_in_turn
 from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM
@@ -34,21 +38,36 @@ _ABOUT_USE = (
     "keypoints",
     "episode_length",
     "scene_bounds",
+    "tasks",
+    "goal_encoder",
 )
-_SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "variation", "render_mode")
+_SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "variation", "render_mode", "goals")
 """In a cache folder's path. Any setting in neither list goes into a digest there, so none is forgotten."""
 
 
 def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backend | None = None) -> Path:
-    """Record `config.demos` successful episodes under the data root `out`, and return the task's folder."""
+    """Record `config.demos` successful episodes under the data root `out`, and return the task's folder.
+
+    With goals and `variation=all`, the variations take turns.
+    """
     backend = backend or find_backend(config.backend)
     _expert(backend)
-    if taken := next((out / config.task).glob(f"variation{config.variation or 0}/episodes/episode*"), None):
+    spread = config.goals and config.variation == "all"
+    folders = "variation*" if spread else f"variation{config.variation or 0}"
+    if taken := next((out / config.task).glob(f"{folders}/episodes/episode*"), None):
         raise ArmkitError(f"{taken.parent} already holds demos. Choose another folder, or remove them.")
-    with closing(create_env(config, backend)) as env:
+    with closing(open_env(functools.partial(create_env, backend=backend), config)) as env:
+        count = getattr(env, "_variation_count", int)() if spread else 0
+        if count > config.demos:
+            logger.warning(
+                f"{config.task} has {count} variations, and {config.demos} demos show only the first of them. "
+                f"A policy learns and is scored on those alone: {count} demos or more would show all."
+            )
         for episode in range(config.demos):
+            if count:
+                cast(SwitchingEnv, env).choose(Variant(config.task, episode % count))
             shown, scene = demonstrate(backend, env, config, seed=seed, episode=episode)
-            store(shown, config, out, episode=episode, scene=scene)
+            store(shown, config, out, episode=episode // (count or 1), scene=scene)
     return out / config.task
 
 
@@ -95,6 +114,7 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
         label = f"{backend.name}-{label}"
     cameras, (width, height) = "+".join(sorted(config.cameras)), config.camera_resolution
     key = f"{label}-{cameras.replace('/', '_')}-{width}x{height}-{config.demos}demos-seed{seed}"
+    key += "-goals" * config.goals
     if others := {k: value for k, value in to_plain(config).items() if k not in _ABOUT_USE + _SPELT_OUT}:
         key += f"-{sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:12]}"
     entry = Path("demos", key, config.task)
@@ -118,6 +138,18 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
             raise _unusable(target, cause) from None
         raise
     return target
+
+
+def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
+    """The first `config.demos` of one task. With goals they are spread evenly over its variations."""
+    if not config.goals:
+        return load_demos(
+            path, task=config.task, variation=config.variation, limit=config.demos, **config._reading
+        )
+    episodes = select_episodes(path, config.task, "all" if config.variation is None else config.variation)
+    demos = open_demos(variations_in_turn(episodes), path, config.demos, **config._reading)
+    # A folder's name may add to the task's, as Colosseum's do.
+    return [replace(demo, task=config.task) for demo in demos]
 
 
 def _cache_folder(entry: Path) -> Path:

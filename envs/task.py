@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -28,10 +29,24 @@ OTHER_COLOURS = (
     (0.15, 0.15, 0.17),
 )
 """For distractors, where the object that counts is red."""
+COLOURS = dict(
+    zip(("green", "blue", "yellow", "purple"), (*OTHER_COLOURS[:3], OTHER_COLOURS[5]), strict=True)
+)
+"""Those that a variation names."""
+_SHADES = {
+    "red": ("crimson", "scarlet"),
+    "green": ("lime", "emerald"),
+    "blue": ("navy", "azure"),
+    "yellow": ("golden", "lemon"),
+    "purple": ("violet", "lilac"),
+}
 
 
 class Task(Protocol):
-    """A task keeps no state of its own: all that changes is in the world."""
+    """A task keeps no state of its own: all that changes is in the world.
+
+    It is its own variation 0. It may have `variations`: tasks of the same name, which count from 1.
+    """
 
     name: str
     version: int
@@ -49,6 +64,12 @@ class Task(Protocol):
 
     def success(self, world: World) -> bool:
         """Whether the task is done. Asked 20 times a simulated second."""
+
+
+def phrased(phrasings: Sequence[str], colour: str) -> tuple[str, ...]:
+    """Each with the colour in its `{}`, and then the first few with other words for it."""
+    words = [*[colour] * len(phrasings), *_SHADES[colour]]
+    return tuple(phrasing.format(word) for phrasing, word in zip(cycle(phrasings), words))
 
 
 def pointing_down(position: ArrayLike, *, yaw: float = 0.0, gripper_open: bool = True) -> FloatArray:

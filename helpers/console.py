@@ -27,6 +27,15 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numeric:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
+def csv_cell(value: object) -> object:
+    if isinstance(value, float):
+        return round(value, 6)
+    if isinstance(value, bool):
+        return int(value)
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 

@@ -166,7 +166,17 @@ def has_no_stand_ins(document: Document) -> Document:
     return document
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 6, version_optional=True)
+def has_no_goals(document: Document) -> Document:
+    document = fill_settings(document)
+    document["spec"]["observation"]["goal_size"] = 0
+    return document | {"goals": None}
+
+
+def has_one_task(document: Document) -> Document:
+    return document | {"variants": {}}
+
+
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 7, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
@@ -174,11 +184,11 @@ VALIDATION_SCORES = Format(
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
 POLICY_METADATA = Format(
     file="policy.json",
-    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins),
+    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins, has_no_goals),
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )
-PROGRESS = Format(file="progress.json", steps=(lacks_checksums,), has_checksums=True)
+PROGRESS = Format(file="progress.json", steps=(lacks_checksums, has_one_task), has_checksums=True)
 REPLAY_MANIFEST = Format(
     file="replay.json", fix="Put back a copy of it, or delete its folder to start afresh."
 )

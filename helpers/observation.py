@@ -58,6 +58,8 @@ class ObservationSpec:
     """What each gripper joint reads when closed and when open. None is a Panda's two fingers, in metres."""
     open_above: float | None = None
     """For a `gripper_open` that is a measured width: the reading above which the gripper is open."""
+    goal_size: int = 0
+    """The numbers in `goal`, which says what to do. 0 for a policy without goals."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cameras", camera_names(self.cameras))

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,7 @@ from armkit.helpers.camera import pixel_target
 from armkit.helpers.demos.keypoints import KeypointConfig, distinct_starts, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.goals import Goals
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
 from armkit.replay.footprint import format_bytes
 from armkit.replay.layout import Episode
@@ -95,6 +97,7 @@ def fill_replay(
     augmentation: bool = True,
     every_n: int = 10,
     look_ahead: bool = False,
+    _goals: Goals | None = None,
 ) -> DemoSummary:
     """Add an episode through each demo's keypoints from frame 0 and, if augmented, every nth frame.
 
@@ -110,15 +113,13 @@ def fill_replay(
     for route in routes:
         observations = {frame: route.observation(frame, spec) for frame in route.frames}
         episodes = []
-        for episode in route.episodes:
+        for episode, sentence in zip(route.episodes, cycle(route.demo.descriptions if _goals else [""])):
             actions = np.stack([route.actions[frame] for frame in episode[1:]])
             rewards = np.zeros(len(actions), np.float32)
             rewards[-1] = SUCCESS_REWARD
-            episodes.append(
-                Episode(
-                    [observations[frame] for frame in episode], actions, rewards, timeout=False, demo=True
-                )
-            )
+            extras = _goals.extras(sentence, len(actions)) if _goals else {}
+            shown = [observations[frame] for frame in episode]
+            episodes.append(Episode(shown, actions, rewards, timeout=False, demo=True, extras=extras))
         replay._add_episodes(episodes)
     return summary
 

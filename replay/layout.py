@@ -83,7 +83,13 @@ def agent_layout(spec: ObservationSpec) -> ReplayLayout:
     """The layout that the agents learn from."""
     pixels = (ReplayElement(f"{camera}_pixel_coord", (2,), np.int32) for camera in spec.cameras)
     low_dim = ReplayElement("low_dim_state", (spec.low_dim_size,), np.float32)
-    return ReplayLayout(cameras=spec.cameras, image_shape=spec.image_shape, observations=(low_dim, *pixels))
+    goal = ReplayElement("goal", (spec.goal_size,), np.float32), ReplayElement("goal_steps", (), np.int32)
+    return ReplayLayout(
+        cameras=spec.cameras,
+        image_shape=spec.image_shape,
+        observations=(low_dim, *pixels),
+        extras=goal if spec.goal_size else (),
+    )
 
 
 @dataclass(frozen=True)

@@ -172,5 +172,12 @@ def _build(*arguments: Any) -> Agent:
     return build(*arguments)
 
 
-ARM = Method(name="ARM", config_type=ArmConfig, architecture_version=1, build=_build, _check=check_fit)
+ARM = Method(
+    name="ARM",
+    config_type=ArmConfig,
+    architecture_version=1,
+    build=_build,
+    takes_goals=True,
+    _check=check_fit,
+)
 BC = replace(ARM, name="BC", config_type=BcConfig)

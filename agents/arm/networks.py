@@ -23,10 +23,10 @@ from armkit.agents.common.blocks import (
     upsampled,
     with_tiled,
 )
-from armkit.agents.common.inputs import Proprioception, View
+from armkit.agents.common.inputs import Proprioception, View, headroom
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
-from armkit.helpers.observation import ACTION_SIZE
+from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
 
 _NEAR_GRIPPER = 0.12
 """Metres."""
@@ -53,7 +53,7 @@ class TwinUNets(nn.Module):
 
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        self.copies = nn.ModuleList(_UNet(config, 3 * spec.observation.timesteps) for _ in range(2))
+        self.copies = nn.ModuleList(_UNet(config, spec.observation) for _ in range(2))
         self._stride = 2 ** len(config.qattention_filters)
         self._margin, self._window = _receptive_window(len(config.qattention_filters))
         # A norm lets every pixel affect every other, and uneven halving shifts the upsampling grid.
@@ -62,7 +62,7 @@ class TwinUNets(nn.Module):
 
     def forward(self, view: View) -> Tensor:
         image = channels_last(torch.cat([view.rgb, view.cloud], 1))
-        return torch.cat([unet(image).contiguous() for unet in self.copies], 1)
+        return torch.cat([unet(image, view.goal).contiguous() for unet in self.copies], 1)
 
     def at(self, view: View, pixel: Tensor) -> Tensor:
         """Both Q values (B, 2) at one pixel, from only the part of the image that can affect it."""
@@ -92,7 +92,7 @@ def _receptive_window(levels: int) -> tuple[int, int]:
 
 
 class _UNet(nn.Module):
-    def __init__(self, config: ArmConfig, channels: int) -> None:
+    def __init__(self, config: ArmConfig, spec: ObservationSpec) -> None:
         super().__init__()
 
         def block(inputs: int, outputs: int, kernel: int = 5, stride: int = 1) -> ConvBlock:
@@ -100,7 +100,7 @@ class _UNet(nn.Module):
                 inputs, outputs, kernel, config.activation, stride=stride, norm=config.qattention_norm
             )
 
-        filters = config.qattention_filters
+        filters, channels = config.qattention_filters, 3 * spec.timesteps
         self.rgb, self.cloud, self.fuse = block(channels, 8), block(channels, 8), block(16, 8, kernel=1)
         self.down = nn.ModuleList(block(a, b, stride=2) for a, b in zip((8, *filters), filters, strict=False))
         self.before_up, self.after_up = nn.ModuleList(), nn.ModuleList()
@@ -110,11 +110,18 @@ class _UNet(nn.Module):
             self.after_up.append(block(width, width))
             below = width
         self.head = ConvBlock(below, 1, 3)
+        self.goal_films = nn.ModuleList(
+            DenseBlock(spec.goal_size, 2 * width) for width in (filters if spec.goal_size else ())
+        )
 
-    def forward(self, rgb_and_cloud: Tensor) -> Tensor:
+    def forward(self, rgb_and_cloud: Tensor, goal: Tensor | None = None) -> Tensor:
         levels = [self.fuse(side_by_side(self.rgb, self.cloud, rgb_and_cloud))]
-        for down in self.down:
-            levels.append(down(levels[-1]))
+        for level, down in enumerate(self.down):
+            x = down(levels[-1])
+            if goal is not None:
+                gain, shift = self.goal_films[level](goal)[:, :, None, None].chunk(2, 1)
+                x = x * (1 + gain) + shift
+            levels.append(x)
         below: list[Tensor] = []
         for before, after in zip(self.before_up, self.after_up, strict=True):
             x = before(torch.cat([levels.pop(), *below], 1))
@@ -210,7 +217,8 @@ class ReliefUNet(CompactUNet):
         relief = view.relief.mul_(inside)
         raised = standing_out(relief)
         colours = steady_colours(view.rgb, raised, inside)
-        channels = [colours, raised, relief.div_(0.15).clamp_(-2, 2), inside, (~view.valid).float()]
+        height = relief.div_(0.15).clamp_(-2, 2 * headroom(self._spec.observation))
+        channels = [colours, raised, height, inside, (~view.valid).float()]
         if self._spec.observation.include_pose:
             # How near each point is to the gripper: horizontally, and in space.
             x, y, z = (view.cloud[:, -3:] - view.low_dim[:, 1:4, None, None]).split(1, 1)
@@ -284,6 +292,10 @@ class ConvFeatures(NamedTuple):
     low_dim: Tensor
 
 
+def _state_size(spec: AgentSpec) -> int:
+    return spec.observation.low_dim_size + spec.observation.goal_size
+
+
 class ConvEncoder(nn.Module):
     """Shared by actor and critics, and trained by the critic loss alone."""
 
@@ -295,14 +307,14 @@ class ConvEncoder(nn.Module):
 
     def forward(self, crop: View) -> ConvFeatures:
         image = torch.cat([self.rgb(channels_last(crop.rgb)), self.cloud(channels_last(crop.cloud))], 1)
-        return ConvFeatures(image, crop.low_dim)
+        return ConvFeatures(image, crop.with_goal(crop.low_dim))
 
 
 class ConvCritic(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
         self._confident = config.q_conf
-        inputs = 2 * config.pose_width + spec.observation.low_dim_size + ACTION_SIZE
+        inputs = 2 * config.pose_width + _state_size(spec) + ACTION_SIZE
         self.stems = nn.ModuleList(
             ConvBlock(inputs, 4 * config.pose_width, 3, config.activation, norm="layer") for _ in range(2)
         )
@@ -365,7 +377,7 @@ class ConvActor(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
         width = 2 * config.pose_width
-        self.stem = ConvBlock(width + spec.observation.low_dim_size, width, 1, config.activation)
+        self.stem = ConvBlock(width + _state_size(spec), width, 1, config.activation)
         self.body = ConvBlock(width, width, 3, config.activation)
         self.dense = nn.Sequential(
             DenseBlock(width, 64, config.activation),

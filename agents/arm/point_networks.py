@@ -17,7 +17,7 @@ from armkit.agents.arm.networks import Values
 from armkit.agents.common import rotations
 from armkit.agents.common.blocks import DenseBlock
 from armkit.agents.common.config import Activation
-from armkit.agents.common.inputs import Proprioception, View
+from armkit.agents.common.inputs import Proprioception, View, headroom
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 
@@ -45,7 +45,7 @@ class Points(NamedTuple):
     absent: Tensor
     """(B, N, 1): 0 for a point, very negative for a hole."""
     state: Tensor
-    """(B, S): proprioception."""
+    """(B, S): proprioception, and any goal."""
     gripper: Tensor
     """(B, 1, 3) in world metres, if the proprioception has it."""
 
@@ -69,7 +69,8 @@ class PointEncoder(nn.Module):
         rgb, others = crop.rgb, [age]
         if self._state.relative:
             raised = standing_out(crop.relief)
-            rgb, others = steady_colours(rgb, raised), [raised, (crop.relief / 0.1).clamp(-3, 3), age]
+            height = (crop.relief / 0.1).clamp(-3, 3 * headroom(self._state.spec))
+            rgb, others = steady_colours(rgb, raised), [raised, height, age]
         position, colour = (
             image.flatten(2).unflatten(1, (-1, 3)).mT.flatten(1, 2) for image in (crop.cloud, rgb)
         )

@@ -103,6 +103,7 @@ C2FARM = Method(
     architecture_version=1,
     build=_build,
     acts_with_weights_of=("QTE",),
+    takes_goals=True,
     _check=lambda config, spec: None,
 )
 QTE = replace(C2FARM, name="QTE", config_type=QteConfig, acts_with_weights_of=("C2FARM",))

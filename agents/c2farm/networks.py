@@ -24,7 +24,7 @@ from armkit.agents.c2farm.voxels import (
 from armkit.agents.common.blocks import DenseBlock
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.config import Activation
-from armkit.agents.common.inputs import Proprioception, View, joined
+from armkit.agents.common.inputs import Proprioception, View, headroom, joined
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 
@@ -76,7 +76,7 @@ class QFunction(nn.Module):
         """Under `relief`, with colours that other light changes little."""
         if self._relief:
             rgb = steady_colours(view.rgb, standing_out(view.relief))
-            view = View(rgb, view.cloud, view.valid, view.low_dim, view.table)
+            view = View(rgb, view.cloud, view.valid, view.low_dim, view.table, view.goal)
         return Sight(view, self._state(view), one_path, {})
 
     def voxels(self, level: int, view: View, grid: Grid) -> Tensor:
@@ -92,9 +92,8 @@ class QFunction(nn.Module):
         ]
         if self._relief:
             middles = torch.arange(grid.size, device=grid.low.device) + 0.5
-            heights = ((grid.low[:, 2:] + grid.edge[:, 2:] * middles - view.table[:, None]) / 0.15).clamp(
-                -2, 2
-            )
+            heights = (grid.low[:, 2:] + grid.edge[:, 2:] * middles - view.table[:, None]) / 0.15
+            heights = heights.clamp(-2, 2 * headroom(self._spec))
             parts.insert(0, heights[:, None, None, None].expand_as(parts[0][:, :1]))
         return joined(parts, 1).movedim(1, 4).contiguous()
 

@@ -84,6 +84,8 @@ class View:
     low_dim: Tensor
     table: Tensor
     """(B,): the height of the table, as it is seen."""
+    goal: Tensor | None = None
+    """(B, G), for a policy that is told one."""
 
     @classmethod
     def of(cls, batch: Batch, spec: AgentSpec, suffix: str = "", *, axis: int, timed: bool) -> "View":
@@ -95,12 +97,17 @@ class View:
         low_dim = batch[f"low_dim_state{suffix}"]
         if not timed:
             low_dim = functional.pad(low_dim[:, :-1], (0, 1), value=1.0)
-        return cls(rgb, cloud, valid, low_dim, table_height(cloud, valid, spec.scene_bounds))
+        return cls(
+            rgb, cloud, valid, low_dim, table_height(cloud, valid, spec.scene_bounds), batch.get("goal")
+        )
 
     @property
     def relief(self) -> Tensor:
         """(B, T, H, W): heights above the table."""
         return self.cloud[:, 2::3] - self.table[:, None, None, None]
+
+    def with_goal(self, state: Tensor) -> Tensor:
+        return state if self.goal is None else torch.cat([state, self.goal], 1)
 
     def inside(self, bounds: tuple[float, ...]) -> Tensor:
         """(B, T, H, W): 1 for the pixels that show a point within the bounds, and 0 for the rest."""
@@ -117,7 +124,8 @@ class View:
             image.flatten(2).gather(2, flat.expand(-1, image.shape[1], -1)).unflatten(2, index.shape[1:])
             for image in (self.rgb, self.cloud, self.valid)
         )
-        return View(rgb, cloud, valid, self.low_dim, self.table)  # Torch 2.6 cannot compile `replace`.
+        # Torch 2.6 cannot compile `replace`.
+        return View(rgb, cloud, valid, self.low_dim, self.table, self.goal)
 
     def around(self, pixel: Tensor, shape: tuple[int, int]) -> list[Tensor]:
         """The rows and columns of a slice centred on each (row, column), moved to stay inside the image."""
@@ -154,7 +162,7 @@ def encode_proprioception(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
 
 @dataclass(frozen=True)
 class Proprioception:
-    """The arm's state as a network's input."""
+    """The arm's state, and any goal, as a network's input."""
 
     spec: ObservationSpec
     relative: bool = False
@@ -164,21 +172,26 @@ class Proprioception:
     @property
     def size(self) -> int:
         if not self.relative:
-            return proprioception_size(self.spec)
-        return 3 + 5 * self.spec.include_pose + self.spec.episode_length * self.timed
+            return proprioception_size(self.spec) + self.spec.goal_size
+        return 3 + 5 * self.spec.include_pose + self.spec.episode_length * self.timed + self.spec.goal_size
 
     def __call__(self, view: View) -> Tensor:
         low_dim, spec = view.low_dim, self.spec
         if not self.relative:
-            return encode_proprioception(low_dim, spec)
+            return view.with_goal(encode_proprioception(low_dim, spec))
         width = low_dim[:, -3:-1].mean(1, keepdim=True)
         # Holding something thin is only millimetres from holding nothing, so that gets a number of its own.
         state = [2 * low_dim[:, :1] - 1, width / FINGER_TRAVEL, 2 * emptiness(low_dim, spec)]
         if spec.include_pose:
             height = (low_dim[:, 3:4] - view.table[:, None]) / 0.1 - 1
             up = rotations.quaternion_to_matrix(low_dim[:, 4:8])[:, 2]
-            state += [height.clamp(-3, 3), (2 * height).tanh(), up]
-        return torch.cat([*state, steps_one_hot(low_dim, spec)] if self.timed else state, 1)
+            state += [height.clamp(-3, 3 * headroom(spec)), (2 * height).tanh(), up]
+        return view.with_goal(torch.cat([*state, steps_one_hot(low_dim, spec)] if self.timed else state, 1))
+
+
+def headroom(spec: ObservationSpec) -> int:
+    """Heights are told apart up to 0.3 m times this. A goal may name one, as that of a drawer."""
+    return 2 if spec.goal_size else 1
 
 
 def emptiness(low_dim: Tensor, spec: ObservationSpec) -> Tensor:

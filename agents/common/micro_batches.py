@@ -20,7 +20,7 @@ def rows(batched: Batched, index: slice | Tensor) -> Batched:
     if dataclasses.is_dataclass(value):
         changes = {field.name: rows(getattr(value, field.name), index) for field in dataclasses.fields(value)}
         return type(batched)(**changes)
-    return value[index]
+    return batched if value is None else value[index]
 
 
 class Steps(Protocol):

@@ -28,13 +28,13 @@ def imitated(batch: Batch, config: RecipeConfig, spec: AgentSpec) -> Tensor:
     if not config.self_imitation:
         return demo
     remaining = batch["steps_to_success"]
-    state = batch["low_dim_state"]
+    state, longest = batch["low_dim_state"], batch.get("goal_steps", spec.demo_steps)
     if config.include_time:
         # A longer episode holds a failed try, and only its last action is known to be right.
-        direct = actions_taken(state, spec.observation) + remaining <= spec.demo_steps
+        direct = actions_taken(state, spec.observation) + remaining <= longest
     else:
         # The last try is right, whatever went before it. Cloning a stand-still would make the policy stick.
-        direct = remaining <= spec.demo_steps
+        direct = remaining <= longest
         if spec.observation.include_pose:
             action = batch["action"]
             moves = (state[:, 1:4] - action[:, :3]).norm(dim=1) > _LEAST_MOVE

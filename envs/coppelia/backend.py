@@ -11,7 +11,7 @@ from armkit.helpers.errors import ArmkitError
 
 
 def _check_demo(config: EnvConfig, demo: Demo) -> None:
-    if config.variation is None and demo.variation:
+    if config.variation is None and demo.variation and not config.goals:
         raise ArmkitError(
             f"{demo.path} shows variation {demo.variation}, and the scenes would be of variation 0. "
             f"Set rlbench.variation={demo.variation}."

@@ -38,6 +38,8 @@ class CoppeliaEnv:
         self._randomness = SceneRandomness(0)
         self._sink: FrameSink | None = None
         self._running = False
+        self.goal: str | None = None
+        """The first of RLBench's descriptions of the episode."""
 
     def reset(self, *, seed: int) -> Observation:
         return self._start(seed, self._variation(seed))
@@ -101,6 +103,16 @@ class CoppeliaEnv:
         if session is not None:
             session.close()
 
+    def _switch(self, config: EnvConfig) -> bool:
+        """Starting CoppeliaSim again takes far longer than loading a task."""
+        is_new, self._config, self._running = config.task != self._config.task, config, False
+        if is_new and self._started is not None and self._started.ready:
+            self._started.load_task(config)
+        return True
+
+    def _variation_count(self) -> int:
+        return self._session().variations
+
     def _session(self) -> Session:
         if self._started is None or not self._started.ready:
             if self._started is not None:
@@ -125,7 +137,8 @@ class CoppeliaEnv:
         session.choose_variation(variation)
         self._running, self._randomness = False, SceneRandomness(seed)
         with self._randomness.in_force():
-            _, seen = session.reset(scene)
+            descriptions, seen = session.reset(scene)
+        self.goal = next(iter(descriptions), None)
         observation, self._running = self._first_frame(seen), True
         self._send_video_frame()
         return observation

@@ -77,7 +77,11 @@ class Session:
         # PyRep moves to CoppeliaSim's folder, and comes back only if the launch succeeds.
         with own_signal_handlers(), chdir(Path.cwd()):
             self._environment.launch()
-        self._task = self._environment.get_task(find_task_class(self._config.task))
+        self.load_task(self._config)
+
+    def load_task(self, config: EnvConfig) -> None:
+        self._config, self.ready = config, False
+        self._task = self._environment.get_task(find_task_class(config.task))
         self.variations = int(self._task.variation_count())
         if self._config.variation != "all":
             self.choose_variation(self._config.variation or 0)

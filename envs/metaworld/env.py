@@ -44,6 +44,7 @@ _CLIP_PLANES = (0.0, 8.0)
 class MetaWorldEnv:
     def __init__(self, task: str, config: EnvConfig) -> None:
         self._task, self._name = task, f"{task.replace('_', '-')}-v3"
+        self.goal = task.replace("_", " ")
         (self._camera_name,) = config.cameras
         self._low, self._high = np.reshape(config.scene_bounds, (2, 3))
         self.sim = sim = ALL_V3_ENVIRONMENTS[self._name]()
@@ -129,7 +130,7 @@ class MetaWorldEnv:
         return Demonstration(
             frames=frames,
             clip_planes={self._camera_name: _CLIP_PLANES},
-            descriptions=[self._task.replace("_", " ")],
+            descriptions=[self.goal],
             task_version=VERSION,
         )
 

@@ -50,7 +50,7 @@ def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
         tasks=task_names,
         expert=Expert(
             demonstrate=lambda env, seed: env.demonstrate(seed=seed) or env.expert_failure,
-            label=lambda config: f"v{task_called(config.task).version}{edition}",
+            label=lambda config: f"v{task_called(config.task).version}{edition}{_of_variation(config)}",
         ),
         owns=lambda origin: origin is not None and origin.simulator == SIMULATOR,
         check_demo=lambda config, demo: _check_demo(task_called(config.task), demo),
@@ -59,8 +59,14 @@ def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
         repeats_seeds=True,
         restores_scenes=True,
         runs_in_parallel=True,
+        has_variations=True,
         _perturber=Perturber(factors, make_perturbed),
     )
+
+
+def _of_variation(config: EnvConfig) -> str:
+    is_first = not config.variation or (config.variation == "all" and not config.goals)
+    return "" if is_first else f"-variation{config.variation}"
 
 
 def _check_demo(task: Task, demo: Demo) -> None:

@@ -16,7 +16,7 @@ from armkit.envs.simulator.motion import Kinematics, plan
 from armkit.envs.simulator.scene import SIMULATOR, TABLE_HEIGHT
 from armkit.envs.simulator.world import ARM, World
 from armkit.envs.task import Task
-from armkit.envs.tasks import find_task
+from armkit.envs.tasks import find_task, variations_of
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.reading import Demo
@@ -35,6 +35,7 @@ _LONGEST_WAIT = 12
 class MujocoEnv:
     _EXTRA_BODIES = ""
     _RENDERER = Renderer
+    _coexists = True
 
     def __init__(self, config: EnvConfig, task: Task | None = None) -> None:
         if tuple(map(int, mujoco.__version__.split(".")[:2])) < _OLDEST_MUJOCO:
@@ -45,9 +46,15 @@ class MujocoEnv:
         for name in config.cameras:
             if name not in MOUNTS:
                 raise unknown_choice("camera", name, MOUNTS)
-        if config.variation not in (None, 0, "all"):
-            raise ArmkitError(f"The embedded tasks have only rlbench.variation=0, not {config.variation}.")
-        self.task = task or find_task(config.task)
+        self._whole_task = self.task = task or find_task(config.task)
+        self.variation = 0 if config.variation in (None, "all") else int(config.variation)
+        if self.variation >= 1:
+            if self.variation > (last := self._variation_count() - 1):
+                there = f"variations 0 to {last}" if last else "only rlbench.variation=0"
+                raise ArmkitError(f"{self.task.name} has {there}, not {self.variation}.")
+            self.task = variations_of(self.task)[self.variation]
+        self.goal: str | None = None
+        """One of the task's sentences, for the episode that is running."""
         self.cameras = config.cameras
         try:
             self.world = World(self.task.bodies + self._EXTRA_BODIES)
@@ -69,6 +76,10 @@ class MujocoEnv:
         if seed < 0:
             raise ArmkitError(f"A scene's seed must be 0 or more, not {seed}.")
         self._arrange(seed)
+        if sentences := self.task.descriptions:
+            # Keys 1 and 2 are those of a policy's exploration and of perturbations.
+            rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(3,)))
+            self.goal = sentences[int(rng.integers(len(sentences)))]
         self._running = True
         self._send_video_frame()
         return self.observe()
@@ -79,6 +90,11 @@ class MujocoEnv:
             raise ArmkitError(
                 f"{demo.path} was not recorded in version {task.version} of the embedded {task.name}, so "
                 "its scene cannot be set up. Record it with `armkit demos generate`."
+            )
+        if demo.variation != self.variation:
+            raise ArmkitError(
+                f"{demo.path} shows variation {demo.variation}, and the scenes are of variation "
+                f"{self.variation}. Set rlbench.variation={demo.variation}."
             )
         return self.reset(seed=origin.seed)
 
@@ -132,6 +148,7 @@ class MujocoEnv:
             frames=frames,
             clip_planes={name: (NEAR, MOUNTS[name].far) for name in self.cameras},
             descriptions=self.task.descriptions,
+            variation=self.variation,
             task_version=self.task.version,
         )
 
@@ -158,6 +175,9 @@ class MujocoEnv:
     def close(self) -> None:
         self._sink = None
         self._running = False
+
+    def _variation_count(self) -> int:
+        return len(variations_of(self._whole_task))
 
     def _arrange(self, seed: int) -> None:
         self.world._reset()

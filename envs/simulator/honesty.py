@@ -31,12 +31,12 @@ class Score:
         return self.least <= self.success_rate <= self.most
 
 
-def honesty_table(task: str, *, scenes: int = 100) -> list[Score]:
+def honesty_table(task: str, *, scenes: int = 100, variation: int = 0) -> list[Score]:
     """The success of reference policies in the scenes with seeds 0 to `scenes` - 1."""
     if scenes < 2:
         raise ArmkitError(f"An honesty table needs 2 scenes or more, not {scenes}.")
     # None of these policies looks at the images.
-    config = EnvConfig(task=task, camera_resolution=(8, 8))
+    config = EnvConfig(task=task, variation=variation, camera_resolution=(8, 8))
     return scores(MujocoEnv(config), config, scenes)
 
 

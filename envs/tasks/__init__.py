@@ -46,6 +46,18 @@ def find_task(name: str) -> Task:
     return task
 
 
+def variations_of(task: Task) -> list[Task]:
+    """By their number: the task itself, then its `variations`."""
+    others = getattr(task, "variations", ())
+    if not isinstance(others, list | tuple):
+        raise ArmkitError(f"Task '{task.name}' needs `variations` to be a list of tasks, not {others!r}.")
+    for other in others:
+        _check_members(other)
+        if (other.name, other.version) != (task.name, task.version):
+            raise ArmkitError(f"Give each variation of task '{task.name}' the task's own name and version.")
+    return [task, *others]
+
+
 def register_task(task: Task) -> None:
     """Offer a task in this process, to `rlbench.task` and to Gymnasium."""
     check_new_task(task)

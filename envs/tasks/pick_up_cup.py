@@ -1,4 +1,4 @@
-"""Pinch the rim of the red one of two cups, and lift it."""
+"""Pinch the rim of a cup and lift it: the red one of two, or the one of three that a variation names."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,12 @@ import numpy as np
 
 from armkit.envs.simulator.world import World
 from armkit.envs.task import (
+    COLOURS,
     OTHER_COLOURS,
     PLACEMENT_HIGH,
     PLACEMENT_LOW,
     TABLE_HEIGHT,
+    phrased,
     pointing_down,
     scatter,
 )
@@ -22,6 +24,17 @@ WALL = 0.004
 STAVES = 12
 LIFT = 0.10
 GRASP_DEPTH = 0.02
+NAMED = ("blue", "yellow", "green")
+PHRASINGS = (
+    "pick up the {} cup",
+    "lift the {} cup by its rim",
+    "grasp the {} mug and raise it",
+    "take the cup that is {} off the table",
+    "please grab the {} cup",
+    "hold the {} beaker up",
+    "pinch the rim of the {} cup and lift",
+    "raise the {} mug into the air",
+)
 
 
 def _cup(name: str) -> str:
@@ -50,7 +63,9 @@ def _cup(name: str) -> str:
 class PickUpCup:
     name = "pick_up_cup"
     version = 1
-    descriptions: Sequence[str] = ("pick up the red cup", "lift the red cup by its rim")
+    descriptions: Sequence[str] = phrased(PHRASINGS, "red")
+    variations: Sequence["PickUpCup"] = ()
+    _wanted = CUPS[0]
     bodies = "".join(_cup(name) for name in CUPS)
 
     def arrange(self, world: World, rng: np.random.Generator) -> None:
@@ -62,7 +77,7 @@ class PickUpCup:
             world.paint(f"distractor{index}", colour)
 
     def waypoints(self, world: World) -> Sequence[FloatArray]:
-        x, y, z = world.position("cup") + np.array([0, RADIUS, HEIGHT - GRASP_DEPTH])
+        x, y, z = world.position(self._wanted) + np.array([0, RADIUS, HEIGHT - GRASP_DEPTH])
         return [
             pointing_down((x, y, z + 0.10)),
             pointing_down((x, y, z), gripper_open=False),
@@ -72,7 +87,23 @@ class PickUpCup:
     def success(self, world: World) -> bool:
         # Fingers around the whole cup stand far apart; with one inside it, only the wall is between them.
         by_rim = 2 * world.joint_position("left_finger") < RADIUS / 2
-        return bool(world.position("cup")[2] >= TABLE_HEIGHT + LIFT and by_rim and world.holding("cup"))
+        lifted = world.position(self._wanted)[2] >= TABLE_HEIGHT + LIFT
+        return bool(lifted and by_rim and world.holding(self._wanted))
+
+
+class _PickUpNamed(PickUpCup):
+    bodies = "".join(map(_cup, NAMED))
+
+    def __init__(self, colour: str) -> None:
+        self._wanted, self.descriptions = colour, phrased(PHRASINGS, colour)
+
+    def arrange(self, world: World, rng: np.random.Generator) -> None:
+        spots = scatter(rng, len(NAMED), PLACEMENT_LOW, PLACEMENT_HIGH, apart=0.14)
+        for colour, (x, y) in zip(NAMED, spots, strict=True):
+            world.place(colour, (x, y, TABLE_HEIGHT))
+            for index in range(STAVES):
+                world.paint(f"{colour}{index}", COLOURS[colour])
 
 
 TASK = PickUpCup()
+TASK.variations = tuple(map(_PickUpNamed, NAMED))

@@ -24,7 +24,14 @@ _BIN_WALLS = "".join(
 class PutRubbishInBin:
     name = "put_rubbish_in_bin"
     version = 1
-    descriptions: Sequence[str] = ("put the rubbish in the bin", "throw the paper away")
+    descriptions: Sequence[str] = (
+        "put the rubbish in the bin",
+        "throw the paper away",
+        "drop the trash into the basket",
+        "pick up the crumpled paper and place it in the bin",
+        "please dispose of the garbage",
+        "toss the waste in the trash can",
+    )
     bodies = f"""
         <body name="bin" mocap="true">
           {_BIN_WALLS}

@@ -34,7 +34,14 @@ _STUDS = "".join(
 class StackWine:
     name = "stack_wine"
     version = 1
-    descriptions: Sequence[str] = ("lay the wine bottle on the rack", "put the wine in the rack")
+    descriptions: Sequence[str] = (
+        "lay the wine bottle on the rack",
+        "put the wine in the rack",
+        "stack the bottle on the wine rack",
+        "pick up the bottle and rest it on its side in the holder",
+        "please store the wine",
+        "place the bottle on the stand",
+    )
     # The bottle is seen as a cylinder, and touched as a capsule on studs, which costs far less to simulate.
     bodies = f"""
         <body name="rack" mocap="true">

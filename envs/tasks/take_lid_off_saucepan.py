@@ -18,7 +18,14 @@ GRASP_HEIGHT = 0.028
 class TakeLidOffSaucepan:
     name = "take_lid_off_saucepan"
     version = 1
-    descriptions: Sequence[str] = ("take the lid off the saucepan", "lift the lid by its knob")
+    descriptions: Sequence[str] = (
+        "take the lid off the saucepan",
+        "lift the lid by its knob",
+        "remove the cover from the pot",
+        "grip the knob and raise the lid off the pan",
+        "please uncover the saucepan",
+        "open the pot",
+    )
     # The lid rests on three studs: they cost far less to simulate than two cylinders face to face.
     bodies = f"""
         <body name="pan" mocap="true">

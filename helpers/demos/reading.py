@@ -1,6 +1,7 @@
 """Opening episodes in RLBench's layout, with no RLBench installed. Images are decoded on use."""
 
 import gc
+import itertools
 import math
 import operator
 import re
@@ -8,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from armkit.helpers.camera import Camera, FloatArray, camera_names, checked_reso
 from armkit.helpers.demos.camera_recording import CameraRecording
 from armkit.helpers.demos.gripper import GripperTrack, open_above
 from armkit.helpers.demos.layout import (
+    DESCRIPTIONS_FILE,
     ELSEWHERE,
     TRAJECTORY_FILE,
     VARIATION_FILE,
@@ -35,7 +37,9 @@ from armkit.helpers.demos.pickles import read_pickle
 from armkit.helpers.demos.trajectory import Trajectory, variation_number
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import Observation, camera_elements, camera_readings
+from armkit.helpers.sentences import checked_sentence
 
+MAX_DESCRIPTIONS = 1000
 ByCamera = tuple[tuple[str, float], ...]
 DepthScale = float | Mapping[str, float] | ByCamera | None
 """Counts in a metre: for every camera, or by camera."""
@@ -68,6 +72,24 @@ class Demo:
         """(width, height) as loaded. Of the first camera, if none was asked for and they differ."""
         height, width = self._recordings[self.cameras[0]].image_shape
         return width, height
+
+    @cached_property
+    def descriptions(self) -> tuple[str, ...]:
+        """Sentences that each say what it does. There are none if its file of them is missing or bad."""
+        try:
+            return _read_descriptions(self.path)
+        except ArmkitError:
+            return ()
+
+    def _goal_sentences(self) -> tuple[str, ...]:
+        """The descriptions, or an error that says why there are none."""
+        try:
+            return self.descriptions or _read_descriptions(self.path)
+        except ArmkitError as error:
+            raise ArmkitError(
+                f"{error} A policy with goals needs a sentence for each demo: pickle a list of them there, or "
+                "give descriptions= to write_demo, or --description to `armkit demos import`."
+            ) from None
 
     def __len__(self) -> int:
         return len(self.arm["gripper_pose"])
@@ -134,12 +156,24 @@ def load_demos(
     if limit is not None and limit < 1:
         raise ArmkitError(f"rlbench.demos must be at least 1, not {limit}.")
     episodes = select_episodes(path, task, variation)
+    reading = {"cameras": cameras, "resolution": resolution, "depth_scale": depth_scale}
+    return open_demos(episodes, path, limit, gripper_threshold=gripper_threshold, **reading)
+
+
+def open_demos(
+    episodes: Sequence[Path],
+    path: Path | str,
+    limit: int | None,
+    gripper_threshold: float | None,
+    **reading: Any,
+) -> list[Demo]:
+    """The first so many of those that were found under `path`."""
     if limit is not None and len(episodes) < limit:
         raise ArmkitError(
             f"{limit} demos were asked for, but {path} has only {len(episodes)} that fit. "
             f"Set rlbench.demos={len(episodes)}, or record more."
         )
-    read = partial(open_demo, cameras=cameras, resolution=resolution, depth_scale=depth_scale)
+    read: Callable[..., Demo] = partial(open_demo, **reading)
     demos = [read(episode, gripper_threshold=gripper_threshold) for episode in episodes[:limit]]
     # A width that never changes is open or closed by what it is in the demos where it does.
     if (shown := open_above([demo._gripper for demo in demos if demo._gripper.moves])) is None:
@@ -155,6 +189,19 @@ def select_episodes(
 ) -> list[Path]:
     episodes = _of_task(path, task) if one_task or task else find_episodes(path)
     return _of_variation(episodes, variation, path)
+
+
+def variations_in_turn(episodes: Sequence[Path]) -> list[Path]:
+    """Ordered so that the first few, however many, are spread evenly over the variations."""
+    by_variation: dict[int, list[Path]] = {}
+    for episode in episodes:
+        by_variation.setdefault(_variation(episode), []).append(episode)
+    turns = itertools.zip_longest(*(by_variation[number] for number in sorted(by_variation)))
+    return [episode for turn in turns for episode in turn if episode]
+
+
+def stored_tasks(path: Path | str) -> list[str]:
+    return sorted(set(map(episode_task, find_episodes(path))))
 
 
 def episode_task(episode: Path) -> str:
@@ -244,6 +291,25 @@ def _read_trajectory(episode: Path) -> Trajectory:
     return Trajectory(episode / TRAJECTORY_FILE)
 
 
+def _read_descriptions(episode: Path) -> tuple[str, ...]:
+    """PerAct keeps them in each episode, and RLBench in the variation's folder."""
+    places = [episode, *[episode.parents[1]] * (variation_folder(episode) is not None)]
+    problems = []
+    for file in (place / DESCRIPTIONS_FILE for place in places if (place / DESCRIPTIONS_FILE).exists()):
+        try:
+            stored = read_pickle(file)
+            texts = [stored] if isinstance(stored, str) else stored
+            if not isinstance(texts, list | tuple):
+                raise ArmkitError(f"{file} holds no list of sentences, as in RLBench before July 2023.")
+            said = [text for text in texts if not isinstance(text, str) or text.strip()]
+            if not 0 < len(said) <= MAX_DESCRIPTIONS:
+                raise ArmkitError(f"{file} must hold 1 to {MAX_DESCRIPTIONS:,} sentences, not {len(said):,}.")
+            return tuple(checked_sentence(text, f"A description in {file}") for text in said)
+        except ArmkitError as error:
+            problems.append(error)
+    raise problems[0] if problems else ArmkitError(f"{episode / DESCRIPTIONS_FILE} is missing.")
+
+
 def _chosen_cameras(episode: Path, trajectory: Trajectory, cameras: Sequence[str] | None) -> list[str]:
     calibrated, recorded = trajectory.calibrated_cameras(), camera_folders(episode)
     recorded += [name for name in calibrated if trajectory.has_images(name)]
@@ -310,7 +376,7 @@ def _of_variation(episodes: list[Path], variation: int | str | None, path: Path 
         if len(counts) > 1:
             raise ArmkitError(
                 f"{path} mixes variations ({listing}), and the policy is not told which one is wanted. "
-                "Set rlbench.variation to one of them, or to all."
+                "Set rlbench.variation to one of them, or to all; or tell it in words, with rlbench.goals=true."
             )
         return episodes
     if variation not in counts:

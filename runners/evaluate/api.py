@@ -3,11 +3,13 @@
 import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from armkit.envs.adapter import is_env
 from armkit.envs.backends import create_env
+from armkit.envs.switching import open_env
 from armkit.envs.user_code import UserCode, names_code
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
@@ -19,6 +21,7 @@ from armkit.runners.evaluate.command import (
     make_room_for_videos,
     moved,
     score_and_keep,
+    told,
 )
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
 from armkit.runners.play.rollout import InlineCollector
@@ -33,8 +36,11 @@ class Score:
     invalid_action_rate: float
     clipped_action_rate: float
     episodes: list[dict[str, Any]] = field(repr=False)
-    """The `seed`, `success`, `steps` and `invalid` of each."""
+    """The `seed`, `success`, `steps` and `invalid` of each; with goals, its `task`, `variation` and `goal`."""
     videos: list[Path]
+    by_task: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    by_variation: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """For a policy with goals, the `episodes`, `success_rate` and `interval` of each."""
 
 
 def evaluate(
@@ -47,6 +53,8 @@ def evaluate(
     sampled: bool = False,
     out: str | os.PathLike[str] | None = None,
     video: bool = False,
+    variation: int | None = None,
+    goal: str | None = None,
 ) -> Score:
     """Score a policy on the scenes that `armkit eval` uses with this seed.
 
@@ -56,6 +64,8 @@ def evaluate(
             `Backend`, or what `rlbench.backend` takes: then it is opened and closed here.
         task: As `--task`: another than the policy's, or the file of one's own.
         out: A folder for result.json, episodes.csv and videos. An interrupted evaluation goes on from there.
+        variation: This one alone, in place of those of the policy's demos.
+        goal: What the policy is told in every episode, in place of the environment's sentence.
     """
     check_count("episodes", episodes, MAX_EPISODES)
     scene_seed("test", seed, episodes - 1)
@@ -74,7 +84,7 @@ def evaluate(
     backend = UserCode(None if is_name else env, task if names_code(task) else None).backend(
         env.lower() if is_name else ""
     )
-    saved = moved(policy._saved, backend, task)
+    saved = moved(policy._saved, backend, task, variation)
     evaluation = Evaluation(
         episodes=int(episodes),
         seed=int(seed),
@@ -82,12 +92,14 @@ def evaluate(
         videos=VIDEOS if video else 0,
         device=saved.device,
         reruns=backend.simulated,
+        variants=tuple(saved.metadata.variants(backend)),
+        goal=told(saved, goal),
     )
     folder = None if out is None else Path(out).expanduser()
     if folder and video:
         make_room_for_videos(folder)
     with closing_on_signals(), ExitStack() as cleanup:
-        opened = create_env(saved.metadata.rlbench, backend)
+        opened = open_env(partial(create_env, backend=backend), saved.metadata.rlbench)
         if not is_env(env):
             cleanup.enter_context(closing(opened))
         # One thread, as in `armkit eval`: the thread count changes how sums round.
@@ -101,4 +113,6 @@ def evaluate(
         clipped_action_rate=document["clipped_action_rate"],
         episodes=document["episodes"],
         videos=list(map(Path, document["videos"])),
+        by_task=document.get("by_task", []),
+        by_variation=document.get("by_variation", []),
     )

@@ -16,13 +16,15 @@ from pathlib import Path
 
 from armkit.envs.backends import CUSTOM, Backend, require_parallel
 from armkit.envs.config import EnvConfig
-from armkit.envs.perturbations import Condition, Perturber, read_conditions
+from armkit.envs.perturbations import FACTORS, Condition, Perturber, read_conditions
 from armkit.envs.protocol import Env
+from armkit.envs.switching import open_env
 from armkit.envs.user_code import UserCode, named
 from armkit.helpers.console import display, text_table
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, Document
 from armkit.helpers.seeds import scene_seed
+from armkit.helpers.sentences import checked_sentence
 from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, format_errors, mean_errors
 from armkit.runners.evaluate.scenes import (
     Evaluation,
@@ -34,18 +36,21 @@ from armkit.runners.evaluate.scenes import (
     run_evaluation,
     write_result,
 )
+from armkit.runners.evaluate.variants import by_variant, labelled_groups
 from armkit.runners.play.inline_worker import InlineWorker
 from armkit.runners.play.ledger import FILE as LEDGER_FILE
 from armkit.runners.play.ledger import Ledger, clear_ledger
 from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
 from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
-from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import (
     Checkpoints,
     SavedPolicy,
     find_checkpoint,
+    goals_of,
     is_running,
     read_policy,
+    use_encoder,
 )
 
 logger = logging.getLogger(__name__)
@@ -74,6 +79,9 @@ def evaluate(
     task: str | None = None,
     make_env: EnvFactory | None = None,
     perturb: Sequence[str] | None = None,
+    variation: int | None = None,
+    goal: str | None = None,
+    encoder: str | None = None,
 ) -> Document:
     """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each.
 
@@ -91,7 +99,13 @@ def evaluate(
         for trained in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
             where = code.backend((backend or trained.metadata.rlbench.backend).lower())
             _check_backend(where, workers)
-            saved, evaluation = moved(trained, where, task), replace(evaluation, reruns=where.simulated)
+            saved = moved(trained, where, task, variation)
+            evaluation = replace(
+                evaluation,
+                reruns=where.simulated,
+                variants=tuple(saved.metadata.variants(where)),
+                goal=told(saved, goal, encoder),
+            )
             if scenes is not None and not evaluation.scenes:
                 demos = find_scenes(saved.metadata.rlbench, where, Path(scenes))[:episodes]
                 evaluation = replace(evaluation, episodes=len(demos), scenes=tuple(demos))
@@ -129,11 +143,29 @@ def check_count(option: str, value: int, most: int) -> None:
         )
 
 
-def moved(saved: SavedPolicy, backend: Backend, task: str | None) -> SavedPolicy:
+def moved(saved: SavedPolicy, backend: Backend, task: str | None, variation: int | None) -> SavedPolicy:
     """The policy, with the settings of where it is to be scored."""
     env = saved.metadata.rlbench
-    env = replace(env, backend=backend.name, task=backend.task_name(task or env.task))
+    env = replace(
+        env,
+        backend=backend.name,
+        task=backend.task_name(task or env.task),
+        tasks=() if task else tuple(map(backend.task_name, env.tasks)),
+        variation=env.variation if variation is None else variation,
+    )
     return replace(saved, metadata=replace(saved.metadata, rlbench=env))
+
+
+def told(saved: SavedPolicy, goal: str | None, encoder: str | None = None) -> str | None:
+    """The user's goal, if any. It is read now, before an arm moves and once for all workers."""
+    use_encoder(saved.metadata, encoder)
+    if goal is None:
+        return None
+    goal = checked_sentence(goal)
+    meant, *_ = goals_of(saved.metadata.goals, "a goal").read(goal)
+    if goal not in meant.sentences:
+        logger.info(f"The goal is read as {meant.sentences[0]!r}: {meant.task}, variation {meant.variation}.")
+    return goal
 
 
 def score_and_keep(
@@ -157,7 +189,14 @@ def format_evaluation(document: Document) -> str:
 
 
 def evaluate_on_demos(
-    path: Path, demos: Path, *, checkpoint: str | int = "best", watch: bool = False, method: str | None = None
+    path: Path,
+    demos: Path,
+    *,
+    checkpoint: str | int = "best",
+    watch: bool = False,
+    method: str | None = None,
+    goal: str | None = None,
+    encoder: str | None = None,
 ) -> Document:
     """The errors' document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
     several = watch or checkpoint == "all"
@@ -167,11 +206,10 @@ def evaluate_on_demos(
             metadata = saved.metadata
             held_out = held_out or HeldOutDemos(demos, metadata.rlbench, seed=metadata.seed, other_tasks=True)
             bar.begin(f"Checkpoint {saved.folder.name}", len(held_out.demos))
-            documents.append(
-                _describe_errors(
-                    saved, demos, held_out.score(Policy(saved.agent, metadata.spec), bar.advance)
-                )
+            episodes = held_out.score(
+                policy_of(saved.agent, metadata), bar.advance, told(saved, goal, encoder)
             )
+            documents.append(_describe_errors(saved, demos, episodes))
             if watch:
                 logger.info(_errors_line(documents[-1]))
     return {**documents[-1], "checkpoints": documents} if several else documents[0]
@@ -184,6 +222,8 @@ def format_demo_evaluation(document: Document) -> str:
         _row(str(step + 1), [route[step] for route in routes if step < len(route)])
         for step in range(max(map(len, routes)))
     ]
+    groups = labelled_groups(document) if len(document.get("by_variation", [])) > 1 else ()
+    by_task = [_cells(label, errors["episodes"], errors) for label, errors in groups]
     return "\n".join(
         [
             *map(_errors_line, document.get("checkpoints", [])),
@@ -192,6 +232,7 @@ def format_demo_evaluation(document: Document) -> str:
             text_table(
                 _ERROR_COLUMNS, [*rows, _row("all", all_keypoints(document["episodes"]))], numeric=True
             ),
+            *[text_table(("Task", "Demos", *_ERROR_COLUMNS[2:]), by_task, numeric=True)] * bool(by_task),
             f"Pose error: {document['pose_error']:.4f}",
             f"Weights: {document['checkpoint']}",
         ]
@@ -247,7 +288,10 @@ def _perturber(backend: Backend) -> Perturber:
 
 
 def _conditions(words: Sequence[str] | None, backend: Backend, config: EnvConfig) -> list[Condition]:
-    return [] if words is None else read_conditions(words, config.task, _perturber(backend).factors(config))
+    if words is None:
+        return []
+    factors = {factor for each in config._each_task for factor in _perturber(backend).factors(each)}
+    return read_conditions(words, config._title, sorted(factors, key=FACTORS.index))
 
 
 def _open_perturbed(code: UserCode, condition: Condition, config: EnvConfig) -> Env:
@@ -271,7 +315,7 @@ def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | Non
 def _start_collector(setup: WorkerSetup, backend: Backend, workers: int, cleanup: ExitStack) -> Collector:
     if workers > 1:
         return cleanup.enter_context(closing(WorkerPool("evaluation", workers, setup)))
-    worker = InlineWorker(lambda: setup.make_env(setup.metadata.rlbench), backend, setup.restarts)
+    worker = InlineWorker(lambda: open_env(setup.make_env, setup.metadata.rlbench), backend, setup.restarts)
     cleanup.callback(worker.close)
     worker.open()
     return worker.supervise(lambda env: standalone_collector(env, setup.metadata, "cpu"))
@@ -291,8 +335,12 @@ def _output_folder(
         name += f"-{method}"
     if now.backend != was.backend or now.backend == CUSTOM:
         name += f"-{code or now.backend}"
-    if now.task != was.task:
-        name += f"-{now.task.replace('/', '_')}"
+    if now._title != was._title:
+        name += f"-{now._title.replace('/', '_')}"
+    if now.variation != was.variation:
+        name += f"-variation{now.variation}"
+    if evaluation.goal:
+        name += f"-goal{sha256(evaluation.goal.encode()).hexdigest()[:6]}"
     if evaluation.condition:
         name += f"-{'+'.join(evaluation.condition)}"
     return _home(checkpoint) / "evaluations" / name
@@ -320,6 +368,11 @@ def _describe_errors(saved: SavedPolicy, demos: Path, episodes: list[Document]) 
         **provenance(saved, "cpu"),
         "demos": str(demos.resolve()),
         "resolution": list(saved.metadata.spec.observation.resolution),
+        **(
+            by_variant(episodes, lambda some: mean_errors(all_keypoints(some)))
+            if saved.metadata.goals
+            else {}
+        ),
         "episodes": episodes,
     }
 
@@ -329,10 +382,13 @@ def _errors_line(document: Document) -> str:
 
 
 def _row(label: str, keypoints: list[Document]) -> list[str]:
-    errors: Document = mean_errors(keypoints)
+    return _cells(label, len(keypoints), mean_errors(keypoints))
+
+
+def _cells(label: str, count: int, errors: Document) -> list[str]:
     return [
         label,
-        str(len(keypoints)),
+        str(count),
         "-" if errors["pixel_error"] is None else f"{errors['pixel_error']:.1f}",
         f"{1000 * errors['position_error_m']:.1f}",
         f"{errors['rotation_error_deg']:.1f}",

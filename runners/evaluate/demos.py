@@ -12,12 +12,14 @@ import numpy as np
 
 from armkit.agents.common.compute import cpu_threads
 from armkit.envs.config import EnvConfig
+from armkit.envs.recording import training_demos
 from armkit.helpers.camera import pixel_target
 from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import Document
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
+from armkit.runners.evaluate.variants import scored_demos
 from armkit.runners.policy.acting import Policy
 
 logger = logging.getLogger(__name__)
@@ -52,16 +54,19 @@ class HeldOutDemos:
             for frame in _starts(keypoints):
                 demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
 
-    def score(self, policy: Policy, tick: Callable[[], None]) -> list[Document]:
-        """For each demo, the errors at each of its keypoints."""
+    def score(self, policy: Policy, tick: Callable[[], None], goal: str | None = None) -> list[Document]:
+        """For each demo, the errors at each of its keypoints. The goal is by default its first sentence."""
         episodes = []
         for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
             tick()
-            policy.reset()
+            told = goal or (demo._goal_sentences()[0] if policy.goals else None)
+            policy.reset(told)
             # One thread, since the thread count changes how sums round.
             with cpu_threads(1):
                 errors = list(map(partial(_errors, policy, demo), _starts(keypoints), keypoints))
-            about = {"path": str(demo.path), "task": demo.task, "variation": demo.variation}
+            about = {"path": str(demo.path), "task": demo.task, "variation": demo.variation} | (
+                {"goal": told} if told else {}
+            )
             episodes.append({**about, "trained_on": trained_on, "keypoints": errors})
         return episodes
 
@@ -126,14 +131,14 @@ def _reader(config: EnvConfig) -> "partial[list[Demo]]":
 def _load(path: Path, config: EnvConfig, *, other_tasks: bool) -> list[Demo]:
     """The demos of the policy's task and variation. Failing those, with `other_tasks`, the ones there are."""
     try:
-        return _reader(config)(path)
+        return scored_demos(path, config) if config.goals else _reader(config)(path)
     except ArmkitError:
         if other_tasks:
             with suppress(ArmkitError):
                 demos = _reader(config)(path, task=None, variation="all")
                 variation = f", variation {config.variation}" if isinstance(config.variation, int) else ""
                 logger.warning(
-                    f"The policy is for {config.task}{variation}, which {path} does not hold. "
+                    f"The policy is for {config._title}{variation}, which {path} does not hold. "
                     f"Scoring it on the demos of {demos[0].task} that are there."
                 )
                 return demos
@@ -144,13 +149,14 @@ def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[boo
     """Which demos the policy learnt from, as far as can be told. A copy elsewhere counts."""
     if config.demo_path is None:
         seeds = (scene_seed("demo", seed, i) for i in range(config.demos * DEMO_ATTEMPTS))
-        scenes = {(config.backend, config.task, scene) for scene in seeds}
+        scenes = {(config.backend, task, scene) for scene in seeds for task in config.tasks or [config.task]}
         origins = (demo.origin for demo in demos)
         return [o is not None and (o.simulator, o.task, o.seed) in scenes for o in origins]
-    paths = set()
+    paths: set[bytes] = set()
     # A checkpoint is often scored far from its training demos.
     with suppress(ArmkitError):
-        paths = {_path_of_gripper(demo) for demo in _reader(config)(config.demo_path, limit=config.demos)}
+        for each in config._each_task:
+            paths |= set(map(_path_of_gripper, training_demos(config.demo_path, each)))
     return [_path_of_gripper(demo) in paths for demo in demos]
 
 

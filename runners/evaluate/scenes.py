@@ -11,12 +11,14 @@ from statistics import NormalDist
 from armkit.envs.backends import Backend, check_demos, is_own, require_restoring
 from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import MISHAPS, Condition
-from armkit.helpers.console import text_table
+from armkit.envs.switching import Variant, in_turn
+from armkit.helpers.console import csv_cell, text_table
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
+from armkit.runners.evaluate.variants import by_variant, labelled_groups, scored_demos
 from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
 from armkit.runners.policy.checkpoints import SavedPolicy, pack
 
@@ -35,6 +37,10 @@ class Evaluation:
     """Whether an episode may be run again for its video. A robot's is recorded as it is scored."""
     condition: Condition = ()
     """The factors by which the environment is perturbed."""
+    variants: tuple[Variant, ...] = ()
+    """For a policy with goals, those that take turns."""
+    goal: str | None = None
+    """What it is told in every episode, in place of the environment's sentence."""
 
 
 def run_evaluation(
@@ -42,7 +48,7 @@ def run_evaluation(
 ) -> Document:
     """The evaluation document. Videos go to `out/videos`; `tick` is called after each scored episode."""
     weights = pack(saved.weights)
-    jobs = [_job(evaluation, index) for index in range(evaluation.episodes)]
+    jobs = [_job(evaluation, *each) for each in enumerate(in_turn(evaluation.variants, evaluation.episodes))]
     folder, rollouts, videos = out.resolve() / "videos", list[Rollout](), dict[int, Path]()
     while not evaluation.reruns and len(videos) < 2 * evaluation.videos and len(rollouts) < len(jobs):
         index, partial = len(rollouts), folder / ".episode.mp4"
@@ -73,7 +79,11 @@ def run_evaluation(
 def find_scenes(config: EnvConfig, backend: Backend, path: Path) -> list[Demo]:
     """The demos under `path` whose scenes are of the task and variation that a policy was trained for."""
     require_restoring(backend, "--scenes")
-    demos = load_demos(path, task=config.task, variation=config.variation or 0)
+    demos = (
+        scored_demos(path, config)
+        if config.goals
+        else load_demos(path, task=config.task, variation=config.variation or 0)
+    )
     if not all(is_own(backend, demo.origin) for demo in demos):
         raise ArmkitError(
             f"This policy was trained in {backend.title}, and {path} holds demos from elsewhere. Give demos "
@@ -109,7 +119,7 @@ def provenance(saved: SavedPolicy, device: str) -> Document:
     """The fields of a result that say what was evaluated."""
     metadata = saved.metadata
     return {
-        "task": metadata.rlbench.task,
+        "task": metadata.rlbench._title,
         "method": metadata.method.name,
         "recipe": metadata.recipe,
         "backend": metadata.rlbench.backend,
@@ -131,7 +141,7 @@ def write_result(folder: Path, document: Document) -> None:
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(["episode", *document["episodes"][0]])
-    writer.writerows([i, *map(int, episode.values())] for i, episode in enumerate(document["episodes"]))
+    writer.writerows([i, *map(csv_cell, episode.values())] for i, episode in enumerate(document["episodes"]))
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / "episodes.csv", table.getvalue().encode())
     RESULT.write(folder, document)
@@ -150,11 +160,26 @@ def format_result(document: Document) -> str:
             f"invalid actions {document['invalid_action_rate']:.1%}"
             + f", actions clipped to the scene bounds {clipped:.1%}"
             * bool(clipped),
+            *([f"Told in every scene: {document['goal']}"] if "goal" in document else []),
+            *([_variant_table(document)] if len(document.get("by_variation", [])) > 1 else []),
             *([_perturbation_table(document, perturbed)] if perturbed else []),
             f"Weights: {document['checkpoint']}",
             *(f"Video:   {video}" for each in (document, *perturbed) for video in each["videos"]),
         ]
     )
+
+
+def _variant_table(document: Document) -> str:
+    rows = [
+        [
+            label,
+            str(row["episodes"]),
+            f"{row['success_rate']:.0%}",
+            "{:.0%} to {:.0%}".format(*row["interval"]),
+        ]
+        for label, row in labelled_groups(document)
+    ]
+    return text_table(("Task", "Scenes", "Success", "95% interval"), rows, numeric=True)
 
 
 def _perturbation_table(clean: Document, perturbed: Sequence[Document]) -> str:
@@ -175,11 +200,20 @@ def _perturbation_table(clean: Document, perturbed: Sequence[Document]) -> str:
     return text_table(columns, rows, numeric=True)
 
 
-def _job(evaluation: Evaluation, index: int) -> RolloutJob:
+def _job(evaluation: Evaluation, index: int, variant: Variant | None) -> RolloutJob:
     demo = evaluation.scenes[index] if evaluation.scenes else None
     scene = demo.origin.seed if demo and demo.origin else scene_seed("test", evaluation.seed, index)
     mishaps = any(factor in MISHAPS for factor in evaluation.condition)
-    return RolloutJob(scene=scene, demo=demo, explore=evaluation.sampled, mishaps=mishaps)
+    if demo and variant:
+        variant = Variant(demo.task, None if variant.variation is None else demo.variation)
+    return RolloutJob(
+        scene=scene,
+        demo=demo,
+        explore=evaluation.sampled,
+        mishaps=mishaps,
+        variant=variant,
+        goal=evaluation.goal,
+    )
 
 
 def _choose_videos(rollouts: Sequence[Rollout], count: int, folder: Path) -> dict[int, Path]:
@@ -190,7 +224,21 @@ def _choose_videos(rollouts: Sequence[Rollout], count: int, folder: Path) -> dic
     }
 
 
+def _success(episodes: Sequence[Document]) -> Document:
+    successes = sum(episode["success"] for episode in episodes)
+    return {
+        "success_rate": successes / len(episodes),
+        "interval": list(wilson_interval(successes, len(episodes))),
+    }
+
+
 def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rollout]) -> Document:
+    episodes = [
+        {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}
+        | ({} if r.disturbed is None else {"disturbed": r.disturbed})
+        | ({} if r.variant is None else {**r.variant._asdict(), "goal": r.goal})
+        for r in rollouts
+    ]
     return RESULT.stamp(
         {
             **rates(rollouts),
@@ -201,10 +249,8 @@ def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rol
             "sampled": evaluation.sampled,
             **({"perturbation": "+".join(evaluation.condition)} if evaluation.condition else {}),
             "videos": [],
-            "episodes": [
-                {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}
-                | ({} if r.disturbed is None else {"disturbed": r.disturbed})
-                for r in rollouts
-            ],
+            **({"goal": evaluation.goal} if evaluation.goal else {}),
+            **(by_variant(episodes, _success) if evaluation.variants else {}),
+            "episodes": episodes,
         }
     )

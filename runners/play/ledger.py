@@ -7,14 +7,17 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote, unquote
 
+from armkit.envs.switching import Variant
 from armkit.runners.play.rollout import Collector, Deferred, Pending, Rollout, RolloutJob
 
 logger = logging.getLogger(__name__)
 
 FILE = "unfinished.csv"
 _HEADER = "weights,scene,success,steps,invalid,clipped\n"
-_ROW = re.compile(rb"^(\d+),(\d+),([01]),(\d+),([01]),(\d+)\r?\n", re.MULTILINE)
+_ROW = re.compile(rb"^(\d+),(\d+),([01]),(\d+),([01]),(\d+)(?:,:(\S*),(\d*),:(\S*))?\r?\n", re.MULTILINE)
+"""With goals, the task, variation and sentence follow. Text is percent-encoded, after a colon."""
 
 
 class Ledger:
@@ -23,10 +26,18 @@ class Ledger:
     def __init__(self, collector: Collector, folder: Path) -> None:
         self._collector, self._path = collector, folder / FILE
         self._known: dict[tuple[int, int], Rollout] = {}
-        for row in _ROW.findall(self._path.read_bytes() if self._path.exists() else b""):
+        for *row, task, variation, goal in _ROW.findall(
+            self._path.read_bytes() if self._path.exists() else b""
+        ):
             weights, scene, success, steps, invalid, clipped = map(int, row)
             self._known[weights, scene] = Rollout(
-                scene=scene, success=bool(success), steps=steps, invalid=bool(invalid), clipped=clipped
+                scene=scene,
+                success=bool(success),
+                steps=steps,
+                invalid=bool(invalid),
+                clipped=clipped,
+                variant=Variant(unquote(task), int(variation) if variation else None) if task else None,
+                goal=unquote(goal) or None,
             )
         if self._known:
             logger.warning(
@@ -34,20 +45,25 @@ class Ledger:
             )
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
-        key = zlib.crc32(weights or b"", job.explore), job.scene
+        told = repr((job.variant, job.goal)).encode() if job.variant else b""
+        key = zlib.crc32(told, zlib.crc32(weights or b"", job.explore)), job.scene
         if key in self._known:
             return Deferred(lambda: self._known[key])
         return _Noted(self, key[0], self._collector.submit(job, weights))
 
     def note(self, weights: int, rollout: Rollout) -> None:
         row = (weights, rollout.scene, rollout.success, rollout.steps, rollout.invalid, rollout.clipped)
+        line = ",".join(str(int(cell)) for cell in row)
+        if rollout.variant and rollout.goal:
+            task, variation = rollout.variant
+            line += f",:{quote(task)},{'' if variation is None else variation},:{quote(rollout.goal)}"
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a+b") as file:
                 file.seek(max(file.tell() - 1, 0))
                 # A row that a crash has cut short must not run into the next.
                 start = {b"": _HEADER, b"\n": ""}.get(file.read(), "?\n")
-                file.write(f"{start}{','.join(str(int(cell)) for cell in row)}\n".encode())
+                file.write(f"{start}{line}\n".encode())
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:

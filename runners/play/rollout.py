@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import safetensors.torch
@@ -17,12 +17,15 @@ from armkit.agents.common.compute import cpu_threads
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, is_terminal, record, reset_to_demo, sparse_reward
+from armkit.envs.switching import SwitchingEnv, Variant
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.goals import Goals
 from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
+from armkit.helpers.sentences import checked_sentence
 from armkit.replay.layout import Episode
 from armkit.runners.play.video import Video
-from armkit.runners.policy.acting import Policy, clip_position
+from armkit.runners.policy.acting import Policy, clip_position, policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
 
 logger = logging.getLogger(__name__)
@@ -44,6 +47,10 @@ class RolloutJob:
     video: Path | None = None
     mishaps: bool = False
     """The environment makes the arm miss or slip, and says whether it has."""
+    variant: Variant | None = None
+    """The task and variation, for a policy with goals."""
+    goal: str | None = None
+    """What it is told, in place of the environment's own sentence."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +64,9 @@ class Rollout:
     disturbed: bool | None = None
     """Under a miss or a slip, whether the episode came far enough to have it."""
     episode: Episode | None = None
+    variant: Variant | None = None
+    goal: str | None = None
+    """What the policy was told."""
 
 
 def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
@@ -78,8 +88,14 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     generator = torch.Generator().manual_seed(int(rng.integers(2**32))) if job.explore else None
     spec = policy.spec.observation
     observations, actions, rewards = [], [], []
-    policy.reset()
+    if job.variant:
+        cast(SwitchingEnv, env).choose(job.variant)
     observation = env.reset(seed=job.scene) if job.demo is None else reset_to_demo(env, job.demo)
+    goals = policy._goals
+    goal = (job.goal or goal_of(env)) if goals else None
+    policy.reset(goal)
+    if video:
+        video.caption = goal
     for step in range(spec.episode_length):
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
@@ -103,6 +119,10 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         invalid=bool(result.invalid),
         clipped=policy.clipped,
         disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
+        variant=variant_shown(env, goals, job.variant)
+        if goals and job.variant and not job.practice
+        else job.variant,
+        goal=goal,
     )
     if not job.practice:
         return rollout
@@ -119,8 +139,28 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         actions=np.stack(actions),
         rewards=np.array(rewards, np.float32),
         timeout=not is_terminal(result),
+        extras=goals.extras(goal, len(actions)) if goals and goal else {},
     )
     return replace(rollout, episode=episode)
+
+
+def goal_of(env: Env) -> str:
+    if (goal := getattr(env, "goal", None)) is None:
+        raise ArmkitError(
+            "The policy needs a goal, and the environment gave none. After `reset`, give the episode's sentence "
+            'as env.goal, or as info["goal"].'
+        )
+    return checked_sentence(goal, "The environment's goal")
+
+
+def variant_shown(env: Env, goals: Goals, asked: Variant) -> Variant:
+    """Where an environment chooses for itself, its sentence says what it chose."""
+    sentence = getattr(env, "goal", None)
+    if asked.variation is not None or not isinstance(sentence, str):
+        return asked
+    meant = {Variant(goal.task, goal.variation) for goal in goals.known(" ".join(sentence.split()))}
+    meant = {each for each in meant if each.task == asked.task} or meant
+    return meant.pop() if len(meant) == 1 and asked.task in {goal.task for goal in goals.goals} else asked
 
 
 def for_replay(decision: ActResult, observation: Observation, spec: ObservationSpec) -> Observation:
@@ -162,7 +202,7 @@ class InlineCollector:
         self, env: Env, metadata: PolicyMetadata, agent: Agent, *, threads: int | None = None
     ) -> None:
         self.env, self._agent, self._threads = env, agent, threads
-        self._policy = Policy(agent, metadata.spec)
+        self._policy = policy_of(agent, metadata)
         self._loaded: bytes | None = None
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:

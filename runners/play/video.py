@@ -1,13 +1,16 @@
 """Videos of an episode: the arm's motion beside what the policy attended to."""
 
 import io
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import av
 import cv2
 import numpy as np
+import PIL.Image
 from numpy.typing import NDArray
+from PIL import ImageDraw, ImageFont
 
 from armkit.helpers.camera import resize_rgb
 from armkit.helpers.errors import ArmkitError
@@ -27,6 +30,8 @@ class Video:
         self._shots: list[tuple[Image, Image]] = []
         self._motion: Image | None = None
         self._view: Image | None = None
+        self.caption: str | None = None
+        """Written under every frame."""
 
     def add_motion(self, frame: Image) -> None:
         """From an environment that records. Without any, the camera's own images stand in."""
@@ -55,19 +60,33 @@ class Video:
         shots = self._shots + self._shots[-1:] * PAUSE_FRAMES
         height = _even(max(MIN_HEIGHT, shots[-1][0].shape[0]))
         left, right = ((_even(height * image.shape[1] / image.shape[0]), height) for image in shots[-1])
+        strip = _caption_strip(self.caption, left[0] + right[0], height // 16)
         buffer = io.BytesIO()
         with av.open(buffer, "w", format="mp4") as container:
             stream = container.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast"})
-            stream.width, stream.height, stream.pix_fmt = left[0] + right[0], height, "yuv420p"
+            stream.width, stream.height, stream.pix_fmt = strip.shape[1], height + len(strip), "yuv420p"
             for motion, view in shots:
                 pixels = np.hstack(
                     [cv2.resize(motion, left), cv2.resize(view, right, interpolation=cv2.INTER_NEAREST)]
                 )
-                container.mux(
-                    stream.encode(av.VideoFrame.from_ndarray(pixels.astype(np.uint8), format="rgb24"))
-                )
+                frame = np.vstack([pixels, strip]).astype(np.uint8)
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())
         write_video(path, buffer.getvalue())
+
+
+def _caption_strip(text: str | None, width: int, size: int) -> Image:
+    """White on black, in letters of that size. It has no rows if there is no text."""
+    lines = textwrap.wrap(text or "", max(int(1.6 * width / size), 8))
+    strip = PIL.Image.new("RGB", (width, len(lines) * _even(1.5 * size)))
+    if lines:
+        import matplotlib  # Its font has far more alphabets than Pillow's own.
+
+        font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+        for row, line in enumerate(lines):
+            middle = (width / 2, (row + 0.5) * strip.height / len(lines))
+            ImageDraw.Draw(strip).text(middle, line, fill="white", font=font, anchor="mm")
+    return np.asarray(strip, np.uint8).reshape(strip.height, width, 3)
 
 
 def write_video(path: Path, data: bytes) -> None:

@@ -48,12 +48,13 @@ def _die_with_parent() -> None:
 
 
 def _serve(channel: Connection) -> None:
+    from armkit.envs.switching import open_env
     from armkit.runners.play.rollout import standalone_collector
 
     # Warnings go to the parent, and so into its log.
     logging.getLogger("armkit").addHandler(QueueHandler(cast(Any, SimpleNamespace(put_nowait=channel.send))))
     metadata, make_env, device = channel.recv()
-    with closing(make_env(metadata.rlbench)) as env:
+    with closing(open_env(make_env, metadata.rlbench)) as env:
         collector = standalone_collector(env, metadata, device)
         try:
             with suppress(EOFError, KeyboardInterrupt):
@@ -87,9 +88,10 @@ class RayActor:
         return socket.gethostname()
 
     def start(self, setup: "WorkerSetup") -> None:
+        from armkit.envs.switching import open_env
         from armkit.runners.play.rollout import standalone_collector
 
-        self._env = setup.make_env(setup.metadata.rlbench)
+        self._env = open_env(setup.make_env, setup.metadata.rlbench)
         self._collector = standalone_collector(self._env, setup.metadata, setup.device)
 
     def roll_out(self, job: "RolloutJob", weights: bytes | None) -> tuple["Rollout", bytes | None]:

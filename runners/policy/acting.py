@@ -15,8 +15,16 @@ from armkit.agents.common.devices import check_device
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.helpers.demos.problems import misses_bounds
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.goals import Goals
 from armkit.helpers.observation import Observation, read_arm, read_frame
-from armkit.runners.policy.checkpoints import SavedPolicy, find_checkpoint, read_policy
+from armkit.runners.policy.checkpoints import (
+    PolicyMetadata,
+    SavedPolicy,
+    find_checkpoint,
+    goals_of,
+    read_policy,
+    use_encoder,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +34,12 @@ _ROUNDING = 1e-5
 class Policy:
     """Turns observations into gripper poses. Call `reset` before each episode."""
 
-    def __init__(self, agent: Agent, spec: AgentSpec, saved: SavedPolicy | None = None) -> None:
+    def __init__(
+        self, agent: Agent, spec: AgentSpec, saved: SavedPolicy | None = None, *, _goals: Goals | None = None
+    ) -> None:
         self.spec = spec
-        self._agent, self._saved = agent, saved
+        self._agent, self._saved, self._goals = agent, saved, _goals
+        self._code: NDArray[np.float32] | None = None
         self._history: deque[Observation] = deque(maxlen=spec.observation.timesteps)
         self._step = self._clipped = 0
         self._commanded: Any = spec.start_pose
@@ -39,7 +50,24 @@ class Policy:
         """How many actions since `reset` lay outside the scene bounds, and were moved onto them."""
         return self._clipped
 
-    def reset(self) -> None:
+    @property
+    def goals(self) -> tuple[tuple[str, ...], ...]:
+        """The sentences that it was taught for each of its goals. Empty for a policy without goals."""
+        return tuple(goal.sentences for goal in self._goals.goals) if self._goals else ()
+
+    def reset(self, goal: str | None = None) -> None:
+        """A policy that was trained with goals needs one for each episode."""
+        self._begin(None)  # So that a goal which is refused does not leave the last one in force.
+        if goal is not None:
+            self._code = goals_of(self._goals, "a goal").code(goal)
+        self._require_goal()
+
+    def _require_goal(self) -> None:
+        if self._goals and self._code is None:
+            raise ArmkitError(f"This policy needs a goal. Call policy.reset(goal={self.goals[0][0]!r}), say.")
+
+    def _begin(self, code: NDArray[np.float32] | None) -> None:
+        self._code = code
         self._history.clear()
         self._step = self._clipped = 0
         self._commanded = self.spec.start_pose
@@ -54,12 +82,15 @@ class Policy:
         self, observation: Mapping[str, Any], *, generator: torch.Generator | None = None
     ) -> ActResult:
         """`act`, with the attention map too. Explores with noise from `generator` if there is one."""
+        self._require_goal()
         frame = self._read(observation)
         if self._step == 0:
             self._check_view(frame)
         history = [*self._history, frame][-self.spec.observation.timesteps :]
         history = [history[0]] * (self.spec.observation.timesteps - len(history)) + history
         batch = {key: torch.from_numpy(np.stack([past[key] for past in history])[None]) for key in frame}
+        if self._code is not None:
+            batch["goal"] = torch.tensor(self._code[None])
         with torch.no_grad():
             result = self._agent.act(batch, generator=generator)
         action = np.array(result.action, np.float32)
@@ -125,11 +156,21 @@ class Policy:
             logger.warning(message)
 
 
-def load_policy(path: str | os.PathLike[str], *, device: str = "cpu") -> Policy:
-    """The policy in a checkpoint, or in a run's best checkpoint: its last, if it names no best."""
+def policy_of(agent: Agent, metadata: PolicyMetadata, saved: SavedPolicy | None = None) -> Policy:
+    return Policy(agent, metadata.spec, saved, _goals=metadata.goals)
+
+
+def load_policy(
+    path: str | os.PathLike[str], *, device: str = "cpu", encoder: str | os.PathLike[str] | None = None
+) -> Policy:
+    """The policy in a checkpoint, or in a run's best checkpoint: its last, if it names no best.
+
+    `encoder` is where its sentence encoder is now, if not where it was in training.
+    """
     check_device(str(device))
     saved = read_policy(find_checkpoint(path), device=device)
-    return Policy(saved.agent, saved.metadata.spec, saved)
+    use_encoder(saved.metadata, encoder)
+    return policy_of(saved.agent, saved.metadata, saved)
 
 
 def _shown(metres: Any) -> list[float]:

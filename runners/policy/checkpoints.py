@@ -19,10 +19,14 @@ from safetensors import SafetensorError
 from armkit.agents.common.compute import Compute
 from armkit.agents.methods import create_agent, find_method
 from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
+from armkit.envs.backends import Backend
 from armkit.envs.config import EnvConfig
+from armkit.envs.switching import Variant, variants_of
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES, Document
+from armkit.helpers.goals import Goals
 from armkit.helpers.observation import ACTION_SIZE
+from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import from_plain, to_plain
 
 if TYPE_CHECKING:
@@ -49,6 +53,14 @@ class PolicyMetadata:
     method: MethodConfig
     spec: AgentSpec
     rlbench: EnvConfig
+    goals: Goals | None = None
+
+    def variants(self, backend: Backend) -> list[Variant]:
+        """Where a policy with goals practises and is scored."""
+        if self.goals is None:
+            return []
+        shown = (Variant(goal.task, goal.variation) for goal in self.goals.goals)
+        return variants_of(self.rlbench, shown, has_variations=backend.has_variations)
 
     def build_learner(self, device: str, compute: Compute | None = None) -> Agent:
         return create_agent(self.method, self.spec, device=device, seed=self.seed, compute=compute)
@@ -61,6 +73,7 @@ class PolicyMetadata:
 def write_policy(checkpoint: Path, metadata: PolicyMetadata, weights: Tensors) -> None:
     version = find_method(metadata.method.name).architecture_version
     content = {"architecture_version": version, **to_plain(metadata)}
+    content["goals"] = metadata.goals and metadata.goals.document()
     POLICY_METADATA.write(checkpoint, content, {POLICY_FILE: pack(weights)})
 
 
@@ -81,8 +94,9 @@ def read_metadata(checkpoint: Path) -> PolicyMetadata:
             method=from_plain(method.config_type, content["method"], prefix="method."),
             spec=from_plain(AgentSpec, content["spec"], prefix="spec."),
             rlbench=from_plain(EnvConfig, content["rlbench"], prefix="rlbench."),
+            goals=content["goals"] and Goals.from_document(content["goals"]),
         )
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise POLICY_METADATA.damaged(path, repr(error)) from error
 
 
@@ -253,6 +267,21 @@ def read_policy(checkpoint: Path, method: str | None = None, *, device: str = "c
         )
     agent.load_policy_state(weights)
     return SavedPolicy(checkpoint.resolve(), metadata, weights, agent, str(device))
+
+
+def use_encoder(metadata: PolicyMetadata, encoder: str | os.PathLike[str] | None) -> None:
+    """Have a policy read new sentences with the copy of its encoder that a user names, if any."""
+    if encoder is not None:
+        goals_of(metadata.goals, "an encoder").use_encoder(encoder_name(encoder))
+
+
+def goals_of(goals: Goals | None, given: str) -> Goals:
+    if goals is None:
+        raise ArmkitError(
+            f"This policy was trained without goals, so it cannot use {given}. Leave that out, or train one "
+            "with rlbench.goals=true."
+        )
+    return goals
 
 
 def is_running(run: Path) -> bool:

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from armkit.envs.perturbations import FACTORS
+from armkit.helpers.console import csv_cell
 from armkit.runners.report.runs import Experiment
 
 
@@ -52,17 +53,10 @@ def table_csv(experiments: Sequence[Experiment]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])
-    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    writer.writerows([csv_cell(value) for value in row.values()] for row in rows)
     return text.getvalue()
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return round(value, 6)
-    # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value

@@ -21,6 +21,10 @@ def fit_schedule(recipe: Mapping[str, Any], updates: int) -> dict[str, int]:
     return {key: math.ceil(recipe[key] * updates / recipe[BUDGET_KEY]) for key in SCHEDULE if key in recipe}
 
 
+def fit_goals(recipe_settings, *, tasks, recipe):
+    return recipe_settings
+
+
 def fit_evaluation(framework: FrameworkConfig, given: Collection[str]) -> FrameworkConfig:
     """Validation and test get up to a fifth of the budget each, or a half if there is no practice."""
     if (most := framework.max_episodes) is None:

@@ -14,6 +14,7 @@ from armkit.envs.backends import Backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import UserCode
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.goals import GOAL_SIZE
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, from_plain, nest, to_plain
 from armkit.replay.config import ReplayConfig
@@ -210,6 +211,11 @@ class RunConfig:
                 f"replay.capacity={self.replay.capacity} cannot hold one episode. "
                 f"Raise it above rlbench.episode_length, which is {self.rlbench.episode_length}."
             )
+        if self.rlbench.goals and not find_method(self.method.name).takes_goals:
+            raise ArmkitError(
+                f"method={self.method.name} cannot be told a goal. Use another, such as ARM; or if its agent "
+                "reads `goal`, give its Method takes_goals=True."
+            )
 
     @property
     def observation_spec(self) -> ObservationSpec:
@@ -219,4 +225,5 @@ class RunConfig:
             episode_length=self.rlbench.episode_length,
             timesteps=self.replay.timesteps,
             include_pose=self.method.include_pose,
+            goal_size=GOAL_SIZE * self.rlbench.goals,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,16 +13,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from armkit.agents.protocol import AgentSpec, MethodConfig
-from armkit.envs.backends import check_demos
+from armkit.envs.backends import Backend, check_demos
 from armkit.envs.config import EnvConfig
-from armkit.envs.recording import cached_demos
+from armkit.envs.recording import cached_demos, training_demos
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.gripper import finger_range, open_above
 from armkit.helpers.demos.keypoints import describe_rule, keypoint_discovery, with_rule
 from armkit.helpers.demos.problems import arm_problems, check_scene_bounds, merge_problems
-from armkit.helpers.demos.reading import Demo, load_demos
+from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.goals import Goals
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.demos import DemoSummary, fill_replay, summarise_demos
 from armkit.runners.train.config import RunConfig
@@ -38,14 +40,15 @@ _LEAST_MARGIN = 0.02
 
 def find_demos(run: RunConfig, seed: int) -> list[Demo]:
     """The stored demos that the settings name, or else the expert's."""
-    config, backend = run.rlbench, run.backend
+    return [demo for config in run.rlbench._each_task for demo in _demos_of_task(config, run.backend, seed)]
+
+
+def _demos_of_task(config: EnvConfig, backend: Backend, seed: int) -> list[Demo]:
     if config.demo_path is not None:
         path = Path(config.demo_path).expanduser()
     else:
         path = cached_demos(config, seed=seed, backend=backend)
-    demos = load_demos(
-        path, task=config.task, variation=config.variation, limit=config.demos, **config._reading
-    )
+    demos = training_demos(path, config)
     check_demos(config, demos, backend)
     return demos
 
@@ -54,6 +57,8 @@ def vet_demos(demos: Sequence[Demo], config: EnvConfig) -> list[str]:
     """Refuse demos that cannot be learned from as they are read, and return warnings about the others."""
     problems, rule = [], with_rule(config.keypoints, demos)
     for demo in demos:
+        if config.goals:
+            demo._goal_sentences()
         keypoints = keypoint_discovery(demo, rule)
         if config.check_calibration and config.demo_path is not None:
             problems += camera_problems(demo, keypoints)
@@ -82,15 +87,36 @@ def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, O
     return env, replace(config.observation_spec, finger_range=finger_range(tracks), open_above=threshold)
 
 
+def find_goals(demos: Sequence[Demo], config: EnvConfig, earlier: Goals | None) -> Goals | None:
+    if not config.goals:
+        if config.variation == "all":
+            logger.warning(
+                "With rlbench.variation=all the policy is not told which variation is wanted, and the embedded "
+                "tasks show only variation 0. Add rlbench.goals=true to tell it in words."
+            )
+        return None
+    steps = [len(keypoint_discovery(demo, config.keypoints)) for demo in demos]
+    goals = Goals.of_demos(demos, steps, config.goal_encoder, earlier)
+    count, sentences = len(goals.goals), {each for goal in goals.goals for each in goal.sentences}
+    logger.info(f"Goals: {count}, said in {len(sentences)} sentence(s)")
+    if len({frozenset(goal.sentences) for goal in goals.goals}) == 1 and not earlier:
+        logger.warning(
+            f"Every demo has the goal {goals.goals[0].sentences[0]!r}, so the policy will do that whatever it is "
+            "told. Set rlbench.variation=all, or give demos with other sentences."
+        )
+    return goals
+
+
 def add_demos(
     replay: UniformReplayBuffer,
     demos: list[Demo],
     method: MethodConfig,
     env: EnvConfig,
     shown: ObservationSpec,
+    goals: Goals | None,
 ) -> tuple[AgentSpec, int]:
     """Fill the replay. Returns what the demos say about the task, and the transitions that they gave."""
-    summary = fill_replay(replay, demos, shown, **_labelling(method, env))
+    summary = fill_replay(replay, demos, shown, _goals=goals, **_labelling(method, env))
     if summary.out_of_view:
         logger.warning(
             f"In {summary.out_of_view} of {summary.transitions} demo transitions the target is out of view, "
@@ -132,9 +158,11 @@ def _with_margin(bounds: DemoSummary | AgentSpec, reached: FloatArray) -> tuple[
     return (*low, *bounds.action_min[3:]), (*high, *bounds.action_max[3:])
 
 
-def demo_digest(demos: Sequence[Demo]) -> str:
+def demo_digest(demos: Sequence[Demo], config: EnvConfig) -> str:
     digest = sha256()
     for demo in demos:
+        if config.goals:
+            digest.update(json.dumps(demo.descriptions).encode())
         for path in demo._files():
             with path.open("rb") as file:
                 file_digest(file, lambda: digest)
@@ -143,7 +171,7 @@ def demo_digest(demos: Sequence[Demo]) -> str:
 
 def check_same_demos(demos: Sequence[Demo], config: RunConfig, saved: SavedState) -> None:
     if saved.progress.demo_digest is not None:
-        same = demo_digest(demos) == saved.progress.demo_digest
+        same = demo_digest(demos, config.rlbench) == saved.progress.demo_digest
     else:
         # A run from before digests knows them by the transitions and action bounds that they gave.
         spec = saved.metadata.spec
@@ -159,7 +187,7 @@ def check_same_demos(demos: Sequence[Demo], config: RunConfig, saved: SavedState
 def check_same_held_out(demos: Sequence[Demo], config: RunConfig, saved: SavedState) -> None:
     """Scores on other demos could not be compared with those so far."""
     had_some, digest = saved.metadata.rlbench.eval_demo_path is not None, saved.progress.held_out_digest
-    if bool(demos) != had_some or (digest is not None and digest != demo_digest(demos)):
+    if bool(demos) != had_some or (digest is not None and digest != demo_digest(demos, config.rlbench)):
         raise _other_demos("eval_demo_path", config, saved)
 
 

@@ -61,6 +61,7 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
         )
     pairs = {f"method.{key}": (getattr(theirs, key), getattr(ours, key)) for key in theirs._ACTING} | {
         "rlbench.episode_length": (seen.episode_length, config.rlbench.episode_length),
+        "rlbench.goals": (source.metadata.rlbench.goals, config.rlbench.goals),
         "replay.timesteps": (seen.timesteps, config.replay.timesteps),
     }
     if len(seen.cameras) != len(config.rlbench.cameras):

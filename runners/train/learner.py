@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -10,10 +10,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from armkit.agents.common.compute import Compute
 from armkit.agents.protocol import Agent, Batch
+from armkit.envs.switching import Variant
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import PROGRESS
 from armkit.replay.buffers import UniformReplayBuffer
@@ -35,6 +37,7 @@ logger = logging.getLogger(__name__)
 CLIPPED = "practice/clipped_action_rate"
 _QUEUE = "practice_queue."
 RECENT_EPISODES = 100
+_FORGETTING, _LEAST_SHARE = 0.1, 0.1
 RESUMABLE_CHECKPOINTS = 3
 """The replay keeps a snapshot for so many of the latest, so that one can stand in for a damaged one."""
 
@@ -55,6 +58,8 @@ class Progress:
     """Success, invalid action and steps of the latest practice episodes."""
     totals: dict[str, tuple[float, int]] = field(default_factory=dict)
     """The sum and count of each of the agent's metrics since the last log row."""
+    variants: dict[str, tuple[int, float]] = field(default_factory=dict)
+    """With goals, by `<task>/<variation>`: the episodes of practice, and how many of the latest succeeded."""
 
     def count_episode(self, rollout: Rollout) -> None:
         self.episodes += 1
@@ -62,6 +67,20 @@ class Progress:
         self.recent = [*self.recent, (rollout.success, rollout.invalid, rollout.steps)][-RECENT_EPISODES:]
         total, count = self.totals.get(CLIPPED, (0.0, 0))
         self.totals[CLIPPED] = (total + rollout.clipped, count + rollout.steps)
+
+    def count_variant(self, variant: Variant, success: bool) -> None:
+        episodes, rate = self.variants.get(key := _key(variant), (0, 0.0))
+        self.variants[key] = episodes + 1, rate + _FORGETTING * (success - rate)
+
+    def shares(self, variants: Sequence[Variant]) -> list[float]:
+        """Of the next episodes of practice. Tasks count alike, and one that always fails gets 11 times more."""
+        sizes = Counter(variant.task for variant in variants)
+        weights = [
+            (1 + _LEAST_SHARE - self.variants.get(_key(variant), (0, 0.0))[1]) / sizes[variant.task]
+            for variant in variants
+        ]
+        total = sum(weights)
+        return [weight / total for weight in weights]
 
     def count_update(self, metrics: dict[str, float]) -> None:
         self.update += 1
@@ -77,12 +96,27 @@ class Progress:
             "practice/success_rate": success,
             "practice/invalid_action_rate": invalid / steps,
             "practice/episode_steps": steps,
+            **self._task_metrics(),
         }
+
+    def _task_metrics(self) -> dict[str, float]:
+        by_task: dict[str, list[tuple[int, float]]] = {}
+        for key, counts in sorted(self.variants.items()):
+            by_task.setdefault(key.rpartition("/")[0], []).append(counts)
+        metrics = {}
+        for task, rows in by_task.items() if len(by_task) > 1 else ():
+            metrics[f"practice/episodes/{task}"] = float(sum(episodes for episodes, _ in rows))
+            metrics[f"practice/success_rate/{task}"] = fmean(rate for _, rate in rows)
+        return metrics
 
     def take_means(self) -> dict[str, float]:
         """The agent's metrics, averaged since the last call."""
         totals, self.totals = self.totals, {}
         return {name: total / count for name, (total, count) in totals.items()}
+
+
+def _key(variant: Variant) -> str:
+    return f"{variant.task}/{variant.variation}"
 
 
 class DivergedError(ArmkitError):
@@ -141,6 +175,8 @@ class Queued(NamedTuple):
 
     random_steps: int
     weights: bytes
+    variant: int = 0
+    """Its place among the run's variants."""
 
 
 def _pack_queue(queue: Sequence[Queued]) -> Tensors:
@@ -148,14 +184,18 @@ def _pack_queue(queue: Sequence[Queued]) -> Tensors:
         return {}
     distinct = list(dict.fromkeys(each.weights for each in queue))
     return {
-        f"{_QUEUE}episodes": torch.tensor([(steps, distinct.index(weights)) for steps, weights in queue]),
+        f"{_QUEUE}episodes": torch.tensor(
+            [(q.random_steps, distinct.index(q.weights), q.variant) for q in queue]
+        ),
         **{f"{_QUEUE}{i}": torch.frombuffer(bytearray(w), dtype=torch.uint8) for i, w in enumerate(distinct)},
     }
 
 
 def _unpack_queue(tensors: Tensors) -> deque[Queued]:
     episodes = tensors.get(f"{_QUEUE}episodes", torch.empty(0)).tolist()
-    return deque(Queued(steps, tensors[f"{_QUEUE}{i}"].numpy().tobytes()) for steps, i in episodes)
+    return deque(
+        Queued(steps, tensors[f"{_QUEUE}{i}"].numpy().tobytes(), *rest) for steps, i, *rest in episodes
+    )
 
 
 @dataclass(frozen=True)
@@ -180,6 +220,9 @@ class Learner:
         assert rollout.episode is not None
         self.replay.add_episode(rollout.episode)
         self.progress.count_episode(rollout)
+        if self.metadata.goals and rollout.goal and rollout.variant:
+            self.metadata.goals.keep(rollout.goal, np.asarray(rollout.episode.extras["goal"])[0])
+            self.progress.count_variant(rollout.variant, rollout.success)
 
     def update(self, stopwatch: Stopwatch) -> None:
         with stopwatch.measure("replay"):

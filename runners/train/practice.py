@@ -8,6 +8,7 @@ from itertools import cycle
 
 from armkit.agents.common.compute import choose_device
 from armkit.agents.methods import built_in
+from armkit.envs.switching import draw_variant, in_turn, open_env
 from armkit.envs.tasks import REGISTERED
 from armkit.helpers.memory import usable_cores
 from armkit.helpers.seeds import scene_seed
@@ -41,7 +42,7 @@ class Practice:
     def __init__(
         self,
         config: RunConfig,
-        seed: int,
+        metadata: PolicyMetadata,
         collector: Collector,
         *,
         ahead: int = 0,
@@ -54,7 +55,8 @@ class Practice:
         """
         self._framework, self._batch_size = config.framework, config.replay.batch_size
         self._episode_length, self._budget = config.rlbench.episode_length, Budget(config.framework)
-        self._seed, self._collector, self._ahead, self._weights = seed, collector, ahead, weights
+        self._seed, self._variants = metadata.seed, metadata.variants(config.backend)
+        self._collector, self._ahead, self._weights = collector, ahead, weights
         self._at_a_time = at_a_time
         self._pending: deque[Pending] = deque()
         self._queued: deque[Queued] = deque()
@@ -112,12 +114,20 @@ class Practice:
             count = min(count, max(random_steps // self._episode_length, 1))
         weights = self._weights() if self._weights and len(self._pending) < count else None
         while len(self._pending) < count:
-            self._pending.append(self._submit(progress.episodes + len(self._pending), random_steps, weights))
-            self._queued.append(Queued(random_steps, weights or b""))
+            episode = progress.episodes + len(self._pending)
+            scene = scene_seed("practice", self._seed, episode)
+            variant = draw_variant(scene, progress.shares(self._variants)) if self._variants else 0
+            self._pending.append(self._submit(episode, random_steps, weights, variant))
+            self._queued.append(Queued(random_steps, weights or b"", variant))
 
-    def _submit(self, episode: int, random_steps: int, weights: bytes | None) -> Pending:
-        scene = scene_seed("practice", self._seed, episode)
-        job = RolloutJob(scene=scene, explore=True, practice=True, random_steps=random_steps)
+    def _submit(self, episode: int, random_steps: int, weights: bytes | None, variant: int) -> Pending:
+        job = RolloutJob(
+            scene=scene_seed("practice", self._seed, episode),
+            explore=True,
+            practice=True,
+            random_steps=random_steps,
+            variant=self._variants[variant] if self._variants else None,
+        )
         return self._collector.submit(job, weights)
 
 
@@ -141,7 +151,7 @@ class Environments:
         if not config.framework.has_workers:
             # One serves practice and evaluation alike, since a backend may allow only one in a process.
             worker = InlineWorker(
-                lambda: self.make_env(config.rlbench),
+                lambda: open_env(self.make_env, config.rlbench),
                 config.backend,
                 config.framework.worker_restarts,
                 stop.at_once,
@@ -175,17 +185,17 @@ class Environments:
             self._helper = self._start_helper(learner)
             collector = self._helper or self._standalone(metadata)
             practice = Practice(
-                self._config, metadata.seed, collector, ahead=_AHEAD, at_a_time=_AHEAD, weights=weights
+                self._config, metadata, collector, ahead=_AHEAD, at_a_time=_AHEAD, weights=weights
             )
             practice.keep_queue_in(learner)
             return practice
         learner.queue.clear()
         if self._inline:
             collector = self._inline.supervise(lambda env: InlineCollector(env, metadata, agent))
-            return Practice(self._config, metadata.seed, collector)
+            return Practice(self._config, metadata, collector)
         pool = self._pool("practice", count, metadata, self._config.framework.worker_timeout)
         # Two jobs each, so that a worker has its next episode waiting when it ends one.
-        return Practice(self._config, metadata.seed, pool, ahead=2 * count, weights=weights)
+        return Practice(self._config, metadata, pool, ahead=2 * count, weights=weights)
 
     def for_evaluation(self, metadata: PolicyMetadata) -> Collector:
         framework = self._config.framework
@@ -205,7 +215,10 @@ class Environments:
             return None
         # No more than the learner's own process is it ever taken for hung.
         helper = self._pool("practice", 1, learner.metadata, threading.TIMEOUT_MAX)
-        helper.submit(RolloutJob(scene=0), None)  # So that it starts during the updates on demos.
+        (variant,) = in_turn(learner.metadata.variants(self._config.backend), 1)
+        helper.submit(
+            RolloutJob(scene=0, variant=variant), None
+        )  # So that it starts during the updates on demos.
         return helper
 
     def _pool(self, name: str, size: int, metadata: PolicyMetadata, timeout: float) -> WorkerPool:
@@ -229,7 +242,7 @@ def _overlaps(config: RunConfig) -> bool:
         and framework.replay_ratio is not None
         and all((backend.simulated, backend.repeats_seeds, backend.runs_in_parallel))
         and config.code.env is None
-        and config.rlbench.task not in REGISTERED
+        and REGISTERED.isdisjoint([config.rlbench.task, *config.rlbench.tasks])
         and config.method.name.upper() in built_in()
     )
 

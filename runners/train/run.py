@@ -9,6 +9,7 @@ from pathlib import Path
 
 from armkit.agents.common.compute import choose_device, cpu_threads, default_threads
 from armkit.agents.common.devices import gpu_warning
+from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.console import Bar, display
 from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM
@@ -105,12 +106,13 @@ class _Run:
         self.folder, self.seed, self.device = folder, seed, device
         self.stop, self.bar, self.cleanup = stop, bar, cleanup
         self.stopwatch = Stopwatch()
+        self.variants: list[Variant] = []
 
     def execute(self, first_seed: int, changed: set[str]) -> None:
         """`changed` has the keys in which the config may differ from that of the run's last start."""
         config = self.config
         logger.info(
-            f"{config.method.name} ({config.recipe}) on {config.rlbench.task}: "
+            f"{config.method.name} ({config.recipe}) on {config.rlbench._title}: "
             f"backend {config.rlbench.backend}, device {self.device}, seed {self.seed}"
         )
         if warning := gpu_warning(config.framework.gpu):
@@ -125,6 +127,7 @@ class _Run:
             if held_out:
                 held_out.find_keypoints(keypoints)
             self.stopwatch.earlier = start.progress.seconds
+            self.variants = start.metadata.variants(self.backend)
             environments = self._environments(start)
             collector = environments.for_evaluation(start.metadata) if environments else None
             if collector and not self.backend.simulated:
@@ -178,7 +181,10 @@ class _Run:
             logger.warning("rlbench.eval_demo_path is not used: with a simulator, success chooses the best.")
             return None
         try:
-            return HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed)
+            held_out = HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed)
+            for demo in held_out.demos if env.goals else ():
+                demo._goal_sentences()
+            return held_out
         except ArmkitError as error:
             raise ArmkitError(f"rlbench.eval_demo_path: {error}") from error
 
@@ -187,14 +193,17 @@ class _Run:
         if not (framework.eval_envs and framework.eval_freq):
             return None
         if collector and framework.eval_episodes:
-            return SceneEvaluator(collector, seed=self.seed, episodes=framework.eval_episodes)
+            return SceneEvaluator(
+                collector, seed=self.seed, episodes=framework.eval_episodes, variants=self.variants
+            )
         return DemoEvaluator(held_out, self.device) if held_out else None
 
     def _try_an_episode(self, collector: Collector, *, validates: bool) -> None:
         """Have a simulator that is badly installed, and shows blank frames, say so before any training."""
         if validates or self.config.framework.train_envs or self.config.framework.test_episodes:
             with suppress(StopRequested):  # The loop stops too, and saves.
-                collector.submit(RolloutJob(scene=scene_seed("validation", self.seed, 0)), None).result()
+                scene, (variant,) = scene_seed("validation", self.seed, 0), in_turn(self.variants, 1)
+                collector.submit(RolloutJob(scene=scene, variant=variant), None).result()
 
     def _train(self, start: Start, environments: Environments | None, evaluator: Evaluator | None) -> None:
         framework = self.config.framework
@@ -250,6 +259,7 @@ class _Run:
                 videos=framework.videos,
                 device=device,
                 reruns=self.backend.simulated,
+                variants=tuple(self.variants),
             )
             with self.stopwatch.measure("test"):
                 document = run_evaluation(

@@ -10,6 +10,7 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import set_aside
+from armkit.helpers.sentences import load_encoder
 from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
@@ -21,6 +22,7 @@ from armkit.runners.train.demos import (
     check_same_held_out,
     demo_digest,
     find_demos,
+    find_goals,
     keypoint_positions,
     settle_demos,
 )
@@ -62,13 +64,16 @@ class Starter:
         config = self._config
         if self._backend.has_env:
             Budget(config.framework).check()
+        if config.rlbench.goals:
+            load_encoder(config.rlbench.goal_encoder)  # It fails sooner than demos are recorded.
         source, demos = read_source(config), find_demos(config, self._seed)
         env, shown = settle_demos(demos, config)
         if source:
             shown = carry_gripper(source, shown)
+        goals = find_goals(demos, env, source.metadata.goals if source else None)
         # Any replay that the run has was left by a start that died before its first checkpoint.
         replay = self._open(self._replay_folder.create())
-        spec, transitions = add_demos(replay, demos, config.method, env, shown)
+        spec, transitions = add_demos(replay, demos, config.method, env, shown, goals)
         if source:
             spec = carry_bounds(source, spec, keypoint_positions(demos, env))
         metadata = PolicyMetadata(
@@ -78,11 +83,12 @@ class Starter:
             method=config.method,
             spec=spec,
             rlbench=env,
+            goals=goals,
         )
         progress = Progress(
             demo_transitions=transitions,
-            demo_digest=demo_digest(demos),
-            held_out_digest=demo_digest(held_out),
+            demo_digest=demo_digest(demos, env),
+            held_out_digest=demo_digest(held_out, env),
         )
         agent = metadata.build_learner(self._device, config.framework.compute)
         if source:
@@ -134,7 +140,8 @@ class Starter:
             check_same_demos(demos, config, saved)
         self._replay_folder.set_aside()
         replay = self._open(self._replay_folder.create())
-        add_demos(replay, demos, config.method, saved.metadata.rlbench, saved.metadata.spec.observation)
+        metadata = saved.metadata
+        add_demos(replay, demos, config.method, metadata.rlbench, metadata.spec.observation, metadata.goals)
         return replay
 
     def _count(self, kept: list[FloatArray], progress: Progress) -> None:

@@ -1,16 +1,17 @@
 """Evaluating checkpoints during training, to choose the best: on validation scenes, or on held-out demos."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, format_errors, mean_errors
 from armkit.runners.evaluate.scenes import rates
 from armkit.runners.play.rollout import Collector, Pending, RolloutJob
-from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_policy
 from armkit.runners.train.logs import recover_rows
 
@@ -33,9 +34,14 @@ class Evaluator(Protocol):
 
 
 class SceneEvaluator:
-    def __init__(self, collector: Collector, *, seed: int, episodes: int) -> None:
+    def __init__(
+        self, collector: Collector, *, seed: int, episodes: int, variants: Sequence[Variant] = ()
+    ) -> None:
         self._collector = collector
-        self._jobs = [RolloutJob(scene=scene_seed("validation", seed, i)) for i in range(episodes)]
+        self._jobs = [
+            RolloutJob(scene=scene_seed("validation", seed, i), variant=variant)
+            for i, variant in enumerate(in_turn(variants, episodes))
+        ]
         self._pending: list[Pending] = []
 
     def start(self, checkpoint: Path) -> None:
@@ -68,7 +74,7 @@ class DemoEvaluator:
 
     def start(self, checkpoint: Path) -> None:
         saved = read_policy(checkpoint, device=self._device)
-        self._policy = Policy(saved.agent, saved.metadata.spec)
+        self._policy = policy_of(saved.agent, saved.metadata)
 
     def done(self) -> bool:
         return True

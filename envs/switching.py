@@ -1,0 +1,95 @@
+"""The tasks and variations of a policy with goals, as one environment that is told which comes next."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from armkit.envs.config import EnvConfig
+from armkit.envs.protocol import Env, FrameSink, record
+
+
+class Variant(NamedTuple):
+    task: str
+    variation: int | None
+    """None leaves it to the environment."""
+
+
+def variants_of(config: EnvConfig, shown: Iterable[Variant], *, has_variations: bool) -> list[Variant]:
+    """Each of the config's tasks, in the variation that it names, or else in those that demos have `shown`."""
+    shown, variants = list(dict.fromkeys(shown)), []
+    for task in config.tasks or (config.task,):
+        if not has_variations:
+            variants.append(Variant(task, None))
+        elif isinstance(config.variation, int):
+            variants.append(Variant(task, config.variation))
+        else:
+            variants += sorted(each for each in shown if each.task == task) or [Variant(task, 0)]
+    return variants
+
+
+def in_turn(variants: Sequence[Variant], episodes: int) -> list[Variant | None]:
+    """For each episode: the tasks take turns, and so do a task's variations."""
+    by_task: dict[str, list[Variant]] = defaultdict(list)
+    for variant in variants:
+        by_task[variant.task].append(variant)
+    if not (tasks := list(by_task.values())):
+        return [None] * episodes
+    turns = (divmod(episode, len(tasks)) for episode in range(episodes))
+    return [tasks[task][turn % len(tasks[task])] for turn, task in turns]
+
+
+def draw_variant(scene: int, shares: Sequence[float]) -> int:
+    # Keys 1 to 3 are those of a policy's exploration, of perturbations and of the sentence.
+    return int(
+        np.random.default_rng(np.random.SeedSequence(scene, spawn_key=(4,))).choice(len(shares), p=shares)
+    )
+
+
+def open_env(make_env: Callable[[EnvConfig], Env], config: EnvConfig) -> Env:
+    return cast(Env, SwitchingEnv(make_env, config)) if config.goals else make_env(config)
+
+
+class SwitchingEnv:
+    """It closes one environment before it opens the next, since a robot or a simulator may allow only one.
+
+    That is spared for those that say `_coexists`, or whose `_switch(config)` returns True.
+    """
+
+    def __init__(self, make_env: Callable[[EnvConfig], Env], config: EnvConfig) -> None:
+        self._make_env, self._config = make_env, config
+        self._chosen = config._each_task[0]
+        self._open = {self._chosen: make_env(self._chosen)}
+        self._sink: FrameSink | None = None
+
+    def choose(self, variant: Variant) -> None:
+        variation = self._config.variation if variant.variation is None else variant.variation
+        config = replace(self._chosen, task=variant.task, variation=variation)
+        if config not in self._open:
+            last = self._open.get(self._chosen)
+            if hasattr(last, "_switch") and cast(Any, last)._switch(config):
+                self._open[config] = self._open.pop(self._chosen)
+            else:
+                if not getattr(last, "_coexists", False):
+                    self.close()
+                self._open[config] = self._make_env(config)
+        self._chosen = config
+        if self._sink is not None:
+            record(self._open[config], self._sink)
+
+    def record(self, sink: FrameSink | None) -> None:
+        """From the next `choose` on."""
+        self._sink = sink
+        for env in self._open.values() if sink is None else ():
+            record(env, None)
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            while self._open:
+                closing.callback(self._open.popitem()[1].close)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._open[self._chosen], name)

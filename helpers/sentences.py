@@ -1,0 +1,98 @@
+"""A goal as text: what counts as a sentence, and the frozen encoder that embeds one."""
+
+import functools
+import logging
+import os
+import reprlib
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.errors import ArmkitError
+
+logger = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 1000
+_EXTRA = "Install the extra `language`: pip install 'armkit[language]', or `make setup` in a checkout."
+
+
+def checked_sentence(text: object, name: str = "A goal") -> str:
+    """With single spaces. `name` starts the error."""
+    if not isinstance(text, str):
+        raise ArmkitError(f"{name} must be one sentence, as text, not {reprlib.repr(text)}.")
+    if len(text) > MAX_CHARACTERS:
+        raise ArmkitError(f"{name} may have {MAX_CHARACTERS:,} characters, not {len(text):,}. Shorten it.")
+    sentence = " ".join(text.replace("\ufeff", " ").split())
+    if not any(map(str.isalnum, sentence)):
+        raise ArmkitError(f"{name} is empty: {text!r} has no words. Say what the arm is to do.")
+    if any(character < " " or "\ud800" <= character <= "\udfff" for character in sentence):
+        raise ArmkitError(f"{name} holds bytes that are not text: {text!r}. Decode it as it was saved.")
+    return sentence
+
+
+def spelling(sentence: str) -> str:
+    """The same for sentences that differ only in case, or in the stop at their end."""
+    return sentence.casefold().rstrip(".! ")
+
+
+def encoder_name(text: str | os.PathLike[str]) -> str:
+    """A folder by its full path, so that it is found from anywhere; or else a name on the hub."""
+    name = os.fspath(text)
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown home)
+    is_path = not isinstance(text, str) or name.startswith(("~", ".", "/")) or os.path.isdir(folder)  # noqa: PTH112
+    return str(folder.absolute()) if is_path else name
+
+
+def require_language(purpose: str) -> None:
+    if not find_spec("sentence_transformers"):
+        raise ArmkitError(f"{purpose} needs a sentence encoder. {_EXTRA}")
+
+
+def embed(encoder: str, sentences: Sequence[str]) -> NDArray[np.float32]:
+    """Unit vectors (sentences, size)."""
+    model = load_encoder(encoder)
+    for sentence in sentences:
+        _check_tokens(model, encoder, sentence)
+    vectors = model.encode(list(sentences), normalize_embeddings=True, show_progress_bar=False)
+    if not np.isfinite(vectors).all():
+        raise ArmkitError(f"The encoder {encoder} gives numbers that are not finite. Use another.")
+    return np.asarray(vectors, np.float32)
+
+
+@functools.cache
+def load_encoder(name: str) -> Any:
+    require_language("A policy with goals")
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        raise ArmkitError(f"The sentence encoder's folder {name} is missing. Name the folder that holds it.")
+    logger.info(f"Loading the sentence encoder {name}")
+    from sentence_transformers import SentenceTransformer
+    from transformers.utils.logging import disable_progress_bar
+
+    disable_progress_bar()
+    try:
+        return SentenceTransformer(name, device="cpu", trust_remote_code=False)
+    except Exception as error:  # The hub's client and each kind of model raise errors of their own.
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
+        raise ArmkitError(
+            f"Cannot load the sentence encoder {name} ({cause}). Check its name and the network, or name a "
+            "folder that holds a copy of it."
+        ) from None
+
+
+def _check_tokens(model: Any, encoder: str, sentence: str) -> None:
+    """An encoder cuts a long sentence short, and gives some vector even if it knows none of the words."""
+    tokenizer = model.tokenizer
+    if not callable(tokenizer):  # A static model's, which has no limit.
+        return
+    tokens = tokenizer(sentence, verbose=False)["input_ids"]
+    if len(tokens) > (model.max_seq_length or len(tokens)):
+        raise ArmkitError(
+            f"The encoder {encoder} reads {model.max_seq_length} tokens, and {reprlib.repr(sentence)} has "
+            f"{len(tokens)}. Shorten it."
+        )
+    if not any(map(str.isalnum, tokenizer.decode(tokens, skip_special_tokens=True))):
+        raise ArmkitError(f"The encoder {encoder} knows none of the words in {sentence!r}. Use other words.")
