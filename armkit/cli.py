@@ -24,7 +24,8 @@ _IMPORT_LAYOUT = """layout:
   FOLDER/calibration.json    {"front": {"intrinsics": 3x3, "extrinsics": 4x4}}
   FOLDER/take1/poses.csv     x,y,z,qx,qy,qz,qw,gripper and, if you like, time
   FOLDER/take1/front_rgb/    PNG or JPEG, named by frame number or by time
-  FOLDER/take1/front_depth/  16-bit PNG, aligned to the colour images"""
+  FOLDER/take1/front_depth/  16-bit PNG, aligned to the colour images
+  FOLDER/take1/description.txt  optional: what it does, in place of --description"""
 _BACKEND = "a backend's name, or my_robot.py:make_env"
 _DEMO_SETTINGS = (
     "as for train: rlbench.keypoints.*, .depth_scale, .gripper_threshold, .scene_bounds, .cameras, ..."

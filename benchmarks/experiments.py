@@ -15,6 +15,7 @@ HEADLINE = ("take_lid_off_saucepan", "reach_target")
 HARD = ("pick_up_cup", "pick_and_lift", "put_rubbish_in_bin", "open_drawer")
 ALL = (*HEADLINE, *HARD, "push_button", "stack_wine")
 COMPARED = ("pick_and_lift", "open_drawer")
+TOLD = ("reach_target", "pick_and_lift", "open_drawer")
 TASK_FILES = {"screened_lid": "benchmarks/screened_lid.py"}
 
 VARIANTS = {
@@ -25,6 +26,8 @@ VARIANTS = {
     "five_budgets": "framework.training_iterations=10000",
     "two_cameras": "rlbench.cameras=[front,overhead]",
     "metaworld": "rlbench.backend=metaworld",
+    "goals": "rlbench.goals=true rlbench.variation=all framework.test_episodes=200",
+    "many_tasks": "",
     "published": (
         "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
         "method.qattention_network=compact method.qattention_filters=[16,24,32] method.pose_width=8 "
@@ -34,6 +37,13 @@ VARIANTS = {
 }
 SETTINGS_OF = {"from_BC": "ARM", "own_robot": "ARM"}
 """Variants that differ only in how the suite starts them: from BC's weights, or by examples/own_robot.py."""
+_TELLINGS = {
+    "task": "",
+    "variation": "variations from 1",
+    "told": "told goal met",
+    "original": "original goal met",
+    "phrasing": "held-out phrasings",
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,8 @@ class Run:
     @property
     def settings(self) -> list[str]:
         task = TASK_FILES.get(self.task, self.task)
-        chosen = f"rlbench.task={task} rlbench.demos={self.demos} framework.start_seed={self.seed}"
+        key = "rlbench.tasks" if self.variant == "many_tasks" else "rlbench.task"
+        chosen = f"{key}={task} rlbench.demos={self.demos} framework.start_seed={self.seed}"
         return [*chosen.split(), *VARIANTS[SETTINGS_OF.get(self.variant, self.variant)].split()]
 
     @property
@@ -74,6 +85,15 @@ class Run:
             "together" if "+" in row["under"] else row["under"]: float(row["success_rate"]) for row in rows
         }
 
+    def with_goals(self, results: Path) -> dict[str, float]:
+        """Mean success by task, or in each way of telling the goal."""
+        rates: dict[str, list[float]] = {}
+        for stage, name in _TELLINGS.items():
+            for row in self.rows(results, stage):
+                if row["under"] != "0":
+                    rates.setdefault(name or row["under"], []).append(float(row["success_rate"]))
+        return {name: fmean(each) for name, each in rates.items()}
+
     def success(self, results: Path) -> float:
         (row,) = self.rows(results, "test")
         return float(row["success_rate"])
@@ -93,6 +113,8 @@ EXPERIMENTS = {
     "published": _runs(("reach_target",), ("published",), demos=10, seeds=1),
     "init_from": _runs(("put_rubbish_in_bin",), ("from_BC",), demos=3, seeds=3),
     "own_robot": _runs(("lid",), ("own_robot",), demos=10, seeds=3),
+    "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=2),
+    "goals": _runs(TOLD, ("goals",), demos=40, seeds=2),
     "metaworld": _runs(("box_close",), ("metaworld",), demos=10, seeds=3),
 }
 
@@ -120,6 +142,10 @@ def figures(runs: list[Run], results: Path) -> dict[str, Any]:
                 for name in dict.fromkeys(name for each in under for name in each)
             },
         }
+        told = [run.with_goals(results) for run in own]
+        found[variant] |= {name: fmean(each[name] for each in told) for name in told[0]}
+        if variant == "many_tasks":
+            found[variant]["worst task"] = min(rate for each in told for rate in each.values())
         paired = [rates.get(replace(run, variant="ARM")) for run in own]
         if variant != "ARM" and len(own) > 1 and None not in paired:
             found[variant]["ARM's lead"], found[variant]["interval"] = lead(
@@ -129,7 +155,7 @@ def figures(runs: list[Run], results: Path) -> dict[str, Any]:
 
 
 def targets(experiment: str, found: dict[str, Any]) -> list[dict[str, Any]]:
-    """The least that is expected of an experiment's `figures`, beside what was measured."""
+    """What is expected of an experiment's `figures`, beside what was measured."""
     least: dict[tuple[str, str], float] = {}
     if experiment == "headline":
         least = {("ARM", "mean"): 0.85, ("ARM", "worst run"): 0.7}
@@ -147,12 +173,19 @@ def targets(experiment: str, found: dict[str, Any]) -> list[dict[str, Any]]:
         least = {("C2FARM", "mean"): 0.7}
     elif experiment == "budget":
         least = {("five_budgets", "mean"): found["ARM"]["mean"] - 0.05}
+    elif experiment == "many_tasks":
+        least = {("many_tasks", "mean"): 0.85, ("many_tasks", "worst task"): 0.6}
+    elif experiment == "goals":
+        least = {
+            ("goals", name): rate
+            for name, rate in zip(list(_TELLINGS.values())[1:], (0.85, 0.75, 0.1, 0.7), strict=True)
+        }
     return [
         {
             "name": f"{experiment}: {variant}, {name}",
             "measured": rate,
             "target": target,
-            "met": rate >= target,
+            "met": rate <= target if name == _TELLINGS["original"] else rate >= target,
         }
         for (variant, name), target in least.items()
         for rate in [found[variant][name]]

@@ -1,4 +1,4 @@
-"""Checks that each simulated task and variation is solvable from its keypoints, and not by luck or from memory."""
+"""Checks that each simulated variation is solvable from its keypoints, and not by luck or from memory."""
 
 import argparse
 import json

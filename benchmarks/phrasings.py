@@ -1,7 +1,16 @@
-"""Ways to say each goal that no policy is trained on, and that nothing was tuned on.
+"""Scores of a policy that is told another variation's sentence, or a phrasing that it has never met.
 
-They are model-labelled: a language model wrote them. `{}` stands for the variation's colour or drawer.
+The phrasings are kept out of training and tuning. They are model-labelled: a language model wrote them.
 """
+
+from collections.abc import Iterator
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import armkit
+
+VARIATIONS = (1, 2, 3)
 
 HELD_OUT = {
     "reach_target": (
@@ -35,6 +44,26 @@ WORDS = {
     "open_drawer": (("top", "topmost"), ("middle", "midmost"), ("bottom", "bottommost")),
 }
 """For the variations from 1. The second words are in no training sentence."""
+
+
+def told(run: Path, task: str) -> Iterator[dict[str, Any]]:
+    """Rows for a result table. A seed gives one scene in all the variations, and each has its own success."""
+    policy = armkit.load_policy(run)
+
+    def row(stage: str, variation: int, goal: str, episodes: int, seed: int = 0) -> dict[str, Any]:
+        score = armkit.evaluate(
+            policy, "mujoco", episodes=episodes, seed=seed, variation=variation, goal=goal
+        )
+        rates = {"success_rate": score.success_rate, "invalid_action_rate": score.invalid_action_rate}
+        return {"stage": stage, "episodes": episodes, "under": f"{variation}: {goal}", **rates}
+
+    for variation in VARIATIONS:
+        yield row("told", variation, policy.goals[variation][0], 50)
+    for original, other in permutations(VARIATIONS, 2):
+        yield row("original", original, policy.goals[other][0], 50)
+    for variation in VARIATIONS:
+        for seed, goal in enumerate(held_out(task, variation), start=1):
+            yield row("phrasing", variation, goal, 10, seed)
 
 
 def held_out(task: str, variation: int) -> list[str]:

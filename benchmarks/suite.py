@@ -24,6 +24,7 @@ sys.path.insert(0, str(ROOT))
 
 from armkit.helpers.files import write_atomically  # noqa: E402
 from benchmarks.experiments import EXPERIMENTS, Run, figures, targets  # noqa: E402
+from benchmarks.phrasings import told  # noqa: E402
 
 _BY_DEFAULT = [name for name in EXPERIMENTS if name != "metaworld"]
 COLUMNS = (
@@ -79,6 +80,12 @@ def train(run: Run, logdir: Path, table: Path) -> None:
         scores = {key: test[key] for key in ("success_rate", "invalid_action_rate")}
         about = {"stage": stage, "episodes": len(test["episodes"]), "under": test.get("perturbation")}
         rows.append(chosen | scores | about)
+    final = next(row for row in rows if row["stage"] == "test")
+    stage = "task" if run.variant == "many_tasks" else "variation"
+    for group in tests[0][1].get(f"by_{stage}", []):
+        rows.append(final | group | {"stage": stage, "under": group[stage], "invalid_action_rate": None})
+    if run.variant == "goals":
+        rows += [final | row for row in told(result.parent, run.task)]
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n", extrasaction="ignore")
     writer.writeheader()

@@ -27,7 +27,7 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
-from armkit.runners.train.budget import fit_evaluation, fit_goals, fit_schedule
+from armkit.runners.train.budget import fit_evaluation, fit_schedule, fit_tasks
 from armkit.runners.train.config import BUDGET_KEY, FrameworkConfig, RunConfig
 from armkit.runners.train.init_from import earlier_networks
 
@@ -73,8 +73,8 @@ def compose_config(
 
     given |= _tasks(values, given, typed, backend)
     tuned, chosen = preset(method.name, recipe), of_backend | given
-    if read_value(_GOALS_KEY, expand(defaults | chosen)[_GOALS_KEY], bool):
-        tuned = fit_goals(defaults | tuned, tasks=len(given.get(_TASKS_KEY) or [None]), recipe=recipe) | {}
+    if tasks := given.get(_TASKS_KEY):
+        tuned = tuned | fit_tasks(defaults | tuned, len(tasks))
     updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
     source = read_value(_SOURCE_KEY, values[_SOURCE_KEY], str | None)
     fitted = fit_schedule(tuned, max(updates, 1)) | earlier_networks(source, method.name, recipe)
@@ -95,7 +95,7 @@ def _tasks(
         return {_TASKS_KEY: []} if _TASKS_KEY in given else {}
     if code := next(filter(names_code, names), None):
         raise ArmkitError(
-            f"{_TASKS_KEY} takes names, not {code}. Offer that task with armkit.register_task or an entry point."
+            f"{_TASKS_KEY} takes names, not {code}. Offer it with register_task, or as an entry point."
         )
     if [name.lower() for name in names] == ["all"]:
         path = read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)
@@ -104,8 +104,8 @@ def _tasks(
     names = list(map(backend.task_name, names))
     if "rlbench.task" in typed and [backend.task_name(typed["rlbench.task"])] != names[:1]:
         raise ArmkitError(
-            f"rlbench.task={typed['rlbench.task']} and {_TASKS_KEY} both say what to learn. Drop the first, or "
-            f"add {_TASKS_KEY}=[]."
+            f"rlbench.task={typed['rlbench.task']} and {_TASKS_KEY} both say what to learn. Drop one, or "
+            f"set {_TASKS_KEY}=[]."
         )
     goals = (
         {} if _GOALS_KEY in typed or (_TASKS_KEY not in typed and _GOALS_KEY in given) else {_GOALS_KEY: True}

@@ -15,6 +15,7 @@ from armkit.helpers.settings import flatten
 from armkit.replay.footprint import format_bytes, observation_bytes
 from armkit.replay.layout import agent_layout
 from armkit.replay.packing import Packer
+from armkit.runners.train.budget import MOST_TEST_EPISODES
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.slurm import Cluster
 
@@ -28,7 +29,7 @@ MAX_COUNTS = {
     "framework.eval_envs": 512,
     "framework.threads": 512,
     "framework.eval_episodes": 10_000,
-    "framework.test_episodes": 10_000,
+    "framework.test_episodes": MOST_TEST_EPISODES,
     "framework.seeds": 500,
 }
 _LARGEST_GPU, _LARGEST_NODE = 512 * 10**9, 16 * 10**12

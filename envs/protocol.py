@@ -11,6 +11,7 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD, Observation
+from armkit.helpers.sentences import checked_sentence
 
 FrameSink = Callable[[NDArray[np.uint8]], None]
 """Receives video frames, (H, W, 3) RGB."""
@@ -74,6 +75,15 @@ def reset_to_demo(env: Env, demo: Demo) -> Observation:
 def record(env: Env, sink: FrameSink | None) -> None:
     if hasattr(env, "record"):
         env.record(sink)
+
+
+def goal_of(env: Env) -> str:
+    if (goal := getattr(env, "goal", None)) is None:
+        raise ArmkitError(
+            "The policy needs a goal, and the environment gave none. After `reset`, give the episode's "
+            'sentence as env.goal, or as info["goal"].'
+        )
+    return checked_sentence(goal, "The environment's goal")
 
 
 def checked_action(action: FloatArray) -> FloatArray:

@@ -1,4 +1,4 @@
-"""Recording a backend's expert in RLBench's layout, to a folder or to the cache, and opening a run's demos."""
+"""Recording a backend's expert in RLBench's layout, to a folder or the cache, and opening a run's demos."""
 
 import functools
 import json
@@ -60,7 +60,7 @@ def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backen
         count = getattr(env, "_variation_count", int)() if spread else 0
         if count > config.demos:
             logger.warning(
-                f"{config.task} has {count} variations, and {config.demos} demos show only the first of them. "
+                f"{config.task} has {count} variations, and {config.demos} demos show only the first. "
                 f"A policy learns and is scored on those alone: {count} demos or more would show all."
             )
         for episode in range(config.demos):

@@ -19,7 +19,7 @@ class Variant(NamedTuple):
 
 
 def variants_of(config: EnvConfig, shown: Iterable[Variant], *, has_variations: bool) -> list[Variant]:
-    """Each of the config's tasks, in the variation that it names, or else in those that demos have `shown`."""
+    """Each of the config's tasks, in the variation that it names, or else in those that demos showed."""
     shown, variants = list(dict.fromkeys(shown)), []
     for task in config.tasks or (config.task,):
         if not has_variations:
@@ -43,10 +43,10 @@ def in_turn(variants: Sequence[Variant], episodes: int) -> list[Variant | None]:
 
 
 def draw_variant(scene: int, shares: Sequence[float]) -> int:
+    """The index of one, with a chance in proportion to its share."""
     # Keys 1 to 3 are those of a policy's exploration, of perturbations and of the sentence.
-    return int(
-        np.random.default_rng(np.random.SeedSequence(scene, spawn_key=(4,))).choice(len(shares), p=shares)
-    )
+    rng = np.random.default_rng(np.random.SeedSequence(scene, spawn_key=(4,)))
+    return int(rng.choice(len(shares), p=np.divide(shares, sum(shares))))
 
 
 def open_env(make_env: Callable[[EnvConfig], Env], config: EnvConfig) -> Env:
@@ -69,16 +69,14 @@ class SwitchingEnv:
         variation = self._config.variation if variant.variation is None else variant.variation
         config = replace(self._chosen, task=variant.task, variation=variation)
         if config not in self._open:
-            last = self._open.get(self._chosen)
-            if hasattr(last, "_switch") and cast(Any, last)._switch(config):
+            last: Any = self._open.get(self._chosen)
+            if hasattr(last, "_switch") and last._switch(config):
                 self._open[config] = self._open.pop(self._chosen)
-            else:
-                if not getattr(last, "_coexists", False):
-                    self.close()
-                self._open[config] = self._make_env(config)
+            elif not getattr(last, "_coexists", False):
+                self.close()
         self._chosen = config
         if self._sink is not None:
-            record(self._open[config], self._sink)
+            record(self._current(), self._sink)
 
     def record(self, sink: FrameSink | None) -> None:
         """From the next `choose` on."""
@@ -91,5 +89,10 @@ class SwitchingEnv:
             while self._open:
                 closing.callback(self._open.popitem()[1].close)
 
+    def _current(self) -> Env:
+        if self._chosen not in self._open:
+            self._open[self._chosen] = self._make_env(self._chosen)
+        return self._open[self._chosen]
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._open[self._chosen], name)
+        return getattr(self._current(), name)

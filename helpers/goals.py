@@ -102,11 +102,13 @@ class Goals:
             "encoder": self.encoder,
             "known": list(map(asdict, self.goals)),
             "practised": dict(self._practised),
-            "embeddings": {key: base64.b64encode(row.tobytes()).decode() for key, row in self._embeddings.items()},
+            "embeddings": {
+                key: base64.b64encode(row.tobytes()).decode() for key, row in self._embeddings.items()
+            },
         }
 
     def known(self, sentence: str) -> list[Goal]:
-        """The goals that it has been found to mean: several if their demos share it, and none if it is new."""
+        """The goals that it is known to mean: several if their demos share it, and none if it is new."""
         return [self.goals[index] for index in self._meanings.get(spelling(sentence), [])]
 
     def read(self, sentence: str) -> list[Goal]:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 import reprlib
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -17,6 +18,8 @@ from armkit.helpers.errors import ArmkitError
 logger = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 1000
+_NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffd]")
+"""Control characters, and what decoders put for bytes that they cannot read."""
 _EXTRA = "Install the extra `language`: pip install 'armkit[language]', or `make setup` in a checkout."
 
 
@@ -29,8 +32,8 @@ def checked_sentence(text: object, name: str = "A goal") -> str:
     sentence = " ".join(text.replace("\ufeff", " ").split())
     if not any(map(str.isalnum, sentence)):
         raise ArmkitError(f"{name} is empty: {text!r} has no words. Say what the arm is to do.")
-    if any(character < " " or "\ud800" <= character <= "\udfff" for character in sentence):
-        raise ArmkitError(f"{name} holds bytes that are not text: {text!r}. Decode it as it was saved.")
+    if _NOT_TEXT.search(sentence):
+        raise ArmkitError(f"{name} holds bytes that are not text: {text!r}. Save it as UTF-8.")
     return sentence
 
 

@@ -40,7 +40,7 @@ class Table:
         self.path = path
         if (data := read_limited(path, MAX_TABLE_BYTES)).startswith(b"PK\x03\x04"):
             raise ArmkitError(f"{path} is an Excel workbook or another archive. Save it as CSV.")
-        lines = _lines(data)
+        lines = text_lines(data)
         try:
             (_, header), *self._rows = _cells(lines, columns, path)
         except csv.Error as error:
@@ -104,7 +104,7 @@ def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
 
     A last line with no end counts only if its `column` is at most `whole_until`: it may be half written.
     """
-    lines = _lines(path.read_bytes())
+    lines = text_lines(path.read_bytes())
     if not "".join(lines).strip():
         return []
     try:
@@ -140,7 +140,7 @@ def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
     return sorted(table, key=lambda numbers: numbers[column])
 
 
-def _lines(data: bytes) -> list[str]:
+def text_lines(data: bytes) -> list[str]:
     return data.decode(json.detect_encoding(data), errors="replace").splitlines(keepends=True)
 
 

@@ -30,6 +30,7 @@ from armkit.agents.protocol import AgentSpec
 
 _QUIET = 0.1
 """Q values start near 0."""
+_GAIN = 1.0
 _POOLED, _MOMENTS = 1 + 3, 3 + 9
 """Numbers that `_pool` and `_moments` give for each channel."""
 
@@ -54,7 +55,8 @@ class QFunction(nn.Module):
         inputs, state = self._relief + VOXEL_CHANNELS * self._spec.timesteps, self._state.size
         heads: list[list[int]] = [*[[]] * (self.depth - 1), [config.angle_bins] * 3 + [2]]
         self.levels = nn.ModuleList(
-            VoxelUNet(inputs, state, config.filters, sizes, config.activation) for sizes in heads
+            VoxelUNet(inputs, state, config.filters, sizes, config.activation, self._spec.goal_size)
+            for sizes in heads
         )
         self.bounds = nn.Buffer(torch.tensor(spec.scene_bounds).view(2, 3).float(), persistent=False)
 
@@ -137,10 +139,16 @@ class VoxelUNet(nn.Module):
     """
 
     def __init__(
-        self, inputs: int, state: int, filters: Sequence[int], heads: Sequence[int], activation: Activation
+        self,
+        inputs: int,
+        state: int,
+        filters: Sequence[int],
+        heads: Sequence[int],
+        activation: Activation,
+        goal_size: int = 0,
     ) -> None:
         super().__init__()
-        self._heads = list(heads)
+        self._heads, self._goal_size = list(heads), goal_size
         first, *halved = filters
         deepest = halved[-1]
         self.embed = _Conv(inputs, first, 1, activation)
@@ -159,10 +167,12 @@ class VoxelUNet(nn.Module):
                 DenseBlock(pooled, 4 * deepest, activation, layer_norm=True),
                 DenseBlock(4 * deepest, sum(heads), gain=_QUIET),
             )
+        if goal_size:
+            self.goal_weights = DenseBlock(goal_size, (inputs + 1) * first, gain=_GAIN)
 
     def forward(self, voxels: Tensor, state: Tensor) -> list[Tensor]:
         """Q values (B, voxels), then (B, choices) for each head."""
-        x = full = self.embed(voxels)
+        x = full = self._embed(voxels, state)
         skips = []
         for down, bias, mix in zip(self.down, self.state_biases, self.mix, strict=True):
             x = mix(down(x) + _everywhere(bias(state)))
@@ -177,6 +187,16 @@ class VoxelUNet(nn.Module):
             return [q]
         pooled = torch.cat([_pool(x), _pool(deepest), _moments(full, voxels[..., OCCUPANCY, None]), state], 1)
         return [q, *self.pooled_head(pooled).split(self._heads, 1)]
+
+    def _embed(self, voxels: Tensor, state: Tensor) -> Tensor:
+        """Each goal adds weights of its own. As a bias alone, it would hardly learn to pick out a colour."""
+        if not self._goal_size:
+            return self.embed(voxels)
+        own = self.goal_weights(state[:, -self._goal_size :]).unflatten(1, (voxels.shape[4] + 1, -1))
+        x = torch.baddbmm(
+            own[:, :1] + self.embed.bias, voxels.flatten(1, 3), own[:, 1:] + self.embed.weight.T
+        )
+        return self.embed.activation(x).unflatten(1, voxels.shape[1:4])
 
 
 class _Conv(nn.Module):

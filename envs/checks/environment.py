@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from armkit.envs.backends import Backend, create_env
 from armkit.envs.checks.findings import Findings
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import Env, is_terminal
+from armkit.envs.protocol import Env, goal_of, is_terminal
 from armkit.envs.recording import demonstrate
 from armkit.helpers.camera import FloatArray, back_project
 from armkit.helpers.demos.calibration import camera_problems
@@ -47,6 +47,8 @@ def check_environment(backend: Backend, config: EnvConfig, *, finds_cameras: boo
         probe = _Probe(backend, config, cleanup)
         if findings.passes("interface", probe.open):
             findings.passes("gripper", probe.check_arm_keys)
+            if config.goals:
+                findings.passes("goal", lambda: f"the first episode's is {goal_of(probe.env)!r}")
             if not finds_cameras or findings.passes("cameras", probe.find_cameras):
                 for name in probe.cameras:
                     findings.passes(f"camera {name}", functools.partial(probe.check_camera_keys, name))

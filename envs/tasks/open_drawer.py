@@ -1,4 +1,4 @@
-"""Grasp a drawer's handle from the side and pull it out: the only drawer, or the one of three that is named."""
+"""Grasp a drawer's handle from the side and pull it out: the only one, or the one of three that is named."""
 
 from collections.abc import Sequence
 

@@ -87,8 +87,8 @@ class Demo:
             return self.descriptions or _read_descriptions(self.path)
         except ArmkitError as error:
             raise ArmkitError(
-                f"{error} A policy with goals needs a sentence for each demo: pickle a list of them there, or "
-                "give descriptions= to write_demo, or --description to `armkit demos import`."
+                f"{error} A policy with goals needs a sentence for each demo: pickle a list of them there, "
+                "or give descriptions= to write_demo, or --description to `armkit demos import`."
             ) from None
 
     def __len__(self) -> int:
@@ -376,7 +376,7 @@ def _of_variation(episodes: list[Path], variation: int | str | None, path: Path 
         if len(counts) > 1:
             raise ArmkitError(
                 f"{path} mixes variations ({listing}), and the policy is not told which one is wanted. "
-                "Set rlbench.variation to one of them, or to all; or tell it in words, with rlbench.goals=true."
+                "Set rlbench.variation to one of them, or to all; or tell it, with rlbench.goals=true."
             )
         return episodes
     if variation not in counts:

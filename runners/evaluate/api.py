@@ -36,7 +36,7 @@ class Score:
     invalid_action_rate: float
     clipped_action_rate: float
     episodes: list[dict[str, Any]] = field(repr=False)
-    """The `seed`, `success`, `steps` and `invalid` of each; with goals, its `task`, `variation` and `goal`."""
+    """The `seed`, `success`, `steps` and `invalid` of each; with goals, `task`, `variation` and `goal`."""
     videos: list[Path]
     by_task: list[dict[str, Any]] = field(default_factory=list, repr=False)
     by_variation: list[dict[str, Any]] = field(default_factory=list, repr=False)

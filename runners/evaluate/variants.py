@@ -1,7 +1,7 @@
 """Scoring a policy with goals task by task and variation by variation, in scenes or against demos."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,15 +10,22 @@ from armkit.helpers.demos.reading import Demo, open_demos, select_episodes, vari
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import Document
 
+logger = logging.getLogger(__name__)
+
 
 def scored_demos(path: Path, config: EnvConfig) -> list[Demo]:
-    """Those of any of a policy's tasks. Tasks and variations take turns, so that the first few are a sample."""
+    """Those of any of a policy's tasks. Tasks and variations take turns, so the first few are a sample."""
     variation = "all" if config.variation is None else config.variation
-    found: dict[str, list[Path]] = {}
+    found, lacking = dict[str, list[Path]](), dict[str, ArmkitError]()
     for each in config._each_task:
-        with suppress(ArmkitError):
+        try:
             found[each.task] = variations_in_turn(select_episodes(path, each.task, variation))
-    found = found or {config.task: select_episodes(path, config.task, variation)}  # Which says why.
+        except ArmkitError as error:
+            lacking[each.task] = error
+    if not found:
+        raise lacking[config.task]
+    for task, cause in lacking.items():
+        logger.warning(f"{task} is left out: {cause}")
     numbered = {
         demo.path: (index, replace(demo, task=task))
         for task, episodes in found.items()

@@ -16,13 +16,12 @@ import torch
 from armkit.agents.common.compute import cpu_threads
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import Env, is_terminal, record, reset_to_demo, sparse_reward
+from armkit.envs.protocol import Env, goal_of, is_terminal, record, reset_to_demo, sparse_reward
 from armkit.envs.switching import SwitchingEnv, Variant
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
-from armkit.helpers.sentences import checked_sentence
 from armkit.replay.layout import Episode
 from armkit.runners.play.video import Video
 from armkit.runners.policy.acting import Policy, clip_position, policy_of
@@ -142,15 +141,6 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         extras=goals.extras(goal, len(actions)) if goals and goal else {},
     )
     return replace(rollout, episode=episode)
-
-
-def goal_of(env: Env) -> str:
-    if (goal := getattr(env, "goal", None)) is None:
-        raise ArmkitError(
-            "The policy needs a goal, and the environment gave none. After `reset`, give the episode's sentence "
-            'as env.goal, or as info["goal"].'
-        )
-    return checked_sentence(goal, "The environment's goal")
 
 
 def variant_shown(env: Env, goals: Goals, asked: Variant) -> Variant:

@@ -57,7 +57,10 @@ class Policy:
 
     def reset(self, goal: str | None = None) -> None:
         """A policy that was trained with goals needs one for each episode."""
-        self._begin(None)  # So that a goal which is refused does not leave the last one in force.
+        self._history.clear()
+        self._step = self._clipped = 0
+        self._commanded = self.spec.start_pose
+        self._code = None  # So that a goal which is refused does not leave the last one in force.
         if goal is not None:
             self._code = goals_of(self._goals, "a goal").code(goal)
         self._require_goal()
@@ -65,12 +68,6 @@ class Policy:
     def _require_goal(self) -> None:
         if self._goals and self._code is None:
             raise ArmkitError(f"This policy needs a goal. Call policy.reset(goal={self.goals[0][0]!r}), say.")
-
-    def _begin(self, code: NDArray[np.float32] | None) -> None:
-        self._code = code
-        self._history.clear()
-        self._step = self._clipped = 0
-        self._commanded = self.spec.start_pose
 
     def act(self, observation: Mapping[str, Any]) -> NDArray[np.float32]:
         """The next action, inside the scene bounds: x y z, qx qy qz qw, gripper open."""

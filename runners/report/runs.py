@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.envs.config import tasks_title
 from armkit.envs.perturbations import FACTORS
 from armkit.helpers.demos.gripper import FLAG_THRESHOLD
 from armkit.helpers.errors import ArmkitError, DamagedError
@@ -75,7 +76,7 @@ class Experiment:
 
     @property
     def task(self) -> str:
-        return str(self.settings["rlbench.task"])
+        return _identity(self.settings)[0]
 
     @property
     def label(self) -> str:
@@ -147,7 +148,8 @@ def _on_other_machines(one: Sequence[Run], other: Sequence[Run]) -> bool:
 
 
 def _identity(settings: Mapping[str, Any]) -> tuple[str, ...]:
-    return tuple(str(settings[key]) for key in _IDENTITY)
+    task, *others = (str(settings[key]) for key in _IDENTITY)
+    return tasks_title(task, list(map(str, settings.get("rlbench.tasks") or ()))), *others
 
 
 def _differing(runs: Sequence[Run]) -> list[str]:

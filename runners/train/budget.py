@@ -12,6 +12,11 @@ SHARED_OUT = ("framework.eval_episodes", "framework.test_episodes")
 """They shrink to fit the budget, unless the user has set them."""
 SCHEDULE = ("method.lr_decay_updates", "method.actor_q_start")
 """They keep their recipe's share of the updates that a run is first given, unless the user has set them."""
+_BY_PAIRS = (
+    BUDGET_KEY,
+    *(f"framework.{key}" for key in ("demo_iterations", "save_freq", "eval_freq", "eval_episodes")),
+)
+MOST_TEST_EPISODES = 10_000
 _FEWEST_TO_CHOOSE_BY = 5
 """Validation episodes. With fewer, the last checkpoint is a better choice than the luckiest."""
 
@@ -21,8 +26,13 @@ def fit_schedule(recipe: Mapping[str, Any], updates: int) -> dict[str, int]:
     return {key: math.ceil(recipe[key] * updates / recipe[BUDGET_KEY]) for key in SCHEDULE if key in recipe}
 
 
-def fit_goals(recipe_settings, *, tasks, recipe):
-    return recipe_settings
+def fit_tasks(recipe: Mapping[str, Any], tasks: int) -> dict[str, int]:
+    """A recipe's updates and validation scenes serve two tasks, and its test scenes one."""
+    pairs = math.ceil(tasks / 2)
+    fitted = {key: recipe[key] * pairs for key in (*_BY_PAIRS, *SCHEDULE) if key in recipe}
+    return fitted | {
+        "framework.test_episodes": min(recipe["framework.test_episodes"] * tasks, MOST_TEST_EPISODES)
+    }
 
 
 def fit_evaluation(framework: FrameworkConfig, given: Collection[str]) -> FrameworkConfig:

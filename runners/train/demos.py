@@ -88,21 +88,34 @@ def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, O
 
 
 def find_goals(demos: Sequence[Demo], config: EnvConfig, earlier: Goals | None) -> Goals | None:
+    """`earlier` are those of the weights that the run starts from."""
     if not config.goals:
         if config.variation == "all":
+            meaning = (
+                "means variation 0 of the embedded tasks"
+                if config.backend == EnvConfig.backend
+                else "does not tell the policy which variation is wanted"
+            )
             logger.warning(
-                "With rlbench.variation=all the policy is not told which variation is wanted, and the embedded "
-                "tasks show only variation 0. Add rlbench.goals=true to tell it in words."
+                f"By itself, rlbench.variation=all {meaning}. Add rlbench.goals=true for them all."
             )
         return None
     steps = [len(keypoint_discovery(demo, config.keypoints)) for demo in demos]
     goals = Goals.of_demos(demos, steps, config.goal_encoder, earlier)
-    count, sentences = len(goals.goals), {each for goal in goals.goals for each in goal.sentences}
-    logger.info(f"Goals: {count}, said in {len(sentences)} sentence(s)")
-    if len({frozenset(goal.sentences) for goal in goals.goals}) == 1 and not earlier:
+    first, *others = goals.goals
+    sentences = {sentence for goal in goals.goals for sentence in goal.sentences}
+    logger.info(f"Goals: {len(goals.goals)}, said in {len(sentences)} sentence(s)")
+    if not others:
         logger.warning(
-            f"Every demo has the goal {goals.goals[0].sentences[0]!r}, so the policy will do that whatever it is "
-            "told. Set rlbench.variation=all, or give demos with other sentences."
+            f"Every demo has the goal {first.sentences[0]!r}, so the policy does that whatever it is told. "
+            "Set rlbench.variation=all, or give demos with other sentences."
+        )
+    elif alike := next(
+        (goal for goal in goals.goals if min(len(goals.known(s)) for s in goal.sentences) > 1), None
+    ):
+        logger.warning(
+            f"Each sentence of {alike.task}, variation {alike.variation}, such as {alike.sentences[0]!r}, is "
+            "another goal's too. Unless their scenes differ, the policy cannot tell which is wanted."
         )
     return goals
 

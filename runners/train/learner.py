@@ -73,14 +73,12 @@ class Progress:
         self.variants[key] = episodes + 1, rate + _FORGETTING * (success - rate)
 
     def shares(self, variants: Sequence[Variant]) -> list[float]:
-        """Of the next episodes of practice. Tasks count alike, and one that always fails gets 11 times more."""
+        """Of the next episodes: a task that always fails gets 11 times those of one that never does."""
         sizes = Counter(variant.task for variant in variants)
-        weights = [
+        return [
             (1 + _LEAST_SHARE - self.variants.get(_key(variant), (0, 0.0))[1]) / sizes[variant.task]
             for variant in variants
         ]
-        total = sum(weights)
-        return [weight / total for weight in weights]
 
     def count_update(self, metrics: dict[str, float]) -> None:
         self.update += 1

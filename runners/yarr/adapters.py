@@ -4,10 +4,10 @@ import copy
 import faulthandler
 import multiprocessing
 import queue
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -24,13 +24,14 @@ from yarr.utils.transition import Transition
 
 from armkit.agents.protocol import Batch
 from armkit.envs import protocol
-from armkit.envs.protocol import is_terminal, sparse_reward
+from armkit.envs.protocol import goal_of, is_terminal, sparse_reward
+from armkit.envs.switching import SwitchingEnv, Variant, draw_variant, open_env
 from armkit.helpers.observation import ACTION_SIZE, Observation, read_arm, read_cameras
 from armkit.helpers.seeds import scene_seed
 from armkit.replay.layout import Episode
 from armkit.runners.play.rollout import EnvFactory, Rollout, for_replay
 from armkit.runners.play.worker_pool import START_SECONDS
-from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, read_tensors, write_policy
 from armkit.runners.train.learner import Learner
 from armkit.runners.yarr.processes import Processes
@@ -52,7 +53,7 @@ class AgentAdapter(Agent):
         self._agent = (
             self._learner.agent if self._learner else self._metadata.build_actor(str(device or "cpu"))
         )
-        self._policy = Policy(self._agent, self._metadata.spec)
+        self._policy = policy_of(self._agent, self._metadata)
 
     def update(self, step: int, replay_sample: Batch) -> Batch:
         assert self._learner is not None
@@ -61,13 +62,14 @@ class AgentAdapter(Agent):
         return {} if priority is None else {"priority": priority}
 
     def reset(self) -> None:
-        self._policy.reset()
+        """The policy is reset at the first step, which says what the goal is."""
         self._noise = None
 
     def act(self, step: int, observation: Batch, deterministic: bool) -> ActResult:
         # The policy keeps its own history, so it is shown only the latest frame of YARR's.
         frame = {key: value[0, -1].cpu().numpy() for key, value in observation.items()}
         if self._noise is None:
+            self._policy.reset(_goal_in(frame))
             # A child of the scene's seed, so that the noise is unrelated to the layout drawn from that seed.
             seeds = np.random.SeedSequence(frame["scene"].item(), spawn_key=(1,))
             self._noise = torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
@@ -90,7 +92,7 @@ class AgentAdapter(Agent):
 
 
 class EnvAdapter(Env):
-    """Adds `scene` and how a step ended to each observation, since YARR hands a buffer nothing else."""
+    """Adds the scene, any goal and how a step ended to each observation: YARR hands a buffer no more."""
 
     def __init__(
         self,
@@ -100,12 +102,17 @@ class EnvAdapter(Env):
         *,
         episodes: int,
         timeout: float,
+        variants: Sequence[Variant] = (),
     ) -> None:
         """The copies in all the collectors share one count of scenes, which starts at `episodes`."""
         super().__init__()
         self._metadata, self._make_env, self._timeout = metadata, make_env, timeout
         self._episodes = multiprocessing.RawValue("q", episodes)
         self._lock = processes.lock("scenes")
+        self._variants = variants
+        self.shares = multiprocessing.RawArray("d", [1.0] * len(variants))
+        """Of practice, for each variant. The learner keeps them up to date."""
+        self._told: Observation = {}
 
     @property
     def env(self) -> protocol.Env:
@@ -128,7 +135,7 @@ class EnvAdapter(Env):
 
     def launch(self) -> None:
         with _exit_after(max(START_SECONDS, self._timeout)):
-            self._env = self._make_env(self._metadata.rlbench)
+            self._env = open_env(self._make_env, self._metadata.rlbench)
 
     def shutdown(self) -> None:
         with _exit_after(self._timeout):
@@ -139,7 +146,14 @@ class EnvAdapter(Env):
             self._scene = scene_seed("practice", self._metadata.seed, self._episodes.value)
             self._episodes.value += 1
         with _exit_after(self._timeout):
-            return self._label(self._env.reset(seed=self._scene))
+            if not self._variants:
+                return self._label(self._env.reset(seed=self._scene))
+            variant = draw_variant(self._scene, self.shares[:])
+            cast(SwitchingEnv, self._env).choose(self._variants[variant])
+            observation = self._env.reset(seed=self._scene)
+        sentence = np.frombuffer(goal_of(self._env).encode(), np.uint8)
+        self._told = {"sentence": sentence, "variant": np.array(variant, np.int64)}
+        return self._label(observation)
 
     def step(self, act_result: ActResult) -> Transition:
         with _exit_after(self._timeout):
@@ -166,7 +180,11 @@ class EnvAdapter(Env):
         # YARR makes a tensor of every key, and cannot of an array without axes.
         seen = read_arm(observation, ("gripper_open",), ("gripper_pose", "gripper_joint_positions"))
         seen |= read_cameras(observation, self._metadata.spec.observation)
-        return {key: np.atleast_1d(value) for key, value in (seen | labels).items()}
+        return {key: np.atleast_1d(value) for key, value in (seen | labels | self._told).items()}
+
+
+def _goal_in(frame: Observation) -> str | None:
+    return frame["sentence"].astype(np.uint8).tobytes().decode() if "sentence" in frame else None
 
 
 @contextmanager
@@ -182,7 +200,8 @@ def _exit_after(seconds: float) -> Iterator[None]:
 class ReplayAdapter(ReplayBuffer):
     """YARR adds from a thread. Episodes wait for `take_in`, so that a checkpoint's counts fit its replay."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, variants: Sequence[Variant] = ()) -> None:
+        self._variants = variants
         self._learner, self._replay = learner, learner.replay
         self._steps: list[tuple[Observation, NDArray[Any], float]] = []
         self._timeout = False
@@ -211,11 +230,13 @@ class ReplayAdapter(ReplayBuffer):
     def add_final(self, **frame: Any) -> None:
         frames, actions, rewards = zip(*self._steps, strict=True)
         self._steps = []
+        goal, goals = _goal_in(frame), self._learner.metadata.goals
         episode = Episode(
             observations=[*frames, frame],
             actions=np.stack(actions),
             rewards=np.array(rewards, np.float32),
             timeout=self._timeout or frame["truncated"].item(),
+            extras=goals.extras(goal, len(actions)) if goals and goal else {},
         )
         self._finished.put(
             Rollout(
@@ -224,6 +245,8 @@ class ReplayAdapter(ReplayBuffer):
                 steps=len(actions),
                 invalid=frame["invalid"].item(),
                 episode=episode,
+                variant=self._variants[frame["variant"].item()] if goal else None,
+                goal=goal,
             )
         )
 

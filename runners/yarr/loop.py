@@ -64,17 +64,20 @@ class YarrLoop(TrainingLoop):
 
     def _run_yarr(self, updates: int, collectors: int, processes: Processes) -> None:
         framework, learner, metadata = self.framework, self.learner, self.learner.metadata
-        replay, weights = ReplayAdapter(learner), str(self._exchange / "weights")
+        variants = metadata.variants(self.backend)
+        replay, weights = ReplayAdapter(learner, variants), str(self._exchange / "weights")
         ratio = framework.replay_ratio if collectors else None
+        env = EnvAdapter(
+            metadata,
+            self.environments.make_env if self.environments else create_env,
+            processes,
+            episodes=learner.progress.episodes,
+            timeout=framework.worker_timeout,
+            variants=variants,
+        )
         env_runner = SupervisedEnvRunner(
             processes,
-            train_env=EnvAdapter(
-                metadata,
-                self.environments.make_env if self.environments else create_env,
-                processes,
-                episodes=learner.progress.episodes,
-                timeout=framework.worker_timeout,
-            ),
+            train_env=env,
             agent=AgentAdapter(metadata),
             train_replay_buffer=replay,
             num_train_envs=collectors,
@@ -92,6 +95,7 @@ class YarrLoop(TrainingLoop):
             self.stop.check()
             env_runner.check()
             replay.take_in()
+            env.shares[:] = learner.progress.shares(variants)
 
         def around_update(update: Callable[[], None]) -> None:
             between_updates.close()

@@ -25,8 +25,11 @@ from armkit.helpers.demos.problems import ADVICE, Cause
 from armkit.helpers.demos.reading import ByCamera, checked_depth_scale, scales_by_camera
 from armkit.helpers.demos.writing import add_episode, write_demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import read_limited
 from armkit.helpers.observation import MAX_MEDIAN_DEPTH, Observation
+from armkit.helpers.sentences import checked_sentence
 from armkit.helpers.settings import read_value
+from armkit.helpers.tables import text_lines
 
 logger = logging.getLogger(__name__)
 
@@ -225,13 +228,26 @@ def _convert(source: Source, to: Destination, staging: Path, sheet: Path, bar: B
             bar.begin("Importing", len(source.episodes), done=len(written))
         frames = source.observations(source.open(episode))
         try:
+            said = _descriptions(episode) or to.description
             written.append(
-                write_demo(staging, frames, task=to.task, variation=to.variation, descriptions=to.description)
+                write_demo(staging, frames, task=to.task, variation=to.variation, descriptions=said)
             )
         except ArmkitError as error:
             raise ArmkitError(str(error) if str(episode) in str(error) else f"{episode}: {error}") from None
         bar.advance()
     return written
+
+
+def _descriptions(episode: Path) -> list[str]:
+    """An episode's own sentences, one to a line. Only a policy with goals would miss them."""
+    if not (file := _child(episode, "description.txt", "descriptions.txt")):
+        return []
+    try:
+        lines = [line for line in text_lines(read_limited(file, 2**20)) if line.strip()]
+        return [checked_sentence(line, f"A line of {file}") for line in lines]
+    except ArmkitError as error:
+        logger.warning(f"Its descriptions are left out: {error}")
+        return []
 
 
 def _inspect(
