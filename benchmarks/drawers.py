@@ -17,9 +17,11 @@ from typing import Any
 
 import armkit
 
+HALF_A_DRAWER_MM = 60
+"""An action that is nearer than this to the demo's is at the right drawer."""
+
 
 def leave_out(demo: Any, demos: list[Any], settings: list[str]) -> dict[str, Any]:
-    """The drawer that the policy goes for is the one whose demos start at the nearest height."""
     others = [each for each in demos if each is not demo]
     with tempfile.TemporaryDirectory() as folder:
         episodes = Path(folder, demo.task, "all_variations", "episodes")
@@ -38,14 +40,10 @@ def leave_out(demo: Any, demos: list[Any], settings: list[str]) -> dict[str, Any
         policy = armkit.load_policy(next(Path(folder).glob("runs/*/*/*/checkpoints/last")))
     policy.reset(goal=demo.descriptions[0])
     position = policy.act(demo[0])[:3]
-    heights = {
-        number: fmean(_first_keypoint(each)[2] for each in demos if each.variation == number)
-        for number in {each.variation for each in demos}
-    }
     return {
         "episode": demo.path.name,
         "variation": demo.variation,
-        "chosen": min(heights, key=lambda number: abs(heights[number] - position[2])),
+        "height_error_mm": round(1000 * abs(float(position[2] - _first_keypoint(demo)[2])), 1),
         "error_mm": round(1000 * math.dist(position, _first_keypoint(demo)), 1),
     }
 
@@ -71,7 +69,7 @@ def main() -> None:
             writer = csv.DictWriter(file, rows[0], lineterminator="\n")
             writer.writeheader()
             writer.writerows(rows)
-    right = fmean(row["chosen"] == row["variation"] for row in rows)
+    right = fmean(row["error_mm"] < HALF_A_DRAWER_MM for row in rows)
     error = median(row["error_mm"] for row in rows)
     targets = [
         {"name": "the right drawer", "measured": right, "target": 7 / 8, "met": right >= 7 / 8},

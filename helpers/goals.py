@@ -30,8 +30,8 @@ _SAME_ENCODER = 0.005
 _UNRELATED = ("The committee met on Tuesday to discuss the budget.", "She has always loved the ocean.")
 _FAR = 0.35
 """Likeness, from 0 for an unrelated sentence to 1 for a known one, below which a sentence is far."""
-_UNSURE = 0.1
-"""The probe's lead, where 1 is certainty, below which a sentence could as well mean another goal."""
+_UNSURE = 0.5
+"""The share of the best goal's score above which a sentence could as well mean another."""
 
 
 @dataclass(frozen=True)
@@ -165,9 +165,9 @@ class Goals:
                 f"The goal {sentence!r} is far from every sentence that the policy knows. The nearest is "
                 f"{closest!r}, and it is taken to mean {'that' if taken == closest else repr(taken)}."
             )
-        elif rival is not None and scores[best] - scores[rival] < _UNSURE:
+        elif rival is not None and scores[rival] > _UNSURE * scores[best]:
             logger.warning(
-                f"The goal {sentence!r} is taken to mean {taken!r}, but is about as near to "
+                f"The goal {sentence!r} is taken to mean {taken!r}, but is also near to "
                 f"{nearest(self.goals[rival].sentences)!r}."
             )
         return best

@@ -76,3 +76,37 @@ def run_python(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def make_encoder(tmp_path_factory):
+    """Writes a sentence encoder that needs no download: it adds up a random vector for each letter."""
+
+    def make(seed):
+        import torch
+        from transformers import BertConfig, BertModel, BertTokenizer
+
+        pieces = [
+            prefix + letter for prefix in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz0123456789"
+        ]
+        words = "left right spot touch the top bottom drawer".split()  # noqa: SIM905
+        vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces, *words]
+        folder = tmp_path_factory.mktemp("encoder")
+        BertTokenizer({piece: i for i, piece in enumerate(vocabulary)}, model_max_length=128).save_pretrained(
+            folder
+        )
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            sizes = {"hidden_size": 64, "num_hidden_layers": 0, "num_attention_heads": 1}
+            model = BertModel(BertConfig(vocab_size=len(vocabulary), max_position_embeddings=128, **sizes))
+        for table in (model.embeddings.position_embeddings, model.embeddings.token_type_embeddings):
+            table.weight.data.zero_()
+        model.save_pretrained(folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def encoder(make_encoder):
+    return make_encoder(0)

@@ -25,6 +25,7 @@ from armkit.agents.arm.looking import (
     best_pixel,
     crop_at,
     points_around,
+    strangeness,
 )
 from armkit.agents.arm.networks import (
     CompactUNet,
@@ -313,7 +314,7 @@ class QAttentionAgent:
         )
         self._next_value = self._compute.compiled(self._value_of, self._device)
         self._terms = self._compute.compiled(self._loss_terms, self._device)
-        self._bounds = spec.scene_bounds
+        self._spec = spec
         self._network = _ATTENTION_NETWORKS[config.qattention_network](config, spec).to(device)
         if self._compute.acts_only:
             return
@@ -359,7 +360,9 @@ class QAttentionAgent:
         q = maps[:, :2].amin(1)
         if self._config.attention_target == "pose":
             return q
-        return q.masked_fill(view.inside(self._bounds)[:, -1] == 0, -torch.inf)
+        if self._spec.observation.goal_size:
+            q = q - _CLONING_TEMPERATURE * self._best_return * strangeness(view, self._spec)
+        return q.masked_fill(view.inside(self._spec.scene_bounds)[:, -1] == 0, -torch.inf)
 
     def _td_target(self, batch: Transitions) -> Tensor:
         value = self._micro_batches.next_values(self._next_value, batch)[:, 0]

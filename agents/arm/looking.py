@@ -23,6 +23,8 @@ _LABEL_SPREAD, _CROP_SPREAD = 0.012, 0.02
 """Metres over which a point's share of the label, and its chance to be the crop's centre, fall by e."""
 _CORE = 0.03
 """Metres from a crop's centre within which points are equally likely to be in it."""
+_STRANGE = 0.15
+"""Metres."""
 _TABLE_THINNING = 60
 _GOLDEN_RATIO = 0.618034
 
@@ -30,6 +32,19 @@ _GOLDEN_RATIO = 0.618034
 def best_pixel(q: Tensor) -> Tensor:
     """The (row, column) of the greatest value in each map (B, H, W)."""
     return _pixel_of(q.flatten(1).argmax(1), q.shape[2])
+
+
+def strangeness(view: View, spec: AgentSpec) -> Tensor:
+    """(B, H, W): by how much a point's log-odds fall for lying horizontally outside the action bounds.
+
+    A goal may have a single demo. Its attention, which sees no depth, then takes the robot's elbow for the
+    object in front of it. This settles such near ties, and a clear sight of the object outweighs it.
+    """
+    x, y = (
+        values - values.clamp(spec.action_min[axis], spec.action_max[axis])
+        for axis, values in enumerate(view.cloud[:, -3:-1].unbind(1))
+    )
+    return (x * x + y * y) / (2 * _STRANGE**2)
 
 
 def stored_pixel(batch: Batch, spec: AgentSpec, view: View, action: Tensor, suffix: str = "") -> Tensor:

@@ -30,7 +30,6 @@ from armkit.agents.protocol import AgentSpec
 
 _QUIET = 0.1
 """Q values start near 0."""
-_GAIN = 1.0
 _POOLED, _MOMENTS = 1 + 3, 3 + 9
 """Numbers that `_pool` and `_moments` give for each channel."""
 
@@ -168,7 +167,7 @@ class VoxelUNet(nn.Module):
                 DenseBlock(4 * deepest, sum(heads), gain=_QUIET),
             )
         if goal_size:
-            self.goal_weights = DenseBlock(goal_size, (inputs + 1) * first, gain=_GAIN)
+            self.goal_weights = DenseBlock(goal_size, (inputs + 1) * first)
 
     def forward(self, voxels: Tensor, state: Tensor) -> list[Tensor]:
         """Q values (B, voxels), then (B, choices) for each head."""

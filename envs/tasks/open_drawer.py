@@ -25,6 +25,7 @@ PHRASINGS = (
     "pull the {} drawer out by its handle",
     "slide out the {} drawer of the cabinet",
     "please grab the {} handle and pull",
+    "take the {} handle and slide that drawer open",
 )
 
 
@@ -65,13 +66,8 @@ def _drawer(prefix: str, height: float) -> str:
 class OpenDrawer:
     name = "open_drawer"
     version = 1
-    descriptions: Sequence[str] = (
-        "open the drawer",
-        "pull the drawer out by its handle",
-        "slide out the drawer of the cabinet",
-        "please grab the handle and pull",
-        "open the only drawer",
-        "grip the handle and slide the drawer open",
+    descriptions: Sequence[str] = tuple(
+        each.replace("{} ", word) for word in ("", "only ") for each in PHRASINGS
     )
     variations: Sequence["OpenDrawer"] = ()
     bodies = _cabinet(0.22, _drawer("", 0.17))

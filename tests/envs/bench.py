@@ -138,3 +138,39 @@ SIMULATED = armkit.Backend(
     repeats_seeds=True,
     runs_in_parallel=True,
 )
+
+
+SIDES = {"left": -0.15, "right": 0.15}
+
+
+class Told(Bench):
+    """Touch the left or the right of the table, as the task or else the seed says. They look the same."""
+
+    phrasing = "touch the {} spot"
+
+    def __init__(self, config=None):
+        super().__init__()
+        self.side = config and config.task
+
+    def reset(self, *, seed):
+        super().reset(seed=seed)
+        side = self.side if self.side in SIDES else list(SIDES)[np.random.default_rng(seed).integers(2)]
+        self.goal[:2] = SIDES[side], 0
+        return self.observe(), {"goal": self.phrasing.format(side)}
+
+    def observe(self):
+        goal, self.goal = self.goal, np.array([0, 0, 0.02])
+        observation, self.goal = super().observe(), goal
+        return observation
+
+
+def record_told(root, *, as_tasks=False):
+    for variation, side in enumerate(SIDES):
+        for seed in range(2):
+            env = Told(armkit.EnvConfig(task=side))
+            frames, start = [env.reset(seed=seed)[0]], env.pose
+            for position in np.linspace(start[:3], env.goal, 12)[1:]:
+                frames.append(env.step(np.hstack([position, start[3:], 1])).observation)
+            where = {"task": side} if as_tasks else {"task": "touch", "variation": variation}
+            armkit.write_demo(root, frames, descriptions=[f"touch the {side} spot", f"go {side}"], **where)
+    return root

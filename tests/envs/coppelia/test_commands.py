@@ -153,3 +153,23 @@ def test_a_video_that_ends_otherwise_is_named_for_what_it_shows(embedded, tmp_pa
     assert document["success_rate"] == 1
     assert document["videos"] == [str(tmp_path / "videos/failure_0.mp4")]
     assert [path.name for path in (tmp_path / "videos").iterdir()] == ["failure_0.mp4"]
+
+
+def test_tasks_and_variations_are_told_by_rlbenchs_descriptions_in_one_launch(
+    fork, encoder, tmp_path, capsys
+):
+    goals = (
+        "rlbench.tasks=[open_drawer,reach_target]",
+        "rlbench.variation=all",
+        f"rlbench.goal_encoder={encoder}",
+    )
+    run = train(tmp_path / "runs", "rlbench.backend=coppelia", *goals)
+    assert "is another goal's too" in (run / "train.log").read_text()
+    launches = state.launches
+    episodes = evaluate(capsys, run, "--episodes", 4)["episodes"]
+    assert [(each["task"], each["variation"], each["goal"]) for each in episodes] == [
+        (task, number, f"do variation {number}")
+        for number in (0, 1)
+        for task in ("open_drawer", "reach_target")
+    ]
+    assert [scene[0] for scene in state.scenes[-4:]] == [0, 0, 1, 1] and state.launches == launches + 1

@@ -103,3 +103,18 @@ def test_half_an_episode_from_a_dead_collector_is_dropped():
     replay.add_final(scene=np.array([2]), success=yes, invalid=no, truncated=no)
     replay.take_in()
     assert [(rollout.scene, rollout.steps, rollout.success) for rollout in stored] == [(2, 1, True)]
+
+
+def test_collectors_practise_each_variation_under_its_goal(configure, encoder, tmp_path, monkeypatch):
+    monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path))
+    rollouts, add_rollout = [], Learner.add_rollout
+    monkeypatch.setattr(
+        Learner, "add_rollout", lambda self, new: (rollouts.append(new), add_rollout(self, new))
+    )
+    goals = {"goals": True, "variation": "all", "goal_encoder": encoder, "demo_path": None}
+    [run] = train(configure(**{f"rlbench.{key}": value for key, value in goals.items()}))
+    policy = load_policy(run)
+    assert {rollout.variant.variation for rollout in rollouts} == {0, 1}
+    for rollout in rollouts:
+        assert rollout.goal in policy.goals[rollout.variant.variation]
+        assert_array_equal(rollout.episode.extras["goal"][0], policy._goals.code(rollout.goal))

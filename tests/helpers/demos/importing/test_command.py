@@ -98,3 +98,15 @@ def test_an_rlbench_episode_comes_back_with_the_same_clouds_and_actions(importer
     importer.table.write_text(csv_text(rows, HEADER + speeds))
     (demo,) = importer.demos(f"--velocity-columns {' '.join(speeds)}")
     assert armkit.keypoint_discovery(demo) == armkit.keypoint_discovery(original) == [62, 75, 104]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_an_episodes_own_sentences_beat_the_flag(importer, encoding):
+    save(importer.source, observations(14), episode="take9")
+    (importer.episode / "Description.TXT").write_bytes(
+        "\r\nwipe the café\r\n\r\nclean it \r\n".encode(encoding)
+    )
+    own, other = importer.demos("--description wipe")
+    is_read = encoding != "cp1252"
+    assert own.descriptions == (("wipe the café", "clean it") if is_read else ("wipe",))
+    assert other.descriptions == ("wipe",) and ("Save it as UTF-8" in importer.said) != is_read
