@@ -1,6 +1,6 @@
 """Goals on real RLBench demos of three drawers: train on all episodes but one, and predict that one.
 
-python benchmarks/drawers.py DATA_ROOT --table benchmarks/results/rlbench_drawers-ARM-seed0.csv
+python benchmarks/drawers.py DATA_ROOT framework.start_seed=0 --table drawers.csv
 """
 
 import argparse
@@ -17,8 +17,8 @@ from typing import Any
 
 import armkit
 
-HALF_A_DRAWER_MM = 60
-"""An action that is nearer than this to the demo's is at the right drawer."""
+HEIGHT_MM, DISTANCE_MM = 60, 200
+"""The right drawer is within half their spacing in height, and near enough to be of the cabinet."""
 
 
 def leave_out(demo: Any, demos: list[Any], settings: list[str]) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def main() -> None:
             writer = csv.DictWriter(file, rows[0], lineterminator="\n")
             writer.writeheader()
             writer.writerows(rows)
-    right = fmean(row["error_mm"] < HALF_A_DRAWER_MM for row in rows)
+    right = fmean(row["height_error_mm"] < HEIGHT_MM and row["error_mm"] < DISTANCE_MM for row in rows)
     error = median(row["error_mm"] for row in rows)
     targets = [
         {"name": "the right drawer", "measured": right, "target": 7 / 8, "met": right >= 7 / 8},

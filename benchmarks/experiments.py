@@ -18,6 +18,7 @@ COMPARED = ("pick_and_lift", "open_drawer")
 TOLD = ("reach_target", "pick_and_lift", "open_drawer")
 TASK_FILES = {"screened_lid": "benchmarks/screened_lid.py"}
 
+_WITH_GOALS = "rlbench.goals=true rlbench.variation=all framework.test_episodes=200"
 VARIANTS = {
     "ARM": "",
     "BC": "method=BC",
@@ -26,7 +27,9 @@ VARIANTS = {
     "five_budgets": "framework.training_iterations=10000",
     "two_cameras": "rlbench.cameras=[front,overhead]",
     "metaworld": "rlbench.backend=metaworld",
-    "goals": "rlbench.goals=true rlbench.variation=all framework.test_episodes=200",
+    "goals": _WITH_GOALS,
+    "BC_goals": f"method=BC {_WITH_GOALS}",
+    "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
     "many_tasks": "",
     "published": (
         "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
@@ -115,6 +118,7 @@ EXPERIMENTS = {
     "own_robot": _runs(("lid",), ("own_robot",), demos=10, seeds=3),
     "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=2),
     "goals": _runs(TOLD, ("goals",), demos=40, seeds=2),
+    "goal_methods": _runs(COMPARED, ("C2FARM_goals", "BC_goals"), demos=40, seeds=1),
     "metaworld": _runs(("box_close",), ("metaworld",), demos=10, seeds=3),
 }
 

@@ -84,7 +84,7 @@ def train(run: Run, logdir: Path, table: Path) -> None:
     stage = "task" if run.variant == "many_tasks" else "variation"
     for group in tests[0][1].get(f"by_{stage}", []):
         rows.append(final | group | {"stage": stage, "under": group[stage], "invalid_action_rate": None})
-    if run.variant == "goals":
+    if run.variant.endswith("goals"):
         rows += [final | row for row in told(result.parent, run.task)]
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n", extrasaction="ignore")

@@ -97,7 +97,7 @@ def plan_jobs(
             if config.backend.has_env and not config.framework.resume:
                 Budget(config.framework).check()
             if config.rlbench.goals and not (config.framework.resume or far):
-                require_language("Training with goals")
+                require_language()
             config = replace(config, rlbench=_with_variation_of_demos(config))
             if config.rlbench not in checked:
                 _check_simulator(config, elsewhere=cluster is not None)

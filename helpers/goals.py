@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.sentences import checked_sentence, embed, require_language, spelling
+from armkit.helpers.sentences import checked_sentence, embed, spelling
 
 logger = logging.getLogger(__name__)
 
@@ -146,9 +146,13 @@ class Goals:
 
     def _match(self, sentence: str) -> int:
         if self._unrelated is None:
-            example = self.goals[0].sentences[0]
-            require_language(f"{sentence!r} is not among the policy's sentences, such as {example!r}, so it")
-            self.use_encoder(self.encoder)
+            try:
+                self.use_encoder(self.encoder)
+            except ArmkitError as error:
+                example = self.goals[0].sentences[0]
+                raise ArmkitError(
+                    f"{sentence!r} is not among the policy's sentences, such as {example!r}. {error}"
+                ) from None
         assert self._unrelated is not None
         (vector,) = embed(self.encoder, [sentence])
         likeness = dict(zip(self._embeddings, self._vectors @ vector, strict=True))

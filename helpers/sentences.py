@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 MAX_CHARACTERS = 1000
 _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffd]")
 """Control characters, and what decoders put for bytes that they cannot read."""
-_EXTRA = "Install the extra `language`: pip install 'armkit[language]', or `make setup` in a checkout."
+_NAME_IT = "with rlbench.goal_encoder for training, and --encoder or load_policy's encoder= afterwards"
 
 
 def checked_sentence(text: object, name: str = "A goal") -> str:
@@ -50,9 +50,12 @@ def encoder_name(text: str | os.PathLike[str]) -> str:
     return str(folder.absolute()) if is_path else name
 
 
-def require_language(purpose: str) -> None:
+def require_language() -> None:
     if not find_spec("sentence_transformers"):
-        raise ArmkitError(f"{purpose} needs a sentence encoder. {_EXTRA}")
+        raise ArmkitError(
+            "Reading sentences needs the extra `language`: pip install 'armkit[language]', or `make setup` in a "
+            "checkout."
+        )
 
 
 def embed(encoder: str, sentences: Sequence[str]) -> NDArray[np.float32]:
@@ -68,9 +71,9 @@ def embed(encoder: str, sentences: Sequence[str]) -> NDArray[np.float32]:
 
 @functools.cache
 def load_encoder(name: str) -> Any:
-    require_language("A policy with goals")
+    require_language()
     if Path(name).is_absolute() and not Path(name).is_dir():
-        raise ArmkitError(f"The sentence encoder's folder {name} is missing. Name the folder that holds it.")
+        raise ArmkitError(f"The sentence encoder's folder {name} is missing. Name another, {_NAME_IT}.")
     logger.info(f"Loading the sentence encoder {name}")
     from sentence_transformers import SentenceTransformer
     from transformers.utils.logging import disable_progress_bar
@@ -82,7 +85,7 @@ def load_encoder(name: str) -> Any:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
         raise ArmkitError(
             f"Cannot load the sentence encoder {name} ({cause}). Check its name and the network, or name a "
-            "folder that holds a copy of it."
+            f"folder that holds a copy of it, {_NAME_IT}."
         ) from None
 
 

@@ -36,7 +36,7 @@ def goals(encoder):
 def without_the_extra(monkeypatch):
     def remove():
         monkeypatch.setattr(sentences, "find_spec", lambda name: None)
-        monkeypatch.setattr(sentences, "load_encoder", None)
+        monkeypatch.setattr(sentences, "load_encoder", sentences.load_encoder.__wrapped__)
 
     return remove
 

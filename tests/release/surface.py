@@ -29,7 +29,7 @@ HANDED_OUT = {
 }
 
 
-def signature(function, keep=lambda parameter: True):
+def signature(function, keep=lambda parameter: parameter.name[0] != "_"):
     parameters = filter(keep, inspect.signature(function).parameters.values())
     bare = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
     return bare.replace("<factory>", "...")

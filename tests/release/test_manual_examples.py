@@ -65,7 +65,7 @@ def test_commands_that_cannot_run_here_have_valid_flags_and_settings(name):
                 compose_config(run)
 
 
-def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch):
+def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch, encoder):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))
@@ -81,7 +81,7 @@ def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch):
                 cli._parse(words)
                 continue
             if words[0] == "train":
-                words += SHORT_TRAINING.split()
+                words += [*SHORT_TRAINING.split(), f"rlbench.goal_encoder={encoder}"]
             elif words[0] == "eval" and "--demos" not in words:
                 words.append("--episodes=1")
             elif words[1] == "generate":

@@ -118,6 +118,17 @@ def test_a_run_with_practice_under_way_acts_the_same_and_takes_it_up(demo, tmp_p
     assert latest.tolist() == pytest.approx(expected["practised"], abs=1e-4)
 
 
+def test_a_run_with_goals_acts_the_same_and_is_continued_without_its_encoder(demo, tmp_path):
+    stored = STORED.with_name("v8")
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    policy = armkit.load_policy(run)
+    for goal, action in json.loads((stored / "expected.json").read_text()).items():
+        policy.reset(goal=goal)
+        assert policy.act(demo[0]) == pytest.approx(action, abs=1e-4)
+    assert armkit.train(["framework.resume=true", "framework.training_iterations=6"], config_file=run) == run
+    assert "Resuming from update 4" in (run / "train.log").read_text()
+
+
 def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
     stored, robot = STORED.with_name("v5"), bench.Bench()
     expected = json.loads((stored / "expected.json").read_text())
