@@ -53,8 +53,8 @@ def encoder_name(text: str | os.PathLike[str]) -> str:
 def require_language() -> None:
     if not find_spec("sentence_transformers"):
         raise ArmkitError(
-            "Reading sentences needs the extra `language`: pip install 'armkit[language]', or `make setup` in a "
-            "checkout."
+            "Reading sentences needs the extra `language`: pip install 'armkit[language]', or `make setup` "
+            "in a checkout."
         )
 
 

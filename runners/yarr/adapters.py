@@ -230,7 +230,8 @@ class ReplayAdapter(ReplayBuffer):
     def add_final(self, **frame: Any) -> None:
         frames, actions, rewards = zip(*self._steps, strict=True)
         self._steps = []
-        goal, goals = _goal_in(frame), self._learner.metadata.goals
+        goal = _goal_in(frame)
+        goals = self._learner.metadata.goals if goal else None
         episode = Episode(
             observations=[*frames, frame],
             actions=np.stack(actions),
