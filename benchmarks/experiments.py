@@ -30,7 +30,7 @@ VARIANTS = {
     "goals": _WITH_GOALS,
     "BC_goals": f"method=BC {_WITH_GOALS}",
     "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
-    "many_tasks": "",
+    "many_tasks": "rlbench.tasks=all",
     "published": (
         "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
         "method.qattention_network=compact method.qattention_filters=[16,24,32] method.pose_width=8 "
@@ -63,8 +63,8 @@ class Run:
     @property
     def settings(self) -> list[str]:
         task = TASK_FILES.get(self.task, self.task)
-        key = "rlbench.tasks" if self.variant == "many_tasks" else "rlbench.task"
-        chosen = f"{key}={task} rlbench.demos={self.demos} framework.start_seed={self.seed}"
+        named = f"rlbench.task={task}" * (task != "all")
+        chosen = f"{named} rlbench.demos={self.demos} framework.start_seed={self.seed}"
         return [*chosen.split(), *VARIANTS[SETTINGS_OF.get(self.variant, self.variant)].split()]
 
     @property

@@ -24,7 +24,8 @@ class DamagedError(ArmkitError):
 def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> ArmkitError:
     """The error for a name that is not on offer, with the nearest one that is."""
     options = sorted(choices)
-    nearest = difflib.get_close_matches(str(name), options, n=1, cutoff=0.3)
+    nearest = difflib.get_close_matches(str(name), options, cutoff=0.3)
+    nearest.sort(key=lambda option: sorted(option) != sorted(str(name)))  # Swapped letters are the likeliest.
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return ArmkitError(f"No {kind} '{name}'.{hint} Available: {', '.join(options)}.")
 

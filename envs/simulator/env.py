@@ -50,7 +50,7 @@ class MujocoEnv:
         self.variation = 0 if config.variation in (None, "all") else int(config.variation)
         if self.variation >= 1:
             if self.variation > (last := self._variation_count() - 1):
-                there = f"variations 0 to {last}" if last else "only rlbench.variation=0"
+                there = f"rlbench.variation 0 to {last}" if last else "only rlbench.variation=0"
                 raise ArmkitError(f"{self.task.name} has {there}, not {self.variation}.")
             self.task = variations_of(self.task)[self.variation]
         self.goal: str | None = None

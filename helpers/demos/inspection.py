@@ -149,7 +149,7 @@ def _describe(demo: Demo, keypoints: list[int]) -> dict[str, Any]:
         "path": str(demo.path),
         "task": demo.task,
         "variation": demo.variation,
-        "descriptions": list(demo.descriptions),
+        **({"descriptions": list(demo.descriptions)} if demo.descriptions else {}),
         "frames": len(demo),
         "cameras": list(demo.cameras),
         "resolutions": {name: list(camera.image_shape[::-1]) for name, camera in demo._recordings.items()},

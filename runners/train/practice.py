@@ -2,13 +2,14 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import cycle
 
 from armkit.agents.common.compute import choose_device
 from armkit.agents.methods import built_in
-from armkit.envs.switching import draw_variant, in_turn, open_env
+from armkit.envs.switching import Variant, draw_variant, in_turn, open_env
 from armkit.envs.tasks import REGISTERED
 from armkit.helpers.memory import usable_cores
 from armkit.helpers.seeds import scene_seed
@@ -42,9 +43,10 @@ class Practice:
     def __init__(
         self,
         config: RunConfig,
-        metadata: PolicyMetadata,
+        seed: int,
         collector: Collector,
         *,
+        variants: Sequence[Variant] = (),
         ahead: int = 0,
         at_a_time: int = 1,
         weights: Callable[[], bytes] | None = None,
@@ -55,9 +57,8 @@ class Practice:
         """
         self._framework, self._batch_size = config.framework, config.replay.batch_size
         self._episode_length, self._budget = config.rlbench.episode_length, Budget(config.framework)
-        self._seed, self._variants = metadata.seed, metadata.variants(config.backend)
-        self._collector, self._ahead, self._weights = collector, ahead, weights
-        self._at_a_time = at_a_time
+        self._seed, self._collector, self._ahead, self._weights = seed, collector, ahead, weights
+        self._at_a_time, self._variants = at_a_time, variants
         self._pending: deque[Pending] = deque()
         self._queued: deque[Queued] = deque()
 
@@ -181,21 +182,22 @@ class Environments:
         def weights() -> bytes:
             return pack(agent.policy_state())
 
+        start = partial(
+            Practice, self._config, metadata.seed, variants=metadata.variants(self._config.backend)
+        )
         if self._overlaps:
             self._helper = self._start_helper(learner)
             collector = self._helper or self._standalone(metadata)
-            practice = Practice(
-                self._config, metadata, collector, ahead=_AHEAD, at_a_time=_AHEAD, weights=weights
-            )
+            practice = start(collector, ahead=_AHEAD, at_a_time=_AHEAD, weights=weights)
             practice.keep_queue_in(learner)
             return practice
         learner.queue.clear()
         if self._inline:
             collector = self._inline.supervise(lambda env: InlineCollector(env, metadata, agent))
-            return Practice(self._config, metadata, collector)
+            return start(collector)
         pool = self._pool("practice", count, metadata, self._config.framework.worker_timeout)
         # Two jobs each, so that a worker has its next episode waiting when it ends one.
-        return Practice(self._config, metadata, pool, ahead=2 * count, weights=weights)
+        return start(pool, ahead=2 * count, weights=weights)
 
     def for_evaluation(self, metadata: PolicyMetadata) -> Collector:
         framework = self._config.framework

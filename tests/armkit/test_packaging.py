@@ -107,6 +107,7 @@ def test_the_declared_dependencies_are_the_ones_that_are_imported():
         (imported | {"tensorboard"})
         - sys.stdlib_module_names
         - {"armkit", "metaworld", "pyrep", "ray", "rlbench", "submitit", "yarr"}
+        - {"sentence_transformers", "transformers"}
     )
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}

@@ -168,7 +168,7 @@ def test_demos_must_belong_to_the_simulator():
         ({"camera_resolution": (4097, 1)}, "1 to 4096"),
         ({"camera_resolution": 64}, "rlbench.camera_resolution"),
         ({"scene_bounds": (0, 0, 0, 1, 1, 0)}, "rlbench.scene_bounds"),
-        ({"variation": 2}, "rlbench.variation"),
+        ({"variation": 4}, "rlbench.variation"),
     ],
 )
 def test_bad_settings_are_explained(settings, message):

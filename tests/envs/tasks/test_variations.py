@@ -57,7 +57,7 @@ def test_gymnasium_gives_the_seeds_sentence():
 @pytest.mark.parametrize(
     ("task", "variation", "cause"),
     [
-        ("open_drawer", 4, "variations 0 to 3, not 4"),
+        ("open_drawer", 4, "variation 0 to 3, not 4"),
         ("stack_wine", 1, "only"),
         ("stack_wine", "all", "whole"),
     ],
