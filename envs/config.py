@@ -54,8 +54,16 @@ class EnvConfig:
     """The frozen model that reads sentences: its name on the Hugging Face hub, or a folder."""
 
     @property
+    def _task_names(self) -> tuple[str, ...]:
+        return self.tasks or (self.task,)
+
+    @property
+    def _variation_or_all(self) -> int | Literal["all"]:
+        return "all" if self.variation is None else self.variation
+
+    @property
     def _each_task(self) -> list["EnvConfig"]:
-        return [replace(self, task=task, tasks=()) for task in self.tasks or (self.task,)]
+        return [replace(self, task=task, tasks=()) for task in self._task_names]
 
     @property
     def _title(self) -> str:

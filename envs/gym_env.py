@@ -12,7 +12,8 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.simulator.world import CONTROL_PERIOD
 from armkit.helpers.camera import FloatArray, camera_names, checked_resolution
-from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.demos.layout import checked_variation
+from armkit.helpers.errors import unknown_choice
 from armkit.helpers.observation import Observation
 
 Frame = NDArray[np.uint8]
@@ -38,11 +39,9 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
     ) -> None:
         if render_mode is not None and render_mode not in self.metadata["render_modes"]:
             raise unknown_choice("render mode", render_mode, self.metadata["render_modes"])
-        if not isinstance(variation, int | np.integer) or variation < 0:
-            raise ArmkitError(f"The variation must be a whole number from 0 up, not {variation!r}.")
         config = EnvConfig(
             task=task,
-            variation=int(variation),
+            variation=checked_variation(variation),
             cameras=camera_names(cameras),
             camera_resolution=checked_resolution(resolution),
             episode_length=episode_length,

@@ -1,4 +1,4 @@
-"""Recording a backend's expert in RLBench's layout, to a folder or the cache, and opening a run's demos."""
+"""Recording a backend's expert in RLBench's layout, to a folder or to the cache."""
 
 import functools
 import json
@@ -8,7 +8,6 @@ import re
 import stat
 import tempfile
 from contextlib import closing, suppress
-from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import cast
@@ -20,7 +19,6 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
 from armkit.envs.switching import SwitchingEnv, Variant, open_env
 from armkit.helpers.demos.layout import DemoOrigin, episodes_folder
-from armkit.helpers.demos.reading import Demo, load_demos, open_demos, select_episodes, variations_in_turn
 from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM
@@ -57,10 +55,10 @@ def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backen
     if taken := next((out / config.task).glob(f"{folders}/episodes/episode*"), None):
         raise ArmkitError(f"{taken.parent} already holds demos. Choose another folder, or remove them.")
     with closing(open_env(functools.partial(create_env, backend=backend), config)) as env:
-        count = getattr(env, "_variation_count", int)() if spread else 0
+        count = env._variation_count() if spread and hasattr(env, "_variation_count") else 0
         if count > config.demos:
             logger.warning(
-                f"{config.task} has {count} variations, and {config.demos} demos show only the first. "
+                f"{config.task} has {count} variations, and {config.demos} demos show only that many. "
                 f"A policy learns and is scored on those alone: {count} demos or more would show all."
             )
         for episode in range(config.demos):
@@ -138,18 +136,6 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
             raise _unusable(target, cause) from None
         raise
     return target
-
-
-def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
-    """The first `config.demos` of one task. With goals they are spread evenly over its variations."""
-    if not config.goals:
-        return load_demos(
-            path, task=config.task, variation=config.variation, limit=config.demos, **config._reading
-        )
-    episodes = select_episodes(path, config.task, "all" if config.variation is None else config.variation)
-    demos = open_demos(variations_in_turn(episodes), path, config.demos, **config._reading)
-    # A folder's name may add to the task's, as Colosseum's do.
-    return [replace(demo, task=config.task) for demo in demos]
 
 
 def _cache_folder(entry: Path) -> Path:

@@ -10,6 +10,7 @@ import numpy as np
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, FrameSink, record
+from armkit.helpers.seeds import child_seed
 
 
 class Variant(NamedTuple):
@@ -21,7 +22,7 @@ class Variant(NamedTuple):
 def variants_of(config: EnvConfig, shown: Iterable[Variant], *, has_variations: bool) -> list[Variant]:
     """Each of the config's tasks, in the variation that it names, or else in those that demos showed."""
     shown, variants = list(dict.fromkeys(shown)), []
-    for task in config.tasks or (config.task,):
+    for task in config._task_names:
         if not has_variations:
             variants.append(Variant(task, None))
         elif isinstance(config.variation, int):
@@ -44,8 +45,7 @@ def in_turn(variants: Sequence[Variant], episodes: int) -> list[Variant | None]:
 
 def draw_variant(scene: int, shares: Sequence[float]) -> int:
     """The index of one, with a chance in proportion to its share."""
-    # Keys 1 to 3 are those of a policy's exploration, of perturbations and of the sentence.
-    rng = np.random.default_rng(np.random.SeedSequence(scene, spawn_key=(4,)))
+    rng = np.random.default_rng(child_seed(scene, "variant"))
     return int(rng.choice(len(shares), p=np.divide(shares, sum(shares))))
 
 

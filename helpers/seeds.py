@@ -2,9 +2,13 @@
 
 from typing import Literal, get_args
 
+import numpy as np
+
 from armkit.helpers.errors import ArmkitError
 
 Stream = Literal["demo", "practice", "validation", "test"]
+Use = Literal["exploration", "perturbation", "sentence", "variant"]
+"""What is drawn for a scene besides its layout. Their order decides the draws, so a new one goes last."""
 
 DEMO_ATTEMPTS = 10
 """Scenes set aside for each recorded demo, since an expert can fail in one."""
@@ -24,3 +28,8 @@ def scene_seed(stream: Stream, seed: int, index: int) -> int:
     if not 0 <= index < _SCENES:
         raise ArmkitError(f"A scene number must be from 0 to {_SCENES - 1}, not {index}.")
     return (int(seed) * _SCENES + int(index)) * len(_STREAMS) + _STREAMS.index(stream)
+
+
+def child_seed(scene: int, use: Use, *key: int) -> np.random.SeedSequence:
+    """For draws that a scene's seed repeats, and that are unrelated to its layout and to each other."""
+    return np.random.SeedSequence(scene, spawn_key=(get_args(Use).index(use) + 1, *key))

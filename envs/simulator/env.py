@@ -22,6 +22,7 @@ from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import ACTION_SIZE, Observation, camera_elements
+from armkit.helpers.seeds import child_seed
 
 VIDEO_RESOLUTION = (256, 256)
 _OLDEST_MUJOCO = (4, 2)
@@ -77,8 +78,7 @@ class MujocoEnv:
             raise ArmkitError(f"A scene's seed must be 0 or more, not {seed}.")
         self._arrange(seed)
         if sentences := self.task.descriptions:
-            # Keys 1 and 2 are those of a policy's exploration and of perturbations.
-            rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(3,)))
+            rng = np.random.default_rng(child_seed(seed, "sentence"))
             self.goal = sentences[int(rng.integers(len(sentences)))]
         self._running = True
         self._send_video_frame()

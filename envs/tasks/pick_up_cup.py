@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from armkit.envs.simulator.world import World
 from armkit.envs.task import (
@@ -60,21 +61,28 @@ def _cup(name: str) -> str:
         </body>"""
 
 
+def _paint(world: World, cup: str, rgb: ArrayLike) -> None:
+    for index in range(STAVES):
+        world.paint(f"{cup}{index}", rgb)
+
+
 class PickUpCup:
     name = "pick_up_cup"
     version = 1
     descriptions: Sequence[str] = phrased(PHRASINGS, "red")
     variations: Sequence["PickUpCup"] = ()
+    _cups: Sequence[str] = CUPS
     _wanted = CUPS[0]
     bodies = "".join(_cup(name) for name in CUPS)
 
     def arrange(self, world: World, rng: np.random.Generator) -> None:
-        spots = scatter(rng, len(CUPS), PLACEMENT_LOW, PLACEMENT_HIGH, apart=0.14)
-        for cup, (x, y) in zip(CUPS, spots, strict=True):
+        self._place(world, rng)
+        _paint(world, "distractor", rng.choice(OTHER_COLOURS))
+
+    def _place(self, world: World, rng: np.random.Generator) -> None:
+        spots = scatter(rng, len(self._cups), PLACEMENT_LOW, PLACEMENT_HIGH, apart=0.14)
+        for cup, (x, y) in zip(self._cups, spots, strict=True):
             world.place(cup, (x, y, TABLE_HEIGHT))
-        colour = rng.choice(OTHER_COLOURS)
-        for index in range(STAVES):
-            world.paint(f"distractor{index}", colour)
 
     def waypoints(self, world: World) -> Sequence[FloatArray]:
         x, y, z = world.position(self._wanted) + np.array([0, RADIUS, HEIGHT - GRASP_DEPTH])
@@ -93,16 +101,15 @@ class PickUpCup:
 
 class _PickUpNamed(PickUpCup):
     bodies = "".join(map(_cup, NAMED))
+    _cups = NAMED
 
     def __init__(self, colour: str) -> None:
         self._wanted, self.descriptions = colour, phrased(PHRASINGS, colour)
 
     def arrange(self, world: World, rng: np.random.Generator) -> None:
-        spots = scatter(rng, len(NAMED), PLACEMENT_LOW, PLACEMENT_HIGH, apart=0.14)
-        for colour, (x, y) in zip(NAMED, spots, strict=True):
-            world.place(colour, (x, y, TABLE_HEIGHT))
-            for index in range(STAVES):
-                world.paint(f"{colour}{index}", COLOURS[colour])
+        self._place(world, rng)
+        for colour in NAMED:
+            _paint(world, colour, COLOURS[colour])
 
 
 TASK = PickUpCup()

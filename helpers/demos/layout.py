@@ -112,9 +112,13 @@ def episodes_folder(root: Path, task: str, variation: int) -> Path:
     """Where new episodes go."""
     if not isinstance(task, str) or not re.fullmatch(r"[^./\0][^/\0]*", task) or _EPISODE.fullmatch(task):
         raise ArmkitError(f"The task needs a name that a folder can have, such as wipe_table, not {task!r}.")
+    return root / task / f"variation{checked_variation(variation)}" / "episodes"
+
+
+def checked_variation(variation: object) -> int:
     if not isinstance(variation, Integral) or variation < 0:
         raise ArmkitError(f"The variation must be a whole number from 0 up, not {variation!r}.")
-    return root / task / f"variation{int(variation)}" / "episodes"
+    return int(variation)
 
 
 def image_folder(episode: Path, camera: str, kind: str) -> Path:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -12,14 +13,13 @@ import numpy as np
 
 from armkit.agents.common.compute import cpu_threads
 from armkit.envs.config import EnvConfig
-from armkit.envs.recording import training_demos
+from armkit.envs.stored_demos import scored_demos, training_demos
 from armkit.helpers.camera import pixel_target
 from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import Document
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
-from armkit.runners.evaluate.variants import scored_demos
 from armkit.runners.policy.acting import Policy
 
 logger = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ def _reader(config: EnvConfig) -> "partial[list[Demo]]":
     return partial(
         load_demos,
         task=config.task,
-        variation="all" if config.variation is None else config.variation,
+        variation=config._variation_or_all,
         **config._reading,
     )
 
@@ -149,13 +149,13 @@ def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[boo
     """Which demos the policy learnt from, as far as can be told. A copy elsewhere counts."""
     if config.demo_path is None:
         seeds = (scene_seed("demo", seed, i) for i in range(config.demos * DEMO_ATTEMPTS))
-        scenes = {(config.backend, task, scene) for scene in seeds for task in config.tasks or [config.task]}
+        scenes = {(config.backend, task, scene) for scene in seeds for task in config._task_names}
         origins = (demo.origin for demo in demos)
         return [o is not None and (o.simulator, o.task, o.seed) in scenes for o in origins]
     paths: set[bytes] = set()
     # A checkpoint is often scored far from its training demos.
     with suppress(ArmkitError):
-        for each in config._each_task:
+        for each in replace(config, variation=config._variation_or_all)._each_task:
             paths |= set(map(_path_of_gripper, training_demos(config.demo_path, each)))
     return [_path_of_gripper(demo) in paths for demo in demos]
 

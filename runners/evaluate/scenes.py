@@ -11,6 +11,7 @@ from statistics import NormalDist
 from armkit.envs.backends import Backend, check_demos, is_own, require_restoring
 from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import MISHAPS, Condition
+from armkit.envs.stored_demos import scored_demos
 from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.console import csv_cell, text_table
 from armkit.helpers.demos.reading import Demo, load_demos
@@ -18,7 +19,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
-from armkit.runners.evaluate.variants import by_variant, labelled_groups, scored_demos
+from armkit.runners.evaluate.variants import by_variant, labelled_groups
 from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
 from armkit.runners.policy.checkpoints import SavedPolicy, pack
 
@@ -243,7 +244,7 @@ def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rol
         {
             **rates(rollouts),
             "clipped_action_rate": sum(r.clipped for r in rollouts) / sum(r.steps for r in rollouts),
-            "interval": list(wilson_interval(sum(r.success for r in rollouts), len(rollouts))),
+            **_success(episodes),
             **provenance(saved, evaluation.device),
             "seed": evaluation.seed,
             "sampled": evaluation.sampled,

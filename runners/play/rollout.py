@@ -22,6 +22,7 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
+from armkit.helpers.seeds import child_seed
 from armkit.replay.layout import Episode
 from armkit.runners.play.video import Video
 from armkit.runners.policy.acting import Policy, clip_position, policy_of
@@ -82,8 +83,7 @@ def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
 
 
 def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) -> Rollout:
-    # A child of the scene's seed, so that the noise is unrelated to the layout drawn from that seed.
-    rng = np.random.default_rng(np.random.SeedSequence(job.scene, spawn_key=(1,)))
+    rng = np.random.default_rng(child_seed(job.scene, "exploration"))
     generator = torch.Generator().manual_seed(int(rng.integers(2**32))) if job.explore else None
     spec = policy.spec.observation
     observations, actions, rewards = [], [], []

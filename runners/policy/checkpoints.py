@@ -19,7 +19,6 @@ from safetensors import SafetensorError
 from armkit.agents.common.compute import Compute
 from armkit.agents.methods import create_agent, find_method
 from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
-from armkit.envs.backends import Backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.switching import Variant, variants_of
 from armkit.helpers.errors import ArmkitError, unknown_choice
@@ -31,6 +30,8 @@ from armkit.helpers.settings import from_plain, to_plain
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from armkit.envs.backends import Backend
 
 logger = logging.getLogger(__name__)
 POLICY_FILE = "policy.safetensors"

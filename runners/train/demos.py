@@ -15,7 +15,8 @@ import numpy as np
 from armkit.agents.protocol import AgentSpec, MethodConfig
 from armkit.envs.backends import Backend, check_demos
 from armkit.envs.config import EnvConfig
-from armkit.envs.recording import cached_demos, training_demos
+from armkit.envs.recording import cached_demos
+from armkit.envs.stored_demos import training_demos
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.gripper import finger_range, open_above

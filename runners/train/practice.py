@@ -218,9 +218,8 @@ class Environments:
         # No more than the learner's own process is it ever taken for hung.
         helper = self._pool("practice", 1, learner.metadata, threading.TIMEOUT_MAX)
         (variant,) = in_turn(learner.metadata.variants(self._config.backend), 1)
-        helper.submit(
-            RolloutJob(scene=0, variant=variant), None
-        )  # So that it starts during the updates on demos.
+        # So that it starts during the updates on demos.
+        helper.submit(RolloutJob(scene=0, variant=variant), None)
         return helper
 
     def _pool(self, name: str, size: int, metadata: PolicyMetadata, timeout: float) -> WorkerPool:
@@ -244,7 +243,7 @@ def _overlaps(config: RunConfig) -> bool:
         and framework.replay_ratio is not None
         and all((backend.simulated, backend.repeats_seeds, backend.runs_in_parallel))
         and config.code.env is None
-        and REGISTERED.isdisjoint([config.rlbench.task, *config.rlbench.tasks])
+        and REGISTERED.isdisjoint(config.rlbench._task_names)
         and config.method.name.upper() in built_in()
     )
 

@@ -27,7 +27,7 @@ from armkit.envs import protocol
 from armkit.envs.protocol import goal_of, is_terminal, sparse_reward
 from armkit.envs.switching import SwitchingEnv, Variant, draw_variant, open_env
 from armkit.helpers.observation import ACTION_SIZE, Observation, read_arm, read_cameras
-from armkit.helpers.seeds import scene_seed
+from armkit.helpers.seeds import child_seed, scene_seed
 from armkit.replay.layout import Episode
 from armkit.runners.play.rollout import EnvFactory, Rollout, for_replay
 from armkit.runners.play.worker_pool import START_SECONDS
@@ -70,8 +70,7 @@ class AgentAdapter(Agent):
         frame = {key: value[0, -1].cpu().numpy() for key, value in observation.items()}
         if self._noise is None:
             self._policy.reset(_goal_in(frame))
-            # A child of the scene's seed, so that the noise is unrelated to the layout drawn from that seed.
-            seeds = np.random.SeedSequence(frame["scene"].item(), spawn_key=(1,))
+            seeds = child_seed(frame["scene"].item(), "exploration")
             self._noise = torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
         decision = self._policy.decide(frame, generator=None if deterministic else self._noise)
         elements = for_replay(decision, frame, self._metadata.spec.observation)

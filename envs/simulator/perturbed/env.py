@@ -16,6 +16,7 @@ from armkit.envs.simulator.world import ARM
 from armkit.envs.task import Task
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.observation import Observation
+from armkit.helpers.seeds import child_seed
 
 _MISS, _MISSES_TRIED = (0.04, 0.05), 24
 _NUDGE = np.array([0.002, 0.015])
@@ -72,10 +73,7 @@ class PerturbedEnv(MujocoEnv):
             add_clutter(self.world, np.array(self._waypoints())[:, :3], self._rng("clutter"))
 
     def _rng(self, factor: str, *key: int) -> np.random.Generator:
-        # Key 1 is that of a policy's exploration.
-        return np.random.default_rng(
-            np.random.SeedSequence(self._seed, spawn_key=(2, FACTORS.index(factor), *key))
-        )
+        return np.random.default_rng(child_seed(self._seed, "perturbation", FACTORS.index(factor), *key))
 
     def _missed(self, action: FloatArray) -> FloatArray | None:
         """If the action would grasp or press, one beside or above it that gets nothing and spoils nothing."""
