@@ -30,6 +30,8 @@ class StepResult:
     """The task is done, which ends the episode. Unset, it becomes `reward > 0`."""
     truncated: bool = False
     """The environment cut the episode short, so its last state still has a value."""
+    control_steps: int | None = None
+    """If the environment counts them: its controller's steps in the episode so far."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "success", bool(self.reward > 0 if self.success is None else self.success))

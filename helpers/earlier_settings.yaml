@@ -41,7 +41,8 @@
       learn_from_reward: true, reward_scale: 1.0, critic_target: soft, actor_q_weight: 1.0,
       actor_q_start: 0, actor_q_normalised: false, actor_q_on_demos: true, attention_cloning_weight: 0.0,
       pose_cloning_weight: 0.0, augment_pixels: 0, crop_jitter: 0, include_time: true, augment_looks: false,
-      augment_misses: false, attention_target: pose, crop_points: 128, qattention_batch_share: 1.0}
+      augment_misses: false, attention_target: pose, crop_points: 128, qattention_batch_share: 1.0,
+      qattention_window: null}
 
 - methods: [ARM, BC]
   recipe: fast

@@ -176,7 +176,11 @@ def has_one_task(document: Document) -> Document:
     return document | {"variants": {}}
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 7, version_optional=True)
+def has_no_control_steps(document: Document) -> Document:
+    return document | {"control_steps": 0}
+
+
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 8, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
@@ -184,11 +188,13 @@ VALIDATION_SCORES = Format(
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
 POLICY_METADATA = Format(
     file="policy.json",
-    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins, has_no_goals),
+    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins, has_no_goals, fill_settings),
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )
-PROGRESS = Format(file="progress.json", steps=(lacks_checksums, has_one_task), has_checksums=True)
+PROGRESS = Format(
+    file="progress.json", steps=(lacks_checksums, has_one_task, has_no_control_steps), has_checksums=True
+)
 REPLAY_MANIFEST = Format(
     file="replay.json", fix="Put back a copy of it, or delete its folder to start afresh."
 )

@@ -40,7 +40,7 @@ from armkit.agents.arm.networks import (
     values_at,
 )
 from armkit.agents.arm.point_networks import ObjectActor, PointActor, PointCritic, PointEncoder
-from armkit.agents.arm.transitions import Transitions, augment, moved
+from armkit.agents.arm.transitions import Transitions, augment, moved, windowed
 from armkit.agents.common.augmentation import Noise, perturbed
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.inputs import PreprocessAgent, View
@@ -150,7 +150,7 @@ class NextBestPoseAgent(SavedInParts):
         config, noise = self._config, Noise(self._seed, step, self._device)
         with self._compute.updating(self._device):
             self._latest = Transitions.of(batch, config, self._spec)
-            images = self._latest
+            images = windowed(self._latest, config, self._spec, noise)
             if config.augment_misses:
                 images = images.missed(with_misses(batch, images.view, self._spec.observation, noise))
             images = augment(images, config, self._spec, noise)

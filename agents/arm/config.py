@@ -56,6 +56,8 @@ class ArmConfig(RecipeConfig):
     qattention_norm: Norm | None = None
     qattention_batch_share: Fraction = 1.0
     """With no critic, the share of each batch that the U-Net learns from. The actor learns from all of it."""
+    qattention_window: PositiveCount | None = None
+    """`object` networks learn from so many rows and columns of a larger image, and act on all of it."""
     qattention_lr: Positive = 5e-4
     qattention_tau: Fraction = 0.005
     qattention_weight_decay: NonNegative = 1e-5

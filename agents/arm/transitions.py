@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -20,6 +21,9 @@ from armkit.agents.common.micro_batches import rows
 from armkit.agents.common.misses import Missed
 from armkit.agents.common.recipe import discounts, imitated, importances, shares
 from armkit.agents.protocol import AgentSpec, Batch
+
+_NEAR_TARGET = 0.7
+"""The share of a window's rows, and of its columns, that lie around the target."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +86,25 @@ class Transitions:
             attention_share=self.attention_share * ~missed.undone,
             critic_share=self.critic_share * ~missed.undone,
         )
+
+
+def windowed(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+    """Large images cut down to the rows and columns around the target, and a stretch of others at random.
+
+    So every pixel is at times a wrong answer. They are rolled, or their place would give the target away.
+    """
+    window, shape = config.qattention_window, batch.view.rgb.shape[2:]
+    if window is None or config.pose_network != "object" or window >= max(spec.observation.image_shape):
+        return batch
+    spans, pixel = [], []
+    for axis, most in enumerate((window * len(spec.observation.cameras), window)):
+        whole, size = shape[axis], min(most, shape[axis])
+        near = math.ceil(size * _NEAR_TARGET)
+        roll, gap = ((noise.fraction(len(batch.pixel), 1) * n).long() for n in (size, whole - size + 1))
+        order = (torch.arange(size, device=roll.device) - roll) % size
+        spans.append((batch.pixel[:, axis, None] - near // 2 + order + gap * (order >= near)) % whole)
+        pixel.append((roll + near // 2) % size)
+    return replace(batch, view=batch.view.take(*spans), pixel=torch.cat(pixel, 1))
 
 
 def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:

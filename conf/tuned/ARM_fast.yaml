@@ -14,6 +14,7 @@ method:
   attention_target: object
   qattention_filters: [16, 24, 32]
   qattention_batch_share: 0.5
+  qattention_window: 64
   qattention_lr: 2.0e-3
   qattention_tau: 0.02
   qattention_lambda_qreg: 0.0

@@ -76,7 +76,7 @@ BACKEND = Backend(
         "rlbench.scene_bounds": (-0.6, 0.3, -0.15, 0.6, 1.1, 0.6),
         "rlbench.episode_length": 20,
         "method.augment_yaw": 0.0,  # The hand never turns.
-        "method.demo_augmentation_every_n": 40,  # Half a second of its 80 Hz.
+        "framework.test_episodes": 50,
     },
     tasks=_tasks,
     task_name=_task_name,

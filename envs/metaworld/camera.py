@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 FloatArray = NDArray[np.float64]
+Hits = tuple[NDArray[np.int32], FloatArray]
+"""Each pixel's geom and depth: -1 and infinity where there is none."""
 
 POSITION = np.array([0.75, 0.075, 0.7])
 _UPRIGHT_OPENCV_AXES = np.diag([-1.0, 1.0, -1.0])
 """From MuJoCo's axes, in which `corner2` hangs upside down."""
 _VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
+_FIXED, _MOVING = 0, 1
 _SKY = (0.5, 0.495, 0.48)
 _UNCOLOURED = np.array([0.5, 0.5, 0.5, 1.0], np.float32)
 """The rgba of a geom that names none, which then has its material's."""
@@ -36,9 +39,31 @@ class Camera:
         pixels = np.stack([columns, rows, np.ones_like(rows)], axis=-1)
         self._rays = pixels @ (self.extrinsics[:3, :3] @ np.linalg.inv(self.intrinsics)).T
         self._colours = _geom_colours(model)
+        # A geom's group decides only whether it is drawn.
+        shown, bodies = _VISIBLE_GROUPS[model.geom_group] > 0, model.geom_bodyid
+        moves = (model.body_weldid[bodies] > 0) | (model.body_mocapid[bodies] >= 0)
+        model.geom_group[shown] = np.where(moves, _MOVING, _FIXED)[shown]
+        self._fixed_poses = b""
 
     def render(self) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
         """RGB (H, W, 3), and depth (H, W) in metres along the optical axis, 0 in the sky."""
+        (geoms, depth), (fixed_geoms, fixed_depth) = self._cast(_MOVING), self._background()
+        geoms, depth = np.where(depth < fixed_depth, geoms, fixed_geoms), np.minimum(depth, fixed_depth)
+        depth[geoms < 0] = np.nan
+        light = _AMBIENT + np.maximum(_normals(self._rays * depth[..., None]) @ _LIGHTS.T, 0).sum(axis=-1)
+        rgb = np.where(geoms[..., None] < 0, _SKY, self._colours[geoms] * light[..., None])
+        self._draw_sites(rgb, depth)
+        return (255 * rgb.clip(0, 1)).astype(np.uint8), np.nan_to_num(depth).astype(np.float32)
+
+    def _background(self) -> Hits:
+        """What has no joint moves only at a reset."""
+        fixed = self._model.geom_group == _FIXED
+        poses = self._data.geom_xpos[fixed].tobytes() + self._data.geom_xmat[fixed].tobytes()
+        if poses != self._fixed_poses:
+            self._fixed_poses, self._fixed_hits = poses, self._cast(_FIXED)
+        return self._fixed_hits
+
+    def _cast(self, group: int) -> Hits:
         geoms, depth = np.empty(self._rays.shape[:2], np.int32), np.empty(self._rays.shape[:2])
         # Distances come in units of each ray's length, and the rays end at depth 1: so they are depths.
         mujoco.mj_multiRay(
@@ -46,7 +71,7 @@ class Camera:
             self._data,
             pnt=POSITION,
             vec=self._rays.reshape(-1),
-            geomgroup=_VISIBLE_GROUPS,
+            geomgroup=(np.arange(mujoco.mjNGROUP) == group).astype(np.uint8),
             flg_static=True,
             bodyexclude=-1,
             geomid=geoms.reshape(-1),
@@ -54,11 +79,8 @@ class Camera:
             nray=depth.size,
             cutoff=mujoco.mjMAXVAL,
         )
-        depth[geoms < 0] = np.nan
-        light = _AMBIENT + np.maximum(_normals(self._rays * depth[..., None]) @ _LIGHTS.T, 0).sum(axis=-1)
-        rgb = np.where(geoms[..., None] < 0, _SKY, self._colours[geoms] * light[..., None])
-        self._draw_sites(rgb, depth)
-        return (255 * rgb.clip(0, 1)).astype(np.uint8), np.nan_to_num(depth).astype(np.float32)
+        depth[geoms < 0] = np.inf
+        return geoms, depth
 
     def _draw_sites(self, rgb: FloatArray, depth: FloatArray) -> None:
         """Rays pass through sites, and the goal marker is one."""

@@ -15,7 +15,7 @@ from armkit.envs.metaworld.camera import Camera, FloatArray
 
 Observation = dict[str, NDArray[Any]]
 
-VERSION = 1
+VERSION = 2
 """Raised whenever the camera, the servo or what a demo records changes, so that old demos are refused."""
 _FINGERTIPS = np.array([0.045, 0.0, 0.0])
 """In the hand's frame, whose x points along the fingers."""
@@ -30,7 +30,7 @@ _ARRIVED = 0.002
 _STILL = 0.0003
 """Metres in a control step, of the hand or a finger."""
 _STALL_STEPS, _FINGER_DELAY = 8, 4
-_WIDEST, _GRASPING = 0.1, 0.065
+_WIDEST = 0.1
 _FINGER_TRAVEL = 0.04
 """An observation gives the opening as a Panda's fingers would."""
 _LONGEST_MOVE, _LONGEST_WAIT, _AFTER_SUCCESS = 100, 20, 20
@@ -107,22 +107,19 @@ class MetaWorldEnv:
             terminated=self._succeeded or not valid,
             invalid=not valid,
             truncated=self._is_over and not self._succeeded,
+            control_steps=self.sim.curr_path_length,
         )
 
     def demonstrate(self, seed: int) -> Demonstration | None:
         """Meta-World's own expert. It goes on a little after its success, which begins at the goal's rim."""
         frames, expert = [self.reset(seed=seed)], ENV_POLICY_MAP[self._name]()
-        after = closing = 0
+        after = 0
         self._running = False
         while after < _AFTER_SUCCESS and (after or len(frames) <= _EXPERT_STEPS):
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of its own high gains.
                 *shift, effort = expert.get_action(self._state.copy())
-            before = self._opening
+            self._gripper_open = effort <= 0
             self._control(np.array(shift), effort)
-            # It begins to close while it is still on its way. The grasp is where the fingers meet the object.
-            closing = closing + 1 if effort > 0 else 0
-            if not closing or self._opening < _GRASPING or self._fingers_rest(before, closing):
-                self._gripper_open = not closing
             frames.append(self._observe())
             after += self._succeeded
         if not self._succeeded:
@@ -165,11 +162,8 @@ class MetaWorldEnv:
             if self._is_over:
                 return
             self._control(np.zeros(3))
-            if self._fingers_rest(before, steps):
+            if steps > _FINGER_DELAY and abs(self._opening - before) < 2 * _STILL:
                 return
-
-    def _fingers_rest(self, opening_before: float, steps_since_command: int) -> bool:
-        return steps_since_command > _FINGER_DELAY and abs(self._opening - opening_before) < 2 * _STILL
 
     def _control(self, shift: FloatArray, effort: float | None = None) -> None:
         """One of Meta-World's own steps. All of them count towards its limit."""

@@ -1,7 +1,7 @@
 """Any gripper: its grasps and releases from a measured width, and the range that its joints move in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -25,6 +25,8 @@ _FEWEST_TO_SMOOTH = 16
 """In a shorter demo one frame may be a whole step, and is no glitch."""
 _FLAG_JITTER = 0.02
 _OVERSHOOT = 0.005
+_ON_ITS_WAY = 0.005, 0.15
+"""Metres that a hand moves between a command to close and the grasp: less is no move, and more no grasp."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,23 @@ class GripperTrack:
         level = float(np.median(width))
         is_flag = min(abs(level), abs(level - 1)) < _FLAG_JITTER
         return cls(np.full(len(width), level > FLAG_THRESHOLD), width, joints, None if is_flag else level)
+
+    def as_grasped(self, positions: FloatArray) -> "GripperTrack":
+        """A flag may be a command, given on the way. Then the grasp is where the hand is slowest as it shuts."""
+        if self.width is not None or self.joints is None or len(positions) < _FEWEST_TO_SMOOTH:
+            return self
+        is_open, speed = self.is_open.copy(), np.linalg.norm(np.gradient(positions, axis=0), axis=1)
+        edges = [0, *changes_in(is_open), len(is_open)]
+        for start, command, end in zip(edges, edges[1:], edges[2:], strict=False):
+            shut = abs(self.joints[command:end] - np.median(self.joints[start:command], axis=0)).sum(axis=1)
+            begun = int((shut > _SETTLING * shut.max()).argmax())
+            if self.is_open[command] or shut.max() < _LEAST_CHANGE or begun < 2:
+                continue
+            closing = slice(command + begun, command + max(begun, _grasp(-shut[: shut.argmax() + 1])) + 1)
+            grasp = closing.start + int(speed[closing].argmin())
+            if _ON_ITS_WAY[0] < np.linalg.norm(positions[grasp] - positions[command]) < _ON_ITS_WAY[1]:
+                is_open[command:grasp] = True
+        return replace(self, is_open=is_open)
 
     @property
     def moves(self) -> bool:

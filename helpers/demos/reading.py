@@ -269,13 +269,16 @@ def open_demo(
     arm, origin = trajectory.arm(), read_origin(episode)
     gripper = GripperTrack.of(arm["gripper_open"], arm.get("gripper_joint_positions"), gripper_threshold)
     ours = origin is not None and origin.simulator != ELSEWHERE and np.any(arm.get("joint_velocities", 0))
+    is_scripted, keyframes = bool(ours) or trajectory.is_from_rlbench(), trajectory.keyframes()
+    if gripper_threshold is None and not (is_scripted or keyframes):
+        gripper = gripper.as_grasped(arm["gripper_pose"][:, :3])
     return Demo(
         path=episode,
         task=episode_task(episode),
         variation=_variation(episode, trajectory),
         origin=origin,
-        _is_scripted=bool(ours) or trajectory.is_from_rlbench(),
-        _keyframes=trajectory.keyframes(),
+        _is_scripted=is_scripted,
+        _keyframes=keyframes,
         arm=arm
         | {
             "gripper_open": gripper.is_open.astype(np.float32),

@@ -234,8 +234,10 @@ def _success(episodes: Sequence[Document]) -> Document:
 
 
 def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rollout]) -> Document:
+    counted = all(r.control_steps is not None for r in rollouts)
     episodes = [
         {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}
+        | ({"control_steps": r.control_steps} if counted else {})
         | ({} if r.disturbed is None else {"disturbed": r.disturbed})
         | ({} if r.variant is None else {**r.variant._asdict(), "goal": r.goal})
         for r in rollouts

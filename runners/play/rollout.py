@@ -61,6 +61,7 @@ class Rollout:
     invalid: bool
     clipped: int = 0
     """Actions that the policy had to move onto the scene's bounds."""
+    control_steps: int | None = None
     disturbed: bool | None = None
     """Under a miss or a slip, whether the episode came far enough to have it."""
     episode: Episode | None = None
@@ -117,6 +118,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         steps=len(actions),
         invalid=bool(result.invalid),
         clipped=policy.clipped,
+        control_steps=result.control_steps,
         disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
         variant=variant_shown(env, goals, job.variant)
         if goals and job.variant and not job.practice

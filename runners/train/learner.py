@@ -52,6 +52,7 @@ class Progress:
     """Of the training demos' files, and of those that validate. Older checkpoints have neither."""
     update: int = 0
     env_steps: int = 0
+    control_steps: int = 0
     episodes: int = 0
     seconds: float = 0.0
     recent: list[tuple[bool, bool, int]] = field(default_factory=list)
@@ -64,6 +65,7 @@ class Progress:
     def count_episode(self, rollout: Rollout) -> None:
         self.episodes += 1
         self.env_steps += rollout.steps
+        self.control_steps += rollout.control_steps or 0
         self.recent = [*self.recent, (rollout.success, rollout.invalid, rollout.steps)][-RECENT_EPISODES:]
         total, count = self.totals.get(CLIPPED, (0.0, 0))
         self.totals[CLIPPED] = (total + rollout.clipped, count + rollout.steps)
@@ -94,6 +96,7 @@ class Progress:
             "practice/success_rate": success,
             "practice/invalid_action_rate": invalid / steps,
             "practice/episode_steps": steps,
+            **({"practice/control_steps": self.control_steps} if self.control_steps else {}),
             **self._task_metrics(),
         }
 
