@@ -64,6 +64,8 @@ class AgentSpec:
     """Where the gripper usually is when a demo begins. It stands in where an observation does not say."""
     grasp_fingers: float | None = None
     """What a Panda's fingers usually read while closed in the demos. It stands in likewise."""
+    follows_path: bool = False
+    """Whether the demos' keypoints are the corners of a path, many of which lie in mid-air."""
 
 
 @dataclass(frozen=True, kw_only=True)

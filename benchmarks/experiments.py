@@ -26,7 +26,6 @@ VARIANTS = {
     "critic": "method.learn_from_reward=true",
     "five_budgets": "framework.training_iterations=10000",
     "two_cameras": "rlbench.cameras=[front,overhead]",
-    "metaworld": "rlbench.backend=metaworld",
     "goals": _WITH_GOALS,
     "BC_goals": f"method=BC {_WITH_GOALS}",
     "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
@@ -119,7 +118,6 @@ EXPERIMENTS = {
     "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=2),
     "goals": _runs(TOLD, ("goals",), demos=40, seeds=2),
     "goal_methods": _runs(COMPARED, ("C2FARM_goals", "BC_goals"), demos=40, seeds=1),
-    "metaworld": _runs(("box_close",), ("metaworld",), demos=10, seeds=3),
 }
 
 

@@ -3,7 +3,6 @@
 python benchmarks/suite.py headline            # the default run, on two tasks and three seeds
 python benchmarks/suite.py --jobs 2            # all of them: hours
 python benchmarks/suite.py --score-only --json
-.venv-metaworld/bin/python benchmarks/suite.py metaworld
 """
 
 import argparse
@@ -26,7 +25,6 @@ from armkit.helpers.files import write_atomically  # noqa: E402
 from benchmarks.experiments import EXPERIMENTS, Run, figures, targets  # noqa: E402
 from benchmarks.phrasings import told  # noqa: E402
 
-_BY_DEFAULT = [name for name in EXPERIMENTS if name != "metaworld"]
 COLUMNS = (
     "stage",
     "update",
@@ -46,21 +44,21 @@ def python(*arguments: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
 
 
-def finish(run: Run, logdir: Path, *more: str) -> Path:
-    """Train what is left of the run, and return its result.json."""
-    own = run.variant == "own_robot"
-    program = ["examples/own_robot.py", logdir / "recorded"] if own else ["-m", "armkit", "train"]
-    status = python(*program, *run.settings, *more, "framework.resume=true", f"framework.logdir={logdir}")
+def finish(settings: list[str], logdir: Path, *, own_robot: bool = False) -> Path:
+    """Train what is left of a run, and return its result.json."""
+    program = ["examples/own_robot.py", logdir / "recorded"] if own_robot else ["-m", "armkit", "train"]
+    status = python(*program, *settings, "framework.resume=true", f"framework.logdir={logdir}")
     result = next(logdir.glob("*/*/*/result.json"), None)
     if status.returncode or result is None:
-        sys.exit(f"{run.name} did not finish. The same command continues it.")
+        sys.exit(f"The run in {logdir} did not finish. The same command continues it.")
     return result
 
 
 def train(run: Run, logdir: Path, table: Path) -> None:
     """Finish the run, then write its validation curve and its final tests as one table."""
-    source = finish(run, logdir / "source", "method=BC") if run.variant == "from_BC" else None
-    result = finish(run, logdir, *([f"framework.init_from={source.parent}"] if source else []))
+    source = finish([*run.settings, "method=BC"], logdir / "source") if run.variant == "from_BC" else None
+    start = [f"framework.init_from={source.parent}"] if source else []
+    result = finish([*run.settings, *start], logdir, own_robot=run.variant == "own_robot")
 
     def evaluation(*options: str) -> Any:
         return json.loads(python("-m", "armkit", "eval", result.parent, "--json", *options).stdout)
@@ -105,7 +103,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all but metaworld")
+    add("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
     add("--jobs", type=int, default=1, help="runs at a time, on one thread each")
     add("--logdir", type=Path, default=ROOT / "runs" / "suite")
     add("--results", type=Path, default=ROOT / "benchmarks" / "results", help="the CSVs' folder")
@@ -117,7 +115,7 @@ def main() -> None:
     if options.jobs < 1:
         parser.error("--jobs must be 1 or more")
     chosen, results = (
-        {name: EXPERIMENTS[name] for name in options.experiments or _BY_DEFAULT},
+        {name: EXPERIMENTS[name] for name in options.experiments or EXPERIMENTS},
         options.results,
     )
     if not options.score_only:

@@ -172,6 +172,12 @@ def has_no_goals(document: Document) -> Document:
     return document | {"goals": None}
 
 
+def follows_no_path(document: Document) -> Document:
+    document = fill_settings(document)
+    document["spec"]["follows_path"] = False
+    return document
+
+
 def has_one_task(document: Document) -> Document:
     return document | {"variants": {}}
 
@@ -188,7 +194,7 @@ VALIDATION_SCORES = Format(
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
 POLICY_METADATA = Format(
     file="policy.json",
-    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins, has_no_goals, fill_settings),
+    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins, has_no_goals, follows_no_path),
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )

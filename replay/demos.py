@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 BOUNDS_MARGIN = 0.2
 _ARRIVED_METRES, _ARRIVED_SHARE, _ARRIVED_RADIANS = 0.03, 0.35, 0.3
+_WHOLE_PER_START = 4
+"""On a path: the transitions from keypoints, for each one from a frame between them."""
 _DEFAULT_KEYPOINTS = KeypointConfig()
 
 log = logging.getLogger(__name__)
@@ -53,10 +55,16 @@ class _Route:
     keypoints: list[int]
     starts: Sequence[int]
     look_ahead: bool
+    is_path: bool
 
     @cached_property
     def episodes(self) -> list[list[int]]:
-        return [[start, *self.keypoints[self.step(start) :]] for start in self.starts]
+        """A path has many keypoints. If every start led to its end, its first steps would be rare."""
+        whole, *later = ([start, *self.keypoints[self.step(start) :]] for start in self.starts)
+        if not (self.is_path and later):
+            return [whole, *later]
+        repeats = math.ceil(_WHOLE_PER_START * len(self.starts) / len(self.keypoints))
+        return [whole] * repeats + [episode[:2] for episode in later]
 
     @property
     def frames(self) -> set[int]:
@@ -101,6 +109,7 @@ def fill_replay(
 ) -> DemoSummary:
     """Add an episode through each demo's keypoints from frame 0 and, if augmented, every nth frame.
 
+    Under the `path` rule, one from a later frame times out after a step, and that from frame 0 is repeated.
     With `look_ahead`, a start that has all but reached a keypoint goes on to the one after it. A policy with
     no clock needs that, or it learns to stay where it is whenever it lands a little short.
     """
@@ -116,10 +125,11 @@ def fill_replay(
         for episode, sentence in zip(route.episodes, cycle(route.demo.descriptions if _goals else [""])):
             actions = np.stack([route.actions[frame] for frame in episode[1:]])
             rewards = np.zeros(len(actions), np.float32)
-            rewards[-1] = SUCCESS_REWARD
+            ends = episode[-1] == route.keypoints[-1]
+            rewards[-1] = SUCCESS_REWARD * ends
             extras = _goals.extras(sentence, len(actions)) if _goals else {}
             shown = [observations[frame] for frame in episode]
-            episodes.append(Episode(shown, actions, rewards, timeout=False, demo=True, extras=extras))
+            episodes.append(Episode(shown, actions, rewards, timeout=not ends, demo=True, extras=extras))
         replay._add_episodes(episodes)
     return summary
 
@@ -160,7 +170,7 @@ def _routes(
             )
         keypoints = keypoint_discovery(demo, config)
         starts = distinct_starts(demo, range(0, keypoints[-1], every_n), config) if augmentation else [0]
-        routes.append(_Route(demo, keypoints, starts, look_ahead))
+        routes.append(_Route(demo, keypoints, starts, look_ahead, config.rule == "path"))
     return routes
 
 

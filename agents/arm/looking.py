@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.common import rotations
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.common.inputs import View
 from armkit.agents.common.scene import standing_out
@@ -19,6 +20,9 @@ _BELOW = 0.3
 """How much the height of an action above a point counts, since a gripper works from above its object."""
 _BARE, _UNSEEN = 0.15, 10.0
 """Metres that are added to the distance of the bare table, and of a pixel that shows nothing in the scene."""
+_HAND, _HELD = 0.12, 0.06
+"""Metres that are added to that of the hand's own points, and of those around its closed fingers."""
+_HAND_RADIUS, _HELD_RADIUS, _PAST_FINGERTIPS = 0.1, 0.12, 0.01
 _LABEL_SPREAD, _CROP_SPREAD = 0.012, 0.02
 """Metres over which a point's share of the label, and its chance to be the crop's centre, fall by e."""
 _CORE = 0.03
@@ -65,6 +69,20 @@ def remoteness(view: View, position: Tensor, bare: Tensor) -> Tensor:
     x, y, z = (view.cloud[:, -3:] - position[:, :, None, None]).unbind(1)
     z = functional.leaky_relu_(z, _BELOW)
     return (x * x).addcmul_(y, y).addcmul_(z, z).sqrt_().add_(bare[:, -1], alpha=_BARE)
+
+
+def carried(view: View, hand: Tensor) -> Tensor:
+    """Metres (B, H, W) that are added to the remoteness of what moves with a hand at the pose (B, 7).
+
+    The hand is the nearest thing to a short move in mid-air, and says nothing of where that move leads.
+    """
+    offsets = view.cloud[:, -3:].flatten(2) - hand[:, :3, None]
+    ahead = (rotations.quaternion_to_matrix(hand[:, 3:])[:, None, :, 2] @ offsets)[:, 0]
+    x, y, z = offsets.unbind(1)
+    square = (x * x).addcmul_(y, y).addcmul_(z, z)
+    own = (ahead < _PAST_FINGERTIPS) & (square - ahead * ahead < _HAND_RADIUS**2)
+    held = (square < _HELD_RADIUS**2) & (view.low_dim[:, :1] < 0.5)
+    return torch.maximum(_HAND * own, _HELD * held).unflatten(1, view.cloud.shape[2:])
 
 
 def object_target(remote: Tensor, seen: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:

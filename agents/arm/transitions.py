@@ -10,6 +10,7 @@ from torch import Tensor
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.looking import (
+    carried,
     object_target,
     remoteness,
     stored_pixel,
@@ -34,6 +35,8 @@ class Transitions:
     pixel: Tensor
     label: Tensor
     """Under `attention_target=object`, once augmented: a distribution over the pixels (B, H, W)."""
+    hand: Tensor
+    """(B, 7): the gripper's pose as the images show it, if the proprioception has one."""
     action: Tensor
     reward: Tensor
     discount: Tensor
@@ -59,6 +62,7 @@ class Transitions:
             view=view,
             pixel=pixel,
             label=torch.zeros_like(reward),
+            hand=view.low_dim[:, 1:8],
             action=action,
             reward=reward * config.reward_scale,
             discount=discounts(batch, config.discount),
@@ -82,6 +86,7 @@ class Transitions:
         return replace(
             self,
             view=missed.view,
+            hand=torch.cat([self.hand[:, :3] + missed.hand_shift, self.hand[:, 3:]], 1),
             action=missed.action,
             attention_share=self.attention_share * ~missed.undone,
             critic_share=self.critic_share * ~missed.undone,
@@ -118,6 +123,8 @@ def augment(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise
             view = restyle(view, bare, noise)
         if on_object:
             remote = remoteness(batch.view, batch.action[:, :3], bare)
+            if spec.follows_path and spec.observation.include_pose:
+                remote += carried(batch.view, batch.hand)
             seen = view.inside(spec.scene_bounds)[:, -1]
             label, pixel = object_target(remote, seen, noise)
             # A step that is not cloned is only valued, and so is the very pixel that was chosen in it.

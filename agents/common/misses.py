@@ -32,6 +32,8 @@ class Missed(NamedTuple):
     action: Tensor
     undone: Tensor
     """(B,): where the action was replaced, so that its reward and next state no longer belong to it."""
+    hand_shift: Tensor
+    """(B, 3): how far the hand's points were moved."""
 
 
 def with_misses(batch: Batch, view: View, spec: ObservationSpec, noise: Noise) -> Missed:
@@ -45,6 +47,7 @@ def with_misses(batch: Batch, view: View, spec: ObservationSpec, noise: Noise) -
     feels = spec.finger_range != ()
     closes = noise.fraction(count, 1) < 0.75 * feels
     again, back = first & (chance < _BEGIN_AGAIN), torch.zeros_like(first)
+    shift = torch.zeros_like(action[:, :3])
     if not spec.include_pose:
         again &= closes & ends_open
     else:
@@ -68,12 +71,13 @@ def with_misses(batch: Batch, view: View, spec: ObservationSpec, noise: Noise) -
         action = torch.cat([pose, is_open], 1).where(back, action)
         hand, tip = pose[:, :3] + _HAND_BEHIND * functional.normalize(approach, dim=1), pose[:, :3]
         pose = missed.where(again | back, pose + functional.pad(_JITTER * noise.normal(count, 3), (0, 4)))
-        cloud = _with_hand_moved(view, hand, (pose[:, :3] - tip) * nears)
+        shift = (pose[:, :3] - tip) * nears
+        cloud = _with_hand_moved(view, hand, shift)
     shut = (again & closes) | back
     # How far a gripper with a `finger_range` closes past its demos' grasp is not known.
     empty = empty_width(spec) - noise.fraction(count, 1) * FINGER_TRAVEL * bool(spec.finger_range)
     low_dim = torch.cat([is_open * ~shut, pose, empty.where(shut, fingers), time], 1)
-    return Missed(replace(view, cloud=cloud, low_dim=low_dim), action, back[:, 0])
+    return Missed(replace(view, cloud=cloud, low_dim=low_dim), action, back[:, 0], shift)
 
 
 def _with_hand_moved(view: View, hand: Tensor, shift: Tensor) -> Tensor:

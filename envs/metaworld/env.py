@@ -30,6 +30,8 @@ _ARRIVED = 0.002
 _STILL = 0.0003
 """Metres in a control step, of the hand or a finger."""
 _STALL_STEPS, _FINGER_DELAY = 8, 4
+_GRIP = 0.6
+"""Of the most effort. A harder squeeze shoots a block out of the fingers, and much less drops a heavy nut."""
 _WIDEST = 0.1
 _FINGER_TRAVEL = 0.04
 """An observation gives the opening as a Panda's fingers would."""
@@ -162,12 +164,12 @@ class MetaWorldEnv:
             if self._is_over:
                 return
             self._control(np.zeros(3))
-            if steps > _FINGER_DELAY and abs(self._opening - before) < 2 * _STILL:
+            if steps > _FINGER_DELAY and abs(self._opening - before) < _STILL:
                 return
 
     def _control(self, shift: FloatArray, effort: float | None = None) -> None:
         """One of Meta-World's own steps. All of them count towards its limit."""
-        effort = (-1.0 if self._gripper_open else 1.0) if effort is None else effort
+        effort = (-1.0 if self._gripper_open else _GRIP) if effort is None else effort
         self._state, _, _, _, info = self.sim.step(np.clip([*shift, effort], -1, 1).astype(np.float32))
         self._succeeded |= bool(info["success"])
         if self._sink and (self.sim.curr_path_length % _VIDEO_PERIOD == 1 or self._is_over):

@@ -59,7 +59,7 @@ class GripperTrack:
         return cls(np.full(len(width), level > FLAG_THRESHOLD), width, joints, None if is_flag else level)
 
     def as_grasped(self, positions: FloatArray) -> "GripperTrack":
-        """A flag may be a command, given on the way. Then the grasp is where the hand is slowest as it shuts."""
+        """A flag may be a command, given on the way. The grasp is where the hand is slowest as it shuts."""
         if self.width is not None or self.joints is None or len(positions) < _FEWEST_TO_SMOOTH:
             return self
         is_open, speed = self.is_open.copy(), np.linalg.norm(np.gradient(positions, axis=0), axis=1)

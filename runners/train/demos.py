@@ -145,6 +145,7 @@ def add_demos(
         demo_steps=summary.demo_steps,
         start_pose=_usual_start(demos),
         grasp_fingers=_usual_grasp(demos) if shown.finger_range is None else None,
+        follows_path=env.keypoints.rule == "path",
     )
     return spec, summary.transitions
 

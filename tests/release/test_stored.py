@@ -129,6 +129,15 @@ def test_a_run_with_goals_acts_the_same_and_is_continued_without_its_encoder(dem
     assert "Resuming from update 4" in (run / "train.log").read_text()
 
 
+def test_a_run_that_follows_a_path_acts_the_same_and_is_continued(demo, tmp_path):
+    stored = STORED.with_name("v9")
+    expected = json.loads((stored / "expected.json").read_text())
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    policy = armkit.load_policy(run)
+    assert policy.spec.follows_path and policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
+    assert_continues(run, STORED / "demos")
+
+
 def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
     stored, robot = STORED.with_name("v5"), bench.Bench()
     expected = json.loads((stored / "expected.json").read_text())

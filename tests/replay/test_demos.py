@@ -66,6 +66,15 @@ def test_every_tenth_frame_but_the_last_starts_an_episode_through_the_later_keyp
     assert (summary.transitions, summary.demo_steps) == (7, 3)
 
 
+def test_on_a_path_each_keypoint_s_step_is_as_frequent_and_a_later_start_times_out_after_one(demos):
+    summary, batch = filled(demos, keypoints=KeypointConfig(rule="path"))
+    assert frame_numbers(batch["wrist_rgb"]) == [0, 12, 20] * 4 + [10, 20]
+    assert frame_numbers(batch["wrist_rgb_tp1"])[-2:] == [12, 30]
+    assert batch["timeout"].tolist() == [False] * 12 + [True, False]
+    assert batch["reward"].tolist() == [0, 0, 100] * 4 + [0, 100]
+    assert (summary.transitions, summary.demo_steps) == (14, 3)
+
+
 def test_without_augmentation_only_the_start_does(demos):
     assert frame_numbers(filled(demos, augmentation=False)[1]["wrist_rgb"]) == [0, 12, 20]
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from armkit.agents.arm.looking import NOT_CHOSEN, object_target, points_around, remoteness, stored_pixel
+from armkit.agents.arm.transitions import Transitions, augment, windowed
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.common.inputs import View
 from armkit.agents.common.looks import bare_table
@@ -25,6 +26,38 @@ def test_a_pose_in_the_air_is_labelled_with_the_thing_under_or_beside_it(positio
     label, pixel = object_target(remote, view.valid[:, 0].float(), Noise(0, 0, torch.device("cpu")))
     assert label[part].sum((1, 2)).min() > 0.95 and label[~view.valid[:, 0]].max() < 1e-9
     assert (label[torch.arange(8), *pixel.T] > 1e-6).all() and len(pixel.unique(dim=0)) > 1
+
+
+def shown(view, **fields):
+    """Transitions with only what augmentation reads."""
+    return Transitions(**dict.fromkeys(Transitions.__dataclass_fields__) | {"view": view} | fields)
+
+
+@pytest.mark.parametrize(("follows_path", "on_block"), [(True, 1), (False, 0)])
+def test_on_a_path_a_short_move_is_labelled_with_an_object_and_not_with_the_hand(follows_path, on_block):
+    view = tabletop()
+    view.low_dim[:, 0] = 1
+    view.cloud[:, 2, 12:14, 5:7] = 0.95
+    hand, target = (torch.tensor([[x, -0.09, 0.92, 0, 1, 0, 0]]) for x in (0.05, 0.01))
+    batch = shown(view, hand=hand, action=target, pixel=torch.zeros(1, 2).long(), cloning_share=torch.ones(1))
+    spec = replace(toy.SPEC, observation=ObservationSpec(include_pose=True), follows_path=follows_path)
+    config = toy.config_for("fast", augment_pixels=0, augment_looks=False)
+    label = augment(batch, config, spec, Noise(0, 0, torch.device("cpu"))).label
+    assert label[BLOCK].sum().item() == pytest.approx(on_block, abs=0.15)
+
+
+def test_a_window_has_the_target_s_surroundings_at_any_place_and_in_time_every_other_pixel():
+    view, pixel = tabletop(1000), torch.tensor([[5, 20]]).expand(1000, -1)
+    spec = replace(toy.SPEC, observation=ObservationSpec(resolution=(32, 32)))
+    batch, noise = shown(view, pixel=pixel), Noise(0, 0, torch.device("cpu"))
+    assert windowed(batch, toy.config_for("fast", qattention_window=32), spec, noise) is batch
+    cut = windowed(batch, toy.config_for("fast", qattention_window=16), spec, noise)
+    assert cut.view.rgb.shape[2:] == (16, 16)
+    for step in (-3, 0, 3):
+        near = cut.view.cloud[torch.arange(1000), :, *((cut.pixel + step) % 16).T]
+        assert (near == view.cloud[0, :, 5 + step, 20 + step]).all()
+    assert len(cut.pixel[:, 0].unique()) == len(cut.pixel[:, 1].unique()) == 16
+    assert len(cut.view.cloud[:, 0].unique()) == len(cut.view.cloud[:, 1].unique()) == 32
 
 
 def test_the_points_around_a_pixel_have_all_of_its_object_little_table_and_no_holes():

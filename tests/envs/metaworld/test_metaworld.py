@@ -1,5 +1,6 @@
 """Meta-World itself. `make test-metaworld` runs these, in the environment that has it."""
 
+import csv
 import json
 from contextlib import closing
 
@@ -49,6 +50,14 @@ def test_clouds_agree_with_the_state_straight_after_reset_and_in_later_environme
         assert max(errors(third, 3)) < 0.005
 
 
+def test_a_fixture_is_drawn_where_each_reset_puts_it():
+    with opened("box_close", 48) as used, opened("box_close", 48) as fresh:
+        earlier, again, first = (
+            env.reset(seed=seed)["corner2_depth"] for env, seed in ((used, 0), (used, 1), (fresh, 1))
+        )
+    assert np.array_equal(again, first) and not np.array_equal(again, earlier)
+
+
 def test_every_task_is_listed_and_three_spellings_name_one():
     assert len(BACKEND.tasks()) == 50
     assert set(map(BACKEND.task_name, ["box_close", "box-close", "box-close-v3"])) == {"box_close"}
@@ -65,7 +74,7 @@ def test_every_servo_step_counts_towards_the_limit():
         for side in np.resize([-0.3, 0.3], 30):
             if (result := env.step(np.array([side, 0.5, 0.3, 0, 1, 0, 0, 1]))).truncated:
                 break
-        assert (result.truncated, result.terminated, env.sim.curr_path_length) == (True, False, 500)
+        assert (result.truncated, result.terminated, result.control_steps) == (True, False, 500)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +104,10 @@ def test_from_demos_to_a_video_with_workers(tiny, tmp_path, monkeypatch, capsys)
     own = "rlbench.task=box_close rlbench.demo_path=demos rlbench.episode_length=12 framework.workers=process"
     run = armkit.train([*tiny, *own.split(), "framework.test_episodes=1", "framework.videos=1"])
     assert run.parts[-3:] == ("box_close", "ARM-fast-metaworld", "seed0")
+    (episode,) = json.loads((run / "result.json").read_text())["episodes"]
+    *_, row = csv.DictReader((run / "train.csv").read_text().splitlines())
+    assert episode["steps"] < episode["control_steps"] <= 500
+    assert int(row["env_steps"]) < int(row["practice/control_steps"]) <= 500 * int(row["episodes"])
     (video,) = (run / "videos").iterdir()
     with av.open(video) as container:
         assert container.streams.video[0].frames > 5

@@ -73,6 +73,29 @@ def test_a_width_that_never_changes_is_judged_by_the_other_demos(tmp_path):
     assert open_above([demo._gripper for demo in demos]) == pytest.approx(0.055)
 
 
+@pytest.mark.parametrize(
+    ("travel", "shut_by", "options", "grasp"),
+    [
+        (0.04, 22, {}, 18),
+        (0.04, 11, {}, 10),  # The fingers are as quick as the flag.
+        (0.002, 22, {}, 10),
+        (0.3, 22, {}, 10),  # They are shut in advance, as for a push.
+        (0.04, 22, {"gripper_threshold": 0.5}, 10),
+    ],
+)
+def test_a_grasp_that_is_commanded_on_the_way_is_where_the_hand_turns(
+    tmp_path, travel, shut_by, options, grasp
+):
+    frames = observations(40)
+    for i, frame in enumerate(frames):
+        frame["gripper_pose"][:3] = 0.25, 0, 0.77 + travel * ((i - 18) / 8) ** 2
+        frame["gripper_open"] = float(i < 10)
+        frame["gripper_joint_positions"] = np.full(2, np.interp(i, [10, shut_by], [0.04, 0.01]))
+    armkit.write_demo(tmp_path, frames, task="lift")
+    (demo,) = armkit.load_demos(tmp_path, **options)
+    assert changes(demo.arm["gripper_open"]) == [grasp]
+
+
 def test_a_glitch_is_no_grasp_unless_each_frame_is_a_step():
     assert changes([0.08] * 15 + [0] + [0.08] * 15) == []
     assert changes([0.08] * 30 + [0.03]) == [30]
