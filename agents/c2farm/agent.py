@@ -228,7 +228,7 @@ class Transitions:
         if config.augment_looks:
             view = restyle(view, bare_table(view), noise)
         if config.augment_misses:
-            view, action, undone = with_misses(batch, view, spec.observation, noise)
+            view, action, undone, _ = with_misses(batch, view, spec.observation, noise)
             td_share = td_share * ~undone
         view, action = move_scene(view, action, config, spec, noise)
         # Practice is jittered too. Otherwise only demos would lie off-centre, which would give them away.

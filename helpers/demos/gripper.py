@@ -63,9 +63,12 @@ class GripperTrack:
         if self.width is not None or self.joints is None or len(positions) < _FEWEST_TO_SMOOTH:
             return self
         is_open, speed = self.is_open.copy(), np.linalg.norm(np.gradient(positions, axis=0), axis=1)
-        edges = [0, *changes_in(is_open), len(is_open)]
+        edges, travel = [0, *changes_in(is_open), len(is_open)], np.ptp(self.joints, axis=0).sum()
         for start, command, end in zip(edges, edges[1:], edges[2:], strict=False):
             shut = abs(self.joints[command:end] - np.median(self.joints[start:command], axis=0)).sum(axis=1)
+            if end - command <= _LONGEST_FLICKER and end < len(is_open) and shut.max() < _SETTLING * travel:
+                is_open[command:end] = is_open[command - 1]  # It was taken back before the fingers followed.
+                continue
             begun = int((shut > _SETTLING * shut.max()).argmax())
             if self.is_open[command] or shut.max() < _LEAST_CHANGE or begun < 2:
                 continue

@@ -96,6 +96,13 @@ def test_a_grasp_that_is_commanded_on_the_way_is_where_the_hand_turns(
     assert changes(demo.arm["gripper_open"]) == [grasp]
 
 
+@pytest.mark.parametrize(("shut", "expected"), [(0.01, [20]), (0.04, [8, 9, 20, 30, 32])])
+def test_a_command_that_working_fingers_had_no_time_to_follow_is_no_change(shut, expected):
+    flag = np.repeat([1.0, 0, 1, 0, 1, 0], [8, 1, 11, 10, 2, 8])
+    track = GripperTrack.of(flag, np.repeat([[0.04], [shut]], 20, axis=0))
+    assert changes(track.as_grasped(np.zeros((40, 3))).is_open) == expected
+
+
 def test_a_glitch_is_no_grasp_unless_each_frame_is_a_step():
     assert changes([0.08] * 15 + [0] + [0.08] * 15) == []
     assert changes([0.08] * 30 + [0.03]) == [30]
