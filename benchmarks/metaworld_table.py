@@ -18,7 +18,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from armkit.conf.compose import compose_config  # noqa: E402
+from armkit.envs.backends import env_config, find_backend  # noqa: E402
 from armkit.envs.recording import cached_demos  # noqa: E402
 from armkit.helpers.files import write_atomically  # noqa: E402
 from benchmarks.suite import finish, python  # noqa: E402
@@ -48,9 +48,9 @@ _COLUMNS = {
 Figures = dict[str, float]
 
 
-def ceiling(settings: list[str], seed: int) -> Figures:
+def ceiling(task: str, seed: int) -> Figures:
     """It records the very demos that both methods then learn from, so their minutes hold no recording."""
-    demos = cached_demos(compose_config(settings).rlbench, seed=seed)
+    demos = cached_demos(env_config(find_backend("metaworld"), {"task": task}), seed=seed)
     (row,) = json.loads(python("-m", "armkit", "demos", "replay", demos, "--json").stdout)["tasks"].values()
     return {"episodes": row["episodes"], "success_rate": row["success_rate"]}
 
@@ -75,7 +75,7 @@ def score(task: str, seed: int, logdir: Path, results: Path) -> None:
         if (table := _table(results, task, kind, seed)).exists():
             continue
         if kind == "ceiling":
-            row = ceiling(settings, seed)
+            row = ceiling(task, seed)
         else:
             row = outcome(finish([*settings, f"method={kind}"], logdir / table.stem))
         write_atomically(

@@ -4,6 +4,7 @@ To change a document, append a step to its `Format` here: that raises its versio
 present form. Add a file of the new version to `tests/release/stored`.
 """
 
+import copy
 import functools
 import json
 import zlib
@@ -143,8 +144,11 @@ def fill_settings(document: Document) -> Document:
     if not {"method.name", "recipe"} <= saved.keys():
         return document  # Edited by hand, since every run saves both.
     earlier = earlier_settings(str(saved["method.name"]).upper(), str(saved["recipe"]).lower())
-    lacking = (key for key in earlier if key not in saved and key.partition(".")[0] in document)
-    return nest(saved | {key: earlier[key] for key in lacking})
+    # Only these are taken apart: elsewhere a key may be a sentence with dots in it.
+    sections = {key.partition(".")[0] for key in earlier} & document.keys()
+    settings = saved | {key: value for key, value in earlier.items() if key not in saved}
+    filled = nest({key: value for key, value in settings.items() if key.partition(".")[0] in sections})
+    return copy.deepcopy(document) | filled  # Later steps change it in place.
 
 
 def lacks_checksums(document: Document) -> Document:

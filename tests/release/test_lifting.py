@@ -10,7 +10,7 @@ import armkit
 from armkit.agents.methods import find_method
 from armkit.conf import compose
 from armkit.conf.compose import all_settings, compose_config
-from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, earlier_settings
+from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, earlier_settings, fill_settings
 from armkit.helpers.settings import flatten, nest, to_plain
 from armkit.runners.policy.checkpoints import read_metadata
 from armkit.runners.report.runs import read_experiments
@@ -131,6 +131,12 @@ def test_lifting_leaves_no_setting_to_a_present_default(run):
     checkpoint = run / "checkpoints/last"
     metadata = flatten(to_plain(read_metadata(checkpoint)))
     assert metadata.keys() <= flatten(POLICY_METADATA.read(checkpoint)).keys(), advice
+
+
+def test_filling_settings_leaves_sentences_and_empty_tables_whole():
+    goals = {"practised": {}, "embeddings": {"Lift it 0.1 m. Then stop.": "AA=="}}
+    filled = fill_settings({"recipe": "fast", "method": {"name": "ARM"}, "goals": goals})
+    assert filled["goals"] == goals and filled["method"]["qattention_window"] is None
 
 
 def test_an_old_seed_and_a_new_one_from_its_config_are_reported_as_one_experiment(copy_run):

@@ -32,19 +32,20 @@ def imagined(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
 
 
 def missed(*step, **settings):
-    batch, (view, action, undone) = imagined(*step, **settings)
+    batch, (view, action, undone, _) = imagined(*step, **settings)
     return batch, (view.low_dim, action, undone)
 
 
 def test_the_hand_is_seen_where_the_gripper_is_said_to_be():
-    _, (view, _, undone) = imagined(OPEN, HIGH, LOW, opens=0)
+    _, (view, _, undone, shift) = imagined(OPEN, HIGH, LOW, opens=0)
     shifts, said = view.cloud[:, :, 0].mT - POINTS, view.low_dim[:, 1:4] - torch.tensor(HIGH)
+    assert torch.allclose(shift, said, atol=1e-6)
     assert said[undone].norm(dim=1).median() > 0.08
     assert torch.allclose(shifts[:, :2], said[:, None], atol=1e-6) and not shifts[:, 2:].any()
 
 
 def test_what_a_gripper_holds_is_not_moved():
-    _, (view, _, _) = imagined(HOLDING, HIGH, LOW, opens=0)
+    _, (view, *_) = imagined(HOLDING, HIGH, LOW, opens=0)
     assert (view.cloud[:, :, 0].mT == POINTS).all()
 
 

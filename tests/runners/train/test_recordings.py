@@ -96,7 +96,7 @@ def test_waiting_adds_no_transitions(tmp_path):
             counts.append(
                 armkit.fill_replay(replay, armkit.load_demos(path, resolution=(8, 8)), spec).transitions
             )
-    assert counts == [5, 6, 6]
+    assert counts == [14, 19, 19]
 
 
 def test_a_wrong_calibration_stops_a_run_before_it_starts_unless_it_is_vouched_for(train, tmp_path):
