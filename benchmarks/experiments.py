@@ -77,8 +77,7 @@ class Run:
         return results / f"{self.name}.csv"
 
     def rows(self, results: Path, stage: str) -> list[dict[str, str]]:
-        with self.table(results).open() as file:
-            return [row for row in csv.DictReader(file) if row["stage"] == stage]
+        return [row for row in read_rows(self.table(results)) if row["stage"] == stage]
 
     def perturbed(self, results: Path) -> dict[str, float]:
         """Success by factor, and under `together` with the first five and a miss at once."""
@@ -99,6 +98,11 @@ class Run:
     def success(self, results: Path) -> float:
         (row,) = self.rows(results, "test")
         return float(row["success_rate"])
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open() as file:
+        return list(csv.DictReader(file))
 
 
 def _runs(tasks: tuple[str, ...], variants: tuple[str, ...], *, demos: int, seeds: int) -> list[Run]:

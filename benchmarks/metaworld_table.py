@@ -6,7 +6,6 @@ python benchmarks/metaworld_table.py --score-only                     # the tabl
 """
 
 import argparse
-import csv
 import json
 import os
 import sys
@@ -20,7 +19,9 @@ sys.path.insert(0, str(ROOT))
 
 from armkit.envs.backends import env_config, find_backend  # noqa: E402
 from armkit.envs.recording import cached_demos  # noqa: E402
+from armkit.helpers.console import csv_text  # noqa: E402
 from armkit.helpers.files import write_atomically  # noqa: E402
+from benchmarks.experiments import read_rows  # noqa: E402
 from benchmarks.suite import finish, python  # noqa: E402
 
 # fmt: off
@@ -56,7 +57,7 @@ def ceiling(task: str, seed: int) -> Figures:
 
 
 def outcome(result: Path) -> Figures:
-    test, last = json.loads(result.read_text()), _rows(result.with_name("train.csv"))[-1]
+    test, last = json.loads(result.read_text()), read_rows(result.with_name("train.csv"))[-1]
     return {
         "episodes": len(test["episodes"]),
         "success_rate": test["success_rate"],
@@ -78,9 +79,7 @@ def score(task: str, seed: int, logdir: Path, results: Path) -> None:
             row = ceiling(task, seed)
         else:
             row = outcome(finish([*settings, f"method={kind}"], logdir / table.stem))
-        write_atomically(
-            table, "".join(",".join(map(str, line)) + "\n" for line in (row, row.values())).encode()
-        )
+        write_atomically(table, csv_text([row]).encode())
 
 
 def figures(task: str, seed: int, results: Path) -> Figures | None:
@@ -88,7 +87,7 @@ def figures(task: str, seed: int, results: Path) -> Figures | None:
     tables = [_table(results, task, kind, seed) for kind in TARGETS]
     if not all(table.exists() for table in tables):
         return None
-    keypoints, bc, arm = (_rows(table)[0] for table in tables)
+    keypoints, bc, arm = (read_rows(table)[0] for table in tables)
     rates = [run[key] for run in (bc, arm) for key in ("success_rate", "success_rate_in_200")]
     cells = DP3[task] / 100, keypoints["success_rate"], *rates, arm["practice_control_steps"], arm["minutes"]
     return dict(zip(_COLUMNS, map(float, cells), strict=True))
@@ -140,11 +139,6 @@ def markdown(by_task: dict[str, Figures]) -> str:
 
 def _table(results: Path, task: str, kind: str, seed: int) -> Path:
     return results / f"{task}-{kind}-seed{seed}.csv"
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    with path.open() as file:
-        return list(csv.DictReader(file))
 
 
 def main() -> None:

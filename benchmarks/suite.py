@@ -6,8 +6,6 @@ python benchmarks/suite.py --score-only --json
 """
 
 import argparse
-import csv
-import io
 import json
 import os
 import subprocess
@@ -21,8 +19,9 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
+from armkit.helpers.console import csv_text  # noqa: E402
 from armkit.helpers.files import write_atomically  # noqa: E402
-from benchmarks.experiments import EXPERIMENTS, Run, figures, targets  # noqa: E402
+from benchmarks.experiments import EXPERIMENTS, Run, figures, read_rows, targets  # noqa: E402
 from benchmarks.phrasings import told  # noqa: E402
 
 COLUMNS = (
@@ -71,8 +70,7 @@ def train(run: Run, logdir: Path, table: Path) -> None:
     if run.perturbations:
         scored = evaluation("--perturb", ",".join(run.perturbations))
         tests += [("perturbed", each) for each in scored["perturbations"]]
-    with result.with_name("eval.csv").open() as file:
-        rows = [{"stage": "selection", **row} for row in csv.DictReader(file)]
+    rows = [{"stage": "selection", **row} for row in read_rows(result.with_name("eval.csv"))]
     for stage, test in tests:
         chosen = next(row for row in rows if row["update"] == Path(test["checkpoint"]).name)
         scores = {key: test[key] for key in ("success_rate", "invalid_action_rate")}
@@ -84,11 +82,7 @@ def train(run: Run, logdir: Path, table: Path) -> None:
         rows.append(final | group | {"stage": stage, "under": group[stage], "invalid_action_rate": None})
     if run.variant.endswith("goals"):
         rows += [final | row for row in told(result.parent, run.task)]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n", extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(rows)
-    write_atomically(table, text.getvalue().encode())
+    write_atomically(table, csv_text(rows, COLUMNS).encode())
 
 
 def train_missing(runs: list[Run], logdir: Path, results: Path, jobs: int) -> None:

@@ -87,12 +87,11 @@ def learner_needs(config: RunConfig, device: torch.device | str) -> dict[str, Ne
 
 def _arm(method: Any, config: RunConfig) -> list[Network]:
     filters, width = method.qattention_filters, method.pose_width
-    pixels = math.prod(config.rlbench.camera_resolution) * len(config.rlbench.cameras)
+    pixels = math.prod(method._learned_shape(config.observation_spec.image_shape)) * len(
+        config.rlbench.cameras
+    )
     crop, crop_key = math.prod(method.crop_shape), "crop_shape"
     if method.pose_network == "object":
-        if window := method.qattention_window:
-            sides = (min(side, window) for side in config.rlbench.camera_resolution)
-            pixels = math.prod(sides) * len(config.rlbench.cameras)
         crop, crop_key = min(method.crop_points, pixels), "crop_points"
     between, within = _products(filters), sum(size**2 for size in filters)
     levels = sum(size * pixels // 4**level for level, size in enumerate(filters, start=1))

@@ -1,9 +1,10 @@
 """What a person at the terminal sees: log lines on standard error, a progress bar, and tables."""
 
+import csv
 import io
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -34,6 +35,15 @@ def csv_cell(value: object) -> object:
         return int(value)
     # A spreadsheet would run such text as a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
+
+
+def csv_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> str:
+    """A table of these columns, or by default of all that the rows have."""
+    text, columns = io.StringIO(), columns or list(dict.fromkeys(key for row in rows for key in row))
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
 
 
 def clock(seconds: float) -> str:

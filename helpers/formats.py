@@ -140,15 +140,14 @@ def earlier_settings(method: str, recipe: str) -> dict[str, Any]:
 
 def fill_settings(document: Document) -> Document:
     """Give each setting that a config or policy.json lacks the value that meant the earlier behaviour."""
-    saved = flatten(document)
-    if not {"method.name", "recipe"} <= saved.keys():
-        return document  # Edited by hand, since every run saves both.
-    earlier = earlier_settings(str(saved["method.name"]).upper(), str(saved["recipe"]).lower())
     # Only these are taken apart: elsewhere a key may be a sentence with dots in it.
-    sections = {key.partition(".")[0] for key in earlier} & document.keys()
-    settings = saved | {key: value for key, value in earlier.items() if key not in saved}
-    filled = nest({key: value for key, value in settings.items() if key.partition(".")[0] in sections})
-    return copy.deepcopy(document) | filled  # Later steps change it in place.
+    sections = [name for name in ("method", "rlbench", "replay", "framework") if name in document]
+    saved = flatten({name: document[name] for name in sections})
+    if "method.name" not in saved or "recipe" not in document:
+        return document  # Edited by hand, since every run saves both.
+    earlier = earlier_settings(str(saved["method.name"]).upper(), str(document["recipe"]).lower())
+    lacking = {key: earlier[key] for key in earlier if key not in saved and key.partition(".")[0] in sections}
+    return copy.deepcopy(document) | nest(saved | lacking)  # Later steps change it in place.
 
 
 def lacks_checksums(document: Document) -> Document:

@@ -130,6 +130,11 @@ class ArmConfig(RecipeConfig):
             batch_size if self.learn_from_reward else max(round(batch_size * self.qattention_batch_share), 1)
         )
 
+    def _learned_shape(self, image_shape: tuple[int, int]) -> tuple[int, int]:
+        """How many of each camera's rows and columns the U-Net learns from."""
+        window = self.qattention_window if self.pose_network == "object" else None
+        return (min(image_shape[0], window), min(image_shape[1], window)) if window else image_shape
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.learn_from_reward:

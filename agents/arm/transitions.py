@@ -98,12 +98,12 @@ def windowed(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Nois
 
     So every pixel is at times a wrong answer. They are rolled, or their place would give the target away.
     """
-    window, shape = config.qattention_window, batch.view.rgb.shape[2:]
-    if window is None or config.pose_network != "object" or window >= max(spec.observation.image_shape):
+    height, width = config._learned_shape(spec.observation.image_shape)
+    if (height, width) == spec.observation.image_shape:
         return batch
     spans, pixel = [], []
-    for axis, most in enumerate((window * len(spec.observation.cameras), window)):
-        whole, size = shape[axis], min(most, shape[axis])
+    for axis, size in enumerate((height * len(spec.observation.cameras), width)):
+        whole = batch.view.rgb.shape[2 + axis]
         near = math.ceil(size * _NEAR_TARGET)
         roll, gap = ((noise.fraction(len(batch.pixel), 1) * n).long() for n in (size, whole - size + 1))
         order = (torch.arange(size, device=roll.device) - roll) % size

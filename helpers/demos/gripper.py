@@ -59,7 +59,7 @@ class GripperTrack:
         return cls(np.full(len(width), level > FLAG_THRESHOLD), width, joints, None if is_flag else level)
 
     def as_grasped(self, positions: FloatArray) -> "GripperTrack":
-        """A flag may be a command, given on the way. The grasp is where the hand is slowest as it shuts."""
+        """A flag may be a command. It counts only if the fingers follow, and a grasp only once they do."""
         if self.width is not None or self.joints is None or len(positions) < _FEWEST_TO_SMOOTH:
             return self
         is_open, speed = self.is_open.copy(), np.linalg.norm(np.gradient(positions, axis=0), axis=1)
@@ -68,14 +68,8 @@ class GripperTrack:
             shut = abs(self.joints[command:end] - np.median(self.joints[start:command], axis=0)).sum(axis=1)
             if end - command <= _LONGEST_FLICKER and end < len(is_open) and shut.max() < _SETTLING * travel:
                 is_open[command:end] = is_open[command - 1]  # It was taken back before the fingers followed.
-                continue
-            begun = int((shut > _SETTLING * shut.max()).argmax())
-            if self.is_open[command] or shut.max() < _LEAST_CHANGE or begun < 2:
-                continue
-            closing = slice(command + begun, command + max(begun, _grasp(-shut[: shut.argmax() + 1])) + 1)
-            grasp = closing.start + int(speed[closing].argmin())
-            if _ON_ITS_WAY[0] < np.linalg.norm(positions[grasp] - positions[command]) < _ON_ITS_WAY[1]:
-                is_open[command:grasp] = True
+            elif not self.is_open[command]:
+                is_open[command : command + _grasp_delay(shut, positions[command:], speed[command:])] = True
         return replace(self, is_open=is_open)
 
     @property
@@ -89,6 +83,15 @@ class GripperTrack:
 def changes_in(values: NDArray[Any]) -> NDArray[np.intp]:
     """The frames that differ from the one before."""
     return np.flatnonzero(np.diff(values)) + 1
+
+
+def _grasp_delay(shut: FloatArray, positions: FloatArray, speed: FloatArray) -> int:
+    """Frames from a command that was given on the way to where the hand is slowest as its fingers shut."""
+    begun = int((shut > _SETTLING * shut.max()).argmax())
+    if shut.max() < _LEAST_CHANGE or begun < 2:
+        return 0
+    delay = begun + int(speed[begun : max(begun, _grasp(-shut[: shut.argmax() + 1])) + 1].argmin())
+    return delay if _ON_ITS_WAY[0] < np.linalg.norm(positions[delay] - positions[0]) < _ON_ITS_WAY[1] else 0
 
 
 def _follow(width: FloatArray) -> NDArray[np.bool_] | None:

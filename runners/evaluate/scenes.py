@@ -1,7 +1,5 @@
 """Evaluating a checkpoint in an environment: its episodes, their videos, and the scores."""
 
-import csv
-import io
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +11,7 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import MISHAPS, Condition
 from armkit.envs.stored_demos import scored_demos
 from armkit.envs.switching import Variant, in_turn
-from armkit.helpers.console import csv_cell, text_table
+from armkit.helpers.console import csv_text, text_table
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
@@ -139,12 +137,9 @@ def headline(document: Document) -> str:
 
 def write_result(folder: Path, document: Document) -> None:
     """Write result.json, and episodes.csv with a row for each episode."""
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(["episode", *document["episodes"][0]])
-    writer.writerows([i, *map(csv_cell, episode.values())] for i, episode in enumerate(document["episodes"]))
+    table = csv_text([{"episode": index, **episode} for index, episode in enumerate(document["episodes"])])
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / "episodes.csv", table.getvalue().encode())
+    write_atomically(folder / "episodes.csv", table.encode())
     RESULT.write(folder, document)
 
 

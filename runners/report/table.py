@@ -1,13 +1,11 @@
 """The table that compares experiments. `table_row` gives the CSV's columns; `page.html` picks the page's."""
 
-import csv
-import io
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
 from armkit.envs.perturbations import FACTORS
-from armkit.helpers.console import csv_cell
+from armkit.helpers.console import csv_text
 from armkit.runners.report.runs import Experiment
 
 
@@ -50,11 +48,7 @@ def table_csv(experiments: Sequence[Experiment]) -> str:
         | {f"success_{name}": _mean(perturbed_rates(experiment, name)) for name in conditions(experiments)}
         for experiment in experiments
     ]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows([csv_cell(value) for value in row.values()] for row in rows)
-    return text.getvalue()
+    return csv_text(rows)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
