@@ -4,7 +4,6 @@ python benchmarks/drawers.py DATA_ROOT framework.start_seed=0 --table drawers.cs
 """
 
 import argparse
-import csv
 import json
 import math
 import subprocess
@@ -16,6 +15,7 @@ from statistics import fmean, median
 from typing import Any
 
 import armkit
+from armkit.helpers.console import csv_text
 
 HEIGHT_MM, DISTANCE_MM = 60, 200
 """The right drawer is within half their spacing in height, and near enough to be of the cabinet."""
@@ -65,10 +65,7 @@ def main() -> None:
     with ThreadPoolExecutor(options.jobs) as pool:
         rows = list(pool.map(lambda demo: leave_out(demo, demos, options.settings), demos))
     if options.table:
-        with options.table.open("w") as file:
-            writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
+        options.table.write_text(csv_text(rows))
     right = fmean(row["height_error_mm"] < HEIGHT_MM and row["error_mm"] < DISTANCE_MM for row in rows)
     error = median(row["error_mm"] for row in rows)
     targets = [
