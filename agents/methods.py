@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     import torch
 
 ENTRY_POINT_GROUP = "armkit.methods"
-_PUBLISHED_ELSEWHERE = ("SAC", "TD3", "DAC", "LPR")
+_PUBLISHED_ELSEWHERE = ("DAC", "LPR")
+_GIVE_WAY = ("SAC", "TD3")
+"""Users had methods of these names before armkit did, and theirs win."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +65,10 @@ def find_method(name: str) -> Method:
 
 def register_method(method: Method) -> None:
     """Offer a method in this process, to `method=` and to checkpoints that name it."""
-    if method.name.upper() in _loaders():
+    key = method.name.upper()
+    if key in _loaders() and not (key in _GIVE_WAY and key in built_in()):
         raise ArmkitError(f"There is already a method '{method.name}'. Give the new one another name.")
-    _loaders()[method.name.upper()] = lambda: method
+    _loaders()[key] = lambda: method
 
 
 def create_agent(
@@ -80,26 +83,35 @@ def create_agent(
     import torch
 
     method, device, compute = find_method(config.name), torch.device(device), compute or Compute()
+    if method.name in _GIVE_WAY and method.name in built_in() and not isinstance(config, method.config_type):
+        raise ArmkitError(
+            f"These settings are of your own {method.name}, and this process has only armkit's. "
+            "Offer yours as an entry point, so that every process finds it."
+        )
     compute.prepare(device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return method.build(config, spec, device, seed, compute)
 
 
+def built_in() -> list[str]:
+    """The names, in capitals, under which the methods of the folders here are on offer."""
+    return [name for name, loader in _own_loaders().items() if _loaders()[name] is loader]
+
+
 @functools.cache
 def _loaders() -> dict[str, Callable[[], Method]]:
     """By name in capitals. Listing imports no method, so a broken one cannot take the others with it."""
-    loaders: dict[str, Callable[[], Method]] = {
-        entry.name.upper(): entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)
-    }
-    return loaders | {name: functools.partial(pkgutil.resolve_name, at) for name, at in built_in().items()}
+    installed = {entry.name.upper(): entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    return installed | _own_loaders() | {name: installed[name] for name in _GIVE_WAY if name in installed}
 
 
 @functools.cache
-def built_in() -> dict[str, str]:
-    """Where each method of the folders here is defined, by its name in capitals."""
+def _own_loaders() -> dict[str, Callable[[], Method]]:
     return {
-        name.upper(): f"{folder.name}.{getattr(package, 'DEFINED_IN', 'agent')}:{name}"
+        name.upper(): functools.partial(
+            pkgutil.resolve_name, f"{folder.name}.{getattr(package, 'DEFINED_IN', 'agent')}:{name}"
+        )
         for folder in pkgutil.iter_modules(agents.__path__, "armkit.agents.")
         for package in [importlib.import_module(folder.name)]
         for name in getattr(package, "METHODS", ())

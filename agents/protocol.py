@@ -76,6 +76,10 @@ class ActResult:
     """To store in replay with this observation, such as `<camera>_pixel_coord`; -1 says "not there"."""
     attention: NDArray[Any] | None = None
     """(H, W) in 0..1 over the first camera's image, for pictures."""
+    value: float | None = None
+    """The Q value of what was chosen, for an evaluation's steps."""
+    _attentions: NDArray[Any] | None = None
+    """(cameras, H, W): `attention` for every camera."""
 
 
 class Agent(Protocol):

@@ -69,7 +69,8 @@ def run_method(device: str, folder: Path, method: str) -> dict[str, Any]:
     settings = [
         *(f"method={method}", "rlbench.task=reach_target", "rlbench.demos=2", *_SMALL * (device == "cpu")),
         *(f"framework.logdir={folder}", f"framework.gpu={0 if device == 'cuda' else 'null'}"),
-        *(f"framework.demo_iterations={half // 2}", f"method.lr_decay_updates={2 * half}"),
+        f"framework.demo_iterations={half // 2}",
+        *[f"method.lr_decay_updates={2 * half}"] * (method not in ("SAC", "TD3")),
         *(f"framework.eval_episodes={episodes}", f"framework.test_episodes={episodes}"),
         *("framework.resume=true", f"framework.videos={int(device == 'cuda')}"),
     ]

@@ -9,7 +9,8 @@
       render_mode: opengl, eval_demo_path: null, depth_scale: null, keypoints.stop_speed: 0.1,
       keypoints.stop_distance: 0.001, keypoints.stop_angle: 0.005, keypoints.rule: stops,
       keypoints.path_distance: 0.015, keypoints.path_angle: 0.15, gripper_threshold: 0.5,
-      check_calibration: false, goals: false, tasks: [], goal_encoder: sentence-transformers/all-MiniLM-L6-v2}
+      check_calibration: false, goals: false, tasks: [], goal_encoder: sentence-transformers/all-MiniLM-L6-v2,
+      holdout: 0.0}
     replay: {batch_size: 128, timesteps: 1, prioritisation: true, capacity: 100000, n_step: 1,
       demo_fraction: null, sample_failures: true, use_disk: false, use_gpu: null, path: null}
     framework: {runner: armkit, training_iterations: 40000, demo_iterations: 0, replay_ratio: 128.0,
@@ -18,7 +19,8 @@
       keep_checkpoints: 3, eval_freq: 1000, eval_episodes: 25, test_episodes: 100, videos: 1,
       tensorboard_logging: true, csv_logging: true, gpu: auto, env_gpu: null, threads: null,
       micro_batch: null, precision: tf32, compile: false, logdir: runs, seeds: 1, start_seed: null,
-      resume: false, refill_replay: false, max_minutes: null, max_episodes: null, init_from: null}
+      resume: false, refill_replay: false, max_minutes: null, max_episodes: null, init_from: null,
+      wandb_logging: false, wandb_project: null}
 
 - recipe: fast
   settings:
@@ -42,7 +44,7 @@
       actor_q_start: 0, actor_q_normalised: false, actor_q_on_demos: true, attention_cloning_weight: 0.0,
       pose_cloning_weight: 0.0, augment_pixels: 0, crop_jitter: 0, include_time: true, augment_looks: false,
       augment_misses: false, attention_target: pose, crop_points: 128, qattention_batch_share: 1.0,
-      qattention_window: null}
+      qattention_window: null, action_bounds: demos}
 
 - methods: [ARM, BC]
   recipe: fast

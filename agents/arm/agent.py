@@ -51,6 +51,7 @@ from armkit.agents.common.optimisation import (
     Parts,
     SavedInParts,
     Terms,
+    huber,
     move_target,
     summarise,
     target_copy,
@@ -143,8 +144,14 @@ class NextBestPoseAgent(SavedInParts):
             )
             for index, camera in enumerate(self._spec.observation.cameras)
         }
-        picture = attention[0, :height].cpu().numpy()
-        return ActResult(action=action[0].cpu().numpy(), elements=elements, attention=picture)
+        pictures = attention[0].unflatten(0, (-1, height)).cpu().numpy()
+        return ActResult(
+            action=action[0].cpu().numpy(),
+            elements=elements,
+            attention=pictures[0],
+            value=None if (q := self._attention._latest_q) is None else q[0, row, column].item(),
+            _attentions=pictures,
+        )
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
         config, noise = self._config, Noise(self._seed, step, self._device)
@@ -315,6 +322,7 @@ class QAttentionAgent:
         self._next_value = self._compute.compiled(self._value_of, self._device)
         self._terms = self._compute.compiled(self._loss_terms, self._device)
         self._spec = spec
+        self._latest_q: Tensor | None = None
         self._network = _ATTENTION_NETWORKS[config.qattention_network](config, spec).to(device)
         if self._compute.acts_only:
             return
@@ -330,7 +338,7 @@ class QAttentionAgent:
     @torch.no_grad()
     def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """The chosen (row, column) of each sample, and min(Q1, Q2) as a picture (B, H, W) in 0..1."""
-        q = self._choices(self._in_mode(training=False)(view), view)
+        q = self._latest_q = self._choices(self._in_mode(training=False)(view), view)
         median = q.where(q.isfinite(), torch.nan).flatten(1).nanmedian(1).values.nan_to_num()
         above_median = (q - median[:, None, None]).clamp(min=0)
         picture = (above_median / above_median.amax((1, 2), keepdim=True).clamp(min=1e-12)) ** 2
@@ -401,10 +409,6 @@ class QAttentionAgent:
 
     def _training_parts(self) -> Parts:
         return {"attention_target": self._target, "attention_optimiser": self._optimiser}
-
-
-def huber(value: Tensor, target: Tensor) -> Tensor:
-    return functional.huber_loss(value, target.expand_as(value), reduction="none")
 
 
 def critic_error(value: Tensor, confidence_logit: Tensor | None, target: Tensor) -> Tensor:

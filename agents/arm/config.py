@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any, Literal
 
-from armkit.agents.common.config import Activation, Norm, RecipeConfig
+from armkit.agents.common.config import Activation, Norm, Reach, RecipeConfig
 from armkit.agents.methods import Method
 from armkit.agents.protocol import Agent, AgentSpec
 from armkit.helpers.errors import ArmkitError
@@ -35,7 +35,7 @@ class ArmConfig(RecipeConfig):
     _ACTING = (
         *RecipeConfig._ACTING,
         *("activation", "crop_shape", "published_crop", "pose_network", "pose_width", "crop_points"),
-        *("qattention_network", "qattention_filters", "qattention_norm", "attention_target"),
+        *("qattention_network", "qattention_filters", "qattention_norm", "attention_target", "action_bounds"),
     )
 
     name: str = "ARM"
@@ -68,6 +68,8 @@ class ArmConfig(RecipeConfig):
 
     pose_network: Literal["conv", "point", "object"] = "conv"
     """Convolutions in world coordinates; point networks on a window; or on the points around an object."""
+    action_bounds: Reach = "demos"
+    """Where a `conv` actor can go: the range of the demos' keypoints, or all the scene, as the others can."""
     q_conf: bool = True
     """Whether a `conv` critic gives a value and a confidence per pixel, rather than one value."""
     pose_width: PositiveCount = 32

@@ -5,7 +5,6 @@ The names of their attributes are the keys of saved weights.
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
 import torch
@@ -13,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.common import rotations
 from armkit.agents.common.blocks import (
     ConvBlock,
     DenseBlock,
@@ -23,6 +21,7 @@ from armkit.agents.common.blocks import (
     upsampled,
     with_tiled,
 )
+from armkit.agents.common.bounded_actions import SquashedGaussian, action_bounds
 from armkit.agents.common.inputs import Proprioception, View, headroom
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
@@ -338,39 +337,6 @@ class ConvCritic(nn.Module):
         return Values(outputs[:, :, 0], outputs[:, :, 1] if self._confident else None)
 
 
-@dataclass(frozen=True)
-class SquashedGaussian:
-    mean: Tensor
-    log_std: Tensor
-    bounds: Tensor
-    """(2, 8): the lowest and the highest action."""
-
-    def mode(self) -> Tensor:
-        return self._to_action(self.mean.tanh())
-
-    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        squashed = (self.mean + self.log_std.exp() * noise).tanh()
-        gaussian = -noise.square() / 2 - self.log_std - math.log(2 * math.pi) / 2
-        stretch = ((1 - squashed.square()).clamp(min=0) + 1e-6).log()
-        return self._to_action(squashed), (gaussian - stretch).sum(1)
-
-    @property
-    def position(self) -> Tensor:
-        return self.mode()[:, :3]
-
-    @property
-    def gripper_logit(self) -> Tensor:
-        # (tanh(x) + 1) / 2 is sigmoid(2x).
-        return 2 * self.mean[:, 7]
-
-    def radians_from(self, quat_xyzw: Tensor) -> Tensor:
-        return rotations.angle_between(self.mode()[:, 3:7], quat_xyzw)
-
-    def _to_action(self, squashed: Tensor) -> Tensor:
-        action = torch.lerp(self.bounds[0], self.bounds[1], (squashed + 1) / 2)
-        return torch.cat([action[:, :3], functional.normalize(action[:, 3:7], dim=1), action[:, 7:]], 1)
-
-
 class ConvActor(nn.Module):
     target_entropy = -ACTION_SIZE
 
@@ -384,7 +350,7 @@ class ConvActor(nn.Module):
             DenseBlock(64, 64, config.activation),
             DenseBlock(64, 2 * ACTION_SIZE),
         )
-        self.bounds = nn.Buffer(torch.tensor([spec.action_min, spec.action_max]).float(), persistent=False)
+        self.bounds = action_bounds(spec, config.action_bounds)
 
     def forward(self, features: ConvFeatures) -> SquashedGaussian:
         mean, log_std = self.dense(self.body(with_tiled(self.stem, *features)).amax((2, 3))).chunk(2, 1)

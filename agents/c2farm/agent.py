@@ -75,8 +75,8 @@ class CoarseToFineAgent(SavedInParts):
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         explore = partial(perturbed, temperature=self._config.exploration_temperature, generator=generator)
         view = View.of(observation, self._spec, axis=1, timed=self._config.include_time)
-        choices = search(self._q, self._q.sight(view), self._config.breadth(acting=True), explore)
-        return ActResult(action=self._q.action_of(choices)[0].cpu().numpy())
+        choices, value = search(self._q, self._q.sight(view), self._config.breadth(acting=True), explore)
+        return ActResult(action=self._q.action_of(choices)[0].cpu().numpy(), value=value.item())
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
         config = self._config
@@ -102,7 +102,7 @@ class CoarseToFineAgent(SavedInParts):
             return {}
         view = rows(self._latest, slice(_PICTURED_SAMPLES))
         sight = self._q.sight(view)
-        choices = search(self._q, sight, self._config.breadth(acting=True))
+        choices, _ = search(self._q, sight, self._config.breadth(acting=True))
         grids = self._q.grids_along(choices)
         heads = self._q(sight, grids)
         return {
@@ -115,7 +115,7 @@ class CoarseToFineAgent(SavedInParts):
         if breadth == 1 and not self._config.double_q:
             return by_level(greedy_values(self._target, self._target.sight(view)))
         sight = self._q.sight(view, one_path=breadth == 1)
-        choices = search(self._q, sight, breadth)
+        choices, _ = search(self._q, sight, breadth)
         return by_level(chosen(self._target(sight, self._q.grids_along(choices)), choices))
 
     def _td_target(self, batch: Transitions) -> Tensor:
@@ -157,8 +157,8 @@ class CoarseToFineAgent(SavedInParts):
 
 def search(
     q_function: QFunction, sight: Sight, breadth: int, perturb: Callable[[Tensor], Tensor] = lambda q: q
-) -> Tensor:
-    """The best row of choices for each sample, by Q values that have gone through `perturb`.
+) -> tuple[Tensor, Tensor]:
+    """Each sample's best row of choices and its value, by Q values that have gone through `perturb`.
 
     Of the `breadth` best voxels of a level, it takes the one with the highest mean of its own value and its
     best child's. That mean is then the value which the level above sees. A breadth above 1 is tree expansion.
@@ -175,7 +175,7 @@ def search(
         branches = torch.cat([voxels[:, :, None], torch.stack(choices, 1)], 2)
         return branches.take_along_dim(branch[:, None, None], 1)[:, 0], value
 
-    return best_in(0, q_function.scene(len(sight.state)))[0]
+    return best_in(0, q_function.scene(len(sight.state)))
 
 
 def greedy_values(q_function: QFunction, sight: Sight) -> Tensor:

@@ -8,6 +8,7 @@ from armkit.helpers.settings import Count, NonNegative
 
 Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
 Norm = Literal["batch", "instance", "layer", "group"]
+Reach = Literal["demos", "scene"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,10 +12,7 @@ from torch.nn import functional
 from armkit.agents.common import rotations
 from armkit.agents.common.scene import sum_of_three, table_height, within
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
-from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec
-
-_THINNEST = 0.0015
-"""Metres by which a finger stands off when it holds the thinnest thing that can be told from nothing."""
+from armkit.helpers.observation import FINGER_TRAVEL, THINNEST, ObservationSpec, empty_width
 
 
 class PreprocessAgent:
@@ -196,9 +193,4 @@ def headroom(spec: ObservationSpec) -> int:
 
 def emptiness(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
     """(B, 1): 1 where the fingers have closed on nothing, and 0 where they are open or hold something."""
-    return 1 - ((low_dim[:, -3:-1].mean(1, keepdim=True) - empty_width(spec)) / _THINNEST).clamp(0, 1)
-
-
-def empty_width(spec: ObservationSpec) -> float:
-    """The most that a finger reads when closed on nothing. With a `finger_range`, 0 is the demos' grasp."""
-    return -0.1 * FINGER_TRAVEL if spec.finger_range else 0.0
+    return 1 - ((low_dim[:, -3:-1].mean(1, keepdim=True) - empty_width(spec)) / THINNEST).clamp(0, 1)

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View, actions_taken, emptiness, empty_width
+from armkit.agents.common.inputs import View, actions_taken, emptiness
 from armkit.agents.common.scene import sum_of_three
 from armkit.agents.protocol import Batch
-from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec
+from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec, empty_width
 
 _BEGIN_AGAIN, _GO_BACK = 0.5, 0.25
 """The shares of the steps that can be turned into each of those."""

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.optim.adam import adam
 
 from armkit.agents.common.compute import meanwhile
@@ -55,6 +56,10 @@ class Optimiser:
         """
         if not self._state:
             self._allocate()
+        # The first parameters may be another optimiser's too.
+        if self._parameters[0].grad is not self._gradients[0]:
+            for parameter, gradient in zip(self._parameters, self._gradients, strict=True):
+                parameter.grad = gradient
         self._gradient.zero_()
         seen = []
         for terms in pieces:
@@ -103,8 +108,6 @@ class Optimiser:
             part.as_strided(each.shape, each.stride())
             for part, each in zip(self._gradient.split(sizes), parameters, strict=True)
         ]
-        for parameter, gradient in zip(parameters, self._gradients, strict=True):
-            parameter.grad = gradient
         self._state = {
             "step": [torch.zeros((), device=each.device if each.is_cuda else "cpu") for each in parameters],
             "exp_avg": [torch.zeros_like(each) for each in parameters],
@@ -131,6 +134,10 @@ class Optimiser:
 
 def _nothing() -> None:
     pass
+
+
+def huber(value: Tensor, target: Tensor) -> Tensor:
+    return functional.huber_loss(value, target.expand_as(value), reduction="none")
 
 
 def summarise(groups: dict[str, Terms]) -> dict[str, Tensor]:

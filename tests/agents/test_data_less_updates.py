@@ -18,6 +18,8 @@ from benchmarks.update import paper_spec, random_batch
         "method=ARM recipe=paper method.qattention_norm=batch method.crop_jitter=2 framework.micro_batch=4",
         "method=BC recipe=paper rlbench.cameras=[front,wrist] method.q_conf=false",
         "method=C2FARM",
+        "method=SAC",
+        "method=TD3 framework.micro_batch=4",
         (
             "method=QTE recipe=paper method.voxel_sizes=[8,8] method.image_crop_size=16 "
             "method.tree_during_update=true"

@@ -15,6 +15,8 @@ SMALL = "rlbench.goals=true rlbench.camera_resolution=[12,12] method.include_pos
         "method=ARM method.learn_from_reward=true method.pose_network=point method.crop_shape=[4,4]",
         "method=ARM recipe=paper method.crop_shape=[4,4] method.pose_width=4",
         "method=C2FARM",
+        "method=SAC",
+        "method=TD3",
         "method=QTE recipe=paper method.filters=[4,4] method.voxel_sizes=[4,4] method.image_crop_size=8",
     ],
 )

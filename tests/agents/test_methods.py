@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from armkit.agents.methods import create_agent
+from armkit.agents.methods import built_in, create_agent
 from armkit.conf.compose import compose_config
 from tests.agents import toy
 from tests.agents.arm.test_agent import through_a_file, whole_state
 
 ARM = ["method.crop_shape=[2,2]", "method.crop_jitter=0", "method.augment_pixels=0"]
 VOXELS = ["method.voxel_sizes=[4,4]", "method.bounds_offset=[0.04]", "method.filters=[8,8]"]
-SMALL = {"ARM": ARM, "BC": ARM, "C2FARM": VOXELS, "QTE": VOXELS}
+SMALL = {"ARM": ARM, "BC": ARM, "C2FARM": VOXELS, "QTE": VOXELS, "SAC": [], "TD3": []}
 SPEC = replace(toy.SPEC, scene_bounds=(-0.005, -0.005, 0.72, 0.115, 0.115, 0.84))
 
 pytestmark = pytest.mark.parametrize("method", SMALL)
@@ -21,7 +21,8 @@ pytestmark = pytest.mark.parametrize("method", SMALL)
 
 def new_agent(method, recipe="fast", seed=0):
     still = ["method.augment_shift=0", "method.augment_yaw=0", "method.augment_looks=false"]
-    config = compose_config([f"method={method}", f"recipe={recipe}", *SMALL[method], *still]).method
+    small = SMALL[method] and [*SMALL[method], *still]
+    config = compose_config([f"method={method}", f"recipe={recipe}", *small]).method
     assert config.name == method
     return create_agent(config, SPEC, seed=seed)
 
@@ -45,7 +46,14 @@ def actions(agent, batch):
     return np.stack([agent.act({key: value[[i]] for key, value in batch.items()}).action for i in range(8)])
 
 
+def test_no_built_in_method_is_left_out(method):
+    assert set(built_in()) == set(SMALL)
+
+
 def test_it_learns_where_to_go(method):
+    if not SMALL[method]:
+        pytest.skip("it clones nothing, so tests/agents/baselines teaches it by reward")
+
     def successes(agent):
         unseen = demos(999)
         action, wanted = actions(agent, unseen), unseen["action"].numpy()

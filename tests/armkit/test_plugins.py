@@ -73,6 +73,32 @@ def test_a_method_needs_a_plain_name_of_its_own(example, name, message):
         armkit.register_method(replace(example, name=name))
 
 
+@pytest.mark.parametrize("name", ["SAC", "td3"])
+def test_a_user_s_own_method_wins_over_a_baseline_of_its_name(example, train, name):
+    ours = methods.find_method(name)
+    own = replace(example, name=name)
+    armkit.register_method(own)
+    assert methods.find_method(name) is own and name.upper() not in methods.built_in()
+    run = train(f"method={name}", "method.width=4", "framework.train_envs=0", "framework.eval_envs=0")
+    config = armkit.load_policy(run)._saved.metadata.method
+    with pytest.raises(armkit.ArmkitError, match="already a method"):
+        armkit.register_method(own)
+
+    methods._loaders.cache_clear()
+    assert methods.find_method(name) is ours
+    with pytest.raises(armkit.ArmkitError, match="of your own"):
+        armkit.create_agent(config, None)
+
+
+def test_an_installed_method_wins_over_a_baseline_and_over_no_other(example, tmp_path, monkeypatch):
+    (info := tmp_path / "own-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: own\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[armkit.methods]\nSAC = blind_method:SAC\nARM = no:NO\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("blind_method.SAC", own := replace(example, name="SAC"), raising=False)
+    assert methods.find_method("sac") is own and methods.find_method("ARM").config_type is armkit.ArmConfig
+
+
 def test_qte_is_scored_from_the_weights_of_c2farm(train, recorded_demos, capsys):
     run = train("method=C2FARM", "method.voxel_sizes=[4,4]", "framework.eval_envs=0")
     assert evaluate(capsys, run, "--episodes", 1, "--method", "qte")["method"] == "QTE"

@@ -127,7 +127,7 @@ def test_forms_that_people_type(override, key, expected):
         ("rlbench.demo_path=no/such/folder", "no/such/folder"),
         ("rlbench.eval_demo_path=no/such/folder", "no/such/folder"),
         ("recipe=fats", "Did you mean 'fast'"),
-        ("method=SAC", "SAC is in the published ARM code"),
+        ("method=LPR", "LPR is in the published ARM code"),
         ("replay.batch_size=many", "replay.batch_size must be a whole number"),
         ("replay.batch_size=2.5", "replay.batch_size must be a whole number"),
         ("replay.batch_size=0", "replay.batch_size must be"),

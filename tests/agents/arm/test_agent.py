@@ -106,7 +106,7 @@ def test_building_an_agent_leaves_the_global_generator_alone():
     ("attempt", "message"),
     [
         (lambda: find_method("ARN"), "Did you mean 'ARM'"),
-        (lambda: find_method("td3"), "TD3 is in the published ARM code but not"),
+        (lambda: find_method("dac"), "DAC is in the published ARM code but not"),
         (lambda: toy.config_for("paper", qattention_lr=0.0), "method.qattention_lr must be above 0"),
         (lambda: toy.config_for("paper", discount=1.5), "method.discount must be from 0 to 1"),
         (lambda: toy.config_for("paper", crop_jitter=-1), "method.crop_jitter must be 0 or more"),

@@ -77,7 +77,7 @@ def test_the_tree_takes_the_best_mean_of_a_voxel_and_its_best_child(breadth, pat
         cube=lambda level, centre: Grid.around(centre, 0.5, 2),
         at_level=lambda level, view, grid: [fine[scene.voxel_at(grid.centre)] if level else coarse],
     )
-    assert search(table, SimpleNamespace(state=[None]), breadth).tolist() == [path]
+    assert search(table, SimpleNamespace(state=[None]), breadth)[0].tolist() == [path]
 
 
 def test_qte_with_breadth_one_is_c2farm_exactly():

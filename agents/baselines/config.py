@@ -1,0 +1,67 @@
+"""The settings of SAC and TD3. The defaults are as published, and no recipe changes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from armkit.agents.common.config import Activation, Reach
+from armkit.agents.methods import Method
+from armkit.agents.protocol import Agent, MethodConfig
+from armkit.helpers.settings import Fraction, NonNegative, Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaselineConfig(MethodConfig):
+    _ACTING = (*MethodConfig._ACTING, "activation", "action_bounds")
+
+    activation: Activation = "lrelu"
+    action_bounds: Reach = "demos"
+    """Where the actor can go: the range of the demos' keypoints, or all the scene."""
+    actor_lr: Positive = 5e-4
+    actor_weight_decay: NonNegative = 1e-6
+    actor_grad_clip: Positive = 0.1
+    critic_lr: Positive = 5e-4
+    critic_weight_decay: NonNegative = 1e-6
+    critic_grad_clip: Positive = 0.1
+    tau: Fraction = 5e-4
+    """How far the target networks move, at every second update."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Td3Config(BaselineConfig):
+    name: str = "TD3"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacConfig(BaselineConfig):
+    name: str = "SAC"
+    actor_lr: Positive = 1e-3
+    actor_grad_clip: Positive = 5.0
+    critic_lr: Positive = 1e-3
+    critic_grad_clip: Positive = 5.0
+    tau: Fraction = 0.01
+    encoder_tau: Fraction = 0.05
+    """`tau` for the encoder."""
+    alpha: NonNegative = 1.0
+    """The entropy weight, or its starting value if it is tuned."""
+    alpha_auto_tune: bool = True
+    alpha_lr: Positive = 5e-4
+    decoder_lr: Positive = 1e-3
+    decoder_weight_decay: NonNegative = 1e-6
+    decoder_grad_clip: Positive = 5.0
+    decoder_latent_lambda: NonNegative = 1e-6
+    """Weight of the penalty on the squared code."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.alpha_auto_tune:
+            self._require("alpha", self.alpha > 0, "above 0 to be tuned")
+
+
+def _build(*arguments: Any) -> Agent:
+    from armkit.agents.baselines.agent import build
+
+    return build(*arguments)
+
+
+SAC = Method(name="SAC", config_type=SacConfig, architecture_version=1, build=_build, takes_goals=True)
+TD3 = Method(name="TD3", config_type=Td3Config, architecture_version=1, build=_build, takes_goals=True)

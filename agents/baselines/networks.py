@@ -1,0 +1,88 @@
+"""The layers of SAC and TD3. The names of their attributes are the keys of saved weights."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last
+from armkit.agents.common.config import Activation
+from armkit.agents.common.inputs import View
+from armkit.agents.protocol import AgentSpec
+from armkit.helpers.observation import ObservationSpec
+
+CHANNELS, CODE = 32, 50
+_LEVELS, _WIDTH = 3, 256
+
+
+class Pixels(nn.Module):
+    """A view as one image in -1..1: its colours, and its points as shares of the scene."""
+
+    def __init__(self, spec: AgentSpec) -> None:
+        super().__init__()
+        frames = _image_channels(spec.observation) // 6
+        low, high = torch.tensor(spec.scene_bounds).view(2, 3).repeat(1, frames)[:, :, None, None]
+        self.centre = nn.Buffer((low + high) / 2, persistent=False)
+        self.half_size = nn.Buffer((high - low) / 2, persistent=False)
+
+    def forward(self, view: View) -> Tensor:
+        cloud = ((view.cloud - self.centre) / self.half_size).clamp(-1.0, 1.0)
+        return channels_last(torch.cat([view.rgb, cloud], 1))
+
+
+class Convolutions(nn.Sequential):
+    """Each halves the image."""
+
+    def __init__(self, spec: ObservationSpec, activation: Activation) -> None:
+        inputs = (_image_channels(spec), *[CHANNELS] * (_LEVELS - 1))
+        super().__init__(*(ConvBlock(each, CHANNELS, 3, activation, stride=2) for each in inputs))
+
+
+class Code(nn.Sequential):
+    """Feature maps to a few layer-normed numbers."""
+
+    def __init__(self, spec: ObservationSpec) -> None:
+        features = CHANNELS * math.prod(_shapes(spec)[-1])
+        super().__init__(nn.Flatten(), DenseBlock(features, CODE, "tanh", layer_norm=True))
+
+
+class Decoder(nn.Module):
+    def __init__(self, spec: ObservationSpec, activation: Activation) -> None:
+        super().__init__()
+        self._image, *self._halved = _shapes(spec)
+        self.dense = DenseBlock(CODE, CHANNELS * math.prod(self._halved[-1]), activation)
+        self.up = nn.ModuleList(ConvBlock(CHANNELS, CHANNELS, 3, activation) for _ in self._halved[1:])
+        self.head = ConvBlock(CHANNELS, 4 * _image_channels(spec), 3)
+
+    def forward(self, code: Tensor) -> Tensor:
+        x = channels_last(self.dense(code).unflatten(1, (CHANNELS, *self._halved[-1])))
+        for block, shape in zip(self.up, reversed(self._halved[:-1]), strict=True):
+            x = block(functional.interpolate(x, shape))
+        # No layer runs at full size: the head gives 2x2 pixels at a time.
+        return functional.pixel_shuffle(self.head(x), 2)[:, :, : self._image[0], : self._image[1]]
+
+
+class Head(nn.Module):
+    """From some numbers, and the view's proprioception and any goal."""
+
+    def __init__(self, inputs: int, outputs: int, spec: ObservationSpec, activation: Activation) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            DenseBlock(inputs + spec.low_dim_size + spec.goal_size, _WIDTH, activation),
+            DenseBlock(_WIDTH, _WIDTH, activation, layer_norm=True),
+            DenseBlock(_WIDTH, outputs, gain=0.1),
+        )
+
+    def forward(self, view: View, *features: Tensor) -> Tensor:
+        return self.layers(torch.cat([*features, view.with_goal(view.low_dim)], 1))
+
+
+def _image_channels(spec: ObservationSpec) -> int:
+    return 6 * spec.timesteps * len(spec.cameras)
+
+
+def _shapes(spec: ObservationSpec) -> list[tuple[int, int]]:
+    """Of the image, and after each convolution."""
+    height, width = spec.image_shape
+    return [(math.ceil(height / 2**level), math.ceil(width / 2**level)) for level in range(_LEVELS + 1)]
