@@ -144,7 +144,7 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", default="best", metavar="best|last|all|N", help="which to score (default: best)")
     add("--episodes", type=_at_least(1), default=100, metavar="N", help="scenes to try (default: 100)")
     add("--seed", type=_at_least(0), default=0, metavar="S", help="picks the scenes (default: 0)")
-    add("--demos", type=_path, metavar="DIR", help="compare with these demos' keypoints, in no simulator")
+    add("--demos", type=_path, metavar="DIR", help="draw and score its predictions on these demos")
     add("--scenes", type=_path, metavar="DIR", help="start from the scenes of these stored demos")
     add("--method", metavar="NAME", help="act as this method, such as QTE with the weights of C2FARM")
     add("--backend", metavar="NAME", help=f"where to score it: {_BACKEND} (default: the run's)")
@@ -295,6 +295,13 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
     add("paths", type=_path, nargs="+", metavar="PATH", help="runs, or folders that hold runs")
     add("--out", type=_path, default="report.html", metavar="FILE", help="the page (default: report.html)")
     add("--csv", action="store_true", help="also print the comparison table as CSV")
+    add(
+        "--export",
+        type=_path,
+        metavar="DIR",
+        help="also save each table as CSV and LaTeX, each figure as PDF",
+    )
+    add("--baseline", type=_path, metavar="RUN", help="compare the others with this one's experiment alone")
 
 
 def _add_doctor(parser: argparse.ArgumentParser) -> None:

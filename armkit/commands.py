@@ -90,7 +90,7 @@ def _evaluate_on_demos(arguments: Namespace) -> None:
             flag = option.replace("_", "-")
             raise ArmkitError(f"--{flag} is for episodes in a simulator, and --demos runs none. Drop one.")
     with redirect_stdout(sys.stderr):
-        from armkit.runners.evaluate.command import evaluate_on_demos, format_demo_evaluation
+        from armkit.runners.evaluate.predictions import evaluate_on_demos, format_demo_evaluation
 
         document = evaluate_on_demos(
             arguments.path,
@@ -213,12 +213,18 @@ def doctor(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    from armkit.runners.report.page import write_report
+    from armkit.helpers.console import csv_text
+    from armkit.runners.report.comparison import summary_rows
+    from armkit.runners.report.page import export, write_page
     from armkit.runners.report.runs import read_experiments
-    from armkit.runners.report.table import table_csv
+    from armkit.runners.report.sections import build_report
 
     experiments = read_experiments(arguments.paths)
-    write_report(experiments, arguments.out)
-    print(f"Report: {arguments.out}", file=sys.stderr if arguments.csv else sys.stdout)
+    built, notes = build_report(experiments, arguments.baseline), sys.stderr if arguments.csv else sys.stdout
+    write_page(built, arguments.out)
+    print(f"Report: {arguments.out}", file=notes)
+    if arguments.export:
+        export(built, arguments.export)
+        print(f"Tables and figures: {arguments.export}", file=notes)
     if arguments.csv:
-        print(table_csv(experiments), end="")
+        print(csv_text(summary_rows(experiments)), end="")

@@ -42,6 +42,7 @@ from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.init_from import read_source
 from armkit.runners.train.job import Job
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
+from armkit.runners.train.wandb_log import require_wandb
 from armkit.runners.yarr.requirements import check_requirements
 
 if TYPE_CHECKING:
@@ -98,6 +99,8 @@ def plan_jobs(
                 Budget(config.framework).check()
             if config.rlbench.goals and not (config.framework.resume or far):
                 require_language()
+            if config.framework.wandb_logging and not far:
+                require_wandb()
             config = replace(config, rlbench=_with_variation_of_demos(config))
             if config.rlbench not in checked:
                 _check_simulator(config, elsewhere=cluster is not None)

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import FrameSink, StepResult, checked_action, unit_pose
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, why_no_pose
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, users_code
@@ -78,8 +78,14 @@ class AdaptedEnv:
 
     def step(self, action: FloatArray) -> StepResult:
         action = checked_action(action)
-        if unit_pose(action, self._bounds) is None:
-            return StepResult(observation=self._observation, reward=0.0, terminated=True, invalid=True)
+        if reason := why_no_pose(action, self._bounds):
+            return StepResult(
+                observation=self._observation,
+                reward=0.0,
+                terminated=True,
+                invalid=True,
+                invalid_reason=reason,
+            )
         space = getattr(self.inner, "action_space", None)
         with users_code("calling step"):
             # A copy, since the caller stores the action and the environment may change it in place.
@@ -134,6 +140,7 @@ class AdaptedEnv:
             truncated=bool(truncated),
             success=any(reported),
             invalid=bool(info.get("invalid_action", False)),
+            invalid_reason=info.get("invalid_reason"),
         )
 
     def _render(self) -> None:

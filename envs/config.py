@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from armkit.helpers.camera import checked_resolution
 from armkit.helpers.demos.keypoints import KeypointConfig
@@ -38,6 +40,8 @@ class EnvConfig:
     """CoppeliaSim's renderer: `opengl`, or the slower `opengl3`, which draws shadows."""
     eval_demo_path: str | None = None
     """Held-out demos, whose keypoints score a policy where there is no simulator."""
+    holdout: Annotated[float, Field(ge=0, lt=1, description="a share from 0 to under 1, such as 0.2")] = 0.0
+    """The share of the episodes in `demo_path` that is held out instead."""
     depth_scale: float | ByCamera | None = None
     """Counts in a metre, for a sensor's depth images: 1000 for millimetres. Or such a number by camera."""
     gripper_threshold: float | None = None

@@ -74,7 +74,8 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         result = self._env.step(action)
         self._steps += 1
         truncated = not result.terminated and self._steps >= self._episode_length
-        info = {"is_success": result.success, "invalid_action": result.invalid}
+        info: dict[str, Any] = {"is_success": result.success, "invalid_action": result.invalid}
+        info |= {"invalid_reason": result.invalid_reason} if result.invalid else {}
         return result.observation, result.reward, result.terminated, truncated, info
 
     def render(self) -> Any:

@@ -32,6 +32,8 @@ class StepResult:
     """The environment cut the episode short, so its last state still has a value."""
     control_steps: int | None = None
     """If the environment counts them: its controller's steps in the episode so far."""
+    invalid_reason: str | None = None
+    """Why the pose could not be carried out, in a few words. Reports count equal ones together."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "success", bool(self.reward > 0 if self.success is None else self.success))
@@ -98,11 +100,18 @@ def checked_action(action: FloatArray) -> FloatArray:
     return action
 
 
+def why_no_pose(action: FloatArray, workspace: FloatArray) -> str | None:
+    """None if the action names a pose between the workspace's two corners."""
+    position, (low, high) = action[:3], workspace
+    if not np.isfinite(action).all() or np.hypot.reduce(action[3:7]) < 1e-6:
+        return "not a pose"
+    if position[2] < low[2]:
+        return "below the workspace"
+    return "outside the workspace" if np.any(position < low) or np.any(position > high) else None
+
+
 def unit_pose(action: FloatArray, workspace: FloatArray) -> FloatArray | None:
-    """Position and unit quaternion; None if the action names no pose between the workspace's two corners."""
-    position, quaternion = action[:3], action[3:7]
-    low, high = workspace
-    if not np.isfinite(action).all() or np.any(position < low) or np.any(position > high):
+    """Position and unit quaternion, if the action names a pose in the workspace."""
+    if why_no_pose(action, workspace):
         return None
-    length = np.hypot.reduce(quaternion)
-    return None if length < 1e-6 else np.concatenate([position, quaternion / length])
+    return np.concatenate([action[:3], action[3:7] / np.hypot.reduce(action[3:7])])

@@ -60,6 +60,7 @@ class Robot:
             terminated=terminated,
             truncated=truncated,
             invalid=info["invalid_action"],
+            invalid_reason=info.get("invalid_reason"),
         )
 
     def close(self) -> None:

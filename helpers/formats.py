@@ -181,6 +181,10 @@ def follows_no_path(document: Document) -> Document:
     return document
 
 
+def forgets_its_demos(document: Document) -> Document:
+    return fill_settings(document) | {"demos": []}
+
+
 def has_one_task(document: Document) -> Document:
     return document | {"variants": {}}
 
@@ -189,7 +193,7 @@ def has_no_control_steps(document: Document) -> Document:
     return document | {"control_steps": 0}
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 8, version_optional=True)
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 9, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
@@ -197,7 +201,14 @@ VALIDATION_SCORES = Format(
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
 POLICY_METADATA = Format(
     file="policy.json",
-    steps=(lacks_checksums, has_pandas_gripper, has_no_stand_ins, has_no_goals, follows_no_path),
+    steps=(
+        lacks_checksums,
+        has_pandas_gripper,
+        has_no_stand_ins,
+        has_no_goals,
+        follows_no_path,
+        forgets_its_demos,
+    ),
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )

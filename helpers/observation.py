@@ -9,7 +9,7 @@ Per camera: `<camera>_rgb` (3, H, W) uint8; `<camera>_depth` (H, W) float32 metr
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +33,14 @@ ACTION_SIZE = 8
 """Position, quaternion xyzw, gripper open."""
 SUCCESS_REWARD = 100.0
 FINGER_TRAVEL = 0.04
+THINNEST = 0.0015
+"""Metres by which a finger stands off when it holds the thinnest thing that can be told from nothing."""
 MAX_MEDIAN_DEPTH = 20.0
 """Metres. No camera over a table sees this far, and in millimetres none sees this near."""
 MAX_JOINTS = 64
 CAMERA_KEYS = ("rgb", "depth", "camera_intrinsics", "camera_extrinsics")
 Reading = Mapping[str, Any]
+GripperState = Literal["open", "holding", "empty", "closed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +126,31 @@ def _fingers(observation: Observation, spec: ObservationSpec) -> FloatArray:
     return FINGER_TRAVEL * np.array([half.mean() for half in np.array_split(shares.repeat(2), 2)])
 
 
+def empty_width(spec: ObservationSpec) -> float:
+    """The most that a finger reads when closed on nothing. With a `finger_range`, 0 is the demos' grasp."""
+    return -0.1 * FINGER_TRAVEL if spec.finger_range else 0.0
+
+
+def gripper_state(observation: Reading, spec: ObservationSpec) -> GripperState:
+    """`closed` is for fingers that are not measured, so that `holding` cannot be told from `empty`."""
+    arm = _read_gripper(observation, spec)
+    if arm["gripper_open"] > 0.5:
+        return "open"
+    if spec.finger_range == () or "gripper_joint_positions" not in arm:
+        return "closed"
+    return "empty" if _fingers(arm, spec).mean() < empty_width(spec) + THINNEST / 2 else "holding"
+
+
+def _read_gripper(observation: Reading, spec: ObservationSpec, *others: str) -> Observation:
+    arm = read_arm(observation, ("gripper_open", *others), ("gripper_joint_positions",))
+    if spec.open_above is not None:
+        # A stored demo's frames say 1 for open, whatever their recorder measured.
+        arm["gripper_open"] = np.array(
+            (arm["gripper_open"] > spec.open_above) | (arm["gripper_open"] == 1), float
+        )
+    return arm
+
+
 def pixel_labels(action: FloatArray, observation: Observation, spec: ObservationSpec) -> Observation:
     """Each `<camera>_pixel_coord` for an action that came with none, as for a demo's keypoint."""
     labels: Observation = {}
@@ -137,14 +165,7 @@ def read_frame(observation: Reading, step: int, spec: ObservationSpec) -> Observ
 
     The observation may come straight from a robot's drivers.
     """
-    arm = read_arm(
-        observation, ("gripper_open", *["gripper_pose"] * spec.include_pose), ("gripper_joint_positions",)
-    )
-    if spec.open_above is not None:
-        # A stored demo's frames say 1 for open, whatever their recorder measured.
-        arm["gripper_open"] = np.array(
-            (arm["gripper_open"] > spec.open_above) | (arm["gripper_open"] == 1), float
-        )
+    arm = _read_gripper(observation, spec, *["gripper_pose"] * spec.include_pose)
     frame: Observation = {"low_dim_state": low_dim_state(arm, step, spec)}
     for camera in spec.cameras:
         if _has_usable_cloud(observation, camera, spec.image_shape):

@@ -14,7 +14,7 @@ from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
 from armkit.envs.coppelia import SIMULATOR
 from armkit.envs.coppelia.preflight import require_coppelia
 from armkit.envs.coppelia.session import Session, clip_planes, convert, find_task_class
-from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose, why_no_pose
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.layout import TRAJECTORY_FILE
 from armkit.helpers.demos.reading import Demo
@@ -74,6 +74,7 @@ class CoppeliaEnv:
             success=success,
             terminated=bool(ended),
             invalid=moved is None,
+            invalid_reason=None if moved else why_no_pose(action, self._workspace) or "RLBench found no path",
         )
 
     def demonstrate(self, *, seed: int) -> Demonstration | None:

@@ -108,6 +108,7 @@ class MetaWorldEnv:
             success=self._succeeded,
             terminated=self._succeeded or not valid,
             invalid=not valid,
+            invalid_reason=None if valid else "outside the workspace",
             truncated=self._is_over and not self._succeeded,
             control_steps=self.sim.curr_path_length,
         )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from armkit.envs.backends import Demonstration
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose, why_no_pose
 from armkit.envs.simulator.cameras import MOUNTS, NEAR, Renderer
 from armkit.envs.simulator.motion import Kinematics, plan
 from armkit.envs.simulator.scene import SIMULATOR, TABLE_HEIGHT
@@ -27,6 +27,7 @@ from armkit.helpers.seeds import child_seed
 VIDEO_RESOLUTION = (256, 256)
 _OLDEST_MUJOCO = (4, 2)
 _EXPERT_SPEED = 0.5
+_NO_JOINTS = "no joint angles give that pose"
 _REST_SPEED = 0.02
 """In radians or metres a second, for every joint and loose body."""
 _LONGEST_WAIT = 12
@@ -116,6 +117,7 @@ class MujocoEnv:
             success=success,
             terminated=not self._running,
             invalid=path is None,
+            invalid_reason=why_no_pose(action, self.workspace) or _NO_JOINTS if path is None else None,
         )
 
     def demonstrate(self, *, seed: int) -> Demonstration | None:

@@ -191,12 +191,16 @@ def select_episodes(
     return _of_variation(episodes, variation, path)
 
 
+def by_variation(episodes: Sequence[Path]) -> list[list[Path]]:
+    groups: dict[int, list[Path]] = {}
+    for episode in episodes:
+        groups.setdefault(_variation(episode), []).append(episode)
+    return [groups[number] for number in sorted(groups)]
+
+
 def variations_in_turn(episodes: Sequence[Path]) -> list[Path]:
     """Ordered so that the first few, however many, are spread evenly over the variations."""
-    by_variation: dict[int, list[Path]] = {}
-    for episode in episodes:
-        by_variation.setdefault(_variation(episode), []).append(episode)
-    turns = itertools.zip_longest(*(by_variation[number] for number in sorted(by_variation)))
+    turns = itertools.zip_longest(*by_variation(episodes))
     return [episode for turn in turns for episode in turn if episode]
 
 

@@ -36,7 +36,7 @@ class Score:
     invalid_action_rate: float
     clipped_action_rate: float
     episodes: list[dict[str, Any]] = field(repr=False)
-    """The `seed`, `success`, `steps` and `invalid` of each; with goals, `task`, `variation` and `goal`."""
+    """As in result.json: the `seed`, `success`, `failure` and `trace` of each, and more."""
     videos: list[Path]
     by_task: list[dict[str, Any]] = field(default_factory=list, repr=False)
     by_variation: list[dict[str, Any]] = field(default_factory=list, repr=False)
@@ -63,7 +63,7 @@ def evaluate(
         env: An `Env` or a Gymnasium environment, which is left open. Or a function that makes one, a
             `Backend`, or what `rlbench.backend` takes: then it is opened and closed here.
         task: As `--task`: another than the policy's, or the file of one's own.
-        out: A folder for result.json, episodes.csv and videos. An interrupted evaluation goes on from there.
+        out: A folder for the result files and pictures. An interrupted evaluation goes on from there.
         variation: This one alone, in place of those of the policy's demos.
         goal: What the policy is told in every episode, in place of the environment's sentence.
     """
@@ -104,8 +104,10 @@ def evaluate(
             cleanup.enter_context(closing(opened))
         # One thread, as in `armkit eval`: the thread count changes how sums round.
         collector = InlineCollector(opened, saved.metadata, saved.agent, threads=1)
-        run = score_and_keep if folder else run_evaluation
-        document = run(evaluation, collector, saved, folder or Path(), lambda: None)
+        if folder:
+            document = score_and_keep(evaluation, collector, saved, folder, lambda: None)
+        else:
+            document = run_evaluation(evaluation, collector, saved, None, lambda: None)
     return Score(
         success_rate=document["success_rate"],
         interval=tuple(document["interval"]),

@@ -1,4 +1,4 @@
-"""`armkit eval`: scoring saved checkpoints in an environment, or against stored demos.
+"""`armkit eval`: scoring saved checkpoints in an environment.
 
 Every setting that affects a score comes from the checkpoint, unless another backend or task is named.
 """
@@ -20,29 +20,18 @@ from armkit.envs.perturbations import FACTORS, Condition, Perturber, read_condit
 from armkit.envs.protocol import Env
 from armkit.envs.switching import open_env
 from armkit.envs.user_code import UserCode, named
-from armkit.helpers.console import display, text_table
+from armkit.helpers.console import display
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.sentences import checked_sentence
-from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, format_errors, mean_errors
-from armkit.runners.evaluate.scenes import (
-    Evaluation,
-    find_scenes,
-    format_result,
-    headline,
-    provenance,
-    remove_videos,
-    run_evaluation,
-    write_result,
-)
-from armkit.runners.evaluate.variants import by_variant, labelled_groups
+from armkit.runners.evaluate.results import format_result, remove_videos, write_result
+from armkit.runners.evaluate.scenes import Evaluation, find_scenes, run_evaluation
 from armkit.runners.play.inline_worker import InlineWorker
 from armkit.runners.play.ledger import FILE as LEDGER_FILE
 from armkit.runners.play.ledger import Ledger, clear_ledger
 from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
 from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
-from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import (
     Checkpoints,
     SavedPolicy,
@@ -59,7 +48,6 @@ VIDEOS = 3
 """Of successes, and of failures."""
 WATCH_SECONDS = 0.5
 MAX_EPISODES, MAX_WORKERS = 100_000, 512
-_ERROR_COLUMNS = ("Keypoint", "Count", "Pixels", "Position (mm)", "Rotation (deg)", "Gripper wrong")
 
 
 def evaluate(
@@ -188,57 +176,6 @@ def format_evaluation(document: Document) -> str:
     return "\n".join([*map(_success_line, document.get("checkpoints", [])), format_result(document)])
 
 
-def evaluate_on_demos(
-    path: Path,
-    demos: Path,
-    *,
-    checkpoint: str | int = "best",
-    watch: bool = False,
-    method: str | None = None,
-    goal: str | None = None,
-    encoder: str | None = None,
-) -> Document:
-    """The errors' document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
-    several = watch or checkpoint == "all"
-    documents, held_out = [], None
-    with display() as bar:
-        for saved in saved_policies(path, checkpoint, watch=watch, method=method):
-            metadata = saved.metadata
-            held_out = held_out or HeldOutDemos(demos, metadata.rlbench, seed=metadata.seed, other_tasks=True)
-            bar.begin(f"Checkpoint {saved.folder.name}", len(held_out.demos))
-            episodes = held_out.score(
-                policy_of(saved.agent, metadata), bar.advance, told(saved, goal, encoder)
-            )
-            documents.append(_describe_errors(saved, demos, episodes))
-            if watch:
-                logger.info(_errors_line(documents[-1]))
-    return {**documents[-1], "checkpoints": documents} if several else documents[0]
-
-
-def format_demo_evaluation(document: Document) -> str:
-    """A row for the demos' first keypoints, one for their second, and so on."""
-    routes = [episode["keypoints"] for episode in document["episodes"]]
-    rows = [
-        _row(str(step + 1), [route[step] for route in routes if step < len(route)])
-        for step in range(max(map(len, routes)))
-    ]
-    groups = labelled_groups(document) if len(document.get("by_variation", [])) > 1 else ()
-    by_task = [_cells(label, errors["episodes"], errors) for label, errors in groups]
-    return "\n".join(
-        [
-            *map(_errors_line, document.get("checkpoints", [])),
-            headline(document),
-            f"Mean errors on {len(routes)} demo(s) in {document['demos']}",
-            text_table(
-                _ERROR_COLUMNS, [*rows, _row("all", all_keypoints(document["episodes"]))], numeric=True
-            ),
-            *[text_table(("Task", "Demos", *_ERROR_COLUMNS[2:]), by_task, numeric=True)] * bool(by_task),
-            f"Pose error: {document['pose_error']:.4f}",
-            f"Weights: {document['checkpoint']}",
-        ]
-    )
-
-
 def saved_policies(path: Path, which: str | int, *, watch: bool, method: str | None) -> Iterator[SavedPolicy]:
     """The one that `which` names, or all, or with `watch` each as a live run saves it."""
     checkpoints, seen = Checkpoints(path), -1
@@ -300,7 +237,7 @@ def _open_perturbed(code: UserCode, condition: Condition, config: EnvConfig) -> 
 
 def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | None) -> WorkerSetup:
     """As patient as the checkpoint's run was, if it lies in one."""
-    setup, run = WorkerSetup(metadata=saved.metadata, make_env=make_env), _home(saved.folder)
+    setup, run = WorkerSetup(metadata=saved.metadata, make_env=make_env), home(saved.folder)
     try:
         match RUN_CONFIG.read(run) if RUN_CONFIG.exists_in(run) else None:
             case {
@@ -324,7 +261,6 @@ def _start_collector(setup: WorkerSetup, backend: Backend, workers: int, cleanup
 def _output_folder(
     trained: SavedPolicy, saved: SavedPolicy, evaluation: Evaluation, method: str | None, code: str
 ) -> Path:
-    """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
     checkpoint, was, now = saved.folder, trained.metadata.rlbench, saved.metadata.rlbench
     name = f"{checkpoint.name}-seed{evaluation.seed}-{evaluation.episodes}episodes"
     if evaluation.sampled:
@@ -343,10 +279,11 @@ def _output_folder(
         name += f"-goal{sha256(evaluation.goal.encode()).hexdigest()[:6]}"
     if evaluation.condition:
         name += f"-{'+'.join(evaluation.condition)}"
-    return _home(checkpoint) / "evaluations" / name
+    return home(checkpoint) / "evaluations" / name
 
 
-def _home(checkpoint: Path) -> Path:
+def home(checkpoint: Path) -> Path:
+    """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
     return checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
 
 
@@ -359,38 +296,3 @@ def make_room_for_videos(out: Path) -> None:
         raise ArmkitError(
             f"Cannot write videos in {out}: {error.strerror}. Copy the checkpoint to a folder of your own."
         ) from error
-
-
-def _describe_errors(saved: SavedPolicy, demos: Path, episodes: list[Document]) -> Document:
-    return {
-        "format_version": 1,
-        **mean_errors(all_keypoints(episodes)),
-        **provenance(saved, "cpu"),
-        "demos": str(demos.resolve()),
-        "resolution": list(saved.metadata.spec.observation.resolution),
-        **(
-            by_variant(episodes, lambda some: mean_errors(all_keypoints(some)))
-            if saved.metadata.goals
-            else {}
-        ),
-        "episodes": episodes,
-    }
-
-
-def _errors_line(document: Document) -> str:
-    return f"Checkpoint {Path(document['checkpoint']).name}: {format_errors(document)}"
-
-
-def _row(label: str, keypoints: list[Document]) -> list[str]:
-    return _cells(label, len(keypoints), mean_errors(keypoints))
-
-
-def _cells(label: str, count: int, errors: Document) -> list[str]:
-    return [
-        label,
-        str(count),
-        "-" if errors["pixel_error"] is None else f"{errors['pixel_error']:.1f}",
-        f"{1000 * errors['position_error_m']:.1f}",
-        f"{errors['rotation_error_deg']:.1f}",
-        f"{errors['gripper_error']:.0%}",
-    ]

@@ -8,19 +8,24 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from armkit.agents.common.compute import cpu_threads
+from armkit.agents.protocol import ActResult
 from armkit.envs.config import EnvConfig
-from armkit.envs.stored_demos import scored_demos, training_demos
-from armkit.helpers.camera import pixel_target
+from armkit.envs.stored_demos import held_out_demos, scored_demos, training_demos
+from armkit.helpers.camera import Camera, FloatArray, pixel_target
 from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import Document
+from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
+from armkit.runners.play.trace import Shot, rounded, take_shot
 from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.demo_facts import DemoFacts, facts_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,15 +38,18 @@ METRES_PER_WRONG_GRIPPER = 0.05
 class HeldOutDemos:
     """Demos read as a policy of these settings sees its own, and checked before any is scored."""
 
-    def __init__(self, path: Path, config: EnvConfig, *, seed: int, other_tasks: bool = False) -> None:
-        self.demos = _load(path, config, other_tasks=other_tasks)
+    def __init__(
+        self, path: Path, config: EnvConfig, *, seed: int, other_tasks: bool = False, split: bool = False
+    ) -> None:
+        """With `split`, only those that `rlbench.holdout` keeps from training."""
+        self.demos = held_out_demos(path, config) if split else _load(path, config, other_tasks=other_tasks)
         self._rule: KeypointConfig | None = None
         self.find_keypoints(config.keypoints)
         self._trained_on = _trained_on(self.demos, config, seed)
         if any(self._trained_on):
             logger.warning(
                 f"{sum(self._trained_on)} of the {len(self.demos)} demos in {path} are also training demos, "
-                "so the errors flatter the policy."
+                "so their errors flatter the policy."
             )
 
     def find_keypoints(self, config: KeypointConfig) -> None:
@@ -54,20 +62,38 @@ class HeldOutDemos:
             for frame in _starts(keypoints):
                 demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
 
-    def score(self, policy: Policy, tick: Callable[[], None], goal: str | None = None) -> list[Document]:
+    def score(
+        self,
+        policy: Policy,
+        tick: Callable[[], None],
+        goal: str | None = None,
+        *,
+        facts: Sequence[DemoFacts] = (),
+        draw: Callable[[Document, list[Shot]], None] | None = None,
+    ) -> list[Document]:
         """For each demo, the errors at each of its keypoints. The goal is by default its first sentence."""
-        episodes = []
+        episodes, spec = [], policy.spec.observation
         for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
             tick()
             told = goal or (demo._goal_sentences()[0] if policy.goals else None)
             policy.reset(told)
-            # One thread, since the thread count changes how sums round.
-            with cpu_threads(1):
-                errors = list(map(partial(_errors, policy, demo), _starts(keypoints), keypoints))
+            known, points, shots = facts_of(facts, demo.task), [], []
+            for step, (start, keypoint) in enumerate(zip(_starts(keypoints), keypoints, strict=True)):
+                observation = demo[start]
+                with cpu_threads(1):  # The thread count changes how sums round.
+                    decision = policy.decide(observation)
+                blind = known.mean_keypoints[: step + 1][-1] if known else None
+                camera = demo.calibration(spec.cameras[0], start)
+                points.append(
+                    {"frame": int(keypoint)} | _judged(decision, blind, demo.action(keypoint), camera, spec)
+                )
+                shots += [take_shot(observation, spec, decision)] if draw else []
             about = {"path": str(demo.path), "task": demo.task, "variation": demo.variation} | (
                 {"goal": told} if told else {}
             )
-            episodes.append({**about, "trained_on": trained_on, "keypoints": errors})
+            episodes.append({**about, "trained_on": trained_on, "keypoints": points})
+            if draw:
+                draw(episodes[-1], shots)
         return episodes
 
 
@@ -77,16 +103,29 @@ def mean_errors(keypoints: Sequence[Document]) -> dict[str, float | None]:
     return {name: fmean(column) if column else None for name, column in columns.items()}
 
 
+def beside_blind(keypoints: Sequence[Document]) -> Document:
+    """The mean errors, and under `blind` those of the blind policy if it is known."""
+    blind = [point["blind"] for point in keypoints]
+    return {**mean_errors(keypoints), "blind": mean_errors(blind) if all(blind) else None}
+
+
+def as_columns(errors: Document) -> Document:
+    """The errors of a keypoint or a mean, for a table's row."""
+    blind = {f"blind_{name}": errors["blind"][name] for name in ERRORS} if errors.get("blind") else {}
+    return {name: errors[name] for name in ERRORS} | blind
+
+
 def all_keypoints(episodes: Sequence[Document]) -> list[Document]:
     return [point for episode in episodes for point in episode["keypoints"]]
 
 
 def format_errors(errors: Document) -> str:
     pixel = [] if errors.get("pixel_error") is None else [f"pixel {errors['pixel_error']:.1f}"]
+    blind = f" (blind {1000 * errors['blind_position_error_m']:.1f})" if "blind_pose_error" in errors else ""
     return ", ".join(
         [
             *pixel,
-            f"position {1000 * errors['position_error_m']:.1f} mm",
+            f"position {1000 * errors['position_error_m']:.1f} mm{blind}",
             f"rotation {errors['rotation_error_deg']:.1f} deg",
             f"gripper {errors['gripper_error']:.0%} wrong",
             f"pose error {errors['pose_error']:.4f}",
@@ -99,19 +138,38 @@ def _starts(keypoints: list[int]) -> list[int]:
     return [0, *keypoints[:-1]]
 
 
-def _errors(policy: Policy, demo: Demo, start: int, keypoint: int) -> Document:
-    decision = policy.decide(demo[start])
-    action, target = decision.action.astype(np.float64), demo.action(keypoint).astype(np.float64)
-    spec = policy.spec.observation
+def _judged(
+    decision: ActResult,
+    blind: Sequence[float] | None,
+    target: FloatArray,
+    camera: Camera,
+    spec: ObservationSpec,
+) -> Document:
+    wanted, in_view = pixel_target(target[:3], camera, spec.image_shape)
     pixel = decision.elements.get(f"{spec.cameras[0]}_pixel_coord")
-    wanted, in_view = pixel_target(target[:3], demo.calibration(spec.cameras[0], start), spec.image_shape)
+    has_pixel = in_view and pixel is not None and pixel[0] >= 0
+
+    def errors(action: Any, looked_at: Any) -> Document:
+        pixels = math.dist(looked_at, wanted) if has_pixel else None
+        return {
+            "pixel_error": pixels,
+            **_pose_errors(np.array(action, np.float64), target.astype(np.float64)),
+        }
+
+    return {
+        **errors(decision.action, pixel),
+        "blind": blind and errors(blind, pixel_target(np.array(blind[:3]), camera, spec.image_shape)[0]),
+        "predicted": rounded(decision.action),
+        "true": rounded(target),
+    }
+
+
+def _pose_errors(action: FloatArray, target: FloatArray) -> Document:
     metres = math.dist(action[:3], target[:3])
     ours, theirs = (quat / np.linalg.norm(quat) for quat in (action[3:7], target[3:7]))
     radians = 2 * math.acos(min(abs(float(ours @ theirs)), 1.0))  # q and -q are one rotation.
     wrong = int((action[7] > 0.5) != (target[7] > 0.5))
     return {
-        "frame": int(keypoint),
-        "pixel_error": math.dist(pixel, wanted) if in_view and pixel is not None and pixel[0] >= 0 else None,
         "position_error_m": metres,
         "rotation_error_deg": math.degrees(radians),
         "gripper_error": wrong,
@@ -152,12 +210,17 @@ def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[boo
         scenes = {(config.backend, task, scene) for scene in seeds for task in config._task_names}
         origins = (demo.origin for demo in demos)
         return [o is not None and (o.simulator, o.task, o.seed) in scenes for o in origins]
-    paths: set[bytes] = set()
-    # A checkpoint is often scored far from its training demos.
-    with suppress(ArmkitError):
-        for each in replace(config, variation=config._variation_or_all)._each_task:
-            paths |= set(map(_path_of_gripper, training_demos(config.demo_path, each)))
+    paths = set(map(_path_of_gripper, stored_training_demos(config)))
     return [_path_of_gripper(demo) in paths for demo in demos]
+
+
+def stored_training_demos(config: EnvConfig) -> list[Demo]:
+    """Those that are still there: a checkpoint is often scored far from them."""
+    demos: list[Demo] = []
+    for each in replace(config, variation=config._variation_or_all)._each_task:
+        with suppress(ArmkitError):
+            demos += training_demos(each.demo_path, each) if each.demo_path else []
+    return demos
 
 
 def _path_of_gripper(demo: Demo) -> bytes:

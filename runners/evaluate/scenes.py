@@ -1,7 +1,9 @@
 """Evaluating a checkpoint in an environment: its episodes, their videos, and the scores."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import NormalDist
@@ -11,15 +13,17 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import MISHAPS, Condition
 from armkit.envs.stored_demos import scored_demos
 from armkit.envs.switching import Variant, in_turn
-from armkit.helpers.console import csv_text, text_table
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
-from armkit.runners.evaluate.variants import by_variant, labelled_groups
+from armkit.runners.evaluate.failures import Failure, count_failures, failure_of, film_png
+from armkit.runners.evaluate.results import films_in, provenance
+from armkit.runners.evaluate.variants import by_variant
 from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
 from armkit.runners.policy.checkpoints import SavedPolicy, pack
+from armkit.runners.policy.demo_facts import facts_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,24 +47,30 @@ class Evaluation:
 
 
 def run_evaluation(
-    evaluation: Evaluation, collector: Collector, saved: SavedPolicy, out: Path, tick: Callable[[], None]
+    evaluation: Evaluation,
+    collector: Collector,
+    saved: SavedPolicy,
+    out: Path | None,
+    tick: Callable[[], None],
 ) -> Document:
-    """The evaluation document. Videos go to `out/videos`; `tick` is called after each scored episode."""
+    """The evaluation document. Videos and film strips go under `out`; `tick` follows each scored episode."""
     weights = pack(saved.weights)
     jobs = [_job(evaluation, *each) for each in enumerate(in_turn(evaluation.variants, evaluation.episodes))]
-    folder, rollouts, videos = out.resolve() / "videos", list[Rollout](), dict[int, Path]()
+    folder, videos, outcomes = (out or Path()).resolve() / "videos", dict[int, Path](), _Outcomes(saved, out)
+    rollouts = outcomes.rollouts
     while not evaluation.reruns and len(videos) < 2 * evaluation.videos and len(rollouts) < len(jobs):
         index, partial = len(rollouts), folder / ".episode.mp4"
         partial.unlink(missing_ok=True)
-        rollouts.append(collector.submit(replace(jobs[index], video=partial), weights).result())
+        outcomes.add(collector.submit(replace(jobs[index], video=partial), weights).result())
         videos = _choose_videos(rollouts, evaluation.videos, folder)
         if partial.exists():  # Not if the episode was kept from an interrupted evaluation.
             partial.replace(videos[index]) if index in videos else partial.unlink()
         tick()
-    for pending in [collector.submit(job, weights) for job in jobs[len(rollouts) :]]:
-        rollouts.append(pending.result())
+    waiting = deque(collector.submit(job, weights) for job in jobs[len(rollouts) :])
+    while waiting:
+        outcomes.add(waiting.popleft().result())
         tick()
-    document = _describe(evaluation, saved, rollouts)
+    document = _describe(evaluation, saved, rollouts, outcomes.failures) | {"films": outcomes.films()}
     if evaluation.scenes:
         document["scenes"] = [str(demo.path) for demo in evaluation.scenes]
     if evaluation.reruns:
@@ -73,6 +83,36 @@ def run_evaluation(
                 outcome = "failure" if rollouts[index].success else "success"
                 videos[index] = videos[index].replace(videos[index].with_stem(f"{outcome}_{index}"))
     return {**document, "videos": [str(path) for path in videos.values() if path.exists()]}
+
+
+class _Outcomes:
+    """Episodes as they end. The first failure of each kind is drawn at once, and no image is kept."""
+
+    def __init__(self, saved: SavedPolicy, out: Path | None) -> None:
+        self.rollouts: list[Rollout] = []
+        self.failures: list[Failure | None] = []
+        self._facts, self._folder = saved.metadata.demos, out and out.resolve() / "failures"
+        self._films: dict[str, Path] = {}
+
+    def add(self, rollout: Rollout) -> None:
+        facts = facts_of(self._facts, rollout.variant.task if rollout.variant else None)
+        failure, index = failure_of(rollout, grasps=facts is None or facts.grasps), len(self.rollouts)
+        if failure and self._folder and failure.kind not in self._films:
+            path = self._films[failure.kind] = self._folder / f"{failure.kind}_{index}.png"
+            with suppress(OSError):  # Saving the scores will tell of it.
+                if rollout.shots:  # Or it was drawn before an interruption.
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    write_atomically(path, film_png(rollout, failure, index))
+        self.rollouts.append(replace(rollout, shots=()))
+        self.failures.append(failure)
+
+    def films(self) -> list[str]:
+        """Those of an earlier evaluation are removed."""
+        if self._folder:
+            with suppress(OSError):
+                for path in set(films_in(self._folder.parent)) - set(self._films.values()):
+                    path.unlink()
+        return [str(path) for path in self._films.values() if path.exists()]
 
 
 def find_scenes(config: EnvConfig, backend: Backend, path: Path) -> list[Demo]:
@@ -92,13 +132,6 @@ def find_scenes(config: EnvConfig, backend: Backend, path: Path) -> list[Demo]:
     return demos
 
 
-def remove_videos(out: Path) -> None:
-    """Remove an earlier evaluation's videos, which would otherwise pass for this one's."""
-    for outcome in ("success", "failure"):
-        for path in (out / "videos").glob(f"{outcome}_[0-9]*.mp4"):
-            path.unlink()
-
-
 def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
     """The 95% Wilson score interval of a success rate. SciPy's would take a second to import."""
     z, failures = NormalDist().inv_cdf(0.975), episodes - successes
@@ -114,88 +147,6 @@ def rates(rollouts: Sequence[Rollout]) -> dict[str, float]:
     }
 
 
-def provenance(saved: SavedPolicy, device: str) -> Document:
-    """The fields of a result that say what was evaluated."""
-    metadata = saved.metadata
-    return {
-        "task": metadata.rlbench._title,
-        "method": metadata.method.name,
-        "recipe": metadata.recipe,
-        "backend": metadata.rlbench.backend,
-        "training_seed": metadata.seed,
-        "checkpoint": str(saved.folder),
-        "device": device,
-    }
-
-
-def headline(document: Document) -> str:
-    return (
-        f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
-        f"{document['backend']}, device {document['device']}, seed {document['training_seed']}"
-    )
-
-
-def write_result(folder: Path, document: Document) -> None:
-    """Write result.json, and episodes.csv with a row for each episode."""
-    table = csv_text([{"episode": index, **episode} for index, episode in enumerate(document["episodes"])])
-    folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / "episodes.csv", table.encode())
-    RESULT.write(folder, document)
-
-
-def format_result(document: Document) -> str:
-    low, high = document["interval"]
-    clipped = document.get("clipped_action_rate", 0.0)
-    perturbed = document.get("perturbations", [])
-    kind = "stored" if "scenes" in document else "unseen"
-    return "\n".join(
-        [
-            headline(document),
-            f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
-            f"(95% interval {low:.0%} to {high:.0%}), "
-            f"invalid actions {document['invalid_action_rate']:.1%}"
-            + f", actions clipped to the scene bounds {clipped:.1%}"
-            * bool(clipped),
-            *([f"Told in every scene: {document['goal']}"] if "goal" in document else []),
-            *([_variant_table(document)] if len(document.get("by_variation", [])) > 1 else []),
-            *([_perturbation_table(document, perturbed)] if perturbed else []),
-            f"Weights: {document['checkpoint']}",
-            *(f"Video:   {video}" for each in (document, *perturbed) for video in each["videos"]),
-        ]
-    )
-
-
-def _variant_table(document: Document) -> str:
-    rows = [
-        [
-            label,
-            str(row["episodes"]),
-            f"{row['success_rate']:.0%}",
-            "{:.0%} to {:.0%}".format(*row["interval"]),
-        ]
-        for label, row in labelled_groups(document)
-    ]
-    return text_table(("Task", "Scenes", "Success", "95% interval"), rows, numeric=True)
-
-
-def _perturbation_table(clean: Document, perturbed: Sequence[Document]) -> str:
-    rows = []
-    for document in (clean, *perturbed):
-        mishaps = [episode["disturbed"] for episode in document["episodes"] if "disturbed" in episode]
-        rows.append(
-            [
-                document.get("perturbation", "none"),
-                f"{document['success_rate']:.0%}",
-                "{:.0%} to {:.0%}".format(*document["interval"]),
-                f"{100 * (document['success_rate'] - clean['success_rate']):+.0f}",
-                f"{document['invalid_action_rate']:.1%}",
-                f"{sum(mishaps)} of {len(mishaps)}" if mishaps else "",
-            ]
-        )
-    columns = ("Perturbation", "Success", "95% interval", "Points", "Invalid actions", "Had the mishap")
-    return text_table(columns, rows, numeric=True)
-
-
 def _job(evaluation: Evaluation, index: int, variant: Variant | None) -> RolloutJob:
     demo = evaluation.scenes[index] if evaluation.scenes else None
     scene = demo.origin.seed if demo and demo.origin else scene_seed("test", evaluation.seed, index)
@@ -206,6 +157,7 @@ def _job(evaluation: Evaluation, index: int, variant: Variant | None) -> Rollout
         scene=scene,
         demo=demo,
         explore=evaluation.sampled,
+        trace=True,
         mishaps=mishaps,
         variant=variant,
         goal=evaluation.goal,
@@ -228,20 +180,32 @@ def _success(episodes: Sequence[Document]) -> Document:
     }
 
 
-def _describe(evaluation: Evaluation, saved: SavedPolicy, rollouts: Sequence[Rollout]) -> Document:
+def _describe(
+    evaluation: Evaluation,
+    saved: SavedPolicy,
+    rollouts: Sequence[Rollout],
+    failures: Sequence[Failure | None],
+) -> Document:
     counted = all(r.control_steps is not None for r in rollouts)
     episodes = [
         {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}
         | ({"control_steps": r.control_steps} if counted else {})
         | ({} if r.disturbed is None else {"disturbed": r.disturbed})
         | ({} if r.variant is None else {**r.variant._asdict(), "goal": r.goal})
-        for r in rollouts
+        | {
+            "failure": failure and failure.kind,
+            "failure_step": failure and failure.step,
+            "invalid_reason": r.invalid_reason,
+            "trace": list(r.trace),
+        }
+        for r, failure in zip(rollouts, failures, strict=True)
     ]
     return RESULT.stamp(
         {
             **rates(rollouts),
             "clipped_action_rate": sum(r.clipped for r in rollouts) / sum(r.steps for r in rollouts),
             **_success(episodes),
+            "failures": count_failures(episodes),
             **provenance(saved, evaluation.device),
             "seed": evaluation.seed,
             "sampled": evaluation.sampled,

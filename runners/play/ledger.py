@@ -1,5 +1,6 @@
 """A robot's finished evaluation episodes, kept on disk so that an interrupted evaluation goes on."""
 
+import json
 import logging
 import os
 import re
@@ -7,6 +8,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from armkit.envs.switching import Variant
@@ -16,8 +18,12 @@ logger = logging.getLogger(__name__)
 
 FILE = "unfinished.csv"
 _HEADER = "weights,scene,success,steps,invalid,clipped\n"
-_ROW = re.compile(rb"^(\d+),(\d+),([01]),(\d+),([01]),(\d+)(?:,:(\S*),(\d*),:(\S*))?\r?\n", re.MULTILINE)
-"""With goals, the task, variation and sentence follow. Text is percent-encoded, after a colon."""
+_ROW = re.compile(
+    rb"^(\d+),(\d+),([01]),(\d+),([01]),(\d+)(?:,:([^\s,]*),(\d*),:([^\s,]*))?(?:,::([^\s,]*))?\r?\n",
+    re.MULTILINE,
+)
+"""With goals, the task, variation and sentence follow; last, the steps as JSON. All are percent-encoded."""
+_DETAILS = ("invalid_reason", "timed_out", "trace")
 
 
 class Ledger:
@@ -26,7 +32,7 @@ class Ledger:
     def __init__(self, collector: Collector, folder: Path) -> None:
         self._collector, self._path = collector, folder / FILE
         self._known: dict[tuple[int, int], Rollout] = {}
-        for *row, task, variation, goal in _ROW.findall(
+        for *row, task, variation, goal, details in _ROW.findall(
             self._path.read_bytes() if self._path.exists() else b""
         ):
             weights, scene, success, steps, invalid, clipped = map(int, row)
@@ -38,6 +44,7 @@ class Ledger:
                 clipped=clipped,
                 variant=Variant(unquote(task), int(variation) if variation else None) if task else None,
                 goal=unquote(goal) or None,
+                **_read_details(details),
             )
         if self._known:
             logger.warning(
@@ -57,6 +64,10 @@ class Ledger:
         if rollout.variant and rollout.goal:
             task, variation = rollout.variant
             line += f",:{quote(task)},{'' if variation is None else variation},:{quote(rollout.goal)}"
+        if rollout.trace:
+            line += (
+                f",::{quote(json.dumps([getattr(rollout, key) for key in _DETAILS], separators=(',', ':')))}"
+            )
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a+b") as file:
@@ -68,6 +79,14 @@ class Ledger:
                 os.fsync(file.fileno())
         except OSError as error:
             logger.warning(f"This episode's result could not be kept in {self._path}: {error.strerror}.")
+
+
+def _read_details(cell: bytes) -> dict[str, Any]:
+    """The outcome counts without them."""
+    try:
+        return dict(zip(_DETAILS, json.loads(unquote(cell)), strict=True))
+    except (ValueError, TypeError):
+        return {}
 
 
 def clear_ledger(folder: Path) -> None:

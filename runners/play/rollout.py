@@ -5,7 +5,8 @@ The job and the weights decide an episode wholly, so it repeats in any process.
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -20,10 +21,12 @@ from armkit.envs.protocol import Env, goal_of, is_terminal, record, reset_to_dem
 from armkit.envs.switching import SwitchingEnv, Variant
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
 from armkit.helpers.seeds import child_seed
 from armkit.replay.layout import Episode
+from armkit.runners.play.trace import Shot, describe_step, take_shot
 from armkit.runners.play.video import Video
 from armkit.runners.policy.acting import Policy, clip_position, policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
@@ -31,6 +34,7 @@ from armkit.runners.policy.checkpoints import PolicyMetadata
 logger = logging.getLogger(__name__)
 
 EnvFactory = Callable[[EnvConfig], Env]
+_LONGEST_REASON = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,8 @@ class RolloutJob:
     explore: bool = False
     practice: bool = False
     """Bring the episode back for replay."""
+    trace: bool = False
+    """Bring back each step's numbers and, if it fails, its images."""
     random_steps: int = 0
     """How many of the first actions are random."""
     video: Path | None = None
@@ -68,6 +74,11 @@ class Rollout:
     variant: Variant | None = None
     goal: str | None = None
     """What the policy was told."""
+    invalid_reason: str | None = None
+    timed_out: bool = False
+    trace: tuple[Document, ...] = ()
+    shots: tuple[Shot, ...] = field(default=(), compare=False)
+    """Before each step, and after the last."""
 
 
 def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
@@ -87,7 +98,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     rng = np.random.default_rng(child_seed(job.scene, "exploration"))
     generator = torch.Generator().manual_seed(int(rng.integers(2**32))) if job.explore else None
     spec = policy.spec.observation
-    observations, actions, rewards = [], [], []
+    observations, actions, rewards, trace, shots = [], [], [], [], []
     if job.variant:
         cast(SwitchingEnv, env).choose(job.variant)
     observation = env.reset(seed=job.scene) if job.demo is None else reset_to_demo(env, job.demo)
@@ -104,7 +115,11 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
             video.add_decision(read_rgb(observation, spec.cameras[0]), decision.attention)
         if job.practice:
             observations.append(for_replay(decision, observation, spec))
+        if job.trace:
+            shots.append(take_shot(observation, spec, decision))
         result = env.step(decision.action)
+        if job.trace:
+            trace.append(describe_step(decision, result.observation, spec))
         actions.append(decision.action)
         rewards.append(sparse_reward(result.success))
         observation = result.observation
@@ -112,6 +127,9 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
             break
     if video:
         video.add_outcome(read_rgb(observation, spec.cameras[0]))
+    if job.trace:
+        with suppress(ArmkitError):
+            shots.append(take_shot(observation, spec))
     rollout = Rollout(
         scene=job.scene,
         success=bool(result.success),
@@ -124,6 +142,12 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         if goals and job.variant and not job.practice
         else job.variant,
         goal=goal,
+        invalid_reason=str(result.invalid_reason or "no reason given")[:_LONGEST_REASON]
+        if result.invalid
+        else None,
+        timed_out=not is_terminal(result),
+        trace=tuple(trace),
+        shots=() if result.success else tuple(shots),
     )
     if not job.practice:
         return rollout
@@ -139,7 +163,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         observations=observations,
         actions=np.stack(actions),
         rewards=np.array(rewards, np.float32),
-        timeout=not is_terminal(result),
+        timeout=rollout.timed_out,
         extras=goals.extras(goal, len(actions)) if goals and goal else {},
     )
     return replace(rollout, episode=episode)

@@ -60,7 +60,7 @@ class Video:
         shots = self._shots + self._shots[-1:] * PAUSE_FRAMES
         height = _even(max(MIN_HEIGHT, shots[-1][0].shape[0]))
         left, right = ((_even(height * image.shape[1] / image.shape[0]), height) for image in shots[-1])
-        strip = _caption_strip(self.caption, left[0] + right[0], height // 16)
+        strip = caption_strip(self.caption, left[0] + right[0], height // 16)
         buffer = io.BytesIO()
         with av.open(buffer, "w", format="mp4") as container:
             stream = container.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast"})
@@ -75,7 +75,7 @@ class Video:
         write_video(path, buffer.getvalue())
 
 
-def _caption_strip(text: str | None, width: int, size: int) -> Image:
+def caption_strip(text: str | None, width: int, size: int) -> Image:
     """White on black, in letters of that size. It has no rows if there is no text."""
     lines = textwrap.wrap(text or "", max(int(1.6 * width / size), 8))
     strip = PIL.Image.new("RGB", (width, len(lines) * _even(1.5 * size)))

@@ -26,7 +26,8 @@ from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES,
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.sentences import encoder_name
-from armkit.helpers.settings import from_plain, to_plain
+from armkit.helpers.settings import from_plain, read_value, to_plain
+from armkit.runners.policy.demo_facts import DemoFacts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -55,6 +56,8 @@ class PolicyMetadata:
     spec: AgentSpec
     rlbench: EnvConfig
     goals: Goals | None = None
+    demos: tuple[DemoFacts, ...] = ()
+    """For each task. Imported weights, and those from before version 7, have none."""
 
     def variants(self, backend: Backend) -> list[Variant]:
         """Where a policy with goals practises and is scored."""
@@ -96,6 +99,7 @@ def read_metadata(checkpoint: Path) -> PolicyMetadata:
             spec=from_plain(AgentSpec, content["spec"], prefix="spec."),
             rlbench=from_plain(EnvConfig, content["rlbench"], prefix="rlbench."),
             goals=content["goals"] and Goals.from_document(content["goals"]),
+            demos=read_value("demos", content["demos"], tuple[DemoFacts, ...]),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise POLICY_METADATA.damaged(path, repr(error)) from error
@@ -227,7 +231,7 @@ def _best_without_its_link(checkpoints: Checkpoints) -> str | int:
     if not scores:
         logger.warning(
             f"{checkpoints.run} names no best checkpoint and has no {VALIDATION_SCORES.file}, so its last is "
-            "used. With no simulator, a run chooses one on the demos in rlbench.eval_demo_path."
+            "used. With no simulator, a run chooses one by rlbench.holdout or rlbench.eval_demo_path."
         )
     elif (top := int(max(scores, key=_rank)["update"])) != best:
         logger.warning(f"{checkpoints.path(top)} scored best, but is gone. The best that is left is used.")

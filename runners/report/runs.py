@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.envs.config import tasks_title
-from armkit.envs.perturbations import FACTORS
 from armkit.helpers.demos.gripper import FLAG_THRESHOLD
 from armkit.helpers.errors import ArmkitError, DamagedError
-from armkit.helpers.formats import PROGRESS, RESULT, RUN_CONFIG, RUN_INFO
+from armkit.helpers.formats import PROGRESS, RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import flatten
 from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.report.scores import Evaluations, read_evaluations
 from armkit.runners.train.config import BUDGET_KEY, OUTPUT_SETTINGS, experiment_settings
 from armkit.runners.train.logs import warn_of_lost_rows
 from armkit.runners.train.run_folder import read_start
@@ -32,27 +31,15 @@ _IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
 
 
 @dataclass(frozen=True)
-class Score:
-    """A run's final test."""
-
-    success_rate: float
-    interval: tuple[float, float]
-    invalid_action_rate: float
-    episodes: int
-
-
-@dataclass(frozen=True)
 class Run:
     path: Path
     settings: dict[str, Any]
     train: Columns
     eval: Columns
-    score: Score | None
     start: tuple[str, int] | None
     demos: object
     """Equal for runs that learnt from the same stored demos, or each from an expert's."""
-    perturbed: dict[str, tuple[Score, Path]]
-    """By condition, the tested checkpoint's score under `armkit eval --perturb`, and that result's folder."""
+    evaluations: Evaluations
 
     @property
     def seed(self) -> int:
@@ -68,7 +55,9 @@ class Run:
 class Experiment:
     runs: list[Run]
     differences: str
-    """The settings that set it apart from others of the same task, method, recipe and backend."""
+    """The settings in which those of the same task, method, recipe and backend differ."""
+    departures: str
+    """Of those, the ones in which it does not agree with most of them."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,7 +70,7 @@ class Experiment:
     @property
     def label(self) -> str:
         _, method, recipe, backend = _identity(self.settings)
-        return f"{method} ({recipe}), {backend}" + (f", {self.differences}" if self.differences else "")
+        return f"{method} ({recipe}), {backend}" + (f", {self.departures}" if self.departures else "")
 
 
 def read_experiments(paths: Sequence[Path]) -> list[Experiment]:
@@ -95,8 +84,13 @@ def read_experiments(paths: Sequence[Path]) -> list[Experiment]:
     for group in groups:
         settings = group[0].settings
         peers = [other[0] for other in groups if _identity(other[0].settings) == _identity(settings)]
-        differences = ", ".join(f"{key}={settings.get(key)}" for key in _differing(peers))
-        experiments.append(Experiment(group, differences))
+        differences = {key: f"{key}={settings.get(key)}" for key in _differing(peers)}
+        departures = (
+            text
+            for key, text in differences.items()
+            if 2 * sum(peer.settings.get(key) == settings.get(key) for peer in peers) <= len(peers)
+        )
+        experiments.append(Experiment(group, ", ".join(differences.values()), ", ".join(departures)))
     return experiments
 
 
@@ -104,7 +98,9 @@ def _without_copies(runs: Sequence[Run]) -> list[Run]:
     """Of a run and its copies, the one that has come furthest."""
     kept = []
     for same in _merged([[run] for run in runs], lambda one, other: _are_copies(one[0], other[0])):
-        furthest, *rest = sorted(same, key=lambda run: (-(run.total("update") or 0), run.score is None))
+        furthest, *rest = sorted(
+            same, key=lambda run: (-(run.total("update") or 0), run.evaluations.test is None)
+        )
         for run in rest:
             logger.warning(
                 f"{run.path} and {furthest.path} are copies of one run. Only the second is counted."
@@ -190,9 +186,8 @@ def _read_run(folder: Path) -> Run:
         period := settings.get("framework.log_freq"), int
     ):
         warn_of_lost_rows(folder / "train.csv", train, saved, period)
-        with suppress(DamagedError):  # The report needs nothing else of it.
-            scored = max((int(score["update"]) for score in checkpoints.scores()), default=0)
-            warn_of_lost_rows(folder / "eval.csv", scores, scored, 1)
+        scored = max((int(score["update"]) for score in _saved_scores(checkpoints)), default=0)
+        warn_of_lost_rows(folder / "eval.csv", scores, scored, 1)
     demos = settings.get("rlbench.demo_path"), settings.get("rlbench.eval_demo_path")
     if any(demos):
         with suppress(ArmkitError, KeyError):
@@ -204,24 +199,15 @@ def _read_run(folder: Path) -> Run:
     except DamagedError as error:
         logger.warning(str(error))
         start = None
-    score = _read_score(folder)
-    perturbed = _read_perturbed(folder) if score else {}
-    return Run(folder, settings, _columns(train), _columns(scores), score, start, demos, perturbed)
+    evaluations = read_evaluations(folder, scores or _saved_scores(checkpoints), saved)
+    return Run(folder, settings, _columns(train), _columns(scores), start, demos, evaluations)
 
 
-def _read_perturbed(folder: Path) -> dict[str, tuple[Score, Path]]:
-    """Of the evaluations that differ from the final test only in their condition and length, the longest."""
-    test, found = RESULT.read(folder), dict[str, tuple[Score, Path]]()
-    prefix = f"{Path(str(test.get('checkpoint'))).name}-seed{test.get('seed')}-"
-    for path in sorted((folder / "evaluations").glob("*")):
-        named = re.fullmatch(rf"{re.escape(prefix)}\d+episodes-([a-z+]+)", path.name)
-        if named and set(named[1].split("+")) <= set(FACTORS) and (score := _read_score(path)):
-            found[named[1]] = max((score, path), found.get(named[1], (score, path)), key=_episodes)
-    return found
-
-
-def _episodes(result: tuple[Score, Path]) -> int:
-    return result[0].episodes
+def _saved_scores(checkpoints: Checkpoints) -> list[Numbers]:
+    try:
+        return checkpoints.scores()
+    except DamagedError:  # The report needs nothing else of them.
+        return []
 
 
 def _read_settings(folder: Path) -> dict[str, Any]:
@@ -237,26 +223,3 @@ def _read_settings(folder: Path) -> dict[str, Any]:
 def _columns(rows: Sequence[Numbers]) -> Columns:
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: np.array([row.get(name, math.nan) for row in rows], np.float64) for name in names}
-
-
-def _read_score(folder: Path) -> Score | None:
-    if not RESULT.exists_in(folder):
-        if (folder / "episodes.csv").exists():
-            logger.warning(
-                f"{folder / RESULT.file} is missing, so that run has no score. Resuming tests it again."
-            )
-        return None
-    result, path = RESULT.read(folder), folder / RESULT.file
-    try:
-        for name in (Path(video).name for video in result.get("videos", ())):
-            if not (folder / "videos" / name).exists():
-                logger.warning(f"{folder / 'videos' / name} is missing.")
-        low, high = result["interval"]
-        return Score(
-            float(result["success_rate"]),
-            (float(low), float(high)),
-            float(result["invalid_action_rate"]),
-            len(result["episodes"]),
-        )
-    except (ValueError, KeyError, TypeError) as error:
-        raise ArmkitError(f"{path} is not the result of a final test. Restore or remove it.") from error

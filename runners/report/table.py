@@ -1,56 +1,93 @@
-"""The table that compares experiments. `table_row` gives the CSV's columns; `page.html` picks the page's."""
+"""A table of the report, which the page shows and which can be saved as CSV and LaTeX."""
 
-from collections.abc import Iterable, Sequence
-from statistics import fmean
-from typing import Any
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from armkit.envs.perturbations import FACTORS
 from armkit.helpers.console import csv_text
-from armkit.runners.report.runs import Experiment
+
+Row = dict[str, Any]
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", '"': "''"}
+)
 
 
-def table_row(experiment: Experiment) -> dict[str, Any]:
-    """Means over seeds. Success is the final test's: the scenes that chose a checkpoint flatter it."""
-    runs, settings = experiment.runs, experiment.settings
-    scores = [run.score for run in runs if run.score]
-    rates = [score.success_rate for score in scores]
-    return {
-        "task": experiment.task,
-        "method": settings["method.name"],
-        "recipe": settings["recipe"],
-        "backend": settings["rlbench.backend"],
-        "differences": experiment.differences,
-        "runs": len(runs),
-        "tested_runs": len(scores),
-        "success_mean": _mean(rates),
-        "success_min": min(rates, default=None),
-        "success_max": max(rates, default=None),
-        "invalid_action_rate": _mean(score.invalid_action_rate for score in scores),
-        "updates": _mean(run.total("update") for run in runs),
-        "env_steps": _mean(run.total("env_steps") for run in runs),
-        "seconds": _mean(run.total("seconds") for run in runs),
-    }
+class Cell(NamedTuple):
+    text: str = ""
+    aside: str = ""
+    """In smaller letters: an interval, say."""
 
 
-def conditions(experiments: Sequence[Experiment]) -> list[str]:
-    """The perturbations under which any run was scored: single factors first."""
-    found = {name for experiment in experiments for run in experiment.runs for name in run.perturbed}
-    return sorted(found, key=lambda name: ("+" in name, [FACTORS.index(each) for each in name.split("+")]))
+class Column(NamedTuple):
+    header: str
+    cell: Callable[[Row], Cell]
+    is_text: bool = False
 
 
-def perturbed_rates(experiment: Experiment, condition: str) -> list[float]:
-    return [run.perturbed[condition][0].success_rate for run in experiment.runs if condition in run.perturbed]
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """Part of its files' names."""
+    title: str
+    note: str
+    rows: Sequence[Row]
+    """Plain values, as the CSV has them."""
+    columns: Sequence[Column]
+
+    @property
+    def shown(self) -> list[tuple[Column, list[Cell]]]:
+        """Each column that has anything to say, with its cells."""
+        filled = ((column, [column.cell(row) for row in self.rows]) for column in self.columns)
+        return [(column, cells) for column, cells in filled if any(cell.text for cell in cells)]
+
+    def csv(self) -> str:
+        return csv_text(self.rows)
+
+    def latex(self) -> str:
+        """A `tabular`, which needs the package booktabs."""
+        columns, cells = zip(*self.shown, strict=True)
+        header, *rows = (
+            " & ".join(map(_latex_cell, row)) + r" \\"
+            for row in ([Cell(column.header) for column in columns], *zip(*cells, strict=True))
+        )
+        alignment = "".join("l" if column.is_text else "r" for column in columns)
+        body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        return "\n".join(
+            [f"% {_one_line(self.note)}", rf"\begin{{tabular}}{{{alignment}}}", *body, "\\end{tabular}\n"]
+        )
 
 
-def table_csv(experiments: Sequence[Experiment]) -> str:
-    rows = [
-        table_row(experiment)
-        | {f"success_{name}": _mean(perturbed_rates(experiment, name)) for name in conditions(experiments)}
-        for experiment in experiments
-    ]
-    return csv_text(rows)
+def text(header: str, key: str) -> Column:
+    return Column(header, lambda row: Cell("" if row.get(key) is None else str(row[key])), is_text=True)
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
+def number(header: str, key: str, form: str = ",.0f", unit: float = 1.0) -> Column:
+    return Column(header, lambda row: Cell("" if row.get(key) is None else f"{unit * row[key]:{form}}"))
+
+
+def estimate(header: str, key: str, form: str = ".1%", unit: float = 1.0, *, mean: str = "") -> Column:
+    """A number with its interval, which is under `<key>_low` and `<key>_high`."""
+
+    def cell(row: Mapping[str, Any]) -> Cell:
+        middle, low, high = (
+            "" if row.get(name) is None else f"{unit * row[name]:{form}}"
+            for name in (mean or key, f"{key}_low", f"{key}_high")
+        )
+        return Cell(middle, f"{low} to {high}".replace("%", "") if low else "")
+
+    return Column(header, cell)
+
+
+def _one_line(words: str) -> str:
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", words).split())
+
+
+def _latex_cell(cell: Cell) -> str:
+    main, aside = (
+        re.sub(r"(?<![\w-])-(?=\d)", "$-$", _one_line(part).translate(_LATEX)).replace("--", "-{}-")
+        for part in cell
+    )
+    return (main or "--") + (rf" {{\scriptsize ({aside})}}" if aside else "")

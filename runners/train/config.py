@@ -27,6 +27,7 @@ OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration"} | {
     for key in (
         *("logdir", "seeds", "start_seed", "resume", "refill_replay", "max_minutes"),
         *("log_freq", "save_freq", "keep_checkpoints", "tensorboard_logging", "csv_logging", "videos"),
+        *("wandb_logging", "wandb_project"),
     )
 }
 """They decide where a run goes, when it stops and what it writes."""
@@ -99,6 +100,10 @@ class FrameworkConfig:
     """Write TensorBoard events."""
     csv_logging: bool = True
     """Write train.csv and eval.csv."""
+    wandb_logging: bool = False
+    """Send the config, metrics, pictures and videos to Weights & Biases."""
+    wandb_project: str | None = None
+    """The project there; null is $WANDB_PROJECT, or else armkit."""
     gpu: _Gpu | Literal["auto"] | None = "auto"
     """The learner's GPU: auto is the first if there is one; null or -1 is the CPU."""
     env_gpu: _Gpu | None = None
@@ -210,6 +215,12 @@ class RunConfig:
             raise ArmkitError(
                 f"replay.capacity={self.replay.capacity} cannot hold one episode. "
                 f"Raise it above rlbench.episode_length, which is {self.rlbench.episode_length}."
+            )
+        if self.rlbench.holdout and self.rlbench.demo_path is None:
+            raise ArmkitError("rlbench.holdout splits a folder of demos. Name it as rlbench.demo_path.")
+        if self.rlbench.holdout and self.rlbench.eval_demo_path is not None:
+            raise ArmkitError(
+                "rlbench.holdout and rlbench.eval_demo_path both say what to validate on. Drop one."
             )
         if self.rlbench.goals and not find_method(self.method.name).takes_goals:
             raise ArmkitError(

@@ -201,9 +201,10 @@ def check_same_demos(demos: Sequence[Demo], config: RunConfig, saved: SavedState
 
 def check_same_held_out(demos: Sequence[Demo], config: RunConfig, saved: SavedState) -> None:
     """Scores on other demos could not be compared with those so far."""
-    had_some, digest = saved.metadata.rlbench.eval_demo_path is not None, saved.progress.held_out_digest
+    env, digest = saved.metadata.rlbench, saved.progress.held_out_digest
+    had_some = bool(env.holdout) or env.eval_demo_path is not None
     if bool(demos) != had_some or (digest is not None and digest != demo_digest(demos, config.rlbench)):
-        raise _other_demos("eval_demo_path", config, saved)
+        raise _other_demos("demo_path" if env.holdout else "eval_demo_path", config, saved)
 
 
 def _other_demos(key: str, config: RunConfig, saved: SavedState) -> ArmkitError:

@@ -92,7 +92,8 @@ def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) ->
     theirs = source.metadata.spec
     if (keypoints >= theirs.action_min[:3]).all() and (keypoints <= theirs.action_max[:3]).all():
         return replace(spec, action_min=theirs.action_min, action_max=theirs.action_max)
-    if getattr(source.metadata.method, "pose_network", None) == "conv":
+    method = source.metadata.method
+    if (getattr(method, "pose_network", "conv"), getattr(method, "action_bounds", None)) == ("conv", "demos"):
         logger.warning(f"{_KEY}: the demos leave the source's action bounds, so its actions are rescaled.")
     return spec
 

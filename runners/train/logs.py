@@ -1,4 +1,4 @@
-"""What a run logs: metrics as CSV tables and TensorBoard events, and where its time goes."""
+"""What a run logs: metrics as CSV tables, TensorBoard events and to W&B, and where its time goes."""
 
 import csv
 import io
@@ -18,6 +18,7 @@ from armkit.helpers.errors import DamagedError
 from armkit.helpers.files import set_aside, write_atomically
 from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.train.config import FrameworkConfig
+from armkit.runners.train.wandb_log import WandbLog
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
@@ -93,12 +94,20 @@ def warn_of_lost_rows(path: Path, rows: Sequence[Numbers], update: int, period: 
 
 
 class MetricLogs:
-    def __init__(self, run: Path, framework: FrameworkConfig, *, update: int, scores: Sequence[Row]) -> None:
+    def __init__(
+        self,
+        run: Path,
+        framework: FrameworkConfig,
+        *,
+        update: int,
+        scores: Sequence[Row],
+        wandb: WandbLog | None = None,
+    ) -> None:
         """Open the logs of a run that stands at `update`, forgetting anything logged after it."""
         self._train: Table | None = None
         self._eval: Table | None = None
         self._board: SummaryWriter | None = None
-        self._thread_hook = threading.excepthook
+        self._wandb, self._thread_hook = wandb, threading.excepthook
         if framework.csv_logging:
             rows = recover_rows(run / "train.csv", update)
             warn_of_lost_rows(run / "train.csv", rows, update, framework.log_freq)
@@ -113,19 +122,25 @@ class MetricLogs:
     def log_training(self, row: Mapping[str, float], pictures: Callable[[], dict[str, NDArray[Any]]]) -> None:
         if self._train:
             self._train.append(row)
+        drawn = pictures() if self._board or self._wandb else {}
+        if self._wandb:
+            self._wandb.log(row, drawn)
         if self._board:
             for name in row.keys() - {"update"}:
                 self._board.add_scalar(name, row[name], row["update"])
-            for name, picture in pictures().items():
+            for name, picture in drawn.items():
                 self._board.add_image(name, picture, row["update"], dataformats="HWC")
             self._board.flush()
 
     def log_evaluation(self, row: Mapping[str, float]) -> None:
         if self._eval:
             self._eval.append(row)
+        scores = {f"eval/{name}": row[name] for name in row if name not in TRAIN_COLUMNS}
+        if self._wandb:
+            self._wandb.log({"update": row["update"], **scores}, {})
         if self._board:
-            for name in row.keys() - TRAIN_COLUMNS:
-                self._board.add_scalar(f"eval/{name}", row[name], row["update"])
+            for name, score in scores.items():
+                self._board.add_scalar(name, score, row["update"])
             self._board.flush()
 
     def close(self) -> None:

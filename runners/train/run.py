@@ -16,13 +16,8 @@ from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import HeldOutDemos
-from armkit.runners.evaluate.scenes import (
-    Evaluation,
-    format_result,
-    remove_videos,
-    run_evaluation,
-    write_result,
-)
+from armkit.runners.evaluate.results import format_result, remove_videos, write_result
+from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
 from armkit.runners.play.ledger import Ledger, clear_ledger
 from armkit.runners.play.rollout import Collector, RolloutJob
 from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, find_checkpoint, read_policy
@@ -37,6 +32,7 @@ from armkit.runners.train.run_folder import hold, record_start, resumed_config
 from armkit.runners.train.start import Start, Starter
 from armkit.runners.train.stopping import Stop, StopRequested
 from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator, Validation
+from armkit.runners.train.wandb_log import WandbLog
 
 logger = logging.getLogger(__name__)
 
@@ -107,6 +103,7 @@ class _Run:
         self.stop, self.bar, self.cleanup = stop, bar, cleanup
         self.stopwatch = Stopwatch()
         self.variants: list[Variant] = []
+        self.wandb: WandbLog | None = None
 
     def execute(self, first_seed: int, changed: set[str]) -> None:
         """`changed` has the keys in which the config may differ from that of the run's last start."""
@@ -136,6 +133,8 @@ class _Run:
             if collector and start.learner and self.backend.needs_own_install and self.backend.simulated:
                 self._try_an_episode(collector, validates=evaluator is not None)
             record_start(self.folder, config, device=self.device, first_seed=first_seed)
+            if config.framework.wandb_logging:
+                self.wandb = self.cleanup.enter_context(WandbLog(self.folder, config))
         outcome = None
         try:
             self._train(start, environments, evaluator)
@@ -175,18 +174,22 @@ class _Run:
 
     def _held_out_demos(self) -> HeldOutDemos | None:
         env = self.config.rlbench
-        if env.eval_demo_path is None:
+        key, path = ("holdout", env.demo_path) if env.holdout else ("eval_demo_path", env.eval_demo_path)
+        if path is None:
             return None
         if self.backend.has_env:
-            logger.warning("rlbench.eval_demo_path is not used: with a simulator, success chooses the best.")
+            logger.warning(
+                f"With a simulator, success chooses the best checkpoint, and not the demos of rlbench.{key}. "
+                "`armkit eval --demos` scores those; with rlbench.backend=none they choose."
+            )
             return None
         try:
-            held_out = HeldOutDemos(Path(env.eval_demo_path), env, seed=self.seed)
+            held_out = HeldOutDemos(Path(path), env, seed=self.seed, split=bool(env.holdout))
             for demo in held_out.demos if env.goals else ():
                 demo._goal_sentences()
             return held_out
         except ArmkitError as error:
-            raise ArmkitError(f"rlbench.eval_demo_path: {error}") from error
+            raise ArmkitError(f"rlbench.{key}: {error}") from error
 
     def _evaluator(self, collector: Collector | None, held_out: HeldOutDemos | None) -> Evaluator | None:
         framework = self.config.framework
@@ -209,7 +212,11 @@ class _Run:
         framework = self.config.framework
         validation = Validation(self.folder, evaluator) if evaluator else None
         logs = MetricLogs(
-            self.folder, framework, update=start.progress.update, scores=validation.rows if validation else []
+            self.folder,
+            framework,
+            update=start.progress.update,
+            scores=validation.rows if validation else [],
+            wandb=self.wandb,
         )
         keeper = CheckpointKeeper(
             checkpoints=Checkpoints(self.folder),
@@ -228,7 +235,7 @@ class _Run:
             keeper.collect_score(wait=True)
             return
         # If a finished run is being extended, its score is out of date.
-        for name in ("episodes.csv", RESULT.file):
+        for name in ("episodes.csv", "steps.csv", RESULT.file):
             (self.folder / name).unlink(missing_ok=True)
         remove_videos(self.folder)
         (self.job.loop or TrainingLoop)(
@@ -266,11 +273,14 @@ class _Run:
                     evaluation, collector, read_policy(find_checkpoint(self.folder)), self.folder, tick
                 )
             write_result(self.folder, document)
+            if self.wandb:
+                self.wandb.log_test(document)
         try:
             result, here = RESULT.read(self.folder), self.folder.resolve()
             # The run may have moved since.
             result["checkpoint"] = here / "checkpoints" / Path(result["checkpoint"]).name
             result["videos"] = [here / "videos" / Path(video).name for video in result["videos"]]
+            result["films"] = [here / "failures" / Path(film).name for film in result.get("films", [])]
             return format_result(result)
         except (KeyError, TypeError, ValueError) as error:
             raise RESULT.damaged(self.folder / RESULT.file, repr(error)) from error

@@ -14,6 +14,7 @@ from armkit.helpers.sentences import load_encoder
 from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
+from armkit.runners.policy.demo_facts import demo_facts
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.demos import (
@@ -56,7 +57,7 @@ class Starter:
             return self._afresh(held_out)
         if "rlbench.demo_path" in changed:
             check_same_demos(find_demos(config, self._seed), config, saved)
-        if "rlbench.eval_demo_path" in changed and not self._backend.has_env:
+        if ("rlbench.eval_demo_path" in changed or config.rlbench.holdout) and not self._backend.has_env:
             check_same_held_out(held_out, config, saved)
         return self._resumed(saved)
 
@@ -67,6 +68,8 @@ class Starter:
         if config.rlbench.goals:
             load_encoder(config.rlbench.goal_encoder)  # It fails sooner than demos are recorded.
         source, demos = read_source(config), find_demos(config, self._seed)
+        if held_out and config.rlbench.holdout:
+            logger.info(f"Learning from {len(demos)} demo(s), and validating on {len(held_out)} held out.")
         env, shown = settle_demos(demos, config)
         if source:
             shown = carry_gripper(source, shown)
@@ -84,6 +87,7 @@ class Starter:
             spec=spec,
             rlbench=env,
             goals=goals,
+            demos=demo_facts(demos, env, shown),
         )
         progress = Progress(
             demo_transitions=transitions,

@@ -8,7 +8,7 @@ from typing import Protocol
 from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES
 from armkit.helpers.seeds import scene_seed
-from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, format_errors, mean_errors
+from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, as_columns, beside_blind, format_errors
 from armkit.runners.evaluate.scenes import rates
 from armkit.runners.play.rollout import Collector, Pending, RolloutJob
 from armkit.runners.policy.acting import policy_of
@@ -74,14 +74,14 @@ class DemoEvaluator:
 
     def start(self, checkpoint: Path) -> None:
         saved = read_policy(checkpoint, device=self._device)
-        self._policy = policy_of(saved.agent, saved.metadata)
+        self._policy, self._facts = policy_of(saved.agent, saved.metadata), saved.metadata.demos
 
     def done(self) -> bool:
         return True
 
     def score(self, tick: Callable[[], None]) -> Score:
-        episodes = self._demos.score(self._policy, tick)
-        means = mean_errors(all_keypoints(episodes))
+        episodes = self._demos.score(self._policy, tick, facts=self._facts)
+        means = as_columns(beside_blind(all_keypoints(episodes)))
         return {"episodes": len(episodes), **{name: mean for name, mean in means.items() if mean is not None}}
 
     def brief(self, row: Score) -> str:

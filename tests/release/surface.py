@@ -17,7 +17,7 @@ from armkit.replay.demos import DemoSummary
 from armkit.runners.evaluate.api import Score
 from armkit.runners.policy.acting import Policy
 
-METHODS = ("ARM", "BC", "C2FARM", "QTE")
+METHODS = ("ARM", "BC", "C2FARM", "QTE", "SAC", "TD3")
 TASK_HELPERS = ("PLACEMENT_HIGH", "PLACEMENT_LOW", "TABLE_HEIGHT", "pointing", "pointing_down", "scatter")
 # Users are handed these and never import them, so only the members that the manual names are public.
 HANDED_OUT = {

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import armkit
 from armkit.conf.compose import compose_config
 from armkit.helpers.tables import read_table
-from armkit.runners.evaluate.command import evaluate_on_demos
+from armkit.runners.evaluate.predictions import evaluate_on_demos
 from armkit.runners.policy.checkpoints import read_metadata
 from tests.helpers.demos.importing.recordings import observations
 from tests.helpers.demos.synthetic import write_episode

@@ -1,0 +1,69 @@
+"""Strips of what a policy saw and where it looked, with gripper poses drawn in."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import Camera, pixel_target, project, resize_rgb, to_camera_frame
+from armkit.helpers.demos.images import encode_png
+from armkit.helpers.heatmap import overlay_attention
+from armkit.runners.play.trace import Shot
+from armkit.runners.play.video import Image, caption_strip
+
+Colour = tuple[int, int, int]
+CYAN, GREEN = (0, 220, 255), (80, 255, 80)
+_TILE, _TILES_IN_A_ROW, _LETTERS, _GAP = 256, 4, 12, 4
+"""Pixels, but for the count."""
+_FINGER, _HALF_OPEN, _HALF_CLOSED = 0.05, 0.04, 0.01
+"""Metres, of the drawn gripper."""
+
+
+def tile(shot: Shot, poses: Mapping[Colour, Sequence[float]], caption: Sequence[str]) -> Image:
+    scale = max(round(_TILE / max(shot.rgb.shape[:2])), 1)
+    if shot.attention is None:
+        image = shot.rgb.repeat(scale, 0).repeat(scale, 1)
+    else:
+        attention: Any = resize_rgb(shot.attention, (len(shot.rgb), shot.rgb.shape[1]))
+        image = overlay_attention(shot.rgb, attention, scale=scale)
+    for colour, action in poses.items():
+        if shot.camera is not None:
+            _draw_gripper(image, np.array(action, np.float64), shot.camera, scale, colour)
+    width = max(image.shape[1], _TILE)
+    return _joined([image, *(caption_strip(line, width, _LETTERS) for line in caption)], axis=0)
+
+
+def strip_png(title: str, tiles: Sequence[Image]) -> bytes:
+    starts = range(0, len(tiles), _TILES_IN_A_ROW)
+    rows = _joined([_joined(tiles[i : i + _TILES_IN_A_ROW], 1, _GAP) for i in starts], 0, _GAP)
+    return encode_png(_joined([caption_strip(title, rows.shape[1], _LETTERS + 2), rows], axis=0))
+
+
+def _draw_gripper(image: Image, action: NDArray[Any], camera: Camera, scale: int, colour: Colour) -> None:
+    """Two fingers and a wrist, with a dot at the pose. Out of view, a cross at the nearest border."""
+    half = _HALF_OPEN if action[7] > 0.5 else _HALF_CLOSED
+    fingers = [(0, -half, 0), (0, -half, -_FINGER), (0, half, -_FINGER), (0, half, 0)]
+    outline = np.array([(0, 0, 0), *fingers, (0, 0, -_FINGER), (0, 0, -2 * _FINGER)])
+    axis, w = np.split(action[3:7] / max(float(np.linalg.norm(action[3:7])), 1e-9), [3])
+    points = action[:3] + outline + 2 * np.cross(axis, np.cross(axis, outline) + w * outline)
+    pixel, in_view = pixel_target(action[:3], camera, (len(image) // scale, image.shape[1] // scale))
+    for ink, thickness in (((0, 0, 0), 4), (colour, 2)):
+        if in_view and (to_camera_frame(points, camera)[:, 2] > 0.01).all():
+            drawn = ((project(points, camera)[:, ::-1] + 0.5) * scale).clip(-(2**15), 2**15).astype(np.int32)
+            cv2.polylines(image, [drawn[1:5], drawn[5:]], False, ink, thickness, cv2.LINE_AA)
+            cv2.circle(image, drawn[0].tolist(), thickness // 2 + 1, ink, cv2.FILLED, cv2.LINE_AA)
+        else:
+            place = ((pixel[::-1] + 0.5) * scale).astype(int).tolist()
+            cv2.drawMarker(image, place, ink, cv2.MARKER_TILTED_CROSS, 20, thickness, cv2.LINE_AA)
+
+
+def _joined(images: Sequence[Image], axis: int, gap: int = 0) -> Image:
+    """One under another (axis 0) or side by side (axis 1), on black."""
+    across, padded = max(image.shape[1 - axis] for image in images), []
+    for image in images:
+        margins = [(0, 0)] * 3
+        margins[axis], margins[1 - axis] = (0, gap), (0, across - image.shape[1 - axis])
+        padded.append(np.pad(image, margins))
+    return np.concatenate(padded, axis)

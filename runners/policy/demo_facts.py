@@ -1,0 +1,56 @@
+"""What a checkpoint remembers of its training demos, so that it can be judged far from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from statistics import fmean
+
+import numpy as np
+
+from armkit.envs.config import EnvConfig
+from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.observation import ObservationSpec, gripper_state
+
+Action = tuple[float, float, float, float, float, float, float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoFacts:
+    task: str
+    mean_keypoints: tuple[Action, ...]
+    """The mean of the demos' first keypoints, of their second, and so on: a policy that sees nothing."""
+    grasps: bool
+    """Whether most demos hold something. If not, closing on nothing is no mistake."""
+
+
+def demo_facts(demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec) -> tuple[DemoFacts, ...]:
+    by_task: dict[str, list[Demo]] = {}
+    for demo in demos:
+        by_task.setdefault(demo.task if config.tasks else config.task, []).append(demo)
+    return tuple(_of_task(task, own, config, shown) for task, own in by_task.items())
+
+
+def facts_of(facts: Sequence[DemoFacts], task: str | None) -> DemoFacts | None:
+    """A policy for one task has the same facts wherever it is scored."""
+    return next((each for each in facts if len(facts) == 1 or each.task == task), None)
+
+
+def _of_task(task: str, demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec) -> DemoFacts:
+    routes, holds = [], []
+    for demo in demos:
+        frames = keypoint_discovery(demo, config.keypoints)
+        routes.append(list(map(demo.action, frames)))
+        states = {gripper_state({key: rows[i] for key, rows in demo.arm.items()}, shown) for i in frames}
+        holds.append(bool(states - {"open", "empty"}))
+    steps = (
+        np.array([each for each in step if each is not None], np.float64) for step in zip_longest(*routes)
+    )
+    return DemoFacts(task=task, mean_keypoints=tuple(map(_mean, steps)), grasps=fmean(holds) >= 0.5)
+
+
+def _mean(actions: np.ndarray) -> Action:
+    # q and -q are one rotation, so the mean is their principal axis. SciPy's would be slow to import.
+    quat = np.linalg.eigh(actions[:, 3:7].T @ actions[:, 3:7]).eigenvectors[:, -1]
+    mean = [*actions[:, :3].mean(0), *quat * (-1 if quat[3] < 0 else 1), actions[:, 7].mean() >= 0.5]
+    return tuple(np.round(mean, 6).tolist())

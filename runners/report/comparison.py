@@ -1,0 +1,357 @@
+"""The tables that compare experiments. Success is the final test's, since validation flatters."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from statistics import fmean
+
+from armkit.envs.perturbations import FACTORS
+from armkit.runners.evaluate.failures import KINDS, in_words
+from armkit.runners.report.runs import Experiment, Run
+from armkit.runners.report.scores import ERRORS, VALIDATION, Outcome, Score
+from armkit.runners.report.statistics import (
+    ENOUGH_SEEDS,
+    Estimate,
+    Successes,
+    lead,
+    over_seeds,
+    rate_over_seeds,
+)
+from armkit.runners.report.table import Cell, Column, Row, Table, estimate, number, text
+from armkit.runners.train.config import OUTPUT_SETTINGS
+
+_MOST_IN_ALL_PAIRS = 4
+_EXPERIMENT, _SEEDS = text("Experiment", "experiment"), number("Seeds", "seeds")
+_POSITION = estimate("Position error (mm)", "position_error_m", ".1f", 1000)
+_BLIND_POSITION = number("Blind (mm)", "blind_position_error_m", ".1f", 1000)
+_OVER_SEEDS = "Means over training seeds, with 95% intervals where there are two or more."
+
+
+def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
+    """What `--csv` prints."""
+    rows = []
+    for experiment in experiments:
+        runs, settings = experiment.runs, experiment.settings
+        scores = [score for run in runs if (score := run.evaluations.test)]
+        rates = [score.success_rate for score in scores]
+        success = _success(experiment, lambda run: run.evaluations.test)
+        row = {
+            "task": experiment.task,
+            "method": settings["method.name"],
+            "recipe": settings["recipe"],
+            "backend": settings["rlbench.backend"],
+            "differences": experiment.differences,
+            "runs": len(runs),
+            "tested_runs": len(scores),
+            "success_mean": success and success.mean,
+            "success_min": min(rates, default=None),
+            "success_max": max(rates, default=None),
+            "invalid_action_rate": _mean(score.invalid_action_rate for score in scores),
+            "updates": _mean(run.total("update") for run in runs),
+            "env_steps": _mean(run.total("env_steps") for run in runs),
+            "seconds": _mean(run.total("seconds") for run in runs),
+        }
+        for name in conditions(experiments):
+            row[f"success_{name}"] = (found := _perturbed(experiment, name)) and found.mean
+        low, high = (success and success.interval) or (None, None)
+        errors = _errors(experiment, VALIDATION)
+        seeds = success.seeds if success else errors["seeds"]
+        rows.append(row | {"success_low": low, "success_high": high} | errors | {"seeds": seeds})
+    return rows
+
+
+def conditions(experiments: Sequence[Experiment]) -> list[str]:
+    """The perturbations under which any run was scored: single factors first."""
+    found = {name for each in experiments for run in each.runs for name in run.evaluations.perturbed}
+    return sorted(found, key=lambda name: ("+" in name, [FACTORS.index(each) for each in name.split("+")]))
+
+
+def with_steps(experiment: Experiment, condition: str = "") -> list[tuple[Run, Score]]:
+    """The scores, clean or under that condition, that say why their episodes failed."""
+    found = []
+    for run in experiment.runs:
+        own = run.evaluations
+        choices = [own.perturbed.get(condition)] if condition else [own.test, own.retest]
+        if not (condition or own.test):  # It was trained with no simulator.
+            choices = [*own.others.values()]
+        found += [(run, score) for score in choices if score and score.has_steps][:1]
+    return found
+
+
+def overview(experiments: Sequence[Experiment]) -> Table:
+    tasks = list(dict.fromkeys(each.task for each in experiments))
+    labels = list(dict.fromkeys(each.label for each in experiments))
+    rows: dict[str, Row] = {task: {"task": task} for task in tasks}
+    for each in experiments:
+        rows[each.task] |= _cells(each.label, _success(each, lambda run: run.evaluations.test))
+    # Only a mean over the same tasks can be compared.
+    whole = [label for label in labels if all(row.get(label) is not None for row in rows.values())]
+    means = {label: fmean(row[label] for row in rows.values()) for label in whole}
+    return Table(
+        "overview",
+        "All tasks",
+        f"Success in the final test. {_OVER_SEEDS} Only an experiment that has every task gets a mean.",
+        [*rows.values(), *[{"task": "Mean", **means}] * bool(means)],
+        [text("Task", "task"), *(estimate(label, label) for label in labels)],
+    )
+
+
+def comparison(experiments: Sequence[Experiment]) -> Table:
+    rows: list[Row] = [
+        {"experiment": e.label} | row for e, row in zip(experiments, summary_rows(experiments), strict=True)
+    ]
+    note = f"Success is that of each run's best checkpoint, on unseen scenes. {_OVER_SEEDS}"
+    if any(row["position_error_m"] is not None for row in rows):
+        note += " Errors are on the held-out demos that chose that checkpoint, so they flatter it a little."
+    if any(0 < (row["seeds"] or 0) < ENOUGH_SEEDS for row in rows):
+        note += (
+            f" Under {ENOUGH_SEEDS} are too few seeds to tell a method from its luck; see framework.seeds."
+        )
+    if not all(row["seeds"] for row in rows):
+        note += (
+            " A run with no simulator has a score once it is given rlbench.holdout or armkit eval --demos."
+        )
+    columns = [
+        *(_EXPERIMENT, number("Runs", "runs"), number("Seeds scored", "seeds")),
+        estimate("Success", "success", mean="success_mean"),
+        *(number("Lowest", "success_min", ".1%"), number("Highest", "success_max", ".1%")),
+        *(number("Invalid actions", "invalid_action_rate", ".1%"), _POSITION, _BLIND_POSITION),
+        *(number("Updates", "updates"), number("Environment steps", "env_steps")),
+        number("Minutes", "seconds", ",.1f", 1 / 60),
+    ]
+    return Table("comparison", "Comparison", note, rows, columns)
+
+
+def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Table:
+    successes = {each.label: scenes for each in experiments if (scenes := _by_scene(each))}
+    pairs = list(itertools.combinations(successes, 2))
+    if baseline or len(successes) > _MOST_IN_ALL_PAIRS:
+        against = baseline.label if baseline else min(successes, key=len)
+        pairs = [(label, against) for label in successes if label != against and against in successes]
+    rows = []
+    for first, second in pairs:
+        row: Row = {"experiment": first, "against": second}
+        if found := lead(successes[first], successes[second]):
+            row |= {"seeds": found.seeds, "scenes": found.scenes}
+            row |= _cells("lead", Estimate(found.seeds, found.mean, found.interval))
+            row |= {key: getattr(found, key) for key in ("p_seeds", "scenes_won", "scenes_lost", "p_scenes")}
+        rows.append(row | {"verdict": found.verdict if found else "no scenes in common"})
+    columns = [
+        *(_EXPERIMENT, text("Against", "against"), _SEEDS, number("Scenes", "scenes")),
+        *(estimate("Lead (points)", "lead", "+.1f", 100), number("p, seeds", "p_seeds", ".2g")),
+        *(number("Scenes won", "scenes_won"), number("Lost", "scenes_lost")),
+        *(number("p, scenes", "p_scenes", ".2g"), text("Verdict", "verdict")),
+    ]
+    note = (
+        "On the test scenes that both have. The interval is 95%, over training seeds. A verdict needs "
+        f"{ENOUGH_SEEDS} seeds of each, and both a t-test over seeds and a sign test over scenes below 0.05."
+    )
+    note += " The p-values are not corrected for there being several pairs." * (len(rows) > 1)
+    return Table("paired", "Paired comparison", note, rows, columns)
+
+
+def differing_settings(experiments: Sequence[Experiment]) -> Table:
+    rows = []
+    for key in sorted({key for each in experiments for key in each.settings} - OUTPUT_SETTINGS):
+        values = {each.label: _typed(each.settings[key]) for each in experiments if key in each.settings}
+        if len(set(values.values())) > 1:
+            rows.append({"setting": key} | {each.label: values.get(each.label) for each in experiments})
+    columns = [text("Setting", "setting"), *(text(each.label, each.label) for each in experiments)]
+    note = "A setting that only one of the methods has is not listed."
+    return Table("settings", "Settings that differ", note, rows, columns)
+
+
+def errors_on_demos(experiments: Sequence[Experiment]) -> Table:
+    rows = [
+        {"experiment": each.label, "demos": demos, **_errors(each, demos)}
+        for each in experiments
+        for demos in dict.fromkeys(name for run in each.runs for name in run.evaluations.errors)
+    ]
+    columns = [
+        *(_EXPERIMENT, text("Demos", "demos"), _SEEDS, _POSITION, _BLIND_POSITION),
+        estimate("Rotation error (deg)", "rotation_error_deg", ".1f"),
+        number("Blind (deg)", "blind_rotation_error_deg", ".1f"),
+        *(estimate("Gripper wrong", "gripper_error"), number("Blind", "blind_gripper_error", ".1%")),
+    ]
+    note = (
+        "From each keypoint to the next, so small errors are not a success rate. The blind policy gives the "
+        f"training demos' mean for that keypoint. {_OVER_SEEDS}"
+    )
+    return Table("errors", "Errors on stored demos", note, rows, columns)
+
+
+def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
+    rows = []
+    for experiment in experiments:
+        groups: dict[tuple[str, int], dict[tuple[int, int], list[Outcome]]] = {}
+        for index, run in enumerate(experiment.runs):
+            for outcome in run.evaluations.test.outcomes if run.evaluations.test else ():
+                # -1 is the whole task.
+                for variation in (
+                    {-1, -1 if outcome.variation is None else outcome.variation} if outcome.task else ()
+                ):
+                    by_run = groups.setdefault((str(outcome.task), variation), {})
+                    by_run.setdefault((index, run.seed), []).append(outcome)
+        sizes = Counter(task for task, _ in groups)
+        for (task, variation), by_run in sorted(groups.items()):
+            if variation >= 0 and sizes[task] == 2:
+                continue  # Its only one.
+            first, *_ = by_run.values()
+            rates = [(seed, fmean(o.success for o in own), len(own)) for (_, seed), own in by_run.items()]
+            goal = first[0].goal if variation >= 0 or sizes[task] == 2 else None
+            about = {"task": task, "variation": None if variation < 0 else variation, "goal": goal}
+            success = _cells("success", rate_over_seeds(rates))
+            rows.append({"experiment": experiment.label, **about, "scenes": len(first), **success})
+    columns = [
+        *(
+            _EXPERIMENT,
+            text("Task", "task"),
+            number("Variation", "variation"),
+            text("Told, for example", "goal"),
+        ),
+        *(number("Scenes", "scenes"), estimate("Success", "success")),
+    ]
+    return Table("goals", "Tasks and goals", f"The final test's episodes. {_OVER_SEEDS}", rows, columns)
+
+
+def perturbations(experiments: Sequence[Experiment]) -> Table:
+    names, rows = conditions(experiments), []
+    for each in experiments if names else ():
+        row = {"experiment": each.label, **_cells("none", _success(each, lambda run: run.evaluations.test))}
+        for name in names:
+            found = _perturbed(each, name)
+            row |= _cells(name, found) | {f"{name}_seeds": found and found.seeds}
+        rows.append(row)
+
+    def column(name: str) -> Column:
+        def cell(row: Row) -> Cell:
+            shown = estimate(name, name).cell(row)
+            return shown._replace(aside=shown.aside or "1 seed") if shown.text else shown
+
+        return Column(name.replace("+", " + "), cell)
+
+    note = f"The tested checkpoint's success in the same scenes, from armkit eval --perturb. {_OVER_SEEDS}"
+    return Table(
+        "perturbations", "Under perturbations", note, rows, [_EXPERIMENT, *map(column, ["none", *names])]
+    )
+
+
+def other_evaluations(experiments: Sequence[Experiment]) -> Table:
+    rows = []
+    for each in experiments:
+        for name in dict.fromkeys(name for run in each.runs for name in run.evaluations.others):
+            found = _success(each, lambda run, name=name: run.evaluations.others.get(name))  # type: ignore[misc]
+            seeds = found and found.seeds
+            rows.append(
+                {"experiment": each.label, "evaluation": name, "seeds": seeds, **_cells("success", found)}
+            )
+    columns = [_EXPERIMENT, text("Evaluation", "evaluation"), _SEEDS, estimate("Success", "success")]
+    note = f"The best checkpoint in other scenes, backends or tasks, or told other goals. {_OVER_SEEDS}"
+    return Table("evaluations", "Other evaluations", note, rows, columns)
+
+
+def failures(experiments: Sequence[Experiment]) -> Table:
+    rows, perturbed = [], conditions(experiments)
+    for experiment, condition in itertools.product(experiments, ["", *perturbed]):
+        outcomes = [each for _, score in with_steps(experiment, condition) for each in score.outcomes]
+        kinds = Counter(each.failure for each in outcomes if not each.success)
+        if outcomes and (kinds or not condition):
+            reasons = Counter(each.invalid_reason for each in outcomes if each.invalid_reason)
+            row = {"experiment": experiment.label, "under": (condition or "none") if perturbed else None}
+            counts = {"episodes": len(outcomes), "failed": kinds.total(), **{k: kinds[k] for k in KINDS}}
+            listed = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common(5))
+            rows.append(row | counts | {"invalid_reasons": listed})
+    columns = [
+        *(
+            _EXPERIMENT,
+            text("Perturbation", "under"),
+            number("Episodes", "episodes"),
+            number("Failed", "failed"),
+        ),
+        *(number(in_words(kind).capitalize(), kind) for kind in KINDS),
+        text("Why out of reach", "invalid_reasons"),
+    ]
+    note = "Episodes of all seeds together, by what the arm itself could tell."
+    if any(
+        run.evaluations.test and not with_steps(Experiment([run], "", ""))
+        for e in experiments
+        for run in e.runs
+    ):
+        note += (
+            " A run that was tested by an earlier release is counted once armkit eval has scored it again."
+        )
+    return Table("failures", "Why episodes fail", note, rows, columns)
+
+
+def each_run(experiments: Sequence[Experiment]) -> Table:
+    rows = []
+    for experiment in experiments:
+        for run in experiment.runs:
+            row = {"experiment": experiment.label, "folder": str(run.path), "seed": run.seed}
+            if test := run.evaluations.test:
+                row |= _cells("success", Estimate(1, test.success_rate, test.interval))
+                row["episodes"] = test.episodes
+            row["position_error_m"] = run.evaluations.errors.get(VALIDATION, {}).get("position_error_m")
+            rows.append(row | {"updates": run.total("update"), "seconds": run.total("seconds")})
+    columns = [
+        *(text("Folder", "folder"), number("Seed", "seed", ".0f"), estimate("Success", "success")),
+        *(number("Test episodes", "episodes"), _POSITION, number("Updates", "updates")),
+        number("Minutes", "seconds", ",.1f", 1 / 60),
+    ]
+    return Table("runs", "Runs", "An interval here is 95%, over that run's scenes.", rows, columns)
+
+
+def _success(experiment: Experiment, score_of: Callable[[Run], Score | None]) -> Estimate | None:
+    scored = ((run.seed, score) for run in experiment.runs if (score := score_of(run)))
+    return rate_over_seeds([(seed, score.success_rate, score.episodes) for seed, score in scored])
+
+
+def _perturbed(experiment: Experiment, condition: str) -> Estimate | None:
+    return _success(experiment, lambda run: run.evaluations.perturbed.get(condition))
+
+
+def _errors(experiment: Experiment, demos: str) -> Row:
+    found = [(run.seed, run.evaluations.errors.get(demos, {})) for run in experiment.runs]
+    row: Row = {"seeds": len({seed for seed, errors in found if errors}) or None}
+    for name in ERRORS:
+        own, blind = (
+            over_seeds((seed, e[key]) for seed, e in found if key in e) for key in (name, f"blind_{name}")
+        )
+        if own and own.interval:
+            own = own._replace(interval=(max(own.interval[0], 0.0), own.interval[1]))
+        row |= _cells(name, own) | {f"blind_{name}": blind and blind.mean}
+    return row
+
+
+def _by_scene(experiment: Experiment) -> Successes:
+    """A scene's seed names the same scene only in the same backend, task and variation."""
+    settings, seen = experiment.settings, dict[int, dict[Hashable, list[bool]]]()
+    for run in experiment.runs:
+        for each in run.evaluations.test.outcomes if run.evaluations.test else ():
+            variation = each.variation if each.task else settings.get("rlbench.variation")
+            if each.scene is not None:
+                scene = (
+                    settings["rlbench.backend"],
+                    each.task or settings["rlbench.task"],
+                    variation or 0,
+                    each.scene,
+                )
+                seen.setdefault(run.seed, {}).setdefault(scene, []).append(each.success)
+    return {seed: {scene: fmean(tries) for scene, tries in own.items()} for seed, own in seen.items()}
+
+
+def _cells(key: str, found: Estimate | None) -> Row:
+    low, high = (found and found.interval) or (None, None)
+    return {key: found and found.mean, f"{key}_low": low, f"{key}_high": high}
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _typed(value: object) -> str:
+    """As on a command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_typed, value))}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
