@@ -66,16 +66,15 @@ def conditions(experiments: Sequence[Experiment]) -> list[str]:
     return sorted(found, key=lambda name: ("+" in name, [FACTORS.index(each) for each in name.split("+")]))
 
 
-def with_steps(experiment: Experiment, condition: str = "") -> list[tuple[Run, Score]]:
-    """The scores, clean or under that condition, that say why their episodes failed."""
-    found = []
-    for run in experiment.runs:
-        own = run.evaluations
-        choices = [own.perturbed.get(condition)] if condition else [own.test, own.retest]
-        if not (condition or own.test):  # It was trained with no simulator.
-            choices = [*own.others.values()]
-        found += [(run, score) for score in choices if score and score.has_steps][:1]
-    return found
+def others(experiments: Sequence[Experiment]) -> list[str]:
+    return list(
+        dict.fromkeys(name for each in experiments for run in each.runs for name in run.evaluations.others)
+    )
+
+
+def with_steps(experiment: Experiment, case: str) -> list[tuple[Run, Score]]:
+    """The scores that say why their episodes failed: under a condition, of another evaluation, or else clean."""
+    return [(run, score) for run in experiment.runs if (score := run.evaluations.with_steps(case))]
 
 
 def overview(experiments: Sequence[Experiment]) -> Table:
@@ -239,7 +238,7 @@ def perturbations(experiments: Sequence[Experiment]) -> Table:
 def other_evaluations(experiments: Sequence[Experiment]) -> Table:
     rows = []
     for each in experiments:
-        for name in dict.fromkeys(name for run in each.runs for name in run.evaluations.others):
+        for name in others([each]):
             found = _success(each, lambda run, name=name: run.evaluations.others.get(name))  # type: ignore[misc]
             seeds = found and found.seeds
             rows.append(
@@ -251,20 +250,20 @@ def other_evaluations(experiments: Sequence[Experiment]) -> Table:
 
 
 def failures(experiments: Sequence[Experiment]) -> Table:
-    rows, perturbed = [], conditions(experiments)
-    for experiment, condition in itertools.product(experiments, ["", *perturbed]):
+    rows, cases = [], [*conditions(experiments), *others(experiments)]
+    for experiment, condition in itertools.product(experiments, ["", *cases]):
         outcomes = [each for _, score in with_steps(experiment, condition) for each in score.outcomes]
         kinds = Counter(each.failure for each in outcomes if not each.success)
         if outcomes and (kinds or not condition):
             reasons = Counter(each.invalid_reason for each in outcomes if each.invalid_reason)
-            row = {"experiment": experiment.label, "under": (condition or "none") if perturbed else None}
+            row = {"experiment": experiment.label, "under": (condition or "final test") if cases else None}
             counts = {"episodes": len(outcomes), "failed": kinds.total(), **{k: kinds[k] for k in KINDS}}
             listed = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common(5))
             rows.append(row | counts | {"invalid_reasons": listed})
     columns = [
         *(
             _EXPERIMENT,
-            text("Perturbation", "under"),
+            text("Evaluation", "under"),
             number("Episodes", "episodes"),
             number("Failed", "failed"),
         ),

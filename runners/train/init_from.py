@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armkit.agents.protocol import Agent, AgentSpec
+from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import earlier_settings
@@ -98,7 +98,7 @@ def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) ->
     return spec
 
 
-def load_weights(source: SavedPolicy, agent: Agent, method: str, spec: AgentSpec) -> None:
+def load_weights(source: SavedPolicy, agent: Agent, method: MethodConfig, spec: AgentSpec) -> None:
     """The policy; targets that equal it; the critics, if the same method trained them; and new optimisers."""
     fresh = agent.policy_state()
     if misfit := next((key for key in fresh | source.weights if not _fits(key, fresh, source.weights)), None):
@@ -108,7 +108,7 @@ def load_weights(source: SavedPolicy, agent: Agent, method: str, spec: AgentSpec
         )
     agent.load_policy_state(source.weights)
     state = agent.training_state()
-    trained = _training_state(source) if source.metadata.method.name == method else {}
+    trained = _training_state(source) if source.metadata.method.name == method.name else {}
     unfit = {key.partition(".")[0] for key in state if not _fits(key, state, trained)}
     for key in state:
         part, _, rest = key.partition(".")
@@ -117,7 +117,7 @@ def load_weights(source: SavedPolicy, agent: Agent, method: str, spec: AgentSpec
         elif part.startswith("critic") and part not in unfit:
             state[key] = trained[key]
     agent.load_training_state(state)
-    afresh = " The critics start afresh." * ("critic" in unfit)
+    afresh = " The critics start afresh." * ("critic" in unfit and getattr(method, "learn_from_reward", True))
     logger.info(f"Starting from the weights in {source.folder}.{afresh}")
     _say_what_differs(source.metadata.spec, spec)
 

@@ -96,7 +96,7 @@ class Starter:
         )
         agent = metadata.build_learner(self._device, config.framework.compute)
         if source:
-            load_weights(source, agent, config.method.name, spec)
+            load_weights(source, agent, config.method, spec)
         return Start(metadata, progress, Learner(metadata, agent, replay, progress))
 
     def _resumed(self, saved: SavedState) -> Start:
