@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 from scipy import stats
 
 from armkit.envs.perturbations import SIGHTS
@@ -15,11 +14,25 @@ HEADLINE = ("take_lid_off_saucepan", "reach_target")
 HARD = ("pick_up_cup", "pick_and_lift", "put_rubbish_in_bin", "open_drawer")
 ALL = (*HEADLINE, *HARD, "push_button", "stack_wine")
 COMPARED = ("pick_and_lift", "open_drawer")
+ABLATED = ("pick_and_lift", "put_rubbish_in_bin")
 TOLD = ("reach_target", "pick_and_lift", "open_drawer")
 TASK_FILES = {"screened_lid": "benchmarks/screened_lid.py"}
 
 _WITH_GOALS = "rlbench.goals=true rlbench.variation=all framework.test_episodes=200"
+ABLATIONS = {
+    "conv_actor": "method.pose_network=conv method.action_bounds=scene",
+    "bounded_conv_actor": "method.pose_network=conv",
+    "pose_attention": "method.attention_target=pose",
+    "world_attention": "method.qattention_network=compact",
+    "clock": "method.include_time=true",
+    "no_looks": "method.augment_looks=false",
+    "no_misses": "method.augment_misses=false",
+    "no_moves": "method.augment_shift=0 method.augment_yaw=0 method.augment_pixels=0",
+}
 VARIANTS = {
+    **ABLATIONS,
+    "SAC": "method=SAC",
+    "TD3": "method=TD3",
     "ARM": "",
     "BC": "method=BC",
     "C2FARM": "method=C2FARM",
@@ -69,6 +82,8 @@ class Run:
     @property
     def perturbations(self) -> list[str]:
         """What its test scenes are scored under too, as `armkit eval --perturb` takes them."""
+        if self in EXPERIMENTS["ablations"]:
+            return ["+".join([*SIGHTS, "miss"])]
         if self not in EXPERIMENTS["tasks"] + EXPERIMENTS["methods"]:
             return []
         return ["each", "+".join([*SIGHTS, *["miss"] * (self.task != "reach_target")])]
@@ -114,6 +129,8 @@ EXPERIMENTS = {
     "tasks": _runs(ALL, ("ARM",), demos=10, seeds=2),
     "few_demos": _runs(HARD, ("ARM", "BC", "critic"), demos=3, seeds=3),
     "methods": _runs(COMPARED, ("C2FARM", "ARM", "BC"), demos=10, seeds=1),
+    "baselines": _runs(HEADLINE, ("SAC", "TD3"), demos=10, seeds=1),
+    "ablations": _runs(ABLATED, ("ARM", "BC", "critic", *ABLATIONS), demos=3, seeds=3),
     "budget": _runs(("pick_and_lift", "stack_wine"), ("ARM", "five_budgets"), demos=10, seeds=1),
     "cameras": _runs(("screened_lid",), ("ARM", "two_cameras"), demos=10, seeds=2),
     "published": _runs(("reach_target",), ("published",), demos=10, seeds=1),
@@ -127,9 +144,8 @@ EXPERIMENTS = {
 
 def lead(first: list[float], second: list[float]) -> tuple[float, list[float]]:
     """The mean difference of paired runs, and Student's 95% interval for it."""
-    differences = np.subtract(first, second)
-    margin = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-    return float(differences.mean()), [float(differences.mean() + side * margin) for side in (-1, 1)]
+    interval = stats.ttest_rel(first, second).confidence_interval()
+    return fmean(first) - fmean(second), [float(each) for each in interval]
 
 
 def figures(runs: list[Run], results: Path) -> dict[str, Any]:
@@ -157,6 +173,9 @@ def figures(runs: list[Run], results: Path) -> dict[str, Any]:
             found[variant]["ARM's lead"], found[variant]["interval"] = lead(
                 paired, [rates[run] for run in own]
             )
+            if all(others := [replace(run, variant="ARM").perturbed(results) for run in own]) and all(under):
+                together = ([each["together"] for each in side] for side in (others, under))
+                found[variant]["ARM's lead under together"], found[variant]["its interval"] = lead(*together)
     return found
 
 

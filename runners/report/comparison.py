@@ -73,7 +73,7 @@ def others(experiments: Sequence[Experiment]) -> list[str]:
 
 
 def with_steps(experiment: Experiment, case: str) -> list[tuple[Run, Score]]:
-    """The scores that say why their episodes failed: under a condition, of another evaluation, or else clean."""
+    """The scores that say why episodes failed. A case is a condition, another evaluation, or "" for clean."""
     return [(run, score) for run in experiment.runs if (score := run.evaluations.with_steps(case))]
 
 
@@ -272,13 +272,9 @@ def failures(experiments: Sequence[Experiment]) -> Table:
     ]
     note = "Episodes of all seeds together, by what the arm itself could tell."
     if any(
-        run.evaluations.test and not with_steps(Experiment([run], "", ""))
-        for e in experiments
-        for run in e.runs
+        run.evaluations.test and not run.evaluations.with_steps("") for e in experiments for run in e.runs
     ):
-        note += (
-            " A run that was tested by an earlier release is counted once armkit eval has scored it again."
-        )
+        note += " A run that an earlier release tested is counted once armkit eval has scored it again."
     return Table("failures", "Why episodes fail", note, rows, columns)
 
 

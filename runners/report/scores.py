@@ -60,6 +60,10 @@ class Evaluations:
     errors: dict[str, Numbers] = field(default_factory=dict)
     """By the demos that they are on."""
 
+    def with_steps(self, case: str) -> Score | None:
+        choices = [self.perturbed.get(case), self.others.get(case)] if case else [self.test, self.retest]
+        return next((score for score in choices if score and score.has_steps), None)
+
 
 def read_evaluations(run: Path, validations: Sequence[Numbers], last_update: int) -> Evaluations:
     found, update, seed = Evaluations(), str(last_update), 0

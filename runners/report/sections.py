@@ -125,13 +125,14 @@ def _maps(experiment: Experiment) -> list[Chart]:
         return failure_map(f"{name}-{experiment.label}", f"Where it fails{where}", outcomes)
 
     perturbed = draw("perturbed-failures", " under perturbations", comparison.conditions([experiment]))
-    return list(filter(None, [draw("failures", "", [""]), perturbed]))
+    elsewhere = draw("other-failures", " in other evaluations", comparison.others([experiment]))
+    return list(filter(None, [draw("failures", "", [""]), perturbed, elsewhere]))
 
 
 def _films(experiment: Experiment) -> list[Media]:
     """One of each kind, from clean scenes if they have one."""
     found: dict[str, Media] = {}
-    for condition in ("", *comparison.conditions([experiment])):
+    for condition in ("", *comparison.conditions([experiment]), *comparison.others([experiment])):
         for (run, score), kind in itertools.product(comparison.with_steps(experiment, condition), KINDS):
             for path in sorted(score.folder.glob(f"failures/{kind}_*.png"))[:1]:
                 found.setdefault(

@@ -18,3 +18,13 @@ def test_the_manual_gives_every_key_with_its_value(method, file, recipe):
     config = compose_config([f"method={method}", f"recipe={recipe}"]).method
     assert stated.keys() == {field.name for field in fields(config)} - {"name"}
     assert from_plain(type(config), stated) == config
+
+
+@pytest.mark.parametrize(("column", "method"), [(0, "SAC"), (1, "TD3")])
+def test_the_manual_gives_every_key_of_the_baselines(column, method):
+    page = (Path(__file__).parents[2] / "docs" / "baselines.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (.+?) \| (.*?) \|", page, re.M)
+    stated = {key: yaml.safe_load(values[column]) for key, *values in rows if values[column]}
+    config = compose_config([f"method={method}"]).method
+    assert stated.keys() == {field.name for field in fields(config)} - {"name"}
+    assert from_plain(type(config), stated) == config

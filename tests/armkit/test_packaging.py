@@ -16,6 +16,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.runners.toy import read_rows
+
 ROOT = Path(__file__).resolve().parents[2]
 LINKS = sorted(path.name for path in (ROOT / "armkit").iterdir() if path.is_symlink())
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
@@ -76,22 +78,49 @@ def test_the_wheel_equals_the_source_tree(source, wheel):
     assert packed == expected
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git_url"])
-def test_an_install_trains_outside_the_checkout(tmp_path, request, tiny, kind):
+def install(package, tmp_path):
+    """Into a new environment. Returns its folder of programs."""
     prefix = tmp_path / "environment"
     venv.create(prefix, symlinks=True)
     python = prefix / "bin" / "python"
     # The .pth files of a folder that is added this way are not read, so the editable install stays unseen.
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    install = ["-m", "pip", "install", "--ignore-installed", *OFFLINE, request.getfixturevalue(kind)]
-    call(python, *install, cwd=tmp_path)
+    call(python, "-m", "pip", "install", "--ignore-installed", *OFFLINE, package, cwd=tmp_path)
 
     where = call(python, "-c", "import armkit.conf; print(armkit.conf.__file__)", cwd=tmp_path)
     assert Path(where.strip()).is_relative_to(site)
-    call(prefix / "bin" / "armkit", "train", *tiny, cwd=tmp_path, ARMKIT_CACHE=str(tmp_path / "cache"))
+    return python.parent
+
+
+def test_an_install_from_git_trains_outside_the_checkout(tmp_path, git_url, tiny):
+    call(
+        install(git_url, tmp_path) / "armkit",
+        "train",
+        *tiny,
+        cwd=tmp_path,
+        ARMKIT_CACHE=str(tmp_path / "cache"),
+    )
     result = json.loads((tmp_path / "runs/reach_target/ARM-fast-mujoco/seed0/result.json").read_text())
     assert len(result["episodes"]) == 2
+
+
+def test_the_tutorial_runs_from_the_wheel_in_an_empty_folder(tmp_path, wheel, encoder):
+    (folder := tmp_path / "empty").mkdir()
+    python, script = install(wheel, tmp_path) / "python", Path(__file__).with_name("follow_tutorial.py")
+    arguments = ROOT / "docs" / "tutorial.md", encoder
+    printed = call(python, script, *arguments, cwd=folder, ARMKIT_CACHE=str(tmp_path / "cache"))
+    assert "No mistake was found in robot.py" in printed and "not trained on" in printed
+    assert list(folder.glob("runs/*/BC-fast-none/seed0/evaluations/*/predictions/demo2.png"))
+    verdicts = {row["seeds"]: row["verdict"] for row in read_rows(folder / "paper/pick_up_cup-paired.csv")}
+    assert verdicts["3"] == "no clear difference"
+    for table in (
+        "pick_up_cup-errors",
+        "pick_up_cup-failures",
+        "pick_up_cup-evaluations",
+        "reach_target-goals",
+    ):
+        assert read_rows(folder / "paper" / f"{table}.csv")
 
 
 def test_the_declared_dependencies_are_the_ones_that_are_imported():

@@ -3,9 +3,11 @@
 import re
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import armkit
 from armkit import cli
 from armkit.conf.compose import compose_config
 from armkit.conf.overrides import expand_sweep
@@ -23,9 +25,8 @@ SHORT_TRAINING = (
 # These need another program, a user's own files or many processes, and have tests of their own.
 ONLY_CHECKED_PAGES = (
     *("clusters.md", "coppelia.md", "from-arm.md", "importing.md"),
-    *("metaworld.md", "methods.md", "own-robot.md", "yarr.md"),
+    *("metaworld.md", "methods.md", "own-robot.md", "tutorial.md", "yarr.md"),
 )
-WALK_THROUGH = "recordings.md"
 ONLY_CHECKED_WORDS = ("--workers", "framework.workers=process")
 
 
@@ -58,9 +59,9 @@ def test_links_lead_to_files_and_headings(page):
 def test_commands_that_cannot_run_here_have_valid_flags_and_settings(name):
     for words in commands(ROOT / "docs" / name):
         arguments = cli._parse(words)
-        if words[0] == "train" and "method=Blind" not in words:
+        if words[0] == "train" and not {"method=Blind", "rlbench.backend=robot.py"} & set(words):
             _, overrides = split_cluster(arguments.overrides)
-            overrides = [word for word in overrides if "demo_path=" not in word]
+            overrides = [word for word in overrides if not re.search("demo_path=|holdout=", word)]
             for run, _ in expand_sweep(overrides) if arguments.multirun else [(overrides, {})]:
                 compose_config(run)
 
@@ -75,7 +76,7 @@ def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch, e
     Path("mine.yaml").write_text(*blocks(ROOT / "docs" / "configuration.md", "yaml"))
     Path("other").symlink_to(Path(RUN).parent)
 
-    for page in (page for page in PAGES if page.name not in (*ONLY_CHECKED_PAGES, WALK_THROUGH)):
+    for page in (page for page in PAGES if page.name not in ONLY_CHECKED_PAGES):
         for words in commands(page):
             if any(word in words for word in ONLY_CHECKED_WORDS):
                 cli._parse(words)
@@ -93,17 +94,14 @@ def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch, e
             exec(code, {})
 
 
-def test_the_walk_through_goes_from_a_robot_s_arrays_to_an_action(tmp_path, monkeypatch, capsys):
+def test_a_program_writes_demos_as_the_manual_shows(tmp_path, monkeypatch, recorded_demos):
     monkeypatch.chdir(tmp_path)
-    page, names = ROOT / "docs" / WALK_THROUGH, {}
-    shorter = {"generate": ["--episodes=2", "--resolution", "48", "48"], "train": SHORT_TRAINING.split()}
-    for block in blocks(page, "sh|python"):
-        if not block.startswith("armkit "):
-            exec(block, names)
-        for words in commands_in(block):
-            assert cli.main(words + shorter.get(words[words[0] == "demos"], [])) == 0
-    printed = capsys.readouterr()
-    assert "Warning" not in printed.out and "Error" not in printed.out and "outside" not in printed.err
-    policy = names["policy"]
-    assert names["action"].shape == (8,) and policy.spec.demo_steps in (2, 3)
-    assert 5 < policy.spec.observation.open_above < 75
+    exec(*blocks(ROOT / "docs" / "recordings.md", "python"), names := {})
+    source, readings = armkit.load_demos(recorded_demos)[0], []
+    for frame in source:
+        calibration = frame["front_camera_intrinsics"], frame["front_camera_extrinsics"]
+        camera = SimpleNamespace(rgb=frame["front_rgb"], depth_mm=1000 * frame["front_depth"])
+        camera.intrinsics, camera.camera_to_world = calibration
+        readings.append((camera, SimpleNamespace(pose=frame["gripper_pose"], width_mm=80)))
+    (demo,) = armkit.load_demos(names["record"](readings))
+    assert demo.cameras == ("kinect",) and demo.action(5) == pytest.approx(source.action(5))

@@ -138,6 +138,32 @@ def test_a_run_that_follows_a_path_acts_the_same_and_is_continued(demo, tmp_path
     assert_continues(run, STORED / "demos")
 
 
+def test_a_run_with_its_steps_and_its_blind_policy_is_read_and_continued(demo, tmp_path):
+    stored = STORED.with_name("v10")
+    expected = json.loads((stored / "expected.json").read_text())["run"]
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    policy = armkit.load_policy(run)
+    assert policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
+    assert policy._saved.metadata.demos[0].mean_keypoints[-1] == pytest.approx(demo.action(-1), abs=1e-5)
+    assert main(["report", str(run), f"--out={tmp_path}/page.html", f"--export={tmp_path}"]) == 0
+    (row,) = csv.DictReader((tmp_path / "reach_target-failures.csv").read_text().splitlines())
+    assert {kind: int(row[kind]) for kind in expected["failures"]} == expected["failures"]
+    assert_continues(run, STORED / "demos")
+
+
+@pytest.mark.parametrize("method", ["SAC", "TD3"])
+def test_a_baseline_acts_the_same_and_would_find_its_critics(demo, method):
+    """The state for resuming takes megabytes, so only its names and sizes are kept."""
+    stored = STORED.with_name("v10")
+    expected, policy = (
+        json.loads((stored / "expected.json").read_text())[method],
+        armkit.load_policy(stored / method),
+    )
+    assert policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
+    state = policy._saved.metadata.build_learner("cpu").training_state()
+    assert {name: tensor.numel() for name, tensor in state.items()} == expected["training"]
+
+
 def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
     stored, robot = STORED.with_name("v5"), bench.Bench()
     expected = json.loads((stored / "expected.json").read_text())

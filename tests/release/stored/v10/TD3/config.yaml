@@ -1,0 +1,101 @@
+format_version: 10
+recipe: fast
+method:
+  name: TD3
+  discount: 0.99
+  include_pose: false
+  demo_augmentation: true
+  demo_augmentation_every_n: 10
+  activation: lrelu
+  action_bounds: demos
+  actor_lr: 0.0005
+  actor_weight_decay: 1.0e-06
+  actor_grad_clip: 0.1
+  critic_lr: 0.0005
+  critic_weight_decay: 1.0e-06
+  critic_grad_clip: 0.1
+  tau: 0.0005
+rlbench:
+  task: reach_target
+  demos: 1
+  demo_path: /tmp/fx/demos
+  episode_length: 2
+  cameras:
+  - front
+  camera_resolution:
+  - 16
+  - 16
+  scene_bounds:
+  - -0.3
+  - -0.5
+  - 0.6
+  - 0.7
+  - 0.5
+  - 1.6
+  backend: mujoco
+  variation: null
+  render_mode: opengl
+  eval_demo_path: null
+  holdout: 0.0
+  depth_scale: null
+  gripper_threshold: null
+  check_calibration: true
+  keypoints:
+    rule: stops
+    stop_speed: 0.1
+    stop_distance: 0.001
+    stop_angle: 0.005
+    path_distance: 0.015
+    path_angle: 0.15
+  goals: false
+  tasks: []
+  goal_encoder: sentence-transformers/all-MiniLM-L6-v2
+replay:
+  batch_size: 2
+  timesteps: 1
+  prioritisation: false
+  capacity: 20
+  n_step: 1
+  demo_fraction: 0.35
+  sample_failures: true
+  use_disk: false
+  use_gpu: null
+  path: null
+framework:
+  runner: armkit
+  training_iterations: 4
+  demo_iterations: 2
+  replay_ratio: 8.0
+  transitions_before_train: 0
+  random_steps: 0
+  max_episodes: null
+  init_from: null
+  workers: auto
+  ray_address: null
+  train_envs: 1
+  eval_envs: 1
+  worker_timeout: 60.0
+  worker_restarts: 3
+  log_freq: 100
+  save_freq: 500
+  keep_checkpoints: 3
+  eval_freq: 0
+  eval_episodes: 40
+  test_episodes: 0
+  videos: 1
+  tensorboard_logging: false
+  csv_logging: true
+  wandb_logging: false
+  wandb_project: null
+  gpu: auto
+  env_gpu: null
+  threads: 1
+  micro_batch: null
+  precision: tf32
+  compile: false
+  logdir: runs
+  seeds: 1
+  start_seed: 0
+  resume: false
+  refill_replay: false
+  max_minutes: null
