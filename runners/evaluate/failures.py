@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from armkit.helpers.formats import Document
 from armkit.runners.evaluate.pictures import CYAN, strip_png, tile
 
@@ -47,10 +49,11 @@ def count_failures(episodes: Sequence[Document]) -> dict[str, int]:
 
 
 def film_png(rollout: Rollout, failure: Failure, episode: int) -> bytes:
-    """The view before each of the steps around the failure, and after the last of them."""
-    first = max(min(failure.step - _LEAD_IN, rollout.steps - _FILMED_STEPS), 0)
-    end, tiles = min(first + _FILMED_STEPS, rollout.steps), []
-    for index in range(first, end):
+    """The view before and after the steps around the failure. If time ran out, those of all the episode."""
+    count, tiles = min(_FILMED_STEPS, rollout.steps), []
+    first = max(min(failure.step - _LEAD_IN, rollout.steps - count), 0)
+    last = first + count - 1
+    for index in np.linspace(0 if failure.kind == "out_of_time" else first, last, count).round().astype(int):
         step = rollout.trace[index]
         value = "" if step["value"] is None else f", value {step['value']:.2f}"
         outcome = f"then {step['gripper']}" if step["gripper"] else " "
@@ -58,7 +61,7 @@ def film_png(rollout: Rollout, failure: Failure, episode: int) -> bytes:
             outcome = in_words(failure.kind).upper()
         tiles.append(tile(rollout.shots[index], {CYAN: step["action"]}, [f"Step {index}{value}", outcome]))
     tiles += [
-        tile(shot._replace(attention=None), {}, ["Afterwards"]) for shot in rollout.shots[end : end + 1]
+        tile(shot._replace(attention=None), {}, ["Afterwards"]) for shot in rollout.shots[last + 1 : last + 2]
     ]
     reason = f" ({rollout.invalid_reason})" if rollout.invalid_reason else ""
     told = f' Told "{rollout.goal}".' if rollout.goal else ""

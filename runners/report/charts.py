@@ -24,7 +24,7 @@ Curve = tuple[Array, Array]
 X_AXES = {"update": "updates", "env_steps": "environment steps", "seconds": "wall time (minutes)"}
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_MARKS = [(None, "#bbbbbb", "."), *zip(KINDS, COLOURS, "^Xvos", strict=False)]
+_MARKS = [(None, "#aaaaaa", "."), *zip(KINDS, COLOURS, "^Xvos", strict=False)]
 _MOST_POINTS = 400
 _MOST_MARKERS = 25
 # The same runs give the same files; users' text is no mathematics; and publishers refuse Type 3 fonts.
@@ -109,7 +109,7 @@ def _draw_map(outcomes: Sequence[Outcome], axes: Axes) -> None:
             axes.scatter(
                 x,
                 y,
-                s=30,
+                s=45,
                 c=colour,
                 marker=marker,
                 label=label,
@@ -117,6 +117,7 @@ def _draw_map(outcomes: Sequence[Outcome], axes: Axes) -> None:
                 rasterized=len(x) > _MOST_POINTS,
             )
     axes.set_aspect("equal", adjustable="datalim")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.set_xlabel("x (m)", fontsize=9)
     axes.set_ylabel("y (m)", fontsize=9)
 

@@ -101,7 +101,8 @@ def _add(found: Evaluations, folder: Path, name: str, test_seed: int) -> None:
         return
     score, plain = _score(folder, result), re.fullmatch(rf"seed{test_seed}-\d+episodes-?([a-z+]*)", name)
     if told or not (plain and found.test) or (plain[1] and not set(plain[1].split("+")) <= set(FACTORS)):
-        found.others[name.replace("-", ", ") + told] = score
+        words = re.sub(r"^seed(\d+)-(\d+)episodes", r"\2 scenes of set \1", name).replace(" of set 0", "")
+        found.others[words.replace("-", ", ") + told] = score
     elif plain[1]:
         found.perturbed[plain[1]] = _longest(score, found.perturbed.get(plain[1]))
     elif score.has_steps:

@@ -13,7 +13,7 @@ from armkit.runners.report.charts import COLOURS, X_AXES, Chart, Series, curves_
 from armkit.runners.report.runs import Experiment
 from armkit.runners.report.table import Table
 
-_NOT_METRICS = (*X_AXES, "episodes", "success_rate")
+_NOT_METRICS = (*X_AXES, "episodes", "success_rate", "position_error_m")
 
 
 class Media(NamedTuple):
@@ -155,4 +155,4 @@ def _videos(experiment: Experiment) -> list[Media]:
 
 
 def _caption(what: str, condition: str, seed: int) -> str:
-    return f"{what}{f' under {condition}' * bool(condition)}, seed {seed}"
+    return f"{what}{f' under {condition}' * bool(condition)}, training seed {seed}"
