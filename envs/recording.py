@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 _ABOUT_USE = (
     "demo_path",
     "eval_demo_path",
+    "holdout",
     "depth_scale",
     "gripper_threshold",
     "check_calibration",

@@ -39,7 +39,8 @@ def test_running_out_of_time_is_told_apart_from_ending():
     assert [env.step(wait)[1:4] for _ in range(2)] == [(0, False, False), (0, False, True)]
     env.reset(seed=0)
     env.step(wait)
-    assert env.step(np.zeros(8))[1:] == (0, True, False, {"is_success": False, "invalid_action": True})
+    info = {"is_success": False, "invalid_action": True, "invalid_reason": "not a pose"}
+    assert env.step(np.zeros(8))[1:] == (0, True, False, info)
 
 
 def test_a_list_of_frames_covers_the_motion_once():

@@ -9,7 +9,7 @@ import armkit as api
 from armkit.cli import main
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.report import page
+from armkit.runners.report.charts import Chart
 from armkit.runners.train import validation
 from tests.runners.toy import contents, outcome, read_rows
 
@@ -55,7 +55,7 @@ def small_run(tiny, recorded_demos, tmp_path_factory):
 
 @pytest.mark.parametrize("harm", [remove, zero_half, cut, flip_a_bit])
 def test_each_file_in_turn(small_run, tmp_path, capsys, caplog, monkeypatch, harm):
-    monkeypatch.setattr(page, "draw_chart", lambda *_: "")  # Drawing is most of a report's time.
+    monkeypatch.setattr(Chart, "svg", lambda _: b"")  # Drawing is most of a report's time.
     run, rng = tmp_path / "run", random.Random(0)
 
     def results():

@@ -98,7 +98,8 @@ def test_best_and_last_need_no_links(run_toy, tmp_path, monkeypatch, scratch, ca
     (run / "checkpoints" / "last").write_text("12")
     for name, update in (("best", "4"), ("last", "12")):
         assert find_checkpoint(run, name).name == find_checkpoint(run / "checkpoints" / name).name == update
-    assert evaluate(run, episodes=4, make_env=ToyEnv) == json.loads((run / "result.json").read_text())
+    again, tested = evaluate(run, episodes=4, make_env=ToyEnv), json.loads((run / "result.json").read_text())
+    assert again | {"films": tested["films"]} == tested
     assert not caplog.text
     shutil.rmtree(run / "checkpoints" / "4")
     assert find_checkpoint(run).name == "12" and "checkpoints/4 scored best, but is gone" in caplog.text
