@@ -21,7 +21,6 @@ TASK_FILES = {"screened_lid": "benchmarks/screened_lid.py"}
 _WITH_GOALS = "rlbench.goals=true rlbench.variation=all framework.test_episodes=200"
 ABLATIONS = {
     "conv_actor": "method.pose_network=conv method.action_bounds=scene",
-    "bounded_conv_actor": "method.pose_network=conv",
     "pose_attention": "method.attention_target=pose",
     "world_attention": "method.qattention_network=compact",
     "clock": "method.include_time=true",
