@@ -22,7 +22,7 @@ from armkit.agents.common.blocks import (
     with_tiled,
 )
 from armkit.agents.common.bounded_actions import SquashedGaussian, action_bounds
-from armkit.agents.common.inputs import Proprioception, View, headroom
+from armkit.agents.common.inputs import Pixels, Proprioception, View, headroom
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
@@ -143,7 +143,7 @@ class CompactUNet(nn.Module):
             )
 
         self._spec, self._state = spec, Proprioception(spec.observation, self._RELATIVE, config.include_time)
-        filters, frames = config.qattention_filters, spec.observation.timesteps
+        filters = config.qattention_filters
         self.down = nn.ModuleList(
             block(a, b, stride=2) for a, b in zip((self._channels, *filters), filters, strict=False)
         )
@@ -152,17 +152,14 @@ class CompactUNet(nn.Module):
         self.narrow = nn.ModuleList(block(a, b, kernel=1) for a, b in zip(filters[1:], filters, strict=False))
         self.up = nn.ModuleList(block(width, width) for width in filters[:-1])
         self.head = ConvBlock(filters[0], 2 * 4, 1, padding="zeros", gain=0.1)
-        low, high = torch.tensor(spec.scene_bounds).view(2, 3).repeat(1, frames)[:, :, None, None]
-        self.centre = nn.Buffer((low + high) / 2, persistent=False)
-        self.half_size = nn.Buffer((high - low) / 2, persistent=False)
+        self.pixels = Pixels(spec)
 
     @property
     def _channels(self) -> int:
         return 6 * self._spec.observation.timesteps
 
     def forward(self, view: View) -> Tensor:
-        cloud = (view.cloud - self.centre).div_(self.half_size).clamp_(-1.0, 1.0)
-        return self._unet(channels_last(torch.cat([view.rgb, cloud], 1)), self._state(view))
+        return self._unet(self.pixels(view), self._state(view))
 
     def _unet(self, image: Tensor, state: Tensor) -> Tensor:
         x, levels = image, []

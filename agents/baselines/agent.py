@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from armkit.agents.baselines.config import BaselineConfig, SacConfig, Td3Config
-from armkit.agents.baselines.networks import CHANNELS, CODE, Code, Convolutions, Decoder, Head, Pixels
+from armkit.agents.baselines.networks import CHANNELS, CODE, Code, Convolutions, Decoder, Head
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.common.bounded_actions import SquashedGaussian, action_bounds, to_action
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.inputs import PreprocessAgent, View
+from armkit.agents.common.inputs import Pixels, PreprocessAgent, View
 from armkit.agents.common.micro_batches import MicroBatches
 from armkit.agents.common.optimisation import (
     Optimiser,
@@ -62,7 +62,7 @@ class _ActorCritic(SavedInParts, Generic[Config]):
         self._config, self._spec, self._device = config, spec, device
         self._seed, self._compute = seed, compute
         self._micro_batches = MicroBatches(compute, device)
-        self._pixels = Pixels(spec).to(device)
+        self._pixels = Pixels(spec, len(spec.observation.cameras)).to(device)
         self._bounds = action_bounds(spec, config.action_bounds).to(device)
         self._next_value = compute.compiled(self._value_of, device)
         self._critic_terms = compute.compiled(self._critic_loss_terms, device)

@@ -9,26 +9,10 @@ from torch.nn import functional
 from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last
 from armkit.agents.common.config import Activation
 from armkit.agents.common.inputs import View
-from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec
 
 CHANNELS, CODE = 32, 50
 _LEVELS, _WIDTH = 3, 256
-
-
-class Pixels(nn.Module):
-    """A view as one image in -1..1: its colours, and its points as shares of the scene."""
-
-    def __init__(self, spec: AgentSpec) -> None:
-        super().__init__()
-        frames = _image_channels(spec.observation) // 6
-        low, high = torch.tensor(spec.scene_bounds).view(2, 3).repeat(1, frames)[:, :, None, None]
-        self.centre = nn.Buffer((low + high) / 2, persistent=False)
-        self.half_size = nn.Buffer((high - low) / 2, persistent=False)
-
-    def forward(self, view: View) -> Tensor:
-        cloud = ((view.cloud - self.centre) / self.half_size).clamp(-1.0, 1.0)
-        return channels_last(torch.cat([view.rgb, cloud], 1))
 
 
 class Convolutions(nn.Sequential):

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.common import rotations
+from armkit.agents.common.blocks import channels_last
 from armkit.agents.common.scene import sum_of_three, table_height, within
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.observation import FINGER_TRAVEL, THINNEST, ObservationSpec, empty_width
@@ -155,6 +156,21 @@ def encode_proprioception(low_dim: Tensor, spec: ObservationSpec) -> Tensor:
     """Fingers scaled to 0..1, and the step as a one-hot vector, since neighbouring steps act unalike."""
     arm, fingers, _ = low_dim.tensor_split([-3, -1], dim=1)
     return torch.cat([arm, fingers / FINGER_TRAVEL, steps_one_hot(low_dim, spec)], 1)
+
+
+class Pixels(nn.Module):
+    """A view as one image in -1..1: its colours, and its points as shares of the scene."""
+
+    def __init__(self, spec: AgentSpec, cameras_in_channels: int = 1) -> None:
+        super().__init__()
+        frames = spec.observation.timesteps * cameras_in_channels
+        low, high = torch.tensor(spec.scene_bounds).view(2, 3).repeat(1, frames)[:, :, None, None]
+        self.centre = nn.Buffer((low + high) / 2, persistent=False)
+        self.half_size = nn.Buffer((high - low) / 2, persistent=False)
+
+    def forward(self, view: View) -> Tensor:
+        cloud = (view.cloud - self.centre).div_(self.half_size).clamp_(-1.0, 1.0)
+        return channels_last(torch.cat([view.rgb, cloud], 1))
 
 
 @dataclass(frozen=True)
