@@ -12,6 +12,10 @@ class ArmkitError(Exception):
     """A mistake that the user can fix. The message names the cause and the fix."""
 
 
+class ObservationError(ArmkitError):
+    """An observation that cannot be right. The fault is in the sensors or their set-up, not the policy."""
+
+
 class DamagedError(ArmkitError):
     """Something that armkit stored is missing, or no longer as it was written."""
 
