@@ -7,14 +7,16 @@ An episode is `<task>/<variation>/episodes/episode<M>`, where the variation leve
 import itertools
 import os
 import re
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 from functools import partial
 from numbers import Integral
 from pathlib import Path
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import read_limited
-from armkit.helpers.formats import DEMO_ORIGIN
+from armkit.helpers.formats import DEMO_ORIGIN, Document
+from armkit.helpers.lens import Lens
 
 TRAJECTORY_FILE = "low_dim_obs.pkl"
 VARIATION_FILE = "variation_number.pkl"
@@ -88,11 +90,30 @@ def read_origin(episode: Path) -> DemoOrigin | None:
     """None for an episode that armkit did not record."""
     if not DEMO_ORIGIN.exists_in(episode):
         return None
-    note = DEMO_ORIGIN.read(episode, partial(read_limited, max_bytes=2**20))
+    note = _read_note(episode)
     for field in fields(DemoOrigin):
         if type(note.get(field.name)) is not field.type:
             raise DEMO_ORIGIN.damaged(episode / DEMO_ORIGIN.file, f"it has no valid {field.name}")
     return DemoOrigin(**{field.name: note[field.name] for field in fields(DemoOrigin)})
+
+
+def read_lenses(episode: Path) -> dict[str, Lens]:
+    """Of the cameras whose images were undistorted when the episode was imported."""
+    stored = _read_note(episode).get("lenses", {}) if DEMO_ORIGIN.exists_in(episode) else {}
+    try:
+        return {camera: Lens(**lens) for camera, lens in stored.items()}
+    except (ArmkitError, AttributeError, TypeError, ValueError):
+        raise DEMO_ORIGIN.damaged(episode / DEMO_ORIGIN.file, "it has no valid lenses") from None
+
+
+def write_lenses(episode: Path, lenses: Mapping[str, Lens]) -> None:
+    if lenses:
+        stored = {camera: asdict(lens) for camera, lens in lenses.items()}
+        DEMO_ORIGIN.write(episode, _read_note(episode) | {"lenses": stored})
+
+
+def _read_note(episode: Path) -> Document:
+    return DEMO_ORIGIN.read(episode, partial(read_limited, max_bytes=2**20))
 
 
 def task_folder(episode: Path) -> str | None:

@@ -29,6 +29,7 @@ from armkit.helpers.demos.layout import (
     check_episode,
     find_episodes,
     image_folder,
+    read_lenses,
     read_origin,
     task_folder,
     variation_folder,
@@ -36,6 +37,7 @@ from armkit.helpers.demos.layout import (
 from armkit.helpers.demos.pickles import read_pickle
 from armkit.helpers.demos.trajectory import Trajectory, variation_number
 from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.lens import Lens
 from armkit.helpers.observation import Observation, camera_elements, camera_readings
 from armkit.helpers.sentences import checked_sentence
 
@@ -54,6 +56,8 @@ class Demo:
     variation: int
     origin: DemoOrigin | None
     """None unless armkit wrote it."""
+    lenses: Mapping[str, Lens] = field(default_factory=dict, repr=False)
+    """Of the loaded cameras whose images were undistorted on import."""
     _is_scripted: bool
     """RLBench or the embedded simulator recorded it."""
     _keyframes: tuple[int, ...]
@@ -281,6 +285,7 @@ def open_demo(
         task=episode_task(episode),
         variation=_variation(episode, trajectory),
         origin=origin,
+        lenses={name: lens for name, lens in read_lenses(episode).items() if name in recordings},
         _is_scripted=is_scripted,
         _keyframes=keyframes,
         arm=arm

@@ -4,11 +4,10 @@ import json
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import yaml
 from numpy.typing import NDArray
@@ -20,6 +19,7 @@ from armkit.helpers.demos.calibration import OPENGL_AXES
 from armkit.helpers.demos.importing.poses import METRES
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.files import read_limited
+from armkit.helpers.lens import COEFFICIENT_COUNTS, Lens
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,6 @@ _ROS_KEYS = {
     "height": ("image_height", "height"),
 }
 """As the calibration tools save them, and as a CameraInfo message is printed."""
-_COEFFICIENTS = {"plumb_bob": (4, 5, 8, 12, 14), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -48,9 +47,7 @@ class Calibration:
     on_gripper: bool
     size: tuple[int, int] | None
     """(width, height), if the file says for which images it holds."""
-    distortion: FloatArray
-    is_fisheye: bool
-    _maps: dict[tuple[int, int], Any] = field(default_factory=dict)
+    lens: Lens | None
 
     def extrinsics(self, gripper_pose: FloatArray) -> FloatArray:
         carrier = np.eye(4)
@@ -79,19 +76,7 @@ class Calibration:
             )
 
     def undistort(self, rgb: NDArray[Any], depth: FloatArray) -> tuple[NDArray[Any], NDArray[Any]]:
-        """As a pinhole camera with the same intrinsics would see them. Depth is never blended."""
-        if not (self.is_fisheye or self.distortion.any()):
-            return rgb, depth
-        size = depth.shape[1], depth.shape[0]
-        if size not in self._maps:
-            make = cv2.fisheye.initUndistortRectifyMap if self.is_fisheye else cv2.initUndistortRectifyMap
-            self._maps[size] = make(
-                self.intrinsics, self.distortion, np.eye(3), self.intrinsics, size, cv2.CV_32FC1
-            )
-        columns, rows = self._maps[size]
-        return cv2.remap(rgb, columns, rows, cv2.INTER_LINEAR), cv2.remap(
-            depth, columns, rows, cv2.INTER_NEAREST
-        )
+        return self.lens.undistort(rgb, depth, self.intrinsics) if self.lens else (rgb, depth)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +118,6 @@ class CalibrationFormat:
             entry = entry | _camera_info(path.parent / file.replace("\\", "/"))
         if (mount := str(entry.get("mounted_on", "world")).lower()) not in ("world", "gripper"):
             raise unknown_choice("mounted_on", mount, ("world", "gripper"))
-        distortion, model = _distortion(entry)
         size = (
             _numbers([entry.get("width"), entry.get("height")], "width and height", 2)
             if entry.keys() & {"width", "height"}
@@ -145,8 +129,7 @@ class CalibrationFormat:
             pose=self._pose(entry["extrinsics"]),
             on_gripper=mount == "gripper",
             size=None if size is None else (int(size[0]), int(size[1])),
-            distortion=distortion,
-            is_fisheye=model == "equidistant",
+            lens=_lens(entry),
         )
 
     def _pose(self, value: Any) -> FloatArray:
@@ -228,15 +211,15 @@ def _intrinsics(value: Any) -> FloatArray:
     return matrix
 
 
-def _distortion(entry: Mapping[str, Any]) -> tuple[FloatArray, str]:
+def _lens(entry: Mapping[str, Any]) -> Lens | None:
     model = str(entry.get("distortion_model") or "plumb_bob").lower()
     if entry.get("distortion", None if entry.get("distortion_model") else []) == []:
-        return np.zeros(4), "plumb_bob"
-    if model not in _COEFFICIENTS:
-        raise unknown_choice("distortion_model", model, _COEFFICIENTS)
-    return _numbers(
-        entry.get("distortion"), f"the distortion coefficients of {model}", *_COEFFICIENTS[model]
-    ), model
+        return None
+    if model not in COEFFICIENT_COUNTS:
+        raise unknown_choice("distortion_model", model, COEFFICIENT_COUNTS)
+    what = f"the distortion coefficients of {model}"
+    coefficients = _numbers(entry.get("distortion"), what, *COEFFICIENT_COUNTS[model])
+    return Lens(model, tuple(coefficients)) if model == "equidistant" or coefficients.any() else None
 
 
 def _numbers(value: Any, what: str, *counts: int) -> FloatArray:

@@ -20,7 +20,7 @@ from armkit.helpers.demos.importing.cameras import Calibration, CalibrationForma
 from armkit.helpers.demos.importing.poses import PoseFormat, Poses
 from armkit.helpers.demos.importing.sequences import ImageSequence, Matching, read_colour, read_depth
 from armkit.helpers.demos.inspection import DemoSettings, contact_sheet, inspect_demos
-from armkit.helpers.demos.layout import entries, episodes_folder, next_episode_number
+from armkit.helpers.demos.layout import entries, episodes_folder, next_episode_number, write_lenses
 from armkit.helpers.demos.problems import ADVICE, Cause
 from armkit.helpers.demos.reading import ByCamera, checked_depth_scale, scales_by_camera
 from armkit.helpers.demos.writing import add_episode, write_demo
@@ -86,7 +86,7 @@ class Source:
 
     def describe(self) -> list[str]:
         scales = ", ".join(f"{name} {scale:g}" for name, scale in self._scales.items())
-        lenses = [camera.name for camera in self.cameras if camera.distortion.any()]
+        lenses = [camera.name for camera in self.cameras if camera.lens]
         return [
             *self._poses.describe(),
             *self._calibration.describe(),
@@ -234,6 +234,7 @@ def _convert(source: Source, to: Destination, staging: Path, sheet: Path, bar: B
             )
         except ArmkitError as error:
             raise ArmkitError(str(error) if str(episode) in str(error) else f"{episode}: {error}") from None
+        write_lenses(written[-1], {camera.name: camera.lens for camera in source.cameras if camera.lens})
         bar.advance()
     return written
 

@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
+import armkit
+from armkit.helpers.lens import Lens
 from tests.helpers.demos.importing.recordings import CAMERA, SIZE, calibrate, observations, save
 
 K, E = CAMERA.intrinsics, CAMERA.extrinsics
@@ -118,6 +120,7 @@ def test_a_lens_s_distortion_is_undone(importer, model, lens):
     calibrate(importer.source, intrinsics="front.yaml")
     height, colour = errors()
     assert height < min(as_a_pinhole[0], 0.007) and colour <= 1 < 3 < as_a_pinhole[1]
+    assert armkit.load_demos(importer.out)[0].lenses == {"front": Lens(model, lens)}
 
 
 def test_a_camera_on_the_gripper_moves_with_it(importer):
