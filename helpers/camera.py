@@ -5,6 +5,7 @@ ray of source position k * i, and the intrinsics are divided by k. Image librari
 from that, which moves a table by millimetres. Shapes are (height, width).
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +43,11 @@ def checked_resolution(resolution: Sequence[int], key: str = "resolution") -> tu
     if np.shape(resolution) != (2,) or not all(side in range(1, MAX_IMAGE_SIDE + 1) for side in resolution):
         raise ArmkitError(f"{key} must be (width, height), each 1 to {MAX_IMAGE_SIDE}, not {resolution}.")
     return int(resolution[0]), int(resolution[1])
+
+
+def shown(numbers: Any) -> list[float]:
+    """A position or a pose, to the millimetre, for a message."""
+    return np.round(np.asarray(numbers, np.float64), 3).tolist()
 
 
 def is_pinhole(intrinsics: FloatArray) -> Any:
@@ -114,7 +120,7 @@ def resize_rgb(rgb: NDArray[np.uint8], shape: tuple[int, int]) -> NDArray[np.uin
     """(H, W, 3), from the pixels that `resize_depth` starts from: a point keeps its surface's colour."""
     for axis, size in enumerate(shape):
         if size != rgb.shape[axis]:
-            rgb = rgb.take(_source_pixels(rgb.shape[axis], size)[0], axis)
+            rgb = rgb.take(source_pixels(rgb.shape[axis], size)[0], axis)
     return rgb
 
 
@@ -123,7 +129,8 @@ def resize_depth(depth: FloatArray, shape: tuple[int, int]) -> FloatArray:
     return _resize_rows(_resize_rows(depth, shape[0]).T, shape[1]).T
 
 
-def _source_pixels(source: int, size: int) -> tuple[NDArray[np.intp], FloatArray]:
+@functools.lru_cache(maxsize=32)
+def source_pixels(source: int, size: int) -> tuple[NDArray[np.intp], FloatArray]:
     """For each new pixel, the nearest old one and the signed distance from it."""
     position = np.arange(size) * source / size
     nearest = np.rint(position).clip(max=source - 1).astype(np.intp)
@@ -133,7 +140,7 @@ def _source_pixels(source: int, size: int) -> tuple[NDArray[np.intp], FloatArray
 def _resize_rows(depth: FloatArray, size: int) -> FloatArray:
     if len(depth) % size == 0:
         return depth[:: len(depth) // size]
-    nearest, offset = _source_pixels(len(depth), size)
+    nearest, offset = source_pixels(len(depth), size)
     # Inverse depth is linear across the image of a plane. NaN stands for holes and for beyond the border.
     inverse = np.pad(1 / np.where(depth > 0, depth, np.nan), ((2, 2), (0, 0)), constant_values=np.nan)
     side = np.where(offset < 0, -1, 1)

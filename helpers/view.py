@@ -1,0 +1,259 @@
+"""What can be measured in one RGB-D image, cheaply: on a coarse grid of its pixels, whatever its size."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import Camera, FloatArray, source_pixels, to_camera_frame
+
+GRID = 48
+"""The most pixels along a side."""
+KNOCK = 0.1
+"""Metres by which a camera may have moved since it was calibrated."""
+
+TURNS: Mapping[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+    "turned by half a turn": lambda image: image[::-1, ::-1],
+    "upside down": lambda image: image[::-1],
+    "mirrored": lambda image: image[:, ::-1],
+    "turned clockwise": lambda image: image.swapaxes(0, 1)[::-1],
+    "turned anticlockwise": lambda image: image.swapaxes(0, 1)[:, ::-1],
+    "transposed": lambda image: image.swapaxes(0, 1),
+    "transposed and turned": lambda image: image.swapaxes(0, 1)[::-1, ::-1],
+}
+"""Every way in which an image (H, W, ...) can be turned or flipped, and what undoes it."""
+
+_LEVEL = np.cos(np.radians(15))
+_LAYER = 0.02
+"""Metres of height. A table's points lie in two adjacent layers."""
+_LEAST_TABLE = 0.015
+"""The share of a view that a table fills, at least."""
+_FEWEST_EDGES = 24
+_HAND = 0.09
+"""Metres from the point that an arm reports within which its fingers or palm are seen."""
+
+
+def grid_shape(image_shape: Sequence[int]) -> tuple[int, int]:
+    return min(image_shape[0], GRID), min(image_shape[1], GRID)
+
+
+def on_grid(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
+    """(H, W) as (h, w), or (H, W, 3) as (3, h, w)."""
+    rows, columns = (source_pixels(*sizes)[0] for sizes in zip(image.shape, shape, strict=False))
+    grid = image[rows][:, columns]
+    return np.ascontiguousarray(grid.transpose(2, 0, 1) if grid.ndim == 3 else grid, np.float32)
+
+
+def depth_on_grid(depth: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
+    """With NaN in its holes."""
+    grid = on_grid(depth, shape)
+    return np.where((grid > 0) & (grid < np.inf), grid, np.float32("nan"))
+
+
+class Level(NamedTuple):
+    """A horizontal surface."""
+
+    height: float
+    share: float
+    """Of the view."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Holes are NaN. One that was given as a point cloud has no depth and no camera."""
+
+    rgb: NDArray[np.float32]
+    """(3, h, w), from 0 to 255."""
+    points: NDArray[np.float32]
+    """(3, h, w), in the world."""
+    depth: NDArray[np.float32] | None = None
+    camera: Camera | None = None
+    """For the whole image, whose (height, width) is `size`."""
+    size: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def of(
+        cls, rgb: NDArray[np.uint8], depth: NDArray[Any], camera: Camera, shape: tuple[int, int] | None = None
+    ) -> "View":
+        """From RGB (H, W, 3) and depth (H, W) in metres."""
+        shape = shape or grid_shape(depth.shape)
+        grid, size = depth_on_grid(depth, shape), (depth.shape[0], depth.shape[1])
+        return cls(on_grid(rgb, shape), grid_points(grid, camera, size), grid, camera, size)
+
+    @classmethod
+    def of_cloud(cls, rgb: NDArray[np.uint8], cloud: NDArray[Any], shape: tuple[int, int]) -> "View":
+        """Both (H, W, 3)."""
+        points = on_grid(cloud, shape)
+        return cls(on_grid(rgb, shape), np.where(np.isfinite(points).all(0), points, np.float32("nan")))
+
+    @cached_property
+    def measured(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.points[0])
+
+    @cached_property
+    def colour_is_blank(self) -> bool:
+        """It has no outline: only one colour, a smooth gradient, or noise. A dark scene still has some."""
+        grey = self.rgb.sum(0) / 3
+        side = max(min(grey.shape) // 16, 1)
+        rows, columns = (size // side for size in grey.shape)
+        if min(rows, columns) < 3:
+            return bool(np.ptp(grey) < 1)
+        blocks = grey[: rows * side, : columns * side].reshape(rows, side, -1).sum(1)
+        blocks = blocks.reshape(rows, columns, side).sum(2) / side**2
+        bend = max(abs(np.diff(blocks, 2, axis=axis)).max() for axis in (0, 1))
+        # Opposite corners against each other: an outline along a row or a column adds nothing to this.
+        noise = abs(np.diff(np.diff(grey, axis=0), axis=1)).mean() / 1.6
+        by_chance = 4.5 * np.sqrt(6) * noise / side
+        if bend < max(1, 0.1 * np.ptp(blocks)):
+            return True
+        # A fine pattern passes for noise here, but neighbouring blocks of noise are not alike.
+        return bool(bend < by_chance and blocks.std() < 1.4 * noise / side)
+
+    @cached_property
+    def depth_is_flat(self) -> bool:
+        """It has one value, as a bare table has from straight above."""
+        values = (self.points[2] if self.depth is None else self.depth)[self.measured]
+        return not values.size or bool(np.ptp(values) < 0.001)
+
+    @cached_property
+    def _outlines(self) -> list[NDArray[np.bool_]]:
+        """Between neighbours in a row, and in a column."""
+        return [_steps(self.points, axis) for axis in (2, 1)]
+
+    @property
+    def has_outlines(self) -> bool:
+        """In its depth."""
+        return sum(map(np.count_nonzero, self._outlines)) >= _FEWEST_EDGES
+
+    def outlines_moved(self, earlier: "View") -> bool:
+        pairs = zip(self._outlines, earlier._outlines, strict=True)
+        return sum(np.count_nonzero(now != then) for now, then in pairs) >= 2 * _FEWEST_EDGES
+
+    def levels(self, bounds: Sequence[float]) -> list[Level]:
+        """The horizontal surfaces that it sees from above inside the bounds, the largest first."""
+        step = max(min(self.measured.shape) // 16, 1)
+        corner = self.points[:, :-step, :-step]
+        (ax, ay, az), (bx, by, bz) = (
+            self.points[:, :-step, step:] - corner,
+            self.points[:, step:, :-step] - corner,
+        )
+        up = np.square(ax * by - ay * bx)
+        is_level = up > _LEVEL**2 * (up + np.square(ay * bz - az * by) + np.square(az * bx - ax * bz))
+        low, high = np.array(bounds, np.float32).reshape(2, 3, 1, 1)
+        is_level &= ((corner >= low) & (corner <= high)).all(0)
+        heights = corner[2][is_level]
+        if self.camera is not None:
+            heights = heights[heights < self.camera.extrinsics[2, 3]]
+        patches, found = max(np.count_nonzero(~np.isnan(up)), 1), []
+        while len(heights) >= max(_LEAST_TABLE * patches, 2):
+            layers = ((heights - heights.min()) / _LAYER).astype(np.intp)
+            counts = np.convolve(np.bincount(layers), (1, 1))
+            if counts[best := counts.argmax()] < max(_LEAST_TABLE * patches, 2):
+                break
+            own = np.sort(heights[(layers == best) | (layers == best - 1)])
+            found.append(Level(float(own[len(own) // 2]), len(own) / patches))
+            heights = heights[abs(layers - best + 0.5) > 2]
+        return found
+
+    def turn_of_colour(self) -> str | None:
+        """How the colour lies against the depth, if its outlines fall on the depth's only once turned."""
+        if not self.has_outlines:
+            return None
+        count = sum(map(np.count_nonzero, self._outlines))
+
+        def fit(rgb: NDArray[np.float32]) -> float:
+            """The share of the depth's outlines at which the colour changes more than it usually does."""
+            changes = [abs(np.diff(rgb, axis=axis)).sum(0) for axis in (2, 1)]
+            usual = (changes[0].mean() + changes[1].mean()) / 2
+            return (
+                sum(np.count_nonzero(c[e] > usual) for c, e in zip(changes, self._outlines, strict=True))
+                / count
+            )
+
+        if (given := fit(self.rgb)) > 0.5:
+            return None
+        turned = {name: undo(self.rgb.transpose(1, 2, 0)).transpose(2, 0, 1) for name, undo in TURNS.items()}
+        fits = {name: fit(rgb) for name, rgb in turned.items() if rgb.shape == self.rgb.shape}
+        best = max(fits, key=fits.__getitem__)
+        return best if fits[best] > given + 0.15 + 1.5 / np.sqrt(count) and fits[best] > 0.5 else None
+
+    def distances(self, position: FloatArray) -> NDArray[np.float32]:
+        """(h, w) metres from each point."""
+        return np.sqrt(np.square(self.points - position.astype(np.float32)[:, None, None]).sum(0))
+
+    def would_show(self, position: FloatArray, above: float = -np.inf, margin: float = KNOCK) -> bool:
+        """Whether all within `margin` metres of a position is in the picture, measured and not hidden.
+
+        Only what is higher than `above` can hide it: the near end of a table does not.
+        """
+        if self.camera is None or self.depth is None:
+            return False
+        own = to_camera_frame(position, self.camera)
+        if own[2] < 2 * (margin + _HAND):
+            return False
+        column, row, _ = self.camera.intrinsics @ (own / own[2])
+        scale = np.divide(self.depth.shape, self.size)
+        centre = np.array([row, column]) * scale
+        per_metre = abs(self.camera.intrinsics[[1, 0], [1, 0]]) * scale / own[2]
+        if (centre < margin * per_metre).any() or (
+            centre + margin * per_metre > np.subtract(self.depth.shape, 1)
+        ).any():
+            return False
+        reach = (margin + _HAND) * per_metre
+        (top, left), (bottom, right) = (
+            np.maximum(centre - reach, 0).astype(int),
+            (centre + reach).astype(int) + 2,
+        )
+        around = self.depth[top:bottom, left:right]
+        in_front = (around < own[2] - margin - _HAND) & (self.points[2, top:bottom, left:right] > above)
+        hidden = np.count_nonzero(in_front)
+        return bool(hidden < 0.1 * around.size and np.isnan(around).mean() < 0.6)
+
+    def gap_to(self, position: FloatArray, above: float = -np.inf) -> float:
+        """Metres from a hand to the nearest point that is higher than `above`, less the hand's own size."""
+        distances = self.distances(position)[self.points[2] > above]
+        return max(float(distances.min(initial=np.inf)) - _HAND, 0.0)
+
+    def colour_stays(self, earlier: "View") -> bool:
+        """But for noise. In a dark room, that can hide a hand."""
+        return _stays(abs(self.rgb - earlier.rgb).sum(0), 3)
+
+    def depth_stays(self, earlier: "View") -> bool:
+        now, then = (
+            view.points if self.depth is None or earlier.depth is None else view.depth[None]
+            for view in (self, earlier)
+        )
+        return _stays(abs(now - then).sum(0), 0.01)
+
+
+def grid_points(depth: NDArray[np.float32], camera: Camera, size: tuple[int, int]) -> NDArray[np.float32]:
+    """World points (3, h, w) from the grid of a depth image that has `size`."""
+    rows, columns = (source_pixels(*sizes)[0] for sizes in zip(size, depth.shape, strict=True))
+    to_ray = (camera.extrinsics[:3, :3] @ np.linalg.inv(camera.intrinsics)).T[..., None, None]
+    rays = (to_ray[0] * columns).astype(np.float32) + (to_ray[1] * rows[:, None] + to_ray[2]).astype(
+        np.float32
+    )
+    return rays * depth + camera.extrinsics[:3, 3, None, None].astype(np.float32)
+
+
+def _steps(points: NDArray[np.float32], axis: int) -> NDArray[np.bool_]:
+    """Between which neighbours one surface ends before another. On a slope the next gaps are as long."""
+    gaps = np.sqrt(np.square(np.diff(points, axis=axis)).sum(0)).swapaxes(0, axis - 1)
+    is_step = np.zeros(gaps.shape, bool)
+    is_step[1:-1] = gaps[1:-1] > 0.04 + 2 * np.fmin(gaps[:-2], gaps[2:])
+    return is_step.swapaxes(0, axis - 1)
+
+
+def _stays(change: NDArray[np.float32], least: float) -> bool:
+    """Whether no two adjacent pixels have changed by more than `least`, and than the sensor's noise."""
+    known = change[~np.isnan(change)]
+    if not known.size:
+        return False
+    noise = np.partition(known, len(known) // 2)[len(known) // 2]
+    if noise > 10 * least:
+        return False
+    changed = change > max(least, 5 * noise)
+    return not ((changed[1:] & changed[:-1]).any() or (changed[:, 1:] & changed[:, :-1]).any())
