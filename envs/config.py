@@ -10,10 +10,11 @@ from armkit.helpers.camera import checked_resolution
 from armkit.helpers.demos.keypoints import KeypointConfig
 from armkit.helpers.demos.reading import ByCamera, checked_depth_scale
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.settings import Count, PositiveCount, check_ranges, read_value
+from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, read_value
 
 RLBENCH_CAMERAS = ("front", "left_shoulder", "right_shoulder", "overhead", "wrist")
 RenderMode = Literal["opengl", "opengl3"]
+_Degrees = Annotated[float, Field(ge=0, le=180, description="from 0 to 180 degrees")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,12 @@ class EnvConfig:
     """(width, height) in pixels."""
     scene_bounds: tuple[float, float, float, float, float, float] = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)
     """The workspace in metres: least x, y, z, then greatest x, y, z."""
+    max_step: Positive | None = None
+    """Metres that one action may move the hand. With none, a robot's limit comes from the demos."""
+    max_tilt: _Degrees | None = None
+    """Degrees by which the hand may lean otherwise than in the demos. With none, 20 on a robot."""
+    max_turn: _Degrees | None = None
+    """Degrees from the nearest of the demos' orientations, about any axis. With none, 60 on a robot."""
     backend: str = "mujoco"
     """The name of a `Backend`. Not checked here, since a saved policy acts without its backend."""
     variation: Count | Literal["all"] | None = None
@@ -47,7 +54,7 @@ class EnvConfig:
     gripper_threshold: float | None = None
     """The measured `gripper_open` above which the gripper is open. With none, its changes decide."""
     check_calibration: bool = True
-    """Compare stored demos' calibration with their images before training."""
+    """Compare calibration with the images: of stored demos before training, and of each observation."""
     keypoints: KeypointConfig = field(default_factory=KeypointConfig)
     """How keypoints are found in the demos."""
     goals: bool = False

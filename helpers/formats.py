@@ -155,6 +155,12 @@ def lacks_checksums(document: Document) -> Document:
     return document
 
 
+def never_turned_checks_off(document: Document) -> Document:
+    """Its demos were not checked, since nothing did that yet. It lacks checksums too."""
+    document["rlbench"].setdefault("check_calibration", True)
+    return document
+
+
 def has_pandas_gripper(document: Document) -> Document:
     """It clips two fingers to a Panda's travel, and takes `gripper_open` as it comes."""
     document = fill_settings(document)
@@ -185,6 +191,10 @@ def forgets_its_demos(document: Document) -> Document:
     return fill_settings(document) | {"demos": []}
 
 
+def knows_no_scene(document: Document) -> Document:
+    return fill_settings(document) | {"scene": None}
+
+
 def has_one_task(document: Document) -> Document:
     return document | {"variants": {}}
 
@@ -193,7 +203,7 @@ def has_no_control_steps(document: Document) -> Document:
     return document | {"control_steps": 0}
 
 
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 9, version_optional=True)
+RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 10, version_optional=True)
 RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
@@ -202,12 +212,13 @@ RESULT = Format(file="result.json", version_optional=True, fix="Restore or remov
 POLICY_METADATA = Format(
     file="policy.json",
     steps=(
-        lacks_checksums,
+        never_turned_checks_off,
         has_pandas_gripper,
         has_no_stand_ins,
         has_no_goals,
         follows_no_path,
         forgets_its_demos,
+        knows_no_scene,
     ),
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",

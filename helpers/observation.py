@@ -25,7 +25,8 @@ from armkit.helpers.camera import (
     resize_intrinsics,
     resize_rgb,
 )
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, ObservationError
+from armkit.helpers.lens import Lens
 
 Observation = dict[str, NDArray[Any]]
 
@@ -117,7 +118,7 @@ def _fingers(observation: Observation, spec: ObservationSpec) -> FloatArray:
     if joints is None or not moves.any():
         return np.full(2, FINGER_TRAVEL * observation["gripper_open"])
     if max(joints.size, 2) != len(ends):
-        raise ArmkitError(
+        raise ObservationError(
             f"gripper_joint_positions has {joints.size} values, and the demos' gripper had {len(ends)}."
         )
     closed, opened = ends[moves].T
@@ -143,12 +144,14 @@ def gripper_state(observation: Reading, spec: ObservationSpec) -> GripperState:
 
 def _read_gripper(observation: Reading, spec: ObservationSpec, *others: str) -> Observation:
     arm = read_arm(observation, ("gripper_open", *others), ("gripper_joint_positions",))
-    if spec.open_above is not None:
-        # A stored demo's frames say 1 for open, whatever their recorder measured.
-        arm["gripper_open"] = np.array(
-            (arm["gripper_open"] > spec.open_above) | (arm["gripper_open"] == 1), float
-        )
+    if spec.open_above is not None and not is_flag(observation["gripper_open"]):
+        arm["gripper_open"] = np.array(arm["gripper_open"] > spec.open_above, float)
     return arm
+
+
+def is_flag(reading: Any) -> bool:
+    """True or False say open or closed on any gripper. A number is on the scale of the demos' own."""
+    return np.asarray(reading).dtype == bool
 
 
 def pixel_labels(action: FloatArray, observation: Observation, spec: ObservationSpec) -> Observation:
@@ -168,9 +171,8 @@ def read_frame(observation: Reading, step: int, spec: ObservationSpec) -> Observ
     arm = _read_gripper(observation, spec, *["gripper_pose"] * spec.include_pose)
     frame: Observation = {"low_dim_state": low_dim_state(arm, step, spec)}
     for camera in spec.cameras:
-        if _has_usable_cloud(observation, camera, spec.image_shape):
-            cloud = _image(observation, f"{camera}_point_cloud")
-            rgb = _rgb(observation, camera, cloud.shape[:2])
+        if has_usable_cloud(observation, camera, spec.image_shape):
+            rgb, cloud = read_cloud(observation, camera)
             rgb, cloud = resize_rgb(rgb, spec.image_shape), resize_rgb(cloud, spec.image_shape)
         else:
             rgb, depth, calibration = _resized_camera(observation, camera, spec.image_shape)
@@ -200,33 +202,63 @@ def read_arm(observation: Reading, needed: tuple[str, ...], optional: tuple[str,
     return {key: _numbers(observation, key, shapes.get(key)) for key in (*needed, *given)}
 
 
-def read_camera(observation: Reading, camera: str) -> tuple[NDArray[np.uint8], FloatArray, Camera]:
-    """RGB (H, W, 3), depth (H, W) with 0 in a hole, and calibration: checked, at the sensor's size."""
+def raw_camera(observation: Reading, camera: str) -> tuple[NDArray[np.uint8], NDArray[Any], Camera]:
+    """RGB (H, W, 3), depth (H, W) with its holes as they came, and calibration: checked, and not copied."""
     depth = _array(observation, f"{camera}_depth")
     depth = depth[..., 0] if depth.shape[2:] == (1,) else depth
     if depth.ndim != 2 or depth.size == 0:
-        raise ArmkitError(f"{camera}_depth must have shape (height, width), not {depth.shape}.")
+        raise ObservationError(f"{camera}_depth must have shape (height, width), not {depth.shape}.")
     rgb = _rgb(observation, camera, (depth.shape[0], depth.shape[1]))
-    depth = np.where(np.isfinite(depth) & (depth > 0), depth, np.float32(0))
-    if 2 * np.count_nonzero(depth > MAX_MEDIAN_DEPTH) > np.count_nonzero(depth):
-        raise ArmkitError(
-            f"{camera}_depth must be in metres, but its median is {np.median(depth[depth > 0]):g}. "
+    some = depth[:: len(depth) // 32 + 1, :: depth.shape[1] // 32 + 1]
+    some = some[(some > 0) & (some < np.inf)]
+    if 2 * np.count_nonzero(some > MAX_MEDIAN_DEPTH) > len(some):
+        raise ObservationError(
+            f"{camera}_depth must be in metres, but its median is {np.median(some):g}. "
             "Divide millimetres by 1000."
         )
     intrinsics = _numbers(observation, f"{camera}_camera_intrinsics", (3, 3))
     if np.linalg.det(intrinsics) == 0:
-        raise ArmkitError(
+        raise ObservationError(
             f"{camera}_camera_intrinsics needs focal lengths other than 0, and a last row 0 0 1."
         )
     return rgb, depth, Camera(intrinsics, _numbers(observation, f"{camera}_camera_extrinsics", (4, 4)))
 
 
-def _has_usable_cloud(observation: Reading, camera: str, shape: tuple[int, int]) -> bool:
+def read_camera(observation: Reading, camera: str) -> tuple[NDArray[np.uint8], FloatArray, Camera]:
+    """`raw_camera`, with 0 in every hole."""
+    rgb, depth, calibration = raw_camera(observation, camera)
+    return rgb, np.where(np.isfinite(depth) & (depth > 0), depth, np.float32(0)), calibration
+
+
+def read_cloud(observation: Reading, camera: str) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    """RGB and world points, both (H, W, 3)."""
+    cloud = _image(observation, f"{camera}_point_cloud")
+    return _rgb(observation, camera, cloud.shape[:2]), cloud
+
+
+def has_depth(observation: Reading, camera: str) -> bool:
+    """With its calibration."""
+    return all(observation.get(f"{camera}_{key}") is not None for key in CAMERA_KEYS)
+
+
+def has_usable_cloud(observation: Reading, camera: str, shape: tuple[int, int]) -> bool:
     """One of another size is used only for want of depth, from which demos' clouds are resized."""
     if (cloud := observation.get(f"{camera}_point_cloud")) is None:
         return False
-    lacks_depth = any(observation.get(f"{camera}_{key}") is None for key in CAMERA_KEYS)
-    return lacks_depth or np.shape(cloud) in ((3, *shape), (*shape, 3))
+    return not has_depth(observation, camera) or np.shape(cloud) in ((3, *shape), (*shape, 3))
+
+
+def undistorted(observation: Reading, lenses: Mapping[str, Lens]) -> Reading:
+    """With these cameras' images treated as the demos' were, unless `<camera>_undistorted` is true."""
+    for name, lens in lenses.items():
+        if has_depth(observation, name) and not observation.get(f"{name}_undistorted", False):
+            rgb, depth, camera = read_camera(observation, name)
+            rgb, depth = lens.undistort(
+                np.ascontiguousarray(rgb), depth.astype(np.float32), camera.intrinsics
+            )
+            images = {"rgb": rgb, "depth": depth, "point_cloud": None, "undistorted": True}
+            observation = {**observation, **{f"{name}_{key}": value for key, value in images.items()}}
+    return observation
 
 
 def _resized_camera(
@@ -237,19 +269,19 @@ def _resized_camera(
     intrinsics = resize_intrinsics(camera.intrinsics, (depth.shape[0], depth.shape[1]), shape)
     depth = resize_depth(depth, shape)
     if not (depth > 0).any():
-        raise ArmkitError(f"{name}_depth holds no measurement. Check the camera.")
+        raise ObservationError(f"{name}_depth holds no measurement. Check the camera.")
     return resize_rgb(rgb, shape), depth, Camera(intrinsics, camera.extrinsics)
 
 
 def _array(observation: Reading, key: str) -> NDArray[Any]:
     if observation.get(key) is None:
         given = ", ".join(str(name) for name in observation if observation[name] is not None)
-        raise ArmkitError(f"An observation needs '{key}', and this one has {given or 'nothing'}.")
+        raise ObservationError(f"An observation needs '{key}', and this one has {given or 'nothing'}.")
     try:
         array = np.asarray(observation[key])
         return array if array.dtype.kind in "biuf" else array.astype(np.float64)
     except (TypeError, ValueError):
-        raise ArmkitError(f"{key} must be numbers, not {reprlib.repr(observation[key])}.") from None
+        raise ObservationError(f"{key} must be numbers, not {reprlib.repr(observation[key])}.") from None
 
 
 def _numbers(observation: Reading, key: str, shape: tuple[int, ...] | None) -> NDArray[np.float64]:
@@ -259,14 +291,14 @@ def _numbers(observation: Reading, key: str, shape: tuple[int, ...] | None) -> N
         value, shape = np.atleast_1d(value), (min(value.size, MAX_JOINTS),)
     if value.shape != shape or not np.isfinite(value).all():
         shown = value.tolist() if value.size <= 16 else value.shape
-        raise ArmkitError(f"{key} must be finite numbers of shape {shape}, not {shown}.")
+        raise ObservationError(f"{key} must be finite numbers of shape {shape}, not {shown}.")
     return value
 
 
 def _rgb(observation: Reading, camera: str, shape: tuple[int, ...]) -> NDArray[np.uint8]:
     rgb = _image(observation, f"{camera}_rgb", shape)
     if rgb.dtype != np.uint8:
-        raise ArmkitError(f"{camera}_rgb must be uint8, from 0 to 255, not {rgb.dtype}.")
+        raise ObservationError(f"{camera}_rgb must be uint8, from 0 to 255, not {rgb.dtype}.")
     return rgb
 
 
@@ -279,7 +311,7 @@ def _image(observation: Reading, key: str, shape: tuple[int, ...] | None = None)
         if image.shape == (*(shape or image.shape[:2]), 3):
             return image
     height, width = shape or ("height", "width")
-    raise ArmkitError(
+    raise ObservationError(
         f"{key} has shape {image.shape}, not (3, {height}, {width}) or ({height}, {width}, 3). Give RGB of "
         "any size, and depth or a point cloud that is aligned to it."
     )

@@ -187,9 +187,10 @@ class View:
     def would_show(self, position: FloatArray, above: float = -np.inf, margin: float = KNOCK) -> bool:
         """Whether all within `margin` metres of a position is in the picture, measured and not hidden.
 
-        Only what is higher than `above` can hide it: the near end of a table does not.
+        Only what is higher than `above` counts: the near end of a table hides nothing, and what lies as low
+        as the table cannot be told from it.
         """
-        if self.camera is None or self.depth is None:
+        if self.camera is None or self.depth is None or position[2] < above:
             return False
         own = to_camera_frame(position, self.camera)
         if own[2] < 2 * (margin + _HAND):

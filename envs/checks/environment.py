@@ -18,7 +18,7 @@ from armkit.helpers.camera import FloatArray, back_project
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.problems import ADVICE, misses_bounds
 from armkit.helpers.demos.reading import load_demos
-from armkit.helpers.demos.writing import cameras_of, check_camera, checked_arm, write_episode
+from armkit.helpers.demos.writing import cameras_of, checked_arm, write_episode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import (
     CAMERA_KEYS,
@@ -29,6 +29,7 @@ from armkit.helpers.observation import (
     read_cameras,
     read_frame,
 )
+from armkit.helpers.observation_check import check_camera
 
 _SHIFT, _NEAR = 0.04, 0.01
 _TURN, _ALIGNED = np.radians(15), np.radians(5)

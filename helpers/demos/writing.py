@@ -17,14 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from armkit.helpers.camera import (
-    MAX_IMAGE_SIDE,
-    UNIT_TOLERANCE,
-    Camera,
-    is_pinhole,
-    is_rigid,
-    rlbench_size_if_other,
-)
+from armkit.helpers.camera import Camera
 from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
@@ -41,6 +34,7 @@ from armkit.helpers.demos.trajectory import JOINT_KEYS, LARGEST_VALUE, MAX_FRAME
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import DEMO_ORIGIN
 from armkit.helpers.observation import CAMERA_KEYS, Observation, Reading, read_arm, read_camera
+from armkit.helpers.observation_check import Expected, check_observation, check_pose, expected_of_take
 
 ClipPlanes = Mapping[str, tuple[float, float]]
 """The cameras to store, each with the near and far metres that its depth is spread over."""
@@ -155,6 +149,7 @@ class _Episode:
         self.folder = parent / f".episode.{uuid.uuid4().hex[:12]}.partial"
         self._clip_planes, self._finds_cameras = dict(clip_planes or {}), clip_planes is None
         self._shapes: dict[str, tuple[int, ...]] = {}
+        self._expected: Expected | None = None
         self._arm: list[bytes] = []
         """Each frame's numbers, packed so that a long episode takes hardly more memory than a short one."""
         self._cameras: list[dict[str, Camera]] = []
@@ -179,10 +174,10 @@ class _Episode:
             arm = checked_arm(frame)
             readings = {name: read_camera(frame, name) for name in self._clip_planes}
             shapes = {key: value.shape for key, value in arm.items()}
-            for name, (_, depth, camera) in readings.items():
-                check_camera(name, camera, depth.shape)
-                shapes[f"{name}_depth"] = depth.shape
+            shapes |= {f"{name}_depth": depth.shape for name, (_, depth, _) in readings.items()}
             self._check_like_the_first(shapes)
+            self._expected = self._expected or expected_of_take(frame, list(readings))
+            check_observation(frame, self._expected, first=False)
         except ArmkitError as error:
             raise ArmkitError(f"Frame {index}: {error}") from None
         with _writing(self.folder.parent):
@@ -275,33 +270,11 @@ def cameras_of(frame: Reading) -> list[str]:
 
 def checked_arm(frame: Reading) -> Observation:
     arm = read_arm(frame, ("gripper_pose", "gripper_open"), JOINT_KEYS)
-    if abs((length := np.linalg.norm(arm["gripper_pose"][3:])) - 1) >= UNIT_TOLERANCE:
-        raise ArmkitError(
-            f"gripper_pose must end in a unit quaternion qx qy qz qw, not one of length {length:.3g}."
-        )
+    check_pose(arm["gripper_pose"])
     for key, value in arm.items():
         if abs(value).max() >= LARGEST_VALUE:
             raise ArmkitError(f"{key} is absurdly large: {value.tolist()}.")
     return arm
-
-
-def check_camera(name: str, camera: Camera, shape: tuple[int, ...]) -> None:
-    """Refuse now what reading would refuse later."""
-    size = "{1}x{0}".format(*shape)
-    if max(shape) > MAX_IMAGE_SIDE:
-        raise ArmkitError(f"{name}_depth is {size}; an image may have {MAX_IMAGE_SIDE} pixels a side.")
-    if not is_pinhole(camera.intrinsics) or abs(camera.intrinsics).max() >= LARGEST_VALUE:
-        raise ArmkitError(
-            f"{name}_camera_intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], not "
-            f"{camera.intrinsics.tolist()}."
-        )
-    if calibrated := rlbench_size_if_other(camera.intrinsics, shape):
-        raise ArmkitError(f"{name}_camera_intrinsics are for {calibrated}, and the images are {size}.")
-    if not is_rigid(camera.extrinsics) or abs(camera.extrinsics).max() >= LARGEST_VALUE:
-        raise ArmkitError(
-            f"{name}_camera_extrinsics must be a rotation, a shift in its last column and a last row "
-            f"0 0 0 1, not {camera.extrinsics.round(3).tolist()}."
-        )
 
 
 def _checked_keypoints(keypoints: Sequence[int], frames: int) -> Any:

@@ -141,7 +141,7 @@ def moved(saved: SavedPolicy, backend: Backend, task: str | None, variation: int
         tasks=() if task else tuple(map(backend.task_name, env.tasks)),
         variation=env.variation if variation is None else variation,
     )
-    return replace(saved, metadata=replace(saved.metadata, rlbench=env))
+    return replace(saved, metadata=replace(saved.metadata, rlbench=env, simulated=backend.simulated))
 
 
 def told(saved: SavedPolicy, goal: str | None, encoder: str | None = None) -> str | None:

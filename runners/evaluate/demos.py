@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -15,7 +14,7 @@ import numpy as np
 from armkit.agents.common.compute import cpu_threads
 from armkit.agents.protocol import ActResult
 from armkit.envs.config import EnvConfig
-from armkit.envs.stored_demos import held_out_demos, scored_demos, training_demos
+from armkit.envs.stored_demos import held_out_demos, scored_demos
 from armkit.helpers.camera import Camera, FloatArray, pixel_target
 from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
@@ -25,7 +24,7 @@ from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from armkit.runners.play.trace import Shot, rounded, take_shot
 from armkit.runners.policy.acting import Policy
-from armkit.runners.policy.demo_facts import DemoFacts, facts_of
+from armkit.runners.policy.demo_facts import DemoFacts, facts_of, stored_training_demos
 
 logger = logging.getLogger(__name__)
 
@@ -212,15 +211,6 @@ def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[boo
         return [o is not None and (o.simulator, o.task, o.seed) in scenes for o in origins]
     paths = set(map(_path_of_gripper, stored_training_demos(config)))
     return [_path_of_gripper(demo) in paths for demo in demos]
-
-
-def stored_training_demos(config: EnvConfig) -> list[Demo]:
-    """Those that are still there: a checkpoint is often scored far from them."""
-    demos: list[Demo] = []
-    for each in replace(config, variation=config._variation_or_all)._each_task:
-        with suppress(ArmkitError):
-            demos += training_demos(each.demo_path, each) if each.demo_path else []
-    return demos
 
 
 def _path_of_gripper(demo: Demo) -> bytes:

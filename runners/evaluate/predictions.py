@@ -20,7 +20,6 @@ from armkit.runners.evaluate.demos import (
     as_columns,
     beside_blind,
     format_errors,
-    stored_training_demos,
 )
 from armkit.runners.evaluate.pictures import CYAN, GREEN, strip_png, tile
 from armkit.runners.evaluate.results import ACTION_COLUMNS, headline, provenance
@@ -28,7 +27,7 @@ from armkit.runners.evaluate.variants import by_variant, labelled_groups
 from armkit.runners.play.trace import Shot
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
-from armkit.runners.policy.demo_facts import DemoFacts, demo_facts
+from armkit.runners.policy.demo_facts import DemoFacts, demo_facts, stored_training_demos
 
 logger = logging.getLogger(__name__)
 

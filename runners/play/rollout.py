@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 from armkit.agents.common.compute import cpu_threads
-from armkit.agents.protocol import ActResult, Agent, AgentSpec
+from armkit.agents.protocol import ActResult, Agent
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, goal_of, is_terminal, record, reset_to_demo, sparse_reward
 from armkit.envs.switching import SwitchingEnv, Variant
@@ -28,7 +28,7 @@ from armkit.helpers.seeds import child_seed
 from armkit.replay.layout import Episode
 from armkit.runners.play.trace import Shot, describe_step, take_shot
 from armkit.runners.play.video import Video
-from armkit.runners.policy.acting import Policy, clip_position, policy_of
+from armkit.runners.policy.acting import Policy, policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     for step in range(spec.episode_length):
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
-            decision = _at_random(decision, observation, policy.spec, rng)
+            decision = _at_random(decision, observation, policy, rng)
         if video:
             video.add_decision(read_rgb(observation, spec.cameras[0]), decision.attention)
         if job.practice:
@@ -186,13 +186,13 @@ def for_replay(decision: ActResult, observation: Observation, spec: ObservationS
 
 
 def _at_random(
-    decision: ActResult, observation: Observation, spec: AgentSpec, rng: np.random.Generator
+    decision: ActResult, observation: Observation, policy: Policy, rng: np.random.Generator
 ) -> ActResult:
     """A uniform action within the agent's bounds, labelled with its pixel as a demo's keypoint is."""
+    spec = policy.spec
     drawn = rng.uniform(spec.action_min, spec.action_max)
     drawn[3:7] /= np.linalg.norm(drawn[3:7])
-    action = drawn.astype(np.float32)
-    action[:3] = clip_position(action[:3], spec.scene_bounds)
+    action = policy._within_limits(drawn)
     labels = pixel_labels(action, read_cameras(observation, spec.observation), spec.observation)
     return replace(decision, action=action, elements=decision.elements | labels)
 

@@ -25,6 +25,7 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES, Document
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import ACTION_SIZE
+from armkit.helpers.scene import Scene
 from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import from_plain, read_value, to_plain
 from armkit.runners.policy.demo_facts import DemoFacts
@@ -58,6 +59,10 @@ class PolicyMetadata:
     goals: Goals | None = None
     demos: tuple[DemoFacts, ...] = ()
     """For each task. Imported weights, and those from before version 7, have none."""
+    scene: Scene | None = None
+    """Imported weights, and those from before version 8, have none."""
+    simulated: bool = False
+    """Whether it now acts where a wild move does no harm. This alone is not saved."""
 
     def variants(self, backend: Backend) -> list[Variant]:
         """Where a policy with goals practises and is scored."""
@@ -77,6 +82,7 @@ class PolicyMetadata:
 def write_policy(checkpoint: Path, metadata: PolicyMetadata, weights: Tensors) -> None:
     version = find_method(metadata.method.name).architecture_version
     content = {"architecture_version": version, **to_plain(metadata)}
+    del content["simulated"]
     content["goals"] = metadata.goals and metadata.goals.document()
     POLICY_METADATA.write(checkpoint, content, {POLICY_FILE: pack(weights)})
 
@@ -100,6 +106,7 @@ def read_metadata(checkpoint: Path) -> PolicyMetadata:
             rlbench=from_plain(EnvConfig, content["rlbench"], prefix="rlbench."),
             goals=content["goals"] and Goals.from_document(content["goals"]),
             demos=read_value("demos", content["demos"], tuple[DemoFacts, ...]),
+            scene=content["scene"] and from_plain(Scene, content["scene"], prefix="scene."),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise POLICY_METADATA.damaged(path, repr(error)) from error

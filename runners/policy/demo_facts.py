@@ -1,15 +1,18 @@
 """What a checkpoint remembers of its training demos, so that it can be judged far from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from statistics import fmean
 
 import numpy as np
 
 from armkit.envs.config import EnvConfig
+from armkit.envs.stored_demos import training_demos
 from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.demos.reading import Demo
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, gripper_state
 
 Action = tuple[float, float, float, float, float, float, float, float]
@@ -29,6 +32,15 @@ def demo_facts(demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec)
     for demo in demos:
         by_task.setdefault(demo.task if config.tasks else config.task, []).append(demo)
     return tuple(_of_task(task, own, config, shown) for task, own in by_task.items())
+
+
+def stored_training_demos(config: EnvConfig) -> list[Demo]:
+    """Those that are still there: a checkpoint is often used far from them."""
+    demos: list[Demo] = []
+    for each in replace(config, variation=config._variation_or_all)._each_task:
+        with suppress(ArmkitError):
+            demos += training_demos(each.demo_path, each) if each.demo_path else []
+    return demos
 
 
 def facts_of(facts: Sequence[DemoFacts], task: str | None) -> DemoFacts | None:

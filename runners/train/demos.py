@@ -27,6 +27,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.demos import DemoSummary, fill_replay, summarise_demos
+from armkit.runners.policy.safety import LEAST_MARGIN
 from armkit.runners.train.config import RunConfig
 
 if TYPE_CHECKING:
@@ -34,9 +35,6 @@ if TYPE_CHECKING:
     from armkit.runners.train.learner import SavedState
 
 logger = logging.getLogger(__name__)
-
-_LEAST_MARGIN = 0.02
-"""Metres from a keypoint to the action bounds. Their margin is a share of the coordinate, so none at 0."""
 
 
 def find_demos(run: RunConfig, seed: int) -> list[Demo]:
@@ -168,8 +166,8 @@ def keypoint_positions(demos: Sequence[Demo], env: EnvConfig) -> FloatArray:
 
 
 def _with_margin(bounds: DemoSummary | AgentSpec, reached: FloatArray) -> tuple[tuple[float, ...], ...]:
-    low = np.minimum(bounds.action_min[:3], reached.min(0) - _LEAST_MARGIN).tolist()
-    high = np.maximum(bounds.action_max[:3], reached.max(0) + _LEAST_MARGIN).tolist()
+    low = np.minimum(bounds.action_min[:3], reached.min(0) - LEAST_MARGIN).tolist()
+    high = np.maximum(bounds.action_max[:3], reached.max(0) + LEAST_MARGIN).tolist()
     return (*low, *bounds.action_min[3:]), (*high, *bounds.action_max[3:])
 
 

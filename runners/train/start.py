@@ -15,6 +15,7 @@ from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
 from armkit.runners.policy.demo_facts import demo_facts
+from armkit.runners.policy.demo_scene import scene_of
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.demos import (
@@ -88,6 +89,8 @@ class Starter:
             rlbench=env,
             goals=goals,
             demos=demo_facts(demos, env, shown),
+            scene=scene_of(demos, env, spec),
+            simulated=self._backend.simulated,
         )
         progress = Progress(
             demo_transitions=transitions,
@@ -102,7 +105,9 @@ class Starter:
     def _resumed(self, saved: SavedState) -> Start:
         env, framework, update = self._config.rlbench, self._config.framework, saved.progress.update
         env = replace(saved.metadata.rlbench, demo_path=env.demo_path, eval_demo_path=env.eval_demo_path)
-        metadata = replace(saved.metadata, device=self._device, rlbench=env)
+        metadata = replace(
+            saved.metadata, device=self._device, rlbench=env, simulated=self._backend.simulated
+        )
         if update >= framework.training_iterations:
             logger.info(f"The run has made all its {update} updates.")
             return Start(metadata, saved.progress, None)

@@ -40,7 +40,9 @@ def test_a_demo_reads_the_same(demo):
 
 @each_run
 def test_a_checkpoint_acts_the_same(name, run, demo):
-    assert armkit.load_policy(run).act(demo[0]) == pytest.approx(EXPECTED["runs"][name]["action"], abs=1e-4)
+    expected = list(EXPECTED["runs"][name]["action"])
+    expected[2] = max(expected[2], 0.7405)  # It used to go 5 cm into the table.
+    assert armkit.load_policy(run).act(demo[0]) == pytest.approx(expected, abs=1e-4)
 
 
 @each_run
@@ -93,6 +95,11 @@ def test_a_written_demo_and_a_run_with_another_gripper_read_act_and_continue_the
     assert demo[0]["kinect_point_cloud"][:, 12, 8] == pytest.approx(expected["point"], abs=1e-5)
     run = shutil.copytree(stored / "run", tmp_path / "run")
     measured = demo[0] | {"gripper_open": 62, "gripper_joint_positions": [0.3]}
+    # These demos have no colour, which only they can tell: the checkpoint does not say.
+    path = run / "checkpoints/4/policy.json"
+    metadata = json.loads(path.read_text()) | {"checksums": {}}
+    metadata["rlbench"]["demo_path"] = str(stored / "demos")
+    path.write_text(json.dumps(metadata))
     assert armkit.load_policy(run).act(measured) == pytest.approx(expected["action"], abs=1e-4)
     assert_continues(run, stored / "demos")
 

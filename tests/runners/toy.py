@@ -55,11 +55,13 @@ class ToyEnv:
         return self.observe()
 
     def observe(self):
-        rgb = self.rng.integers(0, 256, (32, 32, 3), dtype=np.uint8)
+        rgb = self.rng.integers(0, 256, (8, 8, 3), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
+        depth = self.rng.uniform(0.795, 0.8, (32, 32))
+        depth[14:18, 14:18] = 0.35  # The hand.
         if self.sink:
             self.sink(rgb)
         return {
-            **camera_elements("front", rgb, self.rng.uniform(0.7, 0.8, (32, 32)), CAMERA),
+            **camera_elements("front", rgb, depth, CAMERA),
             "gripper_open": np.array(1.0),
             "gripper_pose": np.array([0.25, 0, 1.2, 0, 1, 0, 0]),
             "gripper_joint_positions": np.array([0.04, 0.04]),

@@ -19,7 +19,7 @@ from tests.runners.toy import ToyEnv
 
 SPEC = AgentSpec(
     observation=ObservationSpec(resolution=(32, 32), episode_length=3, timesteps=2),
-    action_min=(0.0,) * 8,
+    action_min=(0.0, 0.0, 0.6, *(0.0,) * 5),
     action_max=(1.0,) * 8,
 )
 
@@ -76,9 +76,9 @@ def test_rgb_depth_and_calibration_stand_in_for_a_cloud(finished, observation):
 def test_a_larger_sensor_keeps_its_points_where_they_are(observation):
     agent, rays = FixedAgent(), np.array([[20.0], [15.0], [1.0]])
     del observation["front_point_cloud"]
-    observation["front_depth"] = np.full((32, 32), 0.8)
+    observation["front_depth"], observation["gripper_pose"][2] = np.full((32, 32), 0.8), 0.75
     large = {
-        "front_rgb": np.zeros((480, 640, 3), np.uint8),
+        "front_rgb": observation["front_rgb"].repeat(15, 1).repeat(20, 2),
         "front_depth": np.full((480, 640), 0.8),
         "front_camera_intrinsics": observation["front_camera_intrinsics"] * rays,
     }

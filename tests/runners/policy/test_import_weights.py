@@ -13,6 +13,7 @@ from armkit.helpers.observation import ObservationSpec, low_dim_state
 from armkit.runners.policy.acting import load_policy
 from armkit.runners.policy.checkpoints import read_metadata, read_policy
 from tests.runners.policy.published import BOUNDS, save_run
+from tests.runners.toy import ToyEnv
 
 ARM = {
     "gripper_open": np.array(1.0),
@@ -43,9 +44,8 @@ class Touch:
 
 
 def observation():
-    rng = np.random.default_rng(0)
-    rgb = rng.integers(0, 256, (3, 128, 128), dtype=np.uint8)
-    return {**ARM, "front_rgb": rgb, "front_point_cloud": rng.random((3, 128, 128), np.float32)}
+    seen = ToyEnv().reset(seed=0)
+    return {**ARM, **{key: seen[key] for key in ("front_rgb", "front_point_cloud")}}
 
 
 @pytest.fixture

@@ -1,0 +1,40 @@
+"""What a policy's demos say of its world: what an observation has to show, and how the arm was moved."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from armkit.helpers.lens import Lens
+from armkit.helpers.start_view import StartView
+
+Check = Literal[
+    "colour", "depth", "relief", "motion", "size", "mirror", "alignment", "table", "hand", "start"
+]
+CALIBRATION_CHECKS: frozenset[Check] = frozenset({"size", "mirror", "alignment", "table", "hand", "start"})
+"""Those that `rlbench.check_calibration=false` turns off. The others find a camera that has failed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CameraFacts:
+    name: str
+    fails: tuple[Check, ...] = ()
+    """The checks that the demos themselves fail."""
+    lens: Lens | None = None
+    """By which the demos' images were undistorted."""
+    start: StartView | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """A checkpoint from before `policy.json` version 8 has no table, steps or orientations."""
+
+    cameras: tuple[CameraFacts, ...]
+    reach: tuple[float, ...]
+    """The least x, y and z of the hand in the demos, then the greatest."""
+    lowest: float
+    """The z of the demos' lowest pose."""
+    table: float | None = None
+    """Its z, if the demos show a level one."""
+    longest_step: float | None = None
+    """Metres from a keypoint to the next."""
+    orientations: tuple[tuple[float, ...], ...] = ()
+    """Quaternions xyzw: those of the keypoints and first frames, without near repeats."""

@@ -1,0 +1,135 @@
+"""Finding the `Scene` of a run's demos, by putting them through the checks that its policy will make."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median_low
+
+import numpy as np
+
+from armkit.agents.protocol import AgentSpec
+from armkit.envs.config import EnvConfig
+from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import Observation, raw_camera
+from armkit.helpers.observation_check import Seen, examine
+from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Check, Scene
+from armkit.helpers.start_view import StartView
+from armkit.helpers.view import View, grid_shape
+from armkit.runners.policy.checkpoints import PolicyMetadata
+from armkit.runners.policy.demo_facts import stored_training_demos
+from armkit.runners.policy.safety import expected_of
+
+logger = logging.getLogger(__name__)
+
+_MOST_DEMOS, _MOST_FRAMES = 12, 8
+_SAME_ORIENTATION = np.cos(np.radians(5) / 2)
+
+
+def scene_of(demos: Sequence[Demo], config: EnvConfig, spec: AgentSpec) -> Scene:
+    routes = [[0, *keypoint_discovery(demo, config.keypoints)] for demo in demos]
+    poses = [
+        np.array([demo.action(i)[:7] for i in route], float)
+        for demo, route in zip(demos, routes, strict=True)
+    ]
+    every = np.concatenate(poses)
+    takes = [
+        [demos[i]._without_clouds(frame) for frame in _spread(routes[i], _MOST_FRAMES)]
+        for i in _spread(range(len(demos)), _MOST_DEMOS)
+    ]
+    scene = Scene(
+        cameras=tuple(_camera(name, demos, takes, spec) for name in spec.observation.cameras),
+        reach=(*every[:, :3].min(0).tolist(), *every[:, :3].max(0).tolist()),
+        lowest=float(every[:, 2].min()),
+        longest_step=max(float(np.linalg.norm(np.diff(each[:, :3], axis=0), axis=1).max()) for each in poses),
+        orientations=_distinct(every[:, 3:]),
+    )
+    scene = replace(scene, table=_table(takes, scene, spec))
+    fails = _failed_checks(takes, scene, config, spec)
+    return replace(
+        scene,
+        cameras=tuple(
+            replace(each, fails=tuple(check for name, check in fails if name == each.name))
+            for each in scene.cameras
+        ),
+    )
+
+
+def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
+    """For a checkpoint that has none, if its demos are still where they were."""
+    demos = stored_training_demos(metadata.rlbench)
+    return scene_of(demos, metadata.rlbench, metadata.spec) if demos else None
+
+
+def _camera(
+    name: str, demos: Sequence[Demo], takes: Sequence[Sequence[Observation]], spec: AgentSpec
+) -> CameraFacts:
+    lenses = {demo.lenses.get(name) for demo in demos} - {None}
+    if len({lens.model for lens in lenses if lens}) > 1:
+        raise ArmkitError(
+            f"The demos' {name} camera was undistorted by different models, so the policy cannot do as they "
+            "did. Import them all with one calibration."
+        )
+    shape = grid_shape(spec.observation.image_shape)
+    views = [View.of(*raw_camera(take[0], name), shape) for take in takes]
+    # The latest calibration is the likeliest to hold still.
+    lens = next((demo.lenses[name] for demo in reversed(demos) if name in demo.lenses), None)
+    return CameraFacts(
+        name=name, lens=lens, start=StartView.of(views, [take[0]["gripper_pose"][:3] for take in takes])
+    )
+
+
+def _table(takes: Sequence[Sequence[Observation]], scene: Scene, spec: AgentSpec) -> float | None:
+    """A surface under the hand if there is one, since one above it is a shelf or a cupboard's top."""
+    expected = expected_of(spec, scene, check_calibration=False)
+    low, high = expected.table_heights
+    for highest in (scene.lowest + 0.02, high):
+        within = replace(expected, table_heights=(low, highest))
+        seen = [examine(take[0], within, earlier=None, first=True)[0] for take in takes]
+        if tables := [height for each in seen for height in each.tables]:
+            return median_low(tables)
+    return None
+
+
+def _failed_checks(
+    takes: Sequence[Sequence[Observation]], scene: Scene, config: EnvConfig, spec: AgentSpec
+) -> list[tuple[str, Check]]:
+    """By camera. One demo in many may have had a mishap, which is no reason to let the next one pass."""
+    expected, counts, causes = (
+        expected_of(spec, scene, check_calibration=True),
+        Counter[tuple[str, Check]](),
+        {},
+    )
+    for take in takes:
+        seen: Seen | None = None
+        failed = {}
+        for index, frame in enumerate(take):
+            seen, faults = examine(frame, expected, earlier=seen, first=index == 0)
+            # A camera's first picture may be black, which does not mean that it has no colour.
+            counted = (fault for fault in faults if index or fault.check != "colour")
+            failed |= {(fault.camera, fault.check): fault.message for fault in counted}
+        counts.update(failed.keys())
+        causes |= failed
+    fails = [key for key, count in counts.items() if count > len(takes) // 6]
+    for key in fails:
+        if config.check_calibration or key[1] not in CALIBRATION_CHECKS:
+            logger.warning(
+                f"The demos fail a check of observations, so the policy will not make it: {causes[key]}"
+            )
+    return fails
+
+
+def _spread(items: Sequence[int], most: int) -> list[int]:
+    return [
+        items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)
+    ]
+
+
+def _distinct(quats: np.ndarray) -> tuple[tuple[float, ...], ...]:
+    kept = []
+    while len(quats):
+        kept.append(tuple(quats[0].round(6).tolist()))
+        quats = quats[abs(quats @ quats[0]) < _SAME_ORIENTATION]
+    return tuple(kept)

@@ -1,0 +1,141 @@
+"""From what a checkpoint stores to what its policy expects to see, and how far it may move."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from armkit.agents.protocol import AgentSpec
+from armkit.envs.config import EnvConfig
+from armkit.helpers.errors import ArmkitError, ObservationError, unknown_choice
+from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec, Reading, is_flag, read_arm
+from armkit.helpers.observation_check import Expected
+from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Scene
+from armkit.helpers.settings import read_value
+from armkit.helpers.view import KNOCK
+from armkit.replay.demos import BOUNDS_MARGIN
+from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
+from armkit.runners.policy.demo_facts import DemoFacts
+from armkit.runners.policy.limits import Limits
+
+LIMIT_SETTINGS = ("scene_bounds", "max_step", "max_tilt", "max_turn")
+SAFETY_SETTINGS = (*LIMIT_SETTINGS, "check_calibration")
+"""The `rlbench.*` settings that can be changed for a trained policy."""
+LEAST_MARGIN = 0.02
+"""Metres from a keypoint to the action bounds. Their margin is a share of the coordinate, so none at 0."""
+_ROBOT_TILT, _ROBOT_TURN = 20.0, 60.0
+_LONGER_STEP, _STEP_MARGIN = 1.25, 0.05
+
+
+def safeguards(spec: AgentSpec, metadata: PolicyMetadata | None) -> tuple[Expected, Limits]:
+    scene = (metadata and metadata.scene) or _from_action_bounds(spec)
+    config = metadata.rlbench if metadata else EnvConfig(scene_bounds=spec.scene_bounds)  # type: ignore[arg-type]
+    step, tilt, turn = config.max_step, config.max_tilt, config.max_turn
+    if scene.longest_step is not None and not (metadata and metadata.simulated):
+        step = _LONGER_STEP * scene.longest_step + _STEP_MARGIN if step is None else step
+        tilt, turn = _ROBOT_TILT if tilt is None else tilt, _ROBOT_TURN if turn is None else turn
+    limits = Limits(
+        bounds=config.scene_bounds,
+        lowest=scene.lowest,
+        table=scene.table,
+        step=step,
+        orientations=np.array(_orientations(metadata)) if metadata else (),  # type: ignore[arg-type]
+        tilt=tilt,
+        turn=turn,
+    )
+    return expected_of(spec, scene, check_calibration=config.check_calibration), limits
+
+
+def expected_of(spec: AgentSpec, scene: Scene, *, check_calibration: bool) -> Expected:
+    corners = np.reshape([*spec.scene_bounds, *scene.reach], (4, 3))
+    leeway = KNOCK + 0.05
+    if scene.table is None:
+        heights = corners[:, 2].min() - leeway, scene.lowest + leeway
+    else:
+        heights = scene.table - leeway, scene.table + leeway
+    return Expected(
+        cameras=scene.cameras,
+        off=() if check_calibration else CALIBRATION_CHECKS,
+        image_shape=spec.observation.image_shape,
+        bounds=(*corners.min(0), *corners.max(0)),
+        table_heights=heights,
+        start_pose=spec.start_pose,
+    )
+
+
+def _from_action_bounds(spec: AgentSpec) -> Scene:
+    """All that is known of the demos of a checkpoint that has no scene."""
+    least = spec.action_min[2]
+    lowest = max(least / (1 - np.copysign(BOUNDS_MARGIN, least)), least + LEAST_MARGIN)
+    corners = np.array([spec.action_min[:3], spec.action_max[:3], (spec.start_pose or spec.action_max)[:3]])
+    return Scene(
+        cameras=tuple(CameraFacts(name=name) for name in spec.observation.cameras),
+        reach=(*corners.min(0), *corners.max(0)),
+        lowest=float(lowest),
+    )
+
+
+def _orientations(metadata: PolicyMetadata) -> Sequence[Sequence[float]]:
+    if metadata.scene:
+        return metadata.scene.orientations
+    poses = [pose for facts in metadata.demos for pose in facts.mean_keypoints]
+    return [pose[3:7] for pose in (*poses, metadata.spec.start_pose) if pose]
+
+
+def with_safety(saved: SavedPolicy, settings: Mapping[str, Any]) -> SavedPolicy:
+    """With other `SAFETY_SETTINGS`. The networks still get the bounds that they were trained with."""
+    for key in settings:
+        if key not in SAFETY_SETTINGS:
+            raise unknown_choice("setting of a trained policy", key, SAFETY_SETTINGS)
+    hints, trained = get_type_hints(EnvConfig), saved.metadata.rlbench
+    config = replace(
+        trained, **{key: read_value(f"rlbench.{key}", value, hints[key]) for key, value in settings.items()}
+    )
+    if not lie_within(config.scene_bounds, trained.scene_bounds):
+        raise ArmkitError(
+            f"The policy was trained within the bounds {list(trained.scene_bounds)}, and "
+            f"{list(config.scene_bounds)} leave them. Narrow them, or train again with wider ones."
+        )
+    if settings.keys() & {"max_tilt", "max_turn"} and not _orientations(saved.metadata):
+        raise ArmkitError(
+            f"{saved.folder} does not say how its demos held the hand, so a tilt or turn from there "
+            "cannot be limited. Train from it with framework.init_from, which stores that."
+        )
+    return replace(saved, metadata=replace(saved.metadata, rlbench=config))
+
+
+def lie_within(bounds: Sequence[float], outer: Sequence[float]) -> bool:
+    return all(outer[axis] <= bounds[axis] and bounds[axis + 3] <= outer[axis + 3] for axis in range(3))
+
+
+def check_gripper(
+    observation: Reading, spec: ObservationSpec, demos: Sequence[DemoFacts], *, first: bool
+) -> None:
+    """Refuse a reading that is on another scale than the demos'. Without their facts, less is known of it."""
+    arm = read_arm(observation, ("gripper_open",), ("gripper_joint_positions",))
+    reading, middle = float(arm["gripper_open"]), spec.open_above
+    if middle is None:
+        is_either = min(abs(reading), abs(reading - 1)) < 0.02
+        if not is_either and (any(each.grasps for each in demos) or not 0 < reading < 1):
+            raise ObservationError(
+                f"gripper_open is {reading:g}, and in the demos it was 1 or 0. Give True or False, or the "
+                "same flag as there."
+            )
+    elif not is_flag(observation["gripper_open"]) and _is_other_unit(reading, middle, first):
+        raise ObservationError(
+            f"gripper_open is {reading:g}, and in the demos the gripper was open above {middle:.3g}. Give it "
+            "in their unit, or as True or False."
+        )
+    if demos and spec.finger_range != () and (joints := arm.get("gripper_joint_positions")) is not None:
+        widest = np.abs(spec.finger_range or FINGER_TRAVEL).max()
+        if abs(joints).max() > 10 * widest + 0.1:
+            raise ObservationError(
+                f"gripper_joint_positions is {joints.round(3).tolist()}, and in the demos none was much over "
+                f"{widest:.3g}. Give them in the demos' unit."
+            )
+
+
+def _is_other_unit(width: float, open_above: float, first: bool) -> bool:
+    # Where the demos had millimetres, metres or a share would always read as closed.
+    return abs(width) > max(10 * abs(open_above), 1) or (first and open_above > 5 and 0.02 < width < 1)
