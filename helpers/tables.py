@@ -28,9 +28,11 @@ _MOST_TITLE_LINES = 100
 class MissingColumnsError(ArmkitError):
     def __init__(self, path: Path, missing: Sequence[str], header: Sequence[str]) -> None:
         there = ", ".join(name[:40] for name in header[:40] if name)
-        one_cell = " Cells must be parted by commas, semicolons, tabs or bars." * (len(header) == 1)
-        super().__init__(f"{path} has no column {', '.join(missing)}. Its header is: {there}.{one_cell}")
-        self.missing = missing
+        message = f"{path} has no column {', '.join(missing)}. Its header is: {there}."
+        if len(header) == 1:
+            message += " Cells must be parted by commas, semicolons, tabs, bars or spaces."
+        super().__init__(message)
+        self.missing, self.header = missing, header
 
 
 class Table:
@@ -42,7 +44,7 @@ class Table:
             raise ArmkitError(f"{path} is an Excel workbook or another archive. Save it as CSV.")
         lines = text_lines(data)
         try:
-            (_, header), *self._rows = _cells(lines, columns, path)
+            (_, header), *self._rows = _cells_or_words(lines, columns, path)
         except csv.Error as error:
             raise ArmkitError(f"{path} is not a table ({error}). Save it as CSV.") from None
         self._header = list(map(_name, header))
@@ -147,6 +149,24 @@ def text_lines(data: bytes) -> list[str]:
 def _name(cell: str) -> str:
     """NumPy writes a header as a comment."""
     return cell.strip().lstrip("#").strip().lower()
+
+
+def _cells_or_words(lines: list[str], columns: Sequence[str], path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Spaces part the cells only if nothing else does, since names and dates may have some."""
+    misses = []
+    for text in (lines, ("\t".join(line.lstrip("# ").split()) + "\n" for line in lines)):
+        try:
+            return _cells(list(text), columns, path)
+        except MissingColumnsError as error:
+            misses.append(error)
+    nearest = min(misses, key=lambda miss: (len(miss.missing), len(miss.header) < 2))
+    cells = [cell for cell in nearest.header if cell.strip()]
+    if 2 * sum(bool(_NUMERIC.match(cell)) for cell in cells) > len(cells) > 1:
+        raise ArmkitError(
+            f"{path} has no header row. Add a first line that names each of its columns, in their order. "
+            f"Those that are needed are {', '.join(columns)}."
+        )
+    raise nearest
 
 
 def _cells(lines: list[str], columns: Sequence[str], path: Path) -> Iterator[tuple[int, list[str]]]:

@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray
+from armkit.helpers.demos.importing.ordering import RowOrder, row_order
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
 from armkit.helpers.tables import MissingColumnsError, Table
@@ -19,10 +18,6 @@ from armkit.helpers.tables import MissingColumnsError, Table
 logger = logging.getLogger(__name__)
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
-_TIME = re.compile(r"(t|time|stamp|time[ _]?stamp)([ _(\[]+(s|secs?|seconds|ms|us|ns)[)\]]?)?")
-_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
-_COUNT = re.compile(r"\d{1,15}([.,]0+)?")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:")
 _ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
 _GRIPPER_WORDS = {"true": 1.0, "false": 0.0, "open": 1.0, "closed": 0.0}
 _SHORTEST_REACH, _LONGEST_REACH = 0.002, 5.0
@@ -35,8 +30,7 @@ class Poses:
 
     path: Path
     arm: Observation
-    times: FloatArray | None
-    """In the file's own unit."""
+    order: RowOrder
 
     def __len__(self) -> int:
         return len(self.arm["gripper_pose"])
@@ -73,6 +67,13 @@ class PoseFormat:
             raise ArmkitError(f"--rotation {self._kind} needs {count} --rotation-columns.")
         if not self._is_quaternion and self.angle_unit is None:
             raise ArmkitError(f"--rotation {self._kind} needs --angle-unit: rad or deg.")
+        if self._is_quaternion and self.angle_unit:
+            raise ArmkitError(
+                "--angle-unit would not be used with a quaternion. Remove it, or add --rotation rotvec or "
+                "--rotation euler-xyz."
+            )
+        if self.gripper_range and not self._gripper_names:
+            raise ArmkitError("--gripper-range would not be used with --gripper-column none. Remove one.")
         if self.gripper_range and not 0 < abs(self.gripper_range[1] - self.gripper_range[0]) < np.inf:
             raise ArmkitError("--gripper-range takes two different readings: when closed, then when open.")
         self._check_rotation_names()
@@ -111,20 +112,9 @@ class PoseFormat:
         }
         joints = {"gripper_joint_positions": self.finger_columns, "joint_velocities": self.velocity_columns}
         arm |= {key: table.numbers(names) for key, names in joints.items() if names}
-        numeric = (
-            name
-            for name, cells in table.texts()
-            if _TIME.fullmatch(name) and any(map(_NUMBER.fullmatch, cells))
-        )
-        clock = self.time_column or next(numeric, None)
-        times = table.numbers([clock])[:, 0] if clock else None
-        # A spreadsheet may have sorted the rows by anything.
-        order = np.argsort(self._places(table) if times is None else times, kind="stable")
-        return Poses(
-            path,
-            {name: column[order] for name, column in arm.items()},
-            None if times is None else times[order],
-        )
+        read = [name for flag, names in self._columns.items() if flag != "--time-column" for name in names]
+        order = row_order(table, self.time_column, read)
+        return Poses(path, {name: column[order.rows] for name, column in arm.items()}, order)
 
     @property
     def _kind(self) -> str:
@@ -145,7 +135,7 @@ class PoseFormat:
 
     @property
     def _gripper_names(self) -> list[str]:
-        return [self.gripper_column] * (self.gripper_column.lower() != "none")
+        return [] if self.gripper_column.lower() == "none" else [self.gripper_column]
 
     def _check_rotation_names(self) -> None:
         named = {angle: axis for axis, angle in _ANGLES.items()}
@@ -175,20 +165,6 @@ class PoseFormat:
         except MissingColumnsError as error:
             flags = [flag for flag, names in self._columns.items() if set(names) & set(error.missing)]
             raise ArmkitError(f"{error} Name yours with {', '.join(flags)}.") from None
-
-    def _places(self, table: Table) -> NDArray[Any]:
-        """For want of times: a column that counts the rows, else one of dates, else the file's order."""
-        used = {name.lower() for names in self._columns.values() for name in names}
-        for name, cells in table.texts():
-            counts = (
-                np.array([float(cell.replace(",", ".")) for cell in cells])
-                if all(map(_COUNT.fullmatch, cells))
-                else np.zeros(2)
-            )
-            if name not in used and (np.diff(np.sort(counts)) == 1).all():
-                return counts
-        dates = (cells for _, cells in table.texts() if all(map(_ISO_DATE.match, cells)))
-        return np.array(next(dates, range(len(table))))
 
     def _quaternions(self, table: Table) -> FloatArray:
         values = table.numbers(self._rotation_names)

@@ -6,22 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from armkit.helpers.camera import MAX_IMAGE_SIDE, FloatArray
-from armkit.helpers.demos.images import MAX_IMAGE_BYTES
+from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.importing.poses import Poses
 from armkit.helpers.demos.layout import entries
 from armkit.helpers.demos.trajectory import MAX_FRAMES
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import check_file
 
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+_TOLERANCE = 0.05
 _MOST_UNMATCHED = 0.1
 """The share of an episode's images that may be left out, as when one recorder starts before another."""
 
@@ -63,29 +60,50 @@ class Matching:
     """Each field is the flag of that name."""
 
     match: str
-    time_unit: str
+    time_unit: str | None
     image_time_unit: str | None
-    tolerance: float
+    tolerance: float | None
 
     def frames(self, sequences: Sequence[ImageSequence], poses: Poses) -> tuple[NDArray[np.intp], str]:
         """For each frame, an image of each sequence and then a row of poses; and how they were matched."""
-        by_time = poses.times is not None and not sequences[0].is_counted
-        if self.match == "order" or (self.match == "auto" and not by_time):
+        if not self.is_by_time(sequences, poses):
             return _in_order(sequences, poses), "one row for each image, in order (--match)"
-        names = self.image_time_unit or self.time_unit
-        units = f"poses' times in {self.time_unit} (--time-unit), images' in {names} (--image-time-unit)"
-        return self._by_time(
-            sequences, poses
-        ), f"the nearest in time (--match), within {self.tolerance:g} s (--tolerance); {units}"
+        rows, names = self._units(poses)
+        return self._by_time(sequences, poses), (
+            f"the nearest in time (--match), within {self._tolerance:g} s (--tolerance); poses' times in "
+            f"{rows} (--time-unit), images' in {names} (--image-time-unit)"
+        )
+
+    def is_by_time(self, sequences: Sequence[ImageSequence], poses: Poses) -> bool:
+        both_have_times = poses.order.times is not None and not sequences[0].is_counted
+        return self.match == "time" or (self.match == "auto" and both_have_times)
+
+    def refuse_time_flags(self) -> None:
+        """For an import in which no take is matched by time."""
+        if given := [name for name, value in vars(self).items() if value is not None and name != "match"]:
+            flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+            raise ArmkitError(
+                f"{flags} would not be used, since rows and images are matched in order. Leave that out; or "
+                "name the images by their times, and give --match time."
+            )
+
+    @property
+    def _tolerance(self) -> float:
+        return _TOLERANCE if self.tolerance is None else self.tolerance
+
+    def _units(self, poses: Poses) -> tuple[str, str]:
+        """Of the poses' times, and of the images' names."""
+        rows = self.time_unit or poses.order.time_unit or "s"
+        return rows, self.image_time_unit or rows
 
     def _by_time(self, sequences: Sequence[ImageSequence], poses: Poses) -> NDArray[np.intp]:
-        if poses.times is None:
-            raise ArmkitError(f"{poses.path} has no column of times. Name it with --time-column.")
-        unit = SECONDS[self.image_time_unit or self.time_unit]
+        if poses.order.times is None:
+            raise ArmkitError(f"{poses.path} has no column of times, as numbers. Name it with --time-column.")
+        rows, names = self._units(poses)
         clocks: dict[Path, FloatArray] = {
-            each.folder: np.array(each.numbers, np.float64) * unit for each in sequences
+            each.folder: np.array(each.numbers, np.float64) * SECONDS[names] for each in sequences
         }
-        clocks[poses.path] = poses.times * SECONDS[self.time_unit]
+        clocks[poses.path] = poses.order.times * SECONDS[rows]
         lead = clocks[sequences[0].folder]
         chosen, matched = [], np.ones(len(lead), bool)
         for source, clock in clocks.items():
@@ -94,11 +112,11 @@ class Matching:
                     f"The names in {source} are not plain times. Rename them, or use --match order."
                 )
             chosen.append(_nearest(clock, lead))
-            matched &= abs(clock[chosen[-1]] - lead) <= self.tolerance + 1e-6
+            matched &= abs(clock[chosen[-1]] - lead) <= self._tolerance + 1e-6
             if matched.sum() < 2 or (~matched).sum() > max(_MOST_UNMATCHED * len(lead), 1):
                 raise ArmkitError(
                     f"{(~matched).sum()} of the {len(lead)} images in {sequences[0].folder} have no match "
-                    f"within {self.tolerance:g} s in {source}. They run from {_span(lead)}, and it from "
+                    f"within {self._tolerance:g} s in {source}. They run from {_span(lead)}, and it from "
                     f"{_span(clock)}, with {len(np.unique(clock))} different times. Check --time-unit and "
                     "--image-time-unit, raise --tolerance, or use --match order if there is one row for "
                     "each image."
@@ -131,41 +149,3 @@ def _nearest(clock: FloatArray, times: FloatArray) -> NDArray[np.intp]:
 
 def _span(clock: FloatArray) -> str:
     return f"{clock[0]:.3f} to {clock[-1]:.3f} s"
-
-
-def read_colour(path: Path) -> NDArray[np.uint8]:
-    """(H, W, 3) RGB."""
-    image = _decode(path)
-    if image.mode.startswith(("I", "F")):
-        raise ArmkitError(
-            f"{path} is a deep grey image, as depth is. Are the colour and depth folders swapped?"
-        )
-    return np.asarray(image.convert("RGB"))
-
-
-def read_depth(path: Path) -> NDArray[Any]:
-    """(H, W), in the sensor's counts."""
-    image = _decode(path)
-    if not image.mode.startswith(("I", "F")):
-        raise ArmkitError(
-            f"{path} has 8 bits a channel, so it is a picture of depth and no measurement. "
-            "Save depth as 16-bit grey PNG, or as TIFF."
-        )
-    # Pillow before 10.3 widens a PNG's 16 bits, which would hide that a count is saturated.
-    return np.asarray(image, np.uint16 if image.format == "PNG" else None)
-
-
-def _decode(path: Path) -> Image.Image:
-    """With Pillow, since OpenCV fills in a JPEG that is cut short."""
-    check_file(path, MAX_IMAGE_BYTES)
-    try:
-        with Image.open(path, formats=("PNG", "JPEG", "TIFF")) as image:
-            if max(image.size) > MAX_IMAGE_SIDE:
-                raise ArmkitError(
-                    f"{path} is {image.width}x{image.height}; an image may have {MAX_IMAGE_SIDE} pixels a "
-                    "side."
-                )
-            image.load()
-            return image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ArmkitError(f"{path} cannot be decoded ({error}). Copy it again.") from None

@@ -73,7 +73,9 @@ def test_a_calibration_that_was_saved_again_gives_the_same(importer, text, encod
     importer.gives_the_same()
 
 
-@pytest.mark.parametrize("text", [ROS.format("plumb_bob", [0] * 5), ECHOED], ids=["saved", "echoed"])
+@pytest.mark.parametrize(
+    "text", [ROS.format("plumb_bob", [0] * 5).replace("41", "45"), ECHOED], ids=["saved", "echoed"]
+)
 def test_intrinsics_may_be_a_camera_info_file(importer, text):
     (importer.source / "front.yaml").write_text(text)
     calibrate(importer.source, intrinsics="front.yaml")
@@ -117,7 +119,7 @@ def test_a_lens_s_distortion_is_undone(importer, model, lens):
 
     as_a_pinhole = errors()
     (importer.source / "front.yaml").write_text(ROS.format(model, lens))
-    calibrate(importer.source, intrinsics="front.yaml")
+    calibrate(importer.source, intrinsics="front.yaml", rectified=False)
     height, colour = errors()
     assert height < min(as_a_pinhole[0], 0.007) and colour <= 1 < 3 < as_a_pinhole[1]
     assert armkit.load_demos(importer.out)[0].lenses == {"front": Lens(model, lens)}
@@ -147,10 +149,48 @@ def test_each_camera_has_its_own_folders_and_depth_unit(importer):
     assert_allclose(demo[0]["side_point_cloud"][2], 0.75, atol=1e-3)
 
 
-def test_a_key_that_is_not_understood_is_named(importer):
-    calibrate(importer.source, dist_coeffs=[0.1, 0, 0, 0])
+def test_ros_s_body_axes_have_a_flag(importer):
+    right, down, forward = E[:3, :3].T
+    calibrate(importer.source, extrinsics=np.c_[forward, -right, -down, E[:3, 3]])
+    importer.gives_the_same("--camera-axes ros")
+
+
+def shifted(metres):
+    return E + np.outer(np.eye(4)[1], np.eye(4)[3]) * metres
+
+
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [
+        ("calibration.json", {"front": ENTRY | {"extrinsics": shifted(0.01).tolist()}}),
+        ("Calibration.yaml", {"extrinsics": shifted(0.01).tolist()}),
+        ("pose.json", {"transform": shifted(0.01).tolist()}),
+    ],
+)
+def test_a_take_s_own_calibration_comes_before_the_shared_one(importer, name, own):
+    (save(importer.source, importer.frames, episode="take2") / name).write_text(json.dumps(own))
+    (importer.source / "pose.json").write_text(json.dumps({"transform": E.tolist()}))
+    calibrate(importer.source, extrinsics="pose.json")
+    assert_allclose([demo[3]["front_camera_extrinsics"] for demo in importer.demos()], [E, shifted(0.01)])
+    assert "calibration of their own: 1 of 2" in importer.said
+
+
+def test_takes_that_all_have_their_own_calibration_need_no_shared_one(importer, tmp_path):
+    shared = importer.source / "calibration.json"
+    shutil.copy(shared, importer.episode)
+    other = shared.rename(tmp_path / "other.json")
     importer.gives_the_same()
-    assert "not used: front.dist_coeffs" in importer.said
+    assert "--calibration would not be used" in importer.refusal(f"--calibration {other}")
+    save(importer.source, observations(14), episode="take2")
+    shared.unlink()
+    assert "is missing, and take2 needs it" in importer.refusal()
+
+
+def test_a_camera_with_no_calibration_is_said_to_be_left_out(importer):
+    save(importer.source, observations(name="side"), camera="side")
+    calibrate(importer.source)
+    assert importer.gives_the_same().cameras == ("front",)
+    assert "the calibration has none: side" in importer.said
 
 
 @pytest.mark.parametrize(
@@ -162,6 +202,15 @@ def test_a_key_that_is_not_understood_is_named(importer):
         ({"intrinsics": K * [[2], [2], [1]]}, r"is 40x30, .*\(40, 30\), as if for another size"),
         ({"width": 80, "height": 60}, "is 40x30, .*calibrated at 80x60"),
         ({"intrinsics": "gone.yaml"}, "gone.yaml, which is missing"),
+        ({"dist_coeffs": [0.1, 0, 0, 0]}, "dist_coeffs would not be used"),
+        ({"extrinsics": [0, 0, 1, 1, 0, 0, 0]}, "16 or 12 numbers"),
+        ({"extrinsics": dict.fromkeys(["x", "y", "z", "qx", "qy", "qz", "qw"], 0)}, "length 0, not 1"),
+        ({"intrinsics": {"fx": 45, "fy": 45, "cx": 20, "cy": 15, "k1": 0.1}}, "k1 would not be used"),
+        ({"fx": 50, "fy": 45, "cx": 20, "cy": 15}, "not those of its matrix"),
+        ({"rectified": True, "distortion": [0.1] * 4}, "rectified, but it gives distortion"),
+        ({"rectified": "no"}, "true or false"),
+        ({"kalibr_camera": "cam0"}, "only for intrinsics that name a Kalibr chain"),
+        ({"extrinsics_of": "raw"}, "only for rectified images"),
         ({"extrinsics": None}, "has no extrinsics"),
         ({"distortion": [0.1] * 3}, "4 or 5 or 8"),
         ({"distortion_model": "plumb_bob"}, "distortion coefficients"),
@@ -178,9 +227,10 @@ def test_a_wrong_entry_is_refused_with_the_cause(importer, entry, message):
     [
         ('{"front": {},\n}', "line [12]"),
         ("[]", "holds no keys"),
+        (json.dumps({"front": ENTRY, "depth_scale": 4000}), "depth_scale would not be used"),
         ('{"a": {}, "a": {"b": 1}}', "gives a twice"),
     ],
 )
 def test_a_file_that_is_no_calibration_is_refused(importer, text, message):
     (importer.source / "calibration.json").write_text(text)
-    assert re.search(f"calibration.json .*{message}", importer.refusal())
+    assert re.search(f"calibration.json:? .*{message}", importer.refusal())

@@ -61,8 +61,28 @@ def test_a_late_fault_leaves_nothing_so_the_same_command_can_be_run_again(import
 def test_demos_that_are_there_are_added_to_only_on_request(importer):
     importer.demos()
     assert importer.run(out=importer.out) == 2 and "--append" in importer.said
+    save(importer.source, observations(14), episode="take2")
     assert importer.run("--append", out=importer.out) == 0
-    assert [demo.path.name for demo in armkit.load_demos(importer.out)] == ["episode0", "episode1"]
+    assert {demo.path.name: len(demo) for demo in armkit.load_demos(importer.out)} == {
+        "episode0": 12,
+        "episode1": 14,
+    }
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--angle-unit deg",
+        "--gripper-range 0 85 --gripper-column none",
+        "--time-unit ms",
+        "--image-time-unit ms",
+        "--tolerance 0.05 --match order",
+        "--description wipe",
+    ],
+)
+def test_a_flag_that_would_change_nothing_is_refused(importer, flags):
+    (importer.episode / "description.txt").write_text("clean it")
+    assert f"{flags.split()[0]} would not be used" in importer.refusal(flags)
 
 
 def test_nothing_is_written_into_the_source(importer):

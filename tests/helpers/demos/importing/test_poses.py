@@ -28,6 +28,9 @@ def with_rotation(names, values):
         ("Posen für x, y, z\n,,\n" + CLEAN.replace("\n", "\n\n") + ",,,,\n", "cp1252"),
         (CLEAN.upper().replace(",", ", "), "utf-8"),
         ("# " + CLEAN, "utf-8"),
+        (CLEAN.replace(",", " "), "utf-8"),
+        ("# a log of poses\n# " + CLEAN.replace(",", " ").replace("\n", " \r\n"), "utf-8"),
+        (CLEAN.replace(",", "   ").replace("\n", "\n  ").replace("  0.48", "\t0.48"), "utf-8"),
         (CLEAN.replace("\n", ",looks fine\n"), "utf-8"),
         (CLEAN.replace("0\n", "0,,\n"), "utf-8"),
         (CLEAN.replace("-", "\N{MINUS SIGN}"), "utf-8"),
@@ -39,7 +42,7 @@ def with_rotation(names, values):
             "utf-8",
         ),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_table_that_was_saved_again_gives_the_same(importer, text, encoding):
     importer.table.write_bytes(text.encode(encoding))
@@ -89,6 +92,32 @@ def test_rows_that_were_sorted_by_something_else_are_put_back(importer, name, ce
     importer.gives_the_same()
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("steps_left", "{}"), ("id", "{}"), ("time_left", "0.{:02}"), ("expires", "2025-01-01T10:00:{:02}")],
+)
+@pytest.mark.parametrize("counts", [range(11, -1, -1), [*range(5, 12), *range(5)]], ids=["down", "wrapping"])
+def test_another_column_orders_the_rows_only_when_it_is_named(importer, name, cell, counts):
+    cells = [cell.format(count) for count in counts]
+    importer.table.write_text(csv_text(np.c_[cells, ROWS], [name, *HEADER]))
+    importer.gives_the_same()
+    importer.table.write_text(csv_text(np.c_[cells, ROWS[list(counts)]], [name, *HEADER]))
+    importer.gives_the_same(f"--time-column {name}")
+    assert f"Rows: sorted by {name}" in importer.said
+
+
+def test_frame_numbers_may_have_gaps_and_come_before_an_index(importer):
+    rows = [[i, 3 * (11 - i), *row] for i, row in enumerate(ROWS[::-1])]
+    importer.table.write_text(csv_text(rows, ["index", "Frame No.", *HEADER]))
+    importer.gives_the_same()
+
+
+def test_dates_are_ordered_as_moments_and_not_as_text(importer):
+    dates = [f"2025-01-01T10:00:0{i / 2:g}Z" for i in range(12)]
+    importer.table.write_text(csv_text(np.c_[dates, ROWS][::-1], ["date", *HEADER]))
+    importer.gives_the_same()
+
+
 def test_positions_that_no_camera_sees_get_a_warning(importer):
     importer.table.write_text(csv_text(ROWS + np.eye(8)[1]))
     importer.demos("--no-calibration-check")
@@ -125,7 +154,12 @@ def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
         (CLEAN, "--rotation-columns qx qy qz qw", "Say what --rotation-columns hold"),
         (CLEAN, "--rotation wxyz --rotation-columns qx qy qz qw", "not in the order"),
         (CLEAN, "--rotation euler-ZYX --angle-unit rad --rotation-columns rx ry rz", "not in the order"),
-        (CLEAN.replace(",", " "), "", "parted by commas"),
+        (CLEAN.replace(",", ":"), "", "parted by commas"),
+        (CLEAN.replace(",", " ").replace("0.27 ", " "), "", "line 4 .*7 cells, and the header 8"),
+        (CLEAN.replace(",", " ").replace("qw", "w"), "", "no column qw. Its header is: x, y, z"),
+        (CLEAN.partition("\n")[2], "", "no header row"),
+        (CLEAN.partition("\n")[2].replace(",", " "), "", "no header row"),
+        (CLEAN.partition("\n")[2].replace(",", ";").replace(".", ","), "", "no header row"),
         (CLEAN, "--rotation rotvec", "needs --angle-unit"),
         (CLEAN, "--rotation euler", "three axes"),
         (
@@ -143,7 +177,7 @@ def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
         (csv_text([]), "", "0 rows"),
         ("PK\x03\x04", "", "Excel workbook.*Save it as CSV"),
     ],
-    ids=range(19),
+    ids=range(24),
 )
 def test_what_is_unclear_is_refused_with_the_cause(importer, text, flags, message):
     importer.table.write_text(text)

@@ -54,6 +54,12 @@ def test_images_named_by_time_get_the_nearest_pose(importer, name, unit, flags):
         assert re.search("12 of the 12 images .* no match.*--time-unit", importer.refusal("--tolerance 1e-3"))
 
 
+def test_the_unit_in_a_time_column_s_name_is_used(importer):
+    save_again(importer, names=[f"{(START + time) * 1e3:.0f}" for time in TIMES])
+    log_poses(importer, unit=1e3, header="time [ms]")
+    importer.gives_the_same()
+
+
 def test_times_with_fewer_decimals_are_not_taken_for_earlier_ones(importer):
     save_again(importer, names=[f"{0.25 * i:g}" for i in range(12)])
     importer.gives_the_same()

@@ -1,0 +1,138 @@
+"""A camera's pose: a matrix, a position and quaternion, or a file of easy_handeye 1 or 2."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray, is_rigid
+from armkit.helpers.demos.calibration import OPENGL_AXES
+from armkit.helpers.demos.importing.documents import (
+    Keys,
+    boolean,
+    load_document,
+    lower_keys,
+    named_numbers,
+    numbers,
+    refuse_unknown,
+    renamed,
+)
+from armkit.helpers.demos.importing.poses import METRES
+from armkit.helpers.errors import ArmkitError, unknown_choice
+
+EXTRINSICS_KEYS = ("extrinsics", "mounted_on")
+ROS_AXES = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+"""From a camera's optical frame to its `camera_link`, which has x forward and z up."""
+_AXES = {"opencv": np.eye(4), "opengl": OPENGL_AXES, "ros": ROS_AXES}
+_FLAT = ("x", "y", "z", "qx", "qy", "qz", "qw")
+_NESTED = {"position": ("translation", "position"), "rotation": ("rotation", "orientation")}
+_MOUNTS = {"eye_on_base": "world", "eye_in_hand": "gripper"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Extrinsics:
+    pose: FloatArray
+    """From the optical frame to the world, or to the gripper that carries the camera."""
+    on_gripper: bool
+    conventions: dict[str, str]
+    """By flag, how they were read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationFormat:
+    """Each field is the flag of that name, or None. What a file says of itself comes before a flag."""
+
+    extrinsics: str | None
+    extrinsics_unit: str | None
+    camera_axes: str | None
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """Those that were given."""
+        return {f"--{name.replace('_', '-')}": value for name, value in vars(self).items() if value}
+
+    def read(self, entry: Keys) -> Extrinsics:
+        """From a camera's keys, where a file's name has become a Path."""
+        value, mount = entry["extrinsics"], str(entry.get("mounted_on", "")).lower()
+        if mount and mount not in _MOUNTS.values():
+            raise unknown_choice("mounted_on", mount, _MOUNTS.values())
+        conventions = {"--extrinsics": "camera-to-world", "--extrinsics-unit": "m", "--camera-axes": "opencv"}
+        keys = lower_keys(load_document(value) if isinstance(value, Path) else value)
+        pose = _pose(keys.get("transformation", keys.get("transform", keys or value)))
+        parameters = keys | lower_keys(keys.get("parameters"))
+        if parameters.keys() & {"eye_on_hand", "calibration_type"}:
+            mount = _hand_eye_mount(parameters, mount)
+            conventions["--camera-axes"] = self._hand_eye_axes(str(parameters.get("tracking_base_frame")))
+        else:
+            conventions |= self.flags
+        pose[:3, 3] *= METRES[conventions["--extrinsics-unit"]]
+        if conventions["--extrinsics"] == "world-to-camera":
+            pose = np.linalg.inv(pose)
+        pose = pose @ _AXES[conventions["--camera-axes"]]
+        return Extrinsics(pose=pose, on_gripper=mount == "gripper", conventions=conventions)
+
+    def _hand_eye_axes(self, frame: str) -> str:
+        if "optical" in frame:
+            return "opencv"
+        # Some drivers give an optical frame such a name too.
+        if self.camera_axes is None and frame.endswith("link"):
+            raise ArmkitError(
+                f"its extrinsics are of {frame}, which in ROS usually has x forward and z up. Add "
+                "--camera-axes ros, or --camera-axes opencv if it is an optical frame."
+            )
+        return self.camera_axes or "opencv"
+
+
+def _hand_eye_mount(parameters: Keys, given: str) -> str:
+    if "eye_on_hand" in parameters:
+        mount = "gripper" if boolean(parameters["eye_on_hand"], "eye_on_hand") else "world"
+    elif (kind := str(parameters["calibration_type"])) in _MOUNTS:
+        mount = _MOUNTS[kind]
+    else:
+        raise unknown_choice("calibration_type", kind, _MOUNTS)
+    if given and given != mount:
+        raise ArmkitError(
+            f"it is mounted_on the {given}, and its hand-eye file is of a camera on the {mount}. Remove "
+            "mounted_on, or name the right file."
+        )
+    return mount
+
+
+def pose_matrix(position_and_quat_xyzw: FloatArray) -> FloatArray:
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_quat(position_and_quat_xyzw[3:]).as_matrix()
+    pose[:3, 3] = position_and_quat_xyzw[:3]
+    return pose
+
+
+def _pose(value: Any) -> FloatArray:
+    if (keys := lower_keys(value)) and "data" not in keys:
+        return _named_pose(keys)
+    pose = np.r_[numbers(value, "extrinsics", 16, 12), 0, 0, 0, 1][:16].reshape(4, 4)
+    if not is_rigid(pose):
+        hint = "It looks transposed: write it row by row." if is_rigid(pose.T) else "Check its digits."
+        raise ArmkitError(
+            f"extrinsics must be a rotation, a shift in the last column, and a last row 0 0 0 1. {hint}"
+        )
+    return pose
+
+
+def _named_pose(keys: Keys) -> FloatArray:
+    """By name only, since a list does not say whether w is first or last."""
+    if parts := renamed(keys, _NESTED):
+        refuse_unknown(keys, [*_NESTED["position"], *_NESTED["rotation"]])
+        turn = {f"q{axis}": each for axis, each in lower_keys(parts.get("rotation")).items()}
+        keys = lower_keys(parts.get("position")) | turn
+    if not keys.keys() >= set(_FLAT):
+        raise ArmkitError(
+            f"extrinsics must be a matrix, {', '.join(_FLAT)} by name, or a file that easy_handeye saved."
+        )
+    refuse_unknown(keys, _FLAT)
+    values = named_numbers(keys, *_FLAT)
+    if abs((length := np.linalg.norm(values[3:])) - 1) >= UNIT_TOLERANCE:
+        raise ArmkitError(
+            f"the quaternion of its extrinsics has length {length:.3g}, not 1. Check its digits."
+        )
+    return pose_matrix(values)
