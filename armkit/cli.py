@@ -216,7 +216,7 @@ def _add_import_demos(parser: argparse.ArgumentParser) -> None:
     add("--out", type=_path, required=True, metavar="DIR", help="the data root to write into")
     add("--variation", type=_at_least(0), default=0, metavar="N", help="of the task (default: 0)")
     add("--description", action="append", default=[], metavar="TEXT", help="what the demos do; repeatable")
-    add("--append", action="store_true", help="add to the demos that are there")
+    add("--append", action="store_true", help="add the episodes that are not there yet")
     add("--sheet", type=_path, metavar="FILE.png", help="the contact sheet (default: beside the episodes)")
     add("--json", action="store_true", help="print the inspection as one JSON document")
     add = parser.add_argument_group("the CSV of poses").add_argument
@@ -231,14 +231,9 @@ def _add_import_demos(parser: argparse.ArgumentParser) -> None:
     add("--velocity-columns", nargs="+", default=(), metavar="NAME", help="the arm's joint speeds in rad/s")
     add = parser.add_argument_group("cameras").add_argument
     add("--calibration", type=_path, metavar="FILE", help="(default: FOLDER/calibration.json)")
-    add(
-        "--extrinsics",
-        choices=("camera-to-world", "world-to-camera"),
-        default="camera-to-world",
-        help="(default: camera-to-world)",
-    )
-    add("--extrinsics-unit", choices=lengths, default="m", help="of their shift (default: m)")
-    add("--camera-axes", choices=("opencv", "opengl"), default="opencv", help="(default: opencv)")
+    add("--extrinsics", choices=("camera-to-world", "world-to-camera"), help="(default: camera-to-world)")
+    add("--extrinsics-unit", choices=lengths, help="of their shift (default: m)")
+    add("--camera-axes", choices=("opencv", "opengl", "ros"), help="ros: x forward, z up (default: opencv)")
     add(
         "--depth-scale",
         default="1000",
@@ -249,9 +244,9 @@ def _add_import_demos(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("matching poses to images").add_argument
     add("--match", choices=("auto", "order", "time"), default="auto", help="auto: by time if both have times")
     add("--time-column", metavar="NAME", help="(default: time or timestamp, if there is one)")
-    add("--time-unit", choices=times, default="s", help="of that column (default: s)")
+    add("--time-unit", choices=times, help="of that column (default: as its name says, or s)")
     add("--image-time-unit", choices=times, help="of the images' names (default: the same)")
-    add("--tolerance", type=_seconds, default=0.05, metavar="S", help="in seconds (default: 0.05)")
+    add("--tolerance", type=_seconds, metavar="S", help="in seconds (default: 0.05)")
 
 
 def _add_inspect(parser: argparse.ArgumentParser) -> None:

@@ -150,17 +150,19 @@ def generate(arguments: Namespace) -> None:
 
 def import_demos(arguments: Namespace) -> None:
     from armkit.helpers.console import display
-    from armkit.helpers.demos.importing import cameras, command, poses, sequences
+    from armkit.helpers.demos.importing import command, extrinsics, poses, sequences
+    from armkit.helpers.demos.importing.source import Source
     from armkit.helpers.demos.inspection import format_table
 
     def flags(group: Any) -> Any:
         return group(**{field.name: getattr(arguments, field.name) for field in fields(group)})
 
-    formats = flags(poses.PoseFormat), flags(cameras.CalibrationFormat), flags(sequences.Matching)
+    formats = flags(poses.PoseFormat), flags(extrinsics.CalibrationFormat), flags(sequences.Matching)
     with display() as bar:
-        source = command.Source(arguments.path, arguments.calibration, arguments.depth_scale, formats)
+        source = Source(arguments.path, arguments.calibration, arguments.depth_scale, formats)
         document = command.import_demos(source, flags(command.Destination), bar)
-    print(json.dumps(document, indent=2) if arguments.json else format_table(document))
+    if arguments.json or document["episodes"]:
+        print(json.dumps(document, indent=2) if arguments.json else format_table(document))
 
 
 def inspect(arguments: Namespace) -> None:

@@ -42,6 +42,8 @@ def save_recordings(scratch: Path, count: int) -> None:
         np.savetxt(original / "poses.csv", rows, delimiter=",", header="x,y,z,qx,qy,qz,qw,gripper")
     for index in range(count):
         shutil.copytree(original, scratch / str(count) / f"take{index}", copy_function=os.link)
+        # A copy in every respect would be left out.
+        (scratch / str(count) / f"take{index}/description.txt").write_text(f"lift it, take {index}")
     calibration = {key: demo[0][f"front_camera_{key}"].tolist() for key in ("intrinsics", "extrinsics")}
     (scratch / str(count) / "calibration.json").write_text(json.dumps(calibration))
 
