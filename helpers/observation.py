@@ -251,7 +251,7 @@ def has_usable_cloud(observation: Reading, camera: str, shape: tuple[int, int]) 
 def undistorted(observation: Reading, lenses: Mapping[str, Lens]) -> Reading:
     """With these cameras' images treated as the demos' were, unless `<camera>_undistorted` is true."""
     for name, lens in lenses.items():
-        if has_depth(observation, name) and not observation.get(f"{name}_undistorted", False):
+        if has_depth(observation, name) and not np.all(observation.get(f"{name}_undistorted", False)):
             rgb, depth, camera = read_camera(observation, name)
             rgb, depth = lens.undistort(
                 np.ascontiguousarray(rgb), depth.astype(np.float32), camera.intrinsics

@@ -99,7 +99,11 @@ class Demo:
         return len(self.arm["gripper_pose"])
 
     def __getitem__(self, frame: int) -> Observation:
-        return self._decode(range(len(self))[operator.index(frame)], camera_elements)
+        observation = self._decode(range(len(self))[operator.index(frame)], camera_elements)
+        if self._gripper.width is not None:
+            # To a policy that learned from measured widths, the number 1 is a width too.
+            observation["gripper_open"] = observation["gripper_open"].astype(bool)
+        return observation | {f"{name}_undistorted": np.array(True) for name in self.lenses}
 
     def __iter__(self) -> Iterator[Observation]:
         return (self[frame] for frame in range(len(self)))

@@ -29,6 +29,7 @@ from armkit.helpers.demos.layout import (
     image_folder,
     next_episode_number,
     variation_folder,
+    write_lenses,
 )
 from armkit.helpers.demos.trajectory import JOINT_KEYS, LARGEST_VALUE, MAX_FRAMES
 from armkit.helpers.errors import ArmkitError
@@ -97,6 +98,7 @@ def write_demo(
             episode.add(frame)
         episode.finish(DemoOrigin(ELSEWHERE, task, 0, 0), int(variation), descriptions, keypoints)
         with _writing(episodes):
+            write_lenses(episode.folder, getattr(frames, "lenses", {}))  # A `Demo` is being copied.
             return add_episode(episode.folder, episodes)
 
 

@@ -47,7 +47,7 @@ class Policy:
         self._goals, self._demos = (_metadata.goals, _metadata.demos) if _metadata else (None, ())
         self._expected, self._limits = safeguards(spec, _metadata)
         self._sceneless = _metadata if _metadata and _metadata.scene is None else None
-        self._lenses = {each.name: each.lens for each in self._expected.cameras if each.lens}
+        self._lenses = _metadata.lenses if _metadata else {}
         # It outlasts a reset, since a camera may stall between episodes.
         self._seen: Seen | None = None
         self._hand: Any = None

@@ -24,6 +24,7 @@ from armkit.envs.switching import Variant, variants_of
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES, Document
 from armkit.helpers.goals import Goals
+from armkit.helpers.lens import Lens
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.scene import Scene
 from armkit.helpers.sentences import encoder_name
@@ -63,6 +64,11 @@ class PolicyMetadata:
     """Imported weights, and those from before version 8, have none."""
     simulated: bool = False
     """Whether it now acts where a wild move does no harm. This alone is not saved."""
+
+    @property
+    def lenses(self) -> dict[str, Lens]:
+        """Of the cameras whose images were undistorted in the demos."""
+        return {each.name: each.lens for each in self.scene.cameras if each.lens} if self.scene else {}
 
     def variants(self, backend: Backend) -> list[Variant]:
         """Where a policy with goals practises and is scored."""

@@ -53,7 +53,8 @@ def _of_task(task: str, demos: Sequence[Demo], config: EnvConfig, shown: Observa
     for demo in demos:
         frames = keypoint_discovery(demo, config.keypoints)
         routes.append(list(map(demo.action, frames)))
-        states = {gripper_state({key: rows[i] for key, rows in demo.arm.items()}, shown) for i in frames}
+        arm = {**demo.arm, "gripper_open": demo._gripper.is_open}
+        states = {gripper_state({key: rows[i] for key, rows in arm.items()}, shown) for i in frames}
         holds.append(bool(states - {"open", "empty"}))
     steps = (
         np.array([each for each in step if each is not None], np.float64) for step in zip_longest(*routes)

@@ -12,7 +12,6 @@ from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, raw_camera
 from armkit.helpers.observation_check import Seen, examine
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Check, Scene
@@ -66,12 +65,6 @@ def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
 def _camera(
     name: str, demos: Sequence[Demo], takes: Sequence[Sequence[Observation]], spec: AgentSpec
 ) -> CameraFacts:
-    lenses = {demo.lenses.get(name) for demo in demos} - {None}
-    if len({lens.model for lens in lenses if lens}) > 1:
-        raise ArmkitError(
-            f"The demos' {name} camera was undistorted by different models, so the policy cannot do as they "
-            "did. Import them all with one calibration."
-        )
     shape = grid_shape(spec.observation.image_shape)
     views = [View.of(*raw_camera(take[0], name), shape) for take in takes]
     # The latest calibration is the likeliest to hold still.

@@ -26,7 +26,7 @@ from armkit.agents.protocol import Batch
 from armkit.envs import protocol
 from armkit.envs.protocol import goal_of, is_terminal, sparse_reward
 from armkit.envs.switching import SwitchingEnv, Variant, draw_variant, open_env
-from armkit.helpers.observation import ACTION_SIZE, Observation, read_arm, read_cameras
+from armkit.helpers.observation import ACTION_SIZE, Observation, is_flag, read_arm, read_cameras, undistorted
 from armkit.helpers.seeds import child_seed, scene_seed
 from armkit.replay.layout import Episode
 from armkit.runners.play.rollout import EnvFactory, Rollout, for_replay
@@ -178,7 +178,11 @@ class EnvAdapter(Env):
         }
         # YARR makes a tensor of every key, and cannot of an array without axes.
         seen = read_arm(observation, ("gripper_open",), ("gripper_pose", "gripper_joint_positions"))
-        seen |= read_cameras(observation, self._metadata.spec.observation)
+        if is_flag(observation["gripper_open"]):
+            seen["gripper_open"] = seen["gripper_open"].astype(bool)
+        lenses = self._metadata.lenses
+        seen |= read_cameras(undistorted(observation, lenses), self._metadata.spec.observation)
+        seen |= {f"{name}_undistorted": np.array(True) for name in lenses}
         return {key: np.atleast_1d(value) for key, value in (seen | labels | self._told).items()}
 
 
