@@ -7,30 +7,21 @@ import argparse
 import json
 import statistics
 import time
+from dataclasses import replace
 
-import numpy as np
 import torch
 
-from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config
-from armkit.runners.policy.acting import Policy
+from armkit.envs.backends import create_env
+from armkit.envs.recording import cached_demos
+from armkit.envs.stored_demos import training_demos
+from armkit.runners.policy.acting import policy_of
+from armkit.runners.policy.checkpoints import PolicyMetadata
+from armkit.runners.policy.demo_scene import scene_of
 
-TARGET_MS = 20.0
-ACTIONS = 200
-
-
-def sensor_reading(width, height):
-    rng = np.random.default_rng(0)
-    return {
-        "front_rgb": rng.integers(0, 256, (height, width, 3), dtype=np.uint8),
-        "front_depth": rng.uniform(0.7, 0.8, (height, width)).astype(np.float32),
-        "front_camera_intrinsics": np.array([[width, 0, width / 2], [0, width, height / 2], [0, 0, 1]]),
-        "front_camera_extrinsics": np.array([[1, 0, 0, 0.25], [0, -1, 0, 0], [0, 0, -1, 1.55], [0, 0, 0, 1]]),
-        "gripper_pose": np.array([0.25, 0, 1.2, 0, 1, 0, 0]),
-        "gripper_open": True,
-        "gripper_joint_positions": np.array([0.04, 0.04]),
-    }
+TARGET_MS, CHECKS_MS = 20.0, 2.0
+EPISODES = 70
 
 
 def measure(recipe, sensor=None):
@@ -40,17 +31,42 @@ def measure(recipe, sensor=None):
         action_min=(-0.3, -0.5, 0.6, -1, -1, -1, 0, 0),
         action_max=(0.7, 0.5, 1.6, 1, 1, 1, 1, 1),
     )
-    policy = Policy(create_agent(config.method, spec), spec)
+    demos = training_demos(cached_demos(config.rlbench, seed=0), config.rlbench)
+    metadata = PolicyMetadata(
+        recipe=recipe,
+        seed=0,
+        device="cpu",
+        method=config.method,
+        spec=spec,
+        rlbench=config.rlbench,
+        scene=scene_of(demos, config.rlbench, spec),
+    )
+    policy = policy_of(metadata.build_actor("cpu"), metadata)
     width, height = sensor or spec.observation.resolution
-    reading, seconds = sensor_reading(width, height), []
-    for _ in range(ACTIONS):
-        policy.reset()
-        start = time.process_time()
-        policy.act(reading)
-        seconds.append(time.process_time() - start)
+    env = create_env(replace(config.rlbench, camera_resolution=(width, height)))
+    readings = [env.reset(seed=0)] + [env.step(action).observation for action in env._waypoints()[:-1]]
+    readings = [each | {"front_point_cloud": None} for each in readings]
+    whole, checks = [], []
+    for _ in range(EPISODES):
+        for seconds, call in ((whole, policy.act), (checks, policy._check)):
+            policy.reset()
+            for step, reading in enumerate(readings):
+                policy._step = step
+                start = time.process_time()
+                call(reading)
+                seconds.append(time.process_time() - start)
+    case = f"recipe={recipe}, {width}x{height} RGB-D"
+    # An episode's first check does the most.
+    return [
+        target(f"median CPU ms per action, {case}", whole, TARGET_MS),
+        target(f"of which checks, {case}", checks, CHECKS_MS),
+        target(f"checks of an episode's first observation, {case}", checks[:: len(readings)], CHECKS_MS),
+    ]
+
+
+def target(name, seconds, most):
     measured = round(1000 * statistics.median(seconds), 2)
-    name = f"median CPU ms per action, recipe={recipe}, {width}x{height} RGB-D"
-    return {"name": name, "measured": measured, "target": TARGET_MS, "met": measured < TARGET_MS}
+    return {"name": name, "measured": measured, "target": most, "met": measured < most}
 
 
 def main():
@@ -58,14 +74,14 @@ def main():
     parser.add_argument("--json", action="store_true")
     as_json = parser.parse_args().json
     torch.set_num_threads(1)
-    targets = [measure("fast"), measure("fast", (640, 480)), measure("paper")]
+    targets = measure("fast") + measure("fast", (640, 480)) + measure("paper")
     if as_json:
         print(json.dumps({"format_version": 1, "targets": targets}, indent=2))
         return
-    for target in targets:
+    for each in targets:
         print(
-            "{name}: {measured} (target under {target})".format(**target),
-            "met" if target["met"] else "MISSED",
+            "{name}: {measured} (target under {target})".format(**each),
+            "met" if each["met"] else "MISSED",
         )
 
 
