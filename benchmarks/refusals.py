@@ -1,6 +1,6 @@
 """How often a good observation is refused, which should be never: python benchmarks/refusals.py [--json]
 
-With --backend NAME, each of its tasks, under each of its perturbations. The arm goes to the poses of the demos,
+With --backend NAME, each of its tasks, under each of its perturbations. The arm goes to the demos' poses,
 in other scenes and with noise, so that it also ends up where no expert does. With --backend FILE.py and
 --demos, your own environment. With --demos alone, every frame of those demos.
 Each observation is checked as a new checkpoint would, and as one from before policy.json version 8.
@@ -33,7 +33,7 @@ NOISE = 0.06
 
 def expectations(demos, config):
     shown = ObservationSpec(cameras=config.cameras, resolution=config.camera_resolution)
-    summary = summarise_demos(demos, shown, keypoints=config.keypoints)
+    summary = summarise_demos(demos, shown, keypoints=config.keypoints, augmentation=False, every_n=1)
     spec = AgentSpec(
         observation=shown,
         action_min=summary.action_min,

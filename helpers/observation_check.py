@@ -5,7 +5,7 @@ A test refuses only on evidence, which a hidden hand or a picture unlike the dem
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,6 +130,13 @@ def check_pose(pose: FloatArray) -> None:
 
 
 def check_camera(name: str, camera: Camera, shape: tuple[int, ...]) -> None:
+    _check_calibration(name, *(np.asarray(each, float).tobytes() for each in vars(camera).values()), shape)
+
+
+@lru_cache(maxsize=16)
+def _check_calibration(name: str, intrinsics: bytes, extrinsics: bytes, shape: tuple[int, ...]) -> None:
+    """A fixed camera gives the same each time."""
+    camera = Camera(np.frombuffer(intrinsics).reshape(3, 3), np.frombuffer(extrinsics).reshape(4, 4))
     size = "{1}x{0}".format(*shape)
     if max(shape) > MAX_IMAGE_SIDE:
         raise ObservationError(f"{name}_depth is {size}; an image may have {MAX_IMAGE_SIDE} pixels a side.")

@@ -43,7 +43,12 @@ def grid_shape(image_shape: Sequence[int]) -> tuple[int, int]:
 def on_grid(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
     """(H, W) as (h, w), or (H, W, 3) as (3, h, w)."""
     rows, columns = (source_pixels(*sizes)[0] for sizes in zip(image.shape, shape, strict=False))
-    grid = image[rows][:, columns]
+    # Whole rows are quicker to take first, if they are short and lie together.
+    grid = (
+        image[rows][:, columns]
+        if abs(image.strides[1]) * image.shape[1] < 1024
+        else image[rows[:, None], columns]
+    )
     return np.ascontiguousarray(grid.transpose(2, 0, 1) if grid.ndim == 3 else grid, np.float32)
 
 
