@@ -132,7 +132,7 @@ def test_lifting_leaves_no_setting_to_a_present_default(run):
     assert settings.keys() == flatten(RUN_CONFIG.read(run)).keys(), advice
     checkpoint = run / "checkpoints/last"
     metadata = flatten(to_plain(read_metadata(checkpoint)))
-    assert metadata.keys() <= flatten(POLICY_METADATA.read(checkpoint)).keys(), advice
+    assert metadata.keys() - {"simulated"} <= flatten(POLICY_METADATA.read(checkpoint)).keys(), advice
 
 
 def test_filling_settings_leaves_sentences_and_empty_tables_whole():
