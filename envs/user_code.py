@@ -1,9 +1,11 @@
-"""The environment and the task file that a user names for one command. Neither is ever stored with a run."""
+"""The environment and the task file that a user names for one command. A run stores only their digests."""
 
+import functools
 import importlib
+import inspect
 import operator
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,17 +13,22 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import gymnasium
 
 from armkit.envs.adapter import is_env
 from armkit.envs.backends import Backend, adopt, create_env, find_backend
 from armkit.envs.config import EnvConfig
+from armkit.envs.fingerprint import code_digest, task_fingerprint
 from armkit.envs.protocol import Env
 from armkit.envs.simulator.backend import with_task
+from armkit.envs.task import Task
 from armkit.envs.tasks import check_new_task
 from armkit.helpers.errors import ArmkitError, unknown_choice, users_code
 
 BACKEND_NAMES, TASK_NAMES = ("BACKEND", "make_env"), ("TASK",)
 """What is looked for in a file that is named alone."""
+_IMPORTS: dict[str, dict[str, tuple[Path, bytes]]] = {}
+"""For each task file, the modules that were loaded for it: their files, and what those held then."""
 
 
 def names_code(text: object) -> bool:
@@ -74,9 +81,35 @@ class UserCode:
         place, name = _split(self.env)
         return f"{Path(place).stem if _is_file(place) else place}.{name}".removesuffix(".")
 
+    @property
+    def env_name(self) -> str:
+        """As `label`, but also for one that was given in Python, and the same however a file is named."""
+        if isinstance(self.env, str):
+            name = self.label
+        else:
+            maker = (self.env.make_env or self.env) if isinstance(self.env, Backend) else self.env
+            while isinstance(maker, functools.partial):
+                maker = maker.func
+            maker = maker.unwrapped if isinstance(maker, gymnasium.Env) else maker
+            defined = maker if inspect.isroutine(maker) or inspect.isclass(maker) else type(maker)
+            file = getattr(sys.modules.get(defined.__module__), "__file__", None)
+            name = f"{Path(file).stem}.{defined.__name__}" if file else defined.__name__
+        stem, _, last = name.rpartition(".")
+        return stem if stem and last in BACKEND_NAMES else name
+
+    @property
+    def env_digest(self) -> str:
+        env = self._loaded_env
+        parts = [env.make_env, env.expert and env.expert.demonstrate] if isinstance(env, Backend) else []
+        return code_digest([env, *parts], _module(_split(self.env)[0]) if isinstance(self.env, str) else None)
+
     def backend(self, name: str) -> Backend:
         """The user's own, or else the one of that name."""
         backend = find_backend(name) if self.env is None else adopt(self._loaded_env)
+        if self.env is not None and backend.simulated and (expert := backend.expert):
+            # A simulator's code is its task, so its cached demos follow that too.
+            labelled = replace(expert, label=lambda config: f"{expert.label(config)}-{self.env_digest}")
+            backend = replace(backend, expert=labelled)
         if self.task is None:
             return backend
         if backend.name != EnvConfig.backend:
@@ -84,9 +117,7 @@ class UserCode:
                 f"{self.task} would be a task of the embedded simulator, and the backend is {backend.name}. "
                 "Give the task's name, or leave out the backend."
             )
-        task = load(self.task, TASK_NAMES)
-        check_new_task(task)
-        return with_task(task, edition=_module(_split(self.task)[0]).__name__)
+        return with_task(_load_task(self.task))
 
 
 def named(backend: str | None, task: str | None) -> UserCode:
@@ -105,6 +136,22 @@ def load(text: str, usual_names: tuple[str, ...]) -> Any:
     except AttributeError:
         defined = (key for key in vars(module) if not key.startswith("_"))
         raise ArmkitError(f"In {place}: {unknown_choice('name', name, defined)}") from None
+
+
+def _load_task(text: str) -> Task:
+    """Afresh if a module that its file imports has been edited since, as happens beside a notebook."""
+    place = _split(text)[0]
+    earlier = _IMPORTS.get(place, {})
+    if any(not path.is_file() or path.read_bytes() != source for path, source in earlier.values()):
+        for name in _IMPORTS.pop(place):
+            sys.modules.pop(name, None)
+    task = load(text, TASK_NAMES)
+    check_new_task(task)
+    module = _module(place)
+    files = task_fingerprint(task, module).imports | {module.__name__: Path(place)}
+    if _is_file(place):
+        _IMPORTS[place] = {name: (path, path.read_bytes()) for name, path in files.items()}
+    return task
 
 
 def _split(text: str) -> tuple[str, str]:

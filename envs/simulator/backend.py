@@ -11,18 +11,18 @@ from armkit.envs.perturbations import Condition, Perturber
 from armkit.envs.protocol import Env
 from armkit.envs.simulator.scene import SIMULATOR
 from armkit.envs.task import Task
-from armkit.envs.tasks import find_task, task_names
+from armkit.envs.tasks import code_of, find_task, task_names
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 
 
-def with_task(task: Task, *, edition: str) -> Backend:
-    """For a task from a user's file. Demos are cached by `edition`, which changes whenever the file does."""
-    backend = _backend(lambda name: task, f"-{edition}")
+def with_task(task: Task) -> Backend:
+    """For a task from a user's file."""
+    backend = _backend(lambda name: task)
     return replace(backend, task_name=lambda text: task.name, tasks=lambda: [task.name])
 
 
-def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
+def _backend(task_called: Callable[[str], Task]) -> Backend:
     def make_env(config: EnvConfig) -> Env:
         from armkit.envs.simulator.env import MujocoEnv
 
@@ -50,7 +50,7 @@ def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
         tasks=task_names,
         expert=Expert(
             demonstrate=lambda env, seed: env.demonstrate(seed=seed) or env.expert_failure,
-            label=lambda config: f"v{task_called(config.task).version}{edition}{_of_variation(config)}",
+            label=lambda config: _version(task_called(config.task)) + _of_variation(config),
         ),
         owns=lambda origin: origin is not None and origin.simulator == SIMULATOR,
         check_demo=lambda config, demo: _check_demo(task_called(config.task), demo),
@@ -62,6 +62,11 @@ def _backend(task_called: Callable[[str], Task], edition: str = "") -> Backend:
         has_variations=True,
         _perturber=Perturber(factors, make_perturbed),
     )
+
+
+def _version(task: Task) -> str:
+    code = code_of(task)
+    return f"v{task.version}-{code}" if code else f"v{task.version}"
 
 
 def _of_variation(config: EnvConfig) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium
 
+from armkit.envs.fingerprint import task_fingerprint
 from armkit.envs.task import Task
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
@@ -43,7 +44,13 @@ def find_task(name: str) -> Task:
     _check_members(task)
     if task.name != name:
         raise ArmkitError(f"The task offered as '{name}' calls itself '{task.name}'. Make the names agree.")
+    code_of(task)  # Before it has run, or its files can be edited.
     return task
+
+
+def code_of(task: Task) -> str | None:
+    """The digest of a task's code. None for one of armkit's own, whose version says when it has changed."""
+    return None if task.name in _built_in() else task_fingerprint(task).digest
 
 
 def variations_of(task: Task) -> list[Task]:
@@ -61,6 +68,7 @@ def variations_of(task: Task) -> list[Task]:
 def register_task(task: Task) -> None:
     """Offer a task in this process, to `rlbench.task` and to Gymnasium."""
     check_new_task(task)
+    code_of(task)
     _loaders()[task.name] = lambda: task
     REGISTERED.add(task.name)
     register_with_gymnasium(task.name)
@@ -95,6 +103,11 @@ def _loaders() -> dict[str, Callable[[], Task]]:
     loaders: dict[str, Callable[[], Task]] = {
         entry.name: entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)
     }
-    for module in pkgutil.iter_modules(__path__):
-        loaders[module.name] = functools.partial(pkgutil.resolve_name, f"{__name__}.{module.name}:TASK")
+    for name in _built_in():
+        loaders[name] = functools.partial(pkgutil.resolve_name, f"{__name__}.{name}:TASK")
     return loaders
+
+
+@functools.cache
+def _built_in() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__)]

@@ -1,0 +1,56 @@
+"""Which environment, and which version of its tasks, a run or an evaluation took place in."""
+
+from dataclasses import dataclass
+
+from armkit.envs.backends import env_config
+from armkit.envs.config import EnvConfig
+from armkit.envs.user_code import UserCode
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvIdentity:
+    """What the settings do not say. Nothing in it can be run."""
+
+    name: str
+    """The backend's, or that of the user's file, function or class."""
+    digest: str | None
+    """Of the user's environment. None for a built-in or installed backend."""
+    simulated: bool
+    task_versions: dict[str, str]
+    """By task, as its expert labels it. That of a user's task ends with the digest of its code."""
+    has_users_code: bool
+
+    @classmethod
+    def of(cls, code: UserCode, config: EnvConfig) -> "EnvIdentity":
+        backend, is_users = code.backend(config.backend), code.env is not None
+        # The label of the backend's own settings, since a run's are compared anyway.
+        plain = (env_config(backend, {"task": task, "tasks": ()}) for task in config._task_names)
+        versions = {each.task: backend.expert.label(each) for each in plain} if backend.expert else {}
+        return cls(
+            name=code.env_name if is_users else backend.name,
+            digest=code.env_digest if is_users else None,
+            simulated=backend.simulated,
+            task_versions=versions,
+            has_users_code=is_users or code.task is not None,
+        )
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.digest[:6]}" if self.digest else self.name
+
+    @property
+    def task_version(self) -> str:
+        return "+".join(self.task_versions.values())
+
+    def changed_tasks(self, other: "EnvIdentity") -> list[str]:
+        """Of those that both have."""
+        return [
+            task for task, ours in self.task_versions.items() if other.task_versions.get(task, ours) != ours
+        ]
+
+
+def same_env(one: EnvIdentity | None, other: EnvIdentity | None) -> bool:
+    """For two of one backend. None is of a release that recorded none, and vouches for no user's code."""
+    if one is None or other is None:
+        return not any(each and each.has_users_code for each in (one, other))
+    return (one.name, one.digest) == (other.name, other.digest) and not one.changed_tasks(other)
