@@ -7,24 +7,35 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from armkit.envs.identity import EnvIdentity
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO, VALIDATION_SCORES, earlier_settings
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
 from armkit.runners.train.budget import SCHEDULE, SHARED_OUT
 from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, RunConfig, experiment_settings
+from armkit.runners.train.provenance import (
+    SOURCE_KEY,
+    Provenance,
+    check_same_environment,
+    find_source,
+    read_provenance,
+)
+
+if TYPE_CHECKING:
+    from armkit.runners.train.learner import Progress
 
 logger = logging.getLogger(__name__)
 
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
 _RULE_KEY = "rlbench.keypoints.rule"
 """A run saves the rule that `auto` chose."""
-_SOURCE_KEY = "framework.init_from"
 _LOCK_SECONDS = 0.5
 """Longer than `is_running` holds the lock."""
 
@@ -117,13 +128,14 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     if not RUN_CONFIG.exists_in(run):
         if Checkpoints(run).updates():
             logger.warning(f"{run / RUN_CONFIG.file} is missing, so these settings are taken for the run's.")
+            check_same_environment(run, config)
         return config, set(wanted)
     saved = flatten(RUN_CONFIG.read(run))
     # A plug-in may have gained settings.
     if lacking := [key for key in wanted if key not in saved and not key.startswith("method.")]:
         raise RUN_CONFIG.damaged(run / RUN_CONFIG.file, f"it lacks {lacking[0]}")
     # Leaving these out must not lift a robot's budget, or forget where the weights came from.
-    wanted |= {key: saved[key] for key in (EPISODES_KEY, _SOURCE_KEY) if key not in config.given}
+    wanted |= {key: saved[key] for key in (EPISODES_KEY, SOURCE_KEY) if key not in config.given}
     # Or more updates would change the learning rate of those that were already planned.
     wanted |= {key: saved[key] for key in SCHEDULE if key in saved and key not in config.given}
     shared_out = SHARED_OUT if saved[EPISODES_KEY] or wanted[EPISODES_KEY] else ()
@@ -151,6 +163,8 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
             "may rise, and settings of the machine and of logging may change, but not those of the "
             "experiment. Restore them, or leave out framework.resume for a new run."
         )
+    if Checkpoints(run).updates():
+        check_same_environment(run, config)
     if kept:
         logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
     if wanted != flatten(config.settings()):
@@ -177,13 +191,15 @@ def read_start(run: Path) -> tuple[str, int] | None:
     raise RUN_INFO.damaged(run / RUN_INFO.file, "it does not say when the run began")
 
 
-def record_start(run: Path, config: RunConfig, *, device: str, first_seed: int) -> None:
-    """Write config.yaml, and on the first start run.json: when, where and with which code."""
+def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: str, first_seed: int) -> None:
+    """Write config.yaml, and run.json: when and where the run began, with which code, and on what."""
     # Giving up a replay is asked for each time.
     RUN_CONFIG.write(
         run, replace(config, framework=replace(config.framework, refill_replay=False)).settings()
     )
-    if not RUN_INFO.exists_in(run):
+    if RUN_INFO.exists_in(run):
+        notes = RUN_INFO.read(run)
+    else:
         notes = {
             "started": datetime.now(UTC).isoformat(timespec="microseconds"),
             "seed": config.framework.start_seed,
@@ -192,7 +208,23 @@ def record_start(run: Path, config: RunConfig, *, device: str, first_seed: int) 
             "versions": _versions(),
             "git_commit": _git_commit(),
         }
-        RUN_INFO.write(run, notes)
+    RUN_INFO.write(run, notes | {"provenance": asdict(_provenance(run, config, progress))})
+
+
+def _provenance(run: Path, config: RunConfig, progress: "Progress") -> Provenance:
+    framework = config.framework
+    if Checkpoints(run).updates():
+        known = read_provenance(run, {SOURCE_KEY: framework.init_from})
+    else:
+        known = Provenance(
+            demo_digest=progress.demo_digest,
+            held_out_digest=progress.held_out_digest,
+            source=find_source(framework.init_from),
+        )
+    awaits_test = framework.test_episodes and not RESULT.exists_in(run)
+    if progress.update >= framework.training_iterations and not awaits_test:
+        return known  # Nothing more happens in the environment, so a driver that was mended since is not its.
+    return replace(known, environment=EnvIdentity.of(config.code, config.rlbench))
 
 
 def _versions() -> dict[str, str]:
