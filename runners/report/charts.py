@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from armkit.runners.evaluate.failures import KINDS, in_words
-from armkit.runners.report.runs import Columns
+from armkit.runners.report.folders import Columns
 from armkit.runners.report.scores import Outcome
 
 Array = NDArray[np.float64]
@@ -24,7 +24,7 @@ Curve = tuple[Array, Array]
 X_AXES = {"update": "updates", "env_steps": "environment steps", "seconds": "wall time (minutes)"}
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_MARKS = [(None, "#aaaaaa", "."), *zip(KINDS, COLOURS, "^Xvos", strict=False)]
+_MARKS = [(None, "#aaaaaa", "."), *zip(KINDS, COLOURS, "^XvosD", strict=False)]
 _MOST_POINTS = 400
 _MOST_MARKERS = 25
 # The same runs give the same files; users' text is no mathematics; and publishers refuse Type 3 fonts.
@@ -123,7 +123,8 @@ def _draw_map(outcomes: Sequence[Outcome], axes: Axes) -> None:
 
 
 def _draw_curves(series: Sequence[Series], x: str, y: str, axes: Axes) -> None:
-    for label, colour, logs in series:
+    for name, colour, logs in series:
+        label = f"\N{ZERO WIDTH SPACE}{name}"  # A legend leaves out a label that begins with "_".
         curves = _curves(logs, x, y)
         marker = "o" if max(len(xs) for xs, _ in curves) <= _MOST_MARKERS else None
         if blind := _curves(logs, x, f"blind_{y}"):

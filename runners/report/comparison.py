@@ -2,21 +2,24 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from armkit.envs.identity import same_env
 from armkit.envs.perturbations import FACTORS
 from armkit.runners.evaluate.failures import KINDS, in_words
-from armkit.runners.report.runs import Experiment, Run
-from armkit.runners.report.scores import ERRORS, VALIDATION, Outcome, Score
-from armkit.runners.report.statistics import (
-    ENOUGH_SEEDS,
-    Estimate,
-    Successes,
-    lead,
-    over_seeds,
-    rate_over_seeds,
+from armkit.runners.report.estimates import (
+    cells,
+    errors,
+    success,
+    success_in,
+    success_over_tasks,
+    successes_by_scene,
 )
+from armkit.runners.report.folders import Run
+from armkit.runners.report.runs import Experiment
+from armkit.runners.report.scores import VALIDATION, Outcome, Score
+from armkit.runners.report.statistics import ENOUGH_SEEDS, Estimate, lead
 from armkit.runners.report.table import Cell, Column, Row, Table, estimate, number, text
 from armkit.runners.train.config import OUTPUT_SETTINGS
 
@@ -24,7 +27,7 @@ _MOST_IN_ALL_PAIRS = 4
 _EXPERIMENT, _SEEDS = text("Experiment", "experiment"), number("Seeds", "seeds")
 _POSITION = estimate("Position error (mm)", "position_error_m", ".1f", 1000)
 _BLIND_POSITION = number("Blind (mm)", "blind_position_error_m", ".1f", 1000)
-_OVER_SEEDS = "Means over training seeds, with 95% intervals where there are two or more."
+_OVER_SEEDS = "Means over training seeds. With two or more, a 95% interval covers both seeds and scenes."
 
 
 def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
@@ -34,16 +37,16 @@ def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
         runs, settings = experiment.runs, experiment.settings
         scores = [score for run in runs if (score := run.evaluations.test)]
         rates = [score.success_rate for score in scores]
-        success = _success(experiment, lambda run: run.evaluations.test)
+        tested = success(experiment)
         row = {
             "task": experiment.task,
-            "method": settings["method.name"],
+            "method": experiment.method,
             "recipe": settings["recipe"],
             "backend": settings["rlbench.backend"],
             "differences": experiment.differences,
             "runs": len(runs),
             "tested_runs": len(scores),
-            "success_mean": success and success.mean,
+            "success_mean": tested and tested.mean,
             "success_min": min(rates, default=None),
             "success_max": max(rates, default=None),
             "invalid_action_rate": _mean(score.invalid_action_rate for score in scores),
@@ -53,10 +56,9 @@ def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
         }
         for name in conditions(experiments):
             row[f"success_{name}"] = (found := _perturbed(experiment, name)) and found.mean
-        low, high = (success and success.interval) or (None, None)
-        errors = _errors(experiment, VALIDATION)
-        seeds = success.seeds if success else errors["seeds"]
-        rows.append(row | {"success_low": low, "success_high": high} | errors | {"seeds": seeds})
+        low, high = (tested and tested.interval) or (None, None)
+        row |= {"success_low": low, "success_high": high} | errors(experiment, VALIDATION)
+        rows.append(row | {"seeds": tested.seeds if tested else row["seeds"], "experiment": experiment.label})
     return rows
 
 
@@ -78,27 +80,27 @@ def with_steps(experiment: Experiment, case: str) -> list[tuple[Run, Score]]:
 
 
 def overview(experiments: Sequence[Experiment]) -> Table:
-    tasks = list(dict.fromkeys(each.task for each in experiments))
-    labels = list(dict.fromkeys(each.label for each in experiments))
-    rows: dict[str, Row] = {task: {"task": task} for task in tasks}
+    rows: dict[str, Row] = {each.task: {"task": each.task} for each in experiments}
+    by_label: dict[str, list[Experiment]] = {}
     for each in experiments:
-        rows[each.task] |= _cells(each.label, _success(each, lambda run: run.evaluations.test))
-    # Only a mean over the same tasks can be compared.
-    whole = [label for label in labels if all(row.get(label) is not None for row in rows.values())]
-    means = {label: fmean(row[label] for row in rows.values()) for label in whole}
+        rows[each.task] |= cells(each.label, success(each))
+        by_label.setdefault(each.label, []).append(each)
+    means: Row = {}
+    for label, own in by_label.items():
+        # Only a mean over the same tasks can be compared.
+        if len(own) == len(rows) and (mean := success_over_tasks(own)):
+            means |= cells(label, mean)
     return Table(
         "overview",
         "All tasks",
         f"Success in the final test. {_OVER_SEEDS} Only an experiment that has every task gets a mean.",
-        [*rows.values(), *[{"task": "Mean", **means}] * bool(means)],
-        [text("Task", "task"), *(estimate(label, label) for label in labels)],
+        [*rows.values(), *([{"task": "Mean", **means}] if means else [])],
+        [text("Task", "task"), *(estimate(label, label) for label in by_label)],
     )
 
 
 def comparison(experiments: Sequence[Experiment]) -> Table:
-    rows: list[Row] = [
-        {"experiment": e.label} | row for e, row in zip(experiments, summary_rows(experiments), strict=True)
-    ]
+    rows = [{"experiment": row["experiment"], **row} for row in summary_rows(experiments)]
     note = f"Success is that of each run's best checkpoint, on unseen scenes. {_OVER_SEEDS}"
     if any(row["position_error_m"] is not None for row in rows):
         note += " Errors are on the held-out demos that chose that checkpoint, so they flatter it a little."
@@ -122,7 +124,8 @@ def comparison(experiments: Sequence[Experiment]) -> Table:
 
 
 def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Table:
-    successes = {each.label: scenes for each in experiments if (scenes := _by_scene(each))}
+    successes = {e.label: scenes for e in experiments if any((scenes := successes_by_scene(e)).values())}
+    where = {each.label: each.environment for each in experiments}
     pairs = list(itertools.combinations(successes, 2))
     if baseline or len(successes) > _MOST_IN_ALL_PAIRS:
         against = baseline.label if baseline else min(successes, key=len)
@@ -130,9 +133,10 @@ def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Ta
     rows = []
     for first, second in pairs:
         row: Row = {"experiment": first, "against": second}
-        if found := lead(successes[first], successes[second]):
+        found = lead(successes[first], successes[second]) if same_env(where[first], where[second]) else None
+        if found:
             row |= {"seeds": found.seeds, "scenes": found.scenes}
-            row |= _cells("lead", Estimate(found.seeds, found.mean, found.interval))
+            row |= cells("lead", Estimate(found.seeds, found.mean, found.interval))
             row |= {key: getattr(found, key) for key in ("p_seeds", "scenes_won", "scenes_lost", "p_scenes")}
         rows.append(row | {"verdict": found.verdict if found else "no scenes in common"})
     columns = [
@@ -142,8 +146,8 @@ def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Ta
         *(number("p, scenes", "p_scenes", ".2g"), text("Verdict", "verdict")),
     ]
     note = (
-        "On the test scenes that both have. The interval is 95%, over training seeds. A verdict needs "
-        f"{ENOUGH_SEEDS} seeds of each, and both a t-test over seeds and a sign test over scenes below 0.05."
+        "On the test scenes that both have. The 95% interval covers both seeds and scenes. A verdict needs "
+        f"{ENOUGH_SEEDS} seeds of each, an interval without 0, and a sign test over scenes below 0.05."
     )
     note += " The p-values are not corrected for there being several pairs." * (len(rows) > 1)
     return Table("paired", "Paired comparison", note, rows, columns)
@@ -151,18 +155,21 @@ def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Ta
 
 def differing_settings(experiments: Sequence[Experiment]) -> Table:
     rows = []
-    for key in sorted({key for each in experiments for key in each.settings} - OUTPUT_SETTINGS):
-        values = {each.label: _typed(each.settings[key]) for each in experiments if key in each.settings}
+    facts = {each.label: each.settings | each.inputs for each in experiments}
+    for key in sorted({key for own in facts.values() for key in own} - OUTPUT_SETTINGS):
+        values = {label: _typed(own[key]) for label, own in facts.items() if own.get(key, "") != ""}
         if len(set(values.values())) > 1:
             rows.append({"setting": key} | {each.label: values.get(each.label) for each in experiments})
     columns = [text("Setting", "setting"), *(text(each.label, each.label) for each in experiments)]
-    note = "A setting that only one of the methods has is not listed."
+    note = (
+        "A setting that only one of the methods has is not listed. Code and demos are given by their digests."
+    )
     return Table("settings", "Settings that differ", note, rows, columns)
 
 
 def errors_on_demos(experiments: Sequence[Experiment]) -> Table:
     rows = [
-        {"experiment": each.label, "demos": demos, **_errors(each, demos)}
+        {"experiment": each.label, "demos": demos, **errors(each, demos)}
         for each in experiments
         for demos in dict.fromkeys(name for run in each.runs for name in run.evaluations.errors)
     ]
@@ -174,7 +181,7 @@ def errors_on_demos(experiments: Sequence[Experiment]) -> Table:
     ]
     note = (
         "From each keypoint to the next, so small errors are not a success rate. The blind policy gives the "
-        f"training demos' mean for that keypoint. {_OVER_SEEDS}"
+        f"training demos' mean for that keypoint. {_OVER_SEEDS} The scenes here are the demos."
     )
     return Table("errors", "Errors on stored demos", note, rows, columns)
 
@@ -196,11 +203,10 @@ def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
             if variation >= 0 and sizes[task] == 2:
                 continue  # Its only one.
             first, *_ = by_run.values()
-            rates = [(seed, fmean(o.success for o in own), len(own)) for (_, seed), own in by_run.items()]
             goal = first[0].goal if variation >= 0 or sizes[task] == 2 else None
             about = {"task": task, "variation": None if variation < 0 else variation, "goal": goal}
-            success = _cells("success", rate_over_seeds(rates))
-            rows.append({"experiment": experiment.label, **about, "scenes": len(first), **success})
+            found = cells("success", success_in([(seed, own) for (_, seed), own in by_run.items()]))
+            rows.append({"experiment": experiment.label, **about, "scenes": len(first), **found})
     columns = [
         *(
             _EXPERIMENT,
@@ -216,10 +222,10 @@ def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
 def perturbations(experiments: Sequence[Experiment]) -> Table:
     names, rows = conditions(experiments), []
     for each in experiments if names else ():
-        row = {"experiment": each.label, **_cells("none", _success(each, lambda run: run.evaluations.test))}
+        row = {"experiment": each.label, **cells("none", success(each))}
         for name in names:
             found = _perturbed(each, name)
-            row |= _cells(name, found) | {f"{name}_seeds": found and found.seeds}
+            row |= cells(name, found) | {f"{name}_seeds": found and found.seeds}
         rows.append(row)
 
     def column(name: str) -> Column:
@@ -239,13 +245,20 @@ def other_evaluations(experiments: Sequence[Experiment]) -> Table:
     rows = []
     for each in experiments:
         for name in others([each]):
-            found = _success(each, lambda run, name=name: run.evaluations.others.get(name))  # type: ignore[misc]
-            seeds = found and found.seeds
-            rows.append(
-                {"experiment": each.label, "evaluation": name, "seeds": seeds, **_cells("success", found)}
-            )
-    columns = [_EXPERIMENT, text("Evaluation", "evaluation"), _SEEDS, estimate("Success", "success")]
-    note = f"The best checkpoint in other scenes, backends or tasks, or told other goals. {_OVER_SEEDS}"
+            scores = {run.path: score for run in each.runs if (score := run.evaluations.others.get(name))}
+            found = success(each, lambda run, scores=scores: scores.get(run.path))  # type: ignore[misc]
+            row = {"experiment": each.label, "evaluation": name, "seeds": found and found.seeds}
+            episodes = sum(score.episodes for score in scores.values())
+            rows.append(row | cells("success", found) | {"episodes": episodes})
+    columns = [
+        *(_EXPERIMENT, text("Evaluation", "evaluation"), _SEEDS),
+        *(number("Episodes", "episodes"), estimate("Success", "success")),
+    ]
+    note = (
+        "The best checkpoint in other scenes, backends or tasks, told other goals, or on a robot again; and "
+        "a robot's earlier final tests. "
+        f"Every repeat of an evaluation counts. {_OVER_SEEDS}"
+    )
     return Table("evaluations", "Other evaluations", note, rows, columns)
 
 
@@ -284,7 +297,7 @@ def each_run(experiments: Sequence[Experiment]) -> Table:
         for run in experiment.runs:
             row = {"experiment": experiment.label, "folder": str(run.path), "seed": run.seed}
             if test := run.evaluations.test:
-                row |= _cells("success", Estimate(1, test.success_rate, test.interval))
+                row |= cells("success", Estimate(1, test.success_rate, test.interval))
                 row["episodes"] = test.episodes
             row["position_error_m"] = run.evaluations.errors.get(VALIDATION, {}).get("position_error_m")
             rows.append(row | {"updates": run.total("update"), "seconds": run.total("seconds")})
@@ -296,48 +309,8 @@ def each_run(experiments: Sequence[Experiment]) -> Table:
     return Table("runs", "Runs", "An interval here is 95%, over that run's scenes.", rows, columns)
 
 
-def _success(experiment: Experiment, score_of: Callable[[Run], Score | None]) -> Estimate | None:
-    scored = ((run.seed, score) for run in experiment.runs if (score := score_of(run)))
-    return rate_over_seeds([(seed, score.success_rate, score.episodes) for seed, score in scored])
-
-
 def _perturbed(experiment: Experiment, condition: str) -> Estimate | None:
-    return _success(experiment, lambda run: run.evaluations.perturbed.get(condition))
-
-
-def _errors(experiment: Experiment, demos: str) -> Row:
-    found = [(run.seed, run.evaluations.errors.get(demos, {})) for run in experiment.runs]
-    row: Row = {"seeds": len({seed for seed, errors in found if errors}) or None}
-    for name in ERRORS:
-        own, blind = (
-            over_seeds((seed, e[key]) for seed, e in found if key in e) for key in (name, f"blind_{name}")
-        )
-        if own and own.interval:
-            own = own._replace(interval=(max(own.interval[0], 0.0), own.interval[1]))
-        row |= _cells(name, own) | {f"blind_{name}": blind and blind.mean}
-    return row
-
-
-def _by_scene(experiment: Experiment) -> Successes:
-    """A scene's seed names the same scene only in the same backend, task and variation."""
-    settings, seen = experiment.settings, dict[int, dict[Hashable, list[bool]]]()
-    for run in experiment.runs:
-        for each in run.evaluations.test.outcomes if run.evaluations.test else ():
-            variation = each.variation if each.task else settings.get("rlbench.variation")
-            if each.scene is not None:
-                scene = (
-                    settings["rlbench.backend"],
-                    each.task or settings["rlbench.task"],
-                    variation or 0,
-                    each.scene,
-                )
-                seen.setdefault(run.seed, {}).setdefault(scene, []).append(each.success)
-    return {seed: {scene: fmean(tries) for scene, tries in own.items()} for seed, own in seen.items()}
-
-
-def _cells(key: str, found: Estimate | None) -> Row:
-    low, high = (found and found.interval) or (None, None)
-    return {key: found and found.mean, f"{key}_low": low, f"{key}_high": high}
+    return success(experiment, lambda run: run.evaluations.perturbed.get(condition))
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -1,225 +1,170 @@
-"""Run folders read back, and grouped into experiments whose runs differ only in their seed."""
+"""A report's runs as experiments, and what each is called."""
 
-import logging
-import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from armkit.envs.identity import EnvIdentity, same_env
+from armkit.helpers.errors import ArmkitError
+from armkit.runners.report.folders import Run, read_runs
+from armkit.runners.report.grouping import any_seed, group_runs
+from armkit.runners.train.config import OUTPUT_SETTINGS
+from armkit.runners.train.provenance import SOURCE_KEY
 
-from armkit.envs.config import tasks_title
-from armkit.helpers.demos.gripper import FLAG_THRESHOLD
-from armkit.helpers.errors import ArmkitError, DamagedError
-from armkit.helpers.formats import PROGRESS, RUN_CONFIG, RUN_INFO
-from armkit.helpers.settings import flatten
-from armkit.helpers.tables import Numbers, read_table
-from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.report.scores import Evaluations, read_evaluations
-from armkit.runners.train.config import BUDGET_KEY, OUTPUT_SETTINGS, experiment_settings
-from armkit.runners.train.logs import warn_of_lost_rows
-from armkit.runners.train.run_folder import read_start
-
-logger = logging.getLogger(__name__)
-
-Columns = dict[str, NDArray[np.float64]]
-
-_IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
-
-
-@dataclass(frozen=True)
-class Run:
-    path: Path
-    settings: dict[str, Any]
-    train: Columns
-    eval: Columns
-    start: tuple[str, int] | None
-    demos: object
-    """Equal for runs that learnt from the same stored demos, or each from an expert's."""
-    evaluations: Evaluations
-
-    @property
-    def seed(self) -> int:
-        return self.settings["framework.start_seed"]
-
-    def total(self, column: str) -> float | None:
-        """How far a counter such as `update` has come, if it was logged."""
-        logged = np.concatenate([log.get(column, []) for log in (self.train, self.eval)])
-        return float(np.nanmax(logged)) if np.isfinite(logged).any() else None
+_UNKNOWN = "not recorded"
+_HEADINGS = ("task", "setting")
+"""Of the tables that also have a column for each experiment."""
 
 
 @dataclass(frozen=True)
 class Experiment:
     runs: list[Run]
-    differences: str
-    """The settings in which those of the same task, method, recipe and backend differ."""
-    departures: str
-    """Of those, the ones in which it does not agree with most of them."""
+    differences: str = ""
+    """What differs among those of the same task, method, recipe and backend."""
+    departures: str = ""
+    """Of that, where it does not agree with most of them."""
+    name: str = ""
+    """The user's, if any."""
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.runs[0].settings
+        settings = self.runs[0].settings
+        if len({run.settings.get(SOURCE_KEY) for run in self.runs}) > 1:
+            return settings | {SOURCE_KEY: any_seed(settings[SOURCE_KEY])}
+        return settings
 
     @property
     def task(self) -> str:
-        return _identity(self.settings)[0]
+        return self.runs[0].task
+
+    @property
+    def method(self) -> str:
+        return self.runs[0].method
+
+    @property
+    def environment(self) -> EnvIdentity | None:
+        return next(filter(None, (run.provenance.environment for run in self.runs)), None)
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """What its settings only name, as far as that was recorded."""
+        found = {}
+        if environment := self.environment:
+            found = {"environment": environment.title, "task_version": environment.task_version}
+        for known, settings in ((run.provenance, run.settings) for run in self.runs):
+            if settings.get("rlbench.demo_path") and known.demo_digest:
+                found["demos"] = known.demo_digest[:6]
+            if settings.get("rlbench.eval_demo_path") and known.held_out_digest:
+                found["held_out_demos"] = known.held_out_digest[:6]
+        return found
 
     @property
     def label(self) -> str:
-        _, method, recipe, backend = _identity(self.settings)
-        return f"{method} ({recipe}), {backend}" + (f", {self.departures}" if self.departures else "")
+        _, method, recipe, backend = self.runs[0].kind
+        title = f"{method} ({recipe})" if method == self.settings["method.name"] else f"{method}, {recipe}"
+        return self.name or ", ".join(filter(None, (title, backend, self.departures)))
 
 
-def read_experiments(paths: Sequence[Path]) -> list[Experiment]:
-    """Every run at or under the paths, each counted once."""
-    folders = {folder.resolve(): folder for path in paths for folder in _find_runs(path)}
-    runs = _without_copies([_read_run(folder) for folder in folders.values()])
-    runs.sort(key=lambda run: (_identity(run.settings), run.seed))
-    alike = _merged([[run] for run in runs], lambda one, other: not _differing([one[0], other[0]]))
-    groups = _merged(alike, _on_other_machines)
-    experiments = []
-    for group in groups:
-        settings = group[0].settings
-        peers = [other[0] for other in groups if _identity(other[0].settings) == _identity(settings)]
-        differences = {key: f"{key}={settings.get(key)}" for key in _differing(peers)}
-        departures = (
-            text
-            for key, text in differences.items()
-            if 2 * sum(peer.settings.get(key) == settings.get(key) for peer in peers) <= len(peers)
-        )
-        experiments.append(Experiment(group, ", ".join(differences.values()), ", ".join(departures)))
+def read_experiments(paths: Sequence[Path], names: Sequence[Sequence[str]] = ()) -> list[Experiment]:
+    """Every run at or under the paths, each counted once. Each of `names` is a folder and a name."""
+    found = [Experiment(runs) for runs in group_runs(read_runs(paths))]
+    robots = {each.environment.name for each in found if each.environment and each.environment.digest}
+    experiments = [
+        described
+        for _, peers in itertools.groupby(found, key=lambda each: each.runs[0].kind)
+        for described in _described(list(peers), always_says_where=len(robots) > 1)
+    ]
+    for folder, name in names:
+        experiments = _named(experiments, Path(folder).expanduser(), " ".join(name.split()))
+    if names:
+        _check_names(experiments)
     return experiments
 
 
-def _without_copies(runs: Sequence[Run]) -> list[Run]:
-    """Of a run and its copies, the one that has come furthest."""
-    kept = []
-    for same in _merged([[run] for run in runs], lambda one, other: _are_copies(one[0], other[0])):
-        furthest, *rest = sorted(
-            same, key=lambda run: (-(run.total("update") or 0), run.evaluations.test is None)
+def experiments_under(folder: Path, experiments: Sequence[Experiment], option: str) -> list[Experiment]:
+    """Those that have a run at or under the folder: at least one, and at most one of each task."""
+    inside = folder.resolve()
+    found = [e for e in experiments if any(run.path.resolve().is_relative_to(inside) for run in e.runs)]
+    if not found:
+        raise ArmkitError(
+            f"{option} {folder} holds none of the report's runs. Name one of them, or its folder."
         )
-        for run in rest:
-            logger.warning(
-                f"{run.path} and {furthest.path} are copies of one run. Only the second is counted."
-            )
-        kept.append(furthest)
-    return kept
+    for task, own in itertools.groupby(found, key=lambda each: each.task):
+        if (count := len(list(own))) > 1:
+            raise ArmkitError(f"{option} {folder} holds {count} experiments on {task}. Name one run.")
+    return found
 
 
-def _are_copies(one: Run, other: Run) -> bool:
-    """They began at the same moment or, if one does not say, logged their first row after the same time."""
-    if one.seed != other.seed:
-        return False
-    if one.start and other.start:
-        settings = [experiment_settings(run.settings) | {BUDGET_KEY: None} for run in (one, other)]
-        return one.start == other.start and settings[0] == settings[1]
-    seconds = [list(run.train.get("seconds", ()))[:1] for run in (one, other)]
-    return seconds[0] == seconds[1] and one.settings | {BUDGET_KEY: None} == other.settings | {
-        BUDGET_KEY: None
-    }
-
-
-def _merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]], bool]) -> list[list[Run]]:
-    merged: list[list[Run]] = []
-    for group in groups:
-        if same := next((earlier for earlier in merged if belong(earlier, group)), None):
-            same.extend(group)
-            same.sort(key=lambda run: run.seed)
-        else:
-            merged.append(group)
-    return merged
-
-
-def _on_other_machines(one: Sequence[Run], other: Sequence[Run]) -> bool:
-    """Whether they are further seeds of one experiment. With a seed in common, they compare the machines."""
-
-    def experiment(run: Run) -> dict[str, Any]:
-        # Other folders may hold other demos.
-        return experiment_settings(run.settings) | {"demos": run.demos}
-
-    return experiment(one[0]) == experiment(other[0]) and not {r.seed for r in one} & {r.seed for r in other}
-
-
-def _identity(settings: Mapping[str, Any]) -> tuple[str, ...]:
-    task, *others = (str(settings[key]) for key in _IDENTITY)
-    return tasks_title(task, list(map(str, settings.get("rlbench.tasks") or ()))), *others
-
-
-def _differing(runs: Sequence[Run]) -> list[str]:
-    keys = sorted({key for run in runs for key in run.settings} - OUTPUT_SETTINGS)
-    return [key for key in keys if any(run.settings.get(key) != runs[0].settings.get(key) for run in runs)]
-
-
-def _find_runs(path: Path) -> list[Path]:
-    if not path.is_dir():
-        raise ArmkitError(f"{path} is not a folder. Give a run, or a folder that holds runs.")
-    runs = _runs_under(path, set())
-    if not runs:
-        raise ArmkitError(f"No runs under {path}: a run is a folder with config.yaml and train.log.")
-    return runs
-
-
-def _runs_under(folder: Path, seen: set[Path]) -> list[Path]:
-    if folder.resolve() in seen:
-        return []
-    seen.add(folder.resolve())
-    logs = ("train.log", "train.csv", "eval.csv", RUN_INFO.file)
-    if RUN_CONFIG.exists_in(folder) and any((folder / log).is_file() for log in logs):
-        return [folder]
-    if RUN_INFO.exists_in(folder) and (folder / "train.log").is_file():
-        logger.warning(f"{folder / RUN_CONFIG.file} is missing, so that run is left out.")
-    children = [child for child in sorted(folder.iterdir()) if child.is_dir() and child.name[0] != "."]
-    return [run for child in children for run in _runs_under(child, seen)]
-
-
-def _read_run(folder: Path) -> Run:
-    settings, checkpoints = _read_settings(folder), Checkpoints(folder)
-    saved = max(checkpoints.updates(), default=0)
-    train, scores = (
-        read_table(path, "update", whole_until=saved) if path.is_file() else []
-        for path in (folder / "train.csv", folder / "eval.csv")
-    )
-    if settings.get("framework.csv_logging") and isinstance(
-        period := settings.get("framework.log_freq"), int
+def _described(peers: Sequence[Experiment], *, always_says_where: bool) -> list[Experiment]:
+    settings = [each.settings for each in peers]
+    compared = [key for key in _differing(settings) if key not in OUTPUT_SETTINGS]
+    facts = [{key: own.get(key) for key in compared} for own in settings]
+    if not all(
+        same_env(one.environment, other.environment) for one, other in itertools.combinations(peers, 2)
     ):
-        warn_of_lost_rows(folder / "train.csv", train, saved, period)
-        scored = max((int(score["update"]) for score in _saved_scores(checkpoints)), default=0)
-        warn_of_lost_rows(folder / "eval.csv", scores, scored, 1)
-    demos = settings.get("rlbench.demo_path"), settings.get("rlbench.eval_demo_path")
-    if any(demos):
-        with suppress(ArmkitError, KeyError):
-            progress = PROGRESS.read(checkpoints.path(saved))
-            if progress["demo_digest"]:
-                demos = progress["demo_digest"] if demos[0] else None, progress["held_out_digest"]
-    try:
-        start = read_start(folder)
-    except DamagedError as error:
-        logger.warning(str(error))
-        start = None
-    evaluations = read_evaluations(folder, scores or _saved_scores(checkpoints), saved)
-    return Run(folder, settings, _columns(train), _columns(scores), start, demos, evaluations)
+        facts = [own | _where(each, peers) for own, each in zip(facts, peers, strict=True)]
+    # Digests and folders say little, so they serve only where nothing else tells two apart.
+    for key in ("demos", "held_out_demos", "first_run"):
+        values = [(each.inputs | {"first_run": str(each.runs[0].path)}).get(key, _UNKNOWN) for each in peers]
+        tied = [{value for other, value in zip(facts, values, strict=True) if other == own} for own in facts]
+        facts = [
+            own | {key: value} if len(among) > 1 else own
+            for own, value, among in zip(facts, values, tied, strict=True)
+        ]
+    described, keys = [], _differing(facts)
+    for each, own in zip(peers, facts, strict=True):
+        differences = {key: f"{key}={own[key]}" for key in keys if key in own}
+        departures = {
+            key: text
+            for key, text in differences.items()
+            if 2 * sum(other.get(key) == own[key] for other in facts) <= len(peers)
+        }
+        if always_says_where and each.environment and each.environment.digest:
+            where = {"environment": differences.get("environment", f"environment={each.environment.name}")}
+            differences, departures = differences | where, departures | where
+        texts = {"differences": ", ".join(differences.values()), "departures": ", ".join(departures.values())}
+        described.append(Experiment(each.runs, **texts))
+    return described
 
 
-def _saved_scores(checkpoints: Checkpoints) -> list[Numbers]:
-    try:
-        return checkpoints.scores()
-    except DamagedError:  # The report needs nothing else of them.
-        return []
+def _where(experiment: Experiment, peers: Sequence[Experiment]) -> dict[str, str]:
+    known = [each.environment for each in peers if each.environment]
+    key = "environment" if any(each.digest for each in known) else "task_version"
+    if (own := experiment.environment) is None:
+        return {key: _UNKNOWN}
+    if key == "task_version":
+        return {key: own.task_version}
+    namesakes = [each for each in known if each.name == own.name]
+    facts = {key: own.title if any(each.digest != own.digest for each in namesakes) else own.name}
+    if any(each.digest == own.digest and each.changed_tasks(own) for each in namesakes):
+        facts["task_version"] = own.task_version
+    return facts
 
 
-def _read_settings(folder: Path) -> dict[str, Any]:
-    settings, path = flatten(RUN_CONFIG.read(folder)), folder / RUN_CONFIG.file
-    if any(key not in settings for key in _IDENTITY) or type(settings.get("framework.start_seed")) is not int:
-        raise ArmkitError(f"{path} is not a config that a run saved. Leave this run out.")
-    # A run from before this setting is of one experiment with a later one that leaves it alone.
-    if settings.get("rlbench.gripper_threshold") == FLAG_THRESHOLD:
-        settings["rlbench.gripper_threshold"] = None
-    return settings
+def _differing(facts: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = sorted({key for each in facts for key in each})
+    return [key for key in keys if any(each.get(key) != facts[0].get(key) for each in facts)]
 
 
-def _columns(rows: Sequence[Numbers]) -> Columns:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: np.array([row.get(name, math.nan) for row in rows], np.float64) for name in names}
+def _named(experiments: Sequence[Experiment], folder: Path, name: str) -> list[Experiment]:
+    if not name:
+        raise ArmkitError(f"--name {folder} needs a name that is not blank.")
+    meant = {id(each): each for each in experiments_under(folder, experiments, "--name")}
+    if earlier := next((each.name for each in meant.values() if each.name not in ("", name)), None):
+        raise ArmkitError(f"--name calls the experiment of {folder} both '{earlier}' and '{name}'. Keep one.")
+    return [replace(each, name=name) if id(each) in meant else each for each in experiments]
+
+
+def _check_names(experiments: Sequence[Experiment]) -> None:
+    headings = {*_HEADINGS, *(f"{each.label}_{end}" for each in experiments for end in ("low", "high"))}
+    for each in filter(lambda each: each.name, experiments):
+        if each.name in headings:
+            raise ArmkitError(f"--name '{each.name}' is the heading of another column. Choose another name.")
+        for other in experiments:
+            if other is not each and (other.task, other.label) == (each.task, each.name):
+                raise ArmkitError(
+                    f"{each.runs[0].path} and {other.runs[0].path} are different experiments on {each.task}, "
+                    f"and both would be called '{each.name}'. Give each a --name of its own."
+                )

@@ -3,19 +3,25 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
+from armkit.envs.backends import all_backends
+from armkit.envs.config import EnvConfig
+from armkit.envs.identity import EnvIdentity, same_env
 from armkit.envs.perturbations import FACTORS
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.tables import Numbers
+from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
 
 logger = logging.getLogger(__name__)
 
-ERRORS = ("position_error_m", "rotation_error_deg", "gripper_error")
 VALIDATION = "validation"
+_EARLIER = "earlier/*"
+"""Where a robot's results go when others take their place."""
 
 
 class Outcome(NamedTuple):
@@ -56,16 +62,21 @@ class Evaluations:
     perturbed: dict[str, Score] = field(default_factory=dict)
     """By condition, the longest on the test scenes."""
     others: dict[str, Score] = field(default_factory=dict)
-    """By what sets them apart."""
+    """By what sets them apart. Repeats of one are pooled."""
     errors: dict[str, Numbers] = field(default_factory=dict)
     """By the demos that they are on."""
+
+    def add_other(self, label: str, score: Score) -> None:
+        self.others[label] = _pooled(self.others[label], score) if label in self.others else score
 
     def with_steps(self, case: str) -> Score | None:
         choices = [self.perturbed.get(case), self.others.get(case)] if case else [self.test, self.retest]
         return next((score for score in choices if score and score.has_steps), None)
 
 
-def read_evaluations(run: Path, validations: Sequence[Numbers], last_update: int) -> Evaluations:
+def read_evaluations(
+    run: Path, validations: Sequence[Numbers], last_update: int, home: EnvIdentity | None
+) -> Evaluations:
     found, update, seed = Evaluations(), str(last_update), 0
     if on_demos := [row for row in validations if "pose_error" in row]:
         best = found.errors[VALIDATION] = min(on_demos, key=lambda row: (row["pose_error"], -row["update"]))
@@ -81,16 +92,34 @@ def read_evaluations(run: Path, validations: Sequence[Numbers], last_update: int
         )
     elif (run / "episodes.csv").exists():
         logger.warning(f"{run / RESULT.file} is missing, so that run has no score. Resuming tests it again.")
-    for folder in sorted((run / "evaluations").glob("*")):
-        if folder.name.startswith(f"{update}-") and RESULT.exists_in(folder):
+    tests = sorted(run.glob(_EARLIER))
+    for folder in [*tests, *sorted((run / "evaluations").glob(f"{update}-*"))]:
+        for each in filter(RESULT.exists_in, [folder, *sorted(folder.glob(_EARLIER))]):
             try:
-                _add(found, folder, folder.name.removeprefix(f"{update}-"), seed)
+                if folder in tests:
+                    _add_earlier_test(found, each)
+                else:
+                    _add(found, each, _name(folder).removeprefix(f"{update}-"), seed, home)
             except ArmkitError as error:
                 logger.warning(f"An evaluation is left out: {error}")
     return found
 
 
-def _add(found: Evaluations, folder: Path, name: str, test_seed: int) -> None:
+def _name(folder: Path) -> str:
+    """A robot's repeats of `<name>` are `<name>-2` and so on. An earlier release made none."""
+    first = re.sub(r"-\d+$", "", folder.name)
+    is_repeat = first != folder.name and folder.with_name(first).is_dir() and RESULT.exists_in(folder)
+    return first if is_repeat and "environment" in RESULT.read(folder) else folder.name
+
+
+def _add_earlier_test(found: Evaluations, folder: Path) -> None:
+    result = RESULT.read(folder)
+    update = Path(str(result.get("checkpoint"))).name
+    found.add_other(f"an earlier final test, of update {update}", _score(folder, result))
+
+
+def _add(found: Evaluations, folder: Path, name: str, test_seed: int, home: EnvIdentity | None) -> None:
+    """`home` is where the run was trained."""
     result = RESULT.read(folder)
     told = f', told "{result["goal"]}"' if "goal" in result else ""
     name = re.sub(r"-goal[0-9a-f]{6}", "", name)
@@ -100,13 +129,46 @@ def _add(found: Evaluations, folder: Path, name: str, test_seed: int) -> None:
         )
         return
     score, plain = _score(folder, result), re.fullmatch(rf"seed{test_seed}-\d+episodes-?([a-z+]*)", name)
-    if told or not (plain and found.test) or (plain[1] and not set(plain[1].split("+")) <= set(FACTORS)):
+    told += _elsewhere(folder, result, home)
+    is_on_test_scenes = plain and found.test and not told and _repeats_episodes(result)
+    if not (plain and is_on_test_scenes) or (plain[1] and not set(plain[1].split("+")) <= set(FACTORS)):
         words = re.sub(r"^seed(\d+)-(\d+)episodes", r"\2 scenes of set \1", name).replace(" of set 0", "")
-        found.others[words.replace("-", ", ") + told] = score
+        found.add_other(words.replace("-", ", ") + told, score)
     elif plain[1]:
         found.perturbed[plain[1]] = _longest(score, found.perturbed.get(plain[1]))
     elif score.has_steps:
         found.retest = _longest(score, found.retest)
+
+
+def _elsewhere(folder: Path, result: Document, home: EnvIdentity | None) -> str:
+    """What its folder's name does not say: which of the user's code it ran in, or which task version."""
+    if not (recorded := result.get("environment")):
+        return ""
+    try:
+        where = EnvIdentity(**recorded)
+        is_builtin_elsewhere = not where.has_users_code and (home is None or where.name != home.name)
+        if same_env(where, home) or is_builtin_elsewhere:
+            return ""
+        return f", in {where.title}" if where.digest else f", task {where.task_version}"
+    except (TypeError, AttributeError) as error:
+        raise _unreadable(folder) from error
+
+
+def _repeats_episodes(result: Document) -> bool:
+    """If not, scoring the test scenes again is new evidence, and must be shown."""
+    backend = all_backends().get(str(result.get("backend", EnvConfig.backend)))
+    return backend is not None and backend.repeats_seeds
+
+
+def _pooled(one: Score, other: Score) -> Score:
+    weights = one.episodes, other.episodes
+    return replace(
+        one,
+        success_rate=fmean((one.success_rate, other.success_rate), weights),
+        invalid_action_rate=fmean((one.invalid_action_rate, other.invalid_action_rate), weights),
+        outcomes=one.outcomes + other.outcomes,
+        has_steps=one.has_steps and other.has_steps,
+    )
 
 
 def _longest(score: Score, other: Score | None) -> Score:
@@ -146,20 +208,27 @@ def _outcome(episode: Document) -> Outcome:
 def _errors(folder: Path, result: Document, label: str) -> dict[str, Numbers]:
     """Without the demos that were trained on, unless all were."""
 
-    def numbers(errors: Mapping[str, Any]) -> Numbers:
-        blind = {f"blind_{name}": float(errors["blind"][name]) for name in ERRORS} if errors["blind"] else {}
-        return {name: float(errors[name]) for name in ERRORS} | blind
+    def numbers(errors: Mapping[str, Any], episodes: Sequence[Document]) -> Numbers:
+        blind = (
+            {f"blind_{name}": float(errors["blind"][name]) for name in REPORTED_ERRORS}
+            if errors["blind"]
+            else {}
+        )
+        spread = {"episodes": len(episodes), **standard_errors(episodes)}
+        return {name: float(errors[name]) for name in REPORTED_ERRORS} | blind | spread
 
     try:
+        episodes = result["episodes"]
         if "held_out" in result:
-            return {f"{label}, less the training demos": numbers(result["held_out"])}
-        label += ", the training demos" * result["episodes"][0]["trained_on"]
-        groups = result.get("by_variation", [])
-        return {label: numbers(result)} | {
-            f"{label}: {each['task']}, variation {each['variation']}": numbers(each)
-            for each in groups
-            if len(groups) > 1
-        }
+            unseen = [each for each in episodes if not each["trained_on"]]
+            return {f"{label}, less the training demos": numbers(result["held_out"], unseen)}
+        if episodes[0]["trained_on"]:
+            label += ", the training demos"
+        found, groups = {label: numbers(result, episodes)}, result.get("by_variation", [])
+        for group in groups if len(groups) > 1 else ():
+            own = [each for each in episodes if all(each[key] == group[key] for key in ("task", "variation"))]
+            found[f"{label}: {group['task']}, variation {group['variation']}"] = numbers(group, own)
+        return found
     except (ValueError, LookupError, TypeError) as error:
         raise _unreadable(folder) from error
 

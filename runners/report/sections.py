@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from armkit.helpers.errors import ArmkitError
 from armkit.runners.evaluate.failures import KINDS, in_words
+from armkit.runners.evaluate.spread import REPORTED_ERRORS, STANDARD_ERROR
 from armkit.runners.report import comparison
 from armkit.runners.report.charts import COLOURS, X_AXES, Chart, Series, curves_chart, failure_map
-from armkit.runners.report.runs import Experiment
+from armkit.runners.report.runs import Experiment, experiments_under
 from armkit.runners.report.table import Table
 
-_NOT_METRICS = (*X_AXES, "episodes", "success_rate", "position_error_m")
+_SPREADS = [name + STANDARD_ERROR for name in REPORTED_ERRORS]
+_NOT_METRICS = (*X_AXES, "episodes", "success_rate", "position_error_m", *_SPREADS)
 
 
 class Media(NamedTuple):
@@ -53,24 +54,13 @@ class Report:
 
 def build_report(experiments: Sequence[Experiment], baseline: Path | None = None) -> Report:
     """`baseline` is a folder at or above the runs that the others of each task are compared with."""
-
-    def is_baseline(experiment: Experiment) -> bool:
-        return baseline is not None and any(
-            r.path.resolve().is_relative_to(baseline.resolve()) for r in experiment.runs
-        )
-
-    if baseline and not any(map(is_baseline, experiments)):
-        raise ArmkitError(
-            f"--baseline {baseline} holds none of the report's runs. Name one of them, or its folder."
-        )
-    sections = []
-    for task, group in itertools.groupby(experiments, key=lambda experiment: experiment.task):
-        own = list(group)
-        if len(baselines := list(filter(is_baseline, own))) > 1:
-            raise ArmkitError(
-                f"--baseline {baseline} holds {len(baselines)} experiments on {task}. Name one run."
-            )
-        sections.append(_section(task, own, next(iter(baselines), None)))
+    baselines = (
+        {e.task: e for e in experiments_under(baseline, experiments, "--baseline")} if baseline else {}
+    )
+    sections = [
+        _section(task, list(own), baselines.get(task))
+        for task, own in itertools.groupby(experiments, key=lambda experiment: experiment.task)
+    ]
     has_overview = len(sections) > 1 and any(
         run.evaluations.test for each in experiments for run in each.runs
     )

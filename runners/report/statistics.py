@@ -1,13 +1,20 @@
-"""Intervals over training seeds, and the paired comparison of two experiments."""
+"""95% intervals that cover the draw of both training seeds and scenes, and the comparison of two experiments.
 
+Seeds share their scenes, so the two vary apart. Each gets an interval of its own, and on either side the two
+margins add in quadrature (Zou and Donner's MOVER). `benchmarks/intervals.py` checks the result.
+"""
+
+import math
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import stats
+
+from armkit.runners.evaluate.spread import Z_95, wilson_interval
 
 ENOUGH_SEEDS = 3
 _LEVEL = 0.05
@@ -16,6 +23,8 @@ _ALIKE = 1e-12
 Interval = tuple[float, float]
 Successes = Mapping[int, Mapping[Hashable, float]]
 """By training seed, then by scene."""
+Rates = Sequence[tuple[int, float, int]]
+"""For each run: its seed, its success rate, and on how many scenes."""
 
 
 class Estimate(NamedTuple):
@@ -39,68 +48,157 @@ class Lead(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """Seeds may agree because they share the scenes, and scenes because they share the seeds."""
-        if self.seeds < ENOUGH_SEEDS:
+        if self.seeds < ENOUGH_SEEDS or self.interval is None:
             return "too few seeds to tell"
+        low, high = self.interval
         agree = self.mean * (self.scenes_won - self.scenes_lost) > 0
-        if agree and max(self.p_seeds or 0.0, self.p_scenes) < _LEVEL:
+        if agree and self.p_scenes < _LEVEL and not low <= 0 <= high:
             return "better" if self.mean > 0 else "worse"
         return "no clear difference"
 
 
-def over_seeds(values: Iterable[tuple[int, float]]) -> Estimate | None:
-    """From (seed, value), with Student's 95% interval. A seed that was run again is no further evidence."""
-    by_seed: dict[int, list[float]] = {}
+def by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
+    """From (seed, value). A seed that was run again is no further evidence."""
+    found: dict[int, list[float]] = {}
     for seed, value in values:
-        by_seed.setdefault(seed, []).append(value)
-    if not (means := [fmean(each) for each in by_seed.values()]):
+        found.setdefault(seed, []).append(value)
+    return {seed: fmean(found[seed]) for seed in sorted(found)}
+
+
+def rate_over_seeds(rates: Rates, successes: Successes | None = None) -> Estimate | None:
+    """Without `successes`, the seeds are taken to win the same scenes, which gives the widest interval."""
+    if not (means := list(by_seed(run[:2] for run in rates).values())):
         return None
-    return Estimate(len(means), fmean(means), _student(means))
+    mean, scenes = fmean(means), max(min(count for _, _, count in rates), 1)
+    if len(means) < 2:
+        return Estimate(1, mean, None)
+    shared = _shared_scenes(successes) if successes else []
+    worth = (
+        _effective_scenes(_table(successes, shared).mean(0))
+        if successes and len(shared) == scenes
+        else scenes
+    )
+    over_scenes = wilson_interval(mean * worth, worth)
+    return Estimate(len(means), mean, _combined(mean, _rates_interval(means), over_scenes, (0, 1)))
 
 
-def rate_over_seeds(rates: Sequence[tuple[int, float, int]]) -> Estimate | None:
-    """From (seed, rate, episodes). Equal rates prove no certainty, so they get the scenes' interval."""
-    if (estimate := over_seeds((seed, rate) for seed, rate, _ in rates)) is None or estimate.seeds < 2:
-        return estimate
-    if estimate.interval is None:
-        episodes = max(min(count for _, _, count in rates), 1)
-        low, high = stats.binomtest(round(estimate.mean * episodes), episodes).proportion_ci(method="wilson")
-    else:
-        low, high = estimate.interval
-    return estimate._replace(interval=(max(float(low), 0.0), min(float(high), 1.0)))
+def mean_over_tasks(tasks: Sequence[tuple[Rates, Successes]]) -> Estimate | None:
+    """Of these very tasks. Those that share a seed, or a scene's seed, are not independent."""
+    each = [estimate for task in tasks if (estimate := rate_over_seeds(*task))]
+    if not each or len(each) < len(tasks):
+        return None
+    if len({frozenset(seed for seed, _, _ in rates) for rates, _ in tasks}) > 1:
+        # A mean varies no more than its terms do on average, however they are correlated.
+        low, high = np.mean([estimate.interval or (np.nan, np.nan) for estimate in each], axis=0).tolist()
+        seeds = min(estimate.seeds for estimate in each)
+        return Estimate(seeds, fmean(estimate.mean for estimate in each), (low, high) if seeds > 1 else None)
+    means = by_seed(item for rates, _ in tasks for item in by_seed(run[:2] for run in rates).items())
+    fewest = min(count for rates, _ in tasks for _, _, count in rates)
+    shared = _shared_scenes(*(successes for _, successes in tasks))
+    averaged = {
+        seed: {scene: fmean(successes[seed][scene] for _, successes in tasks) for scene in shared}
+        for seed in means
+    }
+    return rate_over_seeds([(seed, mean, fewest) for seed, mean in means.items()], averaged)
+
+
+def error_over_seeds(errors: Sequence[tuple[int, float, float | None, int]]) -> Estimate | None:
+    """From each run's seed, mean error, its standard error over the demos if known, and their number."""
+    if not (means := list(by_seed(run[:2] for run in errors).values())):
+        return None
+    mean, spreads = fmean(means), [spread for _, _, spread, _ in errors if spread is not None]
+    if len(means) < 2 or len(spreads) < len(errors):
+        return Estimate(len(means), mean, None)
+    # The seeds' mean varies over the demos no more than each seed does on average.
+    margin = fmean(spreads) * _student(min(demos for *_, demos in errors))
+    low, high = _combined(mean, _around(mean, _student_margin(means)), _around(mean, margin), (0, math.inf))
+    return Estimate(len(means), mean, (low, high) if high > low else None)
 
 
 def lead(first: Successes, second: Successes) -> Lead | None:
-    """None if they share no scene. The same seeds are paired too, since a seed fixes the demos."""
-    runs = [*first.values(), *second.values()]
-    if not (first and second and (scenes := [each for each in runs[0] if all(each in run for run in runs)])):
+    """None if they share no scene."""
+    if not (scenes := _shared_scenes(first, second)):
         return None
-    ours, theirs = (
-        np.array([[side[seed][scene] for scene in scenes] for seed in sorted(side)])
-        for side in (first, second)
-    )
+    ours, theirs = _table(first, scenes), _table(second, scenes)
     by_scene, seeds = ours.mean(0) - theirs.mean(0), min(len(first), len(second))
-    ours, theirs, interval, p_seeds = ours.mean(1), theirs.mean(1), None, None
-    paired = first.keys() == second.keys()
-    if seeds > 1 and (_varies(ours - theirs) if paired else _varies(ours) or _varies(theirs)):
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # One side may not vary.
-            test = stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
-        interval, p_seeds = test.confidence_interval(), float(test.pvalue)
-    elif seeds > 1:
-        interval = _student(by_scene)
-    if interval:
-        interval = max(float(interval[0]), -1.0), min(float(interval[1]), 1.0)
+    mean, interval, p_seeds = float(by_scene.mean()), None, None
+    if seeds > 1:
+        margin, p_seeds = _seeds_test(ours.mean(1), theirs.mean(1), paired=first.keys() == second.keys())
+        over_scenes = _paired_scenes(mean, float(np.mean(by_scene**2)), len(scenes))
+        interval = _combined(mean, _around(mean, margin), over_scenes, (-1, 1))
     won, lost = int((by_scene > _ALIKE).sum()), int((by_scene < -_ALIKE).sum())
     p_scenes = float(stats.binomtest(won, won + lost).pvalue) if won + lost else 1.0
-    return Lead(seeds, len(scenes), float(by_scene.mean()), interval, p_seeds, won, lost, p_scenes)
+    return Lead(seeds, len(scenes), mean, interval, p_seeds, won, lost, p_scenes)
+
+
+def lead_of_rates(first: Sequence[float], second: Sequence[float], scenes: int) -> tuple[float, Interval]:
+    """From the same seeds' rates alone. The two are taken to differ in as many scenes as those allow."""
+    ours, theirs = fmean(first), fmean(second)
+    margin, _ = _seeds_test(np.array(first), np.array(second), paired=True)
+    over_scenes = _paired_scenes(ours - theirs, min(ours + theirs, 2 - ours - theirs), scenes)
+    return ours - theirs, _combined(ours - theirs, _around(ours - theirs, margin), over_scenes, (-1, 1))
+
+
+def _shared_scenes(*sides: Successes) -> list[Hashable]:
+    runs = [run for side in sides for run in side.values()]
+    return [scene for scene in runs[0] if all(scene in run for run in runs)] if all(sides) else []
+
+
+def _table(successes: Successes, scenes: Sequence[Hashable]) -> NDArray[np.float64]:
+    return np.array([[successes[seed][scene] for scene in scenes] for seed in sorted(successes)], np.float64)
+
+
+def _effective_scenes(by_scene: NDArray[np.float64]) -> float:
+    """How many scenes that every seed wins or loses alike would give a mean as steady as these do."""
+    # Two such scenes of each kind are added, as by Agresti and Coull: a sample can miss the rare ones.
+    padded = np.concatenate([by_scene, [0, 0, 1, 1]])
+    return float(len(by_scene) * padded.mean() * (1 - padded.mean()) / padded.var())
+
+
+def _paired_scenes(mean: float, mean_square: float, scenes: int) -> Interval:
+    """Bonett and Price's interval for a mean difference, which adds one scene won and one lost."""
+    centre = mean * scenes / (scenes + 2)
+    variance = (mean_square * scenes + 2) / (scenes + 2) - centre**2
+    margin = Z_95 * math.sqrt(variance / (scenes + 2))
+    return min(centre - margin, mean), max(centre + margin, mean)
+
+
+def _seeds_test(
+    ours: NDArray[np.float64], theirs: NDArray[np.float64], *, paired: bool
+) -> tuple[float, float | None]:
+    """The margin of the difference, and its p. The same seeds are paired, since a seed fixes the demos."""
+    if not (_varies(ours - theirs) if paired else _varies(ours) or _varies(theirs)):
+        return 0.0, None
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # One side may not vary.
+        test = stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
+    low, high = test.confidence_interval()
+    return float(high - low) / 2, float(test.pvalue)
+
+
+def _rates_interval(rates: Sequence[float]) -> Interval:
+    """Student's, stretched to that on the arcsine scale: near 100%, seeds fall further than they rise."""
+    mean, margin = fmean(rates), _student_margin(rates)
+    angles = _around(math.asin(math.sqrt(mean)), _student_margin(np.arcsin(np.sqrt(rates))))
+    low, high = (np.sin(np.clip(angles, 0, math.pi / 2)) ** 2).tolist()
+    return min(low, mean - margin), max(high, mean + margin)
+
+
+def _around(mean: float, margin: float) -> Interval:
+    return mean - margin, mean + margin
+
+
+def _combined(mean: float, over_seeds: Interval, over_scenes: Interval, limits: Interval) -> Interval:
+    below, above = (math.hypot(a - mean, b - mean) for a, b in zip(over_seeds, over_scenes, strict=True))
+    return max(mean - below, float(limits[0])), min(mean + above, float(limits[1]))
 
 
 def _varies(values: ArrayLike) -> bool:
     return bool(np.ptp(values) > _ALIKE)
 
 
-def _student(values: ArrayLike) -> Interval | None:
-    if not _varies(values):
-        return None
-    low, high = stats.ttest_1samp(values, 0.0).confidence_interval()
-    return float(low), float(high)
+def _student_margin(values: Sequence[float] | NDArray[np.float64]) -> float:
+    return _student(len(values)) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+
+
+def _student(count: int) -> float:
+    return float(stats.t.ppf(1 - _LEVEL / 2, count - 1))

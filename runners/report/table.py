@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from armkit.helpers.console import csv_text
+from armkit.helpers.console import csv_cell, csv_text
 
 Row = dict[str, Any]
 _LATEX = str.maketrans(
@@ -44,7 +44,8 @@ class Table:
         return [(column, cells) for column, cells in filled if any(cell.text for cell in cells)]
 
     def csv(self) -> str:
-        return csv_text(self.rows)
+        # A heading may be a user's name for an experiment.
+        return csv_text([{str(csv_cell(key)): value for key, value in row.items()} for row in self.rows])
 
     def latex(self) -> str:
         """A `tabular`, which needs the package booktabs."""

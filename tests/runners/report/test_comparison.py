@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shutil
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from armkit.runners.report.statistics import lead, rate_over_seeds
+from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
+from armkit.runners.report.statistics import error_over_seeds, lead, mean_over_tasks, rate_over_seeds
+from benchmarks import intervals
 from tests.runners.report.test_report import Page, write_run
 from tests.runners.toy import read_rows
 
@@ -32,15 +35,57 @@ def report(armkit, tmp_path):
     return tables
 
 
-def test_the_interval_is_student_s_over_distinct_seeds():
+def test_the_interval_is_no_narrower_than_student_s_over_distinct_seeds():
     rates = [0.5, 0.6, 0.58]
-    expected = stats.t.interval(0.95, 2, np.mean(rates), stats.sem(rates))
-    runs = [(seed, rate, 100) for seed, rate in enumerate(rates)]
-    assert (
-        rate_over_seeds(runs).interval == rate_over_seeds(runs + runs[:1]).interval == pytest.approx(expected)
-    )
+    low, high = stats.t.interval(0.95, 2, np.mean(rates), stats.sem(rates))
+    runs = [(seed, rate, 10**9) for seed, rate in enumerate(rates)]
+    assert rate_over_seeds(runs).interval == rate_over_seeds(runs + runs[:1]).interval
+    assert rate_over_seeds(runs).interval == pytest.approx((low, high), abs=2e-3)
     assert rate_over_seeds(runs[:1] * 3) == (1, 0.5, None)
     assert rate_over_seeds([(0, 0.1, 100), (1, 0.9, 100)]).interval == (0, 1)
+
+
+def test_seeds_that_win_the_same_scenes_are_no_surer_than_the_scenes_allow(report, tmp_path):
+    for task in ("reach_target", "stack_wine"):
+        for seed, wins in enumerate([60, 60, 61]):
+            write_tested(tmp_path / f"{task}{seed}", wins, seed=seed, task=task)
+            write_tested(tmp_path / f"{task}{seed}b", wins - 20, seed=seed, task=task, discount=0.5)
+    tables = report()
+    row, (pair,), mean = tables["comparison"][0], tables["paired"], list(tables["overview"][-1].values())
+    wilson = stats.binomtest(60, 100).proportion_ci(method="wilson")
+    for ends in ((row["success_low"], row["success_high"]), mean[2:4]):
+        assert list(map(float, ends)) == pytest.approx(wilson, abs=0.006)
+    # Twenty scenes in 100 make the whole lead.
+    assert [float(pair["lead_low"]), float(pair["lead_high"])] == pytest.approx([0.115, 0.278], abs=0.002)
+
+
+def test_seeds_that_win_other_scenes_are_surer():
+    runs = [(seed, 0.5, 100) for seed in range(4)]
+    apart = {seed: {scene: (scene + seed) % 2 for scene in range(100)} for seed in range(4)}
+    assert np.ptp(rate_over_seeds(runs, apart).interval) < np.ptp(rate_over_seeds(runs).interval) / 2
+
+
+def test_a_mean_over_tasks_with_other_seeds_has_the_mean_of_their_limits():
+    tasks = [([(0, 0.5, 100), (1, 0.5, 100)], {}), ([(2, 0.9, 50), (3, 0.9, 50)], {})]
+    limits = np.mean([rate_over_seeds(*task).interval for task in tasks], axis=0)
+    assert mean_over_tasks(tasks).interval == pytest.approx(limits)
+    assert mean_over_tasks([tasks[0], ([(0, 0.9, 100)], {})]) == (1, 0.7, None)
+
+
+def test_an_error_s_interval_covers_the_demos_or_is_left_out():
+    errors = [0.01, 0.02, 0.06]
+    demos = [{"keypoints": [dict.fromkeys(REPORTED_ERRORS, error)] * 4} for error in errors]
+    spread = standard_errors(demos)["position_error_m_se"]
+    found = error_over_seeds([(seed, 0.03, spread, 3) for seed in range(3)])
+    assert found.interval == pytest.approx((0, stats.ttest_1samp(errors, 0).confidence_interval().high))
+    assert error_over_seeds([(0, 0.02, None, 3), (1, 0.04, spread, 3)]) == (2, 0.03, None)
+
+
+@pytest.mark.parametrize("case", list(intervals.CASES)[:2])
+def test_intervals_hold_the_true_value(case):
+    found = intervals.coverage(intervals.CASES[case], trials=200)
+    assert {figure for figure, (held, _) in found.items() if held < 0.9} <= {"Error on demos"}
+    assert found["Error on demos"][0] > 0.85 and found["Success"][1] < 0.55
 
 
 def test_seeds_that_all_succeed_are_not_certain_to():
@@ -71,9 +116,9 @@ def test_seeds_are_paired_only_if_they_are_the_same_and_only_shared_scenes_count
     ours, theirs = [90, 80, 70], [60, 52, 39]
     assert lead(scored(ours), scored(theirs)).p_seeds == pytest.approx(stats.ttest_rel(ours, theirs).pvalue)
     welch = stats.ttest_ind(ours, theirs, equal_var=False)
-    assert lead(scored(ours), scored(theirs, 7)).interval == pytest.approx(
-        np.divide(welch.confidence_interval(), 100)
-    )
+    assert lead(scored(ours), scored(theirs, 7)).p_seeds == pytest.approx(welch.pvalue)
+    low, high = lead(scored(ours), scored(theirs, 7)).interval
+    assert low < welch.confidence_interval().low / 100 and high > welch.confidence_interval().high / 100
     short = lead(scored([90]), scored([44], scenes=50))
     assert (short.scenes, short.mean, short.scenes_won, short.p_scenes) == (50, 0.12, 6, 2 / 2**6)
     assert lead(scored([90]), {0: {"elsewhere": True}}) is None
@@ -152,3 +197,34 @@ def test_users_words_stay_text_and_inside_the_folder(report, tmp_path):
         body = "".join(rf"\input{{paper/{path.name}}}\par " for path in files if path.suffix == ".tex")
         text = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
         subprocess.run(["pdflatex", "-halt-on-error", text], cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_experiments_take_the_names_that_they_are_given_as_text(armkit, tmp_path):
+    for task in ("reach_target", "stack_wine"):
+        write_tested(tmp_path / "ours" / task, 90, task=task)
+        write_tested(tmp_path / "theirs" / task, 10, task=task, discount=0.5)
+    ours, theirs = r"=1+1 <b>\input{x}", "_low & slow"
+    names = ["--name", tmp_path / "ours", ours, "--name", tmp_path / "theirs", theirs]
+    paper, page = tmp_path / "paper", tmp_path / "page.html"
+    printed = armkit("report", tmp_path, "--out", page, "--export", paper, "--csv", *names).out
+    assert [row["experiment"] for row in csv.DictReader(printed.splitlines())] == [f"'{ours}", theirs] * 2
+    assert [read_rows(paper / "overview.csv")[-1][key] for key in (f"'{ours}", theirs)] == ["0.9", "0.1"]
+    assert ours in Page(page).text and "b" not in dict(Page(page).elements)
+    assert r"\_low \& slow" in (tex := (paper / "overview.tex").read_text()) and r"\input" not in tex
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ([".", "all"], "holds 2 experiments"),
+        (["c", "lost"], "holds none"),
+        (["a", " "], "not blank"),
+        (["a", "task"], "heading of another column"),
+        (["a", "one", "--name", "a", "two"], "both 'one' and 'two'"),
+        (["a", "same", "--name", "b", "same"], "different experiments"),
+    ],
+)
+def test_a_name_is_that_of_one_experiment(armkit, tmp_path, monkeypatch, names, message):
+    write_tested(tmp_path / "a", 1), write_tested(tmp_path / "b", 2, discount=0.5)
+    monkeypatch.chdir(tmp_path)
+    assert message in armkit("report", ".", "--name", *names, status=2).err

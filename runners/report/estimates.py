@@ -1,0 +1,95 @@
+"""An experiment's scores as means with their intervals."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from statistics import fmean
+
+from armkit.runners.evaluate.spread import REPORTED_ERRORS, STANDARD_ERROR
+from armkit.runners.report.folders import Run
+from armkit.runners.report.runs import Experiment
+from armkit.runners.report.scores import Outcome, Score
+from armkit.runners.report.statistics import (
+    Estimate,
+    Rates,
+    Successes,
+    by_seed,
+    error_over_seeds,
+    mean_over_tasks,
+    rate_over_seeds,
+)
+from armkit.runners.report.table import Row
+
+
+def final_test(run: Run) -> Score | None:
+    return run.evaluations.test
+
+
+def success(experiment: Experiment, score_of: Callable[[Run], Score | None] = final_test) -> Estimate | None:
+    return rate_over_seeds(*_tally(experiment, score_of))
+
+
+def success_over_tasks(experiments: Sequence[Experiment]) -> Estimate | None:
+    return mean_over_tasks([_tally(each, final_test) for each in experiments])
+
+
+def success_in(episodes: Sequence[tuple[int, Sequence[Outcome]]]) -> Estimate | None:
+    """From each run's seed and some of its episodes."""
+    rates = [(seed, fmean(each.success for each in own), _scenes(own)) for seed, own in episodes]
+    return rate_over_seeds(rates, _by_scene(episodes, lambda outcome: outcome.scene))
+
+
+def successes_by_scene(experiment: Experiment) -> Successes:
+    """A scene's seed names the same scene only in the same backend, task and variation."""
+    settings = experiment.settings
+
+    def scene(outcome: Outcome) -> Hashable:
+        variation = outcome.variation if outcome.task else settings.get("rlbench.variation")
+        task = outcome.task or settings["rlbench.task"]
+        return settings["rlbench.backend"], task, variation or 0, outcome.scene
+
+    return _by_scene(
+        [(run.seed, test.outcomes) for run in experiment.runs if (test := final_test(run))], scene
+    )
+
+
+def errors(experiment: Experiment, demos: str) -> Row:
+    found = [(run.seed, own) for run in experiment.runs if (own := run.evaluations.errors.get(demos))]
+    row: Row = {"seeds": len({seed for seed, _ in found}) or None}
+    for name in REPORTED_ERRORS:
+        runs = [
+            (seed, own[name], own.get(name + STANDARD_ERROR), int(own.get("episodes", 0)))
+            for seed, own in found
+            if name in own
+        ]
+        blind = by_seed((seed, own[f"blind_{name}"]) for seed, own in found if f"blind_{name}" in own)
+        row |= cells(name, error_over_seeds(runs)) | {
+            f"blind_{name}": fmean(blind.values()) if blind else None
+        }
+    return row
+
+
+def cells(key: str, found: Estimate | None) -> Row:
+    low, high = (found and found.interval) or (None, None)
+    return {key: found and found.mean, f"{key}_low": low, f"{key}_high": high}
+
+
+def _tally(experiment: Experiment, score_of: Callable[[Run], Score | None]) -> tuple[Rates, Successes]:
+    scored = [(run.seed, score) for run in experiment.runs if (score := score_of(run))]
+    rates = [(seed, score.success_rate, _scenes(score.outcomes)) for seed, score in scored]
+    return rates, _by_scene([(seed, score.outcomes) for seed, score in scored], lambda outcome: outcome.scene)
+
+
+def _scenes(outcomes: Sequence[Outcome]) -> int:
+    """A scene that was tried again counts once."""
+    return len({each.scene for each in outcomes} - {None}) or len(outcomes)
+
+
+def _by_scene(
+    episodes: Iterable[tuple[int, Sequence[Outcome]]], key: Callable[[Outcome], Hashable]
+) -> Successes:
+    seen: dict[int, dict[Hashable, list[bool]]] = {}
+    for seed, outcomes in episodes:
+        own = seen.setdefault(seed, {})
+        for each in outcomes:
+            if each.scene is not None:
+                own.setdefault(key(each), []).append(each.success)
+    return {seed: {scene: fmean(tries) for scene, tries in own.items()} for seed, own in seen.items()}

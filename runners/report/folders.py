@@ -1,0 +1,199 @@
+"""Run folders read back."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.envs.backends import NONE
+from armkit.envs.config import tasks_title
+from armkit.helpers.demos.gripper import FLAG_THRESHOLD
+from armkit.helpers.errors import ArmkitError, DamagedError
+from armkit.helpers.formats import RUN_CONFIG, RUN_INFO
+from armkit.helpers.settings import flatten
+from armkit.helpers.tables import Numbers, read_table
+from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.report.scores import Evaluations, read_evaluations
+from armkit.runners.train.config import BUDGET_KEY, experiment_settings
+from armkit.runners.train.logs import warn_of_lost_rows
+from armkit.runners.train.provenance import Provenance, latest_progress, read_provenance
+from armkit.runners.train.run_folder import read_start
+
+logger = logging.getLogger(__name__)
+
+Columns = dict[str, NDArray[np.float64]]
+
+_IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
+_NEVER_PRACTISES = "BC"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    settings: dict[str, Any]
+    train: Columns
+    eval: Columns
+    start: tuple[str, int] | None
+    provenance: Provenance
+    is_demos_only: bool
+    """Its method learns from practice too, and it has had none."""
+    evaluations: Evaluations
+
+    @property
+    def seed(self) -> int:
+        return self.settings["framework.start_seed"]
+
+    @property
+    def task(self) -> str:
+        tasks = list(map(str, self.settings.get("rlbench.tasks") or ()))
+        return tasks_title(str(self.settings["rlbench.task"]), tasks)
+
+    @property
+    def method(self) -> str:
+        name = str(self.settings["method.name"])
+        return f"{name} (demos only)" if self.is_demos_only else name
+
+    @cached_property
+    def kind(self) -> tuple[str, str, str, str]:
+        """Its task, method, recipe and backend."""
+        return self.task, self.method, str(self.settings["recipe"]), str(self.settings["rlbench.backend"])
+
+    def total(self, column: str) -> float | None:
+        """How far a counter such as `update` has come, if it was logged."""
+        logged = np.concatenate([log.get(column, []) for log in (self.train, self.eval)])
+        return float(np.nanmax(logged)) if np.isfinite(logged).any() else None
+
+
+def read_runs(paths: Sequence[Path]) -> list[Run]:
+    """Every run at or under the paths, each counted once, and sorted by kind and seed."""
+    folders = {folder.resolve(): folder for path in paths for folder in _find_runs(path)}
+    runs = _without_copies([_read_run(folder) for folder in folders.values()])
+    return sorted(runs, key=lambda run: (run.kind, run.seed))
+
+
+def _without_copies(runs: Sequence[Run]) -> list[Run]:
+    """Of a run and its copies, the one that has come furthest."""
+    kept = []
+    for same in merged([[run] for run in runs], lambda one, other: _are_copies(one[0], other[0])):
+        furthest, *rest = sorted(
+            same, key=lambda run: (-(run.total("update") or 0), run.evaluations.test is None)
+        )
+        for run in rest:
+            logger.warning(
+                f"{run.path} and {furthest.path} are copies of one run. Only the second is counted."
+            )
+        kept.append(furthest)
+    return kept
+
+
+def _are_copies(one: Run, other: Run) -> bool:
+    """They began at the same moment or, if one does not say, logged their first row after the same time."""
+    if one.seed != other.seed:
+        return False
+    if one.start and other.start:
+        settings = [experiment_settings(run.settings) | {BUDGET_KEY: None} for run in (one, other)]
+        return one.start == other.start and settings[0] == settings[1]
+    seconds = [list(run.train.get("seconds", ()))[:1] for run in (one, other)]
+    return seconds[0] == seconds[1] and one.settings | {BUDGET_KEY: None} == other.settings | {
+        BUDGET_KEY: None
+    }
+
+
+def merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]], bool]) -> list[list[Run]]:
+    merged: list[list[Run]] = []
+    for group in groups:
+        if same := next((earlier for earlier in merged if belong(earlier, group)), None):
+            same.extend(group)
+            same.sort(key=lambda run: run.seed)
+        else:
+            merged.append(group)
+    return merged
+
+
+def _find_runs(path: Path) -> list[Path]:
+    if not path.is_dir():
+        raise ArmkitError(f"{path} is not a folder. Give a run, or a folder that holds runs.")
+    runs = _runs_under(path, set())
+    if not runs:
+        raise ArmkitError(f"No runs under {path}: a run is a folder with config.yaml and train.log.")
+    return runs
+
+
+def _runs_under(folder: Path, seen: set[Path]) -> list[Path]:
+    if folder.resolve() in seen:
+        return []
+    seen.add(folder.resolve())
+    logs = ("train.log", "train.csv", "eval.csv", RUN_INFO.file)
+    if RUN_CONFIG.exists_in(folder) and any((folder / log).is_file() for log in logs):
+        return [folder]
+    if RUN_INFO.exists_in(folder) and (folder / "train.log").is_file():
+        logger.warning(f"{folder / RUN_CONFIG.file} is missing, so that run is left out.")
+    children = [child for child in sorted(folder.iterdir()) if child.is_dir() and child.name[0] != "."]
+    return [run for child in children for run in _runs_under(child, seen)]
+
+
+def _read_run(folder: Path) -> Run:
+    settings, checkpoints = _read_settings(folder), Checkpoints(folder)
+    saved = max(checkpoints.updates(), default=0)
+    train, scores = (
+        read_table(path, "update", whole_until=saved) if path.is_file() else []
+        for path in (folder / "train.csv", folder / "eval.csv")
+    )
+    if settings.get("framework.csv_logging") and isinstance(
+        period := settings.get("framework.log_freq"), int
+    ):
+        warn_of_lost_rows(folder / "train.csv", train, saved, period)
+        scored = max((int(score["update"]) for score in _saved_scores(checkpoints)), default=0)
+        warn_of_lost_rows(folder / "eval.csv", scores, scored, 1)
+    try:
+        start = read_start(folder)
+    except DamagedError as error:
+        logger.warning(str(error))
+        start = None
+    provenance, validations = read_provenance(folder, settings), scores or _saved_scores(checkpoints)
+    evaluations = read_evaluations(folder, validations, saved, provenance.environment)
+    is_demos_only = _is_demos_only(settings, [*train[-1:], *validations[-1:], latest_progress(folder)])
+    return Run(
+        folder, settings, _columns(train), _columns(scores), start, provenance, is_demos_only, evaluations
+    )
+
+
+def _is_demos_only(settings: Mapping[str, Any], counters: Sequence[Mapping[str, Any]]) -> bool:
+    """By its logs and its last checkpoint. One that has neither is judged by its plan."""
+    if settings["method.name"] == _NEVER_PRACTISES:
+        return False
+    if steps := [each["env_steps"] for each in counters if "env_steps" in each]:
+        return not any(steps)
+    return (
+        settings["rlbench.backend"] == NONE.name
+        or not settings.get("framework.train_envs", 1)
+        or settings.get(BUDGET_KEY, math.inf) <= settings.get("framework.demo_iterations", 0)
+    )
+
+
+def _saved_scores(checkpoints: Checkpoints) -> list[Numbers]:
+    try:
+        return checkpoints.scores()
+    except DamagedError:  # The report needs nothing else of them.
+        return []
+
+
+def _read_settings(folder: Path) -> dict[str, Any]:
+    settings, path = flatten(RUN_CONFIG.read(folder)), folder / RUN_CONFIG.file
+    if any(key not in settings for key in _IDENTITY) or type(settings.get("framework.start_seed")) is not int:
+        raise ArmkitError(f"{path} is not a config that a run saved. Leave this run out.")
+    # A run from before this setting is of one experiment with a later one that leaves it alone.
+    if settings.get("rlbench.gripper_threshold") == FLAG_THRESHOLD:
+        settings["rlbench.gripper_threshold"] = None
+    return settings
+
+
+def _columns(rows: Sequence[Numbers]) -> Columns:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: np.array([row.get(name, math.nan) for row in rows], np.float64) for name in names}
