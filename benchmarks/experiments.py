@@ -1,14 +1,14 @@
 """The learning experiments: their runs, and the figures that their result tables give."""
 
 import csv
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from scipy import stats
-
 from armkit.envs.perturbations import SIGHTS
+from armkit.runners.report.statistics import by_seed, lead_of_rates, rate_over_seeds
 
 HEADLINE = ("take_lid_off_saucepan", "reach_target")
 HARD = ("pick_up_cup", "pick_and_lift", "put_rubbish_in_bin", "open_drawer")
@@ -141,10 +141,17 @@ EXPERIMENTS = {
 }
 
 
-def lead(first: list[float], second: list[float]) -> tuple[float, list[float]]:
-    """The mean difference of paired runs, and Student's 95% interval for it."""
-    interval = stats.ttest_rel(first, second).confidence_interval()
-    return fmean(first) - fmean(second), [float(each) for each in interval]
+def interval(rates: Mapping[Run, float], scenes: int) -> list[float]:
+    """For the mean over tasks. The tables hold no scene's outcome, so it is the widest that rates allow."""
+    means = by_seed((run.seed, rate) for run, rate in rates.items())
+    return list(rate_over_seeds([(seed, rate, scenes) for seed, rate in means.items()]).interval or ())
+
+
+def lead(first: Mapping[Run, float], second: Mapping[Run, float], scenes: int) -> tuple[float, list[float]]:
+    """The mean difference over the same tasks and seeds, and its interval as above."""
+    sides = (by_seed((run.seed, rate) for run, rate in side.items()).values() for side in (first, second))
+    gap, limits = lead_of_rates(*map(list, sides), scenes)
+    return gap, list(limits)
 
 
 def figures(runs: list[Run], results: Path) -> dict[str, Any]:
@@ -167,14 +174,32 @@ def figures(runs: list[Run], results: Path) -> dict[str, Any]:
         found[variant] |= {name: fmean(each[name] for each in told) for name in told[0]}
         if variant == "many_tasks":
             found[variant]["worst task"] = min(rate for each in told for rate in each.values())
-        paired = [rates.get(replace(run, variant="ARM")) for run in own]
-        if variant != "ARM" and len(own) > 1 and None not in paired:
-            found[variant]["ARM's lead"], found[variant]["interval"] = lead(
-                paired, [rates[run] for run in own]
-            )
-            if all(others := [replace(run, variant="ARM").perturbed(results) for run in own]) and all(under):
-                together = ([each["together"] for each in side] for side in (others, under))
-                found[variant]["ARM's lead under together"], found[variant]["its interval"] = lead(*together)
+        if len({run.seed for run in own}) > 1:
+            found[variant] |= _intervals(own, runs, results)
+    return found
+
+
+def _intervals(own: list[Run], runs: list[Run], results: Path) -> dict[str, Any]:
+    """Of one variant's mean and of ARM's lead over it, in clean scenes and under perturbations together."""
+    # A scene's seed is the same in every task, so several tasks count as no more scenes than one.
+    scenes = min(
+        int(row["episodes"]) for run in own for row in run.rows(results, "task") or run.rows(results, "test")
+    )
+    arm = [replace(run, variant="ARM") for run in own]
+    found: dict[str, Any] = {}
+    for under, rate_of in (
+        ("", lambda run: run.success(results)),
+        (" under together", lambda run: run.perturbed(results).get("together")),
+    ):
+        if None in (rates := {run: rate_of(run) for run in own}).values():
+            continue
+        found[f"interval of the mean{under}"] = interval(rates, scenes)
+        if (
+            arm != own
+            and set(arm) <= set(runs)
+            and None not in (best := {run: rate_of(run) for run in arm}).values()
+        ):
+            found[f"ARM's lead{under}"], found[f"interval of the lead{under}"] = lead(best, rates, scenes)
     return found
 
 
