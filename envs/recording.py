@@ -37,6 +37,9 @@ _ABOUT_USE = (
     "keypoints",
     "episode_length",
     "scene_bounds",
+    "max_step",
+    "max_tilt",
+    "max_turn",
     "tasks",
     "goal_encoder",
 )
