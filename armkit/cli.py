@@ -297,6 +297,14 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
         help="also save each table as CSV and LaTeX, each figure as PDF",
     )
     add("--baseline", type=_path, metavar="RUN", help="compare the others with this one's experiment alone")
+    add(
+        "--name",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("RUN", "NAME"),
+        help="call the experiment of this run or folder by that name; may be repeated",
+    )
 
 
 def _add_doctor(parser: argparse.ArgumentParser) -> None:

@@ -221,7 +221,7 @@ def report(arguments: Namespace) -> None:
     from armkit.runners.report.runs import read_experiments
     from armkit.runners.report.sections import build_report
 
-    experiments = read_experiments(arguments.paths)
+    experiments = read_experiments(arguments.paths, arguments.name)
     built, notes = build_report(experiments, arguments.baseline), sys.stderr if arguments.csv else sys.stdout
     write_page(built, arguments.out)
     print(f"Report: {arguments.out}", file=notes)

@@ -203,8 +203,12 @@ def has_no_control_steps(document: Document) -> Document:
     return document | {"control_steps": 0}
 
 
+def has_no_provenance(document: Document) -> Document:
+    return document | {"provenance": None}
+
+
 RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 10, version_optional=True)
-RUN_INFO = Format(file="run.json", fix="Restore or remove it.")
+RUN_INFO = Format(file="run.json", steps=(has_no_provenance,), fix="Restore or remove it.")
 VALIDATION_SCORES = Format(
     file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 from armkit.envs.adapter import is_env
 from armkit.envs.backends import create_env
+from armkit.envs.identity import EnvIdentity
 from armkit.envs.switching import open_env
 from armkit.envs.user_code import UserCode, names_code
 from armkit.helpers.errors import ArmkitError
@@ -81,9 +82,8 @@ def evaluate(
             "evaluate needs an environment, or a function that makes one, as its second argument."
         )
     is_name = isinstance(env, str) and not names_code(env)
-    backend = UserCode(None if is_name else env, task if names_code(task) else None).backend(
-        env.lower() if is_name else ""
-    )
+    code = UserCode(None if is_name else env, task if names_code(task) else None)
+    backend = code.backend(env.lower() if is_name else "")
     saved = moved(policy._saved, backend, task, variation)
     evaluation = Evaluation(
         episodes=int(episodes),
@@ -94,6 +94,7 @@ def evaluate(
         reruns=backend.simulated,
         variants=tuple(saved.metadata.variants(backend)),
         goal=told(saved, goal),
+        environment=EnvIdentity.of(code, saved.metadata.rlbench),
     )
     folder = None if out is None else Path(out).expanduser()
     if folder and video:

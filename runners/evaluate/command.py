@@ -16,6 +16,7 @@ from pathlib import Path
 
 from armkit.envs.backends import CUSTOM, Backend, require_parallel
 from armkit.envs.config import EnvConfig
+from armkit.envs.identity import EnvIdentity
 from armkit.envs.perturbations import FACTORS, Condition, Perturber, read_conditions
 from armkit.envs.protocol import Env
 from armkit.envs.switching import open_env
@@ -93,6 +94,7 @@ def evaluate(
                 reruns=where.simulated,
                 variants=tuple(saved.metadata.variants(where)),
                 goal=told(saved, goal, encoder),
+                environment=EnvIdentity.of(code, saved.metadata.rlbench),
             )
             if scenes is not None and not evaluation.scenes:
                 demos = find_scenes(saved.metadata.rlbench, where, Path(scenes))[:episodes]

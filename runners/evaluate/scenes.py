@@ -1,15 +1,14 @@
 """Evaluating a checkpoint in an environment: its episodes, their videos, and the scores."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from statistics import NormalDist
 
 from armkit.envs.backends import Backend, check_demos, is_own, require_restoring
 from armkit.envs.config import EnvConfig
+from armkit.envs.identity import EnvIdentity
 from armkit.envs.perturbations import MISHAPS, Condition
 from armkit.envs.stored_demos import scored_demos
 from armkit.envs.switching import Variant, in_turn
@@ -20,6 +19,7 @@ from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.failures import Failure, count_failures, failure_of, film_png
 from armkit.runners.evaluate.results import films_in, provenance
+from armkit.runners.evaluate.spread import wilson_interval
 from armkit.runners.evaluate.variants import by_variant
 from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
 from armkit.runners.policy.checkpoints import SavedPolicy, pack
@@ -44,6 +44,7 @@ class Evaluation:
     """For a policy with goals, those that take turns."""
     goal: str | None = None
     """What it is told in every episode, in place of the environment's sentence."""
+    environment: EnvIdentity | None = None
 
 
 def run_evaluation(
@@ -132,14 +133,6 @@ def find_scenes(config: EnvConfig, backend: Backend, path: Path) -> list[Demo]:
     return demos
 
 
-def wilson_interval(successes: int, episodes: int) -> tuple[float, float]:
-    """The 95% Wilson score interval of a success rate. SciPy's would take a second to import."""
-    z, failures = NormalDist().inv_cdf(0.975), episodes - successes
-    spread = z * math.sqrt(successes * failures / episodes + z**2 / 4)
-    low, high = ((successes + z**2 / 2 + side * spread) / (episodes + z**2) for side in (-1, 1))
-    return (low if successes else 0.0), (high if failures else 1.0)
-
-
 def rates(rollouts: Sequence[Rollout]) -> dict[str, float]:
     return {
         "success_rate": sum(r.success for r in rollouts) / len(rollouts),
@@ -207,6 +200,7 @@ def _describe(
             **_success(episodes),
             "failures": count_failures(episodes),
             **provenance(saved, evaluation.device),
+            "environment": evaluation.environment and asdict(evaluation.environment),
             "seed": evaluation.seed,
             "sampled": evaluation.sampled,
             **({"perturbation": "+".join(evaluation.condition)} if evaluation.condition else {}),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import file_digest, sha256
 from pathlib import Path
@@ -22,7 +23,7 @@ from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.gripper import finger_range, open_above
 from armkit.helpers.demos.keypoints import describe_rule, keypoint_discovery, with_rule
 from armkit.helpers.demos.problems import arm_problems, check_scene_bounds, merge_problems
-from armkit.helpers.demos.reading import Demo
+from armkit.helpers.demos.reading import Demo, select_episodes
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import ObservationSpec
@@ -50,6 +51,14 @@ def _demos_of_task(config: EnvConfig, backend: Backend, seed: int) -> list[Demo]
     demos = training_demos(path, config)
     check_demos(config, demos, backend)
     return demos
+
+
+def has_stored_demos(config: EnvConfig) -> bool:
+    """Whether `demo_path` is set, and still holds episodes of each task."""
+    with suppress(ArmkitError):
+        path = config.demo_path
+        return path is not None and all(select_episodes(path, task, "all") for task in config._task_names)
+    return False
 
 
 def vet_demos(demos: Sequence[Demo], config: EnvConfig) -> list[str]:
@@ -207,8 +216,9 @@ def check_same_held_out(demos: Sequence[Demo], config: RunConfig, saved: SavedSt
 
 def _other_demos(key: str, config: RunConfig, saved: SavedState) -> ArmkitError:
     then, now = (getattr(each.rlbench, key) or "null" for each in (saved.metadata, config))
+    cause = "they have been replaced or edited there" if then == now else f"it was {then} then"
     return ArmkitError(
-        f"rlbench.{key}={now} gives other demos than the run began with, when it was {then}. "
+        f"rlbench.{key}={now} gives other demos than the run began with: {cause}. "
         "Name the folder that holds those now, or leave out framework.resume for a new run."
     )
 

@@ -27,6 +27,7 @@ from armkit.runners.train.keeper import CheckpointKeeper
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.practice import Environments
+from armkit.runners.train.provenance import read_provenance
 from armkit.runners.train.replay_folder import ReplayFolder
 from armkit.runners.train.run_folder import hold, record_start, resumed_config
 from armkit.runners.train.start import Start, Starter
@@ -132,7 +133,7 @@ class _Run:
             evaluator = self._evaluator(collector, held_out)
             if collector and start.learner and self.backend.needs_own_install and self.backend.simulated:
                 self._try_an_episode(collector, validates=evaluator is not None)
-            record_start(self.folder, config, device=self.device, first_seed=first_seed)
+            record_start(self.folder, config, start.progress, device=self.device, first_seed=first_seed)
             if config.framework.wandb_logging:
                 self.wandb = self.cleanup.enter_context(WandbLog(self.folder, config))
         outcome = None
@@ -267,6 +268,7 @@ class _Run:
                 device=device,
                 reruns=self.backend.simulated,
                 variants=tuple(self.variants),
+                environment=read_provenance(self.folder, {}).environment,
             )
             with self.stopwatch.measure("test"):
                 document = run_evaluation(

@@ -25,6 +25,7 @@ from armkit.runners.train.demos import (
     demo_digest,
     find_demos,
     find_goals,
+    has_stored_demos,
     keypoint_positions,
     settle_demos,
 )
@@ -50,15 +51,15 @@ class Starter:
         self._checkpoints, self._replay_folder = Checkpoints(run), ReplayFolder(run, config.replay.path)
 
     def start(self, held_out: Sequence[Demo], changed: set[str]) -> Start:
-        """Demos whose path is among the `changed` keys must be the ones that the run began with."""
+        """Stored demos must be the ones that the run began with. Under the same path, they may be gone."""
         config = self._config
         self._checkpoints.remove_partial()
         saved = SavedState.latest(self._checkpoints, config.framework.training_iterations)
         if saved is None:
             return self._afresh(held_out)
-        if "rlbench.demo_path" in changed:
+        if "rlbench.demo_path" in changed or has_stored_demos(config.rlbench):
             check_same_demos(find_demos(config, self._seed), config, saved)
-        if ("rlbench.eval_demo_path" in changed or config.rlbench.holdout) and not self._backend.has_env:
+        if not self._backend.has_env:
             check_same_held_out(held_out, config, saved)
         return self._resumed(saved)
 

@@ -10,6 +10,7 @@ from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, as_columns, beside_blind, format_errors
 from armkit.runners.evaluate.scenes import rates
+from armkit.runners.evaluate.spread import standard_errors
 from armkit.runners.play.rollout import Collector, Pending, RolloutJob
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_policy
@@ -82,7 +83,8 @@ class DemoEvaluator:
     def score(self, tick: Callable[[], None]) -> Score:
         episodes = self._demos.score(self._policy, tick, facts=self._facts)
         means = as_columns(beside_blind(all_keypoints(episodes)))
-        return {"episodes": len(episodes), **{name: mean for name, mean in means.items() if mean is not None}}
+        known = {name: mean for name, mean in means.items() if mean is not None}
+        return {"episodes": len(episodes), **known, **standard_errors(episodes)}
 
     def brief(self, row: Score) -> str:
         return f"eval pose error {row['pose_error']:.4f}"
