@@ -29,11 +29,13 @@ from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
 from armkit.runners.train.budget import fit_evaluation, fit_schedule, fit_tasks
 from armkit.runners.train.config import BUDGET_KEY, FrameworkConfig, RunConfig
-from armkit.runners.train.init_from import earlier_networks
+from armkit.runners.train.init_from import earlier_networks, source_limits
 
 _DEFAULT_METHOD = "ARM"
 _SOURCE_KEY = "framework.init_from"
 _TASKS_KEY, _GOALS_KEY, _ENCODER_KEY = "rlbench.tasks", "rlbench.goals", "rlbench.goal_encoder"
+_DEMO_UPDATES_KEY, _BEFORE_A_ROBOT_MOVES = "framework.demo_iterations", 2000
+"""For a recipe that would practise from its first update."""
 _PATHS = {
     "rlbench.demo_path": str | None,
     "rlbench.eval_demo_path": str | None,
@@ -79,7 +81,10 @@ def compose_config(
     source = read_value(_SOURCE_KEY, values[_SOURCE_KEY], str | None)
     fitted = fit_schedule(tuned, max(updates, 1)) | earlier_networks(source, method.name, recipe)
     implied = method.config_type._implied({key: values[key] for key in given})
-    settings = expand(defaults | tuned | fitted | implied | chosen)
+    if backend._is_robot and source is None and not (defaults | tuned)[_DEMO_UPDATES_KEY]:
+        fitted[_DEMO_UPDATES_KEY] = _BEFORE_A_ROBOT_MOVES
+    limits = source_limits(source, of_backend)
+    settings = expand(defaults | tuned | fitted | implied | of_backend | limits | given)
     settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
     if _ENCODER_KEY in chosen:
         settings[_ENCODER_KEY] = encoder_name(read_value(_ENCODER_KEY, settings[_ENCODER_KEY], str))

@@ -114,8 +114,8 @@ class View:
         by_chance = 4.5 * np.sqrt(6) * noise / side
         if bend < max(1, 0.1 * np.ptp(blocks)):
             return True
-        # A fine pattern passes for noise here, but neighbouring blocks of noise are not alike.
-        return bool(bend < by_chance and blocks.std() < 1.4 * noise / side)
+        # A fine pattern passes for noise here, but averages out less. A tiny image has no blocks to tell by.
+        return bool(side > 1 and bend < by_chance and blocks.std() < 1.4 * noise / side)
 
     @cached_property
     def depth_is_flat(self) -> bool:

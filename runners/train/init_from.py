@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from armkit.runners.policy.checkpoints import (
     read_policy,
     read_tensors,
 )
+from armkit.runners.policy.safety import LIMIT_SETTINGS, lie_within
 from armkit.runners.train.config import RunConfig
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,22 @@ def earlier_networks(path: str | None, method: str, recipe: str) -> dict[str, An
         for key, value in earlier_settings(method, recipe).items()
         if (key, value) in needed.items()
     }
+
+
+def source_limits(path: str | None, of_backend: Mapping[str, Any]) -> dict[str, Any]:
+    """The source's bounds and limits, by dotted key. They never widen a backend's own."""
+    if path is None:
+        return {}
+    try:
+        theirs = read_metadata(find_checkpoint(path)).rlbench
+    except ArmkitError:
+        return {}
+    kept = {}
+    for name in LIMIT_SETTINGS:
+        value, own = to_plain(getattr(theirs, name)), of_backend.get(key := f"rlbench.{name}")
+        if value is not None and (own is None or (lie_within(value, own) if np.ndim(own) else value < own)):
+            kept[key] = value
+    return kept
 
 
 def read_source(config: RunConfig) -> SavedPolicy | None:

@@ -18,6 +18,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO, VALIDATION_SCORES, earlier_settings
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
+from armkit.runners.policy.safety import LIMIT_SETTINGS
 from armkit.runners.train.budget import SCHEDULE, SHARED_OUT
 from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, RunConfig, experiment_settings
 from armkit.runners.train.provenance import (
@@ -136,6 +137,9 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
         raise RUN_CONFIG.damaged(run / RUN_CONFIG.file, f"it lacks {lacking[0]}")
     # Leaving these out must not lift a robot's budget, or forget where the weights came from.
     wanted |= {key: saved[key] for key in (EPISODES_KEY, SOURCE_KEY) if key not in config.given}
+    if saved[SOURCE_KEY]:  # Its limits came from the source, which may be gone.
+        limits = (f"rlbench.{name}" for name in LIMIT_SETTINGS)
+        wanted |= {key: saved[key] for key in limits if key not in config.given}
     # Or more updates would change the learning rate of those that were already planned.
     wanted |= {key: saved[key] for key in SCHEDULE if key in saved and key not in config.given}
     shared_out = SHARED_OUT if saved[EPISODES_KEY] or wanted[EPISODES_KEY] else ()

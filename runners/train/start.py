@@ -15,7 +15,7 @@ from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
 from armkit.runners.policy.demo_facts import demo_facts
-from armkit.runners.policy.demo_scene import scene_of
+from armkit.runners.policy.demo_scene import scene_of, scene_of_stored_demos
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.demos import (
@@ -44,6 +44,20 @@ class Start:
     """None if every update has been made."""
 
 
+def check_learns_first(config: RunConfig) -> None:
+    framework = config.framework
+    if (
+        config.backend._is_robot
+        and framework.train_envs
+        and not (framework.demo_iterations or framework.init_from)
+    ):
+        raise ArmkitError(
+            "With framework.demo_iterations=0, networks that have learned nothing would drive "
+            f"{config.backend.title}. Raise it, or start from trained weights with framework.init_from. If "
+            "it is a simulator, give it a Backend with simulated=True."
+        )
+
+
 class Starter:
     def __init__(self, run: Path, config: RunConfig, seed: int, device: str, cleanup: ExitStack) -> None:
         self._config, self._seed, self._device, self._cleanup = config, seed, device, cleanup
@@ -61,12 +75,13 @@ class Starter:
             check_same_demos(find_demos(config, self._seed), config, saved)
         if not self._backend.has_env:
             check_same_held_out(held_out, config, saved)
-        return self._resumed(saved)
+        return self._resumed(saved, changed)
 
     def _afresh(self, held_out: Sequence[Demo]) -> Start:
         config = self._config
         if self._backend.has_env:
             Budget(config.framework).check()
+        check_learns_first(config)
         if config.rlbench.goals:
             load_encoder(config.rlbench.goal_encoder)  # It fails sooner than demos are recorded.
         source, demos = read_source(config), find_demos(config, self._seed)
@@ -103,15 +118,21 @@ class Starter:
             load_weights(source, agent, config.method, spec)
         return Start(metadata, progress, Learner(metadata, agent, replay, progress))
 
-    def _resumed(self, saved: SavedState) -> Start:
+    def _resumed(self, saved: SavedState, changed: set[str]) -> Start:
         env, framework, update = self._config.rlbench, self._config.framework, saved.progress.update
         env = replace(saved.metadata.rlbench, demo_path=env.demo_path, eval_demo_path=env.eval_demo_path)
+        if "rlbench.check_calibration" in changed:
+            env = replace(env, check_calibration=self._config.rlbench.check_calibration)
         metadata = replace(
             saved.metadata, device=self._device, rlbench=env, simulated=self._backend.simulated
         )
+        if metadata.scene is None and self._backend._is_robot:
+            metadata = replace(metadata, scene=scene_of_stored_demos(metadata))
         if update >= framework.training_iterations:
             logger.info(f"The run has made all its {update} updates.")
             return Start(metadata, saved.progress, None)
+        if update == 0:
+            check_learns_first(self._config)
         replay = self._restored_replay(saved)
         if self._backend.has_env:
             Budget(framework).check(saved.progress.episodes)

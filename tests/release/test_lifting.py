@@ -153,5 +153,7 @@ def test_a_new_run_from_old_weights_gets_their_networks(copy_run):
     words = [*command_line(without=["framework.start_seed"]), "framework.keep_checkpoints=null"]
     run = armkit.train([*words, f"framework.init_from={RUN}", "framework.start_seed=1"])
     (demo,) = armkit.load_demos(STORED / "v1" / "demos")
-    first, source = (armkit.load_policy(each).act(demo[0]) for each in (run / "checkpoints/0", RUN))
+    first, source = (
+        armkit.load_policy(each, max_step=2).act(demo[0]) for each in (run / "checkpoints/0", RUN)
+    )
     assert first.tolist() == source.tolist()

@@ -55,3 +55,13 @@ def test_what_does_not_fit_is_named_and_leaves_no_run(changes, message, finished
     with pytest.raises(armkit.ArmkitError, match=message):
         armkit.train([*overrides(recorded_demos, tmp_path, {"init_from": finished} | others), *recipe])
     assert not list(tmp_path.rglob("seed*"))
+
+
+def test_a_run_keeps_its_sources_limits_unless_it_is_given_others_and_resumes_with_them(run_toy, tmp_path):
+    limits = {"rlbench.scene_bounds": "[-0.1,-0.4,0.7,0.6,0.4,1.6]", "rlbench.max_step": 0.9}
+    source = run_toy(logdir=tmp_path / "source", **limits)
+    run_toy(init_from=source, training_iterations=4, **{"rlbench.max_step": 0.8})
+    shutil.rmtree(source)
+    run = run_toy(init_from=source, resume=True, **{"rlbench.max_step": 0.8})
+    kept = armkit.load_policy(run)._limits
+    assert (kept.bounds, kept.step) == ((-0.1, -0.4, 0.7, 0.6, 0.4, 1.6), 0.8)
