@@ -116,8 +116,8 @@ def expected_of_take(first_frame: Reading, cameras: Sequence[str]) -> Expected:
     off = CALIBRATION_CHECKS | {"relief", "motion"}
     expected = Expected(cameras=tuple(CameraFacts(name=name) for name in cameras), off=off)
     # A sensor may have no colour at all, but one that has must not lose it.
-    _, faults = examine(first_frame, expected, earlier=None, first=True)
-    blank = {fault.camera for fault in faults if fault.check == "colour"}
+    seen, _ = examine(first_frame, expected, earlier=None, first=True)
+    blank = {name for name, view in seen.views.items() if view.colour_is_blank}
     facts = (CameraFacts(name=name, fails=("colour",) if name in blank else ()) for name in cameras)
     return replace(expected, cameras=tuple(facts))
 
@@ -257,8 +257,9 @@ class _Picture:
 
     @cached_property
     def _is_beside_hand(self) -> bool:
-        """Then it may rightly see anything, or just one surface. At an episode's start it sees the scene."""
-        if self.first:
+        """Then it may rightly see anything, or just one surface. From the usual start it sees the scene."""
+        start = self.expected.start_pose if self.first else None
+        if start is not None and (self.hand is None or np.linalg.norm(self.hand - start[:3]) < _MISPLACED):
             return False
         if self.view.camera is not None and self.hand is not None:
             return bool(np.linalg.norm(self.view.camera.extrinsics[:3, 3] - self.hand) < _BESIDE_HAND)

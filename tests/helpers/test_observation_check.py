@@ -233,3 +233,7 @@ def test_a_recording_is_refused_at_the_frame_where_its_camera_fails(tmp_path, ca
     first, second, *_ = episode(7)
     with pytest.raises(armkit.ArmkitError, match=f"^Frame 1: .*{cause}"):
         armkit.write_demo(tmp_path, [first, change(second)], task="cup")
+
+
+def test_an_episode_may_begin_at_any_frame_of_another(expected):
+    assert [refusal([frame], expected["new"]) for frame in episode(7)] == [None] * len(episode(7))
