@@ -75,8 +75,10 @@ class StartView:
         return _far_better(rgb, {**TURNS, **_CHANNELS}, error)
 
     def turn_of_depth(self, depth: NDArray[Any]) -> str | None:
+        usual = np.asarray(self.view.depth)
+
         def error(image: NDArray[Any]) -> float:
-            errors = abs(depth_on_grid(image, self.shape) - self.view.depth)
+            errors = abs(depth_on_grid(image, self.shape) - usual)
             errors = errors[~np.isnan(errors)]
             return float(np.minimum(errors / _MOST_DEPTH_ERROR, 1).mean()) if errors.size else 1.0
 

@@ -131,11 +131,11 @@ class View:
     @property
     def has_outlines(self) -> bool:
         """In its depth."""
-        return sum(map(np.count_nonzero, self._outlines)) >= _FEWEST_EDGES
+        return bool(sum(map(np.count_nonzero, self._outlines)) >= _FEWEST_EDGES)
 
     def outlines_moved(self, earlier: "View") -> bool:
         pairs = zip(self._outlines, earlier._outlines, strict=True)
-        return sum(np.count_nonzero(now != then) for now, then in pairs) >= 2 * _FEWEST_EDGES
+        return bool(sum(np.count_nonzero(now != then) for now, then in pairs) >= 2 * _FEWEST_EDGES)
 
     def levels(self, bounds: Sequence[float]) -> list[Level]:
         """The horizontal surfaces that it sees from above inside the bounds, the largest first."""
@@ -152,7 +152,7 @@ class View:
         heights = corner[2][is_level]
         if self.camera is not None:
             heights = heights[heights < self.camera.extrinsics[2, 3]]
-        patches, found = max(np.count_nonzero(~np.isnan(up)), 1), []
+        patches, found = max(int(np.count_nonzero(~np.isnan(up))), 1), []
         while len(heights) >= max(_LEAST_TABLE * patches, 2):
             layers = ((heights - heights.min()) / _LAYER).astype(np.intp)
             counts = np.convolve(np.bincount(layers), (1, 1))
@@ -228,11 +228,15 @@ class View:
         return _stays(abs(self.rgb - earlier.rgb).sum(0), 3)
 
     def depth_stays(self, earlier: "View") -> bool:
-        now, then = (
-            view.points if self.depth is None or earlier.depth is None else view.depth[None]
-            for view in (self, earlier)
-        )
-        return _stays(abs(now - then).sum(0), 0.01)
+        """But for noise."""
+        if self.depth is None or earlier.depth is None:
+            return _stays(abs(self.points - earlier.points).sum(0), 0.01)
+        return _stays(abs(self.depth - earlier.depth), 0.01)
+
+    def has_same_depth(self, earlier: "View") -> bool:
+        if self.depth is None or earlier.depth is None:
+            return False
+        return np.array_equal(self.depth, earlier.depth, equal_nan=True)
 
 
 def grid_points(depth: NDArray[np.float32], camera: Camera, size: tuple[int, int]) -> NDArray[np.float32]:

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from armkit.helpers.camera import Camera
+from armkit.helpers.camera_check import Expected
 from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
@@ -35,7 +36,7 @@ from armkit.helpers.demos.trajectory import JOINT_KEYS, LARGEST_VALUE, MAX_FRAME
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import DEMO_ORIGIN
 from armkit.helpers.observation import CAMERA_KEYS, Observation, Reading, read_arm, read_camera
-from armkit.helpers.observation_check import Expected, check_observation, check_pose, expected_of_take
+from armkit.helpers.observation_check import check_observation, check_pose, expected_of_take
 
 ClipPlanes = Mapping[str, tuple[float, float]]
 """The cameras to store, each with the near and far metres that its depth is spread over."""

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from armkit.agents.common.devices import check_device
 from armkit.agents.protocol import ActResult, Agent, AgentSpec
 from armkit.helpers.camera import shown
+from armkit.helpers.camera_check import Seen
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.observation import Observation, Reading, read_arm, read_frame, undistorted
-from armkit.helpers.observation_check import Seen, check_observation
+from armkit.helpers.observation_check import check_observation
 from armkit.runners.policy.checkpoints import (
     PolicyMetadata,
     SavedPolicy,

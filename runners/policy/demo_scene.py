@@ -10,10 +10,11 @@ import numpy as np
 
 from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
+from armkit.helpers.camera_check import Seen
 from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.observation import Observation, raw_camera
-from armkit.helpers.observation_check import Seen, examine
+from armkit.helpers.observation_check import examine
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Check, Scene
 from armkit.helpers.start_view import StartView
 from armkit.helpers.view import View, grid_shape
@@ -90,14 +91,11 @@ def _failed_checks(
     takes: Sequence[Sequence[Observation]], scene: Scene, config: EnvConfig, spec: AgentSpec
 ) -> list[tuple[str, Check]]:
     """By camera. One demo in many may have had a mishap, which is no reason to let the next one pass."""
-    expected, counts, causes = (
-        expected_of(spec, scene, check_calibration=True),
-        Counter[tuple[str, Check]](),
-        {},
-    )
+    expected = expected_of(spec, scene, check_calibration=True)
+    counts, causes = Counter[tuple[str, Check]](), dict[tuple[str, Check], str]()
     for take in takes:
         seen: Seen | None = None
-        failed = {}
+        failed: dict[tuple[str, Check], str] = {}
         for index, frame in enumerate(take):
             seen, faults = examine(frame, expected, earlier=seen, first=index == 0)
             # A camera's first picture may be black, which does not mean that it has no colour.

@@ -8,9 +8,9 @@ import numpy as np
 
 from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
+from armkit.helpers.camera_check import Expected
 from armkit.helpers.errors import ArmkitError, ObservationError, unknown_choice
 from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec, Reading, is_flag, read_arm
-from armkit.helpers.observation_check import Expected
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Scene
 from armkit.helpers.settings import read_value
 from armkit.helpers.view import KNOCK

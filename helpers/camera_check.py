@@ -1,0 +1,293 @@
+"""The tests of one camera's part of an observation.
+
+Each refuses only on evidence, which a hidden hand or a picture unlike the demos' is not.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import (
+    FloatArray,
+    pixel_target,
+    shown,
+)
+from armkit.helpers.scene import CameraFacts, Check
+from armkit.helpers.start_view import StartView
+from armkit.helpers.view import KNOCK, Level, View
+
+_LEAST_MEASURED = 0.12
+_NEAREST_SCENE = 0.1
+"""Metres. A camera that sees nothing further away is covered."""
+_BESIDE_HAND = 0.35
+"""Metres within which a camera may be on the hand, or hidden by it."""
+_MISPLACED = KNOCK + 0.05
+MOVED = 0.05
+"""Metres. Any camera that has the hand in view sees a move this long."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expected:
+    """What is known of the scene. While recording, that is only the cameras' names."""
+
+    cameras: tuple[CameraFacts, ...]
+    off: Collection[Check] = ()
+    image_shape: tuple[int, int] | None = None
+    """The policy's. With none, a point cloud is not read."""
+    bounds: Sequence[float] | None = None
+    """Where the table and the hand are: the least x, y and z, then the greatest."""
+    table_heights: tuple[float, float] = (-np.inf, np.inf)
+    start_pose: Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What the next observation is compared with."""
+
+    hand: FloatArray | None
+    views: Mapping[str, View] = field(default_factory=dict)
+    tables: Sequence[float] = ()
+    """The height of the table in each view that shows one."""
+
+
+class Fault(NamedTuple):
+    camera: str
+    check: Check
+    message: str
+
+
+@dataclass(frozen=True)
+class CameraCheck:
+    """Each test returns what is wrong, if anything."""
+
+    facts: CameraFacts
+    expected: Expected
+    view: View
+    rgb: NDArray[np.uint8]
+    depth: NDArray[Any] | None
+    hand: FloatArray | None
+    earlier: Seen | None
+    first: bool
+
+    def faults(self) -> Iterator[Fault]:
+        """The most particular cause first."""
+        tests: dict[Check, Callable[[], str | None]] = {
+            "depth": self._no_depth,
+            "relief": self._flat_depth,
+            "colour": self._blank_colour,
+            "size": self._other_size,
+            "mirror": self._mirroring_extrinsics,
+            "motion": self._stalled,
+            "start": self._against_start,
+            "alignment": self._colour_against_depth,
+            "table": self._no_table,
+            "hand": self._no_hand,
+        }
+        for check, test in tests.items():
+            if self._is_on(check) and (message := test()):
+                yield Fault(self.name, check, message)
+
+    def _is_on(self, check: Check) -> bool:
+        return check not in self.expected.off and check not in self.facts.fails
+
+    @property
+    def name(self) -> str:
+        return self.facts.name
+
+    @property
+    def _key(self) -> str:
+        return f"{self.name}_point_cloud" if self.depth is None else f"{self.name}_depth"
+
+    @cached_property
+    def table(self) -> Level | None:
+        if (bounds := self.expected.bounds) is None:
+            return None
+        low, high = self.expected.table_heights
+        levels = self.view.levels(
+            (bounds[0] - KNOCK, bounds[1] - KNOCK, low, bounds[3] + KNOCK, bounds[4] + KNOCK, high)
+        )
+        # The floor, or a bench beneath the table, may fill more of the view.
+        return max((each for each in levels if each.share > levels[0].share / 4), default=None)
+
+    @property
+    def _above_table(self) -> float:
+        """The table is near any hand that is low, wherever that is. So only what is above it counts."""
+        return self.table.height + 0.025 if self.table else -np.inf
+
+    @cached_property
+    def _is_beside_hand(self) -> bool:
+        """Then it may rightly see anything, or just one surface. From the usual start it sees the scene."""
+        start = self.expected.start_pose if self.first else None
+        if start is not None and (self.hand is None or np.linalg.norm(self.hand - start[:3]) < _MISPLACED):
+            return False
+        if self.view.camera is not None and self.hand is not None:
+            return bool(np.linalg.norm(self.view.camera.extrinsics[:3, 3] - self.hand) < _BESIDE_HAND)
+        return self._is_on_hand
+
+    @cached_property
+    def _is_on_hand(self) -> bool:
+        """By what is known if the observation lacks the pose or the extrinsics."""
+        if (start := self.facts.start) is not None:
+            return bool(np.linalg.norm(np.subtract(start.extrinsics[3:12:4], start.hand)) < _BESIDE_HAND)
+        return "wrist" in self.name
+
+    def _no_depth(self) -> str | None:
+        view = self.view
+        if self._is_beside_hand:
+            return None
+        if (share := view.measured.mean()) < _LEAST_MEASURED:
+            return f"{self._key} holds no measurement in {1 - share:.0%} of its pixels. Check the camera."
+        if view.depth is not None and (view.depth > _NEAREST_SCENE).mean() < _LEAST_MEASURED * share:
+            return (
+                f"{self._key} shows nothing beyond {_NEAREST_SCENE:g} m. Uncover the camera, and give depth "
+                "in metres."
+            )
+        return None
+
+    def _flat_depth(self) -> str | None:
+        if self.view.depth_is_flat and not (self.table or self._is_beside_hand):
+            return f"{self._key} shows nothing: it has one value everywhere. Check the camera."
+        return None
+
+    def _blank_colour(self) -> str | None:
+        if not self.view.colour_is_blank:
+            return None
+        if self.view.depth_is_flat and self.view.rgb.any() and (self.table or not self._is_on("relief")):
+            return None  # A bare table, from straight above.
+        if self._is_beside_hand and self.view.rgb.any() and not self.view.has_outlines:
+            return None
+        return (
+            f"{self.name}_rgb shows nothing: it has no outlines, and a mean of {self.view.rgb.mean():.0f} "
+            "of 255. Check the camera and the light."
+        )
+
+    def _other_size(self) -> str | None:
+        """The principal point lies near the middle of an image, or where it did in the demos."""
+        view, start = self.view, self.facts.start
+        if view.camera is None:
+            return None
+        centre = view.camera.intrinsics[[1, 0], 2]
+        usual = [np.full(2, 0.5)]
+        if start is not None:
+            usual.append((demos := np.take(start.intrinsics, [5, 2])) / start.size)
+        # Resizing moves it along both axes alike. A crop seldom does.
+        offsets = [(centre + 0.25) / view.size - each for each in usual]
+        is_resized = all(
+            abs(each).max() > 0.2 or (abs(each).min() > 0.06 and np.ptp(each) < 0.03) for each in offsets
+        )
+        if start is not None and view.size != start.size and np.allclose(centre, demos, atol=1e-3):
+            is_resized |= abs(offsets[1]).max() > 0.06
+        if not is_resized:
+            return None
+        return (
+            f"{self.name}_camera_intrinsics are for images of about {2 * centre[1]:.0f}x{2 * centre[0]:.0f}, "
+            f"and these are {view.size[1]}x{view.size[0]}. Scale them with the images."
+        )
+
+    def _mirroring_extrinsics(self) -> str | None:
+        if self.view.camera is None or np.linalg.det(self.view.camera.extrinsics[:3, :3]) > 0:
+            return None
+        return f"{self.name}_camera_extrinsics mirror the scene, so they are no rotation. Check their signs."
+
+    def _stalled(self) -> str | None:
+        earlier, view = self.earlier, self.view
+        if earlier is None or earlier.hand is None or self.hand is None or self.name not in earlier.views:
+            return None
+        before = earlier.views[self.name]
+        if (moved := np.linalg.norm(self.hand - earlier.hand)) < MOVED:
+            return None
+        in_view = any(
+            _shows_hand(*each, self._above_table) for each in ((before, earlier.hand), (view, self.hand))
+        )
+        has_depth = self._is_on("relief") and not view.depth_is_flat
+        if in_view and has_depth and view.depth_stays(before):
+            key = self._key
+        elif (
+            np.array_equal(view.rgb, before.rgb)
+            and self._is_on("colour")
+            and not view.colour_is_blank
+            and (in_view or view.outlines_moved(before))
+        ):
+            key = f"{self.name}_rgb"
+        elif has_depth and _was_carried(view, before) and view.has_same_depth(before):
+            key = self._key
+        else:
+            return None
+        return (
+            f"The hand has moved {100 * moved:.0f} cm in view, and {key} has stayed the same. The camera has "
+            "stalled: restart it, and read it only once the arm has stopped."
+        )
+
+    def _against_start(self) -> str | None:
+        start = self.facts.start
+        is_back = start and self.hand is not None and np.linalg.norm(self.hand - start.hand) < MOVED
+        if start is None or not (self.first or is_back):
+            return None
+        turns = {f"{self.name}_rgb": start.turn_of_colour(self.rgb)}
+        if self.depth is not None:
+            turns[self._key] = start.turn_of_depth(self.depth)
+        for key, turn in turns.items():
+            if turn:
+                return f"Beside the demos' images, {key} is {turn}. Give the images as they were recorded."
+        if (shift := start.shift_of_scene(self.view) or 0) > _MISPLACED and self._is_where_it_was(start):
+            return (
+                f"The {self.name} camera sees what it saw in the demos, but its calibration puts that "
+                f"{shift:.2f} m from where it was. Give its intrinsics, and its pose camera-to-world in the "
+                "demos' frame."
+            )
+        if self.hand is None or self.view.camera is None or self._is_on_hand:
+            return None
+        in_picture = pixel_target(self.hand, self.view.camera, self.view.size)[1]
+        seen = start.hand_in(self.view) if in_picture else None
+        if seen is not None and np.linalg.norm(seen - self.hand) > _MISPLACED:
+            return (
+                f"gripper_pose puts the hand at {shown(self.hand)}, and the {self.name} camera sees it at "
+                f"{shown(seen)}. Give the pose and the extrinsics in the demos' frame."
+            )
+        return None
+
+    def _is_where_it_was(self, start: StartView) -> bool:
+        """A camera on the hand may begin elsewhere over a bare table, and see just the same."""
+        if not self._is_on_hand:
+            return True
+        return self.hand is not None and bool(np.linalg.norm(self.hand - start.hand) < MOVED)
+
+    def _colour_against_depth(self) -> str | None:
+        if turn := self.view.turn_of_colour():
+            return f"{self.name}_rgb is {turn} beside {self._key}. Give both as the camera takes them."
+        return None
+
+    def _no_table(self) -> str | None:
+        if self.expected.bounds is None or self.table or self._is_beside_hand:
+            return None
+        low, high = self.expected.table_heights
+        return (
+            f"{self._key} shows no level table inside rlbench.scene_bounds, at z from {low:.2f} to "
+            f"{high:.2f}. Check that the images are not turned or flipped, that depth is in metres, and that "
+            "the extrinsics are camera-to-world in the demos' frame."
+        )
+
+    def _no_hand(self) -> str | None:
+        if self.hand is None or not self.view.would_show(self.hand, self._above_table):
+            return None
+        if self.view.gap_to(self.hand, self._above_table) <= KNOCK + 0.02:
+            return None
+        return (
+            f"gripper_pose puts the hand at {shown(self.hand)}, and the {self.name} camera sees none there. "
+            "Check that the images are new and not flipped, and that the pose and the extrinsics are in the "
+            "demos' frame."
+        )
+
+
+def _shows_hand(view: View, hand: FloatArray, above: float) -> bool:
+    return view.would_show(hand, above) if view.camera else view.gap_to(hand, above) == 0
+
+
+def _was_carried(view: View, before: View) -> bool:
+    if view.camera is None or before.camera is None:
+        return False
+    return bool(np.linalg.norm((view.camera.extrinsics - before.camera.extrinsics)[:3, 3]) > MOVED)
