@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import REPLAY_MANIFEST
+from armkit.helpers.locks import Lock
 from armkit.replay.packing import Packer
 from armkit.replay.segments import (
     DamagedRecordError,
@@ -79,11 +79,12 @@ class DiskJournal:
         self._mapped = mapped
         self._unmapped: dict[str, list[tuple[Record, int]]] = {}
         """For each growing segment, its records whose frames are still in RAM, and where each ends."""
-        # Any thread may close the buffer.
-        self._lock = FileLock(directory / LOCK_FILE, timeout=0, thread_local=False)
         with self._disk_errors():
             directory.mkdir(parents=True, exist_ok=True)
-            self._take_lock()
+            self._lock = Lock(
+                directory / LOCK_FILE,
+                busy=f"The replay in {directory} is open in another run. Stop it, or use another folder.",
+            )
         try:
             with self._disk_errors():
                 manifest = read_manifest(directory, packer)
@@ -111,6 +112,7 @@ class DiskJournal:
 
     def append(self, record: Record, oldest: int) -> None:
         """Commit a record, or raise and change nothing. Practice before serial `oldest` has been evicted."""
+        self._lock.check()
         with self._disk_errors():
             segment = next((s for s in self._manifest.segments if s.growing and s.demo == record.demo), None)
             if segment is None or segment.size >= SEGMENT_BYTES:
@@ -158,14 +160,6 @@ class DiskJournal:
         """Let go of the folder without writing to it."""
         self._lock.release()
 
-    def _take_lock(self) -> None:
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise ArmkitError(
-                f"The replay in {self._directory} is open in another run. Stop it, or use another folder."
-            ) from None
-
     def _needed(self, oldest: int) -> tuple[Segment, ...]:
         return tuple(s for s in self._manifest.segments if s.demo or s.growing or s.end > oldest)
 
@@ -184,6 +178,7 @@ class DiskJournal:
         return segment
 
     def _publish(self, manifest: Manifest) -> None:
+        self._lock.check()
         with self._disk_errors():
             if manifest != self._written:
                 for segment in self._manifest.segments:

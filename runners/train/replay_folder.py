@@ -11,11 +11,10 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import set_aside
 from armkit.helpers.formats import REPLAY_MANIFEST
+from armkit.helpers.locks import Lock
 from armkit.replay.buffers import Snapshot, snapshot_key
 from armkit.replay.journal import LOCK_FILE
 
@@ -82,17 +81,15 @@ class ReplayFolder:
     def _copy(self, source: Path) -> Path:
         folder = self._new_name(self._elsewhere or source.parent)
         partial = folder.with_name(f".{self._mark}.partial")
+        busy = f"{self._run} shares the replay in {source} with a run that is training. Stop that one first."
         try:
-            with FileLock(source / LOCK_FILE, timeout=0):
+            with Lock(source / LOCK_FILE, busy=busy):
                 shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir(parents=True)
-                for file in filter(Path.is_file, source.iterdir()):
-                    shutil.copyfile(file, partial / file.name)
+                for file in source.iterdir():
+                    if file.is_file() and not file.name.startswith(LOCK_FILE):
+                        shutil.copyfile(file, partial / file.name)
             partial.rename(folder)
-        except Timeout:
-            raise ArmkitError(
-                f"{self._run} shares the replay in {source} with a run that is training. Stop that one first."
-            ) from None
         except OSError as error:
             raise ArmkitError(
                 f"Cannot copy the replay in {source}, which another run may need, to {folder.parent}: "

@@ -15,8 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from filelock import FileLock
-
+from armkit.helpers.locks import Lock
 from armkit.runners.play.worker import have_kernel_kill_orphan
 
 logger = logging.getLogger(__name__)
@@ -28,17 +27,17 @@ _SPAWN = multiprocessing.get_context("spawn")
 
 
 class MortalLock:
-    """A lock between processes that the system releases when its holder dies."""
+    """A `Lock` that can be taken again and again, and be sent to another process."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = FileLock(path, timeout=LOCK_SECONDS)
 
     def __reduce__(self) -> tuple[type["MortalLock"], tuple[Path]]:
         return MortalLock, (self._path,)
 
     def __enter__(self) -> None:
-        self._lock.acquire(poll_interval=0.005)
+        busy = f"One of YARR's processes has hung while holding {self._path}. Add framework.resume=true."
+        self._lock = Lock(self._path, busy=busy, timeout=LOCK_SECONDS)
 
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
