@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import Document
-from armkit.runners.train.config import RunConfig
+from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.run_folder import read_start
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,25 @@ Send = Callable[[Any, Any], object]
 UPLOAD_SECONDS = 60
 _LOGIN_SECONDS, _SPARE_SECONDS = 1, 15
 _MOST_WAITING = 1000
+_LONGEST_NAME = 128
+"""Of a project, a group or a run."""
+_NOT_IN_PROJECTS = "/\\#?%:"
+
+
+def check_wandb(framework: FrameworkConfig) -> None:
+    """Refuse now the user's names that would make W&B refuse the whole run."""
+    source = "framework.wandb_project" if framework.wandb_project else "WANDB_PROJECT"
+    project, group = _project(framework), os.environ.get("WANDB_RUN_GROUP", "")
+    for key, name in ((source, project), ("WANDB_RUN_GROUP", group)):
+        if len(name) > _LONGEST_NAME:
+            raise ArmkitError(
+                f"{key} has {len(name)} characters, and Weights & Biases takes {_LONGEST_NAME}. Shorten it."
+            )
+    if unfit := [character for character in project if character in _NOT_IN_PROJECTS]:
+        raise ArmkitError(
+            f"{source}={project} holds '{unfit[0]}', which Weights & Biases refuses in a project's name. "
+            "Leave it out; a team's name goes in WANDB_ENTITY."
+        )
 
 
 def require_wandb() -> None:
@@ -91,9 +110,9 @@ class WandbLog:
             id=sha256(identity.encode()).hexdigest()[:16],
             resume="allow",
             reinit="create_new",
-            project=framework.wandb_project or os.environ.get("WANDB_PROJECT") or "armkit",
-            group=os.environ.get("WANDB_RUN_GROUP") or group,
-            name=os.environ.get("WANDB_NAME") or f"{group}/{self._folder.name}",
+            project=_project(framework),
+            group=os.environ.get("WANDB_RUN_GROUP") or _shortened(group),
+            name=os.environ.get("WANDB_NAME") or _shortened(group, f"/{self._folder.name}"),
             dir=self._folder,
             config=self._config.settings(),
             allow_val_change=True,
@@ -105,3 +124,15 @@ class WandbLog:
         run.define_metric("*", step_metric="update")
         logger.info(f"Weights & Biases: {Path(run.dir).parent if run.offline else run.url}")
         return run
+
+
+def _project(framework: FrameworkConfig) -> str:
+    return framework.wandb_project or os.environ.get("WANDB_PROJECT") or "armkit"
+
+
+def _shortened(name: str, end: str = "") -> str:
+    """Names that differ only in what is cut off still differ. Counting bytes is safe for any server."""
+    if len(f"{name}{end}".encode()) <= _LONGEST_NAME:
+        return f"{name}{end}"
+    tail = f"-{sha256(name.encode()).hexdigest()[:8]}{end}"
+    return name.encode()[: max(_LONGEST_NAME - len(tail.encode()), 0)].decode(errors="ignore") + tail

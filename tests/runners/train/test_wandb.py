@@ -92,3 +92,28 @@ def test_a_failure_there_changes_nothing_here(run_toy, finished, monkeypatch, wh
 def test_the_missing_extra_is_named_before_any_work(armkit, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     assert "armkit[wandb]" in armkit("train", "framework.wandb_logging=true", "--dry-run", status=2).err
+
+
+def test_long_names_fit_and_distinct_experiments_keep_distinct_groups(configure, tmp_path):
+    sent = []
+    for label in ("short", "é" * 100 + "a", "é" * 100 + "b", "x" * 200):
+        for seed in ("seed0", "seed1"):
+            log, wandb = wandb_log.WandbLog.__new__(wandb_log.WandbLog), MagicMock()
+            log._folder, log._config = tmp_path / label / seed, configure()
+            wandb.init.return_value.offline = False
+            log._open(wandb)
+            sent.append((wandb.init.call_args.kwargs["group"], wandb.init.call_args.kwargs["name"]))
+    groups, names = zip(*sent, strict=True)
+    assert sent[0] == ("reach_target/short", "reach_target/short/seed0")
+    assert max(len(text.encode()) for text in groups + names) == 128
+    assert (len(set(groups)), len(set(names))) == (4, 8)
+
+
+@pytest.mark.parametrize("project", ["team/lab", "p" * 129])
+def test_a_project_that_the_client_refuses_is_refused_before_any_work(armkit, project):
+    import wandb
+
+    with pytest.raises(wandb.errors.UsageError):
+        wandb.Settings(project=project)
+    words = ["framework.wandb_logging=true", f"framework.wandb_project={project}"]
+    assert "framework.wandb_project" in armkit("train", *words, "--dry-run", status=2).err
