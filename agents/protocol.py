@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.settings import Fraction, PositiveCount, check_ranges
+from armkit.helpers.settings import Fraction, Idle, PositiveCount, check_ranges
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
+
+    from armkit.replay.config import ReplayConfig
 
 Batch = dict[str, "Tensor"]
 
@@ -25,6 +27,8 @@ class MethodConfig:
 
     _ACTING: ClassVar[tuple[str, ...]] = ("include_pose",)
     """The settings under which the same weights act differently, or no longer fit."""
+    _ADD_PRACTICE: ClassVar[str] = "framework.train_envs=1"
+    """The overrides under which it learns from practice."""
 
     name: str
     discount: Fraction = 0.99
@@ -40,6 +44,13 @@ class MethodConfig:
     def _implied(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """Defaults that follow from the settings that a user has given, both by dotted key."""
         return {}
+
+    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        """The settings that the agent ignores. `no_practice` lacks only its keys, and is None with practice.
+
+        A setting that lacks two things is named twice.
+        """
+        yield from ()
 
     def __post_init__(self) -> None:
         check_ranges(self, "method.")

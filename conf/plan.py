@@ -5,8 +5,8 @@ from __future__ import annotations
 import pickle
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,8 @@ from armkit.agents.methods import built_in, create_agent, find_method
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config, expand
 from armkit.conf.config_file import run_of
+from armkit.conf.demo_choice import with_demos
+from armkit.conf.idle import Use, check_used
 from armkit.conf.limits import (
     builds_here,
     check_counts,
@@ -30,7 +32,6 @@ from armkit.envs.backends import create_env, require_parallel
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import names_code
 from armkit.helpers.demos.layout import find_episodes
-from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
@@ -42,7 +43,7 @@ from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.init_from import read_source
 from armkit.runners.train.job import Job
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
-from armkit.runners.train.wandb_log import require_wandb
+from armkit.runners.train.wandb_log import check_wandb, require_wandb
 from armkit.runners.yarr.requirements import check_requirements
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def plan_jobs(
     Jobs for a `cluster` may need a GPU, memory or a simulator that this machine lacks.
     """
     jobs: list[Job] = []
+    uses: list[Use] = []
     checked: set[EnvConfig] = set()
     given, saved_run = parse_overrides(overrides), run_of(Path(config_file)) if config_file else None
     # A run's own code has to be named again, so that does not mean another run.
@@ -99,9 +101,14 @@ def plan_jobs(
                 Budget(config.framework).check()
             if config.rlbench.goals and not (config.framework.resume or far):
                 require_language()
-            if config.framework.wandb_logging and not far:
-                require_wandb()
-            config = replace(config, rlbench=_with_variation_of_demos(config))
+            if config.framework.wandb_logging:
+                check_wandb(config.framework)
+                if not far:
+                    require_wandb()
+            in_place = config.framework.resume and names_no_other_run and not varied
+            job = Job(config, _label(varied), loop, run=saved_run if in_place else None)
+            resumed = job.resumed()
+            config = replace(config, rlbench=with_demos(config, given, resumed))
             if config.rlbench not in checked:
                 _check_simulator(config, elsewhere=cluster is not None)
                 # A run that goes on has its demos in its replay, wherever they were.
@@ -112,14 +119,16 @@ def plan_jobs(
                 _check_method(config)
                 if not config.framework.resume:
                     read_source(config)
+            again = partial(compose_config, config_file=config_file, env=env)
+            uses.append(Use.of(config, parse_overrides(run_overrides), varied, resumed, again))
         except ArmkitError as error:
             if not varied:
                 hint = _sweep_hint(overrides, error) or _source_hint(saved_run, given, error)
                 raise ArmkitError(f"{error}{hint}") from error
             values = " ".join(f"{key}={value}" for key, value in varied.items())
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
-        in_place = config.framework.resume and names_no_other_run and not varied
-        jobs.append(Job(config, _label(varied), loop, run=saved_run if in_place else None))
+        jobs.append(replace(job, config=config))
+    check_used(uses)
     return jobs
 
 
@@ -155,26 +164,6 @@ def _find_loop(runner: str) -> type[TrainingLoop] | None:
     from armkit.runners.yarr.loop import YarrLoop
 
     return YarrLoop
-
-
-def _with_variation_of_demos(run: RunConfig) -> EnvConfig:
-    """Saved with the run, so that it is practised and scored in its demos' variation, wherever they are."""
-    config = run.rlbench
-    if (
-        not run.backend.has_variations
-        or config.demo_path is None
-        or config.variation is not None
-        or config.goals
-    ):
-        return config
-    if config.backend != EnvConfig.backend:
-        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
-        return replace(config, variation=demo.variation)
-    # Its runs of variation 0 name none, and may go on without their demos. `_check_demos` tells of a fault.
-    with suppress(ArmkitError):
-        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
-        return replace(config, variation=demo.variation or None)
-    return config
 
 
 def _check_devices(framework: FrameworkConfig) -> None:

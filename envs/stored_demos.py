@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +14,40 @@ from armkit.helpers.errors import ArmkitError
 logger = logging.getLogger(__name__)
 
 
+def with_all_demos(path: Path | str, config: EnvConfig) -> EnvConfig:
+    """The config that takes all the demos there are now, and no others once more are added."""
+    counts = _counts({each.task: _selected(path, each) for each in config._each_task})
+    return replace(config, demos=_most_of_a_task(counts), demo_counts=counts)
+
+
+def with_demos_as_of(moment: float, path: Path | str, config: EnvConfig) -> EnvConfig:
+    """For a run that took the first `demos` at that POSIX time, if later ones would now change its choice.
+
+    Only the folders' dates tell which are later. Where a copy has lost those, the config stays as it is.
+    """
+    taken, differs = {}, False
+    for each in config._each_task:
+        now = (
+            _episodes(path, each) if each.goals else select_episodes(path, each.task, each._variation_or_all)
+        )
+        then = [episode for episode in now if episode.stat().st_mtime < moment]
+        taken[each.task] = then if config.holdout else then[: config.demos]
+        if len(taken[each.task]) != config.demos:
+            return config
+        differs |= then != now and (bool(config.holdout) or len(by_variation(now)) > 1)
+    return replace(config, demo_counts=_counts(taken)) if differs else config
+
+
+def took_all_demos(config: EnvConfig) -> bool:
+    """False if `demos` has been changed since, as in an edited copy of a run's config."""
+    return config.demos == _most_of_a_task(config.demo_counts)
+
+
 def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
     """The first `config.demos` of one task that are not held out. With goals, of each variation in turn."""
-    episodes, held_out = _split(path, config)
+    if counted := _counted(path, config):
+        return _opened(_split(counted, path, config)[0], path, config, None)
+    episodes, held_out = _split(_selected(path, config), path, config)
     # The held-out ones count towards what the folder must have.
     enough = config.demos <= len(episodes) + len(held_out)
     return _opened(
@@ -27,7 +60,11 @@ def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
 
 def held_out_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
     """Those of each task that `config.holdout` keeps from training."""
-    return [demo for each in config._each_task for demo in _opened(_split(path, each)[1], path, each, None)]
+    demos: list[Demo] = []
+    for each in config._each_task:
+        _, held_out = _split(_counted(path, each) or _selected(path, each), path, each)
+        demos += _opened(held_out, path, each, None)
+    return demos
 
 
 def scored_demos(path: Path, config: EnvConfig) -> list[Demo]:
@@ -47,16 +84,50 @@ def scored_demos(path: Path, config: EnvConfig) -> list[Demo]:
     return list({demo.path: demo for turn in turns for demo in turn if demo is not None}.values())
 
 
-def _split(path: Path | str, config: EnvConfig) -> tuple[list[Path], list[Path]]:
-    """Into training and held-out episodes. Those are each variation's last, whatever the seed."""
-    episodes = (
-        _episodes(path, config) if config.goals else select_episodes(path, config.task, config.variation)
+def _counts(by_task: Mapping[str, list[Path]]) -> tuple[tuple[str, int, int], ...]:
+    return tuple(
+        (task, variation, len(own))
+        for task, episodes in by_task.items()
+        for variation, own in by_variation(episodes).items()
     )
+
+
+def _most_of_a_task(counts: tuple[tuple[str, int, int], ...]) -> int:
+    totals = Counter[str]()
+    for task, _, count in counts:
+        totals[task] += count
+    return max(totals.values(), default=0)
+
+
+def _selected(path: Path | str, config: EnvConfig) -> list[Path]:
+    return _episodes(path, config) if config.goals else select_episodes(path, config.task, config.variation)
+
+
+def _counted(path: Path | str, config: EnvConfig) -> list[Path]:
+    """The task's episodes that `demo_counts` stands for: each variation's first. Empty if it has none."""
+    counts = {variation: count for task, variation, count in config.demo_counts if task == config.task}
+    if not (counts and took_all_demos(config)):
+        return []
+    episodes = select_episodes(path, config.task, config._variation_or_all)
+    found, taken = by_variation(episodes), set[Path]()
+    for variation, count in counts.items():
+        if len(own := found.get(variation, [])) < count:
+            raise ArmkitError(
+                f"The run took {count} demos of {config.task}, variation {variation}, and {path} has "
+                f"{len(own)}. Put them back; or for a new run, drop rlbench.demos and rlbench.demo_counts."
+            )
+        taken.update(own[:count])
+    episodes = [episode for episode in episodes if episode in taken]
+    return variations_in_turn(episodes) if config.goals else episodes
+
+
+def _split(episodes: list[Path], path: Path | str, config: EnvConfig) -> tuple[list[Path], list[Path]]:
+    """Into training and held-out episodes. Those are each variation's last, whatever the seed."""
     if not config.holdout:
         return episodes, []
     lateness = {
         episode: (place + 0.5) / len(own)
-        for own in by_variation(episodes)
+        for own in by_variation(episodes).values()
         for place, episode in enumerate(own)
         if place  # Every variation keeps one to learn from.
     }

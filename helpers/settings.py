@@ -33,6 +33,17 @@ Shape = Annotated[tuple[int, int], _SIZES]
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text", Path: "a path"}
 
 
+@dataclasses.dataclass(frozen=True)
+class Idle:
+    """Settings that have no effect in a run, for one reason."""
+
+    keys: tuple[str, ...]
+    user: str
+    """What would use them, which the run lacks. It completes "it is only for"."""
+    fix: str
+    """The overrides that give the run that."""
+
+
 def from_plain(cls: type[Config], data: Any, *, prefix: str = "") -> Config:
     """Build a dataclass, refusing unknown keys and wrong values. `prefix`, such as "method.", is for errors.
 

@@ -1,10 +1,10 @@
 """ARM's settings. The defaults are as published; `conf/tuned/ARM_fast.yaml` has what `fast` changes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import starmap
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from armkit.agents.common.config import Activation, Norm, Reach, RecipeConfig
 from armkit.agents.methods import Method
@@ -13,6 +13,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import (
     Count,
     Fraction,
+    Idle,
     NonNegative,
     Positive,
     PositiveCount,
@@ -20,6 +21,7 @@ from armkit.helpers.settings import (
     Sizes,
     read_value,
 )
+from armkit.replay.config import ReplayConfig
 
 _OF_CRITICS = re.compile(r"method\.(.*critic|.*_tau$|actor_q|alpha|q_conf)")
 _NEED_CRITICS = {
@@ -28,6 +30,17 @@ _NEED_CRITICS = {
     "method.self_imitation": False,
     "replay.prioritisation": True,
 }
+_Q_LOSS = ("method.actor_q_start", "method.actor_q_normalised")
+_ENTROPY = ("method.alpha", "method.alpha_auto_tune", "method.alpha_lr")
+_POSE_CRITICS = (
+    *("method.critic_target", "method.next_best_pose_tau", "method.next_best_pose_critic_lr"),
+    *("method.next_best_pose_critic_weight_decay", "method.next_best_pose_critic_grad_clip"),
+)
+_FOR_CRITICS = (
+    *("method.discount", "replay.n_step", "method.qattention_tau", "method.q_conf", *_POSE_CRITICS),
+    *("method.actor_q_weight", "method.actor_q_on_demos", *_Q_LOSS, *_ENTROPY),
+)
+_POSE_NOISE = ("method.position_noise", "method.rotation_noise")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +50,8 @@ class ArmConfig(RecipeConfig):
         *("activation", "crop_shape", "published_crop", "pose_network", "pose_width", "crop_points"),
         *("qattention_network", "qattention_filters", "qattention_norm", "attention_target", "action_bounds"),
     )
+
+    _ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
 
     name: str = "ARM"
     activation: Activation = "lrelu"
@@ -126,6 +141,54 @@ class ArmConfig(RecipeConfig):
         wanted = says(switch, True) if switch in given else needed and cls.learn_from_reward
         return {switch: True, "replay.sample_failures": True} if wanted else {}
 
+    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        yield from self._idle_in_networks()
+        if self.learn_from_reward:
+            yield from self._idle_with_critic(replay, no_practice)
+        else:
+            # Priorities are the critic's errors.
+            keys = (*_FOR_CRITICS, "replay.prioritisation") if replay.prioritisation else _FOR_CRITICS
+            yield Idle(keys, "a run with a critic", self._ADD_CRITIC)
+            if no_practice:
+                yield replace(no_practice, keys=_POSE_NOISE)
+        if no_practice:
+            yield replace(no_practice, keys=("method.attention_noise", "method.self_imitation"))
+        if not self.alpha_auto_tune:
+            yield Idle(("method.alpha_lr",), "a tuned alpha", "method.alpha_auto_tune=true")
+        if self.attention_target == "pose" and not (
+            self.attention_cloning_weight or self.pose_cloning_weight
+        ):
+            yield Idle(("method.self_imitation",), "a cloning loss", "method.pose_cloning_weight=1")
+
+    def _idle_in_networks(self) -> Iterator[Idle]:
+        if self.pose_network == "object":
+            keys = ("method.crop_shape", "method.published_crop", "method.crop_jitter")
+            yield Idle(keys, "networks that see a window of the image", "method.pose_network=conv")
+        else:
+            keys_of_points = ("method.crop_points", "method.qattention_window")
+            yield Idle(keys_of_points, "networks that see an object's points", "method.pose_network=object")
+        if self.pose_network == "conv":
+            yield Idle(_POSE_NOISE, "point networks", "method.pose_network=object")
+        else:
+            yield Idle(("method.action_bounds", "method.q_conf"), "conv networks", "method.pose_network=conv")
+
+    def _idle_with_critic(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        yield Idle(
+            ("method.qattention_batch_share",),
+            "a run with no critic",
+            "method.learn_from_reward=false method.attention_cloning_weight=1 method.pose_cloning_weight=1",
+        )
+        # A soft target has the entropy in it too.
+        keys: tuple[str, ...] = _Q_LOSS if self.critic_target == "soft" else (*_Q_LOSS, *_ENTROPY)
+        # Besides that loss, critics reach the policy only by their priorities, or a conv encoder.
+        if not (replay.prioritisation or self.pose_network == "conv"):
+            keys = (*_Q_LOSS, *_ENTROPY, *_POSE_CRITICS, *(_POSE_NOISE if no_practice else ()))
+        if not self.actor_q_weight:
+            yield Idle((*keys, "method.actor_q_on_demos"), "the actor's SAC loss", "method.actor_q_weight=1")
+        if no_practice and not self.actor_q_on_demos:
+            user = "the actor's SAC loss, which here has neither practice nor demos"
+            yield Idle((*keys, "method.actor_q_weight"), user, "method.actor_q_on_demos=true")
+
     def _attended(self, batch_size: int) -> int:
         """The samples that the U-Net learns from. A critic's priorities need its error on each."""
         return (
@@ -152,6 +215,9 @@ class ArmConfig(RecipeConfig):
 @dataclass(frozen=True, kw_only=True)
 class BcConfig(ArmConfig):
     """Behaviour cloning: ARM with only its cloning losses, and the baseline that practice has to beat."""
+
+    _ADD_CRITIC = f"method=ARM {ArmConfig._ADD_CRITIC}"
+    _ADD_PRACTICE = f"method=ARM {ArmConfig._ADD_PRACTICE}"
 
     name: str = "BC"
     learn_from_reward: bool = False

@@ -1,12 +1,14 @@
 """The settings of SAC and TD3. The defaults are as published, and no recipe changes them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from armkit.agents.common.config import Activation, Reach
 from armkit.agents.methods import Method
 from armkit.agents.protocol import Agent, MethodConfig
-from armkit.helpers.settings import Fraction, NonNegative, Positive
+from armkit.helpers.settings import Fraction, Idle, NonNegative, Positive
+from armkit.replay.config import ReplayConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,10 @@ class SacConfig(BaselineConfig):
     decoder_grad_clip: Positive = 5.0
     decoder_latent_lambda: NonNegative = 1e-6
     """Weight of the penalty on the squared code."""
+
+    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        if not self.alpha_auto_tune:
+            yield Idle(("method.alpha_lr",), "a tuned alpha", "method.alpha_auto_tune=true")
 
     def __post_init__(self) -> None:
         super().__post_init__()

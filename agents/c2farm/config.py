@@ -1,12 +1,16 @@
 """C2F-ARM's settings. The defaults are as published; `conf/tuned/C2FARM_fast.yaml` has those of `fast`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from armkit.agents.common.config import Activation, RecipeConfig
 from armkit.agents.methods import Method
 from armkit.agents.protocol import Agent
-from armkit.helpers.settings import Fraction, NonNegative, Positive, PositiveCount, Sizes
+from armkit.helpers.settings import Fraction, Idle, NonNegative, Positive, PositiveCount, Sizes
+from armkit.replay.config import ReplayConfig
+
+_ONE_LEVEL = Idle((), "a second level of voxels", "method.voxel_sizes=[16,16] method.bounds_offset=[0.15]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +71,18 @@ class C2farmConfig(RecipeConfig):
             f"{later} half-width(s) above 0, one for each of method.voxel_sizes after the first",
         )
 
+    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        if len(self.voxel_sizes) == 1:
+            keys = ("method.image_crop_size", "method.crop_augmentation", "method.cube_jitter")
+            yield replace(_ONE_LEVEL, keys=keys)
+        if not self.crop_augmentation:
+            yield Idle(("method.cube_jitter",), "cubes that are moved", "method.crop_augmentation=true")
+        if not self.cloning_weight:
+            cloning = ("method.angle_smoothing", "method.self_imitation")
+            yield Idle(cloning, "a cloning loss", "method.cloning_weight=1")
+        if no_practice:
+            yield replace(no_practice, keys=("method.exploration_temperature", "method.self_imitation"))
+
     @property
     def angle_bins(self) -> int:
         return round(360 / self.rotation_resolution)
@@ -85,6 +101,18 @@ class QteConfig(C2farmConfig):
     """How many of a level's best voxels are looked into."""
     tree_during_act: bool = True
     tree_during_update: bool = False
+
+    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        yield from super()._idle(replay, no_practice)
+        switches = ("method.tree_during_act", "method.tree_during_update")
+        if len(self.voxel_sizes) == 1:
+            yield replace(_ONE_LEVEL, keys=("method.tree_search_breadth", "method.tree_during_act"))
+        if self.tree_search_breadth == 1:
+            yield Idle(switches, "a search of several voxels", "method.tree_search_breadth=3")
+        if not (self.tree_during_act or self.tree_during_update):
+            yield Idle(("method.tree_search_breadth",), "a tree search", "method.tree_during_act=true")
+        if self.breadth(acting=False) > 1:
+            yield Idle(("method.double_q",), "targets with no tree search", "method.tree_during_update=false")
 
     def breadth(self, *, acting: bool) -> int:
         expands = self.tree_during_act if acting else self.tree_during_update

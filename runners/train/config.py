@@ -22,7 +22,8 @@ from armkit.replay.config import ReplayConfig
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
 BUDGET_KEY, EPISODES_KEY = "framework.training_iterations", "framework.max_episodes"
-OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration"} | {
+DEMOS_KEY, COUNTS_KEY = "rlbench.demos", "rlbench.demo_counts"
+OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration", COUNTS_KEY} | {
     f"framework.{key}"
     for key in (
         *("logdir", "seeds", "start_seed", "resume", "refill_replay", "max_minutes"),

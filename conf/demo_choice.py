@@ -1,0 +1,75 @@
+"""What a run's settings leave to its stored demos: which variation, and how many."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import get_type_hints
+
+from armkit.envs.config import EnvConfig
+from armkit.envs.stored_demos import took_all_demos, with_all_demos, with_demos_as_of
+from armkit.helpers.demos.reading import load_demos
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import RUN_CONFIG
+from armkit.helpers.settings import flatten, read_value
+from armkit.runners.train.config import COUNTS_KEY, DEMOS_KEY, RunConfig
+from armkit.runners.train.run_folder import read_start
+
+_CHOOSE_DEMOS = {f"rlbench.{name}" for name in ("demo_path", "task", "tasks", "variation", "goals")}
+
+
+def with_demos(run: RunConfig, typed: Collection[str], resumed: Path | None) -> EnvConfig:
+    """`typed` are the command line's keys, and `resumed` is the folder of a run that goes on."""
+    config = run.rlbench
+    if COUNTS_KEY in typed and config.demo_counts:
+        raise ArmkitError(f"{COUNTS_KEY} is what a run records of its demos. To take fewer, set {DEMOS_KEY}.")
+    if config.demo_path is None:
+        return replace(config, demo_counts=())
+    if resumed:
+        return _as_in(resumed, run)
+    config = _with_variation(run)
+    if took_all_demos(config) and DEMOS_KEY not in typed:
+        # A saved config repeats its run, unless the command points it at other demos.
+        takes_all = not _CHOOSE_DEMOS.isdisjoint(typed)
+    else:
+        config = replace(config, demo_counts=())
+        takes_all = DEMOS_KEY not in {*run.given, *run.backend.settings}
+    return with_all_demos(str(config.demo_path), config) if takes_all else config
+
+
+def _as_in(resumed: Path, run: RunConfig) -> EnvConfig:
+    """The demos that the run began with. Their folder may have gained others since, or be gone."""
+    saved, hints = flatten(RUN_CONFIG.read(resumed)), get_type_hints(EnvConfig)
+    own = {
+        name: read_value(key, saved[key], hints[name])
+        for name in ("demos", "variation", "demo_counts")
+        if (key := f"rlbench.{name}") in saved and key not in run.given
+    }
+    config = replace(run.rlbench, **own)
+    if not config.demo_counts:
+        with suppress(ArmkitError, ValueError):  # A run needs neither its demos nor its date to go on.
+            if start := read_start(resumed):
+                began = datetime.fromisoformat(start[0]).timestamp()
+                config = with_demos_as_of(began, str(config.demo_path), config)
+    return config if config.demo_counts else _with_variation(replace(run, rlbench=config))
+
+
+def _with_variation(run: RunConfig) -> EnvConfig:
+    """Saved with the run, so that it is practised and scored in its demos' variation, wherever they are."""
+    config = run.rlbench
+    if (
+        not run.backend.has_variations
+        or config.demo_path is None
+        or config.variation is not None
+        or config.goals
+    ):
+        return config
+    if config.backend != EnvConfig.backend:
+        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
+        return replace(config, variation=demo.variation)
+    # Its runs of variation 0 name none, and may go on without their demos. A later check tells of a fault.
+    with suppress(ArmkitError):
+        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
+        return replace(config, variation=demo.variation or None)
+    return config

@@ -1,0 +1,153 @@
+"""Refusing a typed setting that would have no effect, with what would make it count."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from armkit.agents.methods import built_in
+from armkit.conf.compose import all_settings, preset
+from armkit.helpers.demos.keypoints import KeypointConfig, with_rule
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import RUN_CONFIG
+from armkit.helpers.settings import Idle, flatten, to_plain
+from armkit.runners.train.budget import SCHEDULE
+from armkit.runners.train.config import RunConfig
+from armkit.runners.train.demos import find_demos
+
+logger = logging.getLogger(__name__)
+
+_KEYPOINTS = "rlbench.keypoints."
+_PATH = (f"{_KEYPOINTS}path_distance", f"{_KEYPOINTS}path_angle")
+_BY_SPEED, _BY_POSE = (f"{_KEYPOINTS}stop_speed",), (f"{_KEYPOINTS}stop_distance", f"{_KEYPOINTS}stop_angle")
+
+
+@dataclass(frozen=True)
+class Use:
+    """What one run of a command makes of the settings that it was given."""
+
+    ignored: dict[str, str]
+    """For each typed key that would change nothing, the refusal."""
+    varied: Mapping[str, str]
+    resumed: set[str]
+    """The keys whose values a run that has begun already has."""
+
+    @classmethod
+    def of(
+        cls,
+        config: RunConfig,
+        typed: Mapping[str, str],
+        varied: Mapping[str, str],
+        run: Path | None,
+        compose: Callable[[list[str]], RunConfig],
+    ) -> Use:
+        """`run` is the folder of the run that is resumed. `compose` takes the command's overrides."""
+        saved = flatten(RUN_CONFIG.read(run)) if run else {}
+        settings, idle = flatten(config.settings()), list(idle_settings(config))
+        resumed = {key for key in settings if key in saved and saved[key] == settings[key]}
+        idle += _idle_in_keypoints(config, typed.keys() - resumed)
+        if not saved:
+            _warn_of_file(config, idle, config.given - typed.keys())
+        if not (keys := [key for key in typed if any(key in each.keys for each in idle)]):
+            return cls({}, varied, resumed)
+        # Typing the value that is in force anyway asks for nothing.
+        rest = compose([f"{key}={text}" for key, text in typed.items() if key not in keys])
+        in_force = flatten(rest.settings())
+        ignored = {
+            key: _explain(config, f"{key}={typed[key]}", [each for each in idle if key in each.keys])
+            for key in keys
+            if settings[key] != in_force[key]
+        }
+        return cls(ignored, varied, resumed)
+
+
+def check_used(uses: Sequence[Use]) -> None:
+    """Of all a command's runs. A value that they share has to count in one, and a swept one in each."""
+    # The command that began a run continues it, with the rest of its sweep.
+    resumed = set[str]().union(*(use.resumed for use in uses))
+    for use in uses:
+        for key, refusal in use.ignored.items():
+            if key not in resumed and (key in use.varied or all(key in each.ignored for each in uses)):
+                raise ArmkitError(f"Nothing was started. {refusal}" if use.varied else refusal)
+
+
+def idle_settings(config: RunConfig) -> Iterator[Idle]:
+    """Those that the settings alone show to be idle."""
+    backend, framework, no_practice = config.backend, config.framework, _no_practice(config)
+    # A plug-in may inherit our settings, and use them in an agent of its own.
+    if config.method.name.upper() in built_in():
+        yield from config.method._idle(config.replay, no_practice)
+    if no_practice:
+        keys = ("replay.demo_fraction", "replay.sample_failures")
+        yield replace(no_practice, keys=keys)
+    if not config.method.demo_augmentation:
+        yield Idle(("method.demo_augmentation_every_n",), "augmented demos", "method.demo_augmentation=true")
+    if not config.rlbench.goals:
+        yield Idle(("rlbench.goal_encoder",), "a policy with goals", "rlbench.goals=true")
+    if backend._ignores_render_mode:
+        yield Idle(("rlbench.render_mode",), "CoppeliaSim", "rlbench.backend=coppelia")
+    if backend.has_env:
+        user = "choosing the best checkpoint where there is no environment to score it in"
+        yield Idle(("rlbench.eval_demo_path",), user, "rlbench.backend=none")
+    if not (framework.eval_freq and framework.eval_envs):
+        fix = "framework.eval_envs=1" if framework.eval_freq else "framework.eval_freq=500"
+        yield Idle(("rlbench.eval_demo_path",), "validation", fix)
+    if not framework.wandb_logging:
+        yield Idle(("framework.wandb_project",), "Weights & Biases", "framework.wandb_logging=true")
+
+
+def _no_practice(config: RunConfig) -> Idle | None:
+    fixes = []
+    if not config.framework.train_envs:
+        fixes.append(config.method._ADD_PRACTICE)
+    if not config.backend.has_env:
+        fixes.append("rlbench.backend=<a simulator or robot>")
+    return Idle((), "a run that practises", " ".join(fixes)) if fixes else None
+
+
+def _idle_in_keypoints(config: RunConfig, typed: Collection[str]) -> Iterator[Idle]:
+    """The demos decide what `auto` means, and how a stop is measured. They are opened only if need be."""
+    if not any(key in typed for key in (*_PATH, *_BY_SPEED, *_BY_POSE)):
+        return
+    asked, backend = config.rlbench.keypoints, config.backend
+    can_open = config.rlbench.demo_path is not None or not backend.needs_own_install
+    demos = find_demos(config, config.framework.start_seed or 0) if can_open else []
+    if asked.rule == "auto" and not demos:
+        return
+    rule = with_rule(asked, demos).rule
+
+    def chose_the_rule(keys: tuple[str, ...]) -> bool:
+        usual = {name: getattr(KeypointConfig, name) for name in (k.removeprefix(_KEYPOINTS) for k in keys)}
+        return with_rule(replace(asked, **usual), demos).rule != rule
+
+    for keys, own_rule in ((_PATH, "path"), ((*_BY_SPEED, *_BY_POSE), "stops")):
+        if rule != own_rule and not chose_the_rule(keys):
+            yield Idle(keys, f"the keypoint rule {own_rule}, not {rule}", f"{_KEYPOINTS}rule={own_rule}")
+    if rule == "stops" and not chose_the_rule((*_BY_SPEED, *_BY_POSE)):
+        measured = {bool(np.any(demo.arm.get("joint_velocities", 0))) for demo in demos}
+        if measured == {True}:
+            yield Idle(_BY_POSE, "demos with no joint velocities", f"{_BY_SPEED[0]} instead")
+        elif measured == {False}:
+            yield Idle(_BY_SPEED, "demos with joint velocities", f"{_BY_POSE[0]} instead")
+
+
+def _warn_of_file(config: RunConfig, idle: Sequence[Idle], keys: Collection[str]) -> None:
+    """A file may serve several methods, and a saved one has every setting. So a file is never refused."""
+    usual = all_settings(type(config.method)) | preset(config.method.name, config.recipe)
+    for key, value in flatten(config.settings()).items():
+        causes = [each for each in idle if key in each.keys]
+        if causes and key in keys and key not in SCHEDULE and value != to_plain(usual[key]):
+            logger.warning(_explain(config, f"The config file's {key}", causes))
+
+
+def _explain(config: RunConfig, given: str, causes: Sequence[Idle]) -> str:
+    users = " and ".join(dict.fromkeys(cause.user for cause in causes))
+    fixes = " ".join(dict.fromkeys(word for cause in causes for word in cause.fix.split()))
+    return (
+        f"{given} has no effect in this run of {config.method.name} ({config.recipe}): "
+        f"it is only for {users}. Leave it out, or set {fixes}."
+    )

@@ -1,0 +1,136 @@
+import logging
+import shutil
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from armkit.conf.plan import plan_jobs
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import RUN_CONFIG, RUN_INFO
+
+
+@pytest.fixture
+def plan(recorded_demos, tmp_path):
+    common = f"rlbench.task=reach_target rlbench.demo_path={recorded_demos} framework.logdir={tmp_path}/runs"
+    return lambda words="", **options: plan_jobs([*common.split(), *words.split()], **options)
+
+
+def begin(job):
+    """Leaves what a run has written before its first update."""
+    ((folder, seed, _),) = job.claim()
+    framework = replace(job.config.framework, start_seed=seed)
+    RUN_CONFIG.write(folder, replace(job.config, framework=framework).settings())
+    RUN_INFO.write(folder, {"started": "2026-01-01T00:00:00+00:00", "first_seed": seed})
+    return folder
+
+
+def begin_unchecked(plan, words):
+    """As a release did that took any setting."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("armkit.conf.plan.check_used", lambda uses: None)
+        return begin(plan(words, multirun=True)[0])
+
+
+@pytest.mark.parametrize(
+    ("run", "setting", "fix"),
+    [
+        ("", "method.discount=0.5", "method.learn_from_reward=true"),
+        ("", "replay.n_step=2", "method.learn_from_reward=true"),
+        ("", "method.crop_shape=[12,12]", "method.pose_network=conv"),
+        ("", "method.alpha_lr=0.1", "method.alpha_auto_tune=true"),
+        (
+            "method=BC",
+            "method.q_conf=false",
+            "method.pose_network=conv method=ARM method.learn_from_reward=true",
+        ),
+        ("method=BC", "replay.prioritisation=true", "method=ARM method.learn_from_reward=true"),
+        ("method=BC", "replay.demo_fraction=0.9", "method=ARM framework.train_envs=1"),
+        ("recipe=paper", "method.crop_points=64", "method.pose_network=object"),
+        ("method=C2FARM recipe=paper", "method.angle_smoothing=5", "method.cloning_weight=1"),
+        (
+            "method=QTE method.tree_during_act=false",
+            "method.tree_search_breadth=5",
+            "method.tree_during_act=true",
+        ),
+        ("method=SAC method.alpha_auto_tune=false", "method.alpha_lr=0.1", "method.alpha_auto_tune=true"),
+        ("method=TD3 framework.train_envs=0", "replay.sample_failures=false", "framework.train_envs=1"),
+        (
+            "method.demo_augmentation=false",
+            "method.demo_augmentation_every_n=3",
+            "method.demo_augmentation=true",
+        ),
+        ("", "rlbench.keypoints.path_distance=0.01", "rlbench.keypoints.rule=path"),
+        ("rlbench.keypoints.rule=path", "rlbench.keypoints.stop_speed=0.2", "rlbench.keypoints.rule=stops"),
+    ],
+)
+def test_an_idle_setting_is_refused_and_taken_once_the_advice_is_followed(plan, run, setting, fix):
+    with pytest.raises(ArmkitError) as refusal:
+        plan(f"{run} {setting}")
+    assert str(refusal.value).startswith(f"{setting} has no effect")
+    assert str(refusal.value).endswith(f"or set {fix}.")
+    assert plan(f"{run} {setting} {fix}")
+
+
+@pytest.mark.parametrize(
+    ("words", "fix"),
+    [
+        ("rlbench.render_mode=opengl3", "rlbench.backend=coppelia"),
+        ("rlbench.goal_encoder=some/model", "rlbench.goals=true"),
+        ("rlbench.eval_demo_path={demos}", "rlbench.backend=none"),
+        ("rlbench.keypoints.stop_distance=0.01", "rlbench.keypoints.stop_speed"),
+        ("rlbench.backend=none method.attention_noise=0.5", "a simulator or robot"),
+        ("framework.wandb_project=lab", "framework.wandb_logging=true"),
+    ],
+)
+def test_so_is_one_that_the_backend_or_the_demos_have_no_use_for(plan, recorded_demos, words, fix):
+    with pytest.raises(ArmkitError, match=f"has no effect.*{fix}"):
+        plan(words.format(demos=recorded_demos))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "method.discount=0.90 replay.n_step=1 method.crop_shape=16,16",
+        "method.alpha=0.1 method.discount=0.5",
+        "recipe=paper method.discount=0.5 method.crop_shape=[12,12] replay.n_step=2",
+        "recipe=paper method.learn_from_reward=false method.attention_cloning_weight=1 "
+        "method.pose_cloning_weight=1 replay.prioritisation=false",
+    ],
+)
+def test_a_setting_that_counts_or_is_in_force_anyway_is_taken(plan, words):
+    assert plan(words)
+
+
+def test_a_swept_setting_must_count_in_each_run_and_a_shared_one_in_some(plan):
+    assert len(plan("method=ARM,C2FARM method.discount=0.5", multirun=True)) == 2
+    for words in ("method=ARM,BC method.discount=0.5", "method=ARM,C2FARM method.discount=0.9,0.5"):
+        with pytest.raises(ArmkitError, match=r"Nothing was started\. method\.discount=0\.5 has no effect"):
+            plan(words, multirun=True)
+
+
+def test_saved_configs_open_and_a_files_idle_setting_is_named(plan, tmp_path, caplog):
+    run = begin_unchecked(plan, "method.discount=0.5")
+    copy = shutil.copy(run / "config.yaml", tmp_path / "copy.yaml")
+    printed, written = tmp_path / "printed.yaml", tmp_path / "written.yaml"
+    printed.write_text(yaml.safe_dump(plan(config_file=copy)[0].config.settings()))
+    written.write_text("method.discount: 0.5")
+    for file in (run, copy, printed, written):
+        caplog.clear()
+        with caplog.at_level(logging.WARNING):
+            assert plan("method.discount=0.5", config_file=file)[0].config.method.discount == 0.5
+            assert plan(config_file=file)
+        (warning,) = caplog.messages
+        assert "method.discount has no effect" in warning
+        with pytest.raises(ArmkitError, match="has no effect"):
+            plan("method.discount=0.9", config_file=file)
+
+
+@pytest.mark.parametrize("words", ["method.discount=0.5", "method.discount=0.5,0.7"])
+def test_the_command_that_began_a_run_resumes_it(plan, words):
+    with pytest.raises(ArmkitError, match="has no effect"):
+        plan(f"{words} framework.resume=true", multirun=True)
+    begin_unchecked(plan, words)
+    assert plan(f"{words} framework.resume=true", multirun=True)
+    with pytest.raises(ArmkitError, match="has no effect"):
+        plan(words, multirun=True)
