@@ -18,7 +18,7 @@ _TRAIN_EXAMPLES = """examples:
   armkit train rlbench.backend=none rlbench.demo_path=~/demos rlbench.task=open_drawer
   armkit train rlbench.backend=my_robot.py:make_env rlbench.demo_path=~/demos rlbench.task=wipe
   armkit train rlbench.task=open_drawer rlbench.goals=true rlbench.variation=all rlbench.demos=40
-  armkit train -m method.discount=0.9,0.99 framework.seeds=3
+  armkit train -m method.augment_yaw=0,0.6 framework.seeds=3
   armkit train --dry-run      (lists every setting)"""
 _IMPORT_LAYOUT = """layout:
   FOLDER/calibration.json    {"front": {"intrinsics": 3x3, "extrinsics": 4x4}}

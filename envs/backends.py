@@ -117,6 +117,7 @@ class Backend:
     needs_own_install: bool = False
     """It may be missing on the machine that submits a job, and present where the job runs."""
     _perturber: Perturber | None = None
+    _ignores_render_mode: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z0-9_][a-z0-9_-]*", self.name):

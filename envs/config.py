@@ -22,7 +22,7 @@ class EnvConfig:
     task: str = "take_lid_off_saucepan"
     """The task's name, as in RLBench."""
     demos: PositiveCount = 10
-    """How many demos to learn from, of each task."""
+    """How many demos to learn from, of each task. With a `demo_path`, a run takes all by default."""
     demo_path: str | None = None
     """A folder of stored demos. With none, the simulator records and caches them."""
     episode_length: PositiveCount = 10
@@ -63,6 +63,8 @@ class EnvConfig:
     """Several tasks for one policy, which then has goals. `task` is the first of them."""
     goal_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The frozen model that reads sentences: its name on the Hugging Face hub, or a folder."""
+    demo_counts: tuple[tuple[str, int, int], ...] = ()
+    """What a run that took all the stored demos found: each task, variation and number of episodes."""
 
     @property
     def _task_names(self) -> tuple[str, ...]:

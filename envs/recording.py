@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _ABOUT_USE = (
     "demo_path",
+    "demo_counts",
     "eval_demo_path",
     "holdout",
     "depth_scale",

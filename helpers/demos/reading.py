@@ -199,16 +199,16 @@ def select_episodes(
     return _of_variation(episodes, variation, path)
 
 
-def by_variation(episodes: Sequence[Path]) -> list[list[Path]]:
+def by_variation(episodes: Sequence[Path]) -> dict[int, list[Path]]:
     groups: dict[int, list[Path]] = {}
     for episode in episodes:
         groups.setdefault(_variation(episode), []).append(episode)
-    return [groups[number] for number in sorted(groups)]
+    return dict(sorted(groups.items()))
 
 
 def variations_in_turn(episodes: Sequence[Path]) -> list[Path]:
     """Ordered so that the first few, however many, are spread evenly over the variations."""
-    turns = itertools.zip_longest(*by_variation(episodes))
+    turns = itertools.zip_longest(*by_variation(episodes).values())
     return [episode for turn in turns for episode in turn if episode]
 
 

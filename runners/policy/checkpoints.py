@@ -25,6 +25,7 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES, Document
 from armkit.helpers.goals import Goals
 from armkit.helpers.lens import Lens
+from armkit.helpers.locks import is_held
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.scene import Scene
 from armkit.helpers.sentences import encoder_name
@@ -304,15 +305,7 @@ def goals_of(goals: Goals | None, given: str) -> Goals:
 
 def is_running(run: Path) -> bool:
     """Whether a process is training in the run, and so may save more checkpoints."""
-    from filelock import FileLock, Timeout
-
-    if not (run / "train.log").exists():
-        return False
-    try:
-        with FileLock(run / RUN_LOCK, timeout=0):
-            return False
-    except Timeout:
-        return True
+    return (run / "train.log").exists() and is_held(run / RUN_LOCK)
 
 
 def _as_method(metadata: PolicyMetadata, name: str) -> PolicyMetadata:

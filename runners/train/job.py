@@ -29,6 +29,11 @@ class Job:
     run: Path | None = None
     """The run to resume, if it was named by its folder and not by `framework.logdir`."""
 
+    def resumed(self) -> Path | None:
+        """The first run that it goes on with, if that has begun."""
+        run = self.run or RunGroup(self.config, self.sweep_label).resumed()
+        return run if run and RUN_CONFIG.exists_in(run) else None
+
     def claim(self) -> Iterable[tuple[Path, int, int]]:
         """For each seed in turn: its folder, the seed, and the first seed of the series."""
         if self.run is None:

@@ -63,7 +63,7 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
     device = choose_device(framework.gpu, "framework.gpu")
     with _room_in(folder), hold(folder):
         config, changed = resumed_config(folder, replace(job.config, framework=framework))
-        new = all(path.name == RUN_LOCK for path in folder.iterdir())
+        new = all(path.name.startswith(RUN_LOCK) for path in folder.iterdir())
         try:
             with (
                 cpu_threads(config.framework.threads or default_threads()),

@@ -6,7 +6,7 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib import metadata
@@ -16,11 +16,19 @@ from typing import TYPE_CHECKING
 from armkit.envs.identity import EnvIdentity
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO, VALIDATION_SCORES, earlier_settings
+from armkit.helpers.locks import Lock
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
 from armkit.runners.policy.safety import LIMIT_SETTINGS
 from armkit.runners.train.budget import SCHEDULE, SHARED_OUT
-from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, RunConfig, experiment_settings
+from armkit.runners.train.config import (
+    BUDGET_KEY,
+    COUNTS_KEY,
+    DEMOS_KEY,
+    EPISODES_KEY,
+    RunConfig,
+    experiment_settings,
+)
 from armkit.runners.train.provenance import (
     SOURCE_KEY,
     Provenance,
@@ -64,6 +72,13 @@ class RunGroup:
                 run = self._folder_of(seed)
             yield run, seed, first
 
+    def resumed(self) -> Path | None:
+        """The first run that `claim` will go on with, if there is one."""
+        first = self._framework.start_seed
+        if not self._framework.resume or (first is None and (first := self._latest_series()) is None):
+            return None
+        return next((run for key, run in sorted(self._runs().items(), reverse=True) if key[0] == first), None)
+
     def _runs(self) -> dict[tuple[int, int], Path]:
         matches = ((_RUN_NAME.fullmatch(path.name), path) for path in self.folder.glob("seed*"))
         return {(int(match[1]), int(match[2] or 1)): path for match, path in matches if match}
@@ -102,22 +117,10 @@ class RunGroup:
         return False
 
 
-@contextmanager
-def hold(run: Path) -> Iterator[None]:
-    """Be the run's only writer. The system drops the lock when a process dies."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(run / RUN_LOCK)
-    try:
-        lock.acquire(timeout=_LOCK_SECONDS)
-    except Timeout:
-        raise ArmkitError(
-            f"Another process is training in {run}. Stop it, or leave out framework.resume for a new run."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def hold(run: Path) -> Lock:
+    """Be the run's only writer."""
+    busy = f"Another process is training in {run}. Stop it, or leave out framework.resume for a new run."
+    return Lock(run / RUN_LOCK, busy=busy, timeout=_LOCK_SECONDS)
 
 
 def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
@@ -140,6 +143,10 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     if saved[SOURCE_KEY]:  # Its limits came from the source, which may be gone.
         limits = (f"rlbench.{name}" for name in LIMIT_SETTINGS)
         wanted |= {key: saved[key] for key in limits if key not in config.given}
+    # Or demos that were added since would join in.
+    wanted[COUNTS_KEY] = saved[COUNTS_KEY] or wanted[COUNTS_KEY]
+    if config.rlbench.demo_path is not None and DEMOS_KEY not in config.given:
+        wanted[DEMOS_KEY] = saved[DEMOS_KEY]
     # Or more updates would change the learning rate of those that were already planned.
     wanted |= {key: saved[key] for key in SCHEDULE if key in saved and key not in config.given}
     shared_out = SHARED_OUT if saved[EPISODES_KEY] or wanted[EPISODES_KEY] else ()
@@ -150,7 +157,8 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     kept = {
         key: value
         for key, value in earlier_settings(config.method.name, config.recipe).items()
-        if key not in {*config.given, *refitted, _RULE_KEY} and saved.get(key) == value != wanted[key]
+        if key not in {*config.given, *refitted, _RULE_KEY, COUNTS_KEY}
+        and saved.get(key) == value != wanted[key]
     }
     wanted |= kept
     if wanted[_RULE_KEY] == "auto":

@@ -15,8 +15,7 @@ SHORTER = {
     "train": (
         "rlbench.camera_resolution=[24,24] rlbench.episode_length=5 replay.batch_size=2 replay.capacity=100 "
         "framework.training_iterations=2 framework.demo_iterations=1 framework.eval_episodes=1 "
-        "framework.test_episodes=1 framework.videos=0 framework.gpu=null framework.tensorboard_logging=false "
-        f"rlbench.goal_encoder={encoder}"
+        "framework.test_episodes=1 framework.videos=0 framework.gpu=null framework.tensorboard_logging=false"
     ),
 }
 
@@ -25,6 +24,7 @@ for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", Path(page).read
         Path(block.split()[1]).write_text(block)
         continue
     for line in block.replace("\\\n", "").splitlines():
+        line = line.replace("rlbench.goals=true", f"rlbench.goals=true rlbench.goal_encoder={encoder}")
         program, *words = shlex.split(line.replace("rlbench.demos=40", "rlbench.demos=4"))
         if program == "python":
             runpy.run_path(*words)

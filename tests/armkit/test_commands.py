@@ -72,9 +72,9 @@ def test_a_mistake_exits_with_2_and_one_line_and_leaves_nothing(
 
 def test_dry_run_prints_each_config_and_trains_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert main(["train", "method.discount=0.5,0.75", "--dry-run", "-m", "rlbench.demos=3"]) == 0
+    assert main(["train", "method.augment_yaw=0.5,0.75", "--dry-run", "-m", "rlbench.demos=3"]) == 0
     configs = yaml.safe_load_all(capsys.readouterr().out)
-    assert [(c["method"]["discount"], c["rlbench"]["demos"]) for c in configs] == [(0.5, 3), (0.75, 3)]
+    assert [(c["method"]["augment_yaw"], c["rlbench"]["demos"]) for c in configs] == [(0.5, 3), (0.75, 3)]
     assert not list(tmp_path.iterdir())
 
 
@@ -166,9 +166,12 @@ def test_every_method_trains_and_is_scored_under_every_recipe(
     settings = [
         f"method={method}",
         f"recipe={recipe}",
-        "method.crop_shape=[4,4]" if method in ("ARM", "BC") else "method.voxel_sizes=[4,4]",
         "framework.transitions_before_train=0",
     ]
+    if method not in ("ARM", "BC"):
+        settings.append("method.voxel_sizes=[4,4]")
+    elif recipe == "paper":
+        settings.append("method.crop_shape=[4,4]")
     run = armkit.train(
         [*tiny, *settings, f"rlbench.demo_path={recorded_demos}", f"framework.logdir={tmp_path}"]
     )

@@ -82,7 +82,9 @@ def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch, e
                 cli._parse(words)
                 continue
             if words[0] == "train":
-                words += [*SHORT_TRAINING.split(), f"rlbench.goal_encoder={encoder}"]
+                words += SHORT_TRAINING.split()
+                if any(word.startswith(("rlbench.goals=", "rlbench.tasks=")) for word in words):
+                    words.append(f"rlbench.goal_encoder={encoder}")
             elif words[0] == "eval" and "--demos" not in words:
                 words.append("--episodes=1")
             elif words[1] == "generate":

@@ -16,7 +16,6 @@ from tests.runners.toy import contents, outcome, read_rows
 SMALL = [
     "method.qattention_filters=[2,2]",
     "method.pose_width=2",
-    "method.crop_shape=[4,4]",
     "rlbench.camera_resolution=[16,16]",
     "rlbench.episode_length=2",
     "framework.save_freq=2",

@@ -185,7 +185,7 @@ def test_stored_demos_are_taken_evenly_and_need_sentences_only_with_goals(on_ben
     settings = (f"rlbench.demo_path={copy}", "rlbench.backend=none", "rlbench.variation=all")
     with pytest.raises(ArmkitError, match=f"variation1/episodes/episode1/{DESCRIPTIONS_FILE}"):
         train(on_bench(*settings))
-    run = train(on_bench(*settings, "rlbench.goals=false", "rlbench.goal_encoder=/nowhere"))
+    run = train(on_bench(*settings, "rlbench.goals=false", "rlbench.goal_encoder="))
     assert "Add rlbench.goals=true" in (run / "train.log").read_text()
 
 
