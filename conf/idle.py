@@ -88,7 +88,7 @@ def idle_settings(config: RunConfig) -> Iterator[Idle]:
         yield Idle(("method.demo_augmentation_every_n",), "augmented demos", "method.demo_augmentation=true")
     if not config.rlbench.goals:
         yield Idle(("rlbench.goal_encoder",), "a policy with goals", "rlbench.goals=true")
-    if backend._ignores_render_mode:
+    if not backend.has_render_modes:
         yield Idle(("rlbench.render_mode",), "CoppeliaSim", "rlbench.backend=coppelia")
     if backend.has_env:
         user = "choosing the best checkpoint where there is no environment to score it in"

@@ -116,8 +116,9 @@ class Backend:
     """Its scenes follow `rlbench.variation`, so a run that names none takes that of its demos."""
     needs_own_install: bool = False
     """It may be missing on the machine that submits a job, and present where the job runs."""
+    has_render_modes: bool = True
+    """It may follow `rlbench.render_mode`. If not, a command that sets that is refused."""
     _perturber: Perturber | None = None
-    _ignores_render_mode: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z0-9_][a-z0-9_-]*", self.name):

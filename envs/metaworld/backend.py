@@ -92,5 +92,5 @@ BACKEND = Backend(
     repeats_seeds=True,
     restores_scenes=True,
     runs_in_parallel=True,
-    _ignores_render_mode=True,
+    has_render_modes=False,
 )

@@ -61,7 +61,7 @@ def _backend(task_called: Callable[[str], Task]) -> Backend:
         runs_in_parallel=True,
         has_variations=True,
         _perturber=Perturber(factors, make_perturbed),
-        _ignores_render_mode=True,
+        has_render_modes=False,
     )
 
 
