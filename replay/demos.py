@@ -77,11 +77,10 @@ class _Route:
     def step(self, frame: int) -> int:
         """Keypoints already passed, which in a rollout would be the actions already taken."""
         passed = bisect_right(self.keypoints, frame)
-        if not self.look_ahead or frame in (0, *self.keypoints) or passed + 1 >= len(self.keypoints):
+        stops = [self.starts[0], *self.keypoints]
+        if not self.look_ahead or frame in stops or passed + 1 >= len(self.keypoints):
             return passed
-        before, here, target = map(
-            self.demo.action, ([0, *self.keypoints][passed], frame, self.keypoints[passed])
-        )
+        before, here, target = map(self.demo.action, (stops[passed], frame, self.keypoints[passed]))
         near = min(_ARRIVED_METRES, _ARRIVED_SHARE * math.dist(before[:3], target[:3]))
         aligned = abs(here[3:7] @ target[3:7]) > math.cos(_ARRIVED_RADIANS / 2)
         return passed + bool(math.dist(here[:3], target[:3]) < near and aligned and here[7] == target[7])
@@ -169,7 +168,7 @@ def _routes(
                 f"Pass resolution={spec.resolution} to load_demos."
             )
         keypoints = keypoint_discovery(demo, config)
-        starts = distinct_starts(demo, range(0, keypoints[-1], every_n), config) if augmentation else [0]
+        starts = distinct_starts(demo, keypoints[-1] if augmentation else 1, every_n, config)
         routes.append(_Route(demo, keypoints, starts, look_ahead, config.rule == "path"))
     return routes
 

@@ -68,6 +68,13 @@ class GripperPath:
         )
 
 
+def turns_between(poses: FloatArray) -> FloatArray:
+    """Radians from each pose (N, 7) to the next."""
+    quats = poses[:, 3:].astype(np.float64)
+    quats /= np.linalg.norm(quats, axis=1, keepdims=True)
+    return 2 * np.arccos(np.abs((quats[1:] * quats[:-1]).sum(axis=1)).clip(max=1))
+
+
 def _without_tremor(values: FloatArray, most: float) -> FloatArray:
     """Each row moved towards the mean of its neighbours, but too little to round a corner."""
     pull = sliding_window_view(np.pad(values, ((2, 2), (0, 0)), "edge"), 5, axis=0).mean(axis=-1) - values

@@ -13,7 +13,14 @@ from armkit.helpers.camera import pixel_target
 from armkit.helpers.console import text_table
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.contact_sheet import draw_contact_sheet
-from armkit.helpers.demos.keypoints import KeypointConfig, describe_rule, keypoint_discovery, with_rule
+from armkit.helpers.demos.keypoints import (
+    KeypointConfig,
+    describe_rule,
+    first_frame,
+    keypoint_discovery,
+    sound_frames,
+    with_rule,
+)
 from armkit.helpers.demos.problems import ADVICE, Cause, Problem, arm_problems, merge_problems
 from armkit.helpers.demos.reading import Demo, episode_task, open_demo, select_episodes
 from armkit.helpers.errors import ArmkitError
@@ -75,7 +82,7 @@ def inspect_demos(
         try:
             demo = settings.open(episode)
             keypoints = keypoint_discovery(demo, rules[episode])
-            rows.append(_describe(demo, keypoints))
+            rows.append(_describe(demo, keypoints, first_frame(demo, settings.keypoints)))
             summary = tasks.setdefault(demo.task, _TaskSummary(settings, rules[episode].rule))
             summary.add(demo, keypoints, has_unit=not rows[-1]["needs_depth_scale"])
         except ArmkitError as error:
@@ -136,11 +143,11 @@ def format_table(document: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _describe(demo: Demo, keypoints: list[int]) -> dict[str, Any]:
+def _describe(demo: Demo, keypoints: list[int], first: int) -> dict[str, Any]:
     unit_known = [recording.verify() for recording in demo._recordings.values()]
     pixels: dict[str, list[list[int] | None]] = {camera: [] for camera in demo.cameras}
     # A keypoint is chosen from the frame of the keypoint before it, where a wrist camera stood elsewhere.
-    for start, keypoint in zip([0, *keypoints], keypoints, strict=False):
+    for start, keypoint in zip([first, *keypoints], keypoints, strict=False):
         for camera, recording in demo._recordings.items():
             position = demo.action(keypoint)[:3]
             pixel, in_view = pixel_target(position, recording.calibration(start), recording.image_shape)
@@ -169,7 +176,7 @@ class _TaskSummary:
         self._problems: list[Problem] = []
 
     def add(self, demo: Demo, keypoints: list[int], *, has_unit: bool) -> None:
-        positions = demo.arm["gripper_pose"][:, :3]
+        positions = demo.arm["gripper_pose"][sound_frames(demo, self._settings.keypoints), :3]
         self._low, self._high = (
             np.minimum(self._low, positions.min(axis=0)),
             np.maximum(self._high, positions.max(axis=0)),

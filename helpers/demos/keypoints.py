@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demos.corners import GripperPath
+from armkit.helpers.demos.corners import GripperPath, turns_between
+from armkit.helpers.demos.glitches import Jumps
 from armkit.helpers.demos.gripper import GripperTrack, changes_in
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
@@ -51,6 +52,8 @@ class KeypointConfig:
     """Metres by which the path may leave the straight line between two keypoints."""
     path_angle: _Tolerance = 0.15
     """Radians by which the rotation may leave the steady turn between two keypoints."""
+    skip_glitches: bool = True
+    """Leave out the frames whose pose no arm could have reached in the time."""
 
     def __post_init__(self) -> None:
         check_ranges(self, "rlbench.keypoints.")
@@ -65,6 +68,8 @@ class _Motion:
     """What the rules need of a demo, or of a list of observations."""
 
     name: str
+    frames: NDArray[np.intp]
+    """The demo's frames that the rows of the others stand for: all but its glitches."""
     arm: Mapping[str, FloatArray]
     is_open: NDArray[np.bool_]
     is_scripted: bool
@@ -73,10 +78,13 @@ class _Motion:
     """It has the negative focal lengths that only those two use."""
 
     @classmethod
-    def of(cls, demo: Demo | Sequence[Observation]) -> "_Motion":
+    def of(cls, demo: Demo | Sequence[Observation], config: KeypointConfig) -> "_Motion":
         if isinstance(demo, Demo):
             focal = demo.calibration(demo.cameras[0], 0).intrinsics[0, 0]
-            return cls(str(demo.path), demo.arm, demo._gripper.is_open, demo._is_scripted, focal < 0)
+            frames = sound_frames(demo, config)
+            arm = {key: column[frames] for key, column in demo.arm.items()}
+            is_open = demo._gripper.is_open[frames]
+            return cls(str(demo.path), frames, arm, is_open, demo._is_scripted, focal < 0)
         if not all(isinstance(frame, Mapping) for frame in demo):
             raise ArmkitError(
                 "keypoint_discovery takes one demo, such as demos[0], or a list of observations."
@@ -85,9 +93,13 @@ class _Motion:
             raise ArmkitError(f"A demo needs at least 2 frames to have a keypoint; it has {len(demo)}.")
         keys = {"gripper_open", "gripper_pose", "joint_velocities"}.intersection(*demo)
         arm = {key: np.array([frame[key] for frame in demo], np.float64) for key in keys}
+        frames = np.arange(len(demo))
+        if config.skip_glitches and "gripper_pose" in arm:
+            frames = Jumps.of(arm["gripper_pose"]).sound(len(demo))
+            arm = {key: column[frames] for key, column in arm.items()}
         is_open = GripperTrack.of(_column(arm, "gripper_open").ravel()).is_open
         focals = [np.ravel(value)[0] for key, value in demo[0].items() if key.endswith("_camera_intrinsics")]
-        return cls("A demo", arm, is_open, False, min(focals, default=0) < 0)
+        return cls("A demo", frames, arm, is_open, False, min(focals, default=0) < 0)
 
     @property
     def has_velocities(self) -> bool:
@@ -110,10 +122,26 @@ def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfi
     """
     if isinstance(demo, Demo) and demo._keyframes:
         return list(demo._keyframes)
-    motion = _Motion.of(demo)
+    motion = _Motion.of(demo, config)
+    return motion.frames[_by_rule(motion, config)].tolist()
+
+
+def sound_frames(demo: Demo, config: KeypointConfig = _DEFAULTS) -> NDArray[np.intp]:
+    """The frames whose poses can be true. No other is a keypoint, a start or a bound."""
+    if not config.skip_glitches:
+        return np.arange(len(demo))
+    return Jumps.of(demo.arm["gripper_pose"], demo._keyframes).sound(len(demo))
+
+
+def first_frame(demo: Demo, config: KeypointConfig = _DEFAULTS) -> int:
+    """Where the demo starts: frame 0, unless that is a glitch."""
+    return int(sound_frames(demo, config)[0])
+
+
+def _by_rule(motion: _Motion, config: KeypointConfig) -> list[int]:
     rule = _rule_for(motion, config) if config.rule == "auto" else config.rule
     if rule == "all":
-        return list(range(1, len(demo)))
+        return list(range(1, len(motion.frames)))
     if rule == "path":
         return _by_path(motion.is_open, motion.path(config))
     still = motion.still(config)
@@ -132,7 +160,7 @@ def with_rule(config: KeypointConfig, demos: Iterable[Demo]) -> KeypointConfig:
     """The config with one rule for all these demos in place of `auto`. Where they differ, that is `path`."""
     if config.rule != "auto":
         return config
-    rules = {_rule_for(_Motion.of(demo), config) for demo in demos}
+    rules = {_rule_for(_Motion.of(demo, config), config) for demo in demos}
     return replace(config, rule=rules.pop() if len(rules) == 1 else "path")
 
 
@@ -143,16 +171,18 @@ def describe_rule(rule: str, *, chosen: bool, given: int) -> str:
     return f"Keypoints by rlbench.keypoints.rule={rule}{how}: {RULES[rule]}.{own}"
 
 
-def distinct_starts(demo: Demo, starts: Sequence[int], config: KeypointConfig) -> list[int]:
-    """Of frames to start an episode from, those that are not just the one before after a wait."""
+def distinct_starts(demo: Demo, end: int, every_n: int, config: KeypointConfig) -> list[int]:
+    """Every nth frame before `end` to start an episode from, unless it is the one before after a wait."""
+    motion = _Motion.of(demo, config)
+    rows = range(0, max(int(motion.frames.searchsorted(end)), 1), every_n)
     if config.rule != "path":
-        return list(starts)
-    path, is_open = _Motion.of(demo).path(config), demo._gripper.is_open
-    kept = [starts[0]]
-    for frame in starts[1:]:
-        if path.distance(kept[-1], frame) > _SAME_POSE or is_open[frame] != is_open[kept[-1]]:
-            kept.append(frame)
-    return kept
+        return motion.frames[rows].tolist()
+    path, is_open = motion.path(config), motion.is_open
+    kept = [0]
+    for row in rows[1:]:
+        if path.distance(kept[-1], row) > _SAME_POSE or is_open[row] != is_open[kept[-1]]:
+            kept.append(row)
+    return motion.frames[kept].tolist()
 
 
 def _rule_for(motion: _Motion, config: KeypointConfig) -> Rule:
@@ -240,10 +270,7 @@ def _column(arm: Mapping[str, FloatArray], key: str) -> FloatArray:
 
 def _gripper_is_still(poses: FloatArray, config: KeypointConfig) -> NDArray[np.bool_]:
     distance = np.linalg.norm(np.diff(poses[:, :3], axis=0), axis=1)
-    quats = poses[:, 3:].astype(np.float64)
-    quats /= np.linalg.norm(quats, axis=1, keepdims=True)
-    angle = 2 * np.arccos(np.abs((quats[1:] * quats[:-1]).sum(axis=1)).clip(max=1))
-    still = (distance <= config.stop_distance) & (angle <= config.stop_angle)
+    still = (distance <= config.stop_distance) & (turns_between(poses) <= config.stop_angle)
     # A demo starts from rest, as its joint velocities would show.
     return np.concatenate([[True], still])
 

@@ -91,13 +91,13 @@ def test_cameras_that_disagree_are_named(tmp_path, frames, shift):
     assert not found["stops_training"]
 
 
-def test_one_wrong_episode_among_right_ones_is_a_warning_that_names_it(tmp_path, frames):
+def test_one_wrong_episode_among_right_ones_is_refused_by_name(tmp_path, frames):
     paths = [
         write(tmp_path, frames, front_camera_extrinsics=change)
         for change in (np.array, np.linalg.inv, np.array)
     ]
     (found,) = problems(tmp_path, "rlbench.cameras=front")
-    assert found["episodes"] == [str(paths[1])] and not found["stops_training"]
+    assert found["episodes"] == [str(paths[1])] and found["stops_training"]
 
 
 def test_the_suggested_settings_fit_and_narrower_ones_are_named(tmp_path, frames):

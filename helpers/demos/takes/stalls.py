@@ -1,0 +1,142 @@
+"""A picture must change when the hand moves in it, or when its camera does."""
+
+import filecmp
+import itertools
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from armkit.helpers.camera import FloatArray
+from armkit.helpers.demos.camera_recording import CameraRecording
+from armkit.helpers.demos.problems import Finding
+from armkit.helpers.demos.reading import Demo
+from armkit.helpers.demos.takes.planes import TABLE_SHARE
+from armkit.helpers.demos.takes.samples import Samples
+from armkit.helpers.view import View
+
+Repeats = Mapping[str, NDArray[np.bool_]]
+"""For "colour" and "depth": whether each frame is a copy of the one before."""
+
+_LEAST_METRES, _LEAST_FRAMES, _TIMES_USUAL = 0.06, 5, 3
+"""A camera that is slower than the pose log repeats every picture. A stall is a much longer repeat."""
+_ALWAYS_METRES = 0.2
+"""No camera is so slow that the hand goes this far between two of its pictures."""
+_HELD = 0.3
+"""Metres from a camera on the arm within which it sees what the hand holds."""
+_BEHIND, _BORDER = 0.15, 0.03
+"""Metres by which a hand that is seen may be behind its surface, and is inside the picture's border."""
+
+
+def find_repeats(recording: CameraRecording) -> Repeats:
+    """Files are compared as they are stored, which for nearly all takes no more than their sizes."""
+    if files := list(recording.files()):
+        streams = {"colour": files[::2], "depth": files[1::2]}
+        return {
+            kind: np.array([False, *(filecmp.cmp(*pair, shallow=False) for pair in itertools.pairwise(own))])
+            for kind, own in streams.items()
+        }
+    # Images inside a pickle need no decoding.
+    frames = range(len(recording.extrinsics))
+    images: dict[str, Iterator[NDArray[Any]]] = {
+        "colour": map(recording.rgb, frames),
+        "depth": map(recording.depth, frames),
+    }
+    return {
+        kind: np.array([False, *itertools.starmap(np.array_equal, itertools.pairwise(own))])
+        for kind, own in images.items()
+    }
+
+
+def stall(
+    demo: Demo, name: str, repeats: Repeats, samples: Samples, sound: NDArray[np.intp]
+) -> Finding | None:
+    """`sound` are the frames whose poses can be true."""
+    recording, positions = demo._recordings[name], demo.arm["gripper_pose"][:, :3]
+    for kind, first, last, is_long in sorted(_spans(recording, repeats, samples), key=lambda span: span[1]):
+        frames = sound[(sound >= first) & (sound <= last)]
+        least = _LEAST_METRES if is_long else _ALWAYS_METRES
+        if _extent(positions[frames]) < least:
+            continue
+        view = _view(recording, first)
+        if view.colour_is_blank or (kind == "depth" and view.depth_is_flat):
+            continue
+        if samples.is_fixed:
+            metres = _extent(positions[frames[_in_sight(samples, positions[frames])]])
+        elif not demo._gripper.is_open[frames].all() and not _shows_scene(view, samples):
+            continue  # What the hand holds may fill the picture of a camera on the arm.
+        elif kind == "colour":
+            metres = _extent(recording.extrinsics[frames, :3, 3])
+        else:  # Over a bare table, only a move towards it changes the depth.
+            metres = _extent(recording.extrinsics[frames, 2:3, 3])
+        if metres >= least:
+            both = all(same[first + 1 : last + 1].all() for same in repeats.values())
+            images = "images" if both else f"{kind} images"
+            evidence = (
+                f"The {name} camera's {images} stop changing at frame {first}, and stay the same "
+                f"until frame {last}, while the hand moves {metres:.2f} m."
+            )
+            return Finding("stalled", evidence, "certain")
+    return None
+
+
+def _spans(
+    recording: CameraRecording, repeats: Repeats, samples: Samples
+) -> Iterator[tuple[str, int, int, bool]]:
+    """Each stretch of one picture: its kind, its first and last frame, and whether it is unusually long."""
+    for kind, same in repeats.items():
+        starts = np.flatnonzero(~same)
+        lengths = np.diff([*starts, len(same)])
+        usual = np.median(np.sort(lengths)[:-1]) if len(lengths) > 1 else 1
+        for start, length in zip(starts[lengths > 1].tolist(), lengths[lengths > 1].tolist(), strict=True):
+            yield kind, start, start + length - 1, length >= max(_LEAST_FRAMES, _TIMES_USUAL * usual)
+    # A picture that was compressed again, or had noise added, is no exact copy.
+    frames, changes = samples.pictures.frames.tolist(), samples.pictures.changes
+    for index, (before, frame) in enumerate(itertools.pairwise(frames)):
+        is_copy = repeats["depth"][before + 1 : frame + 1].all()
+        if not is_copy and changes[index, index + 1].mean() < 0.002:
+            view = _view(recording, frame)
+            if _stays(view, _view(recording, before)):
+                yield "depth", *_reach(recording, view, before, frame), frame - before >= _LEAST_FRAMES
+
+
+def _reach(recording: CameraRecording, view: View, before: int, frame: int) -> tuple[int, int]:
+    """The first and the last frame of a picture that is known to stay between two."""
+
+    def stays(other: int) -> bool:
+        return _stays(view, _view(recording, other))
+
+    later = range(frame + 1, len(recording.extrinsics))
+    first = bisect_left(range(before), True, key=stays)
+    return first, frame + bisect_left(later, True, key=lambda other: not stays(other))
+
+
+def _stays(view: View, other: View) -> bool:
+    assert view.depth is not None and other.depth is not None
+    # A change that is the same all over would pass for noise.
+    drift = (view.depth - other.depth)[view.measured & other.measured]
+    return view.depth_stays(other) and view.colour_stays(other) and bool(abs(np.median(drift)) < 0.005)
+
+
+def _shows_scene(view: View, samples: Samples) -> bool:
+    """Whether a part of it is the table, or too far to be in the hand."""
+    assert view.depth is not None
+    table = samples.poses[:, 2].min() - max(samples.clearances(TABLE_SHARE), default=np.inf)
+    return bool(((view.depth > _HELD) | (view.points[2] < table + 0.01)).mean() > 0.1)
+
+
+def _view(recording: CameraRecording, frame: int) -> View:
+    return View.of(recording.rgb(frame), recording.depth(frame), recording.calibration(frame))
+
+
+def _in_sight(samples: Samples, positions: FloatArray) -> NDArray[np.bool_]:
+    """Where a hand would be well inside the picture, and behind nothing that always stands there."""
+    shifts = _BORDER * np.r_[samples.extrinsics[0, :3, :2].T, -samples.extrinsics[0, :3, :2].T]
+    own, backdrop = samples.backdrop((positions + shifts[:, None]).reshape(-1, 3))
+    return (backdrop > np.maximum(own - _BEHIND, 0)).reshape(len(shifts), -1).all(axis=0)
+
+
+def _extent(positions: FloatArray) -> float:
+    return float(np.linalg.norm(np.ptp(positions, axis=0))) if len(positions) else 0.0

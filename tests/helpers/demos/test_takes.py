@@ -1,0 +1,250 @@
+"""A whole take of the embedded simulator, stored again with one mistake, or with a real rig's faults."""
+
+import re
+
+import cv2
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import armkit
+from armkit.helpers.camera import Camera, back_project
+from armkit.helpers.demos.takes.samples import pose_matrices
+from tests.envs.experts import generate_demos
+from tests.helpers.demos.importing.recordings import observations
+from tests.helpers.demos.synthetic import inspect, rlbench_pickle
+
+KEYS = ("rgb", "depth", "camera_intrinsics", "camera_extrinsics")
+CAMERA_LINK = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
+
+
+@pytest.fixture(scope="module")
+def takes(tmp_path_factory):
+    """By camera: each key's values in every frame, with positive focal lengths, as a real camera has."""
+    root = generate_demos("pick_up_cup", 1, tmp_path_factory.mktemp("demos"), resolution=(64, 64), seed=5)
+    frames = list(armkit.load_demos(root, cameras=["front", "wrist", "overhead"])[0])
+    found = {}
+    for name in ("front", "wrist", "overhead"):
+        rgb, depth, intrinsics, extrinsics = (np.array([f[f"{name}_{key}"] for f in frames]) for key in KEYS)
+        found[name] = {
+            "rgb": rgb.transpose(0, 2, 3, 1),
+            "depth": depth,
+            "camera_intrinsics": abs(intrinsics),
+            "camera_extrinsics": extrinsics @ np.diag([-1, -1, 1, 1]),
+            **{key: np.array([frame[key] for frame in frames]) for key in ("gripper_pose", "gripper_open")},
+        }
+    return found
+
+
+def write(root, **cameras):
+    columns = {
+        f"{name}_{key}" if key in KEYS else key: value
+        for name, take in cameras.items()
+        for key, value in take.items()
+    }
+    rows = zip(*columns.values(), strict=True)
+    return armkit.write_demo(root, (dict(zip(columns, row, strict=True)) for row in rows), task="cup")
+
+
+def problems(root):
+    return inspect(root)["tasks"]["cup"]["problems"]
+
+
+def rigid(shift=(0, 0, 0), degrees=(0, 0, 0)):
+    return pose_matrices(np.r_[shift, Rotation.from_rotvec(degrees, degrees=True).as_quat()][None])[0]
+
+
+def extrinsics(change):
+    return lambda take: {"camera_extrinsics": change(take["camera_extrinsics"])}
+
+
+def images(change, keys=("rgb", "depth")):
+    return lambda take: {key: np.array([change(image) for image in take[key]]) for key in keys}
+
+
+def shown(frame, keys=("rgb", "depth")):
+    return lambda take: {key: take[key][[frame(i) for i in range(len(take[key]))]] for key in keys}
+
+
+def moved_hand(take, before=None, after=None):
+    hands = pose_matrices(take["gripper_pose"])
+    hands = hands @ after if before is None else before @ hands
+    return {"gripper_pose": np.c_[hands[:, :3, 3], Rotation.from_matrix(hands[:, :3, :3]).as_quat()]}
+
+
+def world(*degrees):
+    turn = rigid(degrees=degrees)
+    return lambda take: (
+        moved_hand(take, before=turn) | {"camera_extrinsics": turn @ take["camera_extrinsics"]}
+    )
+
+
+def zoomed(image, zoom=615 / 385):
+    matrix = np.array([[zoom, 0, 32 * (1 - zoom)], [0, zoom, 32 * (1 - zoom)]])
+    return cv2.warpAffine(image, matrix, (64, 64), flags=cv2.INTER_NEAREST)
+
+
+def knocked(take):
+    """From frame 35, the camera looks about 9 degrees to one side."""
+    return {key: np.r_[take[key][:35], np.roll(take[key][35:], 14, axis=2)] for key in ("rgb", "depth")}
+
+
+def sensor(take):
+    random, depth = np.random.default_rng(0), take["depth"]
+    lost = (random.random(depth.shape) < 0.2) | (depth < 0.15) | (depth > 2.5)
+    return {
+        "depth": np.where(lost, 0, depth * random.normal(1.005, 0.005, depth.shape)),
+        "rgb": random.normal(take["rgb"], 4).clip(0, 255).astype(np.uint8),
+    }
+
+
+def noisy_stall(take):
+    return sensor(take | shown(lambda i: min(i, 20))(take))
+
+
+def black_gripper(take):
+    cameras = map(Camera, take["camera_intrinsics"], take["camera_extrinsics"])
+    clouds = np.array(list(map(back_project, take["depth"], cameras)))
+    near = np.linalg.norm(clouds - take["gripper_pose"][:, None, None, :3], axis=-1) < 0.12
+    return {"depth": np.where(near, 0, take["depth"])}
+
+
+def screened(take):
+    rgb, depth = take["rgb"].copy(), take["depth"].copy()
+    rgb[:, :48, 12:52], depth[:, :48, 12:52] = 70, 0.6
+    return {"rgb": rgb, "depth": depth}
+
+
+def in_the_hand_s_frame(take):
+    return {
+        "camera_extrinsics": np.linalg.inv(pose_matrices(take["gripper_pose"])) @ take["camera_extrinsics"]
+    }
+
+
+def on_the_hand(take):
+    return {"camera_extrinsics": pose_matrices(take["gripper_pose"]) @ take["camera_extrinsics"]}
+
+
+def wxyz(take):
+    return {"gripper_pose": take["gripper_pose"][:, [0, 1, 2, 6, 3, 4, 5]]}
+
+
+MISTAKES = {
+    "camera_link": ("front", extrinsics(lambda pose: pose @ CAMERA_LINK), "camera_link.*--camera-axes ros"),
+    "camera_link, inverted": (
+        "front",
+        extrinsics(lambda pose: np.linalg.inv(pose @ CAMERA_LINK)),
+        "Invert.* ros",
+    ),
+    "half a turn": (
+        "front",
+        extrinsics(lambda pose: rigid(degrees=(0, 0, 180)) @ pose),
+        "half a turn about z",
+    ),
+    "a quarter turn": ("front", extrinsics(lambda pose: rigid(degrees=(0, 0, 90)) @ pose), "a quarter turn"),
+    "shifted nearer": ("front", extrinsics(lambda pose: rigid((-0.3, 0, 0)) @ pose), "sees no hand"),
+    "shifted away": (
+        "front",
+        extrinsics(lambda pose: rigid((0.3, 0, 0)) @ pose),
+        r"about 0\.[23] m from where",
+    ),
+    "upside down": ("front", images(np.flipud), "images are upside down"),
+    "mirrored": ("front", images(np.fliplr), "images are mirrored"),
+    "turned": ("wrist", images(np.rot90), "images are turned anticlockwise"),
+    "depth upside down": ("front", images(np.flipud, ["depth"]), "depth does not fit its colour"),
+    "colour mirrored": ("front", images(np.fliplr, ["rgb"]), "one is mirrored"),
+    "not aligned": ("front", images(zoomed, ["rgb"]), r"not aligned.* scaled by 1\.6"),
+    "stalled": ("front", shown(lambda i: min(i, 3)), "images stop changing at frame 3,"),
+    "never started": ("front", shown(lambda i: 0), "stop changing at frame 0,"),
+    "stalled for a while": (
+        "overhead",
+        shown(lambda i: 20 if 20 < i < 30 else i),
+        "at frame 20,.* until frame 29",
+    ),
+    "colour stalled": (
+        "wrist",
+        shown(lambda i: min(i, 15), ["rgb"]),
+        "colour images stop changing at frame 15",
+    ),
+    "stalled under noise": ("front", noisy_stall, "stop changing at frame 20,"),
+    "poses reversed": ("front", lambda take: {"gripper_pose": take["gripper_pose"][::-1]}, "reverse order"),
+    "knocked": ("front", knocked, "camera probably moved"),
+    "not mounted": ("wrist", in_the_hand_s_frame, '"mounted_on": "gripper"'),
+    "mounted": ("front", on_the_hand, "stands still.*mounted_on"),
+    "wxyz": ("front", wxyz, "w comes first"),
+    "y up": ("front", world(-90, 0, 0), "tilted by 90 degrees.* z points up"),
+    "z down": ("wrist", world(180, 0, 0), "tilted by 180 degrees.* z points up"),
+    "leaning": ("front", world(0, 10, 0), "tilted by 10 degrees"),
+}
+ORDINARY = {
+    "as recorded": lambda take: {},
+    "noise and holes": sensor,
+    "a dark room": images(lambda image: image // 8, ["rgb"]),
+    "a few centimetres off": extrinsics(lambda pose: pose @ rigid((0.02, -0.02, 0.02), (1, 1, 0))),
+    "a slow camera": shown(lambda i: i - i % 4),
+    "a gripper that depth does not show": black_gripper,
+    "the flange's pose": lambda take: moved_hand(take, after=rigid((0, 0, -0.2))),
+    "a hand whose z points back": lambda take: moved_hand(take, after=rigid(degrees=(180, 0, 0))),
+    "a world turned about z": world(0, 0, 90),
+    "a narrow view": images(lambda image: image[:, :24]),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_wrong_take_is_refused_with_its_cause(tmp_path, takes, name):
+    camera, change, message = MISTAKES[name]
+    (found,) = problems(write(tmp_path, cam=takes[camera] | change(takes[camera])))
+    assert found["stops_training"] and re.search(message, found["message"]), found["message"]
+
+
+@pytest.mark.parametrize("camera", ["front", "wrist"])
+@pytest.mark.parametrize("name", ORDINARY)
+def test_an_ordinary_take_has_no_problem(tmp_path, takes, name, camera):
+    assert problems(write(tmp_path, cam=takes[camera] | ORDINARY[name](takes[camera]))) == []
+
+
+def test_a_hand_behind_a_screen_is_no_stall_and_no_wrong_depth(tmp_path, takes):
+    assert problems(write(tmp_path, cam=takes["front"] | screened(takes["front"]))) == []
+
+
+def test_swapped_cameras_are_named(tmp_path, takes):
+    front, overhead = ({key: takes[name][key] for key in ("rgb", "depth")} for name in ("front", "overhead"))
+    found = problems(write(tmp_path, front=takes["front"] | overhead, overhead=takes["overhead"] | front))
+    assert [each["cause"] for each in found] == ["swapped"] * 2
+    assert "with the overhead camera's calibration" in found[0]["message"]
+
+
+def test_one_stalled_take_among_right_ones_stops_training(tmp_path, takes):
+    take = takes["front"]
+    paths = [write(tmp_path, cam=take | change) for change in ({}, shown(lambda i: min(i, 30))(take), {})]
+    (found,) = problems(tmp_path)
+    assert found["episodes"] == [str(paths[1])] and found["stops_training"]
+
+
+def test_images_that_change_on_disk_are_judged_again(tmp_path, takes):
+    path = write(tmp_path, cam=takes["front"])
+    assert problems(tmp_path) == []
+    for frame in range(11, 30):
+        (path / f"cam_rgb/{frame}.png").write_bytes((path / "cam_rgb/10.png").read_bytes())
+    assert "at frame 10," in problems(tmp_path)[0]["message"]
+
+
+def test_a_stall_is_found_in_images_inside_the_pickle(tmp_path, takes):
+    take = takes["front"] | shown(lambda i: min(i, 30))(takes["front"])
+    states = [
+        {f"cam_{key}" if key in KEYS else key: column[frame] for key, column in take.items()}
+        for frame in range(len(take["rgb"]))
+    ]
+    (episode := tmp_path / "cup/variation0/episodes/episode0").mkdir(parents=True)
+    (episode / "low_dim_obs.pkl").write_bytes(rlbench_pickle(states))
+    assert "at frame 30," in problems(tmp_path)[0]["message"]
+
+
+def test_a_drawn_scene_with_no_arm_in_it_is_no_stall(tmp_path):
+    frames = observations(12)
+    for frame in frames:
+        frame["front_rgb"][:] = (
+            np.random.default_rng(0).integers(255, size=(3, 4, 3)).repeat(10, 0).repeat(10, 1)
+        )
+        frame["front_depth"][:12, :12] = 0.9
+    assert problems(armkit.write_demo(tmp_path, frames, task="cup")) == []
