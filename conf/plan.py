@@ -185,7 +185,9 @@ def _check_simulator(config: RunConfig, *, elsewhere: bool) -> None:
 
 def _check_demos(config: RunConfig) -> None:
     if config.rlbench.demo_path is not None or config.backend.expert is None or config.backend._is_robot:
-        vet_demos(find_demos(config, seed=0), config.rlbench)
+        # A run that goes on has learned from them already. One that starts after all checks them itself.
+        env = replace(config.rlbench, check_calibration=False) if config.framework.resume else config.rlbench
+        vet_demos(find_demos(config, seed=0), env)
     if config.rlbench.eval_demo_path is not None:
         find_episodes(config.rlbench.eval_demo_path)
 

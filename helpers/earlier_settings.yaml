@@ -10,7 +10,8 @@
       keypoints.stop_distance: 0.001, keypoints.stop_angle: 0.005, keypoints.rule: stops,
       keypoints.path_distance: 0.015, keypoints.path_angle: 0.15, gripper_threshold: 0.5,
       check_calibration: false, goals: false, tasks: [], goal_encoder: sentence-transformers/all-MiniLM-L6-v2,
-      holdout: 0.0, max_step: null, max_tilt: null, max_turn: null, demo_counts: []}
+      keypoints.skip_glitches: false, holdout: 0.0, max_step: null, max_tilt: null, max_turn: null,
+      demo_counts: []}
     replay: {batch_size: 128, timesteps: 1, prioritisation: true, capacity: 100000, n_step: 1,
       demo_fraction: null, sample_failures: true, use_disk: false, use_gpu: null, path: null}
     framework: {runner: armkit, training_iterations: 40000, demo_iterations: 0, replay_ratio: 128.0,

@@ -124,17 +124,17 @@ class View:
         return not values.size or bool(np.ptp(values) < 0.001)
 
     @cached_property
-    def _outlines(self) -> list[NDArray[np.bool_]]:
+    def outlines(self) -> list[NDArray[np.bool_]]:
         """Between neighbours in a row, and in a column."""
         return [_steps(self.points, axis) for axis in (2, 1)]
 
     @property
     def has_outlines(self) -> bool:
         """In its depth."""
-        return bool(sum(map(np.count_nonzero, self._outlines)) >= _FEWEST_EDGES)
+        return bool(sum(map(np.count_nonzero, self.outlines)) >= _FEWEST_EDGES)
 
     def outlines_moved(self, earlier: "View") -> bool:
-        pairs = zip(self._outlines, earlier._outlines, strict=True)
+        pairs = zip(self.outlines, earlier.outlines, strict=True)
         return bool(sum(np.count_nonzero(now != then) for now, then in pairs) >= 2 * _FEWEST_EDGES)
 
     def levels(self, bounds: Sequence[float]) -> list[Level]:
@@ -167,14 +167,14 @@ class View:
         """How the colour lies against the depth, if its outlines fall on the depth's only once turned."""
         if not self.has_outlines:
             return None
-        count = sum(map(np.count_nonzero, self._outlines))
+        count = sum(map(np.count_nonzero, self.outlines))
 
         def fit(rgb: NDArray[np.float32]) -> float:
             """The share of the depth's outlines at which the colour changes more than it usually does."""
             changes = [abs(np.diff(rgb, axis=axis)).sum(0) for axis in (2, 1)]
             usual = (changes[0].mean() + changes[1].mean()) / 2
             return (
-                sum(np.count_nonzero(c[e] > usual) for c, e in zip(changes, self._outlines, strict=True))
+                sum(np.count_nonzero(c[e] > usual) for c, e in zip(changes, self.outlines, strict=True))
                 / count
             )
 

@@ -19,7 +19,6 @@ from armkit.helpers.demos.takes.disagreement import disagreement
 from armkit.helpers.demos.takes.fit import Fit, shows_motion
 from armkit.helpers.demos.takes.gaps import wrong_convention, wrong_depth_unit, wrong_pose_unit
 from armkit.helpers.demos.takes.hand import contradiction, known_mistake
-from armkit.helpers.demos.takes.mistakes import OPENGL_AXES as OPENGL_AXES
 from armkit.helpers.demos.takes.planes import MOST_TILT
 from armkit.helpers.demos.takes.samples import Samples, spread_frames, thirds
 from armkit.helpers.demos.takes.stalls import find_repeats, stall

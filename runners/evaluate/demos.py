@@ -16,9 +16,9 @@ from armkit.agents.protocol import ActResult
 from armkit.envs.config import EnvConfig
 from armkit.envs.stored_demos import held_out_demos, scored_demos
 from armkit.helpers.camera import Camera, FloatArray, pixel_target
-from armkit.helpers.demos.keypoints import KeypointConfig, keypoint_discovery, with_rule
+from armkit.helpers.demos.keypoints import KeypointConfig, first_frame, keypoint_discovery, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
@@ -57,8 +57,9 @@ class HeldOutDemos:
             return
         self._rule = config
         self._keypoints = [keypoint_discovery(demo, config) for demo in self.demos]
+        self._firsts = {demo.path: first_frame(demo, config) for demo in self.demos}
         for demo, keypoints in zip(self.demos, self._keypoints, strict=True):
-            for frame in _starts(keypoints):
+            for frame in _starts(self._firsts[demo.path], keypoints):
                 demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
 
     def score(
@@ -76,11 +77,15 @@ class HeldOutDemos:
             tick()
             told = goal or (demo._goal_sentences()[0] if policy.goals else None)
             policy.reset(told)
+            starts = _starts(self._firsts[demo.path], keypoints)
             known, points, shots = facts_of(facts, demo.task), [], []
-            for step, (start, keypoint) in enumerate(zip(_starts(keypoints), keypoints, strict=True)):
+            for step, (start, keypoint) in enumerate(zip(starts, keypoints, strict=True)):
                 observation = demo[start]
-                with cpu_threads(1):  # The thread count changes how sums round.
-                    decision = policy.decide(observation)
+                try:
+                    with cpu_threads(1):  # The thread count changes how sums round.
+                        decision = policy.decide(observation | {"gripper_open": demo._gripper.is_open[start]})
+                except ObservationError as error:
+                    raise ObservationError(f"{demo.path}, frame {start}: {error}") from None
                 blind = known.mean_keypoints[: step + 1][-1] if known else None
                 camera = demo.calibration(spec.cameras[0], start)
                 points.append(
@@ -132,9 +137,9 @@ def format_errors(errors: Document) -> str:
     )
 
 
-def _starts(keypoints: list[int]) -> list[int]:
+def _starts(first: int, keypoints: list[int]) -> list[int]:
     """The frame from which each keypoint is predicted."""
-    return [0, *keypoints[:-1]]
+    return [first, *keypoints[:-1]]
 
 
 def _judged(

@@ -11,7 +11,7 @@ import numpy as np
 from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.helpers.camera_check import Seen
-from armkit.helpers.demos.keypoints import keypoint_discovery
+from armkit.helpers.demos.keypoints import first_frame, keypoint_discovery
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.observation import Observation, raw_camera
 from armkit.helpers.observation_check import examine
@@ -29,7 +29,9 @@ _SAME_ORIENTATION = np.cos(np.radians(5) / 2)
 
 
 def scene_of(demos: Sequence[Demo], config: EnvConfig, spec: AgentSpec) -> Scene:
-    routes = [[0, *keypoint_discovery(demo, config.keypoints)] for demo in demos]
+    routes = [
+        [first_frame(demo, config.keypoints), *keypoint_discovery(demo, config.keypoints)] for demo in demos
+    ]
     poses = [
         np.array([demo.action(i)[:7] for i in route], float)
         for demo, route in zip(demos, routes, strict=True)

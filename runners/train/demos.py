@@ -21,7 +21,7 @@ from armkit.envs.stored_demos import training_demos
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.gripper import finger_range, open_above
-from armkit.helpers.demos.keypoints import describe_rule, keypoint_discovery, with_rule
+from armkit.helpers.demos.keypoints import describe_rule, first_frame, keypoint_discovery, with_rule
 from armkit.helpers.demos.problems import arm_problems, check_scene_bounds, merge_problems
 from armkit.helpers.demos.reading import Demo, select_episodes
 from armkit.helpers.errors import ArmkitError
@@ -158,7 +158,7 @@ def add_demos(
 
 
 def _usual_start(demos: Sequence[Demo]) -> tuple[float, ...]:
-    poses = np.array([demo.action(0)[:7] for demo in demos])
+    poses = np.array([demo.action(first_frame(demo))[:7] for demo in demos])
     return tuple(poses[np.linalg.norm(poses[:, :3] - np.median(poses[:, :3], 0), axis=1).argmin()].tolist())
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray, is_rigid
-from armkit.helpers.demos.calibration import OPENGL_AXES
 from armkit.helpers.demos.importing.documents import (
     Keys,
     boolean,
@@ -20,11 +19,10 @@ from armkit.helpers.demos.importing.documents import (
     renamed,
 )
 from armkit.helpers.demos.importing.poses import METRES
+from armkit.helpers.demos.takes.mistakes import OPENGL_AXES, ROS_AXES
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 EXTRINSICS_KEYS = ("extrinsics", "mounted_on")
-ROS_AXES = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
-"""From a camera's optical frame to its `camera_link`, which has x forward and z up."""
 _AXES = {"opencv": np.eye(4), "opengl": OPENGL_AXES, "ros": ROS_AXES}
 _FLAT = ("x", "y", "z", "qx", "qy", "qz", "qw")
 _NESTED = {"position": ("translation", "position"), "rotation": ("rotation", "orientation")}

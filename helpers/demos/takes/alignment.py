@@ -45,7 +45,7 @@ def colour_offset(views: Sequence[View]) -> tuple[float, float] | None:
     found = [
         (index, axis, *pixel)
         for index, view in enumerate(views)
-        for axis, outline in enumerate(view._outlines)
+        for axis, outline in enumerate(view.outlines)
         for pixel in np.argwhere(outline)
     ]
     if len(found) < _FEWEST_OUTLINES:
