@@ -13,6 +13,7 @@ from armkit.envs.identity import EnvIdentity
 from armkit.envs.switching import open_env
 from armkit.envs.user_code import UserCode, names_code
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.formats import RUN_INFO
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.signals import closing_on_signals
 from armkit.runners.evaluate.command import (
@@ -24,6 +25,7 @@ from armkit.runners.evaluate.command import (
     score_and_keep,
     told,
 )
+from armkit.runners.evaluate.earlier import must_keep
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
 from armkit.runners.play.rollout import InlineCollector
 from armkit.runners.policy.acting import Policy, load_policy
@@ -64,7 +66,8 @@ def evaluate(
         env: An `Env` or a Gymnasium environment, which is left open. Or a function that makes one, a
             `Backend`, or what `rlbench.backend` takes: then it is opened and closed here.
         task: As `--task`: another than the policy's, or the file of one's own.
-        out: A folder for the result files and pictures. An interrupted evaluation goes on from there.
+        out: A folder for the result files and pictures. An interrupted evaluation goes on from there, and a
+            robot's finished one is moved to `earlier/<n>/` in it.
         variation: This one alone, in place of those of the policy's demos.
         goal: What the policy is told in every episode, in place of the environment's sentence.
     """
@@ -97,6 +100,11 @@ def evaluate(
         environment=EnvIdentity.of(code, saved.metadata.rlbench),
     )
     folder = None if out is None else Path(out).expanduser()
+    if folder and RUN_INFO.exists_in(folder) and must_keep(folder, simulated=backend.simulated):
+        raise ArmkitError(
+            f"{folder} is a run, and holds its own test. Give out= another folder, such as "
+            f"{folder / 'evaluations' / 'mine'}."
+        )
     if folder and video:
         make_room_for_videos(folder)
     with closing_on_signals(), ExitStack() as cleanup:

@@ -22,15 +22,15 @@ from armkit.envs.protocol import Env
 from armkit.envs.switching import open_env
 from armkit.envs.user_code import UserCode, named
 from armkit.helpers.console import display
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import RUN_CONFIG, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.sentences import checked_sentence
-from armkit.runners.evaluate.results import format_result, remove_videos, write_result
+from armkit.runners.evaluate.earlier import free_folder
+from armkit.runners.evaluate.results import format_result, write_result
 from armkit.runners.evaluate.scenes import Evaluation, find_scenes, run_evaluation
 from armkit.runners.play.inline_worker import InlineWorker
-from armkit.runners.play.ledger import FILE as LEDGER_FILE
-from armkit.runners.play.ledger import Ledger, clear_ledger
+from armkit.runners.play.ledger import clear_ledger
 from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
 from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
 from armkit.runners.policy.checkpoints import (
@@ -161,9 +161,15 @@ def told(saved: SavedPolicy, goal: str | None, encoder: str | None = None) -> st
 def score_and_keep(
     evaluation: Evaluation, collector: Collector, saved: SavedPolicy, out: Path, tick: Callable[[], None]
 ) -> Document:
-    document = run_evaluation(
-        evaluation, collector if evaluation.reruns else Ledger(collector, out), saved, out, tick
-    )
+    try:
+        document = run_evaluation(evaluation, collector, saved, out, tick)
+    except ObservationError as error:
+        if evaluation.reruns:
+            raise
+        raise ObservationError(
+            f"{error}\nThat episode does not count. Once this is put right, start the same evaluation again: "
+            "it goes on from there."
+        ) from error
     try:
         write_result(out, document)
     except OSError as error:
@@ -281,7 +287,7 @@ def _output_folder(
         name += f"-goal{sha256(evaluation.goal.encode()).hexdigest()[:6]}"
     if evaluation.condition:
         name += f"-{'+'.join(evaluation.condition)}"
-    return home(checkpoint) / "evaluations" / name
+    return free_folder(home(checkpoint) / "evaluations" / name, simulated=evaluation.reruns)
 
 
 def home(checkpoint: Path) -> Path:
@@ -292,8 +298,6 @@ def home(checkpoint: Path) -> Path:
 def make_room_for_videos(out: Path) -> None:
     try:
         (out / "videos").mkdir(parents=True, exist_ok=True)
-        if not (out / LEDGER_FILE).exists():  # Or they are of the episodes that are kept.
-            remove_videos(out)
     except OSError as error:
         raise ArmkitError(
             f"Cannot write videos in {out}: {error.strerror}. Copy the checkpoint to a folder of your own."

@@ -13,7 +13,7 @@ from armkit.runners.evaluate.pictures import CYAN, strip_png, tile
 if TYPE_CHECKING:  # A report needs no torch.
     from armkit.runners.play.rollout import Rollout
 
-KINDS = ("out_of_reach", "closed_on_nothing", "dropped", "out_of_time", "ended_early")
+KINDS = ("out_of_reach", "closed_on_nothing", "dropped", "out_of_time", "ended_early", "aborted")
 _FILMED_STEPS, _LEAD_IN = 7, 3
 
 
@@ -24,10 +24,12 @@ class Failure(NamedTuple):
 
 
 def failure_of(rollout: Rollout, *, grasps: bool) -> Failure | None:
-    """An invalid action; else the first mishap that no later grasp made good; else how it ended."""
+    """An abort or invalid action; else the first mishap that no later grasp made good; else its ending."""
     if rollout.success:
         return None
     last = rollout.steps - 1
+    if rollout.aborted:
+        return Failure("aborted", last)
     if rollout.invalid:
         return Failure("out_of_reach", last)
     mishap, before = None, None

@@ -1,27 +1,54 @@
 """An evaluation's result as files in a folder, and as text."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from armkit.helpers.console import csv_text, text_table
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
-from armkit.helpers.formats import RESULT, Document
+from armkit.helpers.formats import PROGRESS, RESULT, Document
 from armkit.runners.evaluate.failures import KINDS, in_words
 from armkit.runners.evaluate.variants import labelled_groups
-from armkit.runners.policy.checkpoints import SavedPolicy
+from armkit.runners.policy.checkpoints import Checkpoints, SavedPolicy
 
 ACTION_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw", "open")
+TABLES = ("episodes.csv", "steps.csv")
+_NEVER_PRACTISES = "BC"
 
 
 def films_in(out: Path) -> list[Path]:
     return [path for kind in KINDS for path in (out / "failures").glob(f"{kind}_[0-9]*.png")]
 
 
-def remove_videos(out: Path) -> None:
-    """Remove an earlier evaluation's videos and film strips, which would otherwise pass for this one's."""
-    videos = (path for name in ("success", "failure") for path in (out / "videos").glob(f"{name}_[0-9]*.mp4"))
-    for path in [*videos, *films_in(out)]:
-        path.unlink()
+def videos_in(out: Path) -> list[Path]:
+    """With any that a killed process left partial."""
+    names = ("success", "failure", "aborted")
+    return [path for name in names for path in (out / "videos").glob(f"{name}_[0-9]*.mp4*")]
+
+
+def relocated(result: Document, folder: Path) -> Document:
+    """A result whose files have moved to that folder."""
+    return result | {
+        "videos": [str(folder / "videos" / Path(video).name) for video in result["videos"]],
+        "films": [str(folder / "failures" / Path(film).name) for film in result.get("films", [])],
+    }
+
+
+def method_label(method: str, *, practised: bool) -> str:
+    """A method that learns from practice goes by its plain name only if it has had some."""
+    return method if practised or method == _NEVER_PRACTISES else f"{method} (demos only)"
+
+
+def practice_of(checkpoint: Path, method: str) -> Document:
+    """The `practice_episodes` of a checkpoint's run, null for weights without their progress; and `label`."""
+    checkpoints = Checkpoints(checkpoint.parent.parent)
+    later = checkpoints.updates() if checkpoint.parent == checkpoints.folder else []
+    for each in [*map(checkpoints.path, reversed(later)), checkpoint]:
+        with suppress(ArmkitError, KeyError):
+            episodes = PROGRESS.read(each)["episodes"]
+            return {"label": method_label(method, practised=episodes > 0), "practice_episodes": episodes}
+    return {"label": method, "practice_episodes": None}
 
 
 def provenance(saved: SavedPolicy, device: str) -> Document:
@@ -30,6 +57,7 @@ def provenance(saved: SavedPolicy, device: str) -> Document:
     return {
         "task": metadata.rlbench._title,
         "method": metadata.method.name,
+        **practice_of(saved.folder, metadata.method.name),
         "recipe": metadata.recipe,
         "backend": metadata.rlbench.backend,
         "training_seed": metadata.seed,
@@ -39,9 +67,11 @@ def provenance(saved: SavedPolicy, device: str) -> Document:
 
 
 def headline(document: Document) -> str:
+    label, recipe = document["label"], document["recipe"]
+    name = f"{label} ({recipe})" if label == document["method"] else f"{label}, {recipe},"
     return (
-        f"{document['method']} ({document['recipe']}) on {document['task']}: backend "
-        f"{document['backend']}, device {document['device']}, seed {document['training_seed']}"
+        f"{name} on {document['task']}: backend {document['backend']}, device {document['device']}, "
+        f"seed {document['training_seed']}"
     )
 
 
@@ -54,8 +84,8 @@ def write_result(folder: Path, document: Document) -> None:
         for index, step in enumerate(episode.pop("trace"))
     ]
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / "episodes.csv", csv_text(episodes).encode(errors="replace"))
-    write_atomically(folder / "steps.csv", csv_text(steps).encode(errors="replace"))
+    for name, rows in zip(TABLES, (episodes, steps), strict=True):
+        write_atomically(folder / name, csv_text(rows).encode(errors="replace"))
     RESULT.write(folder, document)
 
 

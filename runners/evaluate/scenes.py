@@ -1,10 +1,13 @@
 """Evaluating a checkpoint in an environment: its episodes, their videos, and the scores."""
 
+import logging
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from armkit.envs.backends import Backend, check_demos, is_own, require_restoring
 from armkit.envs.config import EnvConfig
@@ -17,13 +20,17 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
+from armkit.runners.evaluate.earlier import make_way
 from armkit.runners.evaluate.failures import Failure, count_failures, failure_of, film_png
-from armkit.runners.evaluate.results import films_in, provenance
+from armkit.runners.evaluate.results import films_in, provenance, videos_in
 from armkit.runners.evaluate.spread import wilson_interval
 from armkit.runners.evaluate.variants import by_variant
+from armkit.runners.play.ledger import Ledger, key_of
 from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
 from armkit.runners.policy.checkpoints import SavedPolicy, pack
 from armkit.runners.policy.demo_facts import facts_of
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,23 +61,36 @@ def run_evaluation(
     out: Path | None,
     tick: Callable[[], None],
 ) -> Document:
-    """The evaluation document. Videos and film strips go under `out`; `tick` follows each scored episode."""
+    """The evaluation document. Videos and film strips go under `out`; `tick` follows each scored episode.
+
+    A robot's episodes are entered in a ledger there, which the caller clears once it has saved the result.
+    """
     weights = pack(saved.weights)
     jobs = [_job(evaluation, *each) for each in enumerate(in_turn(evaluation.variants, evaluation.episodes))]
     folder, videos, outcomes = (out or Path()).resolve() / "videos", dict[int, Path](), _Outcomes(saved, out)
     rollouts = outcomes.rollouts
-    while not evaluation.reruns and len(videos) < 2 * evaluation.videos and len(rollouts) < len(jobs):
-        index, partial = len(rollouts), folder / ".episode.mp4"
-        partial.unlink(missing_ok=True)
-        outcomes.add(collector.submit(replace(jobs[index], video=partial), weights).result())
-        videos = _choose_videos(rollouts, evaluation.videos, folder)
-        if partial.exists():  # Not if the episode was kept from an interrupted evaluation.
-            partial.replace(videos[index]) if index in videos else partial.unlink()
-        tick()
-    waiting = deque(collector.submit(job, weights) for job in jobs[len(rollouts) :])
-    while waiting:
-        outcomes.add(waiting.popleft().result())
-        tick()
+    if out:
+        make_way(out, (key_of(job, weights) for job in jobs), simulated=evaluation.reruns)
+    if evaluation.videos and evaluation.reruns:
+        for stale in videos_in(folder.parent):
+            stale.unlink()
+    with ExitStack() as cleanup:
+        if out and not evaluation.reruns:
+            collector = Ledger(collector, _writable(out, cleanup))
+        for index, job in enumerate(jobs if evaluation.videos and not evaluation.reruns else []):
+            # Any may be aborted, and then nothing runs after it that could name its video.
+            recorded = folder / f"aborted_{index}.mp4"
+            outcomes.add(collector.submit(replace(job, video=recorded), weights).result())
+            videos = _choose_videos(rollouts, evaluation.videos, folder)
+            if index not in videos:
+                recorded.unlink(missing_ok=True)
+            elif recorded.exists():  # Not if the episode was kept from an interrupted evaluation.
+                recorded.replace(videos[index])
+            tick()
+        waiting = deque(collector.submit(job, weights) for job in jobs[len(rollouts) :])
+        while waiting:
+            outcomes.add(waiting.popleft().result())
+            tick()
     document = _describe(evaluation, saved, rollouts, outcomes.failures) | {"films": outcomes.films()}
     if evaluation.scenes:
         document["scenes"] = [str(demo.path) for demo in evaluation.scenes]
@@ -84,6 +104,16 @@ def run_evaluation(
                 outcome = "failure" if rollouts[index].success else "success"
                 videos[index] = videos[index].replace(videos[index].with_stem(f"{outcome}_{index}"))
     return {**document, "videos": [str(path) for path in videos.values() if path.exists()]}
+
+
+def _writable(out: Path, cleanup: ExitStack) -> Path:
+    """A checkpoint that is read-only can still be scored, and its aborted episodes still count."""
+    with suppress(OSError):
+        out.mkdir(parents=True, exist_ok=True)
+    if os.access(out, os.W_OK) and out.is_dir():
+        return out
+    logger.warning(f"{out} cannot be written, so this evaluation cannot go on if it is interrupted.")
+    return Path(cleanup.enter_context(TemporaryDirectory()))
 
 
 class _Outcomes:
@@ -158,10 +188,12 @@ def _job(evaluation: Evaluation, index: int, variant: Variant | None) -> Rollout
 
 
 def _choose_videos(rollouts: Sequence[Rollout], count: int, folder: Path) -> dict[int, Path]:
+    """The first `count` successes and failures, and every episode that was aborted."""
+    names = ["aborted" if r.aborted else "success" if r.success else "failure" for r in rollouts]
     return {
         index: folder / f"{outcome}_{index}.mp4"
-        for outcome, success in (("success", True), ("failure", False))
-        for index in [i for i, rollout in enumerate(rollouts) if rollout.success == success][:count]
+        for outcome, most in (("success", count), ("failure", count), ("aborted", None))
+        for index in [i for i, name in enumerate(names) if name == outcome][:most]
     }
 
 
@@ -203,6 +235,7 @@ def _describe(
             "environment": evaluation.environment and asdict(evaluation.environment),
             "seed": evaluation.seed,
             "sampled": evaluation.sampled,
+            "simulated": evaluation.reruns,
             **({"perturbation": "+".join(evaluation.condition)} if evaluation.condition else {}),
             "videos": [],
             **({"goal": evaluation.goal} if evaluation.goal else {}),

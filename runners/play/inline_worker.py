@@ -3,42 +3,36 @@
 import logging
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
 
 from armkit.envs.backends import Backend
 from armkit.envs.protocol import Env
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.signals import motion
 from armkit.runners.play.rollout import Collector, Deferred, InlineCollector, Pending, Rollout, RolloutJob
 from armkit.runners.play.worker_pool import WorkerError
 
 logger = logging.getLogger(__name__)
 
-Context = Callable[[], AbstractContextManager[object]]
-
 
 class InlineWorker:
-    def __init__(
-        self,
-        make_env: Callable[[], Env],
-        backend: Backend,
-        restarts: int,
-        around_motion: Context = nullcontext,
-    ) -> None:
-        """`around_motion` is entered for each reset and step, and so never once an episode has ended."""
-        self._make_env, self._most_restarts, self._around_motion = make_env, restarts, around_motion
+    def __init__(self, make_env: Callable[[], Env], backend: Backend, restarts: int) -> None:
+        self._make_env, self._most_restarts, self._is_simulated = make_env, restarts, backend.simulated
         self._faults = (Exception,) if backend.simulated else backend.faults
         self._restarts = 0
         self._env: Env | None = None
 
     def supervise(self, make_collector: Callable[[Env], InlineCollector]) -> Collector:
         """A collector in this environment. Several may share it."""
-        return _Supervised(self, make_collector(cast(Env, _Wrapped(self.open, self._around_motion))))
+        return _Supervised(self, make_collector(cast(Env, _Current(self.open))))
 
     def collect(self, collector: InlineCollector, job: RolloutJob, weights: bytes | None) -> Rollout:
+        subject = "the simulator" if self._is_simulated else "the robot"
         while True:
             try:
+                # On a robot, an episode that a fault has cut off comes back as aborted.
                 return collector.submit(job, weights).result()
             except ArmkitError:
                 raise  # No restart fixes a wrong setting.
@@ -46,10 +40,10 @@ class InlineWorker:
                 cause = f"it raised an error:\n{traceback.format_exc().rstrip()}"
                 if self._restarts >= self._most_restarts:
                     raise WorkerError(
-                        f"Gave up on the simulator after {self._restarts} restarts: {cause}"
+                        f"Gave up on {subject} after {self._restarts} restarts: {cause}"
                     ) from error
             self._restarts += 1
-            logger.warning(f"Restarting the simulator: {cause}")
+            logger.warning(f"Restarting {subject}: {cause}")
             self.close()
 
     def close(self) -> None:
@@ -63,25 +57,20 @@ class InlineWorker:
     def open(self) -> Env:
         """Done at its first use, if not before."""
         if self._env is None:
-            self._env = self._make_env()
+            # A robot may go to its home as it is opened.
+            with nullcontext() if self._is_simulated else motion():
+                self._env = self._make_env()
         return self._env
 
 
 @dataclass(frozen=True)
-class _Wrapped:
+class _Current:
+    """Stands for whichever environment the worker has open."""
+
     open: Callable[[], Env]
-    around_motion: Context
 
     def __getattr__(self, name: str) -> Any:
-        method = getattr(self.open(), name)
-        if name not in ("reset", "reset_to_demo", "step"):
-            return method
-
-        def call(*arguments: Any, **options: Any) -> Any:
-            with self.around_motion():
-                return method(*arguments, **options)
-
-        return call
+        return getattr(self.open(), name)
 
 
 @dataclass(frozen=True)

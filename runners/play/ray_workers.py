@@ -17,7 +17,7 @@ from ray.exceptions import RayError, RayTaskError
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.play.rollout import Rollout, RolloutJob
 from armkit.runners.play.video import write_video
-from armkit.runners.play.worker import RayActor
+from armkit.runners.play.worker import RayActor, portable
 from armkit.runners.play.worker_pool import CLOSE_SECONDS, Worker, WorkerError, WorkerSetup, hung
 from armkit.runners.ray_node import loopback_only, private_ray
 
@@ -112,7 +112,7 @@ class _RayWorker:
     def roll_out(self, job: RolloutJob, weights: bytes | None, timeout: float) -> Rollout:
         shared = None if weights is None else self._store.share(weights)
         rollout, video = self._answer(self._actor.roll_out.remote(job, shared), timeout)
-        if job.video:
+        if job.video and video:
             write_video(job.video, video)
         # Ray's arrays are read-only views, which hold their place in the object store.
         return copy.deepcopy(rollout)
@@ -147,7 +147,7 @@ class _RayWorker:
             return ray.get(answer, timeout=timeout)
         except RayTaskError as error:
             if isinstance(error.cause, ArmkitError):
-                raise ArmkitError(str(error.cause)) from None
+                raise portable(error.cause) from None
             raise WorkerError(f"it raised an error on {self._host}:\n{error.traceback_str}") from None
         except RayError as error:
             raise WorkerError(f"it was lost on {self._host}: {error}") from None

@@ -4,9 +4,10 @@ The job and the weights decide an episode wholly, so it repeats in any process.
 """
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -20,11 +21,12 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, goal_of, is_terminal, record, reset_to_demo, sparse_reward
 from armkit.envs.switching import SwitchingEnv, Variant
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
 from armkit.helpers.seeds import child_seed
+from armkit.helpers.signals import motion
 from armkit.replay.layout import Episode
 from armkit.runners.play.trace import Shot, describe_step, take_shot
 from armkit.runners.play.video import Video
@@ -57,6 +59,8 @@ class RolloutJob:
     """The task and variation, for a policy with goals."""
     goal: str | None = None
     """What it is told, in place of the environment's own sentence."""
+    draft: "Draft | None" = None
+    """For an episode that cannot be run twice."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,34 +80,77 @@ class Rollout:
     """What the policy was told."""
     invalid_reason: str | None = None
     timed_out: bool = False
+    aborted: bool = False
+    """The policy had begun to act when an error, a signal or the end of the process cut it off."""
     trace: tuple[Document, ...] = ()
     shots: tuple[Shot, ...] = field(default=(), compare=False)
     """Before each step, and after the last."""
 
 
+class Draft(Protocol):
+    """What an episode would count as if it ended now, kept where it outlasts the process."""
+
+    def read(self) -> Rollout | None: ...
+
+    def write(self, rollout: Rollout) -> None: ...
+
+    def withdraw(self) -> None: ...
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Not on a machine that does not share the run's folder."""
+
+
 def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
+    if job.draft and (begun := job.draft.read()):
+        return begun
+    with _recording(env, job) as video:
+        try:
+            return _roll_out(env, policy, job, video)
+        except ObservationError:
+            if job.draft:  # The fault is the sensors', so the policy has its episode again.
+                job.draft.withdraw()
+            raise
+
+
+@contextmanager
+def _recording(env: Env, job: RolloutJob) -> Iterator[Video | None]:
+    """The video is kept if the episode counts."""
     if job.video is None:
-        return _roll_out(env, policy, job, None)
-    video = Video()
-    record(env, video.add_motion)
+        yield None
+        return
+    video = Video(job.video)
     try:
-        rollout = _roll_out(env, policy, job, video)
-    finally:
-        record(env, None)
-    video.save(job.video)
-    return rollout
+        record(env, video.add_motion)
+        try:
+            yield video
+        finally:
+            record(env, None)
+    except BaseException:
+        if job.draft and job.draft.read():
+            with suppress(ArmkitError):  # The first failure is the one to report.
+                video.save()
+        else:
+            video.discard()
+        raise
+    video.save()
 
 
 def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) -> Rollout:
     rng = np.random.default_rng(child_seed(job.scene, "exploration"))
     generator = torch.Generator().manual_seed(int(rng.integers(2**32))) if job.explore else None
     spec = policy.spec.observation
-    observations, actions, rewards, trace, shots = [], [], [], [], []
-    if job.variant:
-        cast(SwitchingEnv, env).choose(job.variant)
-    observation = env.reset(seed=job.scene) if job.demo is None else reset_to_demo(env, job.demo)
-    goals = policy._goals
+    observations, actions, rewards, shots = [], [], [], []
+    trace: list[Document] = []
+    with motion():
+        if job.variant:
+            cast(SwitchingEnv, env).choose(job.variant)
+        observation = env.reset(seed=job.scene) if job.demo is None else reset_to_demo(env, job.demo)
+    goals, variant = policy._goals, job.variant
     goal = (job.goal or goal_of(env)) if goals else None
+    if goals and variant and not job.practice:
+        variant = variant_shown(env, goals, variant)
+    outcome = partial(Rollout, scene=job.scene, variant=variant, goal=goal)
     policy.reset(goal)
     if video:
         video.caption = goal
@@ -117,7 +164,12 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
             observations.append(for_replay(decision, observation, spec))
         if job.trace:
             shots.append(take_shot(observation, spec, decision))
-        result = env.step(decision.action)
+        with motion():
+            if job.draft:
+                steps = (*trace, describe_step(decision, {}, spec)) if job.trace else ()
+                cut_off = partial(outcome, success=False, invalid=False, aborted=True)
+                job.draft.write(cut_off(steps=step + 1, clipped=policy.clipped, trace=steps))
+            result = env.step(decision.action)
         if job.trace:
             trace.append(describe_step(decision, result.observation, spec))
         actions.append(decision.action)
@@ -125,32 +177,28 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         observation = result.observation
         if is_terminal(result) or result.truncated:
             break
-    if video:
-        video.add_outcome(read_rgb(observation, spec.cameras[0]))
-    if job.trace:
-        with suppress(ArmkitError):
-            shots.append(take_shot(observation, spec))
-    rollout = Rollout(
-        scene=job.scene,
+    rollout = outcome(
         success=bool(result.success),
         steps=len(actions),
         invalid=bool(result.invalid),
         clipped=policy.clipped,
         control_steps=result.control_steps,
         disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
-        variant=variant_shown(env, goals, job.variant)
-        if goals and job.variant and not job.practice
-        else job.variant,
-        goal=goal,
         invalid_reason=str(result.invalid_reason or "no reason given")[:_LONGEST_REASON]
         if result.invalid
         else None,
         timed_out=not is_terminal(result),
         trace=tuple(trace),
-        shots=() if result.success else tuple(shots),
     )
+    if job.draft:
+        job.draft.write(rollout)
+    with suppress(ArmkitError):  # An episode's last observation need not be whole.
+        if video:
+            video.add_outcome(read_rgb(observation, spec.cameras[0]))
+        if job.trace:
+            shots.append(take_shot(observation, spec))
     if not job.practice:
-        return rollout
+        return replace(rollout, shots=() if result.success else tuple(shots))
     try:
         observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
     except ArmkitError as error:

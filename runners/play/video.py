@@ -1,7 +1,12 @@
 """Videos of an episode: the arm's motion beside what the policy attended to."""
 
-import io
+import itertools
+import os
+import queue
 import textwrap
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,61 +23,119 @@ from armkit.helpers.files import write_atomically
 from armkit.helpers.heatmap import overlay_attention
 
 Image = NDArray[np.uint8]
+_Shot = tuple[Image, Image, int]
+"""The motion, the policy's view, and for how many frames they stay."""
 
 FRAME_RATE = 20
 PAUSE_FRAMES = 8
 """How long each decision, and the outcome, stays on screen."""
 MIN_HEIGHT = 256
+_MOST_WAITING = 8
+"""Shots that wait for the encoder. A faster source is held back, so that memory does not grow."""
+_FRAGMENTS = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
+"""What a killed process leaves can be played, and a file that is closed is an ordinary MP4."""
+
+
+def _partial(path: Path) -> Path:
+    """Where a video is until it is whole."""
+    return path.with_name(f"{path.name}.partial")
 
 
 class Video:
-    def __init__(self) -> None:
-        self._shots: list[tuple[Image, Image]] = []
+    """H.264 in MP4, which browsers play. A thread writes it, so that a robot's control loop does not."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._motion: Image | None = None
         self._view: Image | None = None
         self.caption: str | None = None
         """Written under every frame."""
+        self._shots: queue.Queue[_Shot | None] = queue.Queue(_MOST_WAITING)
+        self._lock, self._open = threading.Lock(), True
+        self._failure: Exception | None = None
+        self._encoder = threading.Thread(target=self._write, name="video", daemon=True)
+        self._encoder.start()
 
     def add_motion(self, frame: Image) -> None:
-        """From an environment that records. Without any, the camera's own images stand in."""
-        self._motion = np.array(frame)
-        if self._motion.shape[2:] != (3,):
-            raise ArmkitError(
-                f"A frame for a video must be RGB (H, W, 3), not of shape {self._motion.shape}."
-            )
-        if self._view is not None:
-            self._shots.append((self._motion, self._view))
+        """From an environment that records, in any thread. Without any, the camera's own images stand in."""
+        motion = np.array(frame)
+        if motion.shape[2:] != (3,):
+            raise ArmkitError(f"A frame for a video must be RGB (H, W, 3), not of shape {motion.shape}.")
+        self._motion = motion
+        self._show(motion, 1)
 
     def add_decision(self, rgb: Image, attention: NDArray[Any] | None) -> None:
         """Pause on the camera's image (H, W, 3), then keep it beside the motion that follows."""
-        self._view = image = rgb.copy()
+        view = image = rgb.copy()
         if attention is not None:
             seen = resize_rgb(image, (attention.shape[0], attention.shape[1]))
-            self._view = overlay_attention(seen, attention, scale=max(MIN_HEIGHT // len(seen), 1))
-        self._shots += [(image if self._motion is None else self._motion, self._view)] * PAUSE_FRAMES
+            view = overlay_attention(seen, attention, scale=max(MIN_HEIGHT // len(seen), 1))
+        self._view = view
+        self._show(image if self._motion is None else self._motion, PAUSE_FRAMES)
 
     def add_outcome(self, rgb: Image) -> None:
-        if self._motion is None and self._view is not None:
-            self._shots.append((rgb.copy(), self._view))
+        if self._motion is None:
+            self._show(rgb.copy(), 1)
 
-    def save(self, path: Path) -> None:
-        """Write H.264 in MP4, which browsers play."""
-        shots = self._shots + self._shots[-1:] * PAUSE_FRAMES
-        height = _even(max(MIN_HEIGHT, shots[-1][0].shape[0]))
-        left, right = ((_even(height * image.shape[1] / image.shape[0]), height) for image in shots[-1])
+    def save(self) -> None:
+        self._end()
+        with writing(self._path):
+            if self._failure:
+                _partial(self._path).unlink(missing_ok=True)
+                raise self._failure
+            _partial(self._path).replace(self._path)
+
+    def discard(self) -> None:
+        self._end()
+        with suppress(OSError):
+            _partial(self._path).unlink()
+
+    def _show(self, motion: Image, frames: int) -> None:
+        with self._lock:
+            if self._open and self._view is not None:
+                self._shots.put((motion, self._view, frames))
+
+    def _end(self) -> None:
+        with self._lock:
+            self._open = False
+        self._shots.put(None)
+        self._encoder.join()
+
+    def _write(self) -> None:
+        shots = iter(self._shots.get, None)
+        try:
+            # The first shot may be a camera's image, standing in for motion of another size.
+            if opening := list(itertools.islice(shots, 2)):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                _encode(_partial(self._path), self._frames(opening, shots))
+        except Exception as error:  # It is raised when the episode is over, and not into a moving arm.
+            self._failure = error
+            for _ in shots:
+                pass
+
+    def _frames(self, opening: list[_Shot], later: Iterator[_Shot]) -> Iterator[Image]:
+        height = _even(max(MIN_HEIGHT, len(opening[-1][0])))
+        left, right = ((_even(height * each.shape[1] / len(each)), height) for each in opening[-1][:2])
         strip = caption_strip(self.caption, left[0] + right[0], height // 16)
-        buffer = io.BytesIO()
-        with av.open(buffer, "w", format="mp4") as container:
+        for motion, view, count in itertools.chain(opening, later):
+            pixels = np.hstack(
+                [cv2.resize(motion, left), cv2.resize(view, right, interpolation=cv2.INTER_NEAREST)]
+            )
+            frame = np.vstack([pixels, strip]).astype(np.uint8)
+            yield from [frame] * count
+        yield from [frame] * PAUSE_FRAMES
+
+
+def _encode(path: Path, frames: Iterable[Image]) -> None:
+    with path.open("wb", buffering=0) as file:
+        with av.open(file, "w", format="mp4", options=_FRAGMENTS) as container:
             stream = container.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast"})
-            stream.width, stream.height, stream.pix_fmt = strip.shape[1], height + len(strip), "yuv420p"
-            for motion, view in shots:
-                pixels = np.hstack(
-                    [cv2.resize(motion, left), cv2.resize(view, right, interpolation=cv2.INTER_NEAREST)]
-                )
-                frame = np.vstack([pixels, strip]).astype(np.uint8)
+            for number, frame in enumerate(frames):
+                if number == 0:
+                    stream.width, stream.height, stream.pix_fmt = frame.shape[1], len(frame), "yuv420p"
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())
-        write_video(path, buffer.getvalue())
+        os.fsync(file.fileno())
 
 
 def caption_strip(text: str | None, width: int, size: int) -> Image:
@@ -90,11 +153,17 @@ def caption_strip(text: str | None, width: int, size: int) -> Image:
 
 
 def write_video(path: Path, data: bytes) -> None:
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """For a file of an episode. Any other error would pass for the environment's, and be tried again."""
+    try:
+        yield
     except OSError as error:
-        # Any other error would pass for a simulator's, and be tried again.
         raise ArmkitError(
             f"Cannot write {path}: {error.strerror}. Make room there, and try again."
         ) from error

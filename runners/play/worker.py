@@ -21,7 +21,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
 from armkit.helpers.console import optional_output
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, ObservationError
+from armkit.helpers.signals import SignalWatch, StopRequested
 
 if TYPE_CHECKING:
     from armkit.runners.play.rollout import Rollout, RolloutJob
@@ -56,15 +57,17 @@ def _serve(channel: Connection) -> None:
     metadata, make_env, device = channel.recv()
     with closing(open_env(make_env, metadata.rlbench)) as env:
         collector = standalone_collector(env, metadata, device)
-        try:
-            with suppress(EOFError, KeyboardInterrupt):
-                # The parent's way to end an episode that is under way.
-                signal.signal(signal.SIGINT, signal.default_int_handler)
-                channel.send(None)
-                while True:
-                    channel.send(collector.submit(*channel.recv()).result())
-        finally:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        # SIGINT is the parent's way to end an episode that is under way.
+        watch = SignalWatch()
+        with suppress(EOFError, StopRequested), watch.watching([signal.SIGINT]), watch.at_once():
+            channel.send(None)
+            while True:
+                channel.send(collector.submit(*channel.recv()).result())
+
+
+def portable(error: ArmkitError) -> ArmkitError:
+    """As a type that any process can unpickle."""
+    return (ObservationError if isinstance(error, ObservationError) else ArmkitError)(str(error))
 
 
 def main() -> None:
@@ -78,9 +81,7 @@ def main() -> None:
             _serve(channel)
     except Exception as error:
         with suppress(OSError):
-            channel.send(
-                ArmkitError(str(error)) if isinstance(error, ArmkitError) else traceback.format_exc()
-            )
+            channel.send(portable(error) if isinstance(error, ArmkitError) else traceback.format_exc())
 
 
 class RayActor:
@@ -96,11 +97,14 @@ class RayActor:
 
     def roll_out(self, job: "RolloutJob", weights: bytes | None) -> tuple["Rollout", bytes | None]:
         """The rollout, and its video if the job asks for one: the job's path is on the learner's machine."""
+        if job.draft and not job.draft.is_at_hand:
+            job = replace(job, draft=None)
         if job.video is None:
             return self._collector.submit(job, weights).result(), None
         with tempfile.TemporaryDirectory() as folder:
             video = Path(folder) / job.video.name
-            return self._collector.submit(replace(job, video=video), weights).result(), video.read_bytes()
+            rollout = self._collector.submit(replace(job, video=video), weights).result()
+            return rollout, video.read_bytes() if video.exists() else None
 
     def close(self) -> None:
         self._env.close()

@@ -48,9 +48,19 @@ def fit_evaluation(framework: FrameworkConfig, given: Collection[str]) -> Framew
     return replace(framework, **{key: n for key, n in fitted.items() if f"framework.{key}" not in given})  # type: ignore[arg-type]
 
 
+class OverBudgetError(ArmkitError):
+    """`max_episodes` leaves a run fewer episodes than it needs."""
+
+    def __init__(self, message: str, needed: int) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
 @dataclass(frozen=True)
 class Budget:
     framework: FrameworkConfig
+    spent: int = 0
+    """Episodes of evaluation that a robot ran before the run was extended, and that are not in its plan."""
 
     @property
     def practice_updates(self) -> int:
@@ -73,7 +83,7 @@ class Budget:
     @property
     def practice_episodes(self) -> float:
         """The most that the budget leaves."""
-        return (self.framework.max_episodes or math.inf) - self.evaluation_episodes
+        return (self.framework.max_episodes or math.inf) - self.evaluation_episodes - self.spent
 
     def practice_by(self, updates: int) -> float:
         """The most episodes after so many updates with practice: they are spread evenly over all of those."""
@@ -84,30 +94,61 @@ class Budget:
     def check(self, practised: int | None = None) -> None:
         """`practised` is given for a run that goes on."""
         if self.practice_episodes < (practised or 0):
-            needed = self.evaluation_episodes + (practised or 0)
-            so_far = f", besides the {practised} of practice so far" * bool(practised)
+            used = self.spent + (practised or 0)
+            needed = self.evaluation_episodes + used
+            so_far = f", besides the {used} used so far" if used else ""
             other = f"lower {' or '.join(SHARED_OUT)}" if practised is None else "start a new run"
-            raise ArmkitError(
+            raise OverBudgetError(
                 f"{EPISODES_KEY} is {self.framework.max_episodes}, and validation and test take "
-                f"{self.evaluation_episodes} episodes{so_far}. Raise it to {needed} or more, or {other}."
+                f"{self.evaluation_episodes} episodes{so_far}. Raise it to {needed} or more, or {other}.",
+                needed,
             )
 
 
-def describe_cost(config: RunConfig, *, demo_steps: int | None = None, practised: int = 0) -> str:
-    """One line. `demo_steps` is how many actions a demo takes, if the demos have been read."""
-    framework, budget = config.framework, Budget(config.framework)
+def _practice_cost(config: RunConfig, budget: Budget, demo_steps: int | None = None) -> tuple[int, int]:
+    """The most episodes, and the usual number."""
+    framework = config.framework
     most = usual = budget.practice_updates
     if most and framework.replay_ratio is not None:
         steps = most * config.replay.batch_size / framework.replay_ratio
         most = math.ceil(steps + max(framework.transitions_before_train, framework.random_steps))
         usual = math.ceil(steps / (demo_steps or config.rlbench.episode_length))
-    most, usual = (int(min(count, max(budget.practice_episodes, 0))) for count in (most, usual))
+    allowed = max(budget.practice_episodes, 0)
+    return int(min(most, allowed)), int(min(usual, allowed))
+
+
+def most_episodes(config: RunConfig) -> int:
+    budget = Budget(config.framework)
+    return _practice_cost(config, budget)[0] + budget.evaluation_episodes
+
+
+def describe_cost(
+    config: RunConfig, *, demo_steps: int | None = None, practised: int = 0, spent: int = 0
+) -> str:
+    """One line. `demo_steps` is how many actions a demo takes, if the demos have been read."""
+    framework, budget = config.framework, Budget(config.framework, spent)
+    most, usual = _practice_cost(config, budget, demo_steps)
     length = "is as long as a demo" if demo_steps else "runs to rlbench.episode_length"
-    practice = f"{most:,} of practice" + f" (about {usual:,} if each {length})" * (usual < most)
+    practice = f"{most:,} of practice" + (f" (about {usual:,} if each {length})" if usual < most else "")
+    earlier = f"{spent:,} of its earlier evaluations, " if spent else ""
+    so_far = f"It has practised {practised:,} so far. " if practised else ""
     return (
-        f"This run costs at most {most + budget.evaluation_episodes:,} episodes in {config.backend.title}: "
-        f"{practice}, {budget.validations * framework.eval_episodes:,} of validation and "
-        f"{framework.test_episodes:,} of test. "
-        + f"It has practised {practised:,} so far. " * bool(practised)
-        + f"{EPISODES_KEY} sets the total."
+        f"This run costs at most {most + budget.evaluation_episodes + spent:,} episodes in "
+        f"{config.backend.title}: {practice}, {earlier}{budget.validations * framework.eval_episodes:,} of "
+        f"validation and {framework.test_episodes:,} of test. {so_far}{EPISODES_KEY} sets the total."
     )
+
+
+def why_no_practice(config: RunConfig, budget: Budget) -> str | None:
+    """None if the run is to practise."""
+    framework = config.framework
+    if not config.backend.has_env:
+        return f"rlbench.backend={config.backend.name} has no environment"
+    if not framework.train_envs:
+        return "framework.train_envs is 0"
+    if not budget.practice_updates:
+        return (
+            f"{BUDGET_KEY} is {framework.training_iterations}, and practice begins after "
+            f"framework.demo_iterations={framework.demo_iterations}"
+        )
+    return None if budget.practice_episodes > 0 else f"evaluation takes all of {EPISODES_KEY}"

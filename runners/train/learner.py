@@ -218,11 +218,13 @@ class Learner:
         return cls(saved.metadata, agent, replay, saved.progress, _unpack_queue(training))
 
     def add_rollout(self, rollout: Rollout) -> None:
-        assert rollout.episode is not None
-        self.replay.add_episode(rollout.episode)
+        """One that was aborted has nothing to learn from, and only counts."""
+        if rollout.episode:
+            self.replay.add_episode(rollout.episode)
         self.progress.count_episode(rollout)
         if self.metadata.goals and rollout.goal and rollout.variant:
-            self.metadata.goals.keep(rollout.goal, np.asarray(rollout.episode.extras["goal"])[0])
+            if rollout.episode:
+                self.metadata.goals.keep(rollout.goal, np.asarray(rollout.episode.extras["goal"])[0])
             self.progress.count_variant(rollout.variant, rollout.success)
 
     def update(self, stopwatch: Stopwatch) -> None:

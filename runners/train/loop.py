@@ -9,12 +9,13 @@ from pathlib import Path
 from armkit.envs.backends import Backend
 from armkit.helpers.console import Bar, clock
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.signals import StopRequested
 from armkit.runners.train.config import FrameworkConfig
 from armkit.runners.train.keeper import CheckpointKeeper
 from armkit.runners.train.learner import Learner
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.practice import Environments, Practice
-from armkit.runners.train.stopping import Stop, StopRequested
+from armkit.runners.train.stopping import Stop
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ class TrainingLoop:
     bar: Bar
     stop: Stop
     stopwatch: Stopwatch
+    aborted: int = 0
+    """Episodes of practice so far that a robot did not finish."""
 
     def __post_init__(self) -> None:
         self._progress = self.learner.progress
@@ -99,6 +102,7 @@ class TrainingLoop:
             with self.stopwatch.measure("practice"):
                 for rollout in self._practice.due(self._progress):
                     self.learner.add_rollout(rollout)
+                    self.aborted += rollout.aborted
                     if not self.backend.simulated:
                         self.learner.replay._flush()
                     self.stop.check()
@@ -133,6 +137,7 @@ class TrainingLoop:
             "episodes": progress.episodes,
             "seconds": round(elapsed, 2),
             **progress.practice_metrics(),
+            **({"practice/aborted_episodes": self.aborted} if self.aborted else {}),
             "replay/transitions": len(self.learner.replay),
             **progress.take_means(),
         }

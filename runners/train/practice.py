@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 from armkit.agents.common.compute import choose_device
 from armkit.agents.methods import built_in
@@ -14,6 +15,7 @@ from armkit.envs.tasks import REGISTERED
 from armkit.helpers.memory import usable_cores
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.play.inline_worker import InlineWorker
+from armkit.runners.play.ledger import Ledger
 from armkit.runners.play.rollout import (
     Collector,
     EnvFactory,
@@ -29,6 +31,7 @@ from armkit.runners.ray_node import require_ray
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.learner import Learner, Progress, Queued
+from armkit.runners.train.robot_use import PRACTICE_FILE
 from armkit.runners.train.stopping import Stop
 
 _AHEAD = 4
@@ -50,13 +53,15 @@ class Practice:
         ahead: int = 0,
         at_a_time: int = 1,
         weights: Callable[[], bytes] | None = None,
+        spent: int = 0,
     ) -> None:
         """Keep `ahead` episodes under way while the learner updates, by asking for more `at_a_time`.
 
         `weights` packs the learner's current weights, unless the collector shares the learner's agent.
+        `spent` is the `Budget`'s.
         """
         self._framework, self._batch_size = config.framework, config.replay.batch_size
-        self._episode_length, self._budget = config.rlbench.episode_length, Budget(config.framework)
+        self._episode_length, self._budget = config.rlbench.episode_length, Budget(config.framework, spent)
         self._seed, self._collector, self._ahead, self._weights = seed, collector, ahead, weights
         self._at_a_time, self._variants = at_a_time, variants
         self._pending: deque[Pending] = deque()
@@ -136,9 +141,18 @@ class Environments:
     """One in the learner's process, perhaps with one more in a helper's; or pools of workers."""
 
     def __init__(
-        self, config: RunConfig, make_env: EnvFactory | None, device: str, stop: Stop, cleanup: ExitStack
+        self,
+        config: RunConfig,
+        make_env: EnvFactory | None,
+        device: str,
+        stop: Stop,
+        cleanup: ExitStack,
+        *,
+        run: Path,
+        spent: int,
     ) -> None:
-        """`make_env` takes the place of the backend's."""
+        """`make_env` takes the place of the backend's. `spent` is the `Budget`'s."""
+        self._run, self._spent = run, spent
         self._config, self.make_env, self._stop, self._cleanup = (
             config,
             make_env or config.code,
@@ -155,7 +169,6 @@ class Environments:
                 lambda: open_env(self.make_env, config.rlbench),
                 config.backend,
                 config.framework.worker_restarts,
-                stop.at_once,
             )
             self._inline = cleanup.enter_context(closing(worker))
         shares_device = self._inline and not self._overlaps
@@ -182,9 +195,8 @@ class Environments:
         def weights() -> bytes:
             return pack(agent.policy_state())
 
-        start = partial(
-            Practice, self._config, metadata.seed, variants=metadata.variants(self._config.backend)
-        )
+        variants = metadata.variants(self._config.backend)
+        start = partial(Practice, self._config, metadata.seed, variants=variants, spent=self._spent)
         if self._overlaps:
             self._helper = self._start_helper(learner)
             collector = self._helper or self._standalone(metadata)
@@ -194,16 +206,19 @@ class Environments:
         learner.queue.clear()
         if self._inline:
             collector = self._inline.supervise(lambda env: InlineCollector(env, metadata, agent))
-            return start(collector)
+            return start(self._kept(collector))
         pool = self._pool("practice", count, metadata, self._config.framework.worker_timeout)
         # Two jobs each, so that a worker has its next episode waiting when it ends one.
-        return start(pool, ahead=2 * count, weights=weights)
+        return start(self._kept(pool), ahead=2 * count, weights=weights)
 
     def for_evaluation(self, metadata: PolicyMetadata) -> Collector:
         framework = self._config.framework
         if not self._inline:
             return self._pool("evaluation", max(framework.eval_envs, 1), metadata, framework.worker_timeout)
         return _InTurn(self._standalone(metadata), lambda: self._helper)
+
+    def _kept(self, collector: Collector) -> Collector:
+        return collector if self._config.backend.simulated else Ledger(collector, self._run, PRACTICE_FILE)
 
     def _standalone(self, metadata: PolicyMetadata) -> Collector:
         assert self._inline

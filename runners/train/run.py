@@ -11,27 +11,38 @@ from armkit.agents.common.compute import choose_device, cpu_threads, default_thr
 from armkit.agents.common.devices import gpu_warning
 from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.console import Bar, display
-from armkit.helpers.errors import ArmkitError, users_traceback
+from armkit.helpers.errors import ArmkitError, ObservationError, users_traceback
 from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
 from armkit.helpers.seeds import scene_seed
+from armkit.helpers.signals import Interrupted, StopRequested
 from armkit.runners.evaluate.demos import HeldOutDemos
-from armkit.runners.evaluate.results import format_result, remove_videos, write_result
+from armkit.runners.evaluate.earlier import make_way, remove_evaluation
+from armkit.runners.evaluate.results import (
+    format_result,
+    headline,
+    method_label,
+    practice_of,
+    relocated,
+    write_result,
+)
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
 from armkit.runners.play.ledger import Ledger, clear_ledger
 from armkit.runners.play.rollout import Collector, RolloutJob
 from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, find_checkpoint, read_policy
-from armkit.runners.train.budget import describe_cost
-from armkit.runners.train.job import Job
+from armkit.runners.train.budget import Budget, describe_cost, why_no_practice
+from armkit.runners.train.job import Job, is_costly
 from armkit.runners.train.keeper import CheckpointKeeper
+from armkit.runners.train.learner import Learner
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.practice import Environments
 from armkit.runners.train.provenance import read_provenance
 from armkit.runners.train.replay_folder import ReplayFolder
+from armkit.runners.train.robot_use import count_lost_episodes, spent_before_extending
 from armkit.runners.train.run_folder import hold, record_start, resumed_config
 from armkit.runners.train.start import Start, Starter
-from armkit.runners.train.stopping import Stop, StopRequested
+from armkit.runners.train.stopping import Stop
 from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator, Validation
 from armkit.runners.train.wandb_log import WandbLog
 
@@ -39,7 +50,10 @@ logger = logging.getLogger(__name__)
 
 
 def train(job: Job, *, more_follows: bool = False) -> list[Path]:
-    """Train once for each seed, and return the run folders. A request to stop skips the later seeds."""
+    """Train once for each seed, and return the run folders. A request to stop skips the later seeds.
+
+    With `more_follows`, a signal ends the program too.
+    """
     framework = job.config.framework
     choose_device(framework.gpu, "framework.gpu")
     choose_device(framework.env_gpu, "framework.env_gpu")
@@ -53,15 +67,16 @@ def train(job: Job, *, more_follows: bool = False) -> list[Path]:
                 break
     if stop.signal and more_follows:
         # Returning would start a sweep's next job, or let a script go on to move a robot.
-        raise SystemExit(0)
+        raise Interrupted(stop.signal)
     return folders
 
 
 def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) -> None:
     """Train one seed in a folder that has been claimed for it, from its last checkpoint if it has one."""
-    framework = replace(job.config.framework, seeds=1, start_seed=seed, resume=False)
+    job = job.for_run(folder)
+    framework = replace(job.run_config.framework, seeds=1, start_seed=seed, resume=False)
     device = choose_device(framework.gpu, "framework.gpu")
-    with _room_in(folder), hold(folder):
+    with _room_in(folder), hold(folder), job.naming_the_total():
         config, changed = resumed_config(folder, replace(job.config, framework=framework))
         new = all(path.name.startswith(RUN_LOCK) for path in folder.iterdir())
         try:
@@ -105,17 +120,19 @@ class _Run:
         self.stopwatch = Stopwatch()
         self.variants: list[Variant] = []
         self.wandb: WandbLog | None = None
+        self.budget, self.aborted = Budget(self.config.framework), 0
 
     def execute(self, first_seed: int, changed: set[str]) -> None:
         """`changed` has the keys in which the config may differ from that of the run's last start."""
         config = self.config
-        logger.info(
-            f"{config.method.name} ({config.recipe}) on {config.rlbench._title}: "
-            f"backend {config.rlbench.backend}, device {self.device}, seed {self.seed}"
-        )
+        no_practice = why_no_practice(config, self.budget)
+        label = method_label(config.method.name, practised=not no_practice)
+        logger.info(heading := self._headline(label))
         if warning := gpu_warning(config.framework.gpu):
             logger.warning(warning)
         logger.info(f"Run folder: {self.folder}")
+        if label != config.method.name:
+            logger.warning(f"This run learns from its demos alone, since {no_practice}.")
         with self.stopwatch.measure("start-up"):
             held_out = self._held_out_demos()
             starter = Starter(self.folder, config, self.seed, self.device, self.cleanup)
@@ -126,10 +143,10 @@ class _Run:
                 held_out.find_keypoints(keypoints)
             self.stopwatch.earlier = start.progress.seconds
             self.variants = start.metadata.variants(self.backend)
+            if start.learner and self.backend._is_robot:
+                self._take_stock(start.learner)
             environments = self._environments(start)
             collector = environments.for_evaluation(start.metadata) if environments else None
-            if collector and not self.backend.simulated:
-                collector = Ledger(collector, self.folder)
             evaluator = self._evaluator(collector, held_out)
             if collector and start.learner and self.backend.needs_own_install and self.backend.simulated:
                 self._try_an_episode(collector, validates=evaluator is not None)
@@ -144,6 +161,12 @@ class _Run:
             clear_ledger(self.folder)
         except StopRequested as reason:
             logger.info(f"Stopped by {reason}.")
+        except ObservationError as error:
+            logger.error(f"Stopped after update {start.progress.update}: {error}", extra={"file_only": True})
+            raise ObservationError(
+                f"{error}\nThe run is saved, and that episode does not count. Once this is put right, "
+                "continue with framework.resume=true."
+            ) from error
         except Exception as error:
             cause = users_traceback(error) or error
             logger.error(
@@ -151,26 +174,52 @@ class _Run:
             )
             raise
         logger.info(self.stopwatch.summary())
-        outcome = outcome or f"Weights: {find_checkpoint(self.folder)}"
+        if outcome is None:
+            outcome = f"Weights: {find_checkpoint(self.folder)}"
+            if label != config.method.name:
+                outcome = f"{heading}\n{outcome}"
         logger.info(outcome, extra={"file_only": True})
         self.bar.close()
         print(outcome, flush=True)
+
+    def _headline(self, label: str) -> str:
+        config = self.config
+        names = {"label": label, "method": config.method.name, "recipe": config.recipe}
+        where = {"task": config.rlbench._title, "backend": config.rlbench.backend, "device": self.device}
+        return headline(names | where | {"training_seed": self.seed})
+
+    def _take_stock(self, learner: Learner) -> None:
+        """Count all that the robot has done for this run."""
+        self.aborted = count_lost_episodes(self.folder, learner)
+        self.budget = replace(self.budget, spent=spent_before_extending(self.folder, self.config.framework))
+        self.budget.check(learner.progress.episodes)
 
     def _environments(self, start: Start) -> Environments | None:
         config, progress = self.config, start.progress
         if not self.backend.has_env:
             return None
-        if start.learner and (config.framework.max_episodes or not self.backend.simulated):
-            steps = start.metadata.spec.demo_steps
-            logger.info(describe_cost(config, demo_steps=steps, practised=progress.episodes))
+        if start.learner and is_costly(config):
+            steps, spent = start.metadata.spec.demo_steps, self.budget.spent
+            if self.job.command_cost:
+                logger.info(self.job.command_cost)
+            logger.info(describe_cost(config, demo_steps=steps, practised=progress.episodes, spent=spent))
         if self.backend._is_robot and config.framework.has_workers:
             logger.warning(
                 "Each worker opens an environment of its own, and is restarted if it fails or is slow. That "
                 "is for a simulator: a robot needs framework.workers=inline."
             )
-        environments = Environments(config, self.job.make_env, self.device, self.stop, self.cleanup)
+        environments = Environments(
+            config,
+            self.job.make_env,
+            self.device,
+            self.stop,
+            self.cleanup,
+            run=self.folder,
+            spent=self.budget.spent,
+        )
         if start.learner or self.backend.simulated:  # A finished run may have no episode left for a robot.
-            environments.open()
+            with suppress(StopRequested):  # The loop stops too, and saves.
+                environments.open()
         return environments
 
     def _held_out_demos(self) -> HeldOutDemos | None:
@@ -197,6 +246,8 @@ class _Run:
         if not (framework.eval_envs and framework.eval_freq):
             return None
         if collector and framework.eval_episodes:
+            if not self.backend.simulated:
+                collector = Ledger(collector, self.folder)
             return SceneEvaluator(
                 collector, seed=self.seed, episodes=framework.eval_episodes, variants=self.variants
             )
@@ -236,9 +287,8 @@ class _Run:
             keeper.collect_score(wait=True)
             return
         # If a finished run is being extended, its score is out of date.
-        for name in ("episodes.csv", "steps.csv", RESULT.file):
-            (self.folder / name).unlink(missing_ok=True)
-        remove_videos(self.folder)
+        make_way(self.folder, simulated=self.backend.simulated)
+        remove_evaluation(self.folder)
         (self.job.loop or TrainingLoop)(
             folder=self.folder,
             device=self.device,
@@ -251,6 +301,7 @@ class _Run:
             bar=self.bar,
             stop=self.stop,
             stopwatch=self.stopwatch,
+            aborted=self.aborted,
         ).run()
 
     def _test(self, collector: Collector, device: str) -> str:
@@ -280,9 +331,8 @@ class _Run:
         try:
             result, here = RESULT.read(self.folder), self.folder.resolve()
             # The run may have moved since.
-            result["checkpoint"] = here / "checkpoints" / Path(result["checkpoint"]).name
-            result["videos"] = [here / "videos" / Path(video).name for video in result["videos"]]
-            result["films"] = [here / "failures" / Path(film).name for film in result.get("films", [])]
-            return format_result(result)
+            checkpoint = here / "checkpoints" / Path(result["checkpoint"]).name
+            result = practice_of(checkpoint, result["method"]) | relocated(result, here)
+            return format_result(result | {"checkpoint": checkpoint})
         except (KeyError, TypeError, ValueError) as error:
             raise RESULT.damaged(self.folder / RESULT.file, repr(error)) from error

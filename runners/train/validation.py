@@ -57,14 +57,16 @@ class SceneEvaluator:
         for pending in self._pending:
             tick()
             rollouts.append(pending.result())
-        return {**rates(rollouts), "episodes": len(rollouts)}
+        aborted = sum(rollout.aborted for rollout in rollouts)
+        return {**rates(rollouts), "episodes": len(rollouts), **({"aborted": aborted} if aborted else {})}
 
     def brief(self, row: Score) -> str:
         return f"eval {row['success_rate']:.0%}"
 
     def describe(self, row: Score) -> str:
+        aborted = f"{row['aborted']} aborted, " if "aborted" in row else ""
         return (
-            f"success {row['success_rate']:.0%} of {row['episodes']} scenes, "
+            f"success {row['success_rate']:.0%} of {row['episodes']} scenes, {aborted}"
             f"invalid actions {row['invalid_action_rate']:.1%}"
         )
 

@@ -95,7 +95,8 @@ def test_a_saved_run_never_runs_a_file_until_it_is_named_again(words, capsys):
 
 
 @pytest.mark.parametrize(
-    ("fault", "status"), [("raise", 1), ("SIGINT", 0), ("SIGTERM", 0), ("SIGKILL", -signal.SIGKILL)]
+    ("fault", "status"),
+    [("raise", 1), ("SIGINT", -signal.SIGINT), ("SIGTERM", 143), ("SIGKILL", -signal.SIGKILL)],
 )
 def test_no_finished_episode_of_practice_is_lost(fault, status, words, run_python, monkeypatch):
     command = [*words(save_freq=100, eval_freq=0, test_episodes=0), PRECIOUS]

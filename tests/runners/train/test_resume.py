@@ -60,7 +60,7 @@ def test_a_signal_saves_and_the_run_resumes_bit_identical(
 
 
 def test_a_signal_ends_a_sweep_too(configure, tmp_path):
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit, match="143"):
         train(configure(), sweep_label="a=1", more_follows=True, make_env=Faulty("SIGTERM", tmp_path))
     assert list(tmp_path.glob("runs/*/ARM-fast-mujoco-a=1/seed0/checkpoints/last"))
 

@@ -3,6 +3,7 @@
 import os
 import pty
 import resource
+import signal
 import subprocess
 import sys
 
@@ -38,7 +39,7 @@ def test_closing_the_terminal_saves_the_run(launch, tmp_path):
         while b"Update 3/" not in shown:
             shown += os.read(ours, 4096)
         os.close(ours)
-        assert process.wait(60) == 0
+        assert process.wait(60) == 128 + signal.SIGHUP
     finally:
         process.kill()
     (run,) = tmp_path.glob("runs/*/*/seed0")
