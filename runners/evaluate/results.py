@@ -1,16 +1,18 @@
 """An evaluation's result as files in a folder, and as text."""
 
+import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from armkit.helpers.console import csv_text, text_table
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import DamagedError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import PROGRESS, RESULT, Document
 from armkit.runners.evaluate.failures import KINDS, in_words
 from armkit.runners.evaluate.variants import labelled_groups
 from armkit.runners.policy.checkpoints import Checkpoints, SavedPolicy
+
+logger = logging.getLogger(__name__)
 
 ACTION_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw", "open")
 TABLES = ("episodes.csv", "steps.csv")
@@ -43,10 +45,13 @@ def method_label(method: str, *, practised: bool) -> str:
 def practice_of(checkpoint: Path, method: str) -> Document:
     """The `practice_episodes` of a checkpoint's run, null for weights without their progress; and `label`."""
     checkpoints = Checkpoints(checkpoint.parent.parent)
-    later = checkpoints.updates() if checkpoint.parent == checkpoints.folder else []
-    for each in [*map(checkpoints.path, reversed(later)), checkpoint]:
-        with suppress(ArmkitError, KeyError):
-            episodes = PROGRESS.read(each)["episodes"]
+    of_run = checkpoints.updates() if checkpoint.parent == checkpoints.folder else []
+    if of_run or PROGRESS.exists_in(checkpoint):
+        try:
+            episodes = PROGRESS.read(checkpoints.path(of_run[-1]) if of_run else checkpoint)["episodes"]
+        except DamagedError as error:
+            logger.warning(f"{error.problem} So the result cannot say whether the run has practised.")
+        else:
             return {"label": method_label(method, practised=episodes > 0), "practice_episodes": episodes}
     return {"label": method, "practice_episodes": None}
 

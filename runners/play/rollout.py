@@ -24,7 +24,14 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals
-from armkit.helpers.observation import Observation, ObservationSpec, pixel_labels, read_cameras, read_rgb
+from armkit.helpers.observation import (
+    Observation,
+    ObservationSpec,
+    pixel_labels,
+    read_cameras,
+    read_rgb,
+    undistorted,
+)
 from armkit.helpers.seeds import child_seed
 from armkit.helpers.signals import motion
 from armkit.replay.layout import Episode
@@ -155,6 +162,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     if video:
         video.caption = goal
     for step in range(spec.episode_length):
+        observation = undistorted(observation, policy._lenses)  # Replay keeps what the policy saw.
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
             decision = _at_random(decision, observation, policy, rng)
@@ -200,6 +208,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     if not job.practice:
         return replace(rollout, shots=() if result.success else tuple(shots))
     try:
+        observation = undistorted(observation, policy._lenses)
         observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
     except ArmkitError as error:
         if not is_terminal(result):

@@ -203,10 +203,10 @@ class _Run:
             if self.job.command_cost:
                 logger.info(self.job.command_cost)
             logger.info(describe_cost(config, demo_steps=steps, practised=progress.episodes, spent=spent))
-        if self.backend._is_robot and config.framework.has_workers:
+        if self.backend._is_robot and (config.framework.has_workers or self.job.loop):
             logger.warning(
                 "Each worker opens an environment of its own, and is restarted if it fails or is slow. That "
-                "is for a simulator: a robot needs framework.workers=inline."
+                "is for a simulator: a robot needs framework.workers=inline and framework.runner=armkit."
             )
         environments = Environments(
             config,

@@ -18,14 +18,14 @@ SHORT = {"training_iterations": 6, "eval_freq": 6, "eval_episodes": 2, "test_epi
 
 
 @pytest.fixture(scope="module")
-def demos(tmp_path_factory):
-    return bench.record(tmp_path_factory.mktemp("demos"))
+def takes(tmp_path_factory):
+    return bench.record(tmp_path_factory.mktemp("takes"))
 
 
 @pytest.fixture
-def words(demos, tmp_path, monkeypatch):
+def words(takes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda **changes: overrides(demos, tmp_path / "runs", bench.SETTINGS | SHORT | changes)
+    return lambda **changes: overrides(takes, tmp_path / "runs", bench.SETTINGS | SHORT | changes)
 
 
 @pytest.fixture
@@ -176,9 +176,9 @@ def test_a_run_without_practice_is_named_so(train, capsys, changes, cause):
 
 
 @pytest.mark.parametrize(("method", "start"), [("ARM", "ARM (demos only), fast, on"), ("BC", "Weights: ")])
-def test_so_is_one_without_an_environment_unless_it_is_bc(demos, tmp_path, capsys, method, start):
+def test_so_is_one_without_an_environment_unless_it_is_bc(takes, tmp_path, capsys, method, start):
     words = [f"{key}={value}" for key, value in bench.SETTINGS.items()]
-    words += [f"rlbench.demo_path={demos}", "rlbench.demos=2", "rlbench.camera_resolution=[32,32]"]
+    words += [f"rlbench.demo_path={takes}", "rlbench.demos=2", "rlbench.camera_resolution=[32,32]"]
     words += [f"framework.logdir={tmp_path}", "framework.training_iterations=1", "rlbench.backend=none"]
     armkit.train([*words, f"method={method}", "framework.tensorboard_logging=false"])
     assert capsys.readouterr().out.startswith(start)
