@@ -162,7 +162,8 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     if video:
         video.caption = goal
     for step in range(spec.episode_length):
-        observation = undistorted(observation, policy._lenses)  # Replay keeps what the policy saw.
+        # Here and not only in the policy, so that replay keeps what it saw.
+        observation = cast(Observation, undistorted(observation, policy._lenses))
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
             decision = _at_random(decision, observation, policy, rng)
@@ -208,7 +209,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     if not job.practice:
         return replace(rollout, shots=() if result.success else tuple(shots))
     try:
-        observation = undistorted(observation, policy._lenses)
+        observation = cast(Observation, undistorted(observation, policy._lenses))
         observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
     except ArmkitError as error:
         if not is_terminal(result):
