@@ -213,7 +213,7 @@ def test_a_robot_s_video_comes_from_its_camera_and_costs_no_episode(trained, tmp
     assert ((frame[..., 0] > 200) & (frame[..., 1] < 60)).any()
 
 
-def test_a_wrong_frame_is_said_and_sends_the_arm_nowhere_outside_the_bounds(trained, caplog):
+def test_a_wrong_frame_is_refused_before_the_arm_moves(trained):
     class Elsewhere(Bench):
         def observe(self):
             observation = super().observe()
@@ -221,9 +221,9 @@ def test_a_wrong_frame_is_said_and_sends_the_arm_nowhere_outside_the_bounds(trai
             return observation
 
     env = Elsewhere()
-    score = armkit.evaluate(trained, env, episodes=2)
-    assert score.clipped_action_rate == 1 and np.array(env.actions)[:, 2].max() <= bench.BOUNDS[5]
-    assert "was clipped to rlbench.scene_bounds" in caplog.text and "see almost nothing inside" in caplog.text
+    with pytest.raises(armkit.ArmkitError, match=r"kinect camera .* 0\.75 m"):
+        armkit.evaluate(trained, env, episodes=2)
+    assert env.actions == []
 
 
 def test_the_default_observation_of_our_gymnasium_environment_is_accepted(finished):

@@ -130,7 +130,7 @@ def test_extending_keeps_each_test_and_counts_it(train):
     assert robot.used == 18 and finished <= digests(run / "earlier")
 
 
-@pytest.mark.parametrize("runs", [["framework.seeds=3"], ["-m", "method.discount=0.8,0.9,0.95"]])
+@pytest.mark.parametrize("runs", [["framework.seeds=3"], ["-m", "framework.start_seed=0,1,2"]])
 def test_the_runs_of_a_command_share_one_budget(words, capsys, runs):
     command = [word for word in words(eval_freq=0) if "_episodes=" not in word]
     command = ["train", *command, f"rlbench.backend={bench.FILE}:Precious", *runs]
