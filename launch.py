@@ -2,8 +2,8 @@
 
 import sys
 
-from armkit.cli import main
+from armkit.cli import command
 
 # Worker processes are spawned, and each imports this file again.
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    command(["train", *sys.argv[1:]])

@@ -1,8 +1,6 @@
 """`python -m armkit` is the `armkit` command."""
 
-import sys
-
-from armkit.cli import main
+from armkit.cli import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

@@ -12,6 +12,7 @@ from pathlib import Path
 from armkit import commands
 from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM, discard_output
+from armkit.helpers.signals import Interrupted, exit_with
 
 _TRAIN_EXAMPLES = """examples:
   armkit train method=ARM rlbench.task=reach_target
@@ -32,6 +33,11 @@ _DEMO_SETTINGS = (
 )
 
 
+def command(argv: Sequence[str] | None = None) -> None:
+    """`main`, as a process of its own."""
+    exit_with(main(argv))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 2 for a user's mistake, 1 if their own code raised."""
     arguments = _parse(argv)
@@ -44,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("armkit: interrupted", file=sys.stderr)
         return 130
+    except Interrupted as stop:
+        return stop.status
     except Exception as error:
         if (status := _explain(error)) is None:
             raise

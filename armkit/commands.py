@@ -30,6 +30,7 @@ def train(arguments: Namespace) -> None:
 
     from armkit.conf.plan import plan_jobs, split_cluster
     from armkit.runners.train.budget import describe_cost
+    from armkit.runners.train.job import is_costly
 
     cluster, overrides = split_cluster(arguments.overrides)
     with redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
@@ -38,9 +39,11 @@ def train(arguments: Namespace) -> None:
         )
     if arguments.dry_run:
         print(yaml.safe_dump_all([job.config.settings() for job in jobs], sort_keys=False), end="")
+        if jobs[0].command_cost:
+            print(jobs[0].command_cost, file=sys.stderr)
         for job in jobs:
-            if job.config.backend._is_robot:
-                print(describe_cost(job.config), file=sys.stderr)
+            if is_costly(job.config):
+                print(describe_cost(job.run_config), file=sys.stderr)
         return
     from armkit.helpers.console import optional_output
     from armkit.runners.train import run, slurm
@@ -52,7 +55,7 @@ def train(arguments: Namespace) -> None:
         for number, job in enumerate(jobs, start=1):
             if len(jobs) > 1:
                 print(f"Sweep: {number} of {len(jobs)} {job.sweep_label}".rstrip(), flush=True)
-            run.train(job, more_follows=len(jobs) > 1)
+            run.train(job, more_follows=True)
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -187,7 +190,7 @@ def replay(arguments: Namespace) -> None:
     from armkit.envs.user_code import named
 
     settings = demo_settings(arguments.overrides)
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), closing_on_signals():
         backend = named(arguments.backend, arguments.task).backend(
             (arguments.backend or default_backend(arguments.path, settings)).lower()
         )

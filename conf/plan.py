@@ -41,7 +41,7 @@ from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.init_from import read_source
-from armkit.runners.train.job import Job
+from armkit.runners.train.job import Job, share_episodes
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
 from armkit.runners.train.wandb_log import check_wandb, require_wandb
 from armkit.runners.yarr.requirements import check_requirements
@@ -129,7 +129,7 @@ def plan_jobs(
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
         jobs.append(replace(job, config=config))
     check_used(uses)
-    return jobs
+    return share_episodes(jobs)
 
 
 def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:

@@ -13,6 +13,7 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, users_code
 from armkit.helpers.observation import ACTION_SIZE, Observation
+from armkit.helpers.signals import motion
 
 _EXAMPLE = "examples/own_robot.py wraps a robot, and docs/own-robot.md explains it."
 _SUCCESS_KEYS = ("is_success", "success")
@@ -67,13 +68,13 @@ class AdaptedEnv:
             return next((layer.goal for layer in layers if hasattr(layer, "goal")), None)
 
     def reset(self, *, seed: int) -> Observation:
-        with users_code("calling reset"):
+        with motion(), users_code("calling reset"):
             return self._begin(self.inner.reset(seed=seed))
 
     def reset_to_demo(self, demo: Demo) -> Observation:
         if not hasattr(self.inner, "reset_to_demo"):
             raise ArmkitError("The backend says restores_scenes=True, so give its environment reset_to_demo.")
-        with users_code("calling reset_to_demo"):
+        with motion(), users_code("calling reset_to_demo"):
             return self._begin(self.inner.reset_to_demo(demo))
 
     def step(self, action: FloatArray) -> StepResult:
@@ -87,7 +88,7 @@ class AdaptedEnv:
                 invalid_reason=reason,
             )
         space = getattr(self.inner, "action_space", None)
-        with users_code("calling step"):
+        with motion(), users_code("calling step"):
             # A copy, since the caller stores the action and the environment may change it in place.
             result = self.inner.step(action.astype(getattr(space, "dtype", action.dtype)))
             self._render()

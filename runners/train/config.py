@@ -67,7 +67,8 @@ class FrameworkConfig:
     random_steps: Count = 0
     """Practice steps taken at random, before the policy takes over."""
     max_episodes: PositiveCount | None = None
-    """The most episodes of practice, validation and test together: for a robot, whose time is dear."""
+    """The most episodes of practice, validation and test together: for a robot, whose time is dear.
+    On a robot, a command's runs share it."""
     init_from: str | None = None
     """A checkpoint, or a run's best one, whose weights a new run starts from."""
     workers: Literal["auto", "inline", "process", "ray"] = "inline"
