@@ -1,19 +1,24 @@
 """A user's environment, of three methods or of Gymnasium's, as the `Env` that the runner can rely on."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from armkit.envs.action_box import ActionBox
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import FrameSink, StepResult, checked_action, why_no_pose
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, checked_flag, rounded, why_no_pose
+from armkit.envs.wrappers import layer_with, resetting_to
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, users_code
 from armkit.helpers.observation import ACTION_SIZE, Observation
 from armkit.helpers.signals import motion
+
+logger = logging.getLogger(__name__)
 
 _EXAMPLE = "examples/own_robot.py wraps a robot, and docs/own-robot.md explains it."
 _SUCCESS_KEYS = ("is_success", "success")
@@ -44,13 +49,17 @@ def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig, *, g
 
 
 class AdaptedEnv:
-    """The last guard before the arm: a pose outside the scene's bounds is never passed on."""
+    """The last guard before the arm: no pose outside the scene's bounds or the action space is passed on."""
 
     def __init__(self, env: Any, config: EnvConfig, *, given: bool = False) -> None:
         _check_interface(env)
         self.inner, self._given = env, given
         self._info: Any = None
         self._bounds, self._episode_length = np.reshape(config.scene_bounds, (2, 3)), config.episode_length
+        self.action_box = self._read_box()
+        self.clipped_last = False
+        """Whether the last action lay outside the action space, and was moved onto it."""
+        self._has_warned = False
         self._sink: FrameSink | None = None
         self._observation: Observation = {}
         self._steps = 0
@@ -61,24 +70,23 @@ class AdaptedEnv:
         if isinstance(self._info, Mapping) and self._info.get("goal") is not None:
             return self._info["goal"]
         with users_code("reading the goal"):
-            # Gymnasium's wrappers do not pass attributes on.
-            layers = [self.inner]
-            while isinstance(layers[-1], gymnasium.Wrapper):
-                layers.append(layers[-1].env)
-            return next((layer.goal for layer in layers if hasattr(layer, "goal")), None)
+            return getattr(layer_with(self.inner, "goal"), "goal", None)
 
     def reset(self, *, seed: int) -> Observation:
         with motion(), users_code("calling reset"):
             return self._begin(self.inner.reset(seed=seed))
 
     def reset_to_demo(self, demo: Demo) -> Observation:
-        if not hasattr(self.inner, "reset_to_demo"):
+        if (owner := layer_with(self.inner, "reset_to_demo")) is None:
             raise ArmkitError("The backend says restores_scenes=True, so give its environment reset_to_demo.")
         with motion(), users_code("calling reset_to_demo"):
-            return self._begin(self.inner.reset_to_demo(demo))
+            if owner is self.inner:
+                return self._begin(owner.reset_to_demo(demo))
+            with resetting_to(self.inner, owner, lambda: _with_info(owner.reset_to_demo(demo))):
+                return self._begin(self.inner.reset())
 
     def step(self, action: FloatArray) -> StepResult:
-        action = checked_action(action)
+        action, self.clipped_last = checked_action(action), False
         if reason := why_no_pose(action, self._bounds):
             return StepResult(
                 observation=self._observation,
@@ -87,10 +95,10 @@ class AdaptedEnv:
                 invalid=True,
                 invalid_reason=reason,
             )
-        space = getattr(self.inner, "action_space", None)
+        # A copy, since the caller stores the action and the environment may change it in place.
+        sent = self._clip(action, self.action_box) if self.action_box else action.copy()
         with motion(), users_code("calling step"):
-            # A copy, since the caller stores the action and the environment may change it in place.
-            result = self.inner.step(action.astype(getattr(space, "dtype", action.dtype)))
+            result = self.inner.step(sent)
             self._render()
         self._steps += 1
         if not isinstance(result, StepResult):
@@ -99,9 +107,9 @@ class AdaptedEnv:
         return result
 
     def record(self, sink: FrameSink | None) -> None:
-        if callable(getattr(self.inner, "record", None)):
+        if callable(record := getattr(layer_with(self.inner, "record"), "record", None)):
             with users_code("calling record"):
-                self.inner.record(sink)
+                record(sink)
         else:
             self._sink = sink
 
@@ -113,10 +121,24 @@ class AdaptedEnv:
         """One that cannot be opened again stays, and chooses its tasks itself."""
         return self._given
 
+    def _read_box(self) -> ActionBox | None:
+        space = getattr(self.inner, "action_space", None)
+        return ActionBox(space, self._bounds) if isinstance(space, gymnasium.spaces.Box) else None
+
+    def _clip(self, action: FloatArray, box: ActionBox) -> FloatArray:
+        sent, self.clipped_last = box.clip(action)
+        if self.clipped_last and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                f"An action was clipped to the environment's action space: {rounded(action)} to "
+                f"{rounded(sent)}. clipped_action_rate counts these."
+            )
+        return sent
+
     def _begin(self, returned: Any) -> Observation:
-        is_pair = isinstance(returned, tuple) and len(returned) == 2
-        observation, self._info = returned if is_pair else (returned, None)
+        observation, self._info = _with_info(returned)
         self._observation, self._steps = _mapping(observation, "reset"), 0
+        self.action_box = self._read_box()  # A new scene may have other limits.
         self._render()
         return self._observation
 
@@ -127,7 +149,12 @@ class AdaptedEnv:
                 f"truncated, info), not {_kind(result)}."
             )
         observation, reward, terminated, truncated, info = result
-        reported = [info[key] for key in _SUCCESS_KEYS if key in info]
+        terminated = checked_flag(terminated, "`terminated` from step must be")
+        truncated = checked_flag(truncated, "`truncated` from step must be")
+        reported = {checked_flag(info[key], f'info["{key}"] must be') for key in _SUCCESS_KEYS if key in info}
+        if len(reported) > 1:
+            raise ArmkitError('info["is_success"] and info["success"] disagree. Give only one of them.')
+        invalid = info.get("invalid_action")
         self._reports_success |= bool(reported)
         if not self._reports_success and (terminated or truncated or self._steps >= self._episode_length):
             raise ArmkitError(
@@ -137,10 +164,10 @@ class AdaptedEnv:
         return StepResult(
             observation=observation,
             reward=reward,
-            terminated=bool(terminated),
-            truncated=bool(truncated),
+            terminated=terminated,
+            truncated=truncated,
             success=any(reported),
-            invalid=bool(info.get("invalid_action", False)),
+            invalid=invalid is not None and checked_flag(invalid, 'info["invalid_action"] must be'),
             invalid_reason=info.get("invalid_reason"),
         )
 
@@ -174,6 +201,10 @@ def _check_interface(env: Any) -> None:
             f"{ACTION_SIZE} floats, x y z, qx qy qz qw, gripper open. Wrap it so that one step drives the "
             f"arm to a pose: {_EXAMPLE}"
         )
+
+
+def _with_info(returned: Any) -> tuple[Any, Any]:
+    return returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, {})
 
 
 def _mapping(observation: Any, method: str) -> Any:

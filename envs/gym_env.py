@@ -1,5 +1,6 @@
 """The embedded simulator behind Gymnasium's interface."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,10 @@ Frame = NDArray[np.uint8]
 
 
 class GymEnv(gymnasium.Env[Observation, FloatArray]):
-    """`rgb_array` renders the present; `rgb_array_list` every 20th of a second since the last call."""
+    """`rgb_array` renders the present; `rgb_array_list` every 20th of a second since the last call.
+
+    Without an `episode_length`, the time limit is left to the wrapper that `gymnasium.make` adds.
+    """
 
     metadata = {  # noqa: RUF012 (Gymnasium reads it from the class)
         "render_modes": ["rgb_array", "rgb_array_list"],
@@ -34,7 +38,7 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         variation: int = 0,
         cameras: Sequence[str] = EnvConfig.cameras,
         resolution: tuple[int, int] = EnvConfig.camera_resolution,
-        episode_length: int = EnvConfig.episode_length,
+        episode_length: int | None = None,
         render_mode: str | None = None,
     ) -> None:
         if render_mode is not None and render_mode not in self.metadata["render_modes"]:
@@ -44,11 +48,11 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
             variation=checked_variation(variation),
             cameras=camera_names(cameras),
             camera_resolution=checked_resolution(resolution),
-            episode_length=episode_length,
+            episode_length=EnvConfig.episode_length if episode_length is None else episode_length,
         )
         self.render_mode = render_mode
         self._env = MujocoEnv(config)
-        self._episode_length = episode_length
+        self._episode_length = episode_length or math.inf
         self._steps = 0
         self._frames: list[Frame] = []
         low, high = self._env.workspace

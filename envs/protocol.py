@@ -1,11 +1,13 @@
 """What the runner needs of an environment."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
@@ -25,9 +27,9 @@ class StepResult:
     terminated: bool
     """The episode truly ended."""
     invalid: bool = False
-    """The pose could not be carried out, which ends the episode."""
+    """The pose could not be carried out, which ends the episode as a failure."""
     success: bool | None = None
-    """The task is done, which ends the episode. Unset, it becomes `reward > 0`."""
+    """The task is done, which ends the episode. Unset, it is `reward > 0`, of a sparse reward only."""
     truncated: bool = False
     """The environment cut the episode short, so its last state still has a value."""
     control_steps: int | None = None
@@ -36,7 +38,42 @@ class StepResult:
     """Why the pose could not be carried out, in a few words. Reports count equal ones together."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "success", bool(self.reward > 0 if self.success is None else self.success))
+        flags = {
+            "terminated": self.terminated,
+            "truncated": False if self.truncated is None else self.truncated,
+            "invalid": False if self.invalid is None else self.invalid,
+            "success": _pays_for_success(self.reward) if self.success is None else self.success,
+        }
+        for name, value in flags.items():
+            object.__setattr__(self, name, checked_flag(value, f"`{name}` of a StepResult must be"))
+        if self.invalid:
+            object.__setattr__(self, "success", False)
+
+
+def checked_flag(value: object, must: str) -> bool:
+    """`bool` would take NaN, "no" and a distance for true. `must` begins the message."""
+    if (number := _number(value)) not in (0, 1):
+        raise ArmkitError(f"{must} True or False (or exactly 1 or 0), not {value!r:.80}.")
+    return number == 1
+
+
+def _pays_for_success(reward: object) -> bool:
+    """A sparse reward is a round number that someone chose, and a shaped one is computed."""
+    number = _number(reward)
+    if number is None or not (abs(number) == 1 or number % 5 == 0):
+        raise ArmkitError(
+            f"A StepResult has no `success`, and its reward, {reward!r:.80}, cannot stand in for it. Give "
+            "success=True or False, as you must if the reward is shaped: a sparse one is 0, 1, -1 or a "
+            "multiple of 5."
+        )
+    return number > 0
+
+
+def _number(value: Any) -> Any:
+    """None unless it is one number. MuJoCo gives a joint's position as an array of one."""
+    if hasattr(value, "shape") and hasattr(value, "item") and math.prod(value.shape) == 1:
+        value = value.item()
+    return value if isinstance(value, Real) else None
 
 
 def is_terminal(result: StepResult) -> bool:
@@ -81,6 +118,13 @@ def record(env: Env, sink: FrameSink | None) -> None:
         env.record(sink)
 
 
+def require_reach(env: Env, keypoints: Iterable[Sequence[float]]) -> None:
+    """Refuse an action space that keeps the arm from where the demos went."""
+    if box := getattr(env, "action_box", None):
+        for keypoint in keypoints:
+            box.require(keypoint[:3], "where the demos go")
+
+
 def goal_of(env: Env) -> str:
     if (goal := getattr(env, "goal", None)) is None:
         raise ArmkitError(
@@ -115,3 +159,8 @@ def unit_pose(action: FloatArray, workspace: FloatArray) -> FloatArray | None:
     if why_no_pose(action, workspace):
         return None
     return np.concatenate([action[:3], action[3:7] / np.hypot.reduce(action[3:7])])
+
+
+def rounded(values: ArrayLike, places: int = 3) -> list[float]:
+    """For a message."""
+    return (np.asarray(values, np.float64).round(places) + 0.0).tolist()

@@ -63,7 +63,7 @@ class Task(Protocol):
         """The expert's actions for the scene just arranged."""
 
     def success(self, world: World) -> bool:
-        """Whether the task is done. Asked 20 times a simulated second."""
+        """Whether the task is done, as True or False. Asked 20 times a simulated second."""
 
 
 def phrased(phrasings: Sequence[str], colour: str) -> tuple[str, ...]:

@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from armkit.envs.backends import Demonstration
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose, why_no_pose
+from armkit.envs.protocol import (
+    FrameSink,
+    StepResult,
+    checked_action,
+    checked_flag,
+    sparse_reward,
+    unit_pose,
+    why_no_pose,
+)
 from armkit.envs.simulator.cameras import MOUNTS, NEAR, Renderer
 from armkit.envs.simulator.motion import Kinematics, plan
 from armkit.envs.simulator.scene import SIMULATOR, TABLE_HEIGHT
@@ -155,12 +163,7 @@ class MujocoEnv:
         )
 
     def succeeded(self) -> bool:
-        answer = self._ask_task("success")
-        if answer is None or np.size(answer) != 1:
-            raise ArmkitError(
-                f"`success` of task '{self.task.name}' must return True or False, not {answer}."
-            )
-        return bool(answer)
+        return checked_flag(self._ask_task("success"), f"`success` of task '{self.task.name}' must return")
 
     def observe(self) -> Observation:
         observation = self.world._proprioception()

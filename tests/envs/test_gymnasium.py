@@ -43,6 +43,24 @@ def test_running_out_of_time_is_told_apart_from_ending():
     assert env.step(np.zeros(8))[1:] == (0, True, False, info)
 
 
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [
+        ({}, 10),
+        ({"max_episode_steps": 12}, 12),
+        ({"max_episode_steps": 3}, 3),
+        ({"max_episode_steps": -1}, None),
+        ({"episode_length": 12}, 12),
+        ({"episode_length": 12, "max_episode_steps": 10}, 10),
+    ],
+)
+def test_the_time_limit_is_the_one_that_was_given(options, steps):
+    made = gymnasium.make("armkit/reach_target-v0", resolution=(8, 8), **options)
+    for env in (made, gymnasium.make(made.spec)):
+        wait = np.append(env.reset(seed=0)[0]["gripper_pose"], 1)
+        assert next((step for step in range(1, 15) if env.step(wait)[3]), None) == steps
+
+
 def test_a_list_of_frames_covers_the_motion_once():
     env = gymnasium.make("armkit/reach_target-v0", resolution=(16, 16), render_mode="rgb_array_list")
     env.reset(seed=0)
