@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from armkit.envs.backends import Backend, all_backends, env_config, installed_backends
-from armkit.envs.checks.environment import MOTIONS, check_environment
+from armkit.envs.checks.environment import check_environment
 from armkit.envs.checks.findings import as_mistake
+from armkit.envs.checks.motion import describe_motions
 from armkit.envs.checks.task import check_task
 from armkit.envs.config import EnvConfig
 from armkit.envs.tasks import task_names
@@ -33,7 +34,7 @@ def check(target: str, given: Mapping[str, Any], *, scenes: int, confirmed: bool
         )
     else:
         if not (backend.simulated or confirmed):
-            _ask(backend)
+            _ask(backend, config)
         named_cameras = "cameras" in given or "rlbench.cameras" in backend.settings
         findings = check_environment(backend, config, finds_cameras=not named_cameras)
     return {
@@ -71,9 +72,10 @@ def _is_task(target: str) -> bool:
     return target in task_names()
 
 
-def _ask(backend: Backend) -> None:
+def _ask(backend: Backend, config: EnvConfig) -> None:
     """Before it is even opened, which may send it home."""
-    print(f"This opens {backend.title} and moves the arm: {MOTIONS} Go on? [y/N] ", end="", file=sys.stderr)
+    motions = describe_motions(config, has_expert=backend.expert is not None)
+    print(f"This opens {backend.title} and moves the arm.\n{motions}\nGo on? [y/N] ", end="", file=sys.stderr)
     sys.stderr.flush()
     if (sys.stdin.readline() if sys.stdin else "").strip().lower() not in ("y", "yes"):
         print(file=sys.stderr)

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import signal
 
 import gymnasium
 import numpy as np
@@ -13,6 +14,7 @@ import armkit
 from armkit.cli import main
 from armkit.envs.backends import adopt, env_config
 from armkit.envs.checks.environment import check_environment
+from armkit.helpers.signals import closing_on_signals
 from tests.envs import bench
 from tests.envs.bench import Bench, GymBench
 
@@ -119,6 +121,139 @@ def test_each_mistake_of_an_environment_has_its_own_message(make_env, name, mess
     assert found.name == name and re.search(message, found.detail), found
 
 
+HALF_TURN = Rotation.from_euler("z", 180, degrees=True)
+
+
+def rotation(pose):
+    return Rotation.from_quat(pose[3:7])
+
+
+def at(position):
+    return moves(lambda action, now: np.hstack([position(action[:3], now[:3]), action[3:]]))
+
+
+def facing(orientation):
+    return moves(
+        lambda action, now: np.hstack(
+            [action[:3], orientation(rotation(action), rotation(now)).as_quat(), action[7]]
+        )
+    )
+
+
+def travel(robot, start=(0.05, 0.1, 0.3, 0, 1, 0, 0)):
+    """The failed checks, the actions, and the metres and degrees that the arm truly got from its start."""
+    poses, start = [], np.array(start, float)
+
+    class Watched(robot):
+        def reset(self, *, seed):
+            super().reset(seed=seed)
+            self.pose = start.copy()
+            return self.observe()
+
+        def move(self, action):
+            super().move(action)
+            poses.append(self.pose)
+
+    failed = [finding for finding in findings(Watched) if not finding.ok]
+    metres = max(np.linalg.norm(pose[:3] - start[:3]) for pose in poses)
+    degrees = max(np.degrees((rotation(pose) * rotation(start).inv()).magnitude()) for pose in poses)
+    return failed, len(poses), metres, degrees
+
+
+@pytest.mark.parametrize(
+    ("robot", "error"),
+    [(Bench, 0), (facing(lambda to, now: now), 0), (at(lambda to, now: to - np.array([0, 0, 0.008])), 0.008)],
+    ids=["exact", "fixed wrist", "sagging"],
+)
+def test_an_arm_that_is_right_stays_within_what_was_announced(robot, error):
+    failed, _, metres, degrees = travel(robot)
+    assert not failed and 0.03 < metres < 0.0401 + error and degrees <= 15
+
+
+@pytest.mark.parametrize(
+    ("robot", "name", "most_metres", "most_degrees"),
+    [
+        *(
+            (at(lambda to, now, k=k: now + k * (to - now)), "nudging", 0.05, 1)
+            for k in (10, 39.37, 100, 1000)
+        ),
+        (moves(swapped), "moving", 0.02, 1),
+        (at(lambda to, now: 2 * now - to), "moving", 0.025, 1),
+        (facing(lambda to, now: (to * now.inv()) ** np.degrees(1) * now), "turning", 0.041, 9),
+    ],
+)
+def test_a_mistake_that_holding_still_hides_is_found_with_a_small_move(
+    robot, name, most_metres, most_degrees
+):
+    (failed,), _, metres, degrees = travel(robot)
+    assert failed.name == name and metres < most_metres and degrees < most_degrees
+
+
+def test_relative_turns_do_not_add_up_where_the_gripper_starts_unturned():
+    (failed,), _, _, degrees = travel(facing(lambda to, now: to * now), start=(0.05, 0.1, 0.3, 0, 0, 0, 1))
+    assert "absolute qx qy qz qw" in failed.detail and degrees < 30
+
+
+@pytest.mark.parametrize(
+    ("robot", "message", "announced"),
+    [
+        (at(lambda to, now: now + to), "taken as relative", r"([\d.]+) m if actions are taken as relative"),
+        (at(lambda to, now: HALF_TURN.apply(to)), "frame and unit", r"([\d.]+) m in a turned frame"),
+        (at(lambda to, now: to / 1000), "frame and unit", "as far as it can reach with another unit"),
+        (facing(lambda to, now: to * now), "absolute qx", "180 degrees"),
+        (moves(lambda action, now: action[[0, 1, 2, 4, 5, 6, 3, 7]]), "w last", "180 degrees"),
+    ],
+)
+def test_a_mistake_that_no_action_is_safe_from_costs_one_move_that_was_announced(
+    robot, message, announced, monkeypatch, capsys
+):
+    monkeypatch.setattr("sys.stdin", io.StringIO("n"))
+    assert main(["check", f"{bench.FILE}:Bench", BOUNDS]) == 2
+    said = re.search(announced, capsys.readouterr().err)
+    (failed,), actions, metres, _ = travel(robot, start=(0.39, 0.39, 0.49, 0, 1, 0, 0))
+    assert said and message in failed.detail and actions == 1
+    assert all(metres <= float(limit) for limit in said.groups())
+
+
+@pytest.mark.parametrize(
+    ("robot", "name"),
+    [
+        (reports("kinect_camera_extrinsics", lambda pose: pose @ np.diag([1, -1, -1, 1])), "calibration"),
+        (
+            like(
+                Bench,
+                action_space=gymnasium.spaces.Box(
+                    np.float32([-0.05] * 3 + [-1] * 5), np.float32([0.05] * 3 + [1] * 5)
+                ),
+            ),
+            "bounds",
+        ),
+    ],
+)
+def test_what_shows_without_a_move_is_found_without_one(robot, name):
+    env = robot()
+    assert [finding.name for finding in findings(env) if not finding.ok] == [name]
+    assert env.actions == []
+
+
+@pytest.mark.parametrize("passes_it_on", [True, False])
+def test_ctrl_c_reaches_the_driver_and_nothing_more_is_sent(passes_it_on):
+    class Stopping(Bench):
+        def move(self, action):
+            try:
+                if len(self.actions) == 3:
+                    signal.raise_signal(signal.SIGINT)
+                super().move(action)
+            except KeyboardInterrupt:
+                self.stopped = True
+                if passes_it_on:
+                    raise
+
+    with pytest.raises(KeyboardInterrupt), closing_on_signals():
+        findings(env := Stopping())
+    assert env.stopped and (len(env.actions), env.closings) == (3, 1)
+
+
 def test_a_backend_is_held_to_its_promise_to_repeat_a_seed():
     drifting = like(Bench, reset=lambda self, seed: Bench.reset(self, seed=len(self.scenes)))
     assert all(finding.ok for finding in findings(drifting))
@@ -189,6 +324,7 @@ SUCCESS = 'world.holding("block") and world.position("block")[2] > TABLE_HEIGHT 
         ),
         (SUCCESS, "True", "before the arm has moved"),
         (SUCCESS, "None", "must return True or False"),
+        (SUCCESS, 'world.position("block")[2] - 0.9', "must return True or False"),
         (SUCCESS, "False", "`success` was still false"),
         ("(x, y, z + 0.10)", "(x, y, 0.10)", "Waypoint 0 .*outside the workspace"),
         ("(x, y, z + 0.10)", "(0.69, 0.49, 1.59)", "Waypoint 0 .*cannot reach"),
