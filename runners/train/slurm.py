@@ -1,27 +1,33 @@
 """`cluster=slurm`: runs submitted with submitit. Each saves when warned, and resumes when started again."""
 
+import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.settings import to_plain
+from armkit.helpers.settings import from_plain, to_plain
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.job import Job
+from armkit.runners.train.sbatch import ONE_LEARNER, reconciled
 from armkit.runners.train.stopping import Stop
 
 WARNING_SECONDS = 60.0
 """How long a job that has saved on SIGTERM waits for the signal that asks for a requeue."""
+QUEUE_SECONDS = 10.0
+"""Between two looks at Slurm's queue."""
 _CONTROL = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
 """Control characters, line separators, and bytes that are not UTF-8."""
 
@@ -76,6 +82,20 @@ class Cluster:
     check: Callable[[RunConfig], None]
     """Refuses, where a job starts, a run that does not fit there."""
 
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        typed: Mapping[str, Any],
+        options: Mapping[str, Any],
+        check: Callable[[RunConfig], None],
+    ) -> "Cluster":
+        """From the `cluster.*` settings and the further options that a user typed."""
+        settings = from_plain(CLUSTERS[name], typed, prefix="cluster.")
+        unset, options = reconciled({key: getattr(settings, key) for key in typed}, options)
+        nothing: dict[str, Any] = dict.fromkeys(unset)
+        return cls(name, replace(settings, **nothing), options, check)
+
     def __post_init__(self) -> None:
         if find_spec("submitit") is None:
             raise ArmkitError(f"cluster={self.name} needs submitit. In a checkout: pip install -e '.[slurm]'")
@@ -87,9 +107,7 @@ class Cluster:
     @property
     def ram_bytes(self) -> int | None:
         """What each job asks for, if `mem_gb` says so. To Slurm, 0 is all of the node's."""
-        if not self.settings.mem_gb or any(re.match(r"mem($|[-_]per)", name) for name in self.sbatch_options):
-            return None
-        return self.settings.mem_gb * 2**30
+        return self.settings.mem_gb * 2**30 if self.settings.mem_gb else None
 
     @property
     def asks_for_gpu(self) -> bool:
@@ -108,7 +126,7 @@ class Cluster:
 
 def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
     """Submit one array with a job for each seed of each planned run, and wait for them all."""
-    from submitit.core.utils import FailedJobError, UncompletedJobError
+    from submitit.core.utils import FailedJobError
 
     if cluster.name == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
         raise ArmkitError(
@@ -116,7 +134,6 @@ def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
         )
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     logs = Path(jobs[0].config.framework.logdir).absolute() / "cluster" / stamp
-    executor = _executor(cluster, logs)
     runs = [
         BatchJob(job, folder.absolute(), seed, first_seed, cluster.check)
         for job in jobs
@@ -126,7 +143,10 @@ def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
         print(f"Job {number}: {run.folder}")
     print(f"Logs: {logs}\nWaiting for the jobs, which go on if you press Ctrl-C.", flush=True)
     try:
-        submitted = executor.submit_array(runs)
+        with warnings.catch_warnings():
+            # Slurm takes it beside any request for GPUs.
+            warnings.filterwarnings("ignore", '"cpus_per_gpu" requires')
+            submitted = _executor(cluster, logs).submit_array(runs)
     except FailedJobError as error:
         if not any(logs.glob("*/*_submitted.pkl")):
             # Nothing was accepted, so leave no empty run to take up a seed.
@@ -136,16 +156,57 @@ def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
         raise ArmkitError(f"A job was refused; see {logs}.\n{error}") from error
     failed = 0
     for number, job in enumerate(submitted):
-        try:
-            failure = job.results()[0]
-        except UncompletedJobError as error:
-            failure = str(error)
-        if failure:
+        if failure := _wait_for(job, cluster):
             failed += 1
             print(f"Job {number} failed: {failure}", file=sys.stderr)
     if failed:
         raise ArmkitError(f"{failed} of {len(runs)} jobs failed. Their logs are in {logs}.")
     print(f"All {len(runs)} job(s) have ended. Compare them with: armkit report {logs.parents[1]}")
+
+
+def _wait_for(job: Any, cluster: Cluster) -> str | None:
+    """Why it failed, if it did."""
+    from submitit.core.utils import UncompletedJobError
+
+    if cluster.name == "slurm" and not _leaves_result(job, cluster):
+        return (
+            f"It has left Slurm's queue unfinished (state: {job.get_info().get('State', 'unknown')}). See "
+            f"{job.paths.folder}, and continue with framework.resume=true."
+        )
+    try:
+        return job.results()[0]
+    except UncompletedJobError as error:
+        return str(error)
+
+
+def _leaves_result(job: Any, cluster: Cluster) -> bool:
+    """Waits through any number of requeues.
+
+    To submitit a suspended job has ended, and one that a pre-emption cancelled never ends.
+    """
+    absences, next_look = 0, 0.0
+    while not job.paths.result_pickle.exists():
+        if time.monotonic() >= next_look:
+            # Twice in a row, since a shared file system may show the result late.
+            if absences == 2:
+                return False
+            absences = 0 if _is_queued(job, cluster) else absences + 1
+            next_look = time.monotonic() + QUEUE_SECONDS
+        time.sleep(min(1, QUEUE_SECONDS))
+    return True
+
+
+def _is_queued(job: Any, cluster: Cluster) -> bool:
+    """Whether it is running, or will run again."""
+    command = ["squeue", "--noheader", "--jobs", job.job_id, "--format", "%i"]
+    if clusters := cluster.sbatch_options.get("clusters"):
+        command.append(f"--clusters={clusters}")
+    with suppress(OSError):
+        answer = subprocess.run(command, capture_output=True, text=True)
+        if answer.returncode == 0 or "Invalid job id" in answer.stderr:
+            return any(not line.startswith("CLUSTER") for line in answer.stdout.splitlines())
+    # A controller that is restarting says nothing of the job.
+    return not job.done(force_check=True)
 
 
 def _executor(cluster: Cluster, logs: Path) -> Any:
@@ -173,11 +234,15 @@ class BatchJob:
 
     def __call__(self) -> str | None:
         """The message of a user's mistake, which is returned so that it comes back without a traceback."""
+        stop = Stop(self.job.config.framework.max_minutes)
         try:
             self._check()
-            self._run()
+            self._run(stop)
         except ArmkitError as error:
             print(f"armkit: {error}", file=sys.stderr)
+            if stop.signal and _is_on_slurm():
+                # Slurm may requeue it, and a result would tell the waiting command that it is over.
+                raise SystemExit(128 + stop.signal) from error
             return str(error)
         return None
 
@@ -188,7 +253,12 @@ class BatchJob:
         return DelayedSubmission(self)
 
     def _check(self) -> None:
+        from submitit import JobEnvironment
+
         try:
+            # Slurm also takes options from the environment, from `cluster.setup` and by abbreviation.
+            if _is_on_slurm() and (tasks := JobEnvironment().num_tasks) > 1:
+                raise ArmkitError(f"Slurm has started {tasks} tasks for this job. {ONE_LEARNER}")
             self.check(self.job.config)
         except ArmkitError:
             # Leave no empty run to take up a seed.
@@ -196,15 +266,12 @@ class BatchJob:
                 self.folder.rmdir()
             raise
 
-    def _run(self) -> None:
+    def _run(self, stop: Stop) -> None:
         from submitit import JobEnvironment
 
         from armkit.runners.train.run import train_in
 
-        stop, warning = (
-            Stop(self.job.config.framework.max_minutes),
-            signal.Signals[f"SIG{JobEnvironment.USR_SIG}"],
-        )
+        warning = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
         warned = False
 
         def save_first(number: int, frame: FrameType | None) -> None:
@@ -217,13 +284,32 @@ class BatchJob:
         try:
             with stop.on_signals():
                 train_in(self.folder, self.job, seed=self.seed, first_seed=self.first_seed, stop=stop)
-            # Pre-emption may begin with SIGTERM, as cancelling does. Only what follows tells them apart.
+            if stop.signal == signal.SIGTERM and _is_in_grace_time():
+                warned = True
+            # Where a cluster sends the warning after SIGTERM, only that tells pre-emption from cancelling.
             deadline = time.monotonic() + WARNING_SECONDS
             while stop.signal == signal.SIGTERM and not warned and time.monotonic() < deadline:
                 time.sleep(0.1)
         finally:
             signal.signal(warning, requeue)
         if warned:
-            signal.raise_signal(warning)
+            # `scontrol requeue` fails for a job that Slurm has requeued already.
+            with suppress(subprocess.CalledProcessError):
+                signal.raise_signal(warning)
         if stop.signal:
             raise ArmkitError(f"Stopped by {stop.signal.name}. Continue with framework.resume=true.")
+
+
+def _is_on_slurm() -> bool:
+    return os.environ.get("SUBMITIT_EXECUTOR") == "slurm"
+
+
+def _is_in_grace_time() -> bool:
+    """Whether Slurm is about to pre-empt this job. Older versions do not requeue one that ends by then."""
+    if not _is_on_slurm():
+        return False
+    with suppress(OSError):
+        command = ["scontrol", "show", "job", os.environ["SLURM_JOB_ID"]]
+        shown = subprocess.run(command, capture_output=True, text=True).stdout
+        return "JobState=RUNNING" in shown and bool(re.search(r"\bPreemptTime=(?!None)", shown))
+    return False

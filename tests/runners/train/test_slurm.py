@@ -10,9 +10,10 @@ import pytest
 from armkit.cli import main
 from armkit.conf import limits
 from armkit.conf.compose import compose_config
+from armkit.runners.train import run, slurm
 from tests.runners.toy import outcome, overrides, train, wait_until
 
-pytest.importorskip("submitit")
+SlurmJob = pytest.importorskip("submitit").SlurmJob
 
 
 @pytest.fixture
@@ -59,6 +60,43 @@ def test_further_options_reach_sbatch_and_defaults_can_be_dropped(sbatch, words)
     assert "--requeue" not in script and "--gpus" not in script
 
 
+MORE = "additional_parameters"
+RESOURCES = ("mem", "cpus", "gpus", "gres", "tres", "job-name", "requeue", "no-requeue")
+DEFAULTS = {"mem=32GB", "cpus-per-task=8", "gpus-per-node=1", "job-name=armkit", "requeue"}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("word", "replaces"),
+    [
+        ("mem_per_cpu=4G", "mem=32GB"),
+        ("mem_per_gpu=4G", "mem=32GB"),
+        ("cpus_per_gpu=4", "cpus-per-task=8"),
+        ("gres=gpu:a100:2", "gpus-per-node=1"),
+        ("gres=scratch:9,gpu", "gpus-per-node=1"),
+        ("gres=scratch:9", None),
+        ("gpus_per_task=2", "gpus-per-node=1"),
+        (f"{MORE}.mem-per-cpu=4G", "mem=32GB"),
+        (f"{MORE}.mem_per_gpu=4G", "mem=32GB"),
+        (f"{MORE}.mem=4G", "mem=32GB"),
+        (f"{MORE}.cpus-per-task=2", "cpus-per-task=8"),
+        (f"{MORE}.tres-per-task=cpu=2", "cpus-per-task=8"),
+        (f"{MORE}.gres=gpu:2", "gpus-per-node=1"),
+        (f"{MORE}.gpus=2", "gpus-per-node=1"),
+        (f"{MORE}.gpus-per-node=a100:2", "gpus-per-node=1"),
+        (f"{MORE}.job-name=mine", "job-name=armkit"),
+        (f"{MORE}.no-requeue=true", "requeue"),
+    ],
+)
+def test_a_default_gives_way_to_an_option_that_slurm_does_not_take_beside_it(sbatch, word, replaces):
+    assert main(["train", "cluster=slurm", f"cluster.{word}"]) == 2
+    flags = [line.removeprefix("#SBATCH --") for line in sbatch.read_text().splitlines()]
+    given = word.removeprefix(f"{MORE}.").replace("_", "-").removesuffix("=true")
+    assert sorted(flag for flag in flags if flag.startswith(RESOURCES)) == sorted(
+        DEFAULTS - {replaces} | {given}
+    )
+
+
 def test_setup_lines_may_hold_escaped_quotes_and_commas(sbatch):
     assert main(["train", "cluster=slurm", r"cluster.setup=['echo \'hi\'',echo a\,b]"]) == 2
     assert {"echo 'hi'", "echo a,b"} <= set(sbatch.read_text().splitlines())
@@ -71,6 +109,15 @@ def test_setup_lines_may_hold_escaped_quotes_and_commas(sbatch):
         (
             "cluster=slurm cluster.mem_gb=1 recipe=paper replay.use_gpu=false",
             "cluster.mem_gb asks for 1.1 GB",
+        ),
+        ("cluster=slurm cluster.mem_gb=32 cluster.mem_per_cpu=4G", "cluster.mem_gb or cluster.mem_per_cpu"),
+        (f"cluster=slurm cluster.cpus_per_gpu=2 cluster.{MORE}.cpus-per-task=2", "not both"),
+        ("cluster=slurm cluster.gpus_per_node=1 cluster.gres=gpu:1", "not both"),
+        ("cluster=slurm cluster.nodes=2", "Leave out cluster.nodes=2"),
+        ("cluster=local cluster.tasks_per_node=2", "one task on one node"),
+        *(
+            (f"cluster=slurm cluster.{MORE}.{option}", "one task on one node")
+            for option in ("nodes=1-4", "ntasks=2", "ntasks_per_node=2", "ntasks-per-gpu=2")
         ),
         ("cluster.partition=gpu", "Add cluster=slurm"),
         ("cluster=slurm cluster.partiton=gpu", "Did you mean 'cluster.partition'"),
@@ -136,6 +183,83 @@ def test_a_job_checks_its_memory_again_where_it_runs(sbatch, tmp_path, monkeypat
     assert not job.folder.exists()
 
 
+@pytest.fixture
+def job(sbatch, tmp_path, monkeypatch):
+    """As Slurm would start it."""
+    assert main(["train", "cluster=slurm", "framework.gpu=null", "framework.seeds=2"]) == 2
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    (tmp_path / "scontrol").write_text(f"#!/bin/sh\ncat {tmp_path}/shown\n")
+    (tmp_path / "scontrol").chmod(0o755)
+    monkeypatch.setattr(slurm, "WARNING_SECONDS", 0)
+    return pickle.loads(next(tmp_path.glob("runs/cluster/*/*.pkl")).read_bytes()).function
+
+
+def test_a_job_that_was_given_several_tasks_after_all_trains_in_none(job, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "2")
+    assert "started 2 tasks" in job()
+    assert not job.folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("signals", "shown", "requeues"),
+    [
+        ([signal.SIGTERM], "JobState=COMPLETING PreemptTime=None", False),
+        ([signal.SIGTERM], "JobState=RUNNING PreemptTime=None", False),
+        ([signal.SIGTERM], "JobState=RUNNING PreemptTime=2026-01-02T12:20:49", True),
+        ([signal.SIGUSR2, signal.SIGTERM], "", True),
+    ],
+)
+def test_a_stopped_job_asks_for_a_requeue_only_if_it_must_and_leaves_no_result(
+    job, tmp_path, monkeypatch, signals, shown, requeues
+):
+    def requeued_already(number, frame):
+        asked.append(number)
+        raise subprocess.CalledProcessError(1, "scontrol requeue")
+
+    (tmp_path / "shown").write_text(shown)
+    monkeypatch.setattr(run, "train_in", lambda *_, **__: list(map(signal.raise_signal, signals)))
+    asked, before = [], signal.signal(signal.SIGUSR2, requeued_already)
+    try:
+        with pytest.raises(SystemExit) as ended:
+            job()
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert (ended.value.code, bool(asked)) == (128 + signals[0], requeues)
+
+
+@pytest.mark.parametrize(
+    ("answers", "state", "finishes"),
+    [
+        (["echo 7"] * 4, "SUSPENDED", True),
+        (["echo 7", "true", "echo 7", "true"], "PREEMPTED", True),
+        (["echo Unable to contact slurm controller >&2; exit 1"] * 4, "PENDING", True),
+        (["echo 7", "true", "true", "true"], "PREEMPTED", False),
+        (["echo Invalid job id specified >&2; exit 1"] * 4, "CANCELLED by 0", False),
+    ],
+)
+def test_the_command_waits_for_as_long_as_slurm_has_the_job(
+    sbatch, tmp_path, monkeypatch, capsys, answers, state, finishes
+):
+    """Each look at the queue gets the next answer, and with the last the job finishes."""
+    (tmp_path / "finished").write_bytes(pickle.dumps(("success", None)))
+    programs = {
+        "sbatch": "echo Submitted batch job 7",
+        "sacct": f"echo 'JobID|State'; echo '7|{state}'",
+        "squeue": "echo >> looks; n=$(wc -l < looks)\n"
+        f"[ $n = {len(answers)} ] && cp finished $(echo runs/cluster/*/7)/7_0_result.pkl\n"
+        "sed -n ${n}p answers | sh",
+    }
+    (tmp_path / "answers").write_text("\n".join(answers))
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setattr(slurm, "QUEUE_SECONDS", 0.01)
+    SlurmJob.watcher.clear()
+    assert main(["train", "cluster=slurm"]) == (0 if finishes else 2)
+    assert (f"unfinished (state: {state})" in capsys.readouterr().err) != finishes
+
+
 def test_a_preempted_job_saves_is_requeued_and_ends_as_if_undisturbed(recorded_demos, tmp_path, pytestconfig):
     logdir = tmp_path / "é runs"
     changes = {"training_iterations": 30, "save_freq": 1000, "eval_freq": 30, "start_seed": 0}
@@ -158,7 +282,7 @@ def test_a_preempted_job_saves_is_requeued_and_ends_as_if_undisturbed(recorded_d
     try:
         wait_until(lambda: launcher.poll() is not None or (log.exists() and "Update 4/" in log.read_text()))
         job = int((tmp_path / "pid").read_text())
-        # Slurm's order when it pre-empts.
+        # A pre-emption with a grace time, within which the warning follows.
         os.kill(job, signal.SIGTERM)
         wait_until(lambda: "Stopped by" in log.read_text())
         os.kill(job, signal.SIGUSR2)
