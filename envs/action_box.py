@@ -9,8 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from armkit.envs.protocol import rounded
-from armkit.helpers.camera import FloatArray
+from armkit.helpers.camera import FloatArray, shown
 from armkit.helpers.errors import ArmkitError
 
 _ROUNDING = 1e-5
@@ -44,7 +43,7 @@ class ActionBox:
             quat = quat / np.linalg.norm(quat)
             turned = max(map(self._unit_quaternion_near, (quat, -quat)), key=lambda near: abs(near @ quat))
             if abs(np.linalg.norm(turned) - 1) > 1e-3:
-                raise self.refusal(f"no unit quaternion near {rounded(quat)}")
+                raise self.refusal(f"no unit quaternion near {shown(quat)}")
             inside[3:7] = turned
             moved = max(moved, min(np.abs(turned - quat).max(), np.abs(turned + quat).max()))
         return inside.astype(space.dtype), bool(moved > _ROUNDING)
@@ -52,7 +51,7 @@ class ActionBox:
     def require(self, position: ArrayLike, what: str) -> None:
         """Refuse limits that keep the arm from a position. `what` says why it has to go there."""
         if np.abs(np.clip(position, self._space.low[:3], self._space.high[:3]) - position).max() > _SLACK:
-            raise self.refusal(f"no position near {rounded(position)}, {what}")
+            raise self.refusal(f"no position near {shown(position)}, {what}")
 
     def _unit_quaternion_near(self, quat: FloatArray) -> FloatArray:
         """Clipping changes the length and scaling leaves the limits, so the two take turns."""
@@ -63,7 +62,7 @@ class ActionBox:
         return quat
 
     def refusal(self, holds: str) -> ArmkitError:
-        low, high = rounded(self._space.low), rounded(self._space.high)
+        low, high = shown(self._space.low), shown(self._space.high)
         return ArmkitError(
             f"The environment's action space, from {low} to {high}, "
             f"holds {holds}. An action is an absolute pose in metres, neither relative nor scaled: x y z, "

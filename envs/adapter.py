@@ -10,9 +10,9 @@ import numpy as np
 
 from armkit.envs.action_box import ActionBox
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import FrameSink, StepResult, checked_action, checked_flag, rounded, why_no_pose
+from armkit.envs.protocol import FrameSink, StepResult, checked_action, checked_flag, why_no_pose
 from armkit.envs.wrappers import layer_with, resetting_to
-from armkit.helpers.camera import FloatArray
+from armkit.helpers.camera import FloatArray, shown
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, users_code
 from armkit.helpers.observation import ACTION_SIZE, Observation
@@ -130,8 +130,8 @@ class AdaptedEnv:
         if self.clipped_last and not self._has_warned:
             self._has_warned = True
             logger.warning(
-                f"An action was clipped to the environment's action space: {rounded(action)} to "
-                f"{rounded(sent)}. clipped_action_rate counts these."
+                f"An action was clipped to the environment's action space: {shown(action)} to "
+                f"{shown(sent)}. clipped_action_rate counts these."
             )
         return sent
 

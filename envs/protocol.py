@@ -7,7 +7,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
@@ -159,8 +159,3 @@ def unit_pose(action: FloatArray, workspace: FloatArray) -> FloatArray | None:
     if why_no_pose(action, workspace):
         return None
     return np.concatenate([action[:3], action[3:7] / np.hypot.reduce(action[3:7])])
-
-
-def rounded(values: ArrayLike, places: int = 3) -> list[float]:
-    """For a message."""
-    return (np.asarray(values, np.float64).round(places) + 0.0).tolist()

@@ -12,9 +12,9 @@ from armkit.envs.backends import Backend, create_env
 from armkit.envs.checks.findings import Findings
 from armkit.envs.checks.motion import NEAR, SEED, Arm
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import goal_of, rounded
+from armkit.envs.protocol import goal_of
 from armkit.envs.recording import demonstrate
-from armkit.helpers.camera import back_project
+from armkit.helpers.camera import back_project, shown
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.problems import ADVICE, misses_bounds
 from armkit.helpers.demos.reading import load_demos
@@ -90,9 +90,7 @@ class _Probe:
     def check_arm_keys(self) -> str:
         arm = checked_arm(self.arm.frames[-1])
         if np.linalg.norm(arm["gripper_pose"][:3]) > MAX_MEDIAN_DEPTH:
-            raise ArmkitError(
-                f"gripper_pose starts at {rounded(arm['gripper_pose'][:3])}. Give it in metres."
-            )
+            raise ArmkitError(f"gripper_pose starts at {shown(arm['gripper_pose'][:3])}. Give it in metres.")
         return ", ".join(arm)
 
     def find_cameras(self) -> str:
@@ -143,12 +141,12 @@ class _Probe:
 
     def check_expert(self) -> str:
         with motion():
-            shown, _ = demonstrate(self.backend, self.arm.env, self.config, seed=0, episode=0)
+            demo, _ = demonstrate(self.backend, self.arm.env, self.config, seed=0, episode=0)
         # The arm is in view and near things in a demo, which tells more of the calibration.
         self.arm.frames = [
-            shown.frames[index] for index in np.linspace(0, len(shown.frames) - 1, 8).astype(int)
+            demo.frames[index] for index in np.linspace(0, len(demo.frames) - 1, 8).astype(int)
         ]
-        return f"it has recorded a demo of {len(shown.frames)} frames"
+        return f"it has recorded a demo of {len(demo.frames)} frames"
 
     def check_calibration(self) -> str:
         keys = [

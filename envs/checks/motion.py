@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from armkit.envs.action_box import ActionBox
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import Env, is_terminal, rounded
-from armkit.helpers.camera import FloatArray
+from armkit.envs.protocol import Env, is_terminal
+from armkit.helpers.camera import FloatArray, shown
 from armkit.helpers.demos.writing import checked_arm
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
@@ -83,13 +83,13 @@ class Arm:
         (low, high), position = np.reshape(self.config.scene_bounds, (2, 3)), self.start[:3]
         if (position < low).any() or (position > high).any():
             raise ArmkitError(
-                f"The gripper starts at {rounded(position)}, outside rlbench.scene_bounds, "
+                f"The gripper starts at {shown(position)}, outside rlbench.scene_bounds, "
                 f"{list(self.config.scene_bounds)}. Set them to your workspace, here and for training."
             )
         if box := self._box:
             held = box.clip(self.start)[0]
             if _gap(held, self.start) > NEAR / 2 or _turn(held, self.start).magnitude() > _ALIGNED / 2:
-                raise box.refusal(f"no action that keeps the gripper at its start, {rounded(self.start[:7])}")
+                raise box.refusal(f"no action that keeps the gripper at its start, {shown(self.start[:7])}")
         return "the gripper starts inside rlbench.scene_bounds"
 
     def check_holding_still(self) -> str:
@@ -126,7 +126,7 @@ class Arm:
             if error > _ALIGNED:
                 raise ArmkitError(
                     f"Told to turn by {np.degrees(angle):g} degrees about z, the gripper turned by "
-                    f"{rounded(went.as_rotvec(degrees=True), 0)} about x, y and z. The action and "
+                    f"{shown(went.as_rotvec(degrees=True).round() + 0.0)} about x, y and z. The action and "
                     "gripper_pose both end in qx qy qz qw, in the frame of the position."
                 )
         return f"it ends within {np.degrees(error):.1f} degrees of the turn that it is given"
@@ -212,8 +212,8 @@ class Arm:
         if np.linalg.norm(went - self.target[:3]) <= NEAR:
             cause = " That is the action itself, so it is taken as relative."
         raise ArmkitError(
-            f"{told}, the arm moved {np.linalg.norm(went):.3f} m, from {rounded(before[:3])} to "
-            f"{rounded(self.pose[:3])}.{cause} {_ABSOLUTE}"
+            f"{told}, the arm moved {np.linalg.norm(went):.3f} m, from {shown(before[:3])} to "
+            f"{shown(self.pose[:3])}.{cause} {_ABSOLUTE}"
         )
 
     def _require_orientation(self, told: str, most: float = _SWING) -> None:
@@ -226,7 +226,7 @@ class Arm:
     def _why_elsewhere(self, before: FloatArray) -> str:
         sent, went = self.target[:3] - before[:3], self.pose[:3] - before[:3]
         asked, moved = np.linalg.norm(sent), np.linalg.norm(went)
-        said = f"Sent {rounded(sent, 5)} m from where it was, the arm reported a move of {rounded(went)} m."
+        said = f"Told to move by {shown(1000 * sent)} mm, the arm reported {shown(np.round(1000 * went))} mm."
         if moved > NEAR / 2 and went @ sent < np.cos(np.radians(15)) * moved * asked:
             return f"{said} That is another direction: the action and gripper_pose must be in one frame."
         if moved > asked:
