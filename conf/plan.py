@@ -36,7 +36,7 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.sentences import require_language
-from armkit.helpers.settings import from_plain, split_commas
+from armkit.helpers.settings import split_commas
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
@@ -154,7 +154,7 @@ def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
             for key, text in texts.items()
         }
     )
-    return Cluster(name, from_plain(CLUSTERS[name], values, prefix="cluster."), options, check_memory), rest
+    return Cluster.of(name, values, options, check_memory), rest
 
 
 def _find_loop(runner: str) -> type[TrainingLoop] | None:

@@ -143,7 +143,7 @@ class CameraCheck:
             return f"{self._key} holds no measurement in {1 - share:.0%} of its pixels. Check the camera."
         if view.depth is not None and (view.depth > _NEAREST_SCENE).mean() < _LEAST_MEASURED * share:
             return (
-                f"{self._key} shows nothing beyond {_NEAREST_SCENE:g} m. Uncover the camera, and give depth "
+                f"{self._key} shows nothing beyond {_NEAREST_SCENE:g} m. Uncover the camera. Give depth "
                 "in metres."
             )
         return None

@@ -14,6 +14,7 @@ import gymnasium
 
 from armkit.envs.fingerprint import task_fingerprint
 from armkit.envs.task import Task
+from armkit.envs.wrappers import TIME_LIMIT
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 ENTRY_POINT_GROUP = "armkit.tasks"
@@ -83,7 +84,7 @@ def check_new_task(task: Task) -> None:
 
 
 def register_with_gymnasium(name: str) -> None:
-    gymnasium.register(f"armkit/{name}-v0", "armkit.envs.gym_env:GymEnv", kwargs={"task": name})
+    gymnasium.register(f"armkit/{name}-v0", "armkit.envs.gym_env:GymEnv", kwargs={"task": name}, **TIME_LIMIT)
 
 
 def _check_members(task: Task) -> None:

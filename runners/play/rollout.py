@@ -18,7 +18,15 @@ import torch
 from armkit.agents.common.compute import cpu_threads
 from armkit.agents.protocol import ActResult, Agent
 from armkit.envs.config import EnvConfig
-from armkit.envs.protocol import Env, goal_of, is_terminal, record, reset_to_demo, sparse_reward
+from armkit.envs.protocol import (
+    Env,
+    goal_of,
+    is_terminal,
+    record,
+    require_reach,
+    reset_to_demo,
+    sparse_reward,
+)
 from armkit.envs.switching import SwitchingEnv, Variant
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, ObservationError
@@ -39,6 +47,7 @@ from armkit.runners.play.trace import Shot, describe_step, take_shot
 from armkit.runners.play.video import Video
 from armkit.runners.policy.acting import Policy, policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
+from armkit.runners.policy.demo_facts import facts_of
 
 logger = logging.getLogger(__name__)
 
@@ -161,9 +170,12 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     policy.reset(goal)
     if video:
         video.caption = goal
+    if facts := facts_of(policy._demos, job.variant.task if job.variant else None):
+        require_reach(env, facts.mean_keypoints)
     for step in range(spec.episode_length):
         # Here and not only in the policy, so that replay keeps what it saw.
         observation = cast(Observation, undistorted(observation, policy._lenses))
+        clipped_before = policy.clipped
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
             decision = _at_random(decision, observation, policy, rng)
@@ -181,6 +193,8 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
             result = env.step(decision.action)
         if job.trace:
             trace.append(describe_step(decision, result.observation, spec))
+        if getattr(env, "clipped_last", False):  # To its action space. An action counts once.
+            policy._clipped = clipped_before + 1
         actions.append(decision.action)
         rewards.append(sparse_reward(result.success))
         observation = result.observation
