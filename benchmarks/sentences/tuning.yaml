@@ -1,0 +1,138 @@
+# Model-labelled sentences on which the reading of goals is tuned.
+# A policy is taught the variations of embedded `tasks`, or else `goals`. Each key of `paraphrases` is a taught sentence.
+- name: embedded drawers
+  tasks: [open_drawer]
+  paraphrases:
+    open the top drawer:
+      - pull open the top drawer
+      - could you open the drawer at the top?
+      - get the uppermost drawer open
+      - grip the top handle and pull the top drawer open
+      - I'd like the highest drawer opened
+    open the middle drawer:
+      - slide the middle drawer open
+      - open the drawer in the middle
+      - give the centre drawer a pull so that it opens
+      - open up the center drawer, thanks
+    open the bottom drawer:
+      - get the lowest drawer open
+      - pull out the drawer at the very bottom
+      - the bottom drawer needs opening
+      - open the drawer closest to the table
+      - haul the bottom drawer out
+  untaught:
+    opposite: [shut the bottom drawer, push the top drawer in, close the top drawer, slide the middle drawer back in]
+    negation: [do not open the top drawer, leave the middle drawer shut, open any drawer but the top one]
+    object: [open the top window, open the cabinet door, open the fourth drawer, open the left drawer, open the third drawer]
+    count: [open all the drawers, open the top two drawers]
+    verb: [wipe the top drawer, lock the bottom drawer, knock on the middle drawer]
+    more: [open the top drawer and then close it, open the bottom drawer and take out the spoon]
+    unrelated: [pick up the knife, stop]
+- name: RLBench's drawers
+  goals:
+    - [open bottom drawer, grip the bottom handle and pull the bottom drawer open, slide the bottom drawer open]
+    - [open middle drawer, grip the middle handle and pull the middle drawer open, slide the middle drawer open]
+    - [open top drawer, grip the top handle and pull the top drawer open, slide the top drawer open]
+  paraphrases:
+    open bottom drawer: [open the lowest drawer, pull the bottom drawer out, please open the lower drawer, use the handle to open the bottom drawer]
+    open middle drawer: [open the central drawer, can you pull out the middle drawer?, open the drawer between the top and bottom ones, draw the middle drawer open]
+    open top drawer: [open the upper drawer, grab the top handle and pull, I want the top drawer open, go ahead and open the topmost drawer]
+  untaught:
+    opposite: [slide the top drawer shut, grip the bottom handle and push the bottom drawer closed]
+    negation: [don't open the middle drawer, never pull the top drawer open]
+    object: [open the top box, slide the bottom shelf out]
+    count: [open the top and bottom drawers, open the top drawer twice]
+    verb: [empty the top drawer, paint the middle drawer]
+    less: [open a drawer, grip the top handle, pull]
+    more: [open the top drawer and put the block in it]
+    unrelated: [stop, what time is it?]
+- name: embedded tasks
+  tasks: [reach_target, push_button, pick_up_cup, take_lid_off_saucepan, put_rubbish_in_bin]
+  paraphrases:
+    reach the blue ball: [move to the blue sphere, get your hand to the blue ball, approach the blue target, make contact with the blue globe]
+    reach the yellow ball: [go and touch the yellow ball, move the arm over to the yellow sphere, reach out to the ball that is yellow]
+    push the blue button: [press the blue button, tap the blue button, give the blue button a push, poke the blue switch]
+    push the red button: [could you hit the red button for me?, the red button should be pressed, push in the red button]
+    pick up the red cup: [lift the red mug, lift up the red cup, take hold of the red cup and lift it, hoist the red mug off the table]
+    pick up the blue cup: [raise the blue cup, pick the blue mug up, I need you to lift the blue cup]
+    take the lid off the saucepan: [remove the saucepan's lid, take the top off the pot, get the lid off the pan, uncover the pot, lift off the pan's cover]
+    put the rubbish in the bin: [throw the trash away, bin the rubbish, put the garbage in the wastebasket, chuck the paper in the bin, get rid of the litter]
+  untaught:
+    opposite: [move away from the blue ball, release the red button, put the red cup down, put the lid on the saucepan, take the rubbish out of the bin, cover the pot]
+    negation: [avoid the yellow ball, don't press the blue button, leave the lid on the pan]
+    object: [reach the blue cube, push the red block, pick up the red bottle, take the lid off the jar, put the apple in the bin, put the rubbish on the table]
+    colour: [reach the black ball, press the orange button, pick up the white cup, touch the pink sphere, lift the brown mug]
+    count: [press the red button three times, pick up both cups, push all the buttons]
+    verb: [throw the blue ball, unscrew the red button, fill the red cup, knock over the blue cup, wash the saucepan, pick up the blue ball, push the red cup]
+    order: [take the saucepan off the lid, put the bin in the rubbish]
+    less: [press a button, pick up the cup]
+    more: [pick up the red cup and pour it out, press the red button and then the blue button]
+    unrelated: [wait, make me a sandwich]
+- name: stacking
+  goals:
+    - [put the red block on the blue block, stack the red block on top of the blue block, place the red cube on the blue cube]
+    - [put the blue block on the red block, stack the blue block on top of the red block, place the blue cube on the red cube]
+    - [put the yellow block on the red block, stack the yellow block on top of the red block, place the yellow cube on the red cube]
+  paraphrases:
+    put the red block on the blue block: [put the red block onto the blue block, "on the blue block, put the red block", set the red cube on top of the blue one, stack red on blue]
+    put the blue block on the red block: [the blue block goes on the red block, pick up the blue cube and set it on the red cube, place the blue brick atop the red brick]
+    put the yellow block on the red block: [stack the yellow one on the red one, move the yellow block onto the red block, rest the yellow cube on the red cube]
+  untaught:
+    order: [put the red block on the yellow block, stack the red cube on top of the yellow cube, "on the yellow block, put the red block", red on yellow, set the red one on the yellow one]
+    opposite: [take the red block off the blue block, put the yellow block under the red block, unstack the blocks]
+    colour: [put the green block on the blue block, put the yellow block on the blue block, place the blue cube on the yellow cube]
+    object: [put the red ball on the blue block, put the red block next to the blue block, put the red block on the blue plate]
+    count: [put two red blocks on the blue block]
+    less: [stack the blocks, pick up the red block]
+- name: one sentence for each goal
+  goals:
+    - [pour the water from the jug into the glass]
+    - [wipe the table with the sponge]
+    - [turn on the lamp]
+    - [put two apples in the bowl]
+    - [slide the plate to the left]
+    - [hand me the screwdriver]
+    - [turn the knob clockwise]
+    - [move the spoon from the cup to the plate]
+  paraphrases:
+    pour the water from the jug into the glass: [fill the glass with water from the jug, pour the jug's water into the glass, tip the water out of the pitcher into the glass]
+    wipe the table with the sponge: [use the sponge to wipe the table, sponge down the table, clean the table with the sponge]
+    turn on the lamp: [switch the lamp on, please turn the light on, power on the lamp]
+    put two apples in the bowl: [place 2 apples into the bowl, put a pair of apples in the bowl, drop two apples into the bowl]
+    slide the plate to the left: [push the plate leftwards, move the plate left, shift the dish to the left]
+    hand me the screwdriver: [give me the screwdriver, pass the screwdriver to me, can I have the screwdriver?]
+    turn the knob clockwise: [rotate the knob clockwise, twist the dial clockwise, give the knob a clockwise turn]
+    move the spoon from the cup to the plate: [take the spoon out of the cup and put it on the plate, transfer the spoon from the cup onto the plate, move the spoon to the plate from the cup]
+  untaught:
+    order: [pour the water from the glass into the jug, wipe the sponge with the table, move the spoon from the plate to the cup, move the cup from the spoon to the plate, take the spoon off the plate and put it in the cup]
+    opposite: [turn off the lamp, slide the plate to the right, turn the knob anticlockwise, take two apples out of the bowl, take the screwdriver from me]
+    negation: [stop wiping the table, do not turn on the lamp]
+    object: [pour the milk from the jug into the glass, wipe the window with the sponge, wipe the table with the towel, turn on the fan, put two oranges in the bowl, hand me the hammer, hand me the wrench]
+    count: [put three apples in the bowl, put an apple in the bowl, put the apples in two bowls]
+    verb: [lift the plate, pull the knob, drop the screwdriver, unplug the lamp]
+    less: [turn the knob, move the plate]
+    more: [turn on the lamp and then turn it off, hand me the screwdriver and the pliers, put two green apples in the bowl]
+- name: one goal
+  goals:
+    - [pick up the banana]
+  paraphrases:
+    pick up the banana: [lift the banana, grab the banana, "pick the banana up, please", take the banana off the table, grasp the banana and lift it, could you get the banana?]
+  untaught:
+    opposite: [put down the banana, drop the banana]
+    negation: [don't touch the banana]
+    object: [pick up the apple, pick up the banana peel]
+    count: [pick up two bananas]
+    verb: [peel the banana, push the banana, point at the banana]
+    more: [pick up the banana and put it in the bowl]
+    unrelated: [stop, hello, go home]
+- name: task names
+  goals: [[box close], [door open], [button press], [window open]]
+  paraphrases:
+    box close: [close the box, shut the box]
+    door open: [open the door, please get the door open]
+    button press: [press the button, push the button]
+    window open: [open up the window, slide the window open]
+  untaught:
+    opposite: [open the box, door close, close the window]
+    object: [drawer open, press the pedal]
+    verb: [lock the door, clean the window]
