@@ -1,6 +1,7 @@
 """Scores of a policy that is told another variation's sentence, or a phrasing that it has never met.
 
 The phrasings are kept out of training and tuning. They are model-labelled: a language model wrote them.
+One that the policy refuses scores 0.
 """
 
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import armkit
+from armkit.helpers.goals import RefusedGoalError
 
 VARIATIONS = (1, 2, 3)
 
@@ -51,10 +53,15 @@ def told(run: Path, task: str) -> Iterator[dict[str, Any]]:
     policy = armkit.load_policy(run)
 
     def row(stage: str, variation: int, goal: str, episodes: int, seed: int = 0) -> dict[str, Any]:
-        score = armkit.evaluate(
-            policy, "mujoco", episodes=episodes, seed=seed, variation=variation, goal=goal
-        )
-        rates = {"success_rate": score.success_rate, "invalid_action_rate": score.invalid_action_rate}
+        try:
+            policy.reset(goal=goal)
+        except RefusedGoalError:
+            rates = {"success_rate": 0.0, "invalid_action_rate": 0.0}
+        else:
+            score = armkit.evaluate(
+                policy, "mujoco", episodes=episodes, seed=seed, variation=variation, goal=goal
+            )
+            rates = {"success_rate": score.success_rate, "invalid_action_rate": score.invalid_action_rate}
         return {"stage": stage, "episodes": episodes, "under": f"{variation}: {goal}", **rates}
 
     for variation in VARIATIONS:

@@ -2,15 +2,14 @@
 
 An encoder puts "open the top drawer" nearer to "open the bottom drawer" than to its own paraphrases. So the
 networks are not given embeddings. Each goal has a code, made from its sentences' embeddings and spread apart
-from the others, and a linear probe on the embeddings says which goal a new sentence is.
+from the others. A new sentence gets the code of the goal that it paraphrases, or is refused.
 """
 
 import base64
-import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from math import dist
 from typing import Any
 
 import numpy as np
@@ -18,20 +17,18 @@ from numpy.typing import NDArray
 
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.paraphrases import paraphrased
 from armkit.helpers.sentences import checked_sentence, embed, spelling
-
-logger = logging.getLogger(__name__)
 
 GOAL_SIZE = 32
 _CODE_LENGTH = 3.0
 _STORED = np.dtype("<f2")
 _SAME_ENCODER = 0.005
 """The distance within which it repeats a stored embedding, on any machine."""
-_UNRELATED = ("The committee met on Tuesday to discuss the budget.", "She has always loved the ocean.")
-_FAR = 0.35
-"""Likeness, from 0 for an unrelated sentence to 1 for a known one, below which a sentence is far."""
-_UNSURE = 0.5
-"""The share of the best goal's score above which a sentence could as well mean another."""
+
+
+class RefusedGoalError(ArmkitError):
+    """A sentence was read, and means none of the taught goals."""
 
 
 @dataclass(frozen=True)
@@ -47,24 +44,24 @@ class Goal:
 
 
 class Goals:
-    """Saved with the weights. Only a sentence that it has not met needs the encoder."""
+    """Saved with the weights. Only a sentence that it has not met needs the language models."""
 
     def __init__(
         self,
         encoder: str,
         goals: Sequence[Goal],
         embeddings: Mapping[str, NDArray[Any]],
-        practised: Mapping[str, int] | None = None,
+        paraphrases: Mapping[str, list[int]] | None = None,
     ) -> None:
         self.encoder, self.goals, self._embeddings = encoder, tuple(goals), dict(embeddings)
-        self._practised = dict(practised or {})
-        """The goal of each further sentence that an environment gave in practice."""
-        self._meanings: dict[str, list[int]] = {}
+        self._paraphrases = dict(paraphrases or {})
+        """The goals of each further sentence that an environment gave in practice, and that was accepted."""
+        self._taught: dict[str, list[int]] = {}
         for index, goal in enumerate(self.goals):
             for key in set(map(spelling, goal.sentences)):
-                self._meanings.setdefault(key, []).append(index)
-        self._meanings |= {key: [index] for key, index in self._practised.items()}
-        self._unrelated: float | None = None
+                self._taught.setdefault(key, []).append(index)
+        self._meanings = self._paraphrases | self._taught
+        self._encoder_checked = False
 
     @classmethod
     def of_demos(
@@ -78,9 +75,7 @@ class Goals:
         codes = _spread(np.array(means)).round(4).tolist()
         if earlier:
             earlier.use_encoder(encoder)
-            for index, goal in enumerate(goals):
-                if known := [each for each in goal.sentences if len(earlier.known(each)) == 1]:
-                    codes[index] = earlier.known(known[0])[0].code
+            codes = _carried(codes, goals, earlier)
         coded = [replace(goal, code=tuple(code)) for goal, code in zip(goals, codes, strict=True)]
         return cls(encoder, coded, embeddings)
 
@@ -95,13 +90,14 @@ class Goals:
             for goal in goals
             for sentence in goal.sentences
         }
-        return cls(document["encoder"], goals, embeddings, document["practised"])
+        # Older documents have "practised" instead: guesses that nothing checked, so those are read anew.
+        return cls(document["encoder"], goals, embeddings, document.get("paraphrases"))
 
     def document(self) -> dict[str, Any]:
         return {
             "encoder": self.encoder,
             "known": list(map(asdict, self.goals)),
-            "practised": dict(self._practised),
+            "paraphrases": dict(self._paraphrases),
             "embeddings": {
                 key: base64.b64encode(row.tobytes()).decode() for key, row in self._embeddings.items()
             },
@@ -112,14 +108,14 @@ class Goals:
         return [self.goals[index] for index in self._meanings.get(spelling(sentence), [])]
 
     def read(self, sentence: str) -> list[Goal]:
-        """As `known`, but a new sentence is read by the encoder, once."""
+        """As `known`, but a new sentence is read by the language models. It is a paraphrase, or an error."""
         sentence = checked_sentence(sentence)
         if not self.known(sentence):
-            self._meanings[spelling(sentence)] = [self._match(sentence)]
+            self._meanings[spelling(sentence)] = self._match(sentence)
         return self.known(sentence)
 
     def code(self, sentence: str) -> NDArray[np.float32]:
-        return np.mean([goal.code for goal in self.read(sentence)], 0).astype(np.float32)
+        return _mean_code(self.read(sentence))
 
     def extras(self, sentence: str, actions: int) -> dict[str, NDArray[Any]]:
         """What replay stores with each action of an episode."""
@@ -128,80 +124,69 @@ class Goals:
 
     def keep(self, sentence: str, code: NDArray[np.float32]) -> None:
         """Save a sentence that has been practised under that code, perhaps in another process."""
-        if (key := spelling(sentence)) not in self._taught and key not in self._practised:
-            index = int(np.abs([goal.code for goal in self.goals] - code).sum(1).argmin())
-            self._practised[key], self._meanings[key] = index, [index]
+        if (key := spelling(sentence)) not in self._taught and key not in self._paraphrases:
+            codes = {some: _mean_code([self.goals[i] for i in some]) for some in self._by_meaning()}
+            meant = min(codes, key=lambda some: float(np.abs(codes[some] - code).sum()))
+            self._paraphrases[key] = self._meanings[key] = list(meant)
 
     def use_encoder(self, name: str) -> None:
         """From now on, if it is the one that made the stored embeddings, wherever it lies."""
         sentences = list(self._embeddings)[:2]
-        again, stored = embed(name, [*sentences, *_UNRELATED]), self._vectors[: len(sentences)]
-        if again.shape[1] != stored.shape[1] or _distance(again[: len(stored)], stored) > _SAME_ENCODER:
+        again, stored = embed(name, sentences), np.array([self._embeddings[each] for each in sentences])
+        if again.shape != stored.shape or np.linalg.norm(again - stored, axis=1).max() > _SAME_ENCODER:
             now = "That one has changed since" if name == self.encoder else f"{name} is another"
             raise ArmkitError(
                 f"The policy's goals were made with the encoder {self.encoder}. {now}, and its embeddings "
                 "would mean nothing to the policy. Name the original, or a copy of it."
             )
-        self.encoder, self._unrelated = name, float((again[len(stored) :] @ self._vectors.T).max(1).mean())
+        self.encoder, self._encoder_checked = name, True
 
-    def _match(self, sentence: str) -> int:
-        if self._unrelated is None:
-            try:
+    def _match(self, sentence: str) -> list[int]:
+        nearest, meanings = self.goals[0].sentences[0], self._by_meaning()
+        try:
+            if not self._encoder_checked:
                 self.use_encoder(self.encoder)
-            except ArmkitError as error:
-                example = self.goals[0].sentences[0]
-                raise ArmkitError(
-                    f"{sentence!r} is not among the policy's sentences, such as {example!r}. {error}"
-                ) from None
-        assert self._unrelated is not None
-        (vector,) = embed(self.encoder, [sentence])
-        likeness = dict(zip(self._embeddings, self._vectors @ vector, strict=True))
-        scores = np.append(vector, 1) @ self._probe
-        best, *others = np.argsort(-scores).tolist()
-
-        def nearest(sentences: Sequence[str]) -> str:
-            return max(sentences, key=likeness.__getitem__)
-
-        closest, taken = nearest(list(likeness)), nearest(self.goals[best].sentences)
-        rival = next((i for i in others if self.goals[i].code != self.goals[best].code), None)
-        if likeness[closest] - self._unrelated < _FAR * (1 - self._unrelated):
-            logger.warning(
-                f"The goal {sentence!r} is far from every sentence that the policy knows. The nearest is "
-                f"{closest!r}, and it is taken to mean {'that' if taken == closest else repr(taken)}."
+            (vector,) = embed(self.encoder, [sentence])
+            similarity = {taught: float(row @ vector) for taught, row in self._embeddings.items()}
+            nearest = max(similarity, key=similarity.__getitem__)
+            found = paraphrased(sentence, list(meanings.values()), similarity)
+        except ArmkitError as error:
+            raise ArmkitError(
+                f"{sentence!r} is not among the policy's sentences, such as {nearest!r}. {error}"
+            ) from None
+        if found is None:
+            raise RefusedGoalError(
+                f"The policy was not taught the goal {sentence!r}: it does not clearly mean the same as the "
+                f"nearest taught sentence, {nearest!r}. Use a taught sentence (policy.goals lists them), or "
+                "train on demos that have this one."
             )
-        elif rival is not None and scores[rival] > _UNSURE * scores[best]:
-            logger.warning(
-                f"The goal {sentence!r} is taken to mean {taken!r}, but is also near to "
-                f"{nearest(self.goals[rival].sentences)!r}."
-            )
-        return best
+        return list(list(meanings)[found])
 
-    @cached_property
-    def _taught(self) -> set[str]:
-        return set(map(spelling, self._embeddings))
-
-    @cached_property
-    def _vectors(self) -> NDArray[np.float64]:
-        return np.array(list(self._embeddings.values()), np.float64)
-
-    @cached_property
-    def _probe(self) -> NDArray[np.float64]:
-        """Ridge regression from an embedding and a 1 to the goals, each of which weighs the same."""
-        wanted = np.zeros((len(self._embeddings), len(self.goals)))
-        for row, sentence in enumerate(self._embeddings):
-            wanted[row, self._meanings[spelling(sentence)]] = 1
-        weight = (wanted / wanted.sum(0)).sum(1, keepdims=True) / len(self.goals)
-        wanted /= wanted.sum(1, keepdims=True)
-        centre, usual = (weight * self._vectors).sum(0), (weight * wanted).sum(0)
-        centred = self._vectors - centre
-        spread = (weight * centred).T @ centred
-        ridge = (np.trace(spread) / len(centred) + 1e-9) * np.eye(len(spread))
-        slopes = np.linalg.solve(spread + ridge, (weight * centred).T @ (wanted - usual))
-        return np.vstack([slopes, usual - centre @ slopes])
+    def _by_meaning(self) -> dict[tuple[int, ...], list[str]]:
+        """The taught sentences, by the goals that they mean: several, if those goals' demos share them."""
+        sentences = defaultdict(list)
+        for sentence in self._embeddings:
+            sentences[tuple(self._taught[spelling(sentence)])].append(sentence)
+        return sentences
 
 
-def _distance(one: NDArray[Any], other: NDArray[Any]) -> float:
-    return float(np.linalg.norm(one - other, axis=1).max())
+def _mean_code(goals: Sequence[Goal]) -> NDArray[np.float32]:
+    return np.mean([goal.code for goal in goals], 0).astype(np.float32)
+
+
+def _carried(codes: list[Any], goals: Sequence[Goal], earlier: Goals) -> list[Any]:
+    """A goal that `earlier` knows keeps its code, and no new goal gets one like it."""
+    kept = {}
+    for index, goal in enumerate(goals):
+        if known := [each for each in goal.sentences if len(earlier.known(each)) == 1]:
+            kept[index] = earlier.known(known[0])[0].code
+    carried = [kept.get(index, code) for index, code in enumerate(codes)]
+    for index, goal in enumerate(goals):
+        # Codes are relative: any two goals get the same two, whatever their sentences.
+        if index not in kept and any(dist(codes[index], code) < _CODE_LENGTH / 2 for code in kept.values()):
+            fresh = np.random.default_rng(list(goal.sentences[0].encode())).normal(size=GOAL_SIZE)
+            carried[index] = (fresh * _CODE_LENGTH / np.linalg.norm(fresh)).round(4).tolist()
+    return carried
 
 
 def _gathered(demos: Sequence[Demo], steps: Sequence[int]) -> list[Goal]:

@@ -1,7 +1,6 @@
 """A goal as text: what counts as a sentence, and the frozen encoder that embeds one."""
 
 import functools
-import logging
 import os
 import re
 import reprlib
@@ -14,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
-
-logger = logging.getLogger(__name__)
+from armkit.helpers.hub import load_model
 
 MAX_CHARACTERS = 1000
 _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffd]")
@@ -72,21 +70,13 @@ def embed(encoder: str, sentences: Sequence[str]) -> NDArray[np.float32]:
 @functools.cache
 def load_encoder(name: str) -> Any:
     require_language()
-    if Path(name).is_absolute() and not Path(name).is_dir():
-        raise ArmkitError(f"The sentence encoder's folder {name} is missing. Name another, {_NAME_IT}.")
-    logger.info(f"Loading the sentence encoder {name}")
-    from sentence_transformers import SentenceTransformer
-    from transformers.utils.logging import disable_progress_bar
 
-    disable_progress_bar()
-    try:
-        return SentenceTransformer(name, device="cpu", trust_remote_code=False)
-    except Exception as error:  # The hub's client and each kind of model raise errors of their own.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
-        raise ArmkitError(
-            f"Cannot load the sentence encoder {name} ({cause}). Check its name and the network, or name a "
-            f"folder that holds a copy of it, {_NAME_IT}."
-        ) from None
+    def load(local: bool) -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        return SentenceTransformer(name, device="cpu", trust_remote_code=False, local_files_only=local)
+
+    return load_model(name, load, kind="sentence encoder", how_to_name=_NAME_IT)
 
 
 def _check_tokens(model: Any, encoder: str, sentence: str) -> None:

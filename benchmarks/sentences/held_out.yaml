@@ -4,11 +4,11 @@
   paraphrases:
     reach the green ball: [move your gripper onto the green sphere, touch the green ball please, go over to the green ball]
     reach the red ball: [bring your fingers to the red ball, I want you to touch the red sphere]
-    push the yellow button: [press down on the yellow button, click the yellow switch, would you mind pressing the yellow button?]
+    push the yellow button: [press down on the yellow button, click the yellow switch, "would you mind pressing the yellow button?"]
     pick up the yellow cup: [lift the yellow cup off the table, grab hold of the yellow mug and raise it]
     lift the purple block to the green ball: [raise the purple cube up to the green sphere, carry the purple block to the target, lift the violet cube]
     lift the red block to the green ball: [take the red cube up to the floating ball, pick the red block up and hold it at the target]
-    open the top drawer: [slide the uppermost drawer out, can you get the top drawer open?]
+    open the top drawer: [slide the uppermost drawer out, "can you get the top drawer open?"]
     open the bottom drawer: [pull the lowermost drawer open, open the cabinet's bottom drawer]
     lay the wine bottle on the rack: [place the wine bottle in the rack, rack the wine, set the bottle of wine down on the rack, put the wine away on its rack]
     take the lid off the saucepan: [pull the lid off the pot, take the cover off the saucepan]
@@ -67,7 +67,7 @@
     put the small bowl in the large bowl: [place the little bowl inside the big bowl, nest the smaller bowl in the larger one, "into the large bowl, put the small bowl"]
     move the test tube from the rack to the centrifuge: [transfer the test tube from the rack into the centrifuge, take the tube out of the rack and load it in the centrifuge, bring the test tube to the centrifuge from the rack]
     hang the mug on the hook: [hang the cup on the hook, put the mug on the hook, hang up the mug on its hook]
-    close the laptop: [shut the laptop, close the lid of the laptop, could you fold the laptop shut?]
+    close the laptop: [shut the laptop, close the lid of the laptop, "could you fold the laptop shut?"]
     place the fork to the left of the plate: [put the fork on the plate's left side, set the fork down left of the plate, the fork goes to the left of the plate]
     tighten the bolt: [make the bolt tighter, screw the bolt in tight, do up the bolt]
     ring the bell twice: [ring the bell two times, sound the bell twice, give the bell two rings]
@@ -90,7 +90,7 @@
   paraphrases:
     put the green cube in the white tray: [place the green block in the white tray, the green cube belongs in the white tray, move the green cube to the white tray]
     put the white cube in the black tray: [pick up the white cube and put it in the black tray, set the white block inside the black tray, "in the black tray, place the white cube"]
-    put the orange ball in the black tray: [place the orange sphere into the black tray, can you put the orange ball into the tray that is black?, deposit the orange ball in the black tray]
+    put the orange ball in the black tray: [place the orange sphere into the black tray, "can you put the orange ball into the tray that is black?", deposit the orange ball in the black tray]
   untaught:
     order: [put the white cube in the green tray, drop the black cube into the white tray, put the black ball in the orange tray]
     colour: [put the green cube in the black tray, put the orange ball in the white tray, put the blue cube in the white tray]

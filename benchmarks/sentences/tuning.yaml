@@ -35,7 +35,7 @@
     - [open top drawer, grip the top handle and pull the top drawer open, slide the top drawer open]
   paraphrases:
     open bottom drawer: [open the lowest drawer, pull the bottom drawer out, please open the lower drawer, use the handle to open the bottom drawer]
-    open middle drawer: [open the central drawer, can you pull out the middle drawer?, open the drawer between the top and bottom ones, draw the middle drawer open]
+    open middle drawer: [open the central drawer, "can you pull out the middle drawer?", open the drawer between the top and bottom ones, draw the middle drawer open]
     open top drawer: [open the upper drawer, grab the top handle and pull, I want the top drawer open, go ahead and open the topmost drawer]
   untaught:
     opposite: [slide the top drawer shut, grip the bottom handle and push the bottom drawer closed]
@@ -45,14 +45,14 @@
     verb: [empty the top drawer, paint the middle drawer]
     less: [open a drawer, grip the top handle, pull]
     more: [open the top drawer and put the block in it]
-    unrelated: [stop, what time is it?]
+    unrelated: [stop, "what time is it?"]
 - name: embedded tasks
   tasks: [reach_target, push_button, pick_up_cup, take_lid_off_saucepan, put_rubbish_in_bin]
   paraphrases:
     reach the blue ball: [move to the blue sphere, get your hand to the blue ball, approach the blue target, make contact with the blue globe]
     reach the yellow ball: [go and touch the yellow ball, move the arm over to the yellow sphere, reach out to the ball that is yellow]
     push the blue button: [press the blue button, tap the blue button, give the blue button a push, poke the blue switch]
-    push the red button: [could you hit the red button for me?, the red button should be pressed, push in the red button]
+    push the red button: ["could you hit the red button for me?", the red button should be pressed, push in the red button]
     pick up the red cup: [lift the red mug, lift up the red cup, take hold of the red cup and lift it, hoist the red mug off the table]
     pick up the blue cup: [raise the blue cup, pick the blue mug up, I need you to lift the blue cup]
     take the lid off the saucepan: [remove the saucepan's lid, take the top off the pot, get the lid off the pan, uncover the pot, lift off the pan's cover]
@@ -100,7 +100,7 @@
     turn on the lamp: [switch the lamp on, please turn the light on, power on the lamp]
     put two apples in the bowl: [place 2 apples into the bowl, put a pair of apples in the bowl, drop two apples into the bowl]
     slide the plate to the left: [push the plate leftwards, move the plate left, shift the dish to the left]
-    hand me the screwdriver: [give me the screwdriver, pass the screwdriver to me, can I have the screwdriver?]
+    hand me the screwdriver: [give me the screwdriver, pass the screwdriver to me, "can I have the screwdriver?"]
     turn the knob clockwise: [rotate the knob clockwise, twist the dial clockwise, give the knob a clockwise turn]
     move the spoon from the cup to the plate: [take the spoon out of the cup and put it on the plate, transfer the spoon from the cup onto the plate, move the spoon to the plate from the cup]
   untaught:
@@ -116,7 +116,7 @@
   goals:
     - [pick up the banana]
   paraphrases:
-    pick up the banana: [lift the banana, grab the banana, "pick the banana up, please", take the banana off the table, grasp the banana and lift it, could you get the banana?]
+    pick up the banana: [lift the banana, grab the banana, "pick the banana up, please", take the banana off the table, grasp the banana and lift it, "could you get the banana?"]
   untaught:
     opposite: [put down the banana, drop the banana]
     negation: [don't touch the banana]
@@ -136,3 +136,23 @@
     opposite: [open the box, door close, close the window]
     object: [drawer open, press the pedal]
     verb: [lock the door, clean the window]
+- name: embedded tasks, in looser words
+  tasks: [reach_target, pick_and_lift, open_drawer, stack_wine, push_button]
+  paraphrases:
+    reach the blue ball: [travel to the blue bead, "see the blue ball? touch it", stretch out towards the blue sphere, put your hand where the blue ball is]
+    reach the green ball: [your target is the green ball, steer the gripper to the green dot]
+    lift the blue block to the green ball: [heave the blue block up to the goal, seize the blue cube and take it to the green marker, get the blue brick up to the sphere, pick the blue cube up]
+    lift the yellow block to the green ball: [the yellow block has to end up at the green ball, bring the yellow piece up to the target]
+    open the top drawer: [pull on the top drawer until it is open, "top drawer, please: open it", drag the upper drawer outwards, let's have the top drawer open]
+    open the middle drawer: [give the middle handle a tug, ease the middle drawer out, make the middle drawer come open]
+    lay the wine bottle on the rack: [stow the bottle in the wine rack, the wine goes on the rack, shelve the wine]
+    push the yellow button: [jab the yellow button, trigger the yellow switch, "it's the yellow button you need to press"]
+  untaught:
+    opposite: [back away from the green ball, set the blue block down, push the middle drawer in, push the handle, pull the yellow button up]
+    negation: [the top drawer must not be opened, reach any ball except the blue one, refrain from lifting the yellow block]
+    object: [open the side drawer, open the top lid, lift the blue ball, put the beer on the rack, lay the wine bottle on the table, touch the blue block]
+    colour: [lift the green block, lift the blue block to the red ball, go to the orange target, reach the purple ball]
+    count: [press the yellow button twice, open both drawers, lift all the blue blocks]
+    verb: [slide the blue block, open the wine, grab the blue ball, look at the green ball, remove the top drawer, touch the top drawer, turn the yellow switch]
+    order: [lift the green ball to the blue block, put the rack in the wine]
+    more: [reach the blue ball and then the green ball, open the top drawer halfway]
