@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.hub import load_model
+from armkit.helpers.hub import load_model, require_vocabulary
 from armkit.helpers.sentences import encoder_name
 
 DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
@@ -49,6 +49,7 @@ def load_entailment_model(name: str) -> tuple[Any, Any, int]:
         if "entailment" not in labels:
             raise ValueError("it has no label 'entailment'")
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        require_vocabulary(tokenizer)
         # Half precision, in which weights are often stored, is slow on most CPUs.
         model = AutoModelForSequenceClassification.from_pretrained(name, dtype="float32", **options)
         return tokenizer, model, labels["entailment"]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from armkit.helpers.errors import ArmkitError
 
@@ -38,6 +38,12 @@ def load_model(name: str, load: Callable[[bool], Model], *, kind: str, how_to_na
             f"Cannot load the {kind} {name} ({cause}). {check} a folder that holds a copy of it, "
             f"{how_to_name}."
         ) from None
+
+
+def require_vocabulary(tokenizer: Any) -> None:
+    """A tokenizer whose files are missing, as after an interrupted download, loads with no words."""
+    if tokenizer.get_vocab().keys() <= set(tokenizer.all_special_tokens):
+        raise ValueError("its tokenizer's files are missing")
 
 
 def _reach_hub(name: str) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.hub import load_model
+from armkit.helpers.hub import load_model, require_vocabulary
 
 MAX_CHARACTERS = 1000
 _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffd]")
@@ -74,7 +74,10 @@ def load_encoder(name: str) -> Any:
     def load(local: bool) -> Any:
         from sentence_transformers import SentenceTransformer
 
-        return SentenceTransformer(name, device="cpu", trust_remote_code=False, local_files_only=local)
+        model = SentenceTransformer(name, device="cpu", trust_remote_code=False, local_files_only=local)
+        if callable(model.tokenizer):  # A static model's cannot load without its file.
+            require_vocabulary(model.tokenizer)
+        return model
 
     return load_model(name, load, kind="sentence encoder", how_to_name=_NAME_IT)
 

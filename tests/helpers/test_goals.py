@@ -7,10 +7,11 @@ import pytest
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.tasks import find_task, variations_of
+from armkit.helpers import entailment, paraphrases, sentences
 from armkit.helpers import goals as module
-from armkit.helpers import sentences
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.goals import Goals
+from armkit.helpers.goals import Goals, RefusedGoalError
+from tests.helpers import by_words
 
 LEFT, RIGHT = ("touch the left spot", "go left"), ("touch the right spot", "go right")
 
@@ -26,7 +27,23 @@ def goals_of(encoder, *demos, earlier=None):
 
 
 @pytest.fixture
-def goals(encoder):
+def words_entail(monkeypatch):
+    monkeypatch.setattr(paraphrases, "entailment", by_words.entailment)
+
+
+@pytest.fixture(scope="module")
+def default_models():
+    try:
+        sentences.load_encoder(EnvConfig.goal_encoder)
+        entailment.load_entailment_model(entailment.DEFAULT_MODEL)
+    except ArmkitError as error:
+        pytest.skip(str(error))
+    yield
+    entailment.load_entailment_model.cache_clear()
+
+
+@pytest.fixture
+def goals(encoder, words_entail):
     """As a checkpoint gives them back."""
     made = goals_of(encoder, demo(LEFT, 0), demo(RIGHT, 1))
     return Goals.from_document(json.loads(json.dumps(made.document())))
@@ -66,7 +83,7 @@ def test_a_goals_sentences_have_one_code_in_any_spelling_and_need_no_encoder(goa
         goals.code("left, please")
 
 
-def test_a_new_sentence_is_encoded_once_and_read_as_the_goal_that_it_resembles(goals, monkeypatch):
+def test_a_new_sentence_is_encoded_once_and_read_as_the_goal_that_it_paraphrases(goals, monkeypatch):
     goals.use_encoder(goals.encoder)
     asked = []
     monkeypatch.setattr(
@@ -76,6 +93,62 @@ def test_a_new_sentence_is_encoded_once_and_read_as_the_goal_that_it_resembles(g
         assert goals.read("the right spot") == [goals.goals[1]]
         assert goals.read("the left spot") == [goals.goals[0]]
     assert asked == ["the right spot", "the left spot"]
+
+
+@pytest.mark.parametrize("sentence", ["touch the spot", "do not touch the left spot", "touch the left wall"])
+def test_a_sentence_that_asks_for_less_or_more_is_refused_every_time(goals, sentence):
+    for _ in range(2):
+        with pytest.raises(RefusedGoalError, match=r"nearest taught sentence, 'touch the .*train on demos"):
+            goals.code(sentence)
+
+
+def test_a_paraphrase_of_a_shared_sentence_means_what_that_does(encoder, words_entail):
+    goals = goals_of(encoder, demo(("go up", "go left"), 0), demo(("go up", "go right"), 1))
+    assert goals.read("go up now") == list(goals.goals)
+    goals.keep("go up now", goals.code("go up"))
+    assert Goals.from_document(goals.document()).known("go up now") == list(goals.goals)
+
+
+@pytest.mark.parametrize(
+    ("with_near", "with_far", "between", "expected"),
+    [(0, -6, -6, 0), (0, 0, -6, None), (0, 0, 6, 0), (-6, 0, -6, None), (0, 6, -6, 1)],
+)
+def test_a_doubtful_reading_stands_only_if_it_is_the_nearest_and_has_no_rival(
+    monkeypatch, with_near, with_far, between, expected
+):
+    scores = {"near new": with_near, "far new": with_far, "far near": between}
+    monkeypatch.setattr(
+        paraphrases, "entailment", lambda pairs: np.array([scores[" ".join(sorted(p))] for p in pairs])
+    )
+    assert paraphrases.paraphrased("new", [["near"], ["far"]], {"near": 0.9, "far": 0.88}) == expected
+
+
+def test_the_work_for_a_sentence_does_not_grow_with_what_was_taught(monkeypatch):
+    asked = []
+    monkeypatch.setattr(paraphrases, "entailment", lambda p: asked.extend(p) or by_words.entailment(p))
+    taught = [[f"goal{goal} way{way}" for way in range(20)] for goal in range(50)]
+    assert paraphrases.paraphrased("stop", taught, {each: 0.5 for goal in taught for each in goal}) is None
+    assert len(asked) <= 24
+
+
+def test_sentences_that_an_earlier_release_guessed_in_practice_are_read_anew(goals, encoder):
+    document = goals.document() | {"practised": {"never go left": 0, "the left spot": 0}}
+    del document["paraphrases"]
+    released = Goals.from_document(document)
+    later = goals_of(encoder, demo(("never go left",), 0), demo(LEFT, 1), earlier=released)
+    assert later.goals[0].code != later.goals[1].code
+    assert released.read("the left spot") == [goals.goals[0]]
+    with pytest.raises(RefusedGoalError):
+        released.read("never go left")
+
+
+def test_without_an_entailment_model_only_new_sentences_are_refused(encoder, monkeypatch, tmp_path):
+    goals = goals_of(encoder, demo(LEFT, 0), demo(RIGHT, 1))
+    for folder, cause in ((tmp_path / "gone", "is missing"), (encoder, "no label 'entailment'")):
+        monkeypatch.setenv("ARMKIT_ENTAILMENT_MODEL", str(folder))
+        assert goals.read("Go left.") == [goals.goals[0]]
+        with pytest.raises(ArmkitError, match=f"not among.*{cause}.*ARMKIT_ENTAILMENT_MODEL"):
+            goals.read("go left now")
 
 
 def test_only_practised_sentences_are_saved_with_the_demos(goals, without_the_extra):
@@ -124,20 +197,22 @@ def test_a_goal_keeps_its_code_in_a_run_that_starts_from_its_weights(goals, enco
     assert [goal.code for goal in later.goals[1:]] == [goal.code for goal in goals.goals[::-1]]
 
 
-def test_the_default_encoder_tells_drawers_apart_and_warns_where_it_cannot(caplog):
-    try:
-        sentences.load_encoder(EnvConfig.goal_encoder)
-    except ArmkitError as error:
-        pytest.skip(str(error))
-    drawers = variations_of(find_task("open_drawer"))[1:]
+def test_a_new_goal_never_gets_the_code_of_one_that_is_kept(goals, encoder):
+    later = goals_of(encoder, demo(("the top drawer",), 0), demo(LEFT, 1), earlier=goals)
+    assert np.linalg.norm(later.code("the top drawer") - later.code(LEFT[0])) > 3
+
+
+def test_the_default_models_take_a_paraphrase_and_refuse_an_opposite(default_models, caplog):
+    drawers = variations_of(find_task("open_drawer"))
     goals = goals_of(EnvConfig.goal_encoder, *(demo(each.descriptions, i) for i, each in enumerate(drawers)))
-    for index, word in enumerate(("top", "middle", "bottom")):
-        assert goals.read(f"grip the {word} handle and pull the {word} drawer open") == [goals.goals[index]]
-    assert "The goal" not in caplog.text
-    goals.read("make me a sandwich")
-    assert (
-        "'make me a sandwich' is far from every sentence that the policy knows. The nearest is '"
-        in caplog.text
-    )
-    goals.read("open a drawer")
-    assert "'open a drawer' is taken to mean" in caplog.text and "also near to" in caplog.text
+    assert goals.read("get the lowest drawer open") == [goals.goals[3]]
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    with pytest.raises(RefusedGoalError, match="nearest taught sentence, 'open the top drawer'"):
+        goals.read("push the top drawer in")
+
+
+def test_the_default_models_tell_exchanged_roles_from_a_mere_change_of_order(default_models):
+    goals = goals_of(EnvConfig.goal_encoder, demo(("take the lid off the saucepan", "open the pot")))
+    assert goals.read("off the saucepan, take the lid") == list(goals.goals)
+    with pytest.raises(RefusedGoalError):
+        goals.read("take the saucepan off the lid")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
-from armkit import ArmkitError, evaluate, load_demos, load_policy, train
+from armkit import ArmkitError, evaluate, load_demos, load_policy, train, write_demo
 from armkit.agents import methods
 from armkit.conf.compose import compose_config
 from armkit.envs.switching import Variant, draw_variant
@@ -20,9 +20,15 @@ from armkit.runners.report.runs import read_experiments
 from armkit.runners.train.demos import find_demos
 from armkit.runners.train.learner import Progress
 from tests.envs import bench
+from tests.helpers import by_words
 from tests.runners.toy import outcome, read_rows
 
 LEFT, RIGHT = "touch the left spot", "touch the right spot"
+
+
+@pytest.fixture(autouse=True)
+def words_entail(monkeypatch):
+    monkeypatch.setattr("armkit.helpers.paraphrases.entailment", by_words.entailment)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +90,7 @@ def test_a_policy_never_acts_without_a_goal_or_on_one_that_was_refused(learnt, f
     assert policy.goals == ((LEFT, "go left"), (RIGHT, "go right"))
     with pytest.raises(ArmkitError, match="needs a goal"):
         policy.act(observation)
-    for goal, cause in ((None, f"needs a goal.*{LEFT}"), ("", "is empty")):
+    for goal, cause in ((None, f"needs a goal.*{LEFT}"), ("", "is empty"), (f"never {LEFT}", "not taught")):
         policy.reset(goal=LEFT)
         with pytest.raises(ArmkitError, match=cause):
             policy.reset(goal=goal)
@@ -92,6 +98,28 @@ def test_a_policy_never_acts_without_a_goal_or_on_one_that_was_refused(learnt, f
             policy.act(observation)
     with pytest.raises(ArmkitError, match="trained without goals"):
         load_policy(finished).reset(goal=LEFT)
+
+
+def test_an_untaught_goal_is_refused_before_the_arm_moves_wherever_it_comes_from(
+    learnt, on_bench, told_demos, armkit, tmp_path
+):
+    class Forbidding(bench.Told):
+        phrasing = "never touch the {} spot"
+
+        def step(self, action):
+            pytest.fail("The arm moved.")
+
+    with pytest.raises(ArmkitError, match="not taught the goal 'never"):
+        evaluate(learnt, Forbidding())
+    with pytest.raises(ArmkitError, match="not taught the goal 'never"):
+        train(on_bench(), env=Forbidding)
+    assert "not taught" in armkit("eval", learnt, "--demos", told_demos, "--goal", "stop", status=2).err
+    write_demo(tmp_path, list(load_demos(told_demos)[0]), task="touch", descriptions=["never go left"])
+    printed = armkit("eval", learnt, "--demos", tmp_path, status=2).err
+    assert "episode0: The policy was not taught" in printed
+    settings = on_bench("rlbench.backend=none", f"rlbench.eval_demo_path={tmp_path}")
+    printed = armkit("train", *settings, status=2).err
+    assert "episode0: The policy was not taught" in printed and "Update" not in printed
 
 
 def test_an_environment_that_gives_no_sentence_is_told_how_to(learnt, armkit):
