@@ -21,8 +21,6 @@ def entailment(pairs: Sequence[tuple[str, str]]) -> NDArray[np.float64]:
     """For each pair, the log-odds that the second sentence follows from the first."""
     name = encoder_name(os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL)
     tokenizer, model, label = load_entailment_model(name)
-    import torch
-
     # Sentences that differ only in what it cannot read would be the same to it.
     for sentence in dict.fromkeys(first for first, _ in pairs):
         if tokenizer.unk_token_id in tokenizer(sentence)["input_ids"]:
@@ -31,8 +29,7 @@ def entailment(pairs: Sequence[tuple[str, str]]) -> NDArray[np.float64]:
                 f"model for that language in {MODEL_VARIABLE}."
             )
     premises, hypotheses = ([_as_prose(pair[side]) for pair in pairs] for side in (0, 1))
-    with torch.inference_mode():
-        logits = model(**tokenizer(premises, hypotheses, padding=True, return_tensors="pt")).logits.numpy()
+    logits = model(**tokenizer(premises, hypotheses, padding=True, return_tensors="pt")).logits.numpy()
     others = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
     return np.asarray(logits[:, label] - others, np.float64)
 
@@ -52,7 +49,7 @@ def load_entailment_model(name: str) -> tuple[Any, Any, int]:
         require_vocabulary(tokenizer)
         # Half precision, in which weights are often stored, is slow on most CPUs.
         model = AutoModelForSequenceClassification.from_pretrained(name, dtype="float32", **options)
-        return tokenizer, model, labels["entailment"]
+        return tokenizer, model.requires_grad_(False), labels["entailment"]
 
     how_to_name = f"in the environment variable {MODEL_VARIABLE}"
     return load_model(name, load, kind="entailment model", how_to_name=how_to_name)
