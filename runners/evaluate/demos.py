@@ -20,6 +20,7 @@ from armkit.helpers.demos.keypoints import KeypointConfig, first_frame, keypoint
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
+from armkit.helpers.goals import Goals, RefusedGoalError
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from armkit.runners.play.trace import Shot, rounded, take_shot
@@ -62,6 +63,14 @@ class HeldOutDemos:
             for frame in _starts(self._firsts[demo.path], keypoints):
                 demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
 
+    def check_goals(self, goals: Goals) -> None:
+        for demo in self.demos:
+            sentence = demo._goal_sentences()[0]
+            try:
+                goals.read(sentence)
+            except RefusedGoalError as error:
+                raise ArmkitError(f"{demo.path}: {error}") from None
+
     def score(
         self,
         policy: Policy,
@@ -72,6 +81,8 @@ class HeldOutDemos:
         draw: Callable[[Document, list[Shot]], None] | None = None,
     ) -> list[Document]:
         """For each demo, the errors at each of its keypoints. The goal is by default its first sentence."""
+        if policy._goals and not goal:
+            self.check_goals(policy._goals)
         episodes, spec = [], policy.spec.observation
         for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
             tick()

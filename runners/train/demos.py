@@ -115,7 +115,7 @@ def find_goals(demos: Sequence[Demo], config: EnvConfig, earlier: Goals | None) 
     logger.info(f"Goals: {len(goals.goals)}, said in {len(sentences)} sentence(s)")
     if not others:
         logger.warning(
-            f"Every demo has the goal {first.sentences[0]!r}, so the policy does that whatever it is told. "
+            f"Every demo has the goal {first.sentences[0]!r}, so the policy can be told nothing else. "
             "Set rlbench.variation=all, or give demos with other sentences."
         )
     elif alike := next(

@@ -141,6 +141,8 @@ class _Run:
             config = replace(config, rlbench=replace(config.rlbench, keypoints=keypoints))
             if held_out:
                 held_out.find_keypoints(keypoints)
+                if start.metadata.goals:
+                    held_out.check_goals(start.metadata.goals)
             self.stopwatch.earlier = start.progress.seconds
             self.variants = start.metadata.variants(self.backend)
             if start.learner and self.backend._is_robot:
