@@ -28,6 +28,7 @@ _IMPORT_LAYOUT = """layout:
   FOLDER/take1/front_depth/  16-bit PNG, aligned to the colour images
   FOLDER/take1/description.txt  optional: what it does, in place of --description"""
 _BACKEND = "a backend's name, or my_robot.py:make_env"
+_SAFETY_SETTINGS = "rlbench.scene_bounds (narrower), .max_step, .max_tilt, .max_turn, .check_calibration"
 _DEMO_SETTINGS = (
     "as for train: rlbench.keypoints.*, .depth_scale, .gripper_threshold, .scene_bounds, .cameras, ..."
 )
@@ -149,6 +150,7 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.evaluate)
     add = parser.add_argument
     add("path", type=_path, metavar="PATH", help="a run or a checkpoint")
+    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_SAFETY_SETTINGS)
     add("--checkpoint", default="best", metavar="best|last|all|N", help="which to score (default: best)")
     add("--episodes", type=_at_least(1), default=100, metavar="N", help="scenes to try (default: 100)")
     add("--seed", type=_at_least(0), default=0, metavar="S", help="picks the scenes (default: 0)")

@@ -59,8 +59,14 @@ def train(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
+    safety = {}
+    if arguments.overrides:  # Reading them loads Hydra.
+        from armkit.conf.overrides import safety_settings
+        from armkit.runners.policy.safety import SAFETY_SETTINGS
+
+        safety = safety_settings(arguments.overrides, SAFETY_SETTINGS)
     if arguments.demos:
-        _evaluate_on_demos(arguments)
+        _evaluate_on_demos(arguments, safety)
         return
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout), closing_on_signals():
         from armkit.runners.evaluate import command
@@ -83,11 +89,12 @@ def evaluate(arguments: Namespace) -> None:
             variation=arguments.variation,
             goal=arguments.goal,
             encoder=arguments.encoder,
+            safety=safety,
         )
     print(json.dumps(document, indent=2) if arguments.json else command.format_evaluation(document))
 
 
-def _evaluate_on_demos(arguments: Namespace) -> None:
+def _evaluate_on_demos(arguments: Namespace, safety: dict[str, str]) -> None:
     for option, default in _SIMULATOR_DEFAULTS.items():
         if getattr(arguments, option) != default:
             flag = option.replace("_", "-")
@@ -103,6 +110,7 @@ def _evaluate_on_demos(arguments: Namespace) -> None:
             method=arguments.method,
             goal=arguments.goal,
             encoder=arguments.encoder,
+            safety=safety,
         )
     print(json.dumps(document, indent=2) if arguments.json else format_demo_evaluation(document))
 

@@ -108,6 +108,16 @@ def env_settings(overrides: Sequence[str]) -> dict[str, Any]:
     return nest(given).get("rlbench", {})
 
 
+def safety_settings(overrides: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """For `armkit eval`: those of the `rlbench.*` settings with these names that are given."""
+    given, keys = parse_overrides(overrides), {f"rlbench.{name}": name for name in names}
+    if other := next((key for key in given if key not in keys), None):
+        raise ArmkitError(
+            f"`armkit eval` takes {other} from the checkpoint. It can change only {', '.join(keys)}."
+        )
+    return {keys[key]: text for key, text in given.items()}
+
+
 def expand_sweep(overrides: Sequence[str]) -> list[tuple[list[str], dict[str, str]]]:
     """For each run of a sweep, its overrides and the values that set it apart from the others."""
     choices = {key: _choices(key, text) for key, text in parse_overrides(overrides).items()}

@@ -37,7 +37,7 @@ from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.sentences import require_language
 from armkit.helpers.settings import split_commas
-from armkit.runners.train.budget import Budget
+from armkit.runners.train.budget import Budget, check_learns_first
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.init_from import read_source
@@ -119,6 +119,8 @@ def plan_jobs(
                 _check_method(config)
                 if not config.framework.resume:
                     read_source(config)
+            if not config.framework.resume:
+                check_learns_first(config)
             again = partial(compose_config, config_file=config_file, env=env)
             uses.append(Use.of(config, parse_overrides(run_overrides), varied, resumed, again))
         except ArmkitError as error:

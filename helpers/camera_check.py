@@ -227,7 +227,7 @@ class CameraCheck:
         is_back = start and self.hand is not None and np.linalg.norm(self.hand - start.hand) < MOVED
         if start is None or not (self.first or is_back):
             return None
-        turns = {f"{self.name}_rgb": start.turn_of_colour(self.rgb)}
+        turns = {} if self.view.colour_is_blank else {f"{self.name}_rgb": start.turn_of_colour(self.rgb)}
         if self.depth is not None:
             turns[self._key] = start.turn_of_depth(self.depth)
         for key, turn in turns.items():

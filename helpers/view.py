@@ -258,7 +258,7 @@ def _steps(points: NDArray[np.float32], axis: int) -> NDArray[np.bool_]:
 
 
 def _stays(change: NDArray[np.float32], least: float) -> bool:
-    """Whether no two adjacent pixels have changed by more than `least`, and than the sensor's noise."""
+    """Whether nothing has changed by more than `least`. In a noisy image, a lone pixel does not count."""
     known = change[~np.isnan(change)]
     if not known.size:
         return False
@@ -266,4 +266,6 @@ def _stays(change: NDArray[np.float32], least: float) -> bool:
     if noise > 10 * least:
         return False
     changed = change > max(least, 5 * noise)
+    if noise == 0:
+        return not changed.any()
     return not ((changed[1:] & changed[:-1]).any() or (changed[:, 1:] & changed[:, :-1]).any())

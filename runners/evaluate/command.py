@@ -6,13 +6,14 @@ Every setting that affects a score comes from the checkpoint, unless another bac
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from armkit.envs.backends import CUSTOM, Backend, require_parallel
 from armkit.envs.config import EnvConfig
@@ -42,6 +43,8 @@ from armkit.runners.policy.checkpoints import (
     read_policy,
     use_encoder,
 )
+from armkit.runners.policy.demo_scene import placed_in
+from armkit.runners.policy.safety import with_safety
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +74,7 @@ def evaluate(
     variation: int | None = None,
     goal: str | None = None,
     encoder: str | None = None,
+    safety: Mapping[str, Any] | None = None,
 ) -> Document:
     """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each.
 
@@ -88,7 +92,7 @@ def evaluate(
         for trained in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
             where = code.backend((backend or trained.metadata.rlbench.backend).lower())
             _check_backend(where, workers)
-            saved = moved(trained, where, task, variation)
+            saved = moved(with_safety(trained, safety or {}), where, task, variation)
             evaluation = replace(
                 evaluation,
                 reruns=where.simulated,
@@ -143,7 +147,8 @@ def moved(saved: SavedPolicy, backend: Backend, task: str | None, variation: int
         tasks=() if task else tuple(map(backend.task_name, env.tasks)),
         variation=env.variation if variation is None else variation,
     )
-    return replace(saved, metadata=replace(saved.metadata, rlbench=env, simulated=backend.simulated))
+    metadata = placed_in(saved.metadata, backend)
+    return replace(saved, metadata=replace(metadata, rlbench=env))
 
 
 def told(saved: SavedPolicy, goal: str | None, encoder: str | None = None) -> str | None:
@@ -285,9 +290,15 @@ def _output_folder(
         name += f"-variation{now.variation}"
     if evaluation.goal:
         name += f"-goal{sha256(evaluation.goal.encode()).hexdigest()[:6]}"
+    name += overrides_label(saved)
     if evaluation.condition:
         name += f"-{'+'.join(evaluation.condition)}"
     return free_folder(home(checkpoint) / "evaluations" / name, simulated=evaluation.reruns)
+
+
+def overrides_label(saved: SavedPolicy) -> str:
+    """For a folder's name."""
+    return f"-overrides{sha256(repr(saved.overrides).encode()).hexdigest()[:6]}" if saved.overrides else ""
 
 
 def home(checkpoint: Path) -> Path:

@@ -1,10 +1,11 @@
 """`armkit eval --demos`: a checkpoint's predictions on stored demos, as errors, tables and pictures."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.recording import cached_demos
@@ -13,7 +14,7 @@ from armkit.helpers.console import csv_text, display, text_table
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
-from armkit.runners.evaluate.command import home, saved_policies, told
+from armkit.runners.evaluate.command import home, overrides_label, saved_policies, told
 from armkit.runners.evaluate.demos import (
     HeldOutDemos,
     all_keypoints,
@@ -28,6 +29,7 @@ from armkit.runners.play.trace import Shot
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
 from armkit.runners.policy.demo_facts import DemoFacts, demo_facts, stored_training_demos
+from armkit.runners.policy.safety import with_safety
 
 logger = logging.getLogger(__name__)
 
@@ -48,11 +50,13 @@ def evaluate_on_demos(
     method: str | None = None,
     goal: str | None = None,
     encoder: str | None = None,
+    safety: Mapping[str, Any] | None = None,
 ) -> Document:
     """The errors' document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
     documents, held_out = [], None
     with display() as bar:
-        for saved in saved_policies(path, checkpoint, watch=watch, method=method):
+        for trained in saved_policies(path, checkpoint, watch=watch, method=method):
+            saved = with_safety(trained, safety or {})
             metadata, sentence = saved.metadata, told(saved, goal, encoder)
             if held_out is None:
                 held_out = HeldOutDemos(demos, metadata.rlbench, seed=metadata.seed, other_tasks=True)
@@ -152,7 +156,7 @@ def _output_folder(saved: SavedPolicy, demos: Path, method: str | None, goal: st
     name = f"{saved.folder.name}-demos{sha256(bytes(demos.resolve())).hexdigest()[:6]}"
     name += f"-{saved.metadata.method.name}" * bool(method)
     name += f"-goal{sha256(goal.encode()).hexdigest()[:6]}" if goal else ""
-    return home(saved.folder) / "evaluations" / name
+    return home(saved.folder) / "evaluations" / (name + overrides_label(saved))
 
 
 def _held_out(episodes: Sequence[Document]) -> list[Document]:

@@ -68,6 +68,7 @@ def provenance(saved: SavedPolicy, device: str) -> Document:
         "training_seed": metadata.seed,
         "checkpoint": str(saved.folder),
         "device": device,
+        **({"overrides": dict(saved.overrides)} if saved.overrides else {}),
     }
 
 

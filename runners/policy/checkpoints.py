@@ -9,10 +9,10 @@ from __future__ import annotations
 import logging
 import os
 import shutil
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 
@@ -260,6 +260,8 @@ class SavedPolicy:
     agent: Agent
     """With those weights loaded. It can only act."""
     device: str
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """The limits and checks that were changed since training, by dotted key."""
 
 
 def read_policy(checkpoint: Path, method: str | None = None, *, device: str = "cpu") -> SavedPolicy:
@@ -317,7 +319,7 @@ def _as_method(metadata: PolicyMetadata, name: str) -> PolicyMetadata:
             f"These weights are {trained}'s, and {method.name} acts only with those of "
             f"{' or '.join(usable)}. Drop --method, or train with method={method.name}."
         )
-    keys = {field.name for field in fields(method.config_type)}
+    keys = {each.name for each in fields(method.config_type)}
     settings = {key: value for key, value in to_plain(metadata.method).items() if key in keys}
     config = from_plain(method.config_type, settings | {"name": method.name}, prefix="method.")
     return replace(metadata, method=config)

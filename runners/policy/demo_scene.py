@@ -9,6 +9,7 @@ from statistics import median_low
 import numpy as np
 
 from armkit.agents.protocol import AgentSpec
+from armkit.envs.backends import Backend
 from armkit.envs.config import EnvConfig
 from armkit.helpers.camera_check import Seen
 from armkit.helpers.demos.keypoints import first_frame, keypoint_discovery
@@ -63,6 +64,14 @@ def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
     """For a checkpoint that has none, if its demos are still where they were."""
     demos = stored_training_demos(metadata.rlbench)
     return scene_of(demos, metadata.rlbench, metadata.spec) if demos else None
+
+
+def placed_in(metadata: PolicyMetadata, backend: Backend) -> PolicyMetadata:
+    """To act there. A robot gets every limit, even from an older checkpoint if its demos can be found."""
+    scene = metadata.scene
+    if scene is None and backend._is_robot:
+        scene = scene_of_stored_demos(metadata)
+    return replace(metadata, scene=scene, simulated=backend.simulated)
 
 
 def _camera(

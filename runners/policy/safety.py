@@ -9,10 +9,10 @@ import numpy as np
 from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.helpers.camera_check import Expected
-from armkit.helpers.errors import ArmkitError, ObservationError, unknown_choice
+from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec, Reading, is_flag, read_arm
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Scene
-from armkit.helpers.settings import read_value
+from armkit.helpers.settings import read_value, to_plain
 from armkit.helpers.view import KNOCK
 from armkit.replay.demos import BOUNDS_MARGIN
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
@@ -85,9 +85,6 @@ def _orientations(metadata: PolicyMetadata) -> Sequence[Sequence[float]]:
 
 def with_safety(saved: SavedPolicy, settings: Mapping[str, Any]) -> SavedPolicy:
     """With other `SAFETY_SETTINGS`. The networks still get the bounds that they were trained with."""
-    for key in settings:
-        if key not in SAFETY_SETTINGS:
-            raise unknown_choice("setting of a trained policy", key, SAFETY_SETTINGS)
     hints, trained = get_type_hints(EnvConfig), saved.metadata.rlbench
     config = replace(
         trained, **{key: read_value(f"rlbench.{key}", value, hints[key]) for key, value in settings.items()}
@@ -102,7 +99,9 @@ def with_safety(saved: SavedPolicy, settings: Mapping[str, Any]) -> SavedPolicy:
             f"{saved.folder} does not say how its demos held the hand, so a tilt or turn from there "
             "cannot be limited. Train from it with framework.init_from, which stores that."
         )
-    return replace(saved, metadata=replace(saved.metadata, rlbench=config))
+    changed = (key for key in SAFETY_SETTINGS if getattr(config, key) != getattr(trained, key))
+    overrides = {f"rlbench.{key}": to_plain(getattr(config, key)) for key in changed}
+    return replace(saved, metadata=replace(saved.metadata, rlbench=config), overrides=overrides)
 
 
 def lie_within(bounds: Sequence[float], outer: Sequence[float]) -> bool:

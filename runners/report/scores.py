@@ -122,7 +122,8 @@ def _add(found: Evaluations, folder: Path, name: str, test_seed: int, home: EnvI
     """`home` is where the run was trained."""
     result = RESULT.read(folder)
     told = f', told "{result["goal"]}"' if "goal" in result else ""
-    name = re.sub(r"-goal[0-9a-f]{6}", "", name)
+    told += "".join(f", {key}={value}" for key, value in result.get("overrides", {}).items())
+    name = re.sub(r"-(goal|overrides)[0-9a-f]{6}", "", name)
     if "demos" in result:
         found.errors |= _errors(
             folder, result, f"{result['demos']}{re.sub('^demos[0-9a-f]+', '', name)}{told}"

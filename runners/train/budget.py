@@ -122,6 +122,20 @@ def most_episodes(config: RunConfig) -> int:
     return _practice_cost(config, budget)[0] + budget.evaluation_episodes
 
 
+def check_learns_first(config: RunConfig) -> None:
+    framework = config.framework
+    if (
+        config.backend._is_robot
+        and framework.train_envs
+        and not (framework.demo_iterations or framework.init_from)
+    ):
+        raise ArmkitError(
+            "With framework.demo_iterations=0, networks that have learned nothing would drive "
+            f"{config.backend.title}. Raise it, or start from trained weights with framework.init_from. If "
+            "it is a simulator, give it a Backend with simulated=True."
+        )
+
+
 def describe_cost(
     config: RunConfig, *, demo_steps: int | None = None, practised: int = 0, spent: int = 0
 ) -> str:

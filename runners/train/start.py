@@ -15,8 +15,8 @@ from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
 from armkit.runners.policy.demo_facts import demo_facts
-from armkit.runners.policy.demo_scene import scene_of, scene_of_stored_demos
-from armkit.runners.train.budget import Budget
+from armkit.runners.policy.demo_scene import placed_in, scene_of
+from armkit.runners.train.budget import Budget, check_learns_first
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.demos import (
     add_demos,
@@ -42,20 +42,6 @@ class Start:
     progress: Progress
     learner: Learner | None
     """None if every update has been made."""
-
-
-def check_learns_first(config: RunConfig) -> None:
-    framework = config.framework
-    if (
-        config.backend._is_robot
-        and framework.train_envs
-        and not (framework.demo_iterations or framework.init_from)
-    ):
-        raise ArmkitError(
-            "With framework.demo_iterations=0, networks that have learned nothing would drive "
-            f"{config.backend.title}. Raise it, or start from trained weights with framework.init_from. If "
-            "it is a simulator, give it a Backend with simulated=True."
-        )
 
 
 class Starter:
@@ -123,11 +109,7 @@ class Starter:
         env = replace(saved.metadata.rlbench, demo_path=env.demo_path, eval_demo_path=env.eval_demo_path)
         if "rlbench.check_calibration" in changed:
             env = replace(env, check_calibration=self._config.rlbench.check_calibration)
-        metadata = replace(
-            saved.metadata, device=self._device, rlbench=env, simulated=self._backend.simulated
-        )
-        if metadata.scene is None and self._backend._is_robot:
-            metadata = replace(metadata, scene=scene_of_stored_demos(metadata))
+        metadata = placed_in(replace(saved.metadata, device=self._device, rlbench=env), self._backend)
         if update >= framework.training_iterations:
             logger.info(f"The run has made all its {update} updates.")
             return Start(metadata, saved.progress, None)

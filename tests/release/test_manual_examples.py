@@ -85,6 +85,8 @@ def test_the_other_commands_and_the_python_examples_run(tmp_path, monkeypatch, e
                 words += SHORT_TRAINING.split()
                 if any(word.startswith(("rlbench.goals=", "rlbench.tasks=")) for word in words):
                     words.append(f"rlbench.goal_encoder={encoder}")
+                if "rlbench.variation=all" in words:
+                    words.append("rlbench.demos=4")  # Or a goal that the page names is not taught.
             elif words[0] == "eval" and "--demos" not in words:
                 words.append("--episodes=1")
             elif words[1] == "generate":

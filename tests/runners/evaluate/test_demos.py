@@ -21,7 +21,11 @@ from tests.runners.policy.published import save_run
 from tests.runners.toy import overrides, read_rows, train
 
 LID = EnvConfig(task="take_lid_off_saucepan", camera_resolution=(32, 32), demos=1)
-SPEC = AgentSpec(observation=ObservationSpec(resolution=(32, 32)), action_min=(), action_max=())
+SPEC = AgentSpec(
+    observation=ObservationSpec(resolution=(32, 32)),
+    action_min=(0.0, -0.3, 0.6, -1, -1, -1, 0, 0),
+    action_max=(0.5, 0.3, 1.3, 1, 1, 1, 1, 1),
+)
 
 
 class Mimic:

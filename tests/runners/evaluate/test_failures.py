@@ -17,7 +17,9 @@ from armkit.runners.policy.acting import Policy
 from tests.runners.toy import ToyEnv, read_rows
 
 SPEC = armkit.AgentSpec(
-    observation=ObservationSpec(resolution=(32, 32), episode_length=4), action_min=(), action_max=()
+    observation=ObservationSpec(resolution=(32, 32), episode_length=4),
+    action_min=(0.0, -0.3, 0.6, -1, -1, -1, 0, 0),
+    action_max=(0.5, 0.3, 1.3, 1, 1, 1, 1, 1),
 )
 
 

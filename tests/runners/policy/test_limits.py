@@ -184,3 +184,13 @@ def test_a_gripper_s_reading_in_another_unit_is_refused(finished, open_above, re
     facts = [replace(each, grasps=True) for each in armkit.load_policy(finished)._saved.metadata.demos]
     with pytest.raises(armkit.ArmkitError, match="in the demos"):
         check_gripper(reading, ObservationSpec(open_above=open_above), facts, first=True)
+
+
+def test_eval_narrows_a_policy_and_keeps_that_score_apart(finished, armkit, tmp_path):
+    run = shutil.copytree(finished, tmp_path / "run", symlinks=True)
+    armkit("eval", run, "--episodes=1")
+    document = json.loads(armkit("eval", run, "--episodes=1", "rlbench.max_step=0.05", "--json").out)
+    heights = [step["action"][2] for step in document["episodes"][0]["trace"]]
+    assert min(heights) > 1.3 and document["overrides"] == {"rlbench.max_step": 0.05}
+    assert len(list(run.glob("evaluations/*/result.json"))) == 2
+    assert "from the checkpoint" in armkit("eval", run, "rlbench.demos=3", status=2).err

@@ -13,6 +13,7 @@ import pytest
 
 import armkit
 from armkit.cli import main
+from armkit.conf.compose import compose_config
 from tests.envs import bench
 from tests.envs.bench import Bench, GymBench
 from tests.runners.toy import outcome, overrides, read_rows
@@ -246,3 +247,18 @@ def test_a_task_file_is_trained_with_a_worker_and_must_be_named_again(
     assert "--task" in capsys.readouterr().err
     assert main(["eval", str(run), "--episodes=1", "--task", "my_task.py"]) == 0
     assert len(armkit.evaluate(run, "mujoco", task="my_task.py", episodes=1).episodes) == 1
+
+
+def test_no_network_practises_on_a_robot_before_it_has_been_trained(words):
+    paper = [word for word in words() if "demo_iterations" not in word] + ["recipe=paper"]
+    assert compose_config(paper, env=Bench).framework.demo_iterations == 2000
+    assert compose_config(paper, env=bench.SIMULATED).framework.demo_iterations == 0
+    with pytest.raises(armkit.ArmkitError, match="networks that have learned nothing would drive"):
+        armkit.train(words(demo_iterations=0), env=lambda config: pytest.fail("The robot was opened."))
+
+
+def test_random_and_untrained_actions_keep_the_demos_orientation_on_a_robot(words):
+    robot = Bench()
+    armkit.train([*words(random_steps=12), "recipe=paper"], env=lambda config: robot)
+    x, y = np.array(robot.actions)[:, 3:5].T
+    assert len(x) > 12 and np.degrees(np.arccos(np.clip(2 * (x**2 + y**2) - 1, -1, 1))).max() < 20.1

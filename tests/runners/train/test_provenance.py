@@ -71,7 +71,7 @@ def test_a_simulator_s_code_may_not_change(train, tmp_path):
 @pytest.mark.parametrize("key", ["demo_path", "eval_demo_path"])
 def test_demos_that_were_replaced_are_refused(train, recorded_demos, held_out, tmp_path, key):
     folder = shutil.copytree(held_out, tmp_path / "demos")
-    settings = {"rlbench.backend": "none", f"rlbench.{key}": folder}
+    settings = {"rlbench.backend": "none", f"rlbench.{key}": folder, "eval_freq": 1}
     train(1, **settings)
     shutil.copytree(recorded_demos, folder, dirs_exist_ok=True)
     with pytest.raises(armkit.ArmkitError, match=f"rlbench.{key}=.*have been replaced"):
