@@ -121,7 +121,7 @@ def format_result(document: Document) -> str:
             f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
             f"(95% interval {low:.0%} to {high:.0%}), "
             f"invalid actions {document['invalid_action_rate']:.1%}"
-            + f", actions clipped to the scene bounds {clipped:.1%}"
+            + f", actions clipped to the limits {clipped:.1%}"
             * bool(clipped),
             *([f"Failures: {', '.join(failures)}"] if failures else []),
             *([f"Told in every scene: {document['goal']}"] if "goal" in document else []),
