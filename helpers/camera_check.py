@@ -210,7 +210,7 @@ class CameraCheck:
             np.array_equal(view.rgb, before.rgb)
             and self._is_on("colour")
             and not view.colour_is_blank
-            and (in_view or view.outlines_moved(before))
+            and (in_view or view.has_moved(before))
         ):
             key = f"{self.name}_rgb"
         elif has_depth and _was_carried(view, before) and view.has_same_depth(before):

@@ -129,7 +129,13 @@ def _far_better(
         return None
     errors = {name: error(undo(image)) for name, undo in changes.items()}
     best = min(errors, key=errors.__getitem__)
-    return best if errors[best] < 0.5 * given else None
+    if errors[best] >= 0.5 * given:
+        return None
+    # The mirror image of a symmetric scene is also what a camera sees that has been knocked aside.
+    shifts = (
+        np.roll(image, round(step * image.shape[axis] / 64), axis) for axis in (0, 1) for step in range(-8, 9)
+    )
+    return best if errors[best] < 0.7 * min(map(error, shifts)) else None
 
 
 def _median_distance(one: NDArray[Any], other: NDArray[Any], pixels: NDArray[np.bool_]) -> float | None:

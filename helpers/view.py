@@ -133,9 +133,12 @@ class View:
         """In its depth."""
         return bool(sum(map(np.count_nonzero, self.outlines)) >= _FEWEST_EDGES)
 
-    def outlines_moved(self, earlier: "View") -> bool:
-        pairs = zip(self.outlines, earlier.outlines, strict=True)
-        return bool(sum(np.count_nonzero(now != then) for now, then in pairs) >= 2 * _FEWEST_EDGES)
+    def has_moved(self, earlier: "View") -> bool:
+        """Whether a good part of the depth is another surface's now. Holes that come and go are not."""
+        now, then = (self.points[2], earlier.points[2])
+        if self.depth is not None and earlier.depth is not None:
+            now, then = self.depth, earlier.depth
+        return bool((abs(now - then) > 0.08).mean() > 0.02)
 
     def levels(self, bounds: Sequence[float]) -> list[Level]:
         """The horizontal surfaces that it sees from above inside the bounds, the largest first."""
@@ -183,7 +186,7 @@ class View:
         turned = {name: undo(self.rgb.transpose(1, 2, 0)).transpose(2, 0, 1) for name, undo in TURNS.items()}
         fits = {name: fit(rgb) for name, rgb in turned.items() if rgb.shape == self.rgb.shape}
         best = max(fits, key=fits.__getitem__)
-        return best if fits[best] > given + 0.15 + 1.5 / np.sqrt(count) and fits[best] > 0.5 else None
+        return best if fits[best] > given + 0.15 + 1.5 / np.sqrt(count) and fits[best] > 0.6 else None
 
     def distances(self, position: FloatArray) -> NDArray[np.float32]:
         """(h, w) metres from each point."""
@@ -252,6 +255,7 @@ def grid_points(depth: NDArray[np.float32], camera: Camera, size: tuple[int, int
 def _steps(points: NDArray[np.float32], axis: int) -> NDArray[np.bool_]:
     """Between which neighbours one surface ends before another. On a slope the next gaps are as long."""
     gaps = np.sqrt(np.square(np.diff(points, axis=axis)).sum(0)).swapaxes(0, axis - 1)
+    gaps[gaps == 0] = np.nan  # An image that is smaller than the grid repeats pixels.
     is_step = np.zeros(gaps.shape, bool)
     is_step[1:-1] = gaps[1:-1] > 0.04 + 2 * np.fmin(gaps[:-2], gaps[2:])
     return is_step.swapaxes(0, axis - 1)

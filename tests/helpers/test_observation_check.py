@@ -207,9 +207,15 @@ def test_short_steps_add_up_to_a_move(expected):
     assert refusal([episode(7)[0], *creeping], expected["new"])[0] == 4
 
 
-def test_a_hand_out_of_view_may_move_in_a_picture_that_stays(expected):
-    frame = episode(7)[0]
-    frames = [frame | {"gripper_pose": np.r_[0.3, y, 1.7, frame["gripper_pose"][3:]]} for y in (0, 0.3)]
+@pytest.mark.parametrize("holes", [0, 0.3])
+def test_a_hand_out_of_view_may_move_in_a_picture_that_stays(expected, holes):
+    frame, sensor = (
+        episode(7)[0],
+        changed(front_depth=lambda depth: depth * (RNG.random(depth.shape) >= holes)),
+    )
+    frames = [
+        sensor(frame) | {"gripper_pose": np.r_[0.3, y, 1.7, frame["gripper_pose"][3:]]} for y in (0, 0.3)
+    ]
     assert refusal(frames, expected["new"]) is None
 
 
