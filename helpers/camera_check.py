@@ -120,7 +120,7 @@ class CameraCheck:
 
     @cached_property
     def _is_beside_hand(self) -> bool:
-        """Then it may rightly see anything, or just one surface. From the usual start it sees the scene."""
+        """Then it may rightly see no table, or just one surface. From the usual start it sees the scene."""
         start = self.expected.start_pose if self.first else None
         if start is not None and (self.hand is None or np.linalg.norm(self.hand - start[:3]) < _MISPLACED):
             return False
@@ -136,33 +136,41 @@ class CameraCheck:
         return "wrist" in self.name
 
     def _no_depth(self) -> str | None:
-        view = self.view
-        if self._is_beside_hand:
-            return None
-        if (share := view.measured.mean()) < _LEAST_MEASURED:
+        view, share = self.view, self.view.measured.mean()
+        if share < _LEAST_MEASURED:
+            # Many sensors measure nothing close up. A policy's demos show whether its own is one.
+            if self.expected.bounds is None and self._is_beside_hand:
+                return None
             return f"{self._key} holds no measurement in {1 - share:.0%} of its pixels. Check the camera."
-        if view.depth is not None and (view.depth > _NEAREST_SCENE).mean() < _LEAST_MEASURED * share:
-            return (
-                f"{self._key} shows nothing beyond {_NEAREST_SCENE:g} m. Uncover the camera. Give depth "
-                "in metres."
-            )
-        return None
+        if view.depth_is_noise:
+            return f"{self._key} shows no surface, only noise. Check the camera."
+        if view.depth is None or (view.depth > _NEAREST_SCENE).mean() >= _LEAST_MEASURED * share:
+            return None
+        # A camera on the hand can be this near to things, but then sees them at several distances.
+        if self._is_beside_hand and np.ptp(np.quantile(view.depth[view.measured], (0.02, 0.98))) > 0.015:
+            return None
+        return (
+            f"{self._key} shows nothing beyond {_NEAREST_SCENE:g} m. Uncover the camera. Give depth in "
+            "metres."
+        )
 
     def _flat_depth(self) -> str | None:
-        if self.view.depth_is_flat and not (self.table or self._is_beside_hand):
+        if self.view.depth_is_flat and not self.table:
             return f"{self._key} shows nothing: it has one value everywhere. Check the camera."
         return None
 
     def _blank_colour(self) -> str | None:
-        if not self.view.colour_is_blank:
-            return None
-        if self.view.depth_is_flat and self.view.rgb.any() and (self.table or not self._is_on("relief")):
-            return None  # A bare table, from straight above.
-        if self._is_beside_hand and self.view.rgb.any() and not self.view.has_outlines:
+        view = self.view
+        if view.colour_is_blank:
+            is_bare_table = view.depth_is_flat and (self.table or not self._is_on("relief"))
+            is_one_surface = self._is_beside_hand and not view.has_outlines
+            if view.rgb.any() and (is_bare_table or is_one_surface):
+                return None
+        elif self.expected.bounds is None or not view.colour_misses_the_scene:
             return None
         return (
-            f"{self.name}_rgb shows nothing: it has no outlines, and a mean of {self.view.rgb.mean():.0f} "
-            "of 255. Check the camera and the light."
+            f"{self.name}_rgb shows nothing of the scene, and has a mean of {view.rgb.mean():.0f} of 255. "
+            "Check the camera and the light."
         )
 
     def _other_size(self) -> str | None:
@@ -173,15 +181,8 @@ class CameraCheck:
         centre = view.camera.intrinsics[[1, 0], 2]
         usual = [np.full(2, 0.5)]
         if start is not None:
-            usual.append((demos := np.take(start.intrinsics, [5, 2])) / start.size)
-        # Resizing moves it along both axes alike. A crop seldom does.
-        offsets = [(centre + 0.25) / view.size - each for each in usual]
-        is_resized = all(
-            abs(each).max() > 0.2 or (abs(each).min() > 0.06 and np.ptp(each) < 0.03) for each in offsets
-        )
-        if start is not None and view.size != start.size and np.allclose(centre, demos, atol=1e-3):
-            is_resized |= abs(offsets[1]).max() > 0.06
-        if not is_resized:
+            usual.append(np.take(start.intrinsics, [5, 2]) / start.size)
+        if any(abs((centre + 0.25) / view.size - each).max() < 0.11 for each in usual):
             return None
         return (
             f"{self.name}_camera_intrinsics are for images of about {2 * centre[1]:.0f}x{2 * centre[0]:.0f}, "
@@ -239,6 +240,11 @@ class CameraCheck:
                 f"{shift:.2f} m from where it was. Give its intrinsics, and its pose camera-to-world in the "
                 "demos' frame."
             )
+        if not 0.85 < (zoom := start.zoom_of(self.view)) < 1.18:
+            return (
+                f"The {self.name} camera sees what it saw in the demos, but its focal length is "
+                f"{zoom:.2f} times theirs. Give the intrinsics of these images."
+            )
         if self.hand is None or self.view.camera is None or self._is_on_hand:
             return None
         in_picture = pixel_target(self.hand, self.view.camera, self.view.size)[1]
@@ -272,7 +278,8 @@ class CameraCheck:
         )
 
     def _no_hand(self) -> str | None:
-        if self.hand is None or not self.view.would_show(self.hand, self._above_table):
+        # With room for the palm, since thin fingers may fall between the pixels.
+        if self.hand is None or not self.view.would_show(self.hand, self._above_table, margin=_MISPLACED):
             return None
         if self.view.gap_to(self.hand, self._above_table) <= KNOCK + 0.02:
             return None

@@ -34,6 +34,14 @@ class Lens:
             )
         object.__setattr__(self, "coefficients", coefficients)
 
+    def as_array(self) -> FloatArray:
+        """For an observation, which holds only arrays: the model's number, then the coefficients."""
+        return np.array([list(COEFFICIENT_COUNTS).index(self.model), *self.coefficients])
+
+    @classmethod
+    def of_array(cls, array: FloatArray) -> "Lens":
+        return cls(list(COEFFICIENT_COUNTS)[int(array[0])], tuple(array[1:]))
+
     def undistort(
         self, rgb: NDArray[Any], depth: NDArray[Any], intrinsics: FloatArray
     ) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -174,6 +174,8 @@ def read_frame(observation: Reading, step: int, spec: ObservationSpec) -> Observ
         if has_usable_cloud(observation, camera, spec.image_shape):
             rgb, cloud = read_cloud(observation, camera)
             rgb, cloud = resize_rgb(rgb, spec.image_shape), resize_rgb(cloud, spec.image_shape)
+            if not np.isfinite(cloud).any():
+                raise ObservationError(f"{camera}_point_cloud holds no measurement. Check the camera.")
         else:
             rgb, depth, calibration = _resized_camera(observation, camera, spec.image_shape)
             cloud = back_project(depth, calibration)
@@ -251,7 +253,12 @@ def has_usable_cloud(observation: Reading, camera: str, shape: tuple[int, int]) 
 def undistorted(observation: Reading, lenses: Mapping[str, Lens]) -> Reading:
     """With these cameras' images treated as the demos' were, unless `<camera>_undistorted` is true."""
     for name, lens in lenses.items():
-        if has_depth(observation, name) and not np.all(observation.get(f"{name}_undistorted", False)):
+        if not np.all(observation.get(f"{name}_undistorted", False)):
+            if observation.get(f"{name}_point_cloud") is not None and not has_depth(observation, name):
+                raise ObservationError(
+                    f"The demos' {name} images were undistorted, and a point cloud cannot be. Give its "
+                    f"depth and calibration, or add {name}_undistorted: True if it is undistorted."
+                )
             rgb, depth, camera = read_camera(observation, name)
             rgb, depth = lens.undistort(
                 np.ascontiguousarray(rgb), depth.astype(np.float32), camera.intrinsics

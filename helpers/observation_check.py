@@ -15,7 +15,6 @@ from armkit.helpers.camera import (
     FloatArray,
     is_pinhole,
     is_rigid,
-    rlbench_size_if_other,
     shown,
 )
 from armkit.helpers.camera_check import MOVED, CameraCheck, Expected, Fault, Seen
@@ -103,11 +102,6 @@ def _check_calibration(name: str, intrinsics: bytes, extrinsics: bytes, shape: t
         raise ObservationError(
             f"{name}_camera_intrinsics must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], not "
             f"{camera.intrinsics.tolist()}."
-        )
-    if calibrated := rlbench_size_if_other(camera.intrinsics, shape):
-        raise ObservationError(
-            f"{name}_camera_intrinsics are for {calibrated}, and the images are {size}. Scale them "
-            "with the images."
         )
     if not is_rigid(camera.extrinsics) or abs(camera.extrinsics).max() >= LARGEST_VALUE:
         raise ObservationError(

@@ -68,7 +68,7 @@ class StartView:
         level = max(float(usual.mean()), 1)
 
         def error(image: NDArray[Any]) -> float:
-            grid = on_grid(image, self.shape)
+            grid = on_grid(image, self.shape, self.size)
             errors = abs(grid * (level / max(float(grid.mean()), 0.1)) - usual).sum(0)
             return float(np.minimum(errors / (3 * level * _MOST_COLOUR_ERROR), 1).mean())
 
@@ -78,7 +78,7 @@ class StartView:
         usual = np.asarray(self.view.depth)
 
         def error(image: NDArray[Any]) -> float:
-            errors = abs(depth_on_grid(image, self.shape) - usual)
+            errors = abs(depth_on_grid(image, self.shape, self.size) - usual)
             errors = errors[~np.isnan(errors)]
             return float(np.minimum(errors / _MOST_DEPTH_ERROR, 1).mean()) if errors.size else 1.0
 
@@ -86,9 +86,19 @@ class StartView:
 
     def shift_of_scene(self, view: View) -> float | None:
         """If the camera has not moved, the metres by which its calibration now moves what it sees."""
-        if self._is_unchanged(view, self.view.measured, 0.8) and self._is_unchanged(view, self._upright, 0.8):
+        if self._has_not_moved(view):
             return _median_distance(view.points, self.view.points, self.view.measured & self._near_hand(1.0))
         return None
+
+    def zoom_of(self, view: View) -> float:
+        """If the camera has not moved, its focal length over the demos', for images of one size. Else 1."""
+        if view.camera is None:
+            return 1.0
+        zoom = abs(view.camera.intrinsics[0, 0] / view.size[1] * self.size[1] / self.intrinsics[0])
+        return float(zoom) if abs(zoom - 1) > 0.05 and self._has_not_moved(view, share=0.95) else 1.0
+
+    def _has_not_moved(self, view: View, share: float = 0.8) -> bool:
+        return all(self._is_unchanged(view, pixels, share) for pixels in (self.view.measured, self._upright))
 
     def hand_in(self, view: View) -> FloatArray | None:
         """Where the hand is, if it is still seen in the pixels where the demos' began."""
@@ -114,9 +124,15 @@ class StartView:
         return pixels
 
     def _is_unchanged(self, view: View, pixels: NDArray[np.bool_], share: float, fewest: int = 12) -> bool:
-        if view.depth is None or self.view.depth is None:
-            return False
-        errors = abs(view.depth - self.view.depth)[pixels & view.measured]
+        if view.depth is None:
+            # A cloud that was only moved as a whole keeps each point's distance from its middle.
+            common = view.measured & self.view.measured
+            if not common.any():
+                return False
+            now, then = (each.distances(each.points[:, common].mean(1)) for each in (view, self.view))
+        else:
+            now, then = view.depth, np.asarray(self.view.depth)
+        errors = abs(now - then)[pixels & view.measured]
         return len(errors) >= fewest and bool((errors < _SAME_DEPTH).mean() >= share)
 
 

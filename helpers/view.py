@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,9 +40,16 @@ def grid_shape(image_shape: Sequence[int]) -> tuple[int, int]:
     return min(image_shape[0], GRID), min(image_shape[1], GRID)
 
 
-def on_grid(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
-    """(H, W) as (h, w), or (H, W, 3) as (3, h, w)."""
-    rows, columns = (source_pixels(*sizes)[0] for sizes in zip(image.shape, shape, strict=False))
+@lru_cache(maxsize=64)
+def _grid_pixels(source: int, size: int, via: int | None = None) -> NDArray[np.intp]:
+    if via is None:
+        return source_pixels(source, size)[0]
+    return _grid_pixels(source, via)[_grid_pixels(via, size)]
+
+
+def on_grid(image: NDArray[Any], shape: tuple[int, int], via: Sequence[int] = ()) -> NDArray[np.float32]:
+    """(H, W) as (h, w), or (H, W, 3) as (3, h, w). With `via`, as if it had first been resized to that."""
+    rows, columns = (_grid_pixels(image.shape[axis], shape[axis], *via[axis : axis + 1]) for axis in (0, 1))
     # Whole rows are quicker to take first, if they are short and lie together.
     grid = (
         image[rows][:, columns]
@@ -52,9 +59,11 @@ def on_grid(image: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
     return np.ascontiguousarray(grid.transpose(2, 0, 1) if grid.ndim == 3 else grid, np.float32)
 
 
-def depth_on_grid(depth: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
+def depth_on_grid(
+    depth: NDArray[Any], shape: tuple[int, int], via: Sequence[int] = ()
+) -> NDArray[np.float32]:
     """With NaN in its holes."""
-    grid = on_grid(depth, shape)
+    grid = on_grid(depth, shape, via)
     return np.where((grid > 0) & (grid < np.inf), grid, np.float32("nan"))
 
 
@@ -123,6 +132,24 @@ class View:
         values = (self.points[2] if self.depth is None else self.depth)[self.measured]
         return not values.size or bool(np.ptp(values) < 0.001)
 
+    @property
+    def depth_is_noise(self) -> bool:
+        """Few of its points lie in line with their neighbours, as those of any surface do."""
+        if min(self.measured.shape) < 16:
+            return False
+        ranges = self.points[2] if self.depth is None else self.depth
+        bends = abs(np.diff(ranges, 2))
+        smooth = bends < 0.03 + 0.04 * abs(ranges[:, 1:-1])
+        return bool(np.count_nonzero(smooth) < 0.25 * np.count_nonzero(~np.isnan(bends)))
+
+    @property
+    def colour_misses_the_scene(self) -> bool:
+        """It is nearly all one value, and the rest, such as a clock, is not where the depth has outlines."""
+        grey = self.rgb.sum(0) / 3
+        off = abs(grey - _median(grey))
+        noise = _median(abs(np.diff(grey)))
+        return bool((off < 1 + 3 * noise).mean() > 0.85) and self.has_outlines and self._fit(self.rgb) < 0.2
+
     @cached_property
     def outlines(self) -> list[NDArray[np.bool_]]:
         """Between neighbours in a row, and in a column."""
@@ -131,7 +158,11 @@ class View:
     @property
     def has_outlines(self) -> bool:
         """In its depth."""
-        return bool(sum(map(np.count_nonzero, self.outlines)) >= _FEWEST_EDGES)
+        return self._outline_count >= _FEWEST_EDGES
+
+    @cached_property
+    def _outline_count(self) -> int:
+        return int(sum(map(np.count_nonzero, self.outlines)))
 
     def has_moved(self, earlier: "View") -> bool:
         """Whether a good part of the depth is another surface's now. Holes that come and go are not."""
@@ -170,23 +201,19 @@ class View:
         """How the colour lies against the depth, if its outlines fall on the depth's only once turned."""
         if not self.has_outlines:
             return None
-        count = sum(map(np.count_nonzero, self.outlines))
-
-        def fit(rgb: NDArray[np.float32]) -> float:
-            """The share of the depth's outlines at which the colour changes more than it usually does."""
-            changes = [abs(np.diff(rgb, axis=axis)).sum(0) for axis in (2, 1)]
-            usual = (changes[0].mean() + changes[1].mean()) / 2
-            return (
-                sum(np.count_nonzero(c[e] > usual) for c, e in zip(changes, self.outlines, strict=True))
-                / count
-            )
-
-        if (given := fit(self.rgb)) > 0.5:
+        if (given := self._fit(self.rgb)) > 0.5:
             return None
         turned = {name: undo(self.rgb.transpose(1, 2, 0)).transpose(2, 0, 1) for name, undo in TURNS.items()}
-        fits = {name: fit(rgb) for name, rgb in turned.items() if rgb.shape == self.rgb.shape}
-        best = max(fits, key=fits.__getitem__)
-        return best if fits[best] > given + 0.15 + 1.5 / np.sqrt(count) and fits[best] > 0.6 else None
+        fits = {name: self._fit(rgb) for name, rgb in turned.items() if rgb.shape == self.rgb.shape}
+        best, by_chance = max(fits, key=fits.__getitem__), 0.15 + 1.5 / np.sqrt(self._outline_count)
+        return best if fits[best] > max(given + by_chance, 0.6) else None
+
+    def _fit(self, rgb: NDArray[np.float32]) -> float:
+        """The share of the depth's outlines at which the colour changes more than it usually does."""
+        changes = [abs(np.diff(rgb, axis=axis)).sum(0) for axis in (2, 1)]
+        usual = (changes[0].mean() + changes[1].mean()) / 2
+        at_outlines = np.concatenate([each[at] for each, at in zip(changes, self.outlines, strict=True)])
+        return float((at_outlines > usual).mean())
 
     def distances(self, position: FloatArray) -> NDArray[np.float32]:
         """(h, w) metres from each point."""
@@ -219,7 +246,10 @@ class View:
         around = self.depth[top:bottom, left:right]
         in_front = (around < own[2] - margin - _HAND) & (self.points[2, top:bottom, left:right] > above)
         hidden = np.count_nonzero(in_front)
-        return bool(hidden < 0.1 * around.size and np.isnan(around).mean() < 0.6)
+        # A black or shiny hand leaves a hole.
+        holes = np.isnan(around)
+        middle = holes[tuple(slice(size // 4, size - size // 4) for size in holes.shape)]
+        return bool(hidden < 0.1 * around.size and max(holes.mean(), middle.mean()) < 0.5)
 
     def gap_to(self, position: FloatArray, above: float = -np.inf) -> float:
         """Metres from a hand to the nearest point that is higher than `above`, less the hand's own size."""
@@ -244,12 +274,17 @@ class View:
 
 def grid_points(depth: NDArray[np.float32], camera: Camera, size: tuple[int, int]) -> NDArray[np.float32]:
     """World points (3, h, w) from the grid of a depth image that has `size`."""
-    rows, columns = (source_pixels(*sizes)[0] for sizes in zip(size, depth.shape, strict=True))
+    rows, columns = map(_grid_pixels, size, depth.shape)
     to_ray = (camera.extrinsics[:3, :3] @ np.linalg.inv(camera.intrinsics)).T[..., None, None]
     rays = (to_ray[0] * columns).astype(np.float32) + (to_ray[1] * rows[:, None] + to_ray[2]).astype(
         np.float32
     )
     return rays * depth + camera.extrinsics[:3, 3, None, None].astype(np.float32)
+
+
+def _median(values: NDArray[np.float32]) -> float:
+    """`np.median` takes several times as long on so few."""
+    return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
 
 
 def _steps(points: NDArray[np.float32], axis: int) -> NDArray[np.bool_]:
@@ -266,7 +301,7 @@ def _stays(change: NDArray[np.float32], least: float) -> bool:
     known = change[~np.isnan(change)]
     if not known.size:
         return False
-    noise = np.partition(known, len(known) // 2)[len(known) // 2]
+    noise = _median(known)
     if noise > 10 * least:
         return False
     changed = change > max(least, 5 * noise)

@@ -18,7 +18,7 @@ from armkit.helpers.camera import back_project, shown
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.problems import ADVICE, misses_bounds
 from armkit.helpers.demos.reading import load_demos
-from armkit.helpers.demos.writing import cameras_of, checked_arm, write_episode
+from armkit.helpers.demos.writing import cameras_of, check_rlbench_size, checked_arm, write_episode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import (
     CAMERA_KEYS,
@@ -101,6 +101,7 @@ class _Probe:
         observation = self.arm.frames[-1]
         _, depth, camera = read_camera(observation, name)
         check_camera(name, camera, depth.shape)
+        check_rlbench_size(name, camera, depth.shape)
         spec = ObservationSpec(cameras=(name,), resolution=(depth.shape[1], depth.shape[0]))
         read_cameras(observation, spec)
         cloud = read_frame({**observation, "gripper_open": 1, "gripper_joint_positions": None}, 0, spec)

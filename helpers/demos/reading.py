@@ -103,7 +103,9 @@ class Demo:
         if self._gripper.width is not None:
             # To a policy that learned from measured widths, the number 1 is a width too.
             observation["gripper_open"] = observation["gripper_open"].astype(bool)
-        return observation | {f"{name}_undistorted": np.array(True) for name in self.lenses}
+        for name, lens in self.lenses.items():
+            observation |= {f"{name}_undistorted": np.array(True), f"{name}_lens": lens.as_array()}
+        return observation
 
     def __iter__(self) -> Iterator[Observation]:
         return (self[frame] for frame in range(len(self)))

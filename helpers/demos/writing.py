@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from armkit.helpers.camera import Camera
+from armkit.helpers.camera import Camera, rlbench_size_if_other
 from armkit.helpers.camera_check import Expected
 from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png
 from armkit.helpers.demos.layout import (
@@ -35,6 +35,7 @@ from armkit.helpers.demos.layout import (
 from armkit.helpers.demos.trajectory import JOINT_KEYS, LARGEST_VALUE, MAX_FRAMES
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import DEMO_ORIGIN
+from armkit.helpers.lens import Lens
 from armkit.helpers.observation import CAMERA_KEYS, Observation, Reading, read_arm, read_camera
 from armkit.helpers.observation_check import check_observation, check_pose, expected_of_take
 
@@ -99,7 +100,7 @@ def write_demo(
             episode.add(frame)
         episode.finish(DemoOrigin(ELSEWHERE, task, 0, 0), int(variation), descriptions, keypoints)
         with _writing(episodes):
-            write_lenses(episode.folder, getattr(frames, "lenses", {}))  # A `Demo` is being copied.
+            write_lenses(episode.folder, episode.lenses)
             return add_episode(episode.folder, episodes)
 
 
@@ -153,6 +154,8 @@ class _Episode:
         self._clip_planes, self._finds_cameras = dict(clip_planes or {}), clip_planes is None
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._expected: Expected | None = None
+        self.lenses: dict[str, Lens] = {}
+        """Those that the frames of an imported demo carry."""
         self._arm: list[bytes] = []
         """Each frame's numbers, packed so that a long episode takes hardly more memory than a short one."""
         self._cameras: list[dict[str, Camera]] = []
@@ -179,10 +182,15 @@ class _Episode:
             shapes = {key: value.shape for key, value in arm.items()}
             shapes |= {f"{name}_depth": depth.shape for name, (_, depth, _) in readings.items()}
             self._check_like_the_first(shapes)
+            for name, (_, depth, camera) in readings.items():
+                check_rlbench_size(name, camera, depth.shape)
             self._expected = self._expected or expected_of_take(frame, list(readings))
             check_observation(frame, self._expected, first=False)
         except ArmkitError as error:
             raise ArmkitError(f"Frame {index}: {error}") from None
+        for name in readings:
+            if frame.get(f"{name}_undistorted") and f"{name}_lens" in frame:
+                self.lenses[name] = Lens.of_array(frame[f"{name}_lens"])
         with _writing(self.folder.parent):
             for name, (rgb, depth, _) in readings.items():
                 for kind, image in (("rgb", rgb), ("depth", encode_depth(depth, *self._clip_planes[name]))):
@@ -278,6 +286,14 @@ def checked_arm(frame: Reading) -> Observation:
         if abs(value).max() >= LARGEST_VALUE:
             raise ArmkitError(f"{key} is absurdly large: {value.tolist()}.")
     return arm
+
+
+def check_rlbench_size(name: str, camera: Camera, shape: tuple[int, ...]) -> None:
+    """Refuse now what reading would refuse later."""
+    if calibrated := rlbench_size_if_other(camera.intrinsics, shape):
+        raise ArmkitError(
+            f"{name}_camera_intrinsics are for {calibrated}, and the images are {shape[1]}x{shape[0]}."
+        )
 
 
 def _checked_keypoints(keypoints: Sequence[int], frames: int) -> Any:

@@ -46,8 +46,8 @@ class Policy:
         self.spec = spec
         self._agent, self._saved = agent, saved
         self._goals, self._demos = (_metadata.goals, _metadata.demos) if _metadata else (None, ())
-        self._expected, self._limits = safeguards(spec, _metadata)
-        self._sceneless = _metadata if _metadata and _metadata.scene is None else None
+        found = scene_of_stored_demos(_metadata) if _metadata and _metadata.scene is None else None
+        self._expected, self._limits = safeguards(spec, _metadata, found)
         self._lenses = _metadata.lenses if _metadata else {}
         # It outlasts a reset, since a camera may stall between episodes.
         self._seen: Seen | None = None
@@ -160,16 +160,7 @@ class Policy:
 
     def _check(self, observation: Reading) -> Seen:
         first = self._step == 0
-        try:
-            self._seen = check_observation(observation, self._expected, earlier=self._seen, first=first)
-        except ObservationError:
-            # An older checkpoint does not say which checks its demos fail, but they may still be there.
-            metadata, self._sceneless = self._sceneless, None
-            if metadata is None or (scene := scene_of_stored_demos(metadata)) is None:
-                raise
-            cameras = tuple(replace(each, start=None) for each in scene.cameras)
-            self._expected = replace(self._expected, cameras=cameras)
-            return self._check(observation)
+        self._seen = check_observation(observation, self._expected, earlier=self._seen, first=first)
         check_gripper(observation, self.spec.observation, self._demos, first=first)
         self._table = min(self._seen.tables, default=self._table)
         return self._seen

@@ -14,14 +14,15 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.camera_check import Seen
 from armkit.helpers.demos.keypoints import first_frame, keypoint_discovery
 from armkit.helpers.demos.reading import Demo
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, raw_camera
 from armkit.helpers.observation_check import examine
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Check, Scene
 from armkit.helpers.start_view import StartView
-from armkit.helpers.view import View, grid_shape
+from armkit.helpers.view import KNOCK, View, grid_shape
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.policy.demo_facts import stored_training_demos
-from armkit.runners.policy.safety import expected_of
+from armkit.runners.policy.safety import expected_of, from_action_bounds
 
 logger = logging.getLogger(__name__)
 
@@ -62,8 +63,16 @@ def scene_of(demos: Sequence[Demo], config: EnvConfig, spec: AgentSpec) -> Scene
 
 def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
     """For a checkpoint that has none, if its demos are still where they were."""
-    demos = stored_training_demos(metadata.rlbench)
-    return scene_of(demos, metadata.rlbench, metadata.spec) if demos else None
+    if not (demos := stored_training_demos(metadata.rlbench)):
+        return None
+    try:
+        scene = scene_of(demos, metadata.rlbench, metadata.spec)
+    except ArmkitError:
+        return None  # Acting does not need them.
+    if abs(scene.lowest - from_action_bounds(metadata.spec).lowest) > KNOCK:
+        return None  # Others have taken their place.
+    # It was trained on images as its user gives them, whatever has been imported there since.
+    return replace(scene, cameras=tuple(replace(each, lens=None) for each in scene.cameras))
 
 
 def placed_in(metadata: PolicyMetadata, backend: Backend) -> PolicyMetadata:

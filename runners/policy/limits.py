@@ -1,5 +1,6 @@
 """Where an action may take the hand: position, height over the table, length of a step, and orientation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.errors import ObservationError
 
 _BELOW = 0.0095
 """Metres by which a target may lie below both the table and the demos' lowest pose: just under 1 cm."""
@@ -21,6 +23,8 @@ class Limits:
     """The z of the demos' lowest pose."""
     table: float | None = None
     """Its z in the demos. With none, it is where it has been seen."""
+    least_table: float = -math.inf
+    """It is taken to be no lower than this, wherever a camera that may have been knocked sees it."""
     step: float | None = None
     """Metres."""
     orientations: Sequence[Sequence[float]] = ()
@@ -34,8 +38,8 @@ class Limits:
         """The nearest action inside them, and the limit that it met. The rest is as last observed."""
         action, met = np.array(action, np.float32), None
         low, high = np.array(self.bounds, np.float32).reshape(2, 3)
-        known = table if self.table is None else self.table
-        floor = min(self.lowest, self.lowest if known is None else known) - _BELOW
+        seen = self.lowest if table is None else max(table, self.least_table)
+        floor = min(self.lowest, seen if self.table is None else self.table) - _BELOW
         if action[2] < floor - _ROUNDING and floor > low[2]:
             met = "the height of the table and of the demos' lowest pose"
         elif (np.maximum(low - action[:3], action[:3] - high) > _ROUNDING).any():
@@ -44,12 +48,11 @@ class Limits:
         # One step inwards, since rounding a bound to float32 can move it outside.
         low, high = np.nextafter(low, high), np.nextafter(high, low)
         action[:3] = np.clip(action[:3], low, high)
-        if self.step is not None and hand is not None:
-            way = action[:3] - hand[:3]
-            if (length := np.linalg.norm(way)) > self.step:
-                action[:3], met = np.clip(hand[:3] + way * self.step / length, low, high), "rlbench.max_step"
-                # Or it would let go, or close, short of where it meant to.
-                action[7] = is_open
+        if self.step is not None and hand is not None and math.dist(action[:3], hand[:3]) > self.step:
+            reached = _furthest(np.array(hand[:3]), np.clip(hand[:3], low, high), action[:3], self.step)
+            action[:3], met = np.clip(reached, low, high), "rlbench.max_step"
+            # Or it would let go, or close, short of where it meant to.
+            action[7] = is_open
         if len(self.orientations) and (length := np.linalg.norm(action[3:7])) > 0:
             quat, turned = self._orientation(action[3:7] / length)
             if turned:
@@ -80,6 +83,18 @@ class Limits:
                 quat = np.cos(most) * nearest + np.sin(most) * aside / np.linalg.norm(aside)
                 met = "rlbench.max_turn"
         return quat, met
+
+
+def _furthest(hand: FloatArray, entry: FloatArray, target: FloatArray, step: float) -> FloatArray:
+    """Within a step of the hand, on the way to the target from `entry`: the nearest point in the bounds."""
+    offset, way = entry - hand, (target - entry).astype(np.float64)
+    if (outside := np.linalg.norm(offset)) > step:
+        raise ObservationError(
+            f"The hand is {outside:.2f} m outside the bounds, and rlbench.max_step allows {step:.2f} m. "
+            "Start it inside them, or raise that limit."
+        )
+    along = offset @ way
+    return entry + way * (np.sqrt(along**2 + (way @ way) * (step**2 - outside**2)) - along) / (way @ way)
 
 
 def _up_in_hand(quat_xyzw: FloatArray) -> FloatArray:

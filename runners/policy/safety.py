@@ -24,12 +24,17 @@ SAFETY_SETTINGS = (*LIMIT_SETTINGS, "check_calibration")
 """The `rlbench.*` settings that can be changed for a trained policy."""
 LEAST_MARGIN = 0.02
 """Metres from a keypoint to the action bounds. Their margin is a share of the coordinate, so none at 0."""
+_RLBENCH_TABLE = 0.75
 _ROBOT_TILT, _ROBOT_TURN = 20.0, 60.0
 _LONGER_STEP, _STEP_MARGIN = 1.25, 0.05
 
 
-def safeguards(spec: AgentSpec, metadata: PolicyMetadata | None) -> tuple[Expected, Limits]:
-    scene = (metadata and metadata.scene) or _from_action_bounds(spec)
+def safeguards(
+    spec: AgentSpec, metadata: PolicyMetadata | None, found: Scene | None = None
+) -> tuple[Expected, Limits]:
+    """`found` is the scene of the demos of a checkpoint that has none. It limits no step or orientation."""
+    scene = (metadata and metadata.scene) or (found and replace(found, longest_step=None))
+    scene = scene or from_action_bounds(spec)
     config = metadata.rlbench if metadata else EnvConfig(scene_bounds=spec.scene_bounds)  # type: ignore[arg-type]
     step, tilt, turn = config.max_step, config.max_tilt, config.max_turn
     if scene.longest_step is not None and not (metadata and metadata.simulated):
@@ -39,6 +44,7 @@ def safeguards(spec: AgentSpec, metadata: PolicyMetadata | None) -> tuple[Expect
         bounds=config.scene_bounds,
         lowest=scene.lowest,
         table=scene.table,
+        least_table=_RLBENCH_TABLE if _has_rlbench_bounds(spec) else scene.lowest - KNOCK,
         step=step,
         orientations=np.array(_orientations(metadata)) if metadata else (),  # type: ignore[arg-type]
         tilt=tilt,
@@ -51,7 +57,8 @@ def expected_of(spec: AgentSpec, scene: Scene, *, check_calibration: bool) -> Ex
     corners = np.reshape([*spec.scene_bounds, *scene.reach], (4, 3))
     leeway = KNOCK + 0.05
     if scene.table is None:
-        heights = corners[:, 2].min() - leeway, scene.lowest + leeway
+        least = min(_RLBENCH_TABLE, scene.lowest) if _has_rlbench_bounds(spec) else corners[:, 2].min()
+        heights = least - leeway, scene.lowest + leeway
     else:
         heights = scene.table - leeway, scene.table + leeway
     return Expected(
@@ -64,7 +71,11 @@ def expected_of(spec: AgentSpec, scene: Scene, *, check_calibration: bool) -> Ex
     )
 
 
-def _from_action_bounds(spec: AgentSpec) -> Scene:
+def _has_rlbench_bounds(spec: AgentSpec) -> bool:
+    return tuple(spec.scene_bounds) == EnvConfig.scene_bounds
+
+
+def from_action_bounds(spec: AgentSpec) -> Scene:
     """All that is known of the demos of a checkpoint that has no scene."""
     least = spec.action_min[2]
     lowest = max(least / (1 - np.copysign(BOUNDS_MARGIN, least)), least + LEAST_MARGIN)

@@ -103,7 +103,11 @@ WRONG = {
     "holes": (changed(front_depth=lambda depth: depth * (np.arange(64) < 4)), "no measurement in 9"),
     "covered": (changed(front_depth=lambda depth: RNG.normal(0.03, 0.002, depth.shape)), "Uncover"),
     "one depth": (changed(front_depth=lambda depth: 0 * depth + 1.2), "one value"),
-    "depth noise": (changed(front_depth=lambda depth: RNG.uniform(0.3, 3, depth.shape)), "no level table"),
+    "depth noise": (changed(front_depth=lambda depth: RNG.uniform(0.3, 3, depth.shape)), "only noise"),
+    "a clock": (
+        changed(front_rgb=lambda rgb: 0 * rgb + np.pad(np.full((4, 20), 255), ((56, 4), (4, 40)))),
+        "of the scene",
+    ),
     "half the depth": (changed(front_depth=lambda depth: depth / 2), "no level table"),
     "no cloud": (lambda frame: frame | {"front_point_cloud": np.full((3, 64, 64), np.nan)}, "point_cloud"),
     "transposed": (changed(front_camera_extrinsics=np.transpose), "must be a rotation"),
@@ -112,7 +116,7 @@ WRONG = {
     "inverted": (changed(front_camera_extrinsics=np.linalg.inv), "camera-to-world"),
     "tilted": (tilted(30), "camera-to-world"),
     "raised": (shifted(0, 0, 0.3), "camera-to-world"),
-    "halved": (images(lambda image: image[..., ::2, ::2]), "are for 64x64"),
+    "halved": (images(lambda image: image[..., ::2, ::2]), "about 64x64"),
     "half a turn": (images(lambda image: image[..., ::-1, ::-1]), "turned"),
     "quarter turn": (images(lambda image: np.rot90(image, 1, (-2, -1))), "turned"),
     "upside down": (images(lambda image: image[..., ::-1, :]), "upside down|flipped"),
@@ -129,6 +133,11 @@ WRONG = {
 }
 UNLIKE_THE_DEMOS = {
     "mirrored": (images(lambda image: image[..., ::-1]), "is mirrored"),
+    "zoomed": (changed(front_camera_intrinsics=lambda k: k * (1 + np.diag([0.4, 0.4, 0]))), "1.40 times"),
+    "cloud shifted": (
+        lambda frame: with_cloud(shifted(0, 0.3, 0)(frame)) | {"front_depth": None},
+        "where it was",
+    ),
     "BGR": (changed(front_rgb=lambda rgb: rgb[::-1]), "BGR"),
     "shifted": (shifted(0, 0.3, 0), r"0\.30 m from where it was"),
     "base turned": (
@@ -149,6 +158,11 @@ RIGHT = {
     "really moved": images(lambda image: np.roll(image, 3, -1)),
     "a cloud too": with_cloud,
     "a cloud alone": lambda frame: with_cloud(frame) | {"front_depth": None},
+    "enlarged": changed(
+        front_rgb=lambda rgb: rgb.repeat(3, 1).repeat(3, 2),
+        front_depth=lambda depth: depth.repeat(3, 0).repeat(3, 1),
+        front_camera_intrinsics=lambda k: k * [[3], [3], [1]] + [[0, 0, 1], [0, 0, 1], [0, 0, 0]],
+    ),
     "no pose": lambda frame: frame | {"gripper_pose": None},
     **{f"knocked {axis}": shifted(*way) for axis, way in enumerate(0.1 * np.r_[np.eye(3), -np.eye(3)])},
 }
@@ -243,3 +257,18 @@ def test_a_recording_is_refused_at_the_frame_where_its_camera_fails(tmp_path, ca
 
 def test_an_episode_may_begin_at_any_frame_of_another(expected):
     assert [refusal([frame], expected["new"]) for frame in episode(7)] == [None] * len(episode(7))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (changed(wrist_depth=lambda depth: 0 * depth), "no measurement"),
+        (changed(wrist_depth=lambda depth: RNG.normal(0.03, 0.002, depth.shape)), "Uncover"),
+        (changed(wrist_depth=lambda depth: RNG.uniform(0.1, 2, depth.shape)), "only noise"),
+        (changed(wrist_rgb=lambda rgb: 0 * rgb + 3), "wrist_rgb shows nothing"),
+    ],
+)
+def test_a_wrist_camera_that_dies_during_an_episode_is_refused(expected, change, cause):
+    first, second, *_ = episode(7)
+    step, message = refusal([first, change(second)], expected["new"])
+    assert step == 1 and cause in message

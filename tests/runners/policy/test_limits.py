@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import armkit
 from armkit.agents.protocol import ActResult
+from armkit.helpers.demos.layout import write_lenses
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import ObservationSpec, gripper_state
 from armkit.runners.policy.acting import policy_of
@@ -82,6 +83,7 @@ def test_a_step_that_is_cut_short_leaves_the_gripper_as_it_was(is_open):
         ({}, 0.6, 0.74),
         ({"lowest": 0.7}, None, 0.69),
         ({"table": None}, 0.72, 0.71),
+        ({"table": None, "least_table": 0.75}, 0.65, 0.74),
         ({"table": None}, None, 0.79),
     ],
 )
@@ -130,7 +132,7 @@ def test_a_released_checkpoint_makes_the_checks_unless_its_run_turned_them_off(
     stored = pytestconfig.rootpath / "tests/release/stored"
     frame = armkit.load_demos(stored / "v1/demos")[0][0]
     lifted = frame | {"front_point_cloud": frame["front_point_cloud"] + [[[0]], [[0]], [[0.4]]]}
-    with pytest.raises(armkit.ArmkitError, match="no level table"):
+    with pytest.raises(armkit.ArmkitError, match="camera-to-world"):
         armkit.load_policy(stored / fixture).act(lifted)
     assert armkit.load_policy(stored / fixture, check_calibration=False).act(lifted).shape == (8,)
     checkpoint = shutil.copytree(stored / fixture / "checkpoints/4", tmp_path / "4")
@@ -194,3 +196,23 @@ def test_eval_narrows_a_policy_and_keeps_that_score_apart(finished, armkit, tmp_
     assert min(heights) > 1.3 and document["overrides"] == {"rlbench.max_step": 0.05}
     assert len(list(run.glob("evaluations/*/result.json"))) == 2
     assert "from the checkpoint" in armkit("eval", run, "rlbench.demos=3", status=2).err
+
+
+def test_from_outside_the_bounds_a_step_enters_them_or_is_refused():
+    action, _ = LIMITS.apply(np.array([0.6, 0, 0.8, 0, 1, 0, 0, 1]), [0.2, 0, 1.8], True, None)
+    assert action[2] <= 1.6 and np.linalg.norm(action[:3] - [0.2, 0, 1.8]) == pytest.approx(0.3, abs=1e-5)
+    with pytest.raises(armkit.ArmkitError, match=r"0\.40 m outside the bounds"):
+        LIMITS.apply(action, [0.2, 0, 2.0], True, None)
+
+
+def test_the_lens_follows_a_demo_s_frames_into_a_policy(recorded_demos, run_toy, tmp_path):
+    lens, (demo, _) = Lens("plumb_bob", (0.1, 0, 0, 0)), armkit.load_demos(recorded_demos)
+    write_lenses(armkit.write_demo(tmp_path / "whole", demo, task="reach_target"), {"front": lens})
+    armkit.write_demo(
+        tmp_path / "cut", list(armkit.load_demos(tmp_path / "whole")[0])[2:], task="reach_target"
+    )
+    settings = {"rlbench.demo_path": tmp_path / "cut", "rlbench.demos": 1, "rlbench.backend": "none"}
+    policy = armkit.load_policy(run_toy(training_iterations=1, **settings))
+    assert policy._lenses == {"front": lens}
+    with pytest.raises(armkit.ArmkitError, match="a point cloud cannot be"):
+        policy.act(demo[0] | {"front_depth": None})
