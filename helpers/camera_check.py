@@ -42,6 +42,8 @@ class Expected:
     """Where the table and the hand are: the least x, y and z, then the greatest."""
     table_heights: tuple[float, float] = (-np.inf, np.inf)
     start_pose: Sequence[float] | None = None
+    simulated: bool = False
+    """Then a camera on the hand can be pushed inside things, and sees nothing through no fault of its own."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class CameraCheck:
                 yield Fault(self.name, check, message)
 
     def _is_on(self, check: Check) -> bool:
+        if self.expected.simulated and check in ("depth", "relief", "colour") and self._is_beside_hand:
+            return False
         return check not in self.expected.off and check not in self.facts.fails
 
     @property
@@ -146,8 +150,9 @@ class CameraCheck:
             return f"{self._key} shows no surface, only noise. Check the camera."
         if view.depth is None or (view.depth > _NEAREST_SCENE).mean() >= _LEAST_MEASURED * share:
             return None
-        # A camera on the hand can be this near to things, but then sees them at several distances.
-        if self._is_beside_hand and np.ptp(np.quantile(view.depth[view.measured], (0.02, 0.98))) > 0.015:
+        # A camera on the hand can be this near to a thing, whose shape then shows through the sensor's noise.
+        noise = np.nanmean(abs(np.diff(view.depth)))
+        if self._is_beside_hand and noise < 0.5 * np.nanstd(view.depth):
             return None
         return (
             f"{self._key} shows nothing beyond {_NEAREST_SCENE:g} m. Uncover the camera. Give depth in "

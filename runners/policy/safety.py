@@ -37,7 +37,8 @@ def safeguards(
     scene = scene or from_action_bounds(spec)
     config = metadata.rlbench if metadata else EnvConfig(scene_bounds=spec.scene_bounds)  # type: ignore[arg-type]
     step, tilt, turn = config.max_step, config.max_tilt, config.max_turn
-    if scene.longest_step is not None and not (metadata and metadata.simulated):
+    simulated = metadata is not None and metadata.simulated
+    if scene.longest_step is not None and not simulated:
         step = _LONGER_STEP * scene.longest_step + _STEP_MARGIN if step is None else step
         tilt, turn = _ROBOT_TILT if tilt is None else tilt, _ROBOT_TURN if turn is None else turn
     limits = Limits(
@@ -50,7 +51,8 @@ def safeguards(
         tilt=tilt,
         turn=turn,
     )
-    return expected_of(spec, scene, check_calibration=config.check_calibration), limits
+    expected = expected_of(spec, scene, check_calibration=config.check_calibration)
+    return replace(expected, simulated=simulated), limits
 
 
 def expected_of(spec: AgentSpec, scene: Scene, *, check_calibration: bool) -> Expected:

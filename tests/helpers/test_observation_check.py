@@ -272,3 +272,12 @@ def test_a_wrist_camera_that_dies_during_an_episode_is_refused(expected, change,
     first, second, *_ = episode(7)
     step, message = refusal([first, change(second)], expected["new"])
     assert step == 1 and cause in message
+
+
+def test_a_wrist_camera_may_be_pressed_against_a_thing_and_in_a_simulator_into_it(expected):
+    first, second, *_ = episode(7)
+    against = second | {"wrist_depth": np.tile(np.linspace(0.012, 0.018, 64), (64, 1))}
+    inside = second | {"wrist_depth": np.full((64, 64), 0.01)}
+    assert refusal([first, against], expected["new"]) is None
+    assert refusal([first, inside], expected["new"])[0] == 1
+    assert refusal([first, inside], replace(expected["new"], simulated=True)) is None
