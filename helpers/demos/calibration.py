@@ -11,17 +11,19 @@ from pathlib import Path
 
 import numpy as np
 
-from armkit.helpers.demos.keypoints import sound_frames
-from armkit.helpers.demos.problems import Finding, Problem
+from armkit.helpers.demos.glitches import Jumps
+from armkit.helpers.demos.problems import OF_THE_LOG, Finding, Problem
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.demos.takes.alignment import colour_offset, colour_turn, turn_of_motion
 from armkit.helpers.demos.takes.disagreement import disagreement
 from armkit.helpers.demos.takes.fit import Fit, shows_motion
 from armkit.helpers.demos.takes.gaps import wrong_convention, wrong_depth_unit, wrong_pose_unit
 from armkit.helpers.demos.takes.hand import contradiction, known_mistake
+from armkit.helpers.demos.takes.offsets import false_jump
 from armkit.helpers.demos.takes.planes import MOST_TILT
 from armkit.helpers.demos.takes.samples import Samples, spread_frames, thirds
-from armkit.helpers.demos.takes.stalls import find_repeats, stall
+from armkit.helpers.demos.takes.stalls import Repeats, find_repeats, stall
+from armkit.helpers.demos.takes.waits import frozen_poses
 
 _FEWEST_PICTURES = 6
 _judged: dict[tuple[Path, int], list[Problem]] = {}
@@ -39,7 +41,9 @@ def camera_problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
 
 
 def _problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
-    sound, path = sound_frames(demo), demo.arm["gripper_pose"]
+    path = demo.arm["gripper_pose"]
+    jumps = Jumps.of(path, demo._keyframes)
+    sound = jumps.sound(len(demo))
     repeats = {name: find_repeats(recording) for name, recording in demo._recordings.items()}
     cameras: dict[str, Samples] = {}
     for name, own in repeats.items():
@@ -54,7 +58,9 @@ def _problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
         finding = wrong_pose_unit(name, samples)
         if not finding and not samples.is_bare:
             finding = stall(demo, name, repeats[name], samples, sound) or _unaligned(demo, name, samples)
-        finding = finding or _wrong_geometry(demo, name, samples, others)
+        finding = finding or _wrong_path(demo, name, samples, others, jumps, repeats[name])
+        if finding and finding.cause in OF_THE_LOG:
+            return [Problem(finding.cause, (), finding.evidence, (str(demo.path),), finding.certainty)]
         # The world's frame is one cause, however many cameras show it.
         if finding and not any(finding.cause == each.cause == "not_up" for each in found.values()):
             found[name,] = finding
@@ -84,6 +90,18 @@ def _unaligned(demo: Demo, name: str, samples: Samples) -> Finding | None:
         )
         return Finding("unaligned", evidence, "certain")
     return None
+
+
+def _wrong_path(
+    demo: Demo, name: str, samples: Samples, others: Mapping[str, Samples], jumps: Jumps, repeats: Repeats
+) -> Finding | None:
+    """Wrong poses in a part of the take look like a wrong calibration, so they are told first."""
+    geometry = _wrong_geometry(demo, name, samples, others)
+    # Images that are late also move during a wait.
+    if geometry and geometry.cause == "out_of_step" and not jumps.gaps:
+        return geometry
+    frozen = frozen_poses(demo, name, repeats, samples, jumps.sound(len(demo)))
+    return frozen or false_jump(demo, name, jumps) or geometry
 
 
 def _wrong_geometry(demo: Demo, name: str, samples: Samples, others: Mapping[str, Samples]) -> Finding | None:

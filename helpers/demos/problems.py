@@ -1,7 +1,7 @@
 """What can be wrong with demos that load, what to do about it, and whether they fit a run's settings."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -30,6 +30,7 @@ Cause = Literal[
     "turned_images",
     "unaligned",
     "stalled",
+    "frozen_poses",
     "out_of_step",
     "quaternion",
     "rotation",
@@ -40,6 +41,7 @@ Cause = Literal[
     "disagreement",
     "glitch",
     "jump",
+    "false_jump",
     "bounds",
     "gripper",
     "episode_length",
@@ -65,6 +67,7 @@ ADVICE: Mapping[Cause, str] = {
     "turned_images": "Store colour and depth as the camera was calibrated, with no flip or turn.",
     "unaligned": "Record depth aligned to the colour, as rs.align does, and give the colour's intrinsics.",
     "stalled": "The camera stalled. Record the episode again, or remove it.",
+    "frozen_poses": "The pose log froze. Record the episode again, or remove it.",
     "out_of_step": "Check the order and the times of the poses and the images.",
     "quaternion": "Store qx, qy, qz, qw in that order; in a pose log, check the names of those columns.",
     "rotation": "Store the hand's rotation in the world, not the world's in the hand's frame.",
@@ -75,11 +78,14 @@ ADVICE: Mapping[Cause, str] = {
     "disagreement": "Check both cameras' extrinsics, and their rlbench.depth_scale.",
     "glitch": "No keypoint, start or bound is taken from there.",
     "jump": "Rows may be missing from the log. If the poses after it are wrong, remove the episode.",
+    "false_jump": "The poses on one side of it are wrong. Correct them, or remove the episode.",
     "bounds": "Widen rlbench.scene_bounds: no action leaves them. `armkit demos inspect` suggests some.",
     "gripper": "If that is wrong, set rlbench.gripper_threshold to the reading above which it is open.",
     "episode_length": "Raise it, or find fewer keypoints with rlbench.keypoints.",
 }
-_AT_A_FRAME = ("glitch", "jump", "stalled")
+_AT_A_FRAME = ("glitch", "jump", "false_jump", "stalled", "frozen_poses")
+OF_THE_LOG = ("frozen_poses", "false_jump")
+"""Causes that explain a jump, and under which no camera can be judged."""
 _MOST_LISTED = 8
 _LEAST_SHARE_INSIDE = 0.01
 """Walls and floor may fill most of a view, so only a cloud that all but misses the bounds is an error."""
@@ -115,9 +121,11 @@ class Problem:
         return f"{self.episodes[0]}{more}: {self.evidence} {advice[self.cause]}"
 
 
-def merge_problems(problems: Iterable[Problem], episodes: int) -> list[Problem]:
+def merge_problems(problems: Sequence[Problem], episodes: int) -> list[Problem]:
     """One for each cause and camera. One that is only likely becomes certain if most episodes show it."""
     groups: dict[tuple[Cause, tuple[str, ...], tuple[str, ...]], list[Problem]] = {}
+    explained = {problem.episodes for problem in problems if problem.cause in OF_THE_LOG}
+    problems = [each for each in problems if each.cause != "jump" or each.episodes not in explained]
     for problem in sorted(problems, key=lambda problem: (not problem.stops_training, -problem.size)):
         # Each episode has its own frames to name.
         own = problem.episodes if problem.cause in _AT_A_FRAME else ()

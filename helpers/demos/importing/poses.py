@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,8 @@ class Poses:
     path: Path
     arm: Observation
     order: RowOrder
+    where: Callable[[int], str]
+    """The file and line of a row."""
 
     def __len__(self) -> int:
         return len(self.arm["gripper_pose"])
@@ -100,12 +102,7 @@ class PoseFormat:
         if len(table) < 2:
             raise ArmkitError(f"{path} has {len(table)} rows of poses, and a demo needs 2 or more.")
         positions = table.numbers(self.position_columns) * METRES[self.position_unit]
-        if not _SHORTEST_REACH < (reach := np.ptp(positions, axis=0).max()) < _LONGEST_REACH and reach:
-            distance = f"{reach:,.0f} m" if reach > 1 else f"{1000 * reach:.2g} mm"
-            raise ArmkitError(
-                f"In {path} the gripper travels {distance} along its longest axis. Is --position-unit "
-                f"{self.position_unit} right?"
-            )
+        self._check_reach(table, positions)
         arm = {
             "gripper_pose": np.hstack([positions, self._quaternions(table)]),
             "gripper_open": self._opening(table),
@@ -114,7 +111,28 @@ class PoseFormat:
         arm |= {key: table.numbers(names) for key, names in joints.items() if names}
         read = [name for flag, names in self._columns.items() if flag != "--time-column" for name in names]
         order = row_order(table, self.time_column, read)
-        return Poses(path, {name: column[order.rows] for name, column in arm.items()}, order)
+        arm = {name: column[order.rows] for name, column in arm.items()}
+        return Poses(path, arm, order, lambda row: table.where(order.rows[row]))
+
+    def _check_reach(self, table: Table, positions: FloatArray) -> None:
+        reach = np.ptp(positions, axis=0).max()
+        if _SHORTEST_REACH < reach < _LONGEST_REACH or not reach:
+            return
+        # In the wrong unit, the usual position is far from the origin too, or most rows are far from it.
+        usual = np.median(positions, axis=0)
+        apart = np.linalg.norm(positions - usual, axis=1)
+        far = np.flatnonzero(apart > _LONGEST_REACH / 2)
+        if np.linalg.norm(usual) < _LONGEST_REACH and 0 < len(far) <= len(positions) / 4:
+            more = f" and {len(far) - 1} more like it" if len(far) > 1 else ""
+            raise ArmkitError(
+                f"{table.where(far[0])} puts the gripper {apart[far[0]]:,.0f} m from where it is in the "
+                f"other rows. Correct that line{more}: the rest are in {self.position_unit}."
+            )
+        distance = f"{reach:,.0f} m" if reach > 1 else f"{1000 * reach:.2g} mm"
+        raise ArmkitError(
+            f"In {table.path} the gripper travels {distance} along its longest axis. Is --position-unit "
+            f"{self.position_unit} right?"
+        )
 
     @property
     def _kind(self) -> str:

@@ -78,6 +78,10 @@ class Matching:
         both_have_times = poses.order.times is not None and not sequences[0].is_counted
         return self.match == "time" or (self.match == "auto" and both_have_times)
 
+    def seconds(self, poses: Poses) -> FloatArray | None:
+        """The time of each row, if the log has times as numbers."""
+        return None if poses.order.times is None else poses.order.times * SECONDS[self._units(poses)[0]]
+
     def refuse_time_flags(self) -> None:
         """For an import in which no take is matched by time."""
         if given := [name for name, value in vars(self).items() if value is not None and name != "match"]:
@@ -97,13 +101,13 @@ class Matching:
         return rows, self.image_time_unit or rows
 
     def _by_time(self, sequences: Sequence[ImageSequence], poses: Poses) -> NDArray[np.intp]:
-        if poses.order.times is None:
+        if (seconds := self.seconds(poses)) is None:
             raise ArmkitError(f"{poses.path} has no column of times, as numbers. Name it with --time-column.")
-        rows, names = self._units(poses)
+        _, names = self._units(poses)
         clocks: dict[Path, FloatArray] = {
             each.folder: np.array(each.numbers, np.float64) * SECONDS[names] for each in sequences
         }
-        clocks[poses.path] = poses.order.times * SECONDS[rows]
+        clocks[poses.path] = seconds
         lead = clocks[sequences[0].folder]
         chosen, matched = [], np.ones(len(lead), bool)
         for source, clock in clocks.items():

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.helpers.camera import FloatArray
+from armkit.helpers.demos.glitches import too_fast
 from armkit.helpers.demos.images import decode_sensor_depth
 from armkit.helpers.demos.importing.cameras import CALIBRATION_FILES, Calibration, read_cameras
 from armkit.helpers.demos.importing.decoding import read_images
@@ -107,7 +109,10 @@ class Source:
             for camera in cameras
             for kind in _FOLDER_NAMES
         ]
-        return Recording(poses, cameras, sequences, *self.matching.frames(sequences, poses))
+        recording = Recording(poses, cameras, sequences, *self.matching.frames(sequences, poses))
+        if (seconds := self.matching.seconds(poses)) is not None:
+            _check_speed(poses, seconds, recording.frames[:, -1])
+        return recording
 
     def observations(self, recording: Recording, *, undistort: bool = True) -> Iterator[Observation]:
         for *images, row in recording.frames:
@@ -163,6 +168,18 @@ def own_sentences(episode: Path) -> list[str]:
     except ArmkitError as error:
         logger.warning(f"Its descriptions are left out: {error}")
         return []
+
+
+def _check_speed(poses: Poses, seconds: FloatArray, rows: NDArray[np.intp]) -> None:
+    """A demo keeps no clock, so a pose that only the clock shows to be wrong cannot be left out later."""
+    path, seconds = poses.arm["gripper_pose"][rows], seconds[rows]
+    if step := too_fast(path, seconds):
+        before, frame = step
+        raise ArmkitError(
+            f"{poses.where(rows[frame])}: no arm could have reached the pose of frame {frame}, "
+            f"{np.linalg.norm(path[frame, :3] - path[before, :3]):.2f} m from that of frame {before} in "
+            f"{seconds[frame] - seconds[before]:.3g} s. Correct the poses, or remove the episode."
+        )
 
 
 def _episode_folders(folder: Path) -> list[Path]:

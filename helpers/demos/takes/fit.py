@@ -15,7 +15,7 @@ from armkit.helpers.demos.takes.samples import Samples, slack, transformed
 _HAND, _WRIST, WRIST_LENGTH = 0.15, 0.1, 0.28
 """Metres: a ball around the reported point, and a cylinder along its z axis, in which the wrist lies."""
 _FEWEST_SPOTS = 60
-_SHORTEST_PATH = 0.1
+SHORTEST_PATH = 0.1
 _CELL, _HEADINGS, _MOST_VOTERS = 0.06, 24, 150
 
 
@@ -38,8 +38,7 @@ class Fit:
         source, target = spots.source, spots.target
         if samples.is_fixed:
             points = transformed((np.linalg.inv(samples.hands) @ samples.to_world)[source], spots.rays)
-            aside, along = np.hypot(points[:, 0], points[:, 1]), abs(points[:, 2])
-            near = (np.hypot(aside, along) < _HAND) | ((aside < _WRIST) & (along < WRIST_LENGTH))
+            near = at_the_hand(points)
             source, target = source[near], target[near]
             points = transformed(samples.hands[target], points[near])
         else:
@@ -107,9 +106,15 @@ class Fit:
         return self.is_good and self.total > 5 * given.total and self.is_ample
 
 
+def at_the_hand(points: FloatArray) -> NDArray[np.bool_]:
+    """Which points (N, 3), in the hand's frame, may be on it or its wrist."""
+    aside, along = np.hypot(points[:, 0], points[:, 1]), abs(points[:, 2])
+    return (np.hypot(aside, along) < _HAND) | ((aside < _WRIST) & (along < WRIST_LENGTH))
+
+
 def shows_motion(samples: Samples) -> bool:
     """Whether the hand goes anywhere, and more changes in the pictures than noise along their outlines."""
-    if len(samples) < 3 or np.ptp(samples.poses[:, :3], axis=0).max() < _SHORTEST_PATH:
+    if len(samples) < 3 or np.ptp(samples.poses[:, :3], axis=0).max() < SHORTEST_PATH:
         return False
     changes = samples.pictures.changes
     patches = changes[..., 1:, 1:] & changes[..., :-1, 1:] & changes[..., 1:, :-1] & changes[..., :-1, :-1]

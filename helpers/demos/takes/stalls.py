@@ -65,7 +65,7 @@ def stall(
             continue
         if samples.is_fixed:
             metres = _extent(positions[frames[_in_sight(samples, positions[frames])]])
-        elif not demo._gripper.is_open[frames].all() and not _shows_scene(view, samples):
+        elif not demo._gripper.is_open[frames].all() and scene_pixels(view, samples).mean() <= 0.1:
             continue  # What the hand holds may fill the picture of a camera on the arm.
         elif kind == "colour":
             metres = _extent(recording.extrinsics[frames, :3, 3])
@@ -120,11 +120,11 @@ def _stays(view: View, other: View) -> bool:
     return view.depth_stays(other) and view.colour_stays(other) and bool(abs(np.median(drift)) < 0.005)
 
 
-def _shows_scene(view: View, samples: Samples) -> bool:
-    """Whether a part of it is the table, or too far to be in the hand."""
+def scene_pixels(view: View, samples: Samples) -> NDArray[np.bool_]:
+    """For a camera on the arm: those that show the table, or what is too far to be in the hand."""
     assert view.depth is not None
     table = samples.poses[:, 2].min() - max(samples.clearances(TABLE_SHARE), default=np.inf)
-    return bool(((view.depth > _HELD) | (view.points[2] < table + 0.01)).mean() > 0.1)
+    return (view.depth > _HELD) | (view.points[2] < table + 0.01)
 
 
 def _view(recording: CameraRecording, frame: int) -> View:

@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import armkit
-from armkit.helpers.camera import Camera, back_project
+from armkit.helpers.camera import Camera, back_project, project, to_camera_frame
 from armkit.helpers.demos.takes.samples import pose_matrices
 from tests.envs.experts import generate_demos
 from tests.helpers.demos.importing.recordings import observations
@@ -129,6 +129,65 @@ def wxyz(take):
     return {"gripper_pose": take["gripper_pose"][:, [0, 1, 2, 6, 3, 4, 5]]}
 
 
+def logged(change):
+    """Other poses for the same images. A camera on the arm is placed by them."""
+
+    def changed(take):
+        poses, cameras = change(take["gripper_pose"].copy()), take["camera_extrinsics"]
+        if np.ptp(cameras, axis=0).max() > 0.01:
+            cameras = pose_matrices(poses) @ in_the_hand_s_frame(take)["camera_extrinsics"]
+        return {"gripper_pose": poses, "camera_extrinsics": cameras}
+
+    return changed
+
+
+def frozen(first, stop=None):
+    def change(poses):
+        poses[first:stop] = poses[first]
+        return poses
+
+    return logged(change)
+
+
+def offset(first, stop=None):
+    def change(poses):
+        poses[first:stop, 1] += 0.3
+        return poses
+
+    return logged(change)
+
+
+def waiting(event, frame=30, frames=16):
+    """The arm waits, and `event` draws into each depth image of that time, from 0 to 1."""
+
+    def change(take):
+        rows = np.sort(np.r_[np.arange(len(take["depth"])), [frame] * frames])
+        take = {key: column[rows] for key, column in take.items()}
+        camera = Camera(take["camera_intrinsics"][frame], take["camera_extrinsics"][frame])
+        for step in range(frames):
+            event(take["depth"][frame + step], step / frames, camera, take["gripper_pose"][frame, :3])
+        return take | sensor(take)
+
+    return change
+
+
+def person(depth, time, camera, hand):
+    left = int(100 * time) - 40
+    body = depth[:, max(left, 0) : max(left + 40, 0)]
+    np.minimum(body, 0.35 + 0.1 * time, out=body)
+
+
+def ball(*velocity):
+    def draw(depth, time, camera, hand):
+        centre = hand + np.multiply(velocity, time) - [0, 0, 0.06]
+        (row, column), own = project(centre, camera), to_camera_frame(centre, camera)[2]
+        rows, columns = np.indices(depth.shape)
+        inside = np.hypot(rows - row, columns - column) < 0.05 * camera.intrinsics[0, 0] / own
+        depth[inside] = np.minimum(depth[inside], own)
+
+    return draw
+
+
 MISTAKES = {
     "camera_link": ("front", extrinsics(lambda pose: pose @ CAMERA_LINK), "camera_link.*--camera-axes ros"),
     "camera_link, inverted": (
@@ -168,6 +227,13 @@ MISTAKES = {
     ),
     "stalled under noise": ("front", noisy_stall, "stop changing at frame 20,"),
     "poses reversed": ("front", lambda take: {"gripper_pose": take["gripper_pose"][::-1]}, "reverse order"),
+    "poses frozen": ("front", frozen(22), "poses stop changing at frame 22,.* log froze"),
+    "poses frozen for a while": ("overhead", frozen(15, 40), "poses stop .* frame 15,.* until frame 39"),
+    "poses frozen, on the arm": ("wrist", frozen(22), "poses stop changing at frame 22,"),
+    "poses frozen out of view": ("front", frozen(3), "poses stop changing at frame [23],"),
+    "poses that never move": ("wrist", frozen(0), "poses stop changing at frame 0,"),
+    "poses offset to the end": ("front", offset(45), "jump by 0.30 m in frame 45,"),
+    "most poses offset": ("wrist", offset(12, 50), "jump by 0.30 m in frame (12|50),"),
     "knocked": ("front", knocked, "camera probably moved"),
     "not mounted": ("wrist", in_the_hand_s_frame, '"mounted_on": "gripper"'),
     "mounted": ("front", on_the_hand, "stands still.*mounted_on"),
@@ -186,6 +252,10 @@ ORDINARY = {
     "the flange's pose": lambda take: moved_hand(take, after=rigid((0, 0, -0.2))),
     "a hand whose z points back": lambda take: moved_hand(take, after=rigid(degrees=(180, 0, 0))),
     "a world turned about z": world(0, 0, 90),
+    "a wait while a person passes": waiting(person),
+    "a wait while an object falls": waiting(ball(0, 0, -0.25)),
+    "a wait while an object slides": waiting(ball(0, 0.3, 0)),
+    "a slow pose log": logged(lambda poses: poses[np.arange(len(poses)) // 2 * 2]),
     "a narrow view": images(lambda image: image[:, :24]),
 }
 
@@ -201,6 +271,18 @@ def test_a_wrong_take_is_refused_with_its_cause(tmp_path, takes, name):
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_ordinary_take_has_no_problem(tmp_path, takes, name, camera):
     assert problems(write(tmp_path, cam=takes[camera] | ORDINARY[name](takes[camera]))) == []
+
+
+@pytest.mark.parametrize("camera", ["front", "wrist"])
+def test_frames_that_were_lost_with_their_poses_are_only_a_warning(tmp_path, takes, camera):
+    take = {key: np.delete(column, range(20, 32), axis=0) for key, column in takes[camera].items()}
+    (found,) = problems(write(tmp_path, cam=take))
+    assert found["cause"] == "jump" and not found["stops_training"]
+
+
+def test_a_frozen_log_is_told_once_and_no_camera_is_blamed(tmp_path, takes):
+    cameras = {name: take | frozen(15)(take) for name, take in takes.items()}
+    assert [found["cause"] for found in problems(write(tmp_path, **cameras))] == ["frozen_poses"]
 
 
 def test_a_hand_behind_a_screen_is_no_stall_and_no_wrong_depth(tmp_path, takes):

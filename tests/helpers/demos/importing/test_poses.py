@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
-from tests.helpers.demos.importing.recordings import HEADER, csv_text, observations, rows_of
+from tests.helpers.demos.importing.recordings import HEADER, csv_text, observations, rows_of, save
 
 ROWS = np.array(rows_of(observations()))
 CLEAN = csv_text(ROWS)
@@ -182,3 +182,24 @@ def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
 def test_what_is_unclear_is_refused_with_the_cause(importer, text, flags, message):
     importer.table.write_text(text)
     assert re.search(message, importer.refusal(flags))
+
+
+def test_one_row_in_another_unit_is_named_by_its_line(importer):
+    rows = ROWS.copy()
+    rows[4, :3] *= 1000
+    importer.table.write_text(csv_text(rows))
+    message = importer.refusal()
+    assert "line 6 puts the gripper" in message and "--position-unit" not in message
+
+
+def test_a_step_that_the_log_s_times_rule_out_is_named_by_its_line(importer):
+    frames = observations(30)
+    table = save(importer.source, frames, episode="take2") / "poses.csv"
+    rows = np.c_[rows_of(frames), np.arange(30) / 30]
+    rows[12:15, 1] += [0.13, 0.26, 0.13]
+    table.write_text(csv_text(rows[::-1], [*HEADER, "time"]))
+    assert re.search(r"line 19: no arm .* frame 12, 0.13 m .* in 0.0333 s", importer.refusal())
+
+    rows[:, -1] *= 3
+    table.write_text(csv_text(rows, [*HEADER, "time"]))
+    assert len(importer.demos()) == 2
