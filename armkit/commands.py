@@ -29,8 +29,6 @@ def train(arguments: Namespace) -> None:
     import yaml
 
     from armkit.conf.plan import plan_jobs, split_cluster
-    from armkit.runners.train.budget import describe_cost
-    from armkit.runners.train.job import is_costly
 
     cluster, overrides = split_cluster(arguments.overrides)
     with redirect_stdout(sys.stderr):  # A user's file may print as it is imported.
@@ -42,8 +40,8 @@ def train(arguments: Namespace) -> None:
         if jobs[0].command_cost:
             print(jobs[0].command_cost, file=sys.stderr)
         for job in jobs:
-            if is_costly(job.config):
-                print(describe_cost(job.run_config), file=sys.stderr)
+            for cost in dict.fromkeys(words for _, words in job.costs()):
+                print(cost, file=sys.stderr)
         return
     from armkit.helpers.console import optional_output
     from armkit.runners.train import run, slurm

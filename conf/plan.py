@@ -41,7 +41,7 @@ from armkit.runners.train.budget import Budget, check_learns_first
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.init_from import read_source
-from armkit.runners.train.job import Job, share_episodes
+from armkit.runners.train.job import Job, share_episodes, taking_after
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
 from armkit.runners.train.wandb_log import check_wandb, require_wandb
 from armkit.runners.yarr.requirements import check_requirements
@@ -106,9 +106,11 @@ def plan_jobs(
                 if not far:
                     require_wandb()
             in_place = config.framework.resume and names_no_other_run and not varied
-            job = Job(config, _label(varied), loop, run=saved_run if in_place else None)
+            job = taking_after(Job(config, _label(varied), loop, run=saved_run if in_place else None), jobs)
             resumed = job.resumed()
-            config = replace(config, rlbench=with_demos(config, given, resumed))
+            config = replace(
+                config, rlbench=with_demos(config, given, resumed or _with_same_demos(job, jobs))
+            )
             if config.rlbench not in checked:
                 _check_simulator(config, elsewhere=cluster is not None)
                 # A run that goes on has its demos in its replay, wherever they were.
@@ -157,6 +159,12 @@ def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
         }
     )
     return Cluster.of(name, values, options, check_memory), rest
+
+
+def _with_same_demos(job: Job, earlier: Sequence[Job]) -> Path | None:
+    """Another seed's run, unless each seed has a folder of demos to itself."""
+    paths = {each.config.rlbench.demo_path for each in earlier if each.begun == job.series}
+    return job.series if job.config.rlbench.demo_path in paths else None
 
 
 def _find_loop(runner: str) -> type[TrainingLoop] | None:

@@ -1,6 +1,8 @@
 """Which environment, and which version of its tasks, a run or an evaluation took place in."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from armkit.envs.backends import env_config
 from armkit.envs.config import EnvConfig
@@ -19,6 +21,10 @@ class EnvIdentity:
     task_versions: dict[str, str]
     """By task, as its expert labels it. That of a user's task ends with the digest of its code."""
     has_users_code: bool
+    file: str | None = None
+    """The full path of the user's environment, if it has one."""
+    relative_file: str | None = None
+    """The same from the folder that holds this record, which stays when a project moves as a whole."""
 
     @classmethod
     def of(cls, code: UserCode, config: EnvConfig) -> "EnvIdentity":
@@ -26,13 +32,32 @@ class EnvIdentity:
         # The label of the backend's own settings, since a run's are compared anyway.
         plain = (env_config(backend, {"task": task, "tasks": ()}) for task in config._task_names)
         versions = {each.task: backend.expert.label(each) for each in plain} if backend.expert else {}
+        file = code.env_file if is_users else None
         return cls(
             name=code.env_name if is_users else backend.name,
             digest=code.env_digest if is_users else None,
             simulated=backend.simulated,
             task_versions=versions,
             has_users_code=is_users or code.task is not None,
+            file=str(file.resolve()) if file else None,
         )
+
+    def seen_from(self, folder: Path) -> "EnvIdentity":
+        return replace(self, relative_file=self.file and os.path.relpath(self.file, folder.resolve()))
+
+    def succeeds(self, then: "EnvIdentity") -> bool:
+        """Whether this is that environment still: as it was, or mended, renamed or moved."""
+        same_name, same_code = self.name == then.name, self.digest == then.digest
+        if not (self.file and then.file):
+            return same_name or same_code
+        file, earlier = Path(self.file), Path(then.file)
+        moved_along = self.relative_file is not None and self.relative_file == then.relative_file
+        if file.parent == earlier.parent or moved_along:
+            return same_name or same_code
+        # A copy in another folder may read another robot's address from the files beside it.
+        if os.path.exists(earlier):  # noqa: PTH110  Path.exists raises in another user's home.
+            return False
+        return same_code or (same_name and file.parent.name == earlier.parent.name)
 
     @property
     def title(self) -> str:

@@ -40,13 +40,19 @@ class SignalWatch:
 
     @contextmanager
     def watching(self, numbers: Iterable[signal.Signals]) -> Iterator[None]:
-        """Handle these signals, and let them interrupt any `motion` within."""
+        """Handle these signals, and let them interrupt any `motion` within. No exit from it is a success."""
         before = {}
         if threading.current_thread() is threading.main_thread():
             before = {number: signal.signal(number, self.handle) for number in numbers}
         token = _WATCH.set(self)
         try:
             yield
+        except SystemExit as ending:
+            if ending.code not in (None, 0):
+                raise
+            # Or a script would take the work for done, and go on to move the arm.
+            logger.error("Your code called sys.exit before armkit had finished.")
+            raise SystemExit(1) from ending
         finally:
             _WATCH.reset(token)
             for number, handler in before.items():

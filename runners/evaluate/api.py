@@ -27,6 +27,7 @@ from armkit.runners.evaluate.command import (
 )
 from armkit.runners.evaluate.earlier import must_keep
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
+from armkit.runners.evaluate.untrained import check_trained
 from armkit.runners.play.rollout import InlineCollector
 from armkit.runners.policy.acting import Policy, load_policy
 
@@ -67,7 +68,7 @@ def evaluate(
             `Backend`, or what `rlbench.backend` takes: then it is opened and closed here.
         task: As `--task`: another than the policy's, or the file of one's own.
         out: A folder for the result files and pictures. An interrupted evaluation goes on from there, and a
-            robot's finished one is moved to `earlier/<n>/` in it.
+            robot's finished one, or one in another environment or limits, is moved to `earlier/<n>/` in it.
         variation: This one alone, in place of those of the policy's demos.
         goal: What the policy is told in every episode, in place of the environment's sentence.
     """
@@ -87,6 +88,7 @@ def evaluate(
     is_name = isinstance(env, str) and not names_code(env)
     code = UserCode(None if is_name else env, task if names_code(task) else None)
     backend = code.backend(env.lower() if is_name else "")
+    check_trained(policy._saved.folder, backend)
     saved = moved(policy._saved, backend, task, variation)
     evaluation = Evaluation(
         episodes=int(episodes),

@@ -27,11 +27,12 @@ from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import RUN_CONFIG, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.sentences import checked_sentence
-from armkit.runners.evaluate.earlier import free_folder
+from armkit.runners.evaluate.conditions import Conditions
+from armkit.runners.evaluate.earlier import clear_unfinished, free_folder
 from armkit.runners.evaluate.results import format_result, write_result
 from armkit.runners.evaluate.scenes import Evaluation, find_scenes, run_evaluation
+from armkit.runners.evaluate.untrained import UntrainedError, check_trained
 from armkit.runners.play.inline_worker import InlineWorker
-from armkit.runners.play.ledger import clear_ledger
 from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
 from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
 from armkit.runners.policy.checkpoints import (
@@ -86,12 +87,19 @@ def evaluate(
     evaluation = Evaluation(episodes=episodes, seed=seed, sampled=sampled, videos=VIDEOS if video else 0)
     code = named(backend, task)
     several = watch or checkpoint == "all"
-    documents = []
+    documents, refusal = [], None
     with display() as bar, ExitStack() as cleanup:
         collector = None
         for trained in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
             where = code.backend((backend or trained.metadata.rlbench.backend).lower())
             _check_backend(where, workers)
+            try:
+                check_trained(trained.folder, where)
+            except UntrainedError as error:
+                refusal = error
+                if several:
+                    logger.info(f"Checkpoint {trained.folder.name} has learned nothing, and is skipped.")
+                continue
             saved = moved(with_safety(trained, safety or {}), where, task, variation)
             evaluation = replace(
                 evaluation,
@@ -127,6 +135,8 @@ def evaluate(
             documents.append(results[0] | ({"perturbations": results[1:]} if perturb else {}))
             if several:
                 logger.info(_success_line(documents[-1]))
+    if refusal and not documents:
+        raise refusal
     return {**documents[-1], "checkpoints": documents} if several else documents[0]
 
 
@@ -180,7 +190,7 @@ def score_and_keep(
     except OSError as error:
         logger.warning(f"The scores could not be saved in {out}: {error.strerror}.")
     else:
-        clear_ledger(out)
+        clear_unfinished(out)
         logger.info(f"Each episode's result: {out / 'episodes.csv'}")
     return document
 
@@ -293,7 +303,8 @@ def _output_folder(
     name += overrides_label(saved)
     if evaluation.condition:
         name += f"-{'+'.join(evaluation.condition)}"
-    return free_folder(home(checkpoint) / "evaluations" / name, simulated=evaluation.reruns)
+    conditions = Conditions.of(evaluation.environment, saved)
+    return free_folder(home(checkpoint) / "evaluations" / name, conditions, simulated=evaluation.reruns)
 
 
 def overrides_label(saved: SavedPolicy) -> str:

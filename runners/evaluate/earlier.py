@@ -10,8 +10,9 @@ from armkit.envs.backends import all_backends
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import set_aside
 from armkit.helpers.formats import RESULT
+from armkit.runners.evaluate.conditions import CONDITIONS, Conditions
 from armkit.runners.evaluate.results import TABLES, films_in, relocated, videos_in
-from armkit.runners.play.ledger import Key, ledger_files, read_ledger
+from armkit.runners.play.ledger import Key, clear_ledger, ledger_files, read_ledger
 from armkit.runners.play.rollout import Rollout
 
 logger = logging.getLogger(__name__)
@@ -28,13 +29,14 @@ def must_keep(folder: Path, *, simulated: bool) -> bool:
     return not simulated and bool(_media(folder) + _scores(folder))
 
 
-def free_folder(folder: Path, *, simulated: bool) -> Path:
-    """That one, or else `<name>-2` and so on. An evaluation that a robot has not finished goes on."""
+def free_folder(folder: Path, conditions: Conditions, *, simulated: bool) -> Path:
+    """That one, or else `<name>-2` and so on. A robot's unfinished one goes on, under its own conditions."""
     repeats = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
     return next(
         each
         for each in itertools.chain([folder], repeats)
-        if (not simulated and ledger_files(each)) or not must_keep(each, simulated=simulated)
+        if (not simulated and ledger_files(each) and conditions.hold_in(each))
+        or not must_keep(each, simulated=simulated)
     )
 
 
@@ -47,9 +49,17 @@ def make_way(folder: Path, keys: Iterable[Key] = (), *, simulated: bool) -> None
         paths = _scores(folder)
     else:
         # A ledger of validation alone is still needed where it is.
-        paths = _media(folder) + (ledger_files(folder) if scored else []) + _scores(folder)
+        ledger = [*ledger_files(folder), *folder.glob(CONDITIONS.file)] if scored else []
+        paths = _media(folder) + ledger + _scores(folder)
     if paths:
         _move(paths, folder)
+
+
+def clear_unfinished(folder: Path) -> None:
+    """Once its episodes are in a result."""
+    clear_ledger(folder)
+    with suppress(OSError):
+        (folder / CONDITIONS.file).unlink()
 
 
 def remove_evaluation(folder: Path) -> None:

@@ -20,6 +20,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
+from armkit.runners.evaluate.conditions import Conditions
 from armkit.runners.evaluate.earlier import make_way
 from armkit.runners.evaluate.failures import Failure, count_failures, failure_of, film_png
 from armkit.runners.evaluate.results import films_in, provenance, videos_in
@@ -69,14 +70,18 @@ def run_evaluation(
     jobs = [_job(evaluation, *each) for each in enumerate(in_turn(evaluation.variants, evaluation.episodes))]
     folder, videos, outcomes = (out or Path()).resolve() / "videos", dict[int, Path](), _Outcomes(saved, out)
     rollouts = outcomes.rollouts
+    conditions = Conditions.of(evaluation.environment, saved)
     if out:
-        make_way(out, (key_of(job, weights) for job in jobs), simulated=evaluation.reruns)
+        own = jobs if conditions.hold_in(out) else []
+        make_way(out, (key_of(job, weights) for job in own), simulated=evaluation.reruns)
     if evaluation.videos and evaluation.reruns:
         for stale in videos_in(folder.parent):
             stale.unlink()
     with ExitStack() as cleanup:
         if out and not evaluation.reruns:
-            collector = Ledger(collector, _writable(out, cleanup))
+            kept_in = _writable(out, cleanup)
+            conditions.write(kept_in)
+            collector = Ledger(collector, kept_in)
         for index, job in enumerate(jobs if evaluation.videos and not evaluation.reruns else []):
             # Any may be aborted, and then nothing runs after it that could name its video.
             recorded = folder / f"aborted_{index}.mp4"

@@ -117,9 +117,9 @@ def _practice_cost(config: RunConfig, budget: Budget, demo_steps: int | None = N
     return int(min(most, allowed)), int(min(usual, allowed))
 
 
-def most_episodes(config: RunConfig) -> int:
-    budget = Budget(config.framework)
-    return _practice_cost(config, budget)[0] + budget.evaluation_episodes
+def most_episodes(config: RunConfig, spent: int) -> int:
+    budget = Budget(config.framework, spent)
+    return _practice_cost(config, budget)[0] + budget.evaluation_episodes + spent
 
 
 def check_learns_first(config: RunConfig) -> None:

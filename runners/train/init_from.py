@@ -14,6 +14,7 @@ from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import earlier_settings
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import to_plain
+from armkit.runners.evaluate.untrained import check_trained
 from armkit.runners.policy.checkpoints import (
     TRAINING_FILE,
     SavedPolicy,
@@ -69,6 +70,7 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
         return None
     try:
         source = read_policy(find_checkpoint(config.framework.init_from))
+        check_trained(source.folder, config.backend)
     except ArmkitError as error:
         raise ArmkitError(f"{_KEY}: {error}") from error
     theirs, ours, seen = source.metadata.method, config.method, source.metadata.spec.observation

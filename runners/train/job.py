@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.settings import flatten
-from armkit.runners.train.budget import Budget, OverBudgetError, fit_evaluation, most_episodes
+from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.train.budget import Budget, OverBudgetError, describe_cost, fit_evaluation, most_episodes
 from armkit.runners.train.config import EPISODES_KEY, RunConfig
+from armkit.runners.train.resuming import following, with_budget_of
 from armkit.runners.train.run_folder import RunGroup
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ class Job:
     """How many of the command's runs share `framework.max_episodes`, its own seeds among them."""
     command_cost: str = ""
     """What all the command's runs cost together, if there are several."""
+    begun: Path | None = None
+    """A run of the command that had begun when it was resumed. Those that had not take after it."""
 
     @property
     def run_config(self) -> RunConfig:
@@ -47,16 +51,44 @@ class Job:
         share = max(framework.max_episodes // self.sharing, 1)
         return replace(self.config, framework=replace(framework, max_episodes=share))
 
-    def for_run(self, run: Path) -> Job:
-        """One that began with the whole budget for itself keeps it, shared out as it was."""
-        config = self.config
-        if self.sharing == 1 or not RUN_CONFIG.exists_in(run):
+    @property
+    def series(self) -> Path | None:
+        """`begun`, if that is this job's experiment at some seed."""
+        is_own = self.begun and self.begun.parent == RunGroup(self.config, self.sweep_label).folder
+        return self.begun if is_own else None
+
+    def for_run(self, run: Path | None) -> Job:
+        """A run or series that began with the whole budget for each run keeps that, shared out as it was."""
+        config, model = self.config, _if_begun(run) or self.begun
+        if self.sharing == 1 or model is None:
             return self
-        if flatten(RUN_CONFIG.read(run)).get(EPISODES_KEY) != config.framework.max_episodes:
+        if flatten(RUN_CONFIG.read(model)).get(EPISODES_KEY) != config.framework.max_episodes:
             return self
-        config = replace(config, given=config.given - {EPISODES_KEY})
-        note = f"This run began with all of {EPISODES_KEY} for itself, and keeps that."
-        return replace(self, config=config, sharing=1, command_cost=note)
+        return replace(self, config=replace(config, given=config.given - {EPISODES_KEY}), sharing=1)
+
+    def config_for(self, run: Path | None, seed: int | None = None) -> RunConfig:
+        """Of one seed. If its run has begun, that has yet to be compared with the one that it saved."""
+        framework = replace(self.run_config.framework, seeds=1, start_seed=seed, resume=False)
+        config = replace(self.config, framework=framework)
+        if _if_begun(run) or self.begun is None:
+            return config
+        return following(self.begun, config) if self.series else with_budget_of(self.begun, config)
+
+    def costs(self) -> list[tuple[int, str]]:
+        """For each of its costly runs, as it will really go: the most episodes, and the same in words."""
+        costs = []
+        for run in self._runs() if self.config.backend.has_env else []:
+            config, spent = self.for_run(run).config_for(run), 0
+            if run:
+                update = max(Checkpoints(run).updates(), default=0)
+                config = following(run, config, has_learned=update > 0)
+                if config.backend._is_robot and update < config.framework.training_iterations:
+                    from armkit.runners.train.robot_use import spent_before_extending  # It loads torch.
+
+                    spent = spent_before_extending(run, config.framework)
+            if is_costly(config):
+                costs.append((most_episodes(config, spent), describe_cost(config, spent=spent)))
+        return costs
 
     @contextmanager
     def naming_the_total(self) -> Iterator[None]:
@@ -70,8 +102,11 @@ class Job:
 
     def resumed(self) -> Path | None:
         """The first run that it goes on with, if that has begun."""
-        run = self.run or RunGroup(self.config, self.sweep_label).resumed()
-        return run if run and RUN_CONFIG.exists_in(run) else None
+        return self._runs()[0]
+
+    def _runs(self) -> list[Path | None]:
+        runs = [self.run] if self.run else RunGroup(self.config, self.sweep_label).resumed()
+        return list(map(_if_begun, runs))
 
     def claim(self) -> Iterable[tuple[Path, int, int]]:
         """For each seed in turn: its folder, the seed, and the first seed of the series."""
@@ -83,6 +118,17 @@ class Job:
         return [(self.run, seed, seed)]
 
 
+def taking_after(job: Job, earlier: Sequence[Job]) -> Job:
+    """With its `begun`: the latest of its own runs, or else of another seed's, or else of the sweep's."""
+    if own := [run for run in job._runs() if run]:
+        return replace(job, begun=own[-1])
+    if not job.config.framework.resume:
+        return job
+    runs = dict.fromkeys(each.begun for each in reversed(earlier))
+    choices = [replace(job, begun=run) for run in runs if run]
+    return max(choices, key=lambda choice: choice.series is not None, default=job)
+
+
 def share_episodes(jobs: Sequence[Job]) -> list[Job]:
     """A robot's time is one total, so the runs of a command that have the same budget share it evenly."""
     runs = Counter[int | None]()
@@ -90,17 +136,24 @@ def share_episodes(jobs: Sequence[Job]) -> list[Job]:
         if job.config.backend._is_robot:
             runs[job.config.framework.max_episodes] += job.config.framework.seeds
     jobs = [_shared(job, runs[job.config.framework.max_episodes]) for job in jobs]
-    costly = [job for job in jobs if is_costly(job.config)]
-    if (count := sum(job.config.framework.seeds for job in costly)) < 2:
+    if sum(job.config.framework.seeds for job in jobs) < 2:
         return jobs
-    total = sum(job.config.framework.seeds * most_episodes(job.run_config) for job in costly)
-    cost = f"The {count} runs of this command cost at most {total:,} episodes in all."
+    costs = [most for job in jobs for most, _ in job.costs()]
+    if len(costs) < 2:
+        return jobs
+    cost = f"The {len(costs)} runs of this command cost at most {sum(costs):,} episodes in all."
+    if any(job.for_run(run).sharing < job.sharing for job in jobs for run in job._runs()):
+        cost += f" They began with all of {EPISODES_KEY} for each run, and keep that."
     return [replace(job, command_cost=cost) for job in jobs]
 
 
 def is_costly(config: RunConfig) -> bool:
     """Whether a run says beforehand how many episodes it takes."""
     return config.backend._is_robot or (config.backend.has_env and config.framework.max_episodes is not None)
+
+
+def _if_begun(run: Path | None) -> Path | None:
+    return run if run and RUN_CONFIG.exists_in(run) else None
 
 
 def _shared(job: Job, sharing: int) -> Job:

@@ -94,13 +94,15 @@ def find_source(path: str | None, later: frozenset[Path] = frozenset()) -> Sourc
 
 
 def check_same_environment(run: Path, config: RunConfig) -> None:
-    """A robot's driver may be mended or renamed, but not both. A simulator's code is its task."""
+    """A robot's driver may be mended, renamed or moved. A simulator's code is its task."""
     recorded = recorded_provenance(run)
     if recorded is None or (then := recorded.environment) is None:
         return
-    now = EnvIdentity.of(config.code, config.rlbench)
-    if then.digest != now.digest and then.name != now.name:
-        problem = f"it began in the environment {then.name}, and this is {now.name}. Name that one"
+    now = EnvIdentity.of(config.code, config.rlbench).seen_from(run)
+    # A simulator with the same code is the same wherever it lies.
+    if not (now.succeeds(then) or (then.simulated and then.digest == now.digest)):
+        was, now_is = (then.file, now.file) if then.name == now.name else (then.name, now.name)
+        problem = f"it began in the environment {was}, and this is {now_is}. Name that one"
     elif then.digest != now.digest and then.simulated:
         problem = f"the code of the simulator {now.name} has changed since it began. Restore that"
     elif changed := then.changed_tasks(now):

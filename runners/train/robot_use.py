@@ -33,10 +33,12 @@ def count_lost_episodes(run: Path, learner: Learner) -> int:
 
 
 def spent_before_extending(run: Path, framework: FrameworkConfig) -> int:
-    """For a run with updates to make: its tests so far, and the validations that fell on an earlier end."""
+    """For a run with a test to come: its tests so far, and the validations that fell on an earlier end."""
     off_plan = [
         row["episodes"]
         for row in Checkpoints(run).scores()
-        if framework.eval_freq and row["update"] % framework.eval_freq
+        if framework.eval_freq
+        and row["update"] % framework.eval_freq
+        and row["update"] < framework.training_iterations
     ]
     return episodes_scored(run) + int(sum(off_plan))

@@ -16,8 +16,9 @@ from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.signals import Interrupted, StopRequested
+from armkit.runners.evaluate.conditions import Conditions
 from armkit.runners.evaluate.demos import HeldOutDemos
-from armkit.runners.evaluate.earlier import make_way, remove_evaluation
+from armkit.runners.evaluate.earlier import clear_unfinished, make_way, remove_evaluation
 from armkit.runners.evaluate.results import (
     format_result,
     headline,
@@ -27,9 +28,10 @@ from armkit.runners.evaluate.results import (
     write_result,
 )
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
-from armkit.runners.play.ledger import Ledger, clear_ledger
+from armkit.runners.play.ledger import Ledger
 from armkit.runners.play.rollout import Collector, RolloutJob
-from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, find_checkpoint, read_policy
+from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, SavedPolicy, find_checkpoint, read_policy
+from armkit.runners.policy.safety import with_safety
 from armkit.runners.train.budget import Budget, describe_cost, why_no_practice
 from armkit.runners.train.job import Job, is_costly
 from armkit.runners.train.keeper import CheckpointKeeper
@@ -39,8 +41,9 @@ from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.practice import Environments
 from armkit.runners.train.provenance import read_provenance
 from armkit.runners.train.replay_folder import ReplayFolder
+from armkit.runners.train.resuming import MOVE_LIMITS, resumed_config
 from armkit.runners.train.robot_use import count_lost_episodes, spent_before_extending
-from armkit.runners.train.run_folder import hold, record_start, resumed_config
+from armkit.runners.train.run_folder import hold, record_start
 from armkit.runners.train.start import Start, Starter
 from armkit.runners.train.stopping import Stop
 from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator, Validation
@@ -74,10 +77,9 @@ def train(job: Job, *, more_follows: bool = False) -> list[Path]:
 def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) -> None:
     """Train one seed in a folder that has been claimed for it, from its last checkpoint if it has one."""
     job = job.for_run(folder)
-    framework = replace(job.run_config.framework, seeds=1, start_seed=seed, resume=False)
-    device = choose_device(framework.gpu, "framework.gpu")
+    device = choose_device(job.config.framework.gpu, "framework.gpu")
     with _room_in(folder), hold(folder), job.naming_the_total():
-        config, changed = resumed_config(folder, replace(job.config, framework=framework))
+        config, changed = resumed_config(folder, job.config_for(folder, seed))
         new = all(path.name.startswith(RUN_LOCK) for path in folder.iterdir())
         try:
             with (
@@ -159,8 +161,8 @@ class _Run:
         try:
             self._train(start, environments, evaluator)
             if environments and collector and config.framework.test_episodes:
-                outcome = self._test(collector, environments.device)
-            clear_ledger(self.folder)
+                outcome = self._test(collector, environments.device, start)
+            clear_unfinished(self.folder)
         except StopRequested as reason:
             logger.info(f"Stopped by {reason}.")
         except ObservationError as error:
@@ -306,7 +308,14 @@ class _Run:
             aborted=self.aborted,
         ).run()
 
-    def _test(self, collector: Collector, device: str) -> str:
+    def _to_test(self, start: Start) -> SavedPolicy:
+        """The best checkpoint within the run's limits, which may have been narrowed since it was saved."""
+        saved = read_policy(find_checkpoint(self.folder))
+        then, now = saved.metadata.rlbench, start.metadata.rlbench
+        narrowed = (name for name in MOVE_LIMITS if getattr(then, name) != getattr(now, name))
+        return with_safety(saved, {name: getattr(now, name) for name in narrowed})
+
+    def _test(self, collector: Collector, device: str, start: Start) -> str:
         framework = self.config.framework
 
         def tick() -> None:
@@ -323,10 +332,13 @@ class _Run:
                 variants=tuple(self.variants),
                 environment=read_provenance(self.folder, {}).environment,
             )
+            saved = self._to_test(start)
+            if not Conditions.of(evaluation.environment, saved).hold_in(self.folder):
+                # The test begins anew, and what the robot did for the unfinished one is spent.
+                spent = spent_before_extending(self.folder, framework)
+                Budget(framework, spent).check(start.progress.episodes)
             with self.stopwatch.measure("test"):
-                document = run_evaluation(
-                    evaluation, collector, read_policy(find_checkpoint(self.folder)), self.folder, tick
-                )
+                document = run_evaluation(evaluation, collector, saved, self.folder, tick)
             write_result(self.folder, document)
             if self.wandb:
                 self.wandb.log_test(document)

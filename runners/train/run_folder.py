@@ -1,7 +1,6 @@
 """Run folders: choosing one, holding it against a second writer, and recording what it was run with."""
 
 import itertools
-import logging
 import platform
 import re
 import subprocess
@@ -15,24 +14,15 @@ from typing import TYPE_CHECKING
 
 from armkit.envs.identity import EnvIdentity
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO, VALIDATION_SCORES, earlier_settings
+from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO
 from armkit.helpers.locks import Lock
-from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
-from armkit.runners.policy.safety import LIMIT_SETTINGS
-from armkit.runners.train.budget import SCHEDULE, SHARED_OUT
 from armkit.runners.train.config import (
-    BUDGET_KEY,
-    COUNTS_KEY,
-    DEMOS_KEY,
-    EPISODES_KEY,
     RunConfig,
-    experiment_settings,
 )
 from armkit.runners.train.provenance import (
     SOURCE_KEY,
     Provenance,
-    check_same_environment,
     find_source,
     read_provenance,
 )
@@ -40,11 +30,7 @@ from armkit.runners.train.provenance import (
 if TYPE_CHECKING:
     from armkit.runners.train.learner import Progress
 
-logger = logging.getLogger(__name__)
-
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
-_RULE_KEY = "rlbench.keypoints.rule"
-"""A run saves the rule that `auto` chose."""
 _LOCK_SECONDS = 0.5
 """Longer than `is_running` holds the lock."""
 
@@ -72,12 +58,13 @@ class RunGroup:
                 run = self._folder_of(seed)
             yield run, seed, first
 
-    def resumed(self) -> Path | None:
-        """The first run that `claim` will go on with, if there is one."""
-        first = self._framework.start_seed
+    def resumed(self) -> list[Path | None]:
+        """For each seed, the run that `claim` will go on with, if there is one."""
+        first, seeds = self._framework.start_seed, self._framework.seeds
         if not self._framework.resume or (first is None and (first := self._latest_series()) is None):
-            return None
-        return next((run for key, run in sorted(self._runs().items(), reverse=True) if key[0] == first), None)
+            return [None] * seeds
+        latest = {seed: run for (seed, _), run in sorted(self._runs().items())}
+        return [latest.get(first + offset) for offset in range(seeds)]
 
     def _runs(self) -> dict[tuple[int, int], Path]:
         matches = ((_RUN_NAME.fullmatch(path.name), path) for path in self.folder.glob("seed*"))
@@ -121,67 +108,6 @@ def hold(run: Path) -> Lock:
     """Be the run's only writer."""
     busy = f"Another process is training in {run}. Stop it, or leave out framework.resume for a new run."
     return Lock(run / RUN_LOCK, busy=busy, timeout=_LOCK_SECONDS)
-
-
-def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
-    """The config to go on under, and the keys in which it may differ from the run's.
-
-    Where only armkit's defaults have changed since, the run keeps its own. Another experiment is refused.
-    """
-    wanted = flatten(config.settings())
-    if not RUN_CONFIG.exists_in(run):
-        if Checkpoints(run).updates():
-            logger.warning(f"{run / RUN_CONFIG.file} is missing, so these settings are taken for the run's.")
-            check_same_environment(run, config)
-        return config, set(wanted)
-    saved = flatten(RUN_CONFIG.read(run))
-    # A plug-in may have gained settings.
-    if lacking := [key for key in wanted if key not in saved and not key.startswith("method.")]:
-        raise RUN_CONFIG.damaged(run / RUN_CONFIG.file, f"it lacks {lacking[0]}")
-    # Leaving these out must not lift a robot's budget, or forget where the weights came from.
-    wanted |= {key: saved[key] for key in (EPISODES_KEY, SOURCE_KEY) if key not in config.given}
-    if saved[SOURCE_KEY]:  # Its limits came from the source, which may be gone.
-        limits = (f"rlbench.{name}" for name in LIMIT_SETTINGS)
-        wanted |= {key: saved[key] for key in limits if key not in config.given}
-    # Or demos that were added since would join in.
-    wanted[COUNTS_KEY] = saved[COUNTS_KEY] or wanted[COUNTS_KEY]
-    if config.rlbench.demo_path is not None and DEMOS_KEY not in config.given:
-        wanted[DEMOS_KEY] = saved[DEMOS_KEY]
-    # Or more updates would change the learning rate of those that were already planned.
-    wanted |= {key: saved[key] for key in SCHEDULE if key in saved and key not in config.given}
-    shared_out = SHARED_OUT if saved[EPISODES_KEY] or wanted[EPISODES_KEY] else ()
-    # Until something has been scored, a budget may be shared out anew.
-    is_unscored = not (VALIDATION_SCORES.exists_in(run) or RESULT.exists_in(run))
-    refitted = shared_out if is_unscored and EPISODES_KEY in config.given else ()
-    wanted |= {key: saved[key] for key in shared_out if key not in {*config.given, *refitted}}
-    kept = {
-        key: value
-        for key, value in earlier_settings(config.method.name, config.recipe).items()
-        if key not in {*config.given, *refitted, _RULE_KEY, COUNTS_KEY}
-        and saved.get(key) == value != wanted[key]
-    }
-    wanted |= kept
-    if wanted[_RULE_KEY] == "auto":
-        wanted[_RULE_KEY] = saved[_RULE_KEY]
-    then, now = experiment_settings(saved), experiment_settings(wanted)
-    if isinstance(then[BUDGET_KEY], int) and now[BUDGET_KEY] > then[BUDGET_KEY]:
-        del now[BUDGET_KEY]
-    for key in (EPISODES_KEY, *refitted):  # A robot's time may run short, or more may be found.
-        del now[key]
-    if changed := [key for key in now if now[key] != then.get(key, now[key])]:
-        changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
-        raise ArmkitError(
-            f"Cannot resume with other settings than in {run / RUN_CONFIG.file}: {changes}. {BUDGET_KEY} "
-            "may rise, and settings of the machine and of logging may change, but not those of the "
-            "experiment. Restore them, or leave out framework.resume for a new run."
-        )
-    if Checkpoints(run).updates():
-        check_same_environment(run, config)
-    if kept:
-        logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
-    if wanted != flatten(config.settings()):
-        config = RunConfig.of(wanted, config.given, config.code)
-    return config, {key for key in wanted if wanted[key] != saved.get(key)}
 
 
 def is_run(folder: Path) -> bool:
@@ -236,7 +162,7 @@ def _provenance(run: Path, config: RunConfig, progress: "Progress") -> Provenanc
     awaits_test = framework.test_episodes and not RESULT.exists_in(run)
     if progress.update >= framework.training_iterations and not awaits_test:
         return known  # Nothing more happens in the environment, so a driver that was mended since is not its.
-    return replace(known, environment=EnvIdentity.of(config.code, config.rlbench))
+    return replace(known, environment=EnvIdentity.of(config.code, config.rlbench).seen_from(run))
 
 
 def _versions() -> dict[str, str]:

@@ -32,6 +32,7 @@ from armkit.runners.train.demos import (
 from armkit.runners.train.init_from import carry_bounds, carry_gripper, load_weights, read_source
 from armkit.runners.train.learner import Learner, Progress, SavedState
 from armkit.runners.train.replay_folder import ReplayFolder
+from armkit.runners.train.resuming import MOVE_LIMITS
 
 logger = logging.getLogger(__name__)
 
@@ -107,6 +108,8 @@ class Starter:
     def _resumed(self, saved: SavedState, changed: set[str]) -> Start:
         env, framework, update = self._config.rlbench, self._config.framework, saved.progress.update
         env = replace(saved.metadata.rlbench, demo_path=env.demo_path, eval_demo_path=env.eval_demo_path)
+        limits = {name: getattr(self._config.rlbench, name) for name in MOVE_LIMITS}
+        env = replace(env, **{name: limit for name, limit in limits.items() if limit is not None})
         if "rlbench.check_calibration" in changed:
             env = replace(env, check_calibration=self._config.rlbench.check_calibration)
         metadata = placed_in(replace(saved.metadata, device=self._device, rlbench=env), self._backend)

@@ -4,7 +4,10 @@ import hashlib
 import json
 import os
 import signal
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 import armkit
 from armkit.helpers.errors import ObservationError
@@ -65,6 +68,31 @@ def sending(name):
 def make_env(config):
     """For a process of its own: $SIGNAL goes to its whole group, as a terminal's does, in episode 2."""
     return Robot({(2, 2): lambda: os.killpg(0, getattr(signal, os.environ["SIGNAL"]))})
+
+
+DRIVER = """
+from tests.runners import scripted_robot
+def make_env(config):
+    return scripted_robot.Robot(dict.fromkeys(scripted_robot.STOPS, scripted_robot.protective_stop), {})
+"""
+STOPS = []
+"""The (episode, step) at which a robot of `driver` stops."""
+
+
+def driver(file, success=True):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(DRIVER.format(success))
+    return str(file)
+
+
+@contextmanager
+def stopping_at(episode):
+    STOPS.append((episode, 0))
+    try:
+        with pytest.raises(ConnectionError):
+            yield
+    finally:
+        STOPS.clear()
 
 
 def result_in(folder):

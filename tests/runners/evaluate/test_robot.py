@@ -16,7 +16,15 @@ from armkit.runners.evaluate.command import evaluate
 from armkit.runners.policy.acting import Policy
 from tests.envs import bench
 from tests.runners import scripted_robot
-from tests.runners.scripted_robot import Robot, digests, protective_stop, result_in, sending
+from tests.runners.scripted_robot import (
+    Robot,
+    digests,
+    driver,
+    protective_stop,
+    result_in,
+    sending,
+    stopping_at,
+)
 from tests.runners.toy import overrides, read_rows
 
 NAMED = f"{scripted_robot.__file__}:make_env"
@@ -164,6 +172,63 @@ def test_no_evaluation_takes_the_place_of_a_run_s_test(run):
 def test_a_ledger_without_the_column_of_aborts_goes_on(trained, tmp_path):
     with pytest.raises(ConnectionError):
         armkit.evaluate(trained, Robot({(2, 0): protective_stop}, success=False), episodes=2, out=tmp_path)
+    (tmp_path / "unfinished.json").unlink()
     ledger = tmp_path / "unfinished.csv"
     ledger.write_text(ledger.read_text().replace(",aborted", "").replace(",0,::", ",::"))
     assert failures(armkit.evaluate(trained, Robot(), episodes=2, out=tmp_path)) == ["ended_early", None]
+
+
+@pytest.mark.parametrize("success", [True, False], ids=["the same code", "other code"])
+def test_two_robots_with_files_of_one_name_each_finish_their_own(run, tmp_path, success):
+    ur5, franka = driver(tmp_path / "ur5/arm.py"), driver(tmp_path / "franka/arm.py", success)
+    with stopping_at(2):
+        evaluate(run, episodes=2, backend=ur5)
+    (first,) = (run / "evaluations").iterdir()
+    before = digests(first)
+    assert evaluate(run, episodes=2, backend=franka)["success_rate"] == success
+    assert digests(first) == before
+    mended = driver(tmp_path / "ur5/arm.py", False)
+    assert evaluate(run, episodes=2, backend=mended)["success_rate"] == 0.5
+    assert not list(run.glob("evaluations/*/unfinished*"))
+
+
+def test_an_evaluation_goes_on_in_a_project_that_has_moved(trained, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    with stopping_at(2):
+        armkit.evaluate(trained, driver(old / "arm.py"), episodes=2, out=old / "scores")
+    old.rename(new)
+    score = armkit.evaluate(trained, driver(new / "arm.py", False), episodes=2, out=new / "scores")
+    assert score.success_rate == 0.5
+
+
+class Franka(Robot):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "limits", "options"),
+    [(Franka, {}, {}), (Robot, {"max_step": 0.01}, {}), (Robot, {}, {"task": "wipe"})],
+)
+def test_episodes_under_other_conditions_are_kept_apart(trained, tmp_path, kind, limits, options):
+    with pytest.raises(ConnectionError):
+        armkit.evaluate(trained, lambda config: Robot({(2, 1): protective_stop}), episodes=2, out=tmp_path)
+    before, robot, policy = digests(tmp_path), kind(), armkit.load_policy(trained, **limits)
+    score = armkit.evaluate(policy, lambda config: robot, episodes=2, out=tmp_path, **options)
+    assert (score.success_rate, robot.used) == (1, 2)
+    assert digests(tmp_path / "earlier/1") == before and (tmp_path / "earlier/1/unfinished.json").exists()
+
+
+def test_a_checkpoint_without_updates_does_not_drive_a_robot(run, tmp_path):
+    blank, robot = run / "checkpoints/0", Robot()
+    options = {"episodes": 1, "backend": NAMED, "make_env": lambda config: robot}
+    with pytest.raises(armkit.ArmkitError, match="learned nothing"):
+        armkit.evaluate(blank, robot, episodes=1)
+    for path, which in ((run, 0), (blank, "all")):
+        with pytest.raises(armkit.ArmkitError, match="learned nothing"):
+            evaluate(path, checkpoint=which, **options)
+    assert not robot.events
+    scored = evaluate(run, checkpoint="all", **options)["checkpoints"]
+    assert [Path(each["checkpoint"]).name for each in scored] == ["2"]
+    assert len(armkit.evaluate(blank, bench.SIMULATED, episodes=1).episodes) == 1
+    bare = shutil.copytree(blank, tmp_path / "bare", ignore=shutil.ignore_patterns("progress.json"))
+    assert armkit.evaluate(bare, robot, episodes=1).success_rate == 1

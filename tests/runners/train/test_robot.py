@@ -1,16 +1,30 @@
 """Training on a robot: what it did is counted and kept, and it does no more than was announced."""
 
+import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import armkit
 from armkit.cli import main
 from armkit.helpers.errors import ObservationError
+from armkit.helpers.formats import RUN_CONFIG
 from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.checkpoints import Checkpoints
 from tests.envs import bench
-from tests.runners.scripted_robot import Robot, digests, protective_stop, refusal, result_in, sending
+from tests.runners import scripted_robot
+from tests.runners.scripted_robot import (
+    Robot,
+    digests,
+    driver,
+    protective_stop,
+    refusal,
+    result_in,
+    sending,
+    stopping_at,
+)
 from tests.runners.toy import overrides, read_rows
 
 SHORT = {"training_iterations": 6, "eval_freq": 6, "eval_episodes": 2, "test_episodes": 2, "save_freq": 100}
@@ -149,14 +163,15 @@ def test_the_runs_of_a_command_share_one_budget(words, capsys, runs):
     assert [len(result_in(run)["episodes"]) for run in Path("runs").glob("*/*/seed*")] == [1, 1, 1]
 
 
-def test_a_run_that_began_with_a_budget_of_its_own_keeps_it(words):
+def test_a_series_that_began_with_the_whole_budget_for_each_run_keeps_it(words, capsys):
     robot = Robot({(3, 0): protective_stop})
     command = [word for word in words(max_episodes=10, resume=True) if "l_episodes" not in word]
     command = [word for word in command if "test_episodes" not in word]
     with pytest.raises(ConnectionError):
         armkit.train(command, env=lambda config: robot)
     runs = armkit.train([*command, "framework.seeds=2"], env=lambda config: robot)
-    assert [len(result_in(run)["episodes"]) for run in sorted(runs.iterdir())] == [2, 1]
+    assert [len(result_in(run)["episodes"]) for run in sorted(runs.iterdir())] == [2, 2]
+    assert "The 2 runs of this command cost at most 20 episodes" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -182,3 +197,107 @@ def test_so_is_one_without_an_environment_unless_it_is_bc(takes, tmp_path, capsy
     words += [f"framework.logdir={tmp_path}", "framework.training_iterations=1", "rlbench.backend=none"]
     armkit.train([*words, f"method={method}", "framework.tensorboard_logging=false"])
     assert capsys.readouterr().out.startswith(start)
+
+
+def test_a_test_goes_on_with_its_own_robot_alone_wherever_the_project_is(words, tmp_path):
+    def train(project, robot, success=True):
+        backend = driver(tmp_path / project / robot / "arm.py", success)
+        changes = {"logdir": tmp_path / project / "runs", "rlbench.backend": backend}
+        return armkit.train(words(resume=True, training_iterations=2, eval_freq=0, **changes))
+
+    with stopping_at(2):
+        train("old", "ur5")
+    with pytest.raises(armkit.ArmkitError, match=r"began in .*ur5/arm.py, and this is .*franka/arm.py"):
+        train("old", "franka", False)
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert result_in(train("new", "ur5", False))["success_rate"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "runs", [["framework.seeds=2"], ["-m", "framework.start_seed=0,1"], ["-m", "method.augment_yaw=0,0.3"]]
+)
+def test_runs_that_had_not_started_keep_the_budget(words, tmp_path, capsys, runs):
+    command = [word for word in words(eval_freq=0, resume=True) if "_episodes=" not in word]
+    command = ["train", *command, f"rlbench.backend={driver(tmp_path / 'arm.py')}", *runs]
+    scripted_robot.STOPS.append((2, 0))
+    assert main([*command, "framework.max_episodes=10"]) == 1
+    scripted_robot.STOPS.clear()
+    for flags in (["--dry-run"], []):
+        capsys.readouterr()
+        assert main([*command, *flags]) == 0
+        assert "The 2 runs of this command cost at most 10 episodes" in capsys.readouterr().err
+    results = [result_in(run) for run in Path("runs").glob("*/*/seed*")]
+    assert [(each["practice_episodes"], len(each["episodes"])) for each in results] == [(4, 1)] * 2
+
+
+@pytest.mark.parametrize("runs", [["framework.seeds=2"], ["-m", "framework.start_seed=0,1"]])
+def test_a_later_seed_takes_the_demos_and_defaults_of_its_series(words, takes, tmp_path, runs):
+    folder = shutil.copytree(takes, tmp_path / "demos")
+    changes = {"rlbench.demo_path": folder, "rlbench.backend": "none", "training_iterations": 1}
+    dropped = ("rlbench.demos=", "_episodes=", "eval_freq=")
+    command = [word for word in words(resume=True, **changes) if not any(each in word for each in dropped)]
+    first = RUN_CONFIG.read(armkit.train([*command, "rlbench.keypoints.skip_glitches=false"]))
+    episodes = next(folder.rglob("episodes"))
+    shutil.copytree(episodes / "episode0", episodes / "episode9")
+    assert main(["train", *command, *runs]) == 0
+    (second,) = Path("runs").glob("*/*/seed1")
+    assert RUN_CONFIG.read(second)["rlbench"] == first["rlbench"]
+
+
+def test_only_trained_weights_start_a_robot_s_run(train, tmp_path):
+    quick = {"training_iterations": 1, "eval_freq": 0, "test_episodes": 0}
+    source, robot = train(Robot(), logdir=tmp_path / "source", **quick), Robot()
+    with pytest.raises(armkit.ArmkitError, match=r"init_from: .*learned nothing"):
+        train(robot, init_from=source / "checkpoints/0", demo_iterations=0, **quick)
+    assert not robot.events
+    tuned = train(robot, init_from=source, **quick)
+    assert armkit.evaluate(tuned / "checkpoints/0", robot, episodes=1).success_rate == 1
+
+
+def test_a_run_that_would_practise_untrained_may_first_learn_from_its_demos(train, monkeypatch):
+    with monkeypatch.context() as unchecked, pytest.raises(ConnectionError):
+        unchecked.setattr("armkit.runners.train.start.check_learns_first", lambda config: None)
+        train(Robot({(1, 0): protective_stop}), demo_iterations=0)
+    with pytest.raises(armkit.ArmkitError, match="learned nothing would drive"):
+        train(Robot(), demo_iterations=0)
+    assert result_in(train(Robot(), demo_iterations=2))["practice_episodes"] == 4
+
+
+def test_limits_may_be_narrowed_on_resuming_and_stay_so(train):
+    with pytest.raises(ConnectionError):
+        train(Robot({(2, 0): protective_stop}))
+    with pytest.raises(armkit.ArmkitError, match=r"max_tilt=90.0: its limit is 20, and may only be narrowed"):
+        train(Robot(), **{"rlbench.max_tilt": 90})
+    robot = Robot({(2, 0): protective_stop})
+    with pytest.raises(ConnectionError):
+        train(robot, **{"rlbench.max_step": 0.01})
+    run = train(robot)
+    first, second = np.array(robot.actions)[::2, :3], np.array(robot.actions)[1::2, :3]
+    assert robot.used > 4 and np.linalg.norm(second - first, axis=1).max() < 0.0101
+    assert armkit.load_policy(run)._limits.step == 0.01
+
+
+def test_a_narrowed_limit_is_for_the_seeds_that_are_not_finished(train):
+    quick = {"training_iterations": 1, "eval_freq": 0, "test_episodes": 1, "seeds": 3}
+    for episode, limit in ((2, {}), (1, {"rlbench.max_step": 0.01})):
+        with pytest.raises(ConnectionError):
+            train(Robot({(episode, 0): protective_stop}), **quick, **limit)
+    runs = sorted(train(Robot(), **quick).iterdir())
+    assert [RUN_CONFIG.read(run)["rlbench"]["max_step"] for run in runs] == [None, 0.01, 0.01]
+
+
+def test_a_test_begins_anew_within_narrower_limits_if_the_budget_allows(train):
+    quick, narrow = {"training_iterations": 2, "eval_freq": 0}, {"rlbench.max_step": 0.01}
+    with pytest.raises(ConnectionError):
+        train(Robot({(2, 0): protective_stop}, success=False), max_episodes=2, **quick)
+    with pytest.raises(armkit.ArmkitError, match="Raise it to 3 "):
+        train(Robot(), **quick, **narrow)
+    run = train(Robot(), max_episodes=3, **quick, **narrow)
+    assert (result_in(run)["success_rate"], result_in(run)["overrides"]) == (1, narrow)
+    assert len(read_rows(run / "earlier/1/unfinished.csv")) == 1
+
+
+def test_a_driver_that_exits_does_not_end_the_run_as_a_success(train):
+    with pytest.raises(SystemExit) as ending:
+        train(Robot({(2, 1): lambda: sys.exit(0)}))
+    assert ending.value.code == 1 and aborts(train(Robot())) == (1, 0, 0)
