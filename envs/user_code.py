@@ -87,15 +87,19 @@ class UserCode:
         if isinstance(self.env, str):
             name = self.label
         else:
-            maker = (self.env.make_env or self.env) if isinstance(self.env, Backend) else self.env
-            while isinstance(maker, functools.partial):
-                maker = maker.func
-            maker = maker.unwrapped if isinstance(maker, gymnasium.Env) else maker
-            defined = maker if inspect.isroutine(maker) or inspect.isclass(maker) else type(maker)
-            file = getattr(sys.modules.get(defined.__module__), "__file__", None)
-            name = f"{Path(file).stem}.{defined.__name__}" if file else defined.__name__
+            defined, file = _definition(self.env), self.env_file
+            name = f"{file.stem}.{defined.__name__}" if file else defined.__name__
         stem, _, last = name.rpartition(".")
         return stem if stem and last in BACKEND_NAMES else name
+
+    @property
+    def env_file(self) -> Path | None:
+        """None for a module that is named, or for code in a notebook."""
+        if isinstance(self.env, str):
+            place = _split(self.env)[0]
+            return Path(place) if _is_file(place) else None
+        file = getattr(sys.modules.get(_definition(self.env).__module__), "__file__", None)
+        return Path(file) if file else None
 
     @property
     def env_digest(self) -> str:
@@ -136,6 +140,19 @@ def load(text: str, usual_names: tuple[str, ...]) -> Any:
     except AttributeError:
         defined = (key for key in vars(module) if not key.startswith("_"))
         raise ArmkitError(f"In {place}: {unknown_choice('name', name, defined)}") from None
+
+
+def _definition(env: Any) -> Any:
+    """The function or class of one that was given in Python. A lambda stands for the robot that it uses."""
+    maker = (env.make_env or env) if isinstance(env, Backend) else env
+    while isinstance(maker, functools.partial):
+        maker = maker.func
+    if inspect.isfunction(maker) and maker.__name__ == "<lambda>":
+        used = inspect.getclosurevars(maker)
+        values = (*used.nonlocals.values(), *used.globals.values(), *(maker.__defaults__ or ()))
+        maker = next((each for each in values if hasattr(each, "reset") and hasattr(each, "step")), maker)
+    maker = maker.unwrapped if isinstance(maker, gymnasium.Env) else maker
+    return maker if inspect.isroutine(maker) or inspect.isclass(maker) else type(maker)
 
 
 def _load_task(text: str) -> Task:

@@ -101,9 +101,10 @@ class Policy:
         if not isinstance(observation, Mapping):
             raise ObservationError(f"An observation is a dict of arrays, not a {type(observation).__name__}.")
         observation = undistorted(observation, self._lenses)
-        seen = self._check(observation)
+        self._check(observation)
         frame = self._read(observation)
-        self._hand = self._commanded if seen.hand is None else seen.hand
+        # Not the check's hand, which stays where it was until short steps add up.
+        self._hand = read_arm(observation, (), ("gripper_pose",)).get("gripper_pose", self._commanded)
         self._was_open = frame["low_dim_state"][0] > 0.5
         history = [*self._history, frame][-self.spec.observation.timesteps :]
         history = [history[0]] * (self.spec.observation.timesteps - len(history)) + history
@@ -158,12 +159,11 @@ class Policy:
         """Any action, made safe to take from the latest observation."""
         return self._limits.apply(action, self._hand, self._was_open, self._table)[0]
 
-    def _check(self, observation: Reading) -> Seen:
+    def _check(self, observation: Reading) -> None:
         first = self._step == 0
         self._seen = check_observation(observation, self._expected, earlier=self._seen, first=first)
         check_gripper(observation, self.spec.observation, self._demos, first=first)
         self._table = min(self._seen.tables, default=self._table)
-        return self._seen
 
     def _warn_once(self, subject: str, message: str) -> None:
         if subject not in self._said:
