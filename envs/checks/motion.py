@@ -25,8 +25,9 @@ _SWING = np.radians(10)
 """By which a soft wrist, such as Meta-World's, may give as the arm moves."""
 _SHIFT, _TURN = 0.04, np.radians(15)
 _DIAGONAL = np.ones(3) / np.sqrt(3)
-_NUDGES = np.outer(np.geomspace(0.00002, 0.004, 6), _DIAGONAL)
-"""In metres, one after another. They show a driver that magnifies a move, by up to 1,000 times."""
+_NUDGES = np.outer(np.geomspace(0.00002, 0.008, 6), _DIAGONAL)
+"""In metres, each from where the episode began. They show a driver that magnifies up to 1,000 times."""
+_OVERSHOOT = 1.5
 _OFFSETS = *1.5 * NEAR * np.eye(3), np.zeros(3), _SHIFT * _DIAGONAL
 """In metres, each from where the episode began."""
 _TURNS = np.radians(0.15), np.radians(-2), _TURN
@@ -100,10 +101,12 @@ class Arm:
     def check_nudging(self) -> str:
         for nudge in _NUDGES:
             self._ready()
-            self._move(self.target[:3], nudge)
-            # Go on from where it is: to undo a magnified miss is a larger move, which is magnified in turn.
-            position = np.clip(self.pose[:3], self.start[:3] - NEAR, self.start[:3] + NEAR)
-            self.target = np.hstack([np.clip(position, *self._corners), self.target[3:]])
+            pose, target = self.pose, self.target
+            self._move(self.start[:3], nudge)
+            # A driver magnifies the way from its pose, or from its last target. Once those differ, any
+            # action is a large move for one of the two, and only a reset is safe.
+            if _gap(self.pose, pose) > _OVERSHOOT * _gap(self.target, target):
+                self._restart()
         return "moves of a few millimetres stay small"
 
     def check_moving(self) -> str:
@@ -171,8 +174,11 @@ class Arm:
 
     def _ready(self) -> None:
         if self.ended:
-            self.reset(SEED)
-            self.check_bounds()
+            self._restart()
+
+    def _restart(self) -> None:
+        self.reset(SEED)
+        self.check_bounds()
 
     def _move(self, origin: FloatArray, offset: FloatArray) -> float:
         """Towards the middle of the bounds, where there is most room. Returns by how much it missed."""

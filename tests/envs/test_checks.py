@@ -178,7 +178,7 @@ def test_an_arm_that_is_right_stays_within_what_was_announced(robot, error):
             for k in (10, 39.37, 100, 1000)
         ),
         (moves(swapped), "moving", 0.02, 1),
-        (at(lambda to, now: 2 * now - to), "moving", 0.025, 1),
+        (at(lambda to, now: 2 * now - to), "nudging", 0.025, 1),
         (facing(lambda to, now: (to * now.inv()) ** np.degrees(1) * now), "turning", 0.041, 9),
     ],
 )
@@ -187,6 +187,25 @@ def test_a_mistake_that_holding_still_hides_is_found_with_a_small_move(
 ):
     (failed,), _, metres, degrees = travel(robot)
     assert failed.name == name and metres < most_metres and degrees < most_degrees
+
+
+@pytest.mark.parametrize("axes", [(1, 1, 1), (0, 0, 1)], ids=["all axes", "one axis"])
+@pytest.mark.parametrize("from_last_target", [False, True])
+def test_no_gain_takes_the_arm_over_five_centimetres(from_last_target, axes):
+    class Magnifying(Bench):
+        def reset(self, *, seed):
+            observation = super().reset(seed=seed)
+            self.last = self.pose[:3]
+            return observation
+
+        def move(self, action):
+            delta = action[:3] - (self.last if from_last_target else self.pose[:3])
+            self.last = action[:3]
+            super().move(np.hstack([self.pose[:3] + np.where(axes, gain, 1) * delta, action[3:]]))
+
+    for gain in (*np.geomspace(2, 1000, 25), 3.1, 3.4, 100):
+        (failed,), _, metres, _ = travel(Magnifying)
+        assert failed.name in ("nudging", "moving") and metres < 0.05, gain
 
 
 def test_relative_turns_do_not_add_up_where_the_gripper_starts_unturned():
