@@ -15,8 +15,8 @@ from armkit.helpers.demos.keypoints import KeypointConfig, with_rule
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.settings import Idle, flatten, to_plain
-from armkit.runners.train.budget import SCHEDULE
-from armkit.runners.train.config import RunConfig
+from armkit.runners.train.budget import SCHEDULE, Budget
+from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, RunConfig
 from armkit.runners.train.demos import find_demos
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 _KEYPOINTS = "rlbench.keypoints."
 _PATH = (f"{_KEYPOINTS}path_distance", f"{_KEYPOINTS}path_angle")
 _BY_SPEED, _BY_POSE = (f"{_KEYPOINTS}stop_speed",), (f"{_KEYPOINTS}stop_distance", f"{_KEYPOINTS}stop_angle")
+_ADD_ENV = "rlbench.backend=<a simulator or robot>"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Use:
         settings, idle = flatten(config.settings()), list(idle_settings(config))
         resumed = {key for key in settings if key in saved and saved[key] == settings[key]}
         idle += _idle_in_keypoints(config, typed.keys() - resumed)
+        idle += [
+            replace(each, keys=tuple(key for key in each.keys if key in varied))
+            for each in _idle_if_swept(config)
+        ]
         if not saved:
             _warn_of_file(config, idle, config.given - typed.keys())
         if not (keys := [key for key in typed if any(key in each.keys for each in idle)]):
@@ -82,8 +87,10 @@ def idle_settings(config: RunConfig) -> Iterator[Idle]:
     if config.method.name.upper() in built_in():
         yield from config.method._idle(config.replay, no_practice)
     if no_practice:
-        keys = ("replay.demo_fraction", "replay.sample_failures")
+        keys = ("replay.demo_fraction", "replay.sample_failures", "framework.random_steps")
         yield replace(no_practice, keys=keys)
+    if not backend.has_env:
+        yield Idle((EPISODES_KEY,), "a run with an environment", _ADD_ENV)
     if not config.method.demo_augmentation:
         yield Idle(("method.demo_augmentation_every_n",), "augmented demos", "method.demo_augmentation=true")
     if not config.rlbench.goals:
@@ -100,12 +107,46 @@ def idle_settings(config: RunConfig) -> Iterator[Idle]:
         yield Idle(("framework.wandb_project",), "Weights & Biases", "framework.wandb_logging=true")
 
 
+def _idle_if_swept(config: RunConfig) -> Iterator[Idle]:
+    """One command line may serve runs with and without practice or a test, so a single value is taken."""
+    framework, env = config.framework, config.rlbench
+
+    def idle(names: str, user: str, fix: str) -> Idle:
+        return Idle(tuple(f"framework.{name}" for name in names.split()), user, fix)
+
+    pace = "replay_ratio transitions_before_train"
+    if no_practice := _no_practice(config):
+        yield idle(f"{pace} demo_iterations", no_practice.user, no_practice.fix)
+    elif not Budget(framework).practice_updates:
+        fix = f"{BUDGET_KEY} above framework.demo_iterations"
+        yield idle(f"{pace} random_steps", "a run that practises", fix)
+    if not framework.eval_freq:
+        yield idle("eval_envs eval_episodes", "validation", "framework.eval_freq=500")
+    if not framework.eval_envs:
+        yield idle("eval_freq eval_episodes", "validation", "framework.eval_envs=1")
+    if not framework.resume:
+        yield idle("refill_replay", "a run that resumes", "framework.resume=true")
+    if not config.backend.has_env:
+        names = "eval_episodes test_episodes videos workers train_envs env_gpu worker_timeout worker_restarts"
+        yield idle(names, "a run with an environment", _ADD_ENV)
+        if not (env.holdout or env.eval_demo_path):
+            yield idle("eval_freq eval_envs", "validation", "rlbench.holdout=0.2")
+        return
+    if not framework.eval_episodes:
+        yield idle("eval_freq eval_envs", "validation", "framework.eval_episodes=25")
+    if not framework.test_episodes:
+        yield idle("videos", "the final test", "framework.test_episodes=100")
+    if not framework.has_workers and framework.runner == "armkit":
+        several = " ".join(name for name in ("train_envs", "eval_envs") if getattr(framework, name) > 1)
+        yield idle(f"worker_timeout {several}", "a run with workers", "framework.workers=process")
+
+
 def _no_practice(config: RunConfig) -> Idle | None:
     fixes = []
     if not config.framework.train_envs:
         fixes.append(config.method._ADD_PRACTICE)
     if not config.backend.has_env:
-        fixes.append("rlbench.backend=<a simulator or robot>")
+        fixes.append(_ADD_ENV)
     return Idle((), "a run that practises", " ".join(fixes)) if fixes else None
 
 

@@ -60,6 +60,7 @@ def begin_unchecked(plan, words):
             "method.demo_augmentation_every_n=3",
             "method.demo_augmentation=true",
         ),
+        ("method=BC", "framework.random_steps=50", "method=ARM framework.train_envs=1"),
         ("", "rlbench.keypoints.path_distance=0.01", "rlbench.keypoints.rule=path"),
         ("rlbench.keypoints.rule=path", "rlbench.keypoints.stop_speed=0.2", "rlbench.keypoints.rule=stops"),
     ],
@@ -80,6 +81,7 @@ def test_an_idle_setting_is_refused_and_taken_once_the_advice_is_followed(plan, 
         ("rlbench.eval_demo_path={demos}", "rlbench.backend=none"),
         ("rlbench.keypoints.stop_distance=0.01", "rlbench.keypoints.stop_speed"),
         ("rlbench.backend=none method.attention_noise=0.5", "a simulator or robot"),
+        ("rlbench.backend=none framework.max_episodes=20", "a simulator or robot"),
         ("framework.wandb_project=lab", "framework.wandb_logging=true"),
     ],
 )
@@ -107,6 +109,32 @@ def test_a_swept_setting_must_count_in_each_run_and_a_shared_one_in_some(plan):
     for words in ("method=ARM,BC method.discount=0.5", "method=ARM,C2FARM method.discount=0.9,0.5"):
         with pytest.raises(ArmkitError, match=r"Nothing was started\. method\.discount=0\.5 has no effect"):
             plan(words, multirun=True)
+
+
+@pytest.mark.parametrize(
+    ("run", "key", "values"),
+    [
+        ("method=BC", "replay_ratio", "8,64"),
+        ("method=BC", "demo_iterations", "5,7"),
+        ("framework.train_envs=0", "transitions_before_train", "0,9"),
+        ("framework.training_iterations=100", "replay_ratio", "8,64"),
+        ("rlbench.backend=none", "test_episodes", "5,7"),
+        ("rlbench.backend=none", "eval_freq", "5,7"),
+        ("framework.eval_freq=0", "eval_episodes", "5,7"),
+        ("framework.test_episodes=0", "videos", "1,2"),
+    ],
+)
+def test_an_idle_framework_key_is_refused_only_in_a_sweep(plan, run, key, values):
+    with pytest.raises(ArmkitError, match=rf"Nothing was started\. framework\.{key}=\d+ has no effect"):
+        plan(f"{run} framework.{key}={values}", multirun=True)
+    assert plan(f"{run} framework.{key}={values.split(',')[1]}")
+    assert len(plan(f"framework.{key}={values}", multirun=True)) == 2
+
+
+def test_inline_practice_is_on_or_off(plan):
+    assert plan("framework.train_envs=0,1", multirun=True)
+    with pytest.raises(ArmkitError, match=r"train_envs=2 has no effect.*workers=process"):
+        plan("framework.train_envs=1,2", multirun=True)
 
 
 def test_saved_configs_open_and_a_files_idle_setting_is_named(plan, tmp_path, caplog):
