@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,13 @@ def with_all_demos(path: Path | str, config: EnvConfig) -> EnvConfig:
     return replace(config, demos=_most_of_a_task(counts), demo_counts=counts)
 
 
+def with_same_split(path: Path | str, config: EnvConfig) -> EnvConfig:
+    """The config that holds out the demos that it does now, even once more are added."""
+    there = {each.task: _selected(path, each) for each in config._each_task}
+    has_enough = all(len(episodes) >= config.demos for episodes in there.values())
+    return replace(config, demo_counts=_counts(there)) if has_enough else config
+
+
 def with_demos_as_of(moment: float, path: Path | str, config: EnvConfig) -> EnvConfig:
     """For a run that took the first `demos` at that POSIX time, if later ones would now change its choice.
 
@@ -32,10 +39,21 @@ def with_demos_as_of(moment: float, path: Path | str, config: EnvConfig) -> EnvC
         )
         then = [episode for episode in now if episode.stat().st_mtime < moment]
         taken[each.task] = then if config.holdout else then[: config.demos]
-        if len(taken[each.task]) != config.demos:
+        if len(taken[each.task]) < config.demos:
             return config
         differs |= then != now and (bool(config.holdout) or len(by_variation(now)) > 1)
     return replace(config, demo_counts=_counts(taken)) if differs else config
+
+
+def with_ever_fewer_demos(path: Path | str, config: EnvConfig) -> Iterator[EnvConfig]:
+    """The configs that choose from all the demos, then all but the newest, and so on while enough remain."""
+    there = {each.task: _selected(path, each) for each in config._each_task}
+    dated = [(episode.stat().st_mtime, task, episode) for task, own in there.items() for episode in own]
+    for _, task, episode in sorted(dated, reverse=True):
+        if len(there[task]) < config.demos:
+            return
+        yield replace(config, demo_counts=_counts(there))
+        there[task].remove(episode)
 
 
 def took_all_demos(config: EnvConfig) -> bool:
@@ -43,10 +61,17 @@ def took_all_demos(config: EnvConfig) -> bool:
     return config.demos == _most_of_a_task(config.demo_counts)
 
 
+def has_counts(config: EnvConfig) -> bool:
+    """Whether `demo_counts` says which episodes the run chooses from. Not if `demos` has outgrown it."""
+    return took_all_demos(config) or (
+        bool(config.holdout) and config.demos < _most_of_a_task(config.demo_counts)
+    )
+
+
 def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
     """The first `config.demos` of one task that are not held out. With goals, of each variation in turn."""
     if counted := _counted(path, config):
-        return _opened(_split(counted, path, config)[0], path, config, None)
+        return _opened(_split(counted, path, config)[0][: config.demos], path, config, None)
     episodes, held_out = _split(_selected(path, config), path, config)
     # The held-out ones count towards what the folder must have.
     enough = config.demos <= len(episodes) + len(held_out)
@@ -106,7 +131,7 @@ def _selected(path: Path | str, config: EnvConfig) -> list[Path]:
 def _counted(path: Path | str, config: EnvConfig) -> list[Path]:
     """The task's episodes that `demo_counts` stands for: each variation's first. Empty if it has none."""
     counts = {variation: count for task, variation, count in config.demo_counts if task == config.task}
-    if not (counts and took_all_demos(config)):
+    if not (counts and has_counts(config)):
         return []
     episodes = select_episodes(path, config.task, config._variation_or_all)
     found, taken = by_variation(episodes), set[Path]()

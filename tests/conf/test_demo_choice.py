@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import shutil
 from collections import Counter
@@ -90,6 +91,32 @@ def test_a_run_resumes_with_the_demos_that_it_had(add, command, first):
     assert armkit.train([*command, *again]) == run
     assert yaml.safe_load((run / "config.yaml").read_text())["rlbench"]["demos"] == 3
     assert (run / "train.log").read_text().count("Replay: 3 demos") == 2
+
+
+@pytest.mark.parametrize(("has_counts", "step"), [(True, 1), (False, 1), (False, 9)])
+def test_a_run_resumes_with_the_held_out_demos_that_it_had(add, command, tmp_path, has_counts, step):
+    def add_distinct(count):
+        add(count)
+        for episode in tmp_path.glob("data/*/*/episodes/*"):
+            image = episode / "front_rgb/0.png"
+            if not image.read_bytes().endswith(name := episode.name.encode()):
+                image.write_bytes(image.read_bytes() + name)
+
+    add_distinct(5)
+    command += ["rlbench.demos=3", "rlbench.holdout=0.2"]
+    run = armkit.train(command)
+    add_distinct(2)
+    for episode in sorted(tmp_path.glob("data/*/*/episodes/*"))[::step]:
+        os.utime(episode)  # As a copy does, or a file that is put there.
+    if not has_counts:
+        saved = yaml.safe_load((run / "config.yaml").read_text())
+        saved["rlbench"]["demo_counts"] = []
+        (run / "config.yaml").write_text(yaml.safe_dump(saved))
+    again = [*command, "framework.resume=true", "framework.training_iterations=2"]
+    assert armkit.train(again) == run
+    for config in (planned(*again), planned(config_file=run)):
+        assert [demo.path.name for demo in held_out_demos(tmp_path / "data", config.rlbench)] == ["episode4"]
+        assert taken(config).total() == 3
 
 
 def test_a_saved_config_repeats_its_run_unless_it_is_told_otherwise(add, command, tmp_path):
