@@ -27,6 +27,7 @@ _MOST_IN_ALL_PAIRS = 4
 _EXPERIMENT, _SEEDS = text("Experiment", "experiment"), number("Seeds", "seeds")
 _POSITION = estimate("Position error (mm)", "position_error_m", ".1f", 1000)
 _BLIND_POSITION = number("Blind (mm)", "blind_position_error_m", ".1f", 1000)
+_WITHHELD = " An experiment has no success rate while the final test of one of its runs is unfinished."
 _OVER_SEEDS = "Means over training seeds. With two or more, a 95% interval covers both seeds and scenes."
 
 
@@ -35,7 +36,7 @@ def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
     rows = []
     for experiment in experiments:
         runs, settings = experiment.runs, experiment.settings
-        scores = [score for run in runs if (score := run.evaluations.test)]
+        scores = [score for run in runs if (score := experiment.test_of(run))]
         rates = [score.success_rate for score in scores]
         tested = success(experiment)
         row = {
@@ -45,7 +46,7 @@ def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
             "backend": settings["rlbench.backend"],
             "differences": experiment.differences,
             "runs": len(runs),
-            "tested_runs": len(scores),
+            "tested_runs": sum(run.evaluations.test is not None for run in runs),
             "success_mean": tested and tested.mean,
             "success_min": min(rates, default=None),
             "success_max": max(rates, default=None),
@@ -58,6 +59,7 @@ def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
             row[f"success_{name}"] = (found := _perturbed(experiment, name)) and found.mean
         low, high = (tested and tested.interval) or (None, None)
         row |= {"success_low": low, "success_high": high} | errors(experiment, VALIDATION)
+        row["unfinished_tests"] = experiment.unfinished_tests
         rows.append(row | {"seeds": tested.seeds if tested else row["seeds"], "experiment": experiment.label})
     return rows
 
@@ -90,10 +92,13 @@ def overview(experiments: Sequence[Experiment]) -> Table:
         # Only a mean over the same tasks can be compared.
         if len(own) == len(rows) and (mean := success_over_tasks(own)):
             means |= cells(label, mean)
+    note = f"Success in the final test. {_OVER_SEEDS} Only an experiment that has every task gets a mean."
+    if any(each.unfinished_tests for each in experiments):
+        note += _WITHHELD
     return Table(
         "overview",
         "All tasks",
-        f"Success in the final test. {_OVER_SEEDS} Only an experiment that has every task gets a mean.",
+        note,
         [*rows.values(), *([{"task": "Mean", **means}] if means else [])],
         [text("Task", "task"), *(estimate(label, label) for label in by_label)],
     )
@@ -108,12 +113,16 @@ def comparison(experiments: Sequence[Experiment]) -> Table:
         note += (
             f" Under {ENOUGH_SEEDS} are too few seeds to tell a method from its luck; see framework.seeds."
         )
-    if not all(row["seeds"] for row in rows):
+    unfinished = []
+    if any(row["unfinished_tests"] for row in rows):
+        note += _WITHHELD
+        unfinished = [number("Unfinished tests", "unfinished_tests")]
+    if not all(row["seeds"] or row["unfinished_tests"] for row in rows):
         note += (
             " A run with no simulator has a score once it is given rlbench.holdout or armkit eval --demos."
         )
     columns = [
-        *(_EXPERIMENT, number("Runs", "runs"), number("Seeds scored", "seeds")),
+        *(_EXPERIMENT, number("Runs", "runs"), number("Seeds scored", "seeds"), *unfinished),
         estimate("Success", "success", mean="success_mean"),
         *(number("Lowest", "success_min", ".1%"), number("Highest", "success_max", ".1%")),
         *(number("Invalid actions", "invalid_action_rate", ".1%"), _POSITION, _BLIND_POSITION),
@@ -121,6 +130,25 @@ def comparison(experiments: Sequence[Experiment]) -> Table:
         number("Minutes", "seconds", ",.1f", 1 / 60),
     ]
     return Table("comparison", "Comparison", note, rows, columns)
+
+
+def unfinished_evaluations(experiments: Sequence[Experiment]) -> Table:
+    rows = [
+        {"experiment": experiment.label, "seed": run.seed, **each._asdict(), "folder": str(each.folder)}
+        for experiment in experiments
+        for run in experiment.runs
+        for each in run.unfinished
+    ]
+    columns = [
+        *(_EXPERIMENT, number("Seed", "seed", ".0f"), text("Evaluation", "evaluation")),
+        *(number("Episodes", "episodes"), number("Succeeded", "succeeded"), number("Aborted", "aborted")),
+        *(number("Failed otherwise", "failed_otherwise"), text("Folder", "folder")),
+    ]
+    note = (
+        "A robot's episodes so far, which are in no other table. An episode that is under way shows as "
+        "aborted. To finish one, resume the run, or give the same armkit eval again."
+    )
+    return Table("unfinished", "Unfinished evaluations", note, rows, columns)
 
 
 def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Table:
@@ -191,7 +219,7 @@ def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
     for experiment in experiments:
         groups: dict[tuple[str, int], dict[tuple[int, int], list[Outcome]]] = {}
         for index, run in enumerate(experiment.runs):
-            for outcome in run.evaluations.test.outcomes if run.evaluations.test else ():
+            for outcome in test.outcomes if (test := experiment.test_of(run)) else ():
                 # -1 is the whole task.
                 for variation in (
                     {-1, -1 if outcome.variation is None else outcome.variation} if outcome.task else ()

@@ -19,16 +19,13 @@ from armkit.runners.report.statistics import (
 from armkit.runners.report.table import Row
 
 
-def final_test(run: Run) -> Score | None:
-    return run.evaluations.test
-
-
-def success(experiment: Experiment, score_of: Callable[[Run], Score | None] = final_test) -> Estimate | None:
-    return rate_over_seeds(*_tally(experiment, score_of))
+def success(experiment: Experiment, score_of: Callable[[Run], Score | None] | None = None) -> Estimate | None:
+    """In the final test, unless `score_of` gives another evaluation."""
+    return rate_over_seeds(*_tally(experiment, score_of or experiment.test_of))
 
 
 def success_over_tasks(experiments: Sequence[Experiment]) -> Estimate | None:
-    return mean_over_tasks([_tally(each, final_test) for each in experiments])
+    return mean_over_tasks([_tally(each, each.test_of) for each in experiments])
 
 
 def success_in(episodes: Sequence[tuple[int, Sequence[Outcome]]]) -> Estimate | None:
@@ -47,7 +44,7 @@ def successes_by_scene(experiment: Experiment) -> Successes:
         return settings["rlbench.backend"], task, variation or 0, outcome.scene
 
     return _by_scene(
-        [(run.seed, test.outcomes) for run in experiment.runs if (test := final_test(run))], scene
+        [(run.seed, test.outcomes) for run in experiment.runs if (test := experiment.test_of(run))], scene
     )
 
 

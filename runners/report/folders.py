@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +16,12 @@ from armkit.envs.backends import NONE
 from armkit.envs.config import tasks_title
 from armkit.helpers.demos.gripper import FLAG_THRESHOLD
 from armkit.helpers.errors import ArmkitError, DamagedError
-from armkit.helpers.formats import RUN_CONFIG, RUN_INFO
+from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import flatten
 from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.report.scores import Evaluations, read_evaluations
+from armkit.runners.report.unfinished import Unfinished, read_unfinished
 from armkit.runners.train.config import BUDGET_KEY, experiment_settings
 from armkit.runners.train.logs import warn_of_lost_rows
 from armkit.runners.train.provenance import Provenance, latest_progress, read_provenance
@@ -44,6 +46,7 @@ class Run:
     is_demos_only: bool
     """Its method learns from practice too, and it has had none."""
     evaluations: Evaluations
+    unfinished: list[Unfinished]
 
     @property
     def seed(self) -> int:
@@ -64,6 +67,21 @@ class Run:
         """Its task, method, recipe and backend."""
         return self.task, self.method, str(self.settings["recipe"]), str(self.settings["rlbench.backend"])
 
+    @property
+    def has_unfinished_test(self) -> bool:
+        return any(each.folder == self.path for each in self.unfinished) and not self.evaluations.test
+
+    @cached_property
+    def demo_targets(self) -> tuple[Any, ...] | None:
+        """What it made of its demos: their transitions, keypoints and bounds. None if no checkpoint says."""
+        checkpoints = Checkpoints(self.path)
+        with suppress(ArmkitError, LookupError):
+            policy = POLICY_METADATA.read(checkpoints.path(checkpoints.updates()[-1]))
+            bounds = policy["spec"]["action_min"], policy["spec"]["action_max"]
+            keypoints = [task["mean_keypoints"] for task in policy["demos"]]
+            return latest_progress(self.path)["demo_transitions"], keypoints, bounds
+        return None
+
     def total(self, column: str) -> float | None:
         """How far a counter such as `update` has come, if it was logged."""
         logged = np.concatenate([log.get(column, []) for log in (self.train, self.eval)])
@@ -79,11 +97,13 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
 
 def _without_copies(runs: Sequence[Run]) -> list[Run]:
     """Of a run and its copies, the one that has come furthest."""
+
+    def progress(run: Run) -> tuple[float, bool, bool]:
+        return run.total("update") or 0, run.evaluations.test is not None, run.has_unfinished_test
+
     kept = []
     for same in merged([[run] for run in runs], lambda one, other: _are_copies(one[0], other[0])):
-        furthest, *rest = sorted(
-            same, key=lambda run: (-(run.total("update") or 0), run.evaluations.test is None)
-        )
+        furthest, *rest = sorted(same, key=progress, reverse=True)
         for run in rest:
             logger.warning(
                 f"{run.path} and {furthest.path} are copies of one run. Only the second is counted."
@@ -159,8 +179,9 @@ def _read_run(folder: Path) -> Run:
     provenance, validations = read_provenance(folder, settings), scores or _saved_scores(checkpoints)
     evaluations = read_evaluations(folder, validations, saved, provenance.environment)
     is_demos_only = _is_demos_only(settings, [*train[-1:], *validations[-1:], latest_progress(folder)])
+    logs = _columns(train), _columns(scores)
     return Run(
-        folder, settings, _columns(train), _columns(scores), start, provenance, is_demos_only, evaluations
+        folder, settings, *logs, start, provenance, is_demos_only, evaluations, read_unfinished(folder)
     )
 
 

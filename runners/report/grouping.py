@@ -7,10 +7,13 @@ from typing import Any
 
 from armkit.envs.identity import same_env
 from armkit.runners.report.folders import Run, merged
-from armkit.runners.train.config import MACHINE_SETTINGS, experiment_settings
+from armkit.runners.train.config import DEMOS_KEY, MACHINE_SETTINGS, experiment_settings
 from armkit.runners.train.provenance import SOURCE_KEY, Source
 
 _DEMO_PATHS = ("rlbench.demo_path", "rlbench.eval_demo_path")
+GLITCHES_KEY = "rlbench.keypoints.skip_glitches"
+_BY_EFFECT = (SOURCE_KEY, DEMOS_KEY, GLITCHES_KEY)
+"""Runs may differ in these settings, and still have learnt from the same."""
 
 
 def group_runs(runs: Sequence[Run]) -> list[list[Run]]:
@@ -60,7 +63,7 @@ def _by_machine(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _compared(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in experiment_settings(settings).items() if key != SOURCE_KEY}
+    return {key: value for key, value in experiment_settings(settings).items() if key not in _BY_EFFECT}
 
 
 def _same_inputs(one: Run | Source, other: Run | Source) -> bool:
@@ -68,8 +71,27 @@ def _same_inputs(one: Run | Source, other: Run | Source) -> bool:
         same_env(one.provenance.environment, other.provenance.environment)
         and _same_demos(one, other, _DEMO_PATHS[0], lambda run: run.provenance.demo_digest)
         and _same_demos(one, other, _DEMO_PATHS[1], lambda run: run.provenance.held_out_digest)
+        and _same_count(one, other)
+        and _same_frames(one, other)
         and _same_source(one, other)
     )
+
+
+def _same_count(one: Run | Source, other: Run | Source) -> bool:
+    """The digest covers it. With `holdout`, two values of `rlbench.demos` can give the same demos."""
+    pair = one, other
+    has_digests = all(run.settings.get(_DEMO_PATHS[0]) and run.provenance.demo_digest for run in pair)
+    return has_digests or one.settings.get(DEMOS_KEY) == other.settings.get(DEMOS_KEY)
+
+
+def _same_frames(one: Run | Source, other: Run | Source) -> bool:
+    """To skip glitches changes nothing in demos that have none, such as a built-in expert's."""
+    if bool(one.settings.get(GLITCHES_KEY)) == bool(other.settings.get(GLITCHES_KEY)):
+        return True
+    if not one.settings.get(_DEMO_PATHS[0]):
+        return not (one.provenance.environment and one.provenance.environment.digest)
+    ours, theirs = (run.demo_targets if isinstance(run, Run) else None for run in (one, other))
+    return ours is not None and ours == theirs
 
 
 def _same_demos(

@@ -9,7 +9,8 @@ from typing import Any
 from armkit.envs.identity import EnvIdentity, same_env
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.report.folders import Run, read_runs
-from armkit.runners.report.grouping import any_seed, group_runs
+from armkit.runners.report.grouping import GLITCHES_KEY, any_seed, group_runs
+from armkit.runners.report.scores import Score
 from armkit.runners.train.config import OUTPUT_SETTINGS
 from armkit.runners.train.provenance import SOURCE_KEY
 
@@ -31,9 +32,19 @@ class Experiment:
     @property
     def settings(self) -> dict[str, Any]:
         settings = self.runs[0].settings
+        if any(run.settings.get(GLITCHES_KEY) for run in self.runs):
+            settings = settings | {GLITCHES_KEY: True}
         if len({run.settings.get(SOURCE_KEY) for run in self.runs}) > 1:
             return settings | {SOURCE_KEY: any_seed(settings[SOURCE_KEY])}
         return settings
+
+    @property
+    def unfinished_tests(self) -> int:
+        return sum(run.has_unfinished_test for run in self.runs)
+
+    def test_of(self, run: Run) -> Score | None:
+        """None while any run's is unfinished: a mean of the others would leave out what cut that one off."""
+        return None if self.unfinished_tests else run.evaluations.test
 
     @property
     def task(self) -> str:

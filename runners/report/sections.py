@@ -81,6 +81,7 @@ def _section(task: str, experiments: Sequence[Experiment], baseline: Experiment 
     metrics += [curves_chart(f"eval/{y}", f"eval/{y}", validation, "update", y) for y in _metrics(validation)]
     scores = [
         comparison.comparison(experiments),
+        comparison.unfinished_evaluations(experiments),
         comparison.paired(experiments, baseline),
         comparison.differing_settings(experiments),
         comparison.errors_on_demos(experiments),

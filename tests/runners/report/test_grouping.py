@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from armkit.envs.identity import EnvIdentity
-from armkit.helpers.formats import PROGRESS, RUN_INFO
+from armkit.helpers.formats import POLICY_METADATA, PROGRESS, RUN_INFO
 from armkit.helpers.settings import flatten, nest
 from armkit.runners.report import comparison
 from armkit.runners.report.runs import read_experiments
@@ -32,7 +32,7 @@ def add(tmp_path):
         config = run / "config.yaml"
         config.write_text(yaml.safe_dump(nest(flatten(yaml.safe_load(config.read_text())) | settings)))
         (checkpoint := run / "checkpoints" / "300").mkdir(parents=True)
-        PROGRESS.write(checkpoint, {"demo_digest": digest})
+        PROGRESS.write(checkpoint, {"demo_digest": digest, "demo_transitions": 20})
         notes = {"format_version": 1, "started": name, "first_seed": 0}
         (run / "run.json").write_text(json.dumps(notes))
         if environment:
@@ -86,6 +86,25 @@ def test_stored_demos_are_known_by_their_digest(add, groups, environment):
         "c": "demos=y, rlbench.demo_path=p",
         "e": "rlbench.demo_path=None",
     }
+
+
+def test_skipping_glitches_parts_runs_only_where_it_changed_their_demos(add, groups):
+    key = "rlbench.keypoints.skip_glitches"
+    add("a", 0, {key: False}), add("b", 1, {key: True}, environment=place())
+    for name, digest, skips, height in ("cx01", "dx11", "ey09", "fy11"):
+        run = add(name, int(skips), {key: skips == "1", "rlbench.demo_path": "p"}, digest=digest)
+        spec = {"action_min": [0, 0, 0], "action_max": [1, 1, int(height)]}
+        POLICY_METADATA.write(run / "checkpoints/300", {"spec": spec, "demos": [{"mean_keypoints": []}]})
+    found = groups()
+    assert set(found) == {"a b", "c d", "e", "f"}
+    assert [names for names, differences in found.items() if f"{key}=False" in differences] == ["e"]
+
+
+def test_a_number_of_demos_parts_runs_only_where_it_gave_other_demos(add, groups):
+    for name, count in (("a", 10), ("b", 13)):
+        add(name, count, {"rlbench.demos": count, "rlbench.demo_path": "p"}, digest="x")
+        add(name.upper(), count, {"rlbench.demos": count}, digest="x")
+    assert set(groups()) == {"a b", "A", "B"}
 
 
 def test_a_run_without_a_digest_does_not_part_those_whose_demos_moved(add, groups):
