@@ -64,7 +64,7 @@ class EnvConfig:
     goal_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The frozen model that reads sentences: its name on the Hugging Face hub, or a folder."""
     demo_counts: tuple[tuple[str, int, int], ...] = ()
-    """What a run that took all the stored demos found: each task, variation and number of episodes."""
+    """The stored demos that a run took whole or split: each task, variation and number of episodes."""
 
     @property
     def _task_names(self) -> tuple[str, ...]:

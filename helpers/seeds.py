@@ -30,6 +30,10 @@ def scene_seed(stream: Stream, seed: int, index: int) -> int:
     return (int(seed) * _SCENES + int(index)) * len(_STREAMS) + _STREAMS.index(stream)
 
 
+def stream_of(scene: int) -> Stream:
+    return _STREAMS[scene % len(_STREAMS)]
+
+
 def child_seed(scene: int, use: Use, *key: int) -> np.random.SeedSequence:
     """For draws that a scene's seed repeats, and that are unrelated to its layout and to each other."""
     return np.random.SeedSequence(scene, spawn_key=(get_args(Use).index(use) + 1, *key))

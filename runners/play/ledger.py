@@ -1,5 +1,7 @@
 """A robot's episodes, kept on disk from their first action on, so that none is lost or run twice."""
 
+from __future__ import annotations
+
 import json
 import logging
 import os
@@ -8,13 +10,16 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from armkit.envs.switching import Variant
 from armkit.helpers.files import write_atomically
-from armkit.runners.play.rollout import Collector, Deferred, Pending, Rollout, RolloutJob
+from armkit.runners.play.outcome import Deferred, Rollout
 from armkit.runners.play.video import writing
+
+if TYPE_CHECKING:  # A report needs no torch.
+    from armkit.runners.play.rollout import Collector, Pending, RolloutJob
 
 logger = logging.getLogger(__name__)
 

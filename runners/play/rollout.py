@@ -6,7 +6,7 @@ The job and the weights decide an episode wholly, so it repeats in any process.
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol, cast
@@ -43,7 +43,8 @@ from armkit.helpers.observation import (
 from armkit.helpers.seeds import child_seed
 from armkit.helpers.signals import motion
 from armkit.replay.layout import Episode
-from armkit.runners.play.trace import Shot, describe_step, take_shot
+from armkit.runners.play.outcome import Deferred, Rollout
+from armkit.runners.play.trace import describe_step, take_shot
 from armkit.runners.play.video import Video
 from armkit.runners.policy.acting import Policy, policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
@@ -77,30 +78,6 @@ class RolloutJob:
     """What it is told, in place of the environment's own sentence."""
     draft: "Draft | None" = None
     """For an episode that cannot be run twice."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rollout:
-    scene: int
-    success: bool
-    steps: int
-    invalid: bool
-    clipped: int = 0
-    """Actions that the policy had to move onto the scene's bounds."""
-    control_steps: int | None = None
-    disturbed: bool | None = None
-    """Under a miss or a slip, whether the episode came far enough to have it."""
-    episode: Episode | None = None
-    variant: Variant | None = None
-    goal: str | None = None
-    """What the policy was told."""
-    invalid_reason: str | None = None
-    timed_out: bool = False
-    aborted: bool = False
-    """The policy had begun to act when an error, a signal or the end of the process cut it off."""
-    trace: tuple[Document, ...] = ()
-    shots: tuple[Shot, ...] = field(default=(), compare=False)
-    """Before each step, and after the last."""
 
 
 class Draft(Protocol):
@@ -308,14 +285,3 @@ def standalone_collector(env: Env, metadata: PolicyMetadata, device: str) -> Inl
     """A collector with an agent of its own, as evaluation and every worker have."""
     # One thread, as in a worker: the thread count changes how sums round, and so could change a score.
     return InlineCollector(env, metadata, metadata.build_actor(device), threads=1)
-
-
-@dataclass(frozen=True)
-class Deferred:
-    run: Callable[[], Rollout]
-
-    def done(self) -> bool:
-        return True
-
-    def result(self) -> Rollout:
-        return self.run()

@@ -56,7 +56,9 @@ def test_every_method_opens_a_robot_once_stays_in_bounds_and_learns_only_from_su
         return opened[-1]
 
     opened, small = [], {"method.voxel_sizes": "[4,4]"} if method in ("C2FARM", "QTE") else {}
-    run = armkit.train([*words(random_steps=3, **small), f"method={method}"], env=make_env)
+    run = armkit.train(
+        [*words(random_steps=0 if method == "BC" else 3, **small), f"method={method}"], env=make_env
+    )
     (env,) = opened
     positions = np.array(env.actions)[:, :3]
     assert (
