@@ -158,6 +158,17 @@ def test_a_run_with_its_steps_and_its_blind_policy_is_read_and_continued(demo, t
     assert_continues(run, STORED / "demos")
 
 
+def test_a_run_with_its_scene_and_limits_acts_the_same_checks_its_view_and_is_continued(demo, tmp_path):
+    stored = STORED.with_name("v11")
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    policy, expected = armkit.load_policy(run), json.loads((stored / "expected.json").read_text())
+    assert policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4) and policy.clipped == 1
+    with pytest.raises(armkit.ArmkitError, match="BGR"):
+        policy.act(demo[0] | {"front_rgb": demo[0]["front_rgb"][::-1]})
+    assert main(["report", str(run), f"--out={tmp_path}/page.html"]) == 0
+    assert_continues(run, STORED / "demos")
+
+
 @pytest.mark.parametrize("method", ["SAC", "TD3"])
 def test_a_baseline_acts_the_same_and_would_find_its_critics(demo, method):
     """The state for resuming takes megabytes, so only its names and sizes are kept."""
