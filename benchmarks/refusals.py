@@ -75,6 +75,7 @@ def measure(backend, config, path, count):
     config = replace(config, keypoints=with_rule(config.keypoints, demos))
     # Stored demos are checked against what half of them show.
     scene, expected = expectations(demos if backend.has_env else demos[::2], config)
+    expected = [replace(each, simulated=backend.simulated) for each in expected]
     observations, refusals = 0, []
     for episode in episodes_in(backend, config, demos, count) if backend.has_env else demos:
         seen = [None] * len(expected)
