@@ -1,7 +1,7 @@
 """Scores of a policy that is told another variation's sentence, or a phrasing that it has never met.
 
-The phrasings are kept out of training and tuning. They are model-labelled: a language model wrote them.
-One that the policy refuses scores 0.
+The phrasings are kept out of training, but the check for paraphrases was tuned on them. They are
+model-labelled: a language model wrote them. One that the policy refuses scores 0.
 """
 
 from collections.abc import Iterator

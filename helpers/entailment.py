@@ -1,7 +1,8 @@
-"""The model that says whether one sentence follows from another."""
+"""The model that says whether one sentence follows from another, or contradicts it."""
 
 import functools
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +16,13 @@ from armkit.helpers.sentences import encoder_name
 DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
 MODEL_VARIABLE = "ARMKIT_ENTAILMENT_MODEL"
 """Not a setting: where the model lies is the machine's affair, and no weights depend on it."""
+_LABELS = ("entailment", "contradiction")
 
 
 def entailment(pairs: Sequence[tuple[str, str]]) -> NDArray[np.float64]:
-    """For each pair, the log-odds that the second sentence follows from the first."""
+    """Log-odds (pairs, 2) that the second sentence follows from the first, and that it contradicts it."""
     name = encoder_name(os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL)
-    tokenizer, model, label = load_entailment_model(name)
+    tokenizer, model, outputs = load_entailment_model(name)
     # Sentences that differ only in what it cannot read would be the same to it.
     for sentence in dict.fromkeys(first for first, _ in pairs):
         if tokenizer.unk_token_id in tokenizer(sentence)["input_ids"]:
@@ -28,37 +30,37 @@ def entailment(pairs: Sequence[tuple[str, str]]) -> NDArray[np.float64]:
                 f"The entailment model {name} cannot read all of {sentence!r}. Use other words, or name a "
                 f"model for that language in {MODEL_VARIABLE}."
             )
-    premises, hypotheses = ([_as_prose(pair[side]) for pair in pairs] for side in (0, 1))
-    logits = model(**tokenizer(premises, hypotheses, padding=True, return_tensors="pt")).logits.numpy()
-    others = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
-    return np.asarray(logits[:, label] - others, np.float64)
+    premises, hypotheses = ([_as_command(pair[side]) for pair in pairs] for side in (0, 1))
+    logits = model(**tokenizer(premises, hypotheses, padding=True, return_tensors="pt")).logits
+    return np.asarray(logits.double().softmax(1)[:, outputs].logit())
 
 
 @functools.cache
-def load_entailment_model(name: str) -> tuple[Any, Any, int]:
-    """Its tokenizer, the network, and which of its outputs is entailment."""
+def load_entailment_model(name: str) -> tuple[Any, Any, list[int]]:
+    """Its tokenizer, the network, and which of its outputs are entailment and contradiction."""
 
-    def load(local: bool) -> tuple[Any, Any, int]:
+    def load(local: bool) -> tuple[Any, Any, list[int]]:
         from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
         options: dict[str, Any] = {"local_files_only": local, "trust_remote_code": False}
         labels = {text.lower(): i for i, text in AutoConfig.from_pretrained(name, **options).id2label.items()}
-        if "entailment" not in labels:
-            raise ValueError("it has no label 'entailment'")
+        for label in _LABELS:
+            if label not in labels:
+                raise ValueError(f"it has no label {label!r}")
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
         require_vocabulary(tokenizer)
         # Half precision, in which weights are often stored, is slow on most CPUs.
         model = AutoModelForSequenceClassification.from_pretrained(name, dtype="float32", **options)
-        return tokenizer, model.requires_grad_(False), labels["entailment"]
+        return tokenizer, model.requires_grad_(False), [labels[label] for label in _LABELS]
 
     how_to_name = f"in the environment variable {MODEL_VARIABLE}"
     return load_model(name, load, kind="entailment model", how_to_name=how_to_name)
 
 
-def _as_prose(sentence: str) -> str:
-    """With a capital and a final stop, like the sentences that such models learn from."""
+def _as_command(sentence: str) -> str:
+    """Addressed to someone. Such models learn from statements, and would take "door open" for one."""
     if sentence.isupper():
         sentence = sentence.lower()
-    if not sentence.endswith((".", "!", "?")):
-        sentence += "."
-    return sentence[0].upper() + sentence[1:]
+    if not re.match(r"I\b", sentence):
+        sentence = sentence[0].lower() + sentence[1:]
+    return f"Robot, {sentence.rstrip('.?!')}."

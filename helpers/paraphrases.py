@@ -1,7 +1,8 @@
 """Which taught goal a new sentence paraphrases, if any.
 
 A paraphrase asks for no less than a goal, so it entails one of the goal's sentences, and for no more, so
-one of them entails it. Scores are in log-odds. The constants are tuned on benchmarks/sentences/tuning.yaml.
+one of them entails it. Scores are in log-odds. The constants are tuned on benchmarks/sentences/tuning.yaml
+and benchmarks/phrasings.py.
 """
 
 import re
@@ -15,9 +16,11 @@ _GOALS, _SENTENCES = 3, 3
 """How many of the nearest are compared, so that the time does not grow with what was taught."""
 _NEAR = 0.07
 """How far a goal's cosine similarity may be below the nearest goal's, for it to be compared."""
-_LIKELY, _SURE = -1.2, 2.0
-_WEAKER_WAY = 0.6
-"""The weight in a score of the weaker direction's best pair. The rest is that of the mean of all pairs."""
+_LIKELY, _SURE = -5.0, 0.0
+"""Low, as a loose paraphrase is often neutral one way. A sentence that asks for more is more surely so."""
+_MARGIN = 2.0
+_NO_CONTRADICTION, _CONTRADICTION_WEIGHT = -4.0, 0.75
+"""A score loses that share of what its most contradictory pair has above that level."""
 _BETTER_EXCHANGED = 2.0
 
 
@@ -32,24 +35,29 @@ def paraphrased(sentence: str, goals: Sequence[Sequence[str]], similarity: Mappi
         for index in order
         if nearness[index] >= nearness[order[0]] - _NEAR
     }
-    likely = []
+    scores = {}
     for index, taught in compared.items():
         score = _agreement(sentence, taught)
-        if score >= _LIKELY and not _exchanges_roles(sentence, taught):
+        if score >= _LIKELY - _MARGIN and not _exchanges_roles(sentence, taught):
             if score >= _SURE:
                 return index
-            likely.append(index)
-    # Short of sure, the encoder has to agree, and no goal that means something else may be likely too.
+            scores[index] = score
+    # Short of sure, the encoder has to agree, and no goal that means something else may come close.
     nearest = order[0]
-    if nearest in likely and all(_agreement(ranked[nearest][0], compared[i]) >= _SURE for i in likely[1:]):
+    if nearest not in scores or scores[nearest] < _LIKELY:
+        return None
+    rivals = [index for index in scores if index != nearest and scores[index] > scores[nearest] - _MARGIN]
+    if all(_agreement(ranked[nearest][0], compared[index]) >= _SURE for index in rivals):
         return nearest
     return None
 
 
 def _agreement(sentence: str, taught: Sequence[str]) -> float:
     pairs = [(sentence, each) for each in taught] + [(each, sentence) for each in taught]
-    both_ways = entailment(pairs).reshape(2, -1)
-    return float(_WEAKER_WAY * both_ways.max(1).min() + (1 - _WEAKER_WAY) * both_ways.mean())
+    follows, contradicts = entailment(pairs).T
+    weaker_way = float(follows.reshape(2, -1).max(1).min())
+    # Opposites such as "push the drawer in" can be entailed by one sentence, but another contradicts them.
+    return weaker_way - _CONTRADICTION_WEIGHT * max(float(contradicts.max()) - _NO_CONTRADICTION, 0)
 
 
 def _exchanges_roles(sentence: str, taught: Sequence[str]) -> bool:
@@ -72,7 +80,8 @@ def _exchanges_roles(sentence: str, taught: Sequence[str]) -> bool:
     best = max(exchanges, key=aligned, default=words)
     if aligned(best) < aligned(words) + 2:  # Both words have to fall into place.
         return False
-    return _agreement(" ".join(best), [original]) > _agreement(sentence, [original]) + _BETTER_EXCHANGED
+    needed = max(_agreement(sentence, [original]) + _BETTER_EXCHANGED, _SURE)
+    return _agreement(" ".join(best), [original]) > needed
 
 
 def _words(sentence: str) -> list[str]:

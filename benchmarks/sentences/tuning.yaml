@@ -266,3 +266,48 @@
     verb: [start the microwave, move the microwave]
     more: [open the microwave and put the plate inside]
     unrelated: [stop, cancel that]
+- name: a desk, with goals that are far apart
+  goals:
+    - [water the plant]
+    - [put the book on the shelf, shelve the book]
+    - [press the stapler]
+    - [pick up the red pen, lift the red pen]
+    - [push the chair under the desk]
+    - [put the phone on the charger]
+    - [open the jar, unscrew the lid of the jar]
+    - [move the black cube to the left corner]
+  paraphrases:
+    water the plant: [give the plant some water, pour water on the plant, the plant needs watering]
+    put the book on the shelf: [return the book to the shelf, place the book on the bookshelf, take the book and set it on the shelf]
+    press the stapler: [push down on the stapler, give the stapler a press]
+    pick up the red pen: [grab the red pen, take the red pen off the desk, grasp the pen that is red and raise it]
+    push the chair under the desk: [tuck the chair under the desk, slide the chair in beneath the desk]
+    put the phone on the charger: [lay the mobile on the charger, set the phone down on the charging pad]
+    open the jar: [take the lid off the jar, twist the jar open, get that jar open for me]
+    move the black cube to the left corner: [bring the black block to the left corner, put the black cube in the corner on the left, slide the black cube into the left corner]
+  untaught:
+    opposite: [take the book off the shelf, pull the chair out, put the red pen down, screw the lid on the jar, take the phone off the charger]
+    negation: [skip watering the plant, "don't bother opening the jar", avoid pressing the stapler]
+    object: [water the lawn, put the folder on the shelf, pick up the red pencil, put the tablet on the charger, open the bottle, press the hole punch, move the black ball to the left corner]
+    colour: [pick up the blue pen, move the grey cube to the left corner]
+    count: [put both books on the shelf, press the stapler twice, pick up three red pens, open two jars]
+    verb: [move the plant, trim the plant, read the book, lift the stapler, touch the red pen, click the red pen, pick up the phone, shake the jar, pick up the jar, push the jar, rotate the black cube]
+    order: [push the desk under the chair, put the charger on the phone, put the shelf on the book]
+    less: [pick up a pen, move the black cube, push the chair]
+    more: [open the jar and empty it, pick up the red pen and write]
+- name: embedded drawers, pushed and left alone
+  tasks: [open_drawer]
+  paraphrases: {}
+  untaught:
+    opposite: [push in the bottom drawer, push the middle drawer, push the bottom drawer in, push on the top handle, slide the top drawer in, press the upper drawer in, shove the lowest drawer inwards, put the top drawer back]
+    negation: [do not open the bottom drawer, "don't open the middle one", not the top drawer, let go of the top handle]
+- name: RLBench's drawers, pushed and left alone
+  goals:
+    - [open bottom drawer, grip the bottom handle and pull the bottom drawer open, slide the bottom drawer open]
+    - [open middle drawer, grip the middle handle and pull the middle drawer open, slide the middle drawer open]
+    - [open top drawer, grip the top handle and pull the top drawer open, slide the top drawer open]
+  paraphrases: {}
+  untaught:
+    opposite: [push the middle drawer, push the top drawer in, push in the bottom drawer, push the top drawer, slide the bottom drawer in, shut the bottom drawer]
+    negation: [do not open the top drawer, not the middle drawer]
+    object: [open the third drawer]

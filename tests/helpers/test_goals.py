@@ -111,16 +111,27 @@ def test_a_paraphrase_of_a_shared_sentence_means_what_that_does(encoder, words_e
 
 @pytest.mark.parametrize(
     ("with_near", "with_far", "between", "expected"),
-    [(0, -6, -6, 0), (0, 0, -6, None), (0, 0, 6, 0), (-6, 0, -6, None), (0, 6, -6, 1)],
+    [(-3, -6, -6, 0), (-3, -4, -6, None), (-3, -4, 6, 0), (-6, -3, -6, None), (-3, 6, -6, 1)],
 )
 def test_a_doubtful_reading_stands_only_if_it_is_the_nearest_and_has_no_rival(
     monkeypatch, with_near, with_far, between, expected
 ):
     scores = {"near new": with_near, "far new": with_far, "far near": between}
     monkeypatch.setattr(
-        paraphrases, "entailment", lambda pairs: np.array([scores[" ".join(sorted(p))] for p in pairs])
+        paraphrases, "entailment", lambda pairs: np.array([(scores[" ".join(sorted(p))], -8) for p in pairs])
     )
     assert paraphrases.paraphrased("new", [["near"], ["far"]], {"near": 0.9, "far": 0.88}) == expected
+
+
+@pytest.mark.parametrize(("contradiction", "expected"), [(-8, 0), (4, None)])
+def test_a_doubtful_reading_falls_if_one_of_the_goals_sentences_contradicts_it(
+    monkeypatch, contradiction, expected
+):
+    def doubtful(pairs):
+        return np.array([(-2, contradiction if "other" in pair else -8) for pair in pairs])
+
+    monkeypatch.setattr(paraphrases, "entailment", doubtful)
+    assert paraphrases.paraphrased("new", [["one", "other"]], {"one": 0.9, "other": 0.8}) == expected
 
 
 def test_the_work_for_a_sentence_does_not_grow_with_what_was_taught(monkeypatch):
@@ -209,6 +220,13 @@ def test_the_default_models_take_a_paraphrase_and_refuse_an_opposite(default_mod
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     with pytest.raises(RefusedGoalError, match="nearest taught sentence, 'open the top drawer'"):
         goals.read("push the top drawer in")
+    with pytest.raises(RefusedGoalError):
+        goals.read("push in the bottom drawer")
+
+
+def test_the_default_models_read_a_tasks_name_as_a_command(default_models):
+    goals = goals_of(EnvConfig.goal_encoder, demo(("door open",)))
+    assert goals.read("open the door") == list(goals.goals)
 
 
 def test_the_default_models_tell_exchanged_roles_from_a_mere_change_of_order(default_models):
