@@ -1,7 +1,7 @@
 """Which environment, and which version of its tasks, a run or an evaluation took place in."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from armkit.envs.backends import env_config
@@ -21,6 +21,8 @@ class EnvIdentity:
     task_versions: dict[str, str]
     """By task, as its expert labels it. That of a user's task ends with the digest of its code."""
     has_users_code: bool
+    bases: list[str] = field(default_factory=list)
+    """The names of the environments that the user's class extends."""
     file: str | None = None
     """The full path of the user's environment, if it has one."""
     relative_file: str | None = None
@@ -39,6 +41,7 @@ class EnvIdentity:
             simulated=backend.simulated,
             task_versions=versions,
             has_users_code=is_users or code.task is not None,
+            bases=code.env_bases if is_users else [],
             file=str(file.resolve()) if file else None,
         )
 
@@ -46,7 +49,9 @@ class EnvIdentity:
         return replace(self, relative_file=self.file and os.path.relpath(self.file, folder.resolve()))
 
     def succeeds(self, then: "EnvIdentity") -> bool:
-        """Whether this is that environment still: as it was, or mended, renamed or moved."""
+        """Whether this is that environment still: as it was, or mended, extended, renamed or moved."""
+        if then.name in self.bases or self.name in then.bases:
+            return True
         same_name, same_code = self.name == then.name, self.digest == then.digest
         if not (self.file and then.file):
             return same_name or same_code

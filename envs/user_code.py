@@ -93,6 +93,15 @@ class UserCode:
         return stem if stem and last in BACKEND_NAMES else name
 
     @property
+    def env_bases(self) -> list[str]:
+        """The names of the environments that its class extends."""
+        defined = _definition(self._loaded_env)
+        bases = defined.__mro__[1:] if inspect.isclass(defined) else ()
+        return [
+            UserCode(base).env_name for base in bases if hasattr(base, "step") and base is not gymnasium.Env
+        ]
+
+    @property
     def env_file(self) -> Path | None:
         """None for a module that is named, or for code in a notebook."""
         if isinstance(self.env, str):
