@@ -121,6 +121,9 @@ def _failed_checks(
             # A camera's first picture may be black, which does not mean that it has no colour.
             counted = (fault for fault in faults if index or fault.check != "colour")
             failed |= {(fault.camera, fault.check): fault.message for fault in counted}
+        for name in spec.observation.cameras:
+            if all(np.array_equal(frame[f"{name}_depth"], take[0][f"{name}_depth"]) for frame in take):
+                failed[name, "motion"] = f"{name}_depth stays the same however the hand moves."
         counts.update(failed.keys())
         causes |= failed
     fails = [key for key, count in counts.items() if count > len(takes) // 6]

@@ -281,3 +281,13 @@ def test_a_wrist_camera_may_be_pressed_against_a_thing_and_in_a_simulator_into_i
     assert refusal([first, against], expected["new"]) is None
     assert refusal([first, inside], expected["new"])[0] == 1
     assert refusal([first, inside], replace(expected["new"], simulated=True)) is None
+
+
+def test_a_camera_that_never_saw_the_demos_move_is_not_expected_to(tmp_path):
+    first, second, *_ = episode(7)
+
+    def far_above(frame):
+        return first | {"gripper_pose": frame["gripper_pose"] + 0.7 * np.eye(7)[2]}
+
+    expected = learned(tmp_path, far_above, ("front",), check_calibration=False)["new"]
+    assert refusal([first, first | {"gripper_pose": second["gripper_pose"]}], expected) is None
