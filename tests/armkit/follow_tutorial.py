@@ -1,4 +1,4 @@
-"""Does what the tutorial says, in one process, with every job cut short. Arguments: PAGE ENCODER"""
+"""Does what the tutorial says, in one process, with every job cut short. Argument: PAGE"""
 
 import re
 import runpy
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from armkit.cli import main
 
-page, encoder = sys.argv[1:]
+(page,) = sys.argv[1:]
 SHORTER = {
     "generate": "--episodes=3 --resolution 48 48",
     "eval": "--episodes=1",
@@ -24,7 +24,6 @@ for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", Path(page).read
         Path(block.split()[1]).write_text(block)
         continue
     for line in block.replace("\\\n", "").splitlines():
-        line = line.replace("rlbench.goals=true", f"rlbench.goals=true rlbench.goal_encoder={encoder}")
         program, *words = shlex.split(line.replace("rlbench.demos=40", "rlbench.demos=4"))
         if program == "python":
             runpy.run_path(*words)

@@ -105,11 +105,12 @@ def test_an_install_from_git_trains_outside_the_checkout(tmp_path, git_url, tiny
     assert len(result["episodes"]) == 2
 
 
-def test_the_tutorial_runs_from_the_wheel_in_an_empty_folder(tmp_path, wheel, encoder):
+def test_the_tutorial_runs_from_the_wheel_in_an_empty_folder(tmp_path, wheel):
     (folder := tmp_path / "empty").mkdir()
     python, script = install(wheel, tmp_path) / "python", Path(__file__).with_name("follow_tutorial.py")
-    arguments = ROOT / "docs" / "tutorial.md", encoder
-    printed = call(python, script, *arguments, cwd=folder, ARMKIT_CACHE=str(tmp_path / "cache"))
+    printed = call(
+        python, script, ROOT / "docs" / "tutorial.md", cwd=folder, ARMKIT_CACHE=str(tmp_path / "cache")
+    )
     assert "No mistake was found in robot.py" in printed and "not trained on" in printed
     assert list(folder.glob("runs/*/BC-fast-none/seed0/evaluations/*/predictions/demo2.png"))
     verdicts = {row["seeds"]: row["verdict"] for row in read_rows(folder / "paper/pick_up_cup-paired.csv")}
@@ -136,7 +137,7 @@ def test_the_declared_dependencies_are_the_ones_that_are_imported():
         (imported | {"tensorboard"})
         - sys.stdlib_module_names
         - {"armkit", "metaworld", "pyrep", "ray", "rlbench", "submitit", "wandb", "yarr"}
-        - {"sentence_transformers", "transformers"}
+        - {"huggingface_hub", "sentence_transformers", "transformers"}
     )
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}

@@ -201,17 +201,21 @@ def test_an_evaluation_goes_on_in_a_project_that_has_moved(trained, tmp_path):
     assert score.success_rate == 0.5
 
 
+class UR5(Robot):
+    pass
+
+
 class Franka(Robot):
     pass
 
 
 @pytest.mark.parametrize(
     ("kind", "limits", "options"),
-    [(Franka, {}, {}), (Robot, {"max_step": 0.01}, {}), (Robot, {}, {"task": "wipe"})],
+    [(Franka, {}, {}), (UR5, {"max_step": 0.01}, {}), (UR5, {}, {"task": "wipe"})],
 )
 def test_episodes_under_other_conditions_are_kept_apart(trained, tmp_path, kind, limits, options):
     with pytest.raises(ConnectionError):
-        armkit.evaluate(trained, lambda config: Robot({(2, 1): protective_stop}), episodes=2, out=tmp_path)
+        armkit.evaluate(trained, lambda config: UR5({(2, 1): protective_stop}), episodes=2, out=tmp_path)
     before, robot, policy = digests(tmp_path), kind(), armkit.load_policy(trained, **limits)
     score = armkit.evaluate(policy, lambda config: robot, episodes=2, out=tmp_path, **options)
     assert (score.success_rate, robot.used) == (1, 2)
