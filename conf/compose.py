@@ -28,11 +28,10 @@ from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
 from armkit.runners.train.budget import fit_evaluation, fit_schedule, fit_tasks
-from armkit.runners.train.config import BUDGET_KEY, FrameworkConfig, RunConfig
+from armkit.runners.train.config import BUDGET_KEY, SOURCE_KEY, FrameworkConfig, RunConfig
 from armkit.runners.train.init_from import earlier_networks, source_limits
 
 _DEFAULT_METHOD = "ARM"
-_SOURCE_KEY = "framework.init_from"
 _TASKS_KEY, _GOALS_KEY, _ENCODER_KEY = "rlbench.tasks", "rlbench.goals", "rlbench.goal_encoder"
 _DEMO_UPDATES_KEY, _BEFORE_A_ROBOT_MOVES = "framework.demo_iterations", 2000
 """For a recipe that would practise from its first update."""
@@ -41,7 +40,7 @@ _PATHS = {
     "rlbench.eval_demo_path": str | None,
     "replay.path": str | None,
     "framework.logdir": str,
-    _SOURCE_KEY: str | None,
+    SOURCE_KEY: str | None,
 }
 _PACKAGE = "armkit.conf"
 
@@ -78,7 +77,7 @@ def compose_config(
     if tasks := given.get(_TASKS_KEY):
         tuned = tuned | fit_tasks(defaults | tuned, len(tasks))
     updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
-    source = read_value(_SOURCE_KEY, values[_SOURCE_KEY], str | None)
+    source = read_value(SOURCE_KEY, values[SOURCE_KEY], str | None)
     fitted = fit_schedule(tuned, max(updates, 1)) | earlier_networks(source, method.name, recipe)
     implied = method.config_type._implied({key: values[key] for key in given})
     if backend._is_robot and source is None and not (defaults | tuned)[_DEMO_UPDATES_KEY]:

@@ -25,7 +25,8 @@ _NEAREST_SCENE = 0.1
 """Metres. A camera that sees nothing further away is covered."""
 _BESIDE_HAND = 0.35
 """Metres within which a camera may be on the hand, or hidden by it."""
-_MISPLACED = KNOCK + 0.05
+MISPLACED = KNOCK + 0.05
+"""Metres beyond which a knock no longer explains where something is seen."""
 MOVED = 0.05
 """Metres. Any camera that has the hand in view sees a move this long."""
 
@@ -126,7 +127,7 @@ class CameraCheck:
     def _is_beside_hand(self) -> bool:
         """Then it may rightly see no table, or just one surface. From the usual start it sees the scene."""
         start = self.expected.start_pose if self.first else None
-        if start is not None and (self.hand is None or np.linalg.norm(self.hand - start[:3]) < _MISPLACED):
+        if start is not None and (self.hand is None or np.linalg.norm(self.hand - start[:3]) < MISPLACED):
             return False
         if self.view.camera is not None and self.hand is not None:
             return bool(np.linalg.norm(self.view.camera.extrinsics[:3, 3] - self.hand) < _BESIDE_HAND)
@@ -239,7 +240,7 @@ class CameraCheck:
         for key, turn in turns.items():
             if turn:
                 return f"Beside the demos' images, {key} is {turn}. Give the images as they were recorded."
-        if (shift := start.shift_of_scene(self.view) or 0) > _MISPLACED and self._is_where_it_was(start):
+        if (shift := start.shift_of_scene(self.view) or 0) > MISPLACED and self._is_where_it_was(start):
             return (
                 f"The {self.name} camera sees what it saw in the demos, but its calibration puts that "
                 f"{shift:.2f} m from where it was. Give its intrinsics, and its pose camera-to-world in the "
@@ -254,7 +255,7 @@ class CameraCheck:
             return None
         in_picture = pixel_target(self.hand, self.view.camera, self.view.size)[1]
         seen = start.hand_in(self.view) if in_picture else None
-        if seen is not None and np.linalg.norm(seen - self.hand) > _MISPLACED:
+        if seen is not None and np.linalg.norm(seen - self.hand) > MISPLACED:
             return (
                 f"gripper_pose puts the hand at {shown(self.hand)}, and the {self.name} camera sees it at "
                 f"{shown(seen)}. Give the pose and the extrinsics in the demos' frame."
@@ -284,7 +285,7 @@ class CameraCheck:
 
     def _no_hand(self) -> str | None:
         # With room for the palm, since thin fingers may fall between the pixels.
-        if self.hand is None or not self.view.would_show(self.hand, self._above_table, margin=_MISPLACED):
+        if self.hand is None or not self.view.would_show(self.hand, self._above_table, margin=MISPLACED):
             return None
         if self.view.gap_to(self.hand, self._above_table) <= KNOCK + 0.02:
             return None

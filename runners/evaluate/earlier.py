@@ -11,13 +11,12 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import set_aside
 from armkit.helpers.formats import RESULT
 from armkit.runners.evaluate.conditions import CONDITIONS, Conditions
+from armkit.runners.evaluate.names import EARLIER
 from armkit.runners.evaluate.results import TABLES, films_in, relocated, videos_in
 from armkit.runners.play.ledger import Key, clear_ledger, ledger_files, read_ledger
-from armkit.runners.play.rollout import Rollout
+from armkit.runners.play.outcome import Rollout
 
 logger = logging.getLogger(__name__)
-
-EARLIER = "earlier"
 
 
 def must_keep(folder: Path, *, simulated: bool) -> bool:

@@ -9,6 +9,7 @@ from armkit.helpers.errors import DamagedError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import PROGRESS, RESULT, Document
 from armkit.runners.evaluate.failures import KINDS, in_words
+from armkit.runners.evaluate.names import method_label
 from armkit.runners.evaluate.variants import labelled_groups
 from armkit.runners.policy.checkpoints import Checkpoints, SavedPolicy
 
@@ -16,7 +17,6 @@ logger = logging.getLogger(__name__)
 
 ACTION_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw", "open")
 TABLES = ("episodes.csv", "steps.csv")
-_NEVER_PRACTISES = "BC"
 
 
 def films_in(out: Path) -> list[Path]:
@@ -35,11 +35,6 @@ def relocated(result: Document, folder: Path) -> Document:
         "videos": [str(folder / "videos" / Path(video).name) for video in result["videos"]],
         "films": [str(folder / "failures" / Path(film).name) for film in result.get("films", [])],
     }
-
-
-def method_label(method: str, *, practised: bool) -> str:
-    """A method that learns from practice goes by its plain name only if it has had some."""
-    return method if practised or method == _NEVER_PRACTISES else f"{method} (demos only)"
 
 
 def practice_of(checkpoint: Path, method: str) -> Document:

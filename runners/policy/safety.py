@@ -8,7 +8,7 @@ import numpy as np
 
 from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
-from armkit.helpers.camera_check import Expected
+from armkit.helpers.camera_check import MISPLACED, Expected
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec, Reading, is_flag, read_arm
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Scene
@@ -57,12 +57,11 @@ def safeguards(
 
 def expected_of(spec: AgentSpec, scene: Scene, *, check_calibration: bool) -> Expected:
     corners = np.reshape([*spec.scene_bounds, *scene.reach], (4, 3))
-    leeway = KNOCK + 0.05
     if scene.table is None:
         least = min(_RLBENCH_TABLE, scene.lowest) if _has_rlbench_bounds(spec) else corners[:, 2].min()
-        heights = least - leeway, scene.lowest + leeway
+        heights = least - MISPLACED, scene.lowest + MISPLACED
     else:
-        heights = scene.table - leeway, scene.table + leeway
+        heights = scene.table - MISPLACED, scene.table + MISPLACED
     return Expected(
         cameras=scene.cameras,
         off=() if check_calibration else CALIBRATION_CHECKS,

@@ -19,6 +19,7 @@ from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import flatten
 from armkit.helpers.tables import Numbers, read_table
+from armkit.runners.evaluate.names import method_label
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.report.scores import Evaluations, read_evaluations
 from armkit.runners.report.unfinished import Unfinished, read_unfinished
@@ -32,7 +33,6 @@ logger = logging.getLogger(__name__)
 Columns = dict[str, NDArray[np.float64]]
 
 _IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
-_NEVER_PRACTISES = "BC"
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ class Run:
     eval: Columns
     start: tuple[str, int] | None
     provenance: Provenance
-    is_demos_only: bool
-    """Its method learns from practice too, and it has had none."""
+    practised: bool
     evaluations: Evaluations
     unfinished: list[Unfinished]
 
@@ -59,8 +58,7 @@ class Run:
 
     @property
     def method(self) -> str:
-        name = str(self.settings["method.name"])
-        return f"{name} (demos only)" if self.is_demos_only else name
+        return method_label(str(self.settings["method.name"]), practised=self.practised)
 
     @cached_property
     def kind(self) -> tuple[str, str, str, str]:
@@ -178,20 +176,16 @@ def _read_run(folder: Path) -> Run:
         start = None
     provenance, validations = read_provenance(folder, settings), scores or _saved_scores(checkpoints)
     evaluations = read_evaluations(folder, validations, saved, provenance.environment)
-    is_demos_only = _is_demos_only(settings, [*train[-1:], *validations[-1:], latest_progress(folder)])
+    practised = _has_practised(settings, [*train[-1:], *validations[-1:], latest_progress(folder)])
     logs = _columns(train), _columns(scores)
-    return Run(
-        folder, settings, *logs, start, provenance, is_demos_only, evaluations, read_unfinished(folder)
-    )
+    return Run(folder, settings, *logs, start, provenance, practised, evaluations, read_unfinished(folder))
 
 
-def _is_demos_only(settings: Mapping[str, Any], counters: Sequence[Mapping[str, Any]]) -> bool:
+def _has_practised(settings: Mapping[str, Any], counters: Sequence[Mapping[str, Any]]) -> bool:
     """By its logs and its last checkpoint. One that has neither is judged by its plan."""
-    if settings["method.name"] == _NEVER_PRACTISES:
-        return False
     if steps := [each["env_steps"] for each in counters if "env_steps" in each]:
-        return not any(steps)
-    return (
+        return any(steps)
+    return not (
         settings["rlbench.backend"] == NONE.name
         or not settings.get("framework.train_envs", 1)
         or settings.get(BUDGET_KEY, math.inf) <= settings.get("framework.demo_iterations", 0)

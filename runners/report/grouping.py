@@ -7,8 +7,8 @@ from typing import Any
 
 from armkit.envs.identity import same_env
 from armkit.runners.report.folders import Run, merged
-from armkit.runners.train.config import DEMOS_KEY, MACHINE_SETTINGS, experiment_settings
-from armkit.runners.train.provenance import SOURCE_KEY, Source
+from armkit.runners.train.config import DEMOS_KEY, MACHINE_SETTINGS, SOURCE_KEY, experiment_settings
+from armkit.runners.train.provenance import Source
 
 _DEMO_PATHS = ("rlbench.demo_path", "rlbench.eval_demo_path")
 GLITCHES_KEY = "rlbench.keypoints.skip_glitches"

@@ -11,8 +11,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.runners.report.folders import Run, read_runs
 from armkit.runners.report.grouping import GLITCHES_KEY, any_seed, group_runs
 from armkit.runners.report.scores import Score
-from armkit.runners.train.config import OUTPUT_SETTINGS
-from armkit.runners.train.provenance import SOURCE_KEY
+from armkit.runners.train.config import OUTPUT_SETTINGS, SOURCE_KEY
 
 _UNKNOWN = "not recorded"
 _HEADINGS = ("task", "setting")

@@ -15,13 +15,12 @@ from armkit.envs.perturbations import FACTORS
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.tables import Numbers
+from armkit.runners.evaluate.names import EARLIER
 from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
 
 logger = logging.getLogger(__name__)
 
 VALIDATION = "validation"
-_EARLIER = "earlier/*"
-"""Where a robot's results go when others take their place."""
 
 
 class Outcome(NamedTuple):
@@ -92,9 +91,9 @@ def read_evaluations(
         )
     elif (run / "episodes.csv").exists():
         logger.warning(f"{run / RESULT.file} is missing, so that run has no score. Resuming tests it again.")
-    tests = sorted(run.glob(_EARLIER))
+    tests = sorted(run.glob(f"{EARLIER}/*"))
     for folder in [*tests, *sorted((run / "evaluations").glob(f"{update}-*"))]:
-        for each in filter(RESULT.exists_in, [folder, *sorted(folder.glob(_EARLIER))]):
+        for each in filter(RESULT.exists_in, [folder, *sorted(folder.glob(f"{EARLIER}/*"))]):
             try:
                 if folder in tests:
                     _add_earlier_test(found, each)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT
 from armkit.helpers.seeds import stream_of
+from armkit.runners.evaluate.names import EARLIER
 from armkit.runners.play.ledger import read_ledger
 
 
@@ -21,9 +22,9 @@ class Unfinished(NamedTuple):
 
 def read_unfinished(run: Path) -> list[Unfinished]:
     """Those of any checkpoint. A run's own ledger has its validation too, which is no score."""
-    names = {run: "final test"} | dict.fromkeys(sorted(run.glob("earlier/*/")), "an earlier final test")
+    names = {run: "final test"} | dict.fromkeys(sorted(run.glob(f"{EARLIER}/*/")), "an earlier final test")
     for folder in sorted(run.glob("evaluations/*/")):
-        names |= dict.fromkeys([folder, *sorted(folder.glob("earlier/*/"))], folder.name)
+        names |= dict.fromkeys([folder, *sorted(folder.glob(f"{EARLIER}/*/"))], folder.name)
     found = []
     for folder, name in names.items():
         rollouts = list(read_ledger(folder).values())

@@ -23,6 +23,7 @@ _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
 BUDGET_KEY, EPISODES_KEY = "framework.training_iterations", "framework.max_episodes"
 DEMOS_KEY, COUNTS_KEY = "rlbench.demos", "rlbench.demo_counts"
+SOURCE_KEY = "framework.init_from"
 OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration", COUNTS_KEY} | {
     f"framework.{key}"
     for key in (

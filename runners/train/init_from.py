@@ -17,6 +17,7 @@ from armkit.helpers.settings import to_plain
 from armkit.runners.evaluate.untrained import check_trained
 from armkit.runners.policy.checkpoints import (
     TRAINING_FILE,
+    PolicyMetadata,
     SavedPolicy,
     Tensors,
     find_checkpoint,
@@ -25,21 +26,16 @@ from armkit.runners.policy.checkpoints import (
     read_tensors,
 )
 from armkit.runners.policy.safety import LIMIT_SETTINGS, lie_within
-from armkit.runners.train.config import RunConfig
+from armkit.runners.train.config import SOURCE_KEY, RunConfig
 
 logger = logging.getLogger(__name__)
-
-_KEY = "framework.init_from"
 
 
 def earlier_networks(path: str | None, method: str, recipe: str) -> dict[str, Any]:
     """Settings that the source's weights need, and that were this recipe's defaults when it was trained."""
-    if path is None:
+    if (source := _metadata_at(path)) is None:
         return {}
-    try:
-        theirs = read_metadata(find_checkpoint(path)).method
-    except ArmkitError:
-        return {}  # `read_source` says why, if the run still needs it.
+    theirs = source.method
     needed = {f"method.{key}": to_plain(getattr(theirs, key)) for key in theirs._ACTING}
     return {
         key: value
@@ -50,18 +46,21 @@ def earlier_networks(path: str | None, method: str, recipe: str) -> dict[str, An
 
 def source_limits(path: str | None, of_backend: Mapping[str, Any]) -> dict[str, Any]:
     """The source's bounds and limits, by dotted key. They never widen a backend's own."""
-    if path is None:
-        return {}
-    try:
-        theirs = read_metadata(find_checkpoint(path)).rlbench
-    except ArmkitError:
+    if (source := _metadata_at(path)) is None:
         return {}
     kept = {}
     for name in LIMIT_SETTINGS:
-        value, own = to_plain(getattr(theirs, name)), of_backend.get(key := f"rlbench.{name}")
+        value, own = to_plain(getattr(source.rlbench, name)), of_backend.get(key := f"rlbench.{name}")
         if value is not None and (own is None or (lie_within(value, own) if np.ndim(own) else value < own)):
             kept[key] = value
     return kept
+
+
+def _metadata_at(path: str | None) -> PolicyMetadata | None:
+    try:
+        return None if path is None else read_metadata(find_checkpoint(path))
+    except ArmkitError:
+        return None  # `read_source` says why, if the run still needs it.
 
 
 def read_source(config: RunConfig) -> SavedPolicy | None:
@@ -72,11 +71,11 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
         source = read_policy(find_checkpoint(config.framework.init_from))
         check_trained(source.folder, config.backend)
     except ArmkitError as error:
-        raise ArmkitError(f"{_KEY}: {error}") from error
+        raise ArmkitError(f"{SOURCE_KEY}: {error}") from error
     theirs, ours, seen = source.metadata.method, config.method, source.metadata.spec.observation
     if not (isinstance(theirs, type(ours)) or isinstance(ours, type(theirs))):
         raise ArmkitError(
-            f"{_KEY}: {source.folder} holds the weights of {theirs.name}, and {ours.name} has other "
+            f"{SOURCE_KEY}: {source.folder} holds the weights of {theirs.name}, and {ours.name} has other "
             f"networks. Use method={theirs.name}."
         )
     pairs = {f"method.{key}": (getattr(theirs, key), getattr(ours, key)) for key in theirs._ACTING} | {
@@ -90,7 +89,7 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
         recipe = f"recipe={source.metadata.recipe}, or " * (source.metadata.recipe != config.recipe)
         theirs_typed = " ".join(f"{key}={_typed(was)}" for key, (was, _) in misfits.items())
         raise ArmkitError(
-            f"{_KEY}: the weights in {source.folder} do not fit this run: {_differences(misfits)}. "
+            f"{SOURCE_KEY}: the weights in {source.folder} do not fit this run: {_differences(misfits)}. "
             f"Use {recipe}{theirs_typed}"
         )
     return source
@@ -114,7 +113,9 @@ def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) ->
         return replace(spec, action_min=theirs.action_min, action_max=theirs.action_max)
     method = source.metadata.method
     if (getattr(method, "pose_network", "conv"), getattr(method, "action_bounds", None)) == ("conv", "demos"):
-        logger.warning(f"{_KEY}: the demos leave the source's action bounds, so its actions are rescaled.")
+        logger.warning(
+            f"{SOURCE_KEY}: the demos leave the source's action bounds, so its actions are rescaled."
+        )
     return spec
 
 
@@ -123,7 +124,7 @@ def load_weights(source: SavedPolicy, agent: Agent, method: MethodConfig, spec: 
     fresh = agent.policy_state()
     if misfit := next((key for key in fresh | source.weights if not _fits(key, fresh, source.weights)), None):
         raise ArmkitError(
-            f"{_KEY}: the tensor {misfit} in {source.folder} does not fit this run's networks. "
+            f"{SOURCE_KEY}: the tensor {misfit} in {source.folder} does not fit this run's networks. "
             "Use the method.* settings in its policy.json."
         )
     agent.load_policy_state(source.weights)
@@ -161,7 +162,7 @@ def _say_what_differs(theirs: AgentSpec, ours: AgentSpec) -> None:
     }
     if changed := {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}:
         logger.warning(
-            f"{_KEY}: the weights fit, but will not act just as they did: {_differences(changed)}."
+            f"{SOURCE_KEY}: the weights fit, but will not act just as they did: {_differences(changed)}."
         )
 
 

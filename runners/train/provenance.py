@@ -16,9 +16,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import PROGRESS, RUN_CONFIG, RUN_INFO, Document
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.train.config import RunConfig
-
-SOURCE_KEY = "framework.init_from"
+from armkit.runners.train.config import SOURCE_KEY, RunConfig
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,10 +19,11 @@ from armkit.runners.train.config import (
     COUNTS_KEY,
     DEMOS_KEY,
     EPISODES_KEY,
+    SOURCE_KEY,
     RunConfig,
     experiment_settings,
 )
-from armkit.runners.train.provenance import SOURCE_KEY, check_same_environment
+from armkit.runners.train.provenance import check_same_environment
 
 logger = logging.getLogger(__name__)
 

@@ -19,14 +19,8 @@ from armkit.helpers.signals import Interrupted, StopRequested
 from armkit.runners.evaluate.conditions import Conditions
 from armkit.runners.evaluate.demos import HeldOutDemos
 from armkit.runners.evaluate.earlier import clear_unfinished, make_way, remove_evaluation
-from armkit.runners.evaluate.results import (
-    format_result,
-    headline,
-    method_label,
-    practice_of,
-    relocated,
-    write_result,
-)
+from armkit.runners.evaluate.names import method_label
+from armkit.runners.evaluate.results import format_result, headline, practice_of, relocated, write_result
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
 from armkit.runners.play.ledger import Ledger
 from armkit.runners.play.rollout import Collector, RolloutJob

@@ -18,14 +18,10 @@ from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO
 from armkit.helpers.locks import Lock
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
 from armkit.runners.train.config import (
+    SOURCE_KEY,
     RunConfig,
 )
-from armkit.runners.train.provenance import (
-    SOURCE_KEY,
-    Provenance,
-    find_source,
-    read_provenance,
-)
+from armkit.runners.train.provenance import Provenance, find_source, read_provenance
 
 if TYPE_CHECKING:
     from armkit.runners.train.learner import Progress
