@@ -28,6 +28,14 @@ ABLATIONS = {
     "no_misses": "method.augment_misses=false",
     "no_moves": "method.augment_shift=0 method.augment_yaw=0 method.augment_pixels=0",
 }
+_HALF_PAPER_SMALL = "recipe=paper_small framework.training_iterations=3000"
+DEPARTURES = {
+    "published_coordinates": "method.pose_coordinates=world",
+    "published_regulariser": "method.qattention_lambda_qreg=1e-7",
+    "published_reward": "method.reward_scale=1 method.alpha=0.05",
+    "published_discount": "method.discount=0.99",
+}
+"""Each puts one of `recipe=paper_small`'s departures back."""
 VARIANTS = {
     **ABLATIONS,
     "SAC": "method=SAC",
@@ -42,12 +50,8 @@ VARIANTS = {
     "BC_goals": f"method=BC {_WITH_GOALS}",
     "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
     "many_tasks": "rlbench.tasks=all",
-    "published": (
-        "recipe=paper rlbench.camera_resolution=[64,64] replay.batch_size=16 framework.replay_ratio=8 "
-        "method.qattention_network=compact method.qattention_filters=[16,24,32] method.pose_width=8 "
-        "framework.training_iterations=14000 framework.eval_freq=2000 framework.eval_episodes=40 "
-        "framework.save_freq=2000 framework.log_freq=500"
-    ),
+    "published": "recipe=paper_small",
+    **{name: f"{_HALF_PAPER_SMALL} {settings}" for name, settings in DEPARTURES.items()},
 }
 SETTINGS_OF = {"from_BC": "ARM", "own_robot": "ARM"}
 """Variants that differ only in how the suite starts them: from BC's weights, or by examples/own_robot.py."""
@@ -132,7 +136,9 @@ EXPERIMENTS = {
     "ablations": _runs(ABLATED, ("ARM", "BC", "critic", *ABLATIONS), demos=3, seeds=3),
     "budget": _runs(("pick_and_lift", "stack_wine"), ("ARM", "five_budgets"), demos=10, seeds=1),
     "cameras": _runs(("screened_lid",), ("ARM", "two_cameras"), demos=10, seeds=2),
-    "published": _runs(("reach_target",), ("published",), demos=10, seeds=1),
+    "published": _runs(HEADLINE[:1], ("published",), demos=200, seeds=3),
+    "published_reach": _runs(HEADLINE[1:], ("published",), demos=200, seeds=1),
+    "departures": _runs(HEADLINE[:1], tuple(DEPARTURES), demos=200, seeds=1),
     "init_from": _runs(("put_rubbish_in_bin",), ("from_BC",), demos=3, seeds=3),
     "own_robot": _runs(("lid",), ("own_robot",), demos=10, seeds=3),
     "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=2),
@@ -220,6 +226,8 @@ def targets(experiment: str, found: dict[str, Any]) -> list[dict[str, Any]]:
         least = {("ARM", "mean"): 0.9, ("ARM", "worst run"): 0.5}
     elif experiment == "methods":
         least = {("C2FARM", "mean"): 0.7}
+    elif experiment == "published":
+        least = {("published", "worst run"): 0.6}
     elif experiment == "budget":
         least = {("five_budgets", "mean"): found["ARM"]["mean"] - 0.05}
     elif experiment == "many_tasks":

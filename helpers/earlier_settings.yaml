@@ -1,4 +1,5 @@
-# What each setting was in a version 1 run unless its command said otherwise. Later entries win.
+# What each setting was in a version 1 run unless its command said otherwise; under a later recipe, in that
+# recipe's first runs. Later entries win.
 # Old runs resume under these values, so never change one. List a new setting here with the value that
 # gives the behaviour from before it existed, and add a step to RUN_CONFIG in formats.py.
 
@@ -30,6 +31,13 @@
     framework: {training_iterations: 2000, demo_iterations: 500, replay_ratio: 8.0,
       transitions_before_train: 0, save_freq: 500, eval_freq: 500, eval_episodes: 40}
 
+- recipe: paper_small
+  settings:
+    rlbench: {demos: 200, camera_resolution: [64, 64]}
+    replay: {batch_size: 32}
+    framework: {training_iterations: 6000, replay_ratio: 32.0, threads: 1, save_freq: 500, eval_freq: 500,
+      eval_episodes: 40}
+
 - methods: [ARM, BC]
   settings:
     method: {self_imitation: false, augment_shift: 0.0, augment_yaw: 0.0, grad_clip_by: value,
@@ -45,7 +53,7 @@
       actor_q_start: 0, actor_q_normalised: false, actor_q_on_demos: true, attention_cloning_weight: 0.0,
       pose_cloning_weight: 0.0, augment_pixels: 0, crop_jitter: 0, include_time: true, augment_looks: false,
       augment_misses: false, attention_target: pose, crop_points: 128, qattention_batch_share: 1.0,
-      qattention_window: null, action_bounds: demos}
+      qattention_window: null, action_bounds: demos, pose_coordinates: world}
 
 - methods: [ARM, BC]
   recipe: fast
@@ -59,6 +67,12 @@
       reward_scale: 0.01, critic_target: clamped, actor_q_weight: 0.5, actor_q_start: 800,
       actor_q_normalised: true, actor_q_on_demos: false, attention_cloning_weight: 1.0,
       pose_cloning_weight: 1.0, augment_pixels: 4, crop_jitter: 2}
+
+- methods: [ARM, BC]
+  recipe: paper_small
+  settings:
+    method: {qattention_filters: [8, 8], pose_width: 8, crop_shape: [8, 8], pose_coordinates: crop,
+      qattention_lambda_qreg: 0.0001, reward_scale: 0.02, alpha: 0.001, discount: 0.8}
 
 - methods: [BC]
   settings:

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig, check_fit
+from armkit.agents.arm.conv_networks import ConvActor, ConvCritic, ConvEncoder
 from armkit.agents.arm.looking import (
     NOT_CHOSEN,
     best_pixel,
@@ -29,9 +30,6 @@ from armkit.agents.arm.looking import (
 )
 from armkit.agents.arm.networks import (
     CompactUNet,
-    ConvActor,
-    ConvCritic,
-    ConvEncoder,
     PoseDistribution,
     ReliefUNet,
     TwinUNets,

@@ -1,4 +1,4 @@
-"""ARM's settings. The defaults are as published; `conf/tuned/ARM_fast.yaml` has what `fast` changes."""
+"""ARM's settings. The defaults are as published; `conf/tuned/` has what each recipe changes."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -49,6 +49,7 @@ class ArmConfig(RecipeConfig):
         *RecipeConfig._ACTING,
         *("activation", "crop_shape", "published_crop", "pose_network", "pose_width", "crop_points"),
         *("qattention_network", "qattention_filters", "qattention_norm", "attention_target", "action_bounds"),
+        "pose_coordinates",
     )
 
     _ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
@@ -82,7 +83,9 @@ class ArmConfig(RecipeConfig):
     """Practice draws its pixel from a softmax of Q at this temperature, as a fraction of success."""
 
     pose_network: Literal["conv", "point", "object"] = "conv"
-    """Convolutions in world coordinates; point networks on a window; or on the points around an object."""
+    """Convolutions on a window; point networks on a window; or on the points around an object."""
+    pose_coordinates: Literal["world", "crop"] = "world"
+    """Whether `conv` networks measure positions from the world's origin, or from the crop's central point."""
     action_bounds: Reach = "demos"
     """Where a `conv` actor can go: the range of the demos' keypoints, or all the scene, as the others can."""
     q_conf: bool = True
@@ -170,7 +173,8 @@ class ArmConfig(RecipeConfig):
         if self.pose_network == "conv":
             yield Idle(_POSE_NOISE, "point networks", "method.pose_network=object")
         else:
-            yield Idle(("method.action_bounds", "method.q_conf"), "conv networks", "method.pose_network=conv")
+            keys = ("method.action_bounds", "method.pose_coordinates", "method.q_conf")
+            yield Idle(keys, "conv networks", "method.pose_network=conv")
 
     def _idle_with_critic(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         yield Idle(

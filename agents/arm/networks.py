@@ -1,10 +1,9 @@
-"""ARM's convolutional networks: the attention's U-Nets, then the published encoder, actor and critics.
+"""The attention's U-Nets, and what the update needs of any actor and critics.
 
 The names of their attributes are the keys of saved weights.
 """
 
 import math
-from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol, cast
 
 import torch
@@ -19,13 +18,11 @@ from armkit.agents.common.blocks import (
     side_by_side,
     to_one_channel,
     upsampled,
-    with_tiled,
 )
-from armkit.agents.common.bounded_actions import SquashedGaussian, action_bounds
 from armkit.agents.common.inputs import Pixels, Proprioception, View, headroom
 from armkit.agents.common.scene import standing_out, steady_colours
 from armkit.agents.protocol import AgentSpec
-from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
+from armkit.helpers.observation import ObservationSpec
 
 _NEAR_GRIPPER = 0.12
 """Metres."""
@@ -278,77 +275,3 @@ class Values(NamedTuple):
     value: Tensor
     """(B, 2, pixels); a critic without confidence has one pixel."""
     confidence_logit: Tensor | None
-
-
-# pose_network=conv, as published: convolutions over the crop, in world coordinates.
-
-
-class ConvFeatures(NamedTuple):
-    image: Tensor
-    low_dim: Tensor
-
-
-def _state_size(spec: AgentSpec) -> int:
-    return spec.observation.low_dim_size + spec.observation.goal_size
-
-
-class ConvEncoder(nn.Module):
-    """Shared by actor and critics, and trained by the critic loss alone."""
-
-    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
-        super().__init__()
-        channels = 3 * spec.observation.timesteps
-        self.rgb = ConvBlock(channels, config.pose_width, 3, config.activation, norm="layer")
-        self.cloud = ConvBlock(channels, config.pose_width, 3, config.activation, norm="layer")
-
-    def forward(self, crop: View) -> ConvFeatures:
-        image = torch.cat([self.rgb(channels_last(crop.rgb)), self.cloud(channels_last(crop.cloud))], 1)
-        return ConvFeatures(image, crop.with_goal(crop.low_dim))
-
-
-class ConvCritic(nn.Module):
-    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
-        super().__init__()
-        self._confident = config.q_conf
-        inputs = 2 * config.pose_width + _state_size(spec) + ACTION_SIZE
-        self.stems = nn.ModuleList(
-            ConvBlock(inputs, 4 * config.pose_width, 3, config.activation, norm="layer") for _ in range(2)
-        )
-        self.bodies = nn.ModuleList(self._body(config) for _ in range(2))
-
-    @staticmethod
-    def _body(config: ArmConfig) -> nn.Module:
-        width = 4 * config.pose_width
-        blocks = [ConvBlock(width, width, 3, config.activation, norm="layer") for _ in range(3)]
-        if config.q_conf:
-            return nn.Sequential(*blocks, ConvBlock(width, 2, 3), nn.Flatten(2))
-        head = [DenseBlock(width, 64, config.activation), DenseBlock(64, 1), nn.Unflatten(1, (1, 1))]
-        return nn.Sequential(*blocks, nn.AdaptiveMaxPool2d(1), nn.Flatten(), *head)
-
-    def forward(self, features: ConvFeatures, action: Tensor) -> Values:
-        tiled = torch.cat([features.low_dim, action], 1)
-        copies: Iterable[tuple[Any, nn.Module]] = zip(self.stems, self.bodies, strict=True)
-        outputs = torch.stack(
-            [body(with_tiled(stem, features.image, tiled)) for stem, body in copies], 1
-        ).float()
-        return Values(outputs[:, :, 0], outputs[:, :, 1] if self._confident else None)
-
-
-class ConvActor(nn.Module):
-    target_entropy = -ACTION_SIZE
-
-    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
-        super().__init__()
-        width = 2 * config.pose_width
-        self.stem = ConvBlock(width + _state_size(spec), width, 1, config.activation)
-        self.body = ConvBlock(width, width, 3, config.activation)
-        self.dense = nn.Sequential(
-            DenseBlock(width, 64, config.activation),
-            DenseBlock(64, 64, config.activation),
-            DenseBlock(64, 2 * ACTION_SIZE),
-        )
-        self.bounds = action_bounds(spec, config.action_bounds)
-
-    def forward(self, features: ConvFeatures) -> SquashedGaussian:
-        mean, log_std = self.dense(self.body(with_tiled(self.stem, *features)).amax((2, 3))).chunk(2, 1)
-        return SquashedGaussian(mean, log_std.clamp(-40, 4), self.bounds)

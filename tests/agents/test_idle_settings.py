@@ -64,6 +64,7 @@ MORE_RUNS = [
     "TD3 fast",
     "QTE paper",
     "ARM paper method.alpha_auto_tune=true",
+    "ARM paper_small",
 ]
 OTHER_VALUES = {
     "method.activation": ["tanh"],
@@ -72,6 +73,7 @@ OTHER_VALUES = {
     "method.qattention_norm": ["layer"],
     "method.pose_network": ["point", "conv"],
     "method.action_bounds": ["scene"],
+    "method.pose_coordinates": ["crop", "world"],
     "method.critic_target": ["soft", "clamped"],
     "method.grad_clip_by": ["value", "norm"],
     "method.voxel_positions": ["world", "local"],
@@ -192,6 +194,7 @@ def test_idle_settings_change_nothing(run):
         ("ARM paper", "method.alpha_lr"),
         ("ARM paper", "method.position_noise"),
         ("BC fast", "method.q_conf"),
+        ("ARM fast", "method.pose_coordinates"),
         ("BC fast", "replay.demo_fraction"),
         ("C2FARM paper", "method.angle_smoothing"),
         ("QTE fast method.tree_during_update=true", "method.double_q"),

@@ -5,16 +5,13 @@ plane, give or take 15 mm.
 """
 
 from dataclasses import replace
-from importlib.resources import files
 
 import torch
-import yaml
 
-from armkit.agents.arm.config import ArmConfig
 from armkit.agents.common.inputs import View
 from armkit.agents.protocol import AgentSpec
+from armkit.conf.compose import compose_config
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.settings import from_plain
 
 SIZE = 12
 PLANE, GOAL, TOLERANCE = 0.75, 0.79, 0.015
@@ -24,7 +21,7 @@ SPEC = AgentSpec(
     action_max=(0.12, 0.12, 0.82, 1, 1, 1, 1, 1),
 )
 GRIPPER_DOWN = torch.tensor([0.0, 1.0, 0.0, 0.0])
-RECIPES = ["paper", "fast"]
+RECIPES = ["paper", "paper_small", "fast"]
 WINDOWED = {
     "qattention_network": "compact",
     "attention_target": "pose",
@@ -37,8 +34,7 @@ WINDOWED = {
 
 def config_for(recipe, **changes):
     """With a critic, unless `changes` say otherwise. `windowed` is `fast` with the networks of version 1."""
-    tuned = yaml.safe_load((files("armkit.conf") / "tuned" / "ARM_fast.yaml").read_text())["method"]
-    config = from_plain(ArmConfig, {} if recipe == "paper" else tuned)
+    config = compose_config([f"recipe={'fast' if recipe == 'windowed' else recipe}"]).method
     changes = {"crop_shape": (4, 4), "crop_points": 16, "learn_from_reward": True} | changes
     return replace(config, **(WINDOWED if recipe == "windowed" else {}) | changes)
 

@@ -14,6 +14,7 @@ from tests.agents import toy
 
 VARIANTS = [
     ("paper", {}),
+    ("paper_small", {}),
     ("paper", {"q_conf": False, "alpha_auto_tune": True, "activation": "prelu"}),
     ("paper", {"qattention_filters": (4, 8, 12), "qattention_norm": "batch", "activation": "elu"}),
     ("paper", {"qattention_norm": "instance", "activation": "tanh", "alpha": 0.0}),

@@ -7,8 +7,8 @@ import torch
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.looking import crop_at
-from armkit.agents.arm.networks import SquashedGaussian
 from armkit.agents.common.augmentation import Noise
+from armkit.agents.common.bounded_actions import SquashedGaussian
 from armkit.agents.common.inputs import View
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec

@@ -35,6 +35,7 @@ method:
   qattention_grad_clip: 10.0
   attention_noise: 0.1
   pose_network: point
+  pose_coordinates: world
   action_bounds: scene
   q_conf: true
   pose_width: 2

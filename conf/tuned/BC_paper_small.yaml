@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - ARM_paper_small
+  - BC_paper
+  - _self_
