@@ -14,13 +14,17 @@ sys.path.insert(0, str(ROOT))
 from benchmarks.experiments import EXPERIMENTS, Run  # noqa: E402
 
 RESULTS = ROOT / "benchmarks" / "results"
-PICTURES = {"tasks": ("tasks", "methods"), "few-demos": ("few_demos",), "published": ("published",)}
+PICTURES = {
+    "tasks": ("tasks", "methods"),
+    "few-demos": ("few_demos",),
+    "published": ("published", "published_reach"),
+}
 LOOKS = {
     "ARM": ("ARM", "#0072b2"),
     "BC": ("BC", "#777777"),
     "C2FARM": ("C2FARM", "#009e73"),
     "critic": ("ARM with its critic", "#e69f00"),
-    "published": ("published losses and actor", "#d55e00"),
+    "published": ("ARM, recipe=paper_small", "#d55e00"),
 }
 COLUMNS = 4
 

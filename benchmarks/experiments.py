@@ -28,7 +28,6 @@ ABLATIONS = {
     "no_misses": "method.augment_misses=false",
     "no_moves": "method.augment_shift=0 method.augment_yaw=0 method.augment_pixels=0",
 }
-_HALF_PAPER_SMALL = "recipe=paper_small framework.training_iterations=3000"
 DEPARTURES = {
     "published_coordinates": "method.pose_coordinates=world",
     "published_regulariser": "method.qattention_lambda_qreg=1e-7",
@@ -51,7 +50,7 @@ VARIANTS = {
     "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
     "many_tasks": "rlbench.tasks=all",
     "published": "recipe=paper_small",
-    **{name: f"{_HALF_PAPER_SMALL} {settings}" for name, settings in DEPARTURES.items()},
+    **{name: f"recipe=paper_small {settings}" for name, settings in DEPARTURES.items()},
 }
 SETTINGS_OF = {"from_BC": "ARM", "own_robot": "ARM"}
 """Variants that differ only in how the suite starts them: from BC's weights, or by examples/own_robot.py."""
