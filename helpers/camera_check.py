@@ -289,6 +289,8 @@ class CameraCheck:
             return None
         if self.view.gap_to(self.hand, self._above_table) <= KNOCK + 0.02:
             return None
+        if self.view.hides(self.hand, self._above_table):
+            return None
         return (
             f"gripper_pose puts the hand at {shown(self.hand)}, and the {self.name} camera sees none there. "
             "Check that the images are new and not flipped, and that the pose and the extrinsics are in the "

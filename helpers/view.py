@@ -32,6 +32,8 @@ _LAYER = 0.02
 _LEAST_TABLE = 0.015
 """The share of a view that a table fills, at least."""
 _FEWEST_EDGES = 24
+_BESIDE_SIGHT = 0.03
+"""Metres from a line of sight within which a point blocks it."""
 _HAND = 0.09
 """Metres from the point that an arm reports within which its fingers or palm are seen."""
 
@@ -250,6 +252,17 @@ class View:
         holes = np.isnan(around)
         middle = holes[tuple(slice(size // 4, size - size // 4) for size in holes.shape)]
         return bool(hidden < 0.1 * around.size and max(holes.mean(), middle.mean()) < 0.5)
+
+    def hides(self, position: FloatArray, above: float) -> bool:
+        """Whether something higher than `above` stands on the line of sight to a hand, as its forearm can."""
+        if self.camera is None:
+            return False
+        eye = self.camera.extrinsics[:3, 3]
+        length = np.linalg.norm(position - eye)
+        offsets = self.points[:, self.points[2] > above].T - eye
+        along = offsets @ (position - eye) / length
+        aside = np.square(offsets).sum(1) - along**2
+        return bool(((along < length - _HAND) & (aside < _BESIDE_SIGHT**2)).any())
 
     def gap_to(self, position: FloatArray, above: float = -np.inf) -> float:
         """Metres from a hand to the nearest point that is higher than `above`, less the hand's own size."""

@@ -11,6 +11,7 @@ import armkit
 from armkit.agents.protocol import AgentSpec
 from armkit.envs.backends import find_backend
 from armkit.envs.config import EnvConfig
+from armkit.envs.simulator.env import MujocoEnv
 from armkit.helpers.camera import Camera, back_project
 from armkit.helpers.errors import ObservationError
 from armkit.helpers.observation import ObservationSpec
@@ -291,3 +292,18 @@ def test_a_camera_that_never_saw_the_demos_move_is_not_expected_to(tmp_path):
 
     expected = learned(tmp_path, far_above, ("front",), check_calibration=False)["new"]
     assert refusal([first, first | {"gripper_pose": second["gripper_pose"]}], expected) is None
+
+
+@pytest.mark.parametrize("checkpoint", ["new", "released"])
+def test_a_hand_that_points_away_may_be_hidden_by_its_own_forearm(expected, checkpoint):
+    env = MujocoEnv(CONFIG)
+    env.reset(seed=0)
+    for _ in env._carry_out(
+        np.tile([0.163, 1.189, 0.288, -1.387, 0.506, 0.769, -0.416], (40, 1)), gripper_open=True
+    ):
+        pass
+    frame = env.observe()
+    check_observation(frame, expected[checkpoint], first=False)
+    elsewhere = frame | {"gripper_pose": frame["gripper_pose"] + [0.2, -0.55, 0.15, 0, 0, 0, 0]}
+    with pytest.raises(ObservationError, match="sees none there"):
+        check_observation(elsewhere, expected[checkpoint], first=False)
