@@ -31,10 +31,10 @@ ABLATIONS = {
 DEPARTURES = {
     "published_coordinates": "method.pose_coordinates=world",
     "published_regulariser": "method.qattention_lambda_qreg=1e-7",
-    "published_reward": "method.reward_scale=1 method.alpha=0.05",
+    "published_reward": "method.reward_scale=1 method.alpha=0.05 method.qattention_lambda_qreg=2e-6",
     "published_discount": "method.discount=0.99",
 }
-"""Each puts one of `recipe=paper_small`'s departures back."""
+"""Each undoes one change of `recipe=paper_small`."""
 VARIANTS = {
     **ABLATIONS,
     "SAC": "method=SAC",

@@ -5,7 +5,9 @@ method:
   crop_shape: [8, 8]
 
   pose_coordinates: crop
-  qattention_lambda_qreg: 1.0e-4
   reward_scale: 0.02
-  alpha: 0.001
   discount: 0.8
+
+  # These keep their published weight beside the smaller reward, image and batch.
+  alpha: 0.001
+  qattention_lambda_qreg: 1.0e-4

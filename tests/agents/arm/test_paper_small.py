@@ -87,8 +87,11 @@ def test_it_learns_to_grasp_and_lift_from_reward():
 def test_it_has_the_published_losses_and_no_other():
     config, paper = compose_config(["recipe=paper_small"]), compose_config(["recipe=paper"])
     sizes = ("qattention_filters", "pose_width", "crop_shape")
-    departures = ("pose_coordinates", "qattention_lambda_qreg", "reward_scale", "alpha", "discount")
-    published = {key: getattr(paper.method, key) for key in sizes + departures}
+    departures, rescaled = (
+        ("pose_coordinates", "reward_scale", "discount"),
+        ("alpha", "qattention_lambda_qreg"),
+    )
+    published = {key: getattr(paper.method, key) for key in sizes + departures + rescaled}
     assert replace(config.method, **published) == ArmConfig()
     assert replace(config.replay, batch_size=paper.replay.batch_size) == paper.replay
 
