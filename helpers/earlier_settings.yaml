@@ -35,7 +35,7 @@
   settings:
     rlbench: {demos: 200, camera_resolution: [64, 64]}
     replay: {batch_size: 32}
-    framework: {training_iterations: 6000, replay_ratio: 32.0, threads: 1, save_freq: 500, eval_freq: 500,
+    framework: {training_iterations: 6000, replay_ratio: 32.0, save_freq: 500, eval_freq: 500,
       eval_episodes: 40}
 
 - methods: [ARM, BC]

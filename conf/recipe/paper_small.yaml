@@ -1,5 +1,5 @@
 # @package _global_
-# The published losses and schedule, at a size for a CPU. docs/arm.md gives the reason for each value.
+# The published losses and schedule, at a size for a CPU. docs/arm.md explains the changes.
 rlbench:
   demos: 200
   camera_resolution: [64, 64]
@@ -8,7 +8,6 @@ replay:
 framework:
   training_iterations: 6000
   replay_ratio: 32
-  threads: 1
   save_freq: 500
   eval_freq: 500
   eval_episodes: 40
