@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from armkit import agents
 from armkit.agents.common.compute import Compute
-from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
+from armkit.agents.config import MethodConfig
+from armkit.agents.protocol import Agent, AgentSpec
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Method:
     """Other methods whose checkpoints `armkit eval --method` may score as this one."""
     takes_goals: bool = False
     """Whether its agents read `goal`, (batch, `spec.observation.goal_size`), in acting and in updates."""
-    _check: Callable[[Any, AgentSpec], None] | None = None
+    check: Callable[[Any, AgentSpec], None] | None = None
     """Refuses what `build` would, so that a plan need not build the networks."""
 
     def __post_init__(self) -> None:

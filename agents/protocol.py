@@ -2,63 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
-from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.settings import Fraction, Idle, PositiveCount, check_ranges
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-    from armkit.replay.config import ReplayConfig
-
 Batch = dict[str, "Tensor"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class MethodConfig:
-    """The `method.*` settings that every method has."""
-
-    _ACTING: ClassVar[tuple[str, ...]] = ("include_pose",)
-    """The settings under which the same weights act differently, or no longer fit."""
-    _ADD_PRACTICE: ClassVar[str] = "framework.train_envs=1"
-    """The overrides under which it learns from practice."""
-
-    name: str
-    discount: Fraction = 0.99
-    """Per action."""
-    include_pose: bool = False
-    """Whether proprioception holds the gripper pose."""
-    demo_augmentation: bool = True
-    """Whether frames between a demo's keypoints start episodes too."""
-    demo_augmentation_every_n: PositiveCount = 10
-    """Frames between such starts."""
-
-    @classmethod
-    def _implied(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Defaults that follow from the settings that a user has given, both by dotted key."""
-        return {}
-
-    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
-        """The settings that the agent ignores. `no_practice` lacks only its keys, and is None with practice.
-
-        A setting that lacks two things is named twice.
-        """
-        yield from ()
-
-    def __post_init__(self) -> None:
-        check_ranges(self, "method.")
-
-    def _require(self, key: str, holds: bool, rule: str) -> None:
-        """For a rule that ties a setting to others. A plain range goes in the field's type."""
-        if not holds:
-            raise ArmkitError(f"method.{key} must be {rule}, not {getattr(self, key)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +44,7 @@ class ActResult:
     """(H, W) in 0..1 over the first camera's image, for pictures."""
     value: float | None = None
     """The Q value of what was chosen, for an evaluation's steps."""
-    _attentions: NDArray[Any] | None = None
+    attentions: NDArray[Any] | None = None
     """(cameras, H, W): `attention` for every camera."""
 
 

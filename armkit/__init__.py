@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from armkit.agents.arm.agent import NextBestPoseAgent, QAttentionAgent
     from armkit.agents.arm.config import ArmConfig
     from armkit.agents.common.inputs import PreprocessAgent
+    from armkit.agents.config import MethodConfig
     from armkit.agents.methods import Method, create_agent, register_method
-    from armkit.agents.protocol import ActResult, Agent, AgentSpec, MethodConfig
+    from armkit.agents.protocol import ActResult, Agent, AgentSpec
     from armkit.api import train
     from armkit.envs.backends import Backend, Demonstration, Expert
     from armkit.envs.config import EnvConfig
@@ -45,7 +46,7 @@ _MODULES = {
     "Expert": "envs.backends",
     "KeypointConfig": "helpers.demos.keypoints",
     "Method": "agents.methods",
-    "MethodConfig": "agents.protocol",
+    "MethodConfig": "agents.config",
     "NextBestPoseAgent": "agents.arm.agent",
     "ObservationSpec": "helpers.observation",
     "PreprocessAgent": "agents.common.inputs",

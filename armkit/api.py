@@ -22,5 +22,5 @@ def train(overrides: Sequence[str] = (), *, config_file: str | Path | None = Non
     if isinstance(overrides, str):
         overrides = shlex.split(overrides)
     [job] = plan_jobs(overrides, config_file=config_file, env=env)
-    runs = run.train(job, more_follows=job.config.backend._is_robot)
+    runs = run.train(job, more_follows=job.config.backend.is_robot)
     return runs[0] if job.config.framework.seeds == 1 else runs[0].parent

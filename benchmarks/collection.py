@@ -63,8 +63,8 @@ def make_learner(config, folder):
 
 def collect(pool, workers, learner):
     """Transitions per second into replay, the learner's CPU seconds for each, and the bytes of each."""
-    from armkit.runners.play.rollout import RolloutJob
     from armkit.runners.policy.checkpoints import pack
+    from armkit.runners.rollouts.rollout import RolloutJob
 
     def roll_out(count):
         pending, state = [], learner.agent.policy_state()
@@ -89,9 +89,9 @@ def collect(pool, workers, learner):
 def measure(folder):
     from armkit.conf.compose import compose_config
     from armkit.envs.backends import create_env
-    from armkit.runners.play.ray_workers import ray_workers
-    from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
     from armkit.runners.policy.checkpoints import pack
+    from armkit.runners.rollouts.ray_workers import ray_workers
+    from armkit.runners.rollouts.worker_pool import WorkerPool, WorkerSetup
     from armkit.runners.train.logs import Stopwatch
 
     require_isolation()

@@ -24,7 +24,7 @@ def teach(policy: dict[str, Any]) -> Goals:
         variation.descriptions for task in policy["tasks"] for variation in variations_of(find_task(task))
     ]
     demos: list[Any] = [
-        SimpleNamespace(task="", variation=number, descriptions=each, _goal_sentences=list(each).copy)
+        SimpleNamespace(task="", variation=number, descriptions=each, goal_sentences=list(each).copy)
         for number, each in enumerate(taught)
     ]
     return Goals.of_demos(demos, [1] * len(demos), EnvConfig.goal_encoder)

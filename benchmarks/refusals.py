@@ -58,7 +58,7 @@ def wander(env, demo, config, seed):
 
 
 def episodes_in(backend, config, demos, count):
-    perturber, conditions = backend._perturber, [()]
+    perturber, conditions = backend.perturber, [()]
     if perturber:
         factors = perturber.factors(config)
         conditions += [(factor,) for factor in factors] + [tuple(factors)]

@@ -79,8 +79,8 @@ def compose_config(
     updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
     source = read_value(SOURCE_KEY, values[SOURCE_KEY], str | None)
     fitted = fit_schedule(tuned, max(updates, 1)) | earlier_networks(source, method.name, recipe)
-    implied = method.config_type._implied({key: values[key] for key in given})
-    if backend._is_robot and source is None and not (defaults | tuned)[_DEMO_UPDATES_KEY]:
+    implied = method.config_type.implied_settings({key: values[key] for key in given})
+    if backend.is_robot and source is None and not (defaults | tuned)[_DEMO_UPDATES_KEY]:
         fitted[_DEMO_UPDATES_KEY] = _BEFORE_A_ROBOT_MOVES
     limits = source_limits(source, of_backend)
     settings = expand(defaults | tuned | fitted | implied | of_backend | limits | given)

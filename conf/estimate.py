@@ -87,7 +87,7 @@ def learner_needs(config: RunConfig, device: torch.device | str) -> dict[str, Ne
 
 def _arm(method: Any, config: RunConfig) -> list[Network]:
     filters, width = method.qattention_filters, method.pose_width
-    pixels = math.prod(method._learned_shape(config.observation_spec.image_shape)) * len(
+    pixels = math.prod(method.learned_shape(config.observation_spec.image_shape)) * len(
         config.rlbench.cameras
     )
     crop, crop_key = math.prod(method.crop_shape), "crop_shape"
@@ -112,7 +112,7 @@ def _arm(method: Any, config: RunConfig) -> list[Network]:
     # The actor has no target, and critics that do not learn have nothing else.
     pose = (TRAINED_COPIES - 1) * actor + (TRAINED_COPIES if method.learn_from_reward else 2) * critics
     split = None if method.qattention_norm == "batch" else pixels
-    attended = method._attended(config.replay.batch_size)
+    attended = method.attention_samples(config.replay.batch_size)
     return [
         Network(("qattention_filters",), TRAINED_COPIES * weights, maps, split, attended),
         Network(("pose_width", crop_key), pose * width**2, features * width * crop, crop),
@@ -139,7 +139,7 @@ def _products(sizes: Any) -> int:
 
 
 _BUILT_IN: dict[str, Callable[[Any, RunConfig], list[Network]]] = {
-    "armkit.agents.arm.config": _arm,
-    "armkit.agents.c2farm.config": _c2farm,
+    "armkit.agents.arm.method": _arm,
+    "armkit.agents.c2farm.method": _c2farm,
 }
 """By the module that builds the agent, since a plug-in may use our settings for networks of its own."""

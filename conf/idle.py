@@ -85,7 +85,7 @@ def idle_settings(config: RunConfig) -> Iterator[Idle]:
     backend, framework, no_practice = config.backend, config.framework, _no_practice(config)
     # A plug-in may inherit our settings, and use them in an agent of its own.
     if config.method.name.upper() in built_in():
-        yield from config.method._idle(config.replay, no_practice)
+        yield from config.method.unused_settings(config.replay, no_practice)
     if no_practice:
         keys = ("replay.demo_fraction", "replay.sample_failures", "framework.random_steps")
         yield replace(no_practice, keys=keys)
@@ -144,7 +144,7 @@ def _idle_if_swept(config: RunConfig) -> Iterator[Idle]:
 def _no_practice(config: RunConfig) -> Idle | None:
     fixes = []
     if not config.framework.train_envs:
-        fixes.append(config.method._ADD_PRACTICE)
+        fixes.append(config.method.ADD_PRACTICE)
     if not config.backend.has_env:
         fixes.append(_ADD_ENV)
     return Idle((), "a run that practises", " ".join(fixes)) if fixes else None

@@ -90,7 +90,7 @@ def demo_settings(overrides: Sequence[str]) -> DemoSettings:
     }
     reading = {
         key: value
-        for key, value in config._reading.items()
+        for key, value in config.demo_reading.items()
         if {"resolution": "camera_resolution"}.get(key, key) in values
     }
     return DemoSettings(reading=reading, keypoints=config.keypoints, **named)

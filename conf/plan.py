@@ -34,9 +34,9 @@ from armkit.envs.user_code import names_code
 from armkit.helpers.demos.layout import find_episodes
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import RUN_CONFIG
-from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.sentences import require_language
 from armkit.helpers.settings import split_commas
+from armkit.helpers.spaces import ACTION_SIZE
 from armkit.runners.train.budget import Budget, check_learns_first
 from armkit.runners.train.config import FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
@@ -189,12 +189,12 @@ def _check_simulator(config: RunConfig, *, elsewhere: bool) -> None:
     """Have it refuse now what it would refuse at the run's start. A robot is opened only to be used."""
     backend = config.backend
     if backend.has_env and backend.simulated and not (elsewhere and backend.needs_own_install):
-        for each in config.rlbench._each_task:
+        for each in config.rlbench.each_task:
             create_env(each, backend).close()
 
 
 def _check_demos(config: RunConfig) -> None:
-    if config.rlbench.demo_path is not None or config.backend.expert is None or config.backend._is_robot:
+    if config.rlbench.demo_path is not None or config.backend.expert is None or config.backend.is_robot:
         # A run that goes on has learned from them already. One that starts after all checks them itself.
         env = replace(config.rlbench, check_calibration=False) if config.framework.resume else config.rlbench
         vet_demos(find_demos(config, seed=0), env)
@@ -211,8 +211,8 @@ def _check_method(config: RunConfig) -> None:
         scene_bounds=config.rlbench.scene_bounds,
     )
     method = find_method(config.method.name)
-    if method._check and method.name.upper() in built_in():  # A plug-in may be a copy with another `build`.
-        method._check(config.method, spec)
+    if method.check and method.name.upper() in built_in():  # A plug-in may be a copy with another `build`.
+        method.check(config.method, spec)
         return
     with weights_within_memory():
         create_agent(config.method, spec, compute=Compute(acts_only=True))

@@ -15,8 +15,9 @@ from armkit.envs.wrappers import layer_with, resetting_to
 from armkit.helpers.camera import FloatArray, shown
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, users_code
-from armkit.helpers.observation import ACTION_SIZE, Observation
+from armkit.helpers.observation import Observation
 from armkit.helpers.signals import motion
+from armkit.helpers.spaces import ACTION_SIZE
 
 logger = logging.getLogger(__name__)
 

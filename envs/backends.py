@@ -118,7 +118,7 @@ class Backend:
     """It may be missing on the machine that submits a job, and present where the job runs."""
     has_render_modes: bool = True
     """It may follow `rlbench.render_mode`. If not, a command that sets that is refused."""
-    _perturber: Perturber | None = None
+    perturber: Perturber | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z0-9_][a-z0-9_-]*", self.name):
@@ -133,7 +133,7 @@ class Backend:
         return self.make_env is not None
 
     @property
-    def _is_robot(self) -> bool:
+    def is_robot(self) -> bool:
         return self.has_env and not self.simulated
 
 

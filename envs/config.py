@@ -67,23 +67,23 @@ class EnvConfig:
     """The stored demos that a run took whole or split: each task, variation and number of episodes."""
 
     @property
-    def _task_names(self) -> tuple[str, ...]:
+    def task_names(self) -> tuple[str, ...]:
         return self.tasks or (self.task,)
 
     @property
-    def _variation_or_all(self) -> int | Literal["all"]:
+    def variation_or_all(self) -> int | Literal["all"]:
         return "all" if self.variation is None else self.variation
 
     @property
-    def _each_task(self) -> list["EnvConfig"]:
-        return [replace(self, task=task, tasks=()) for task in self._task_names]
+    def each_task(self) -> list["EnvConfig"]:
+        return [replace(self, task=task, tasks=()) for task in self.task_names]
 
     @property
-    def _title(self) -> str:
+    def title(self) -> str:
         return tasks_title(self.task, self.tasks)
 
     @property
-    def _reading(self) -> dict[str, Any]:
+    def demo_reading(self) -> dict[str, Any]:
         """The arguments with which a run opens its demos."""
         return {
             "cameras": self.cameras,

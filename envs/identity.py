@@ -32,7 +32,7 @@ class EnvIdentity:
     def of(cls, code: UserCode, config: EnvConfig) -> "EnvIdentity":
         backend, is_users = code.backend(config.backend), code.env is not None
         # The label of the backend's own settings, since a run's are compared anyway.
-        plain = (env_config(backend, {"task": task, "tasks": ()}) for task in config._task_names)
+        plain = (env_config(backend, {"task": task, "tasks": ()}) for task in config.task_names)
         versions = {each.task: backend.expert.label(each) for each in plain} if backend.expert else {}
         file = code.env_file if is_users else None
         return cls(

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD, Observation
+from armkit.helpers.observation import SUCCESS_REWARD, Observation
 from armkit.helpers.sentences import checked_sentence
+from armkit.helpers.spaces import ACTION_SIZE
 
 FrameSink = Callable[[NDArray[np.uint8]], None]
 """Receives video frames, (H, W, 3) RGB."""

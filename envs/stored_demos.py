@@ -16,13 +16,13 @@ logger = logging.getLogger(__name__)
 
 def with_all_demos(path: Path | str, config: EnvConfig) -> EnvConfig:
     """The config that takes all the demos there are now, and no others once more are added."""
-    counts = _counts({each.task: _selected(path, each) for each in config._each_task})
+    counts = _counts({each.task: _selected(path, each) for each in config.each_task})
     return replace(config, demos=_most_of_a_task(counts), demo_counts=counts)
 
 
 def with_same_split(path: Path | str, config: EnvConfig) -> EnvConfig:
     """The config that holds out the demos that it does now, even once more are added."""
-    there = {each.task: _selected(path, each) for each in config._each_task}
+    there = {each.task: _selected(path, each) for each in config.each_task}
     has_enough = all(len(episodes) >= config.demos for episodes in there.values())
     return replace(config, demo_counts=_counts(there)) if has_enough else config
 
@@ -33,10 +33,8 @@ def with_demos_as_of(moment: float, path: Path | str, config: EnvConfig) -> EnvC
     Only the folders' dates tell which are later. Where a copy has lost those, the config stays as it is.
     """
     taken, differs = {}, False
-    for each in config._each_task:
-        now = (
-            _episodes(path, each) if each.goals else select_episodes(path, each.task, each._variation_or_all)
-        )
+    for each in config.each_task:
+        now = _episodes(path, each) if each.goals else select_episodes(path, each.task, each.variation_or_all)
         then = [episode for episode in now if episode.stat().st_mtime < moment]
         taken[each.task] = then if config.holdout else then[: config.demos]
         if len(taken[each.task]) < config.demos:
@@ -47,7 +45,7 @@ def with_demos_as_of(moment: float, path: Path | str, config: EnvConfig) -> EnvC
 
 def with_ever_fewer_demos(path: Path | str, config: EnvConfig) -> Iterator[EnvConfig]:
     """The configs that choose from all the demos, then all but the newest, and so on while enough remain."""
-    there = {each.task: _selected(path, each) for each in config._each_task}
+    there = {each.task: _selected(path, each) for each in config.each_task}
     dated = [(episode.stat().st_mtime, task, episode) for task, own in there.items() for episode in own]
     for _, task, episode in sorted(dated, reverse=True):
         if len(there[task]) < config.demos:
@@ -86,7 +84,7 @@ def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
 def held_out_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
     """Those of each task that `config.holdout` keeps from training."""
     demos: list[Demo] = []
-    for each in config._each_task:
+    for each in config.each_task:
         _, held_out = _split(_counted(path, each) or _selected(path, each), path, each)
         demos += _opened(held_out, path, each, None)
     return demos
@@ -95,7 +93,7 @@ def held_out_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
 def scored_demos(path: Path, config: EnvConfig) -> list[Demo]:
     """Those of any of a policy's tasks. Tasks and variations take turns, so the first few are a sample."""
     found, lacking = dict[EnvConfig, list[Path]](), dict[str, ArmkitError]()
-    for each in config._each_task:
+    for each in config.each_task:
         try:
             found[each] = _episodes(path, each)
         except ArmkitError as error:
@@ -133,7 +131,7 @@ def _counted(path: Path | str, config: EnvConfig) -> list[Path]:
     counts = {variation: count for task, variation, count in config.demo_counts if task == config.task}
     if not (counts and has_counts(config)):
         return []
-    episodes = select_episodes(path, config.task, config._variation_or_all)
+    episodes = select_episodes(path, config.task, config.variation_or_all)
     found, taken = by_variation(episodes), set[Path]()
     for variation, count in counts.items():
         if len(own := found.get(variation, [])) < count:
@@ -169,10 +167,10 @@ def _split(episodes: list[Path], path: Path | str, config: EnvConfig) -> tuple[l
 
 
 def _episodes(path: Path | str, config: EnvConfig) -> list[Path]:
-    return variations_in_turn(select_episodes(path, config.task, config._variation_or_all))
+    return variations_in_turn(select_episodes(path, config.task, config.variation_or_all))
 
 
 def _opened(episodes: list[Path], path: Path | str, config: EnvConfig, limit: int | None) -> list[Demo]:
-    demos = open_demos(episodes, path, limit, **config._reading)
+    demos = open_demos(episodes, path, limit, **config.demo_reading)
     # A folder's name may add to the task's, as Colosseum's do.
     return [replace(demo, task=config.task) for demo in demos] if config.goals else demos

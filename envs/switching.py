@@ -22,7 +22,7 @@ class Variant(NamedTuple):
 def variants_of(config: EnvConfig, shown: Iterable[Variant], *, has_variations: bool) -> list[Variant]:
     """Each of the config's tasks, in the variation that it names, or else in those that demos showed."""
     shown, variants = list(dict.fromkeys(shown)), []
-    for task in config._task_names:
+    for task in config.task_names:
         if not has_variations:
             variants.append(Variant(task, None))
         elif isinstance(config.variation, int):
@@ -61,7 +61,7 @@ class SwitchingEnv:
 
     def __init__(self, make_env: Callable[[EnvConfig], Env], config: EnvConfig) -> None:
         self._make_env, self._config = make_env, config
-        self._chosen = config._each_task[0]
+        self._chosen = config.each_task[0]
         self._open = {self._chosen: make_env(self._chosen)}
         self._sink: FrameSink | None = None
 

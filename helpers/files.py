@@ -3,8 +3,11 @@
 import errno
 import itertools
 import os
+import shutil
 import stat
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -16,8 +19,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Write beside `path`, flush to disk, then rename into place, so that no reader or crash finds a part."""
-    # Not tempfile, whose files only their owner can read whatever the umask says.
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
+    partial = _partial(path)
     try:
         with partial.open("xb") as file:
             file.write(data)
@@ -29,6 +31,23 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """An empty folder beside `path`, which is renamed into place if the block ends well, and else removed."""
+    partial = _partial(path)
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _partial(path: Path) -> Path:
+    # Not tempfile, whose files only their owner can read whatever the umask says.
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
 
 
 def set_aside(path: Path, why: str = "damaged") -> Path:

@@ -195,7 +195,7 @@ def _gathered(demos: Sequence[Demo], steps: Sequence[int]) -> list[Goal]:
     variations: dict[str, set[int]] = defaultdict(set)
     for demo in demos:
         variations[demo.task].add(demo.variation)
-        for sentence in demo._goal_sentences():
+        for sentence in demo.goal_sentences():
             places[demo.task, spelling(sentence)].add(demo.variation)
     unclear = {task for (task, _), found in places.items() if len(found) > 1 or len(variations[task]) == 1}
     goals: dict[object, Goal] = {}

@@ -27,11 +27,10 @@ from armkit.helpers.camera import (
 )
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.lens import Lens
+from armkit.helpers.spaces import ArmState
 
 Observation = dict[str, NDArray[Any]]
 
-ACTION_SIZE = 8
-"""Position, quaternion xyzw, gripper open."""
 SUCCESS_REWARD = 100.0
 FINGER_TRAVEL = 0.04
 THINNEST = 0.0015
@@ -81,7 +80,7 @@ class ObservationSpec:
 
     @property
     def low_dim_size(self) -> int:
-        return 11 if self.include_pose else 4
+        return ArmState.size(self.include_pose)
 
 
 def camera_elements(name: str, rgb: NDArray[np.uint8], depth: FloatArray, camera: Camera) -> Observation:

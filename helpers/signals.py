@@ -5,11 +5,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,20 @@ class Interrupted(SystemExit):
         super().__init__(self.status)
 
 
+@contextmanager
+def handling(handlers: Mapping[signal.Signals, Any]) -> Iterator[None]:
+    """Sets these handlers for a while, and puts back those from before. Only the main thread can set any."""
+    before = {}
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                before[number] = signal.signal(number, handler)
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 class SignalWatch:
     """Remembers the first signal, whatever becomes of the exception that it raises."""
 
@@ -41,12 +55,10 @@ class SignalWatch:
     @contextmanager
     def watching(self, numbers: Iterable[signal.Signals]) -> Iterator[None]:
         """Handle these signals, and let them interrupt any `motion` within. No exit from it is a success."""
-        before = {}
-        if threading.current_thread() is threading.main_thread():
-            before = {number: signal.signal(number, self.handle) for number in numbers}
         token = _WATCH.set(self)
         try:
-            yield
+            with handling(dict.fromkeys(numbers, self.handle)):
+                yield
         except SystemExit as ending:
             if ending.code not in (None, 0):
                 raise
@@ -55,8 +67,6 @@ class SignalWatch:
             raise SystemExit(1) from ending
         finally:
             _WATCH.reset(token)
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     @contextmanager
     def at_once(self) -> Iterator[None]:

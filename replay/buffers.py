@@ -125,9 +125,9 @@ class UniformReplayBuffer:
 
     def add_episode(self, episode: Episode) -> None:
         """Store the whole episode or none of it, whatever goes wrong or interrupts."""
-        self._add_episodes([episode])
+        self.add_episodes([episode])
 
-    def _add_episodes(self, episodes: Sequence[Episode]) -> None:
+    def add_episodes(self, episodes: Sequence[Episode]) -> None:
         """As `add_episode` on each in turn, but faster where they share observations."""
         packed = self._packer.pack_episodes(episodes)
 
@@ -248,7 +248,7 @@ class UniformReplayBuffer:
 
         self._uninterrupted(switch)
 
-    def _restore_and_keep(self, state: Snapshot) -> list[NDArray[np.float32]]:
+    def restore_and_keep(self, state: Snapshot) -> list[NDArray[np.float32]]:
         """As `restore`, but the practice that came later stays. Returns each such episode's rewards."""
         storage, sampler = self._at_snapshot(state)
         with self._lock:

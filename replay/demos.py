@@ -90,7 +90,7 @@ class _Route:
         return pixel_target(self.actions[target][:3], self.demo.calibration(camera, frame), spec.image_shape)
 
     def observation(self, frame: int, spec: ObservationSpec) -> Observation:
-        seen = self.demo._without_clouds(frame)
+        seen = self.demo.without_clouds(frame)
         pixels = {f"{camera}_pixel_coord": self.pixel(frame, camera, spec)[0] for camera in spec.cameras}
         return {**seen, **pixels, "low_dim_state": low_dim_state(seen, self.step(frame), spec)}
 
@@ -129,7 +129,7 @@ def fill_replay(
             extras = _goals.extras(sentence, len(actions)) if _goals else {}
             shown = [observations[frame] for frame in episode]
             episodes.append(Episode(shown, actions, rewards, timeout=not ends, demo=True, extras=extras))
-        replay._add_episodes(episodes)
+        replay.add_episodes(episodes)
     return summary
 
 

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from armkit.helpers.camera import camera_names
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.observation import ACTION_SIZE, Observation, ObservationSpec
+from armkit.helpers.observation import Observation, ObservationSpec
+from armkit.helpers.spaces import ACTION_SIZE
 
 ROW_FIELDS = [
     ("reward", "<f4"),

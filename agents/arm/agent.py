@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from armkit.agents.arm.config import ArmConfig, check_fit
+from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.conv_networks import ConvActor, ConvCritic, ConvEncoder
 from armkit.agents.arm.looking import (
     NOT_CHOSEN,
@@ -28,6 +28,7 @@ from armkit.agents.arm.looking import (
     points_around,
     strangeness,
 )
+from armkit.agents.arm.method import check_fit
 from armkit.agents.arm.networks import (
     CompactUNet,
     PoseDistribution,
@@ -56,7 +57,8 @@ from armkit.agents.common.optimisation import (
 )
 from armkit.agents.common.recipe import priorities
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
-from armkit.helpers.observation import ACTION_SIZE, SUCCESS_REWARD
+from armkit.helpers.observation import SUCCESS_REWARD
+from armkit.helpers.spaces import ACTION_SIZE
 
 _CLONING_TEMPERATURE = 0.1
 """Turns Q values into a distribution over pixels, as a fraction of the success reward."""
@@ -148,7 +150,7 @@ class NextBestPoseAgent(SavedInParts):
             elements=elements,
             attention=pictures[0],
             value=None if (q := self._attention._latest_q) is None else q[0, row, column].item(),
-            _attentions=pictures,
+            attentions=pictures,
         )
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
@@ -207,7 +209,7 @@ class NextBestPoseAgent(SavedInParts):
     def _clone(self, step: int, images: Transitions, noise: Noise) -> dict[str, Terms]:
         """With no critic, neither half needs the other's step."""
         actor: Terms = {}
-        attended = images.thinned(self._config._attended(len(images.reward)))
+        attended = images.thinned(self._config.attention_samples(len(images.reward)))
 
         def step_actor() -> None:
             actor.update(self._step_actor(step, self._crops(images, noise)))

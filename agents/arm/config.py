@@ -7,9 +7,6 @@ from itertools import starmap
 from typing import Any, ClassVar, Literal
 
 from armkit.agents.common.config import Activation, Norm, Reach, RecipeConfig
-from armkit.agents.methods import Method
-from armkit.agents.protocol import Agent, AgentSpec
-from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import (
     Count,
     Fraction,
@@ -45,14 +42,14 @@ _POSE_NOISE = ("method.position_noise", "method.rotation_noise")
 
 @dataclass(frozen=True, kw_only=True)
 class ArmConfig(RecipeConfig):
-    _ACTING = (
-        *RecipeConfig._ACTING,
+    ACTING_SETTINGS = (
+        *RecipeConfig.ACTING_SETTINGS,
         *("activation", "crop_shape", "published_crop", "pose_network", "pose_width", "crop_points"),
         *("qattention_network", "qattention_filters", "qattention_norm", "attention_target", "action_bounds"),
         "pose_coordinates",
     )
 
-    _ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
+    ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
 
     name: str = "ARM"
     activation: Activation = "lrelu"
@@ -133,7 +130,7 @@ class ArmConfig(RecipeConfig):
     """Pixels by which a window is moved from its target, at most."""
 
     @classmethod
-    def _implied(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+    def implied_settings(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """A recipe with no critic gets one for a user who asks for what only a critic can give."""
 
         def says(key: str, value: bool | float) -> bool:
@@ -144,14 +141,14 @@ class ArmConfig(RecipeConfig):
         wanted = says(switch, True) if switch in given else needed and cls.learn_from_reward
         return {switch: True, "replay.sample_failures": True} if wanted else {}
 
-    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+    def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         yield from self._idle_in_networks()
         if self.learn_from_reward:
             yield from self._idle_with_critic(replay, no_practice)
         else:
             # Priorities are the critic's errors.
             keys = (*_FOR_CRITICS, "replay.prioritisation") if replay.prioritisation else _FOR_CRITICS
-            yield Idle(keys, "a run with a critic", self._ADD_CRITIC)
+            yield Idle(keys, "a run with a critic", self.ADD_CRITIC)
             if no_practice:
                 yield replace(no_practice, keys=_POSE_NOISE)
         if no_practice:
@@ -193,13 +190,13 @@ class ArmConfig(RecipeConfig):
             user = "the actor's SAC loss, which here has neither practice nor demos"
             yield Idle((*keys, "method.actor_q_weight"), user, "method.actor_q_on_demos=true")
 
-    def _attended(self, batch_size: int) -> int:
+    def attention_samples(self, batch_size: int) -> int:
         """The samples that the U-Net learns from. A critic's priorities need its error on each."""
         return (
             batch_size if self.learn_from_reward else max(round(batch_size * self.qattention_batch_share), 1)
         )
 
-    def _learned_shape(self, image_shape: tuple[int, int]) -> tuple[int, int]:
+    def learned_shape(self, image_shape: tuple[int, int]) -> tuple[int, int]:
         """How many of each camera's rows and columns the U-Net learns from."""
         window = self.qattention_window if self.pose_network == "object" else None
         return (min(image_shape[0], window), min(image_shape[1], window)) if window else image_shape
@@ -220,8 +217,8 @@ class ArmConfig(RecipeConfig):
 class BcConfig(ArmConfig):
     """Behaviour cloning: ARM with only its cloning losses, and the baseline that practice has to beat."""
 
-    _ADD_CRITIC = f"method=ARM {ArmConfig._ADD_CRITIC}"
-    _ADD_PRACTICE = f"method=ARM {ArmConfig._ADD_PRACTICE}"
+    ADD_CRITIC = f"method=ARM {ArmConfig.ADD_CRITIC}"
+    ADD_PRACTICE = f"method=ARM {ArmConfig.ADD_PRACTICE}"
 
     name: str = "BC"
     learn_from_reward: bool = False
@@ -232,31 +229,3 @@ class BcConfig(ArmConfig):
         super().__post_init__()
         for key in ("learn_from_reward", "self_imitation"):
             self._require(key, not getattr(self, key), "false under method=BC (method=ARM has it)")
-
-
-def check_fit(config: ArmConfig, spec: AgentSpec) -> None:
-    shape = spec.observation.image_shape
-    if config.pose_network != "object" and (
-        config.crop_shape[0] > shape[0] or config.crop_shape[1] > shape[1]
-    ):
-        raise ArmkitError(
-            f"method.crop_shape {list(config.crop_shape)} does not fit in an image {shape[0]} high and "
-            f"{shape[1]} wide. Make it smaller, or raise rlbench.camera_resolution."
-        )
-
-
-def _build(*arguments: Any) -> Agent:
-    from armkit.agents.arm.agent import build
-
-    return build(*arguments)
-
-
-ARM = Method(
-    name="ARM",
-    config_type=ArmConfig,
-    architecture_version=1,
-    build=_build,
-    takes_goals=True,
-    _check=check_fit,
-)
-BC = replace(ARM, name="BC", config_type=BcConfig)

@@ -16,7 +16,8 @@ from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last, wi
 from armkit.agents.common.bounded_actions import SquashedGaussian, action_bounds
 from armkit.agents.common.inputs import View
 from armkit.agents.protocol import AgentSpec
-from armkit.helpers.observation import ACTION_SIZE, FINGER_TRAVEL
+from armkit.helpers.observation import FINGER_TRAVEL
+from armkit.helpers.spaces import ACTION_SIZE
 
 _UNIT = 0.1
 """Metres from the crop's centre that count as 1."""

@@ -17,9 +17,9 @@ from armkit.agents.arm.looking import (
 )
 from armkit.agents.common.augmentation import Noise, move_scene
 from armkit.agents.common.inputs import View
-from armkit.agents.common.looks import bare_table, restyle
 from armkit.agents.common.micro_batches import rows
 from armkit.agents.common.misses import Missed
+from armkit.agents.common.photometric import bare_table, restyle
 from armkit.agents.common.recipe import discounts, imitated, importances, shares
 from armkit.agents.protocol import AgentSpec, Batch
 
@@ -98,7 +98,7 @@ def windowed(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Nois
 
     So every pixel is at times a wrong answer. They are rolled, or their place would give the target away.
     """
-    height, width = config._learned_shape(spec.observation.image_shape)
+    height, width = config.learned_shape(spec.observation.image_shape)
     if (height, width) == spec.observation.image_shape:
         return batch
     spans, pixel = [], []

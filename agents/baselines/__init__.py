@@ -1,5 +1,5 @@
 """The published baselines, SAC and TD3: whole images, no attention, and no cloning."""
 
 METHODS = ("SAC", "TD3")
-DEFINED_IN = "config"
+DEFINED_IN = "method"
 """The module that has a `Method` of each name. Unlike `agent`, it loads no torch."""

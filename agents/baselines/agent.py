@@ -30,7 +30,7 @@ from armkit.agents.common.optimisation import (
 )
 from armkit.agents.common.recipe import discounts, importances, priorities
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
-from armkit.helpers.observation import ACTION_SIZE
+from armkit.helpers.spaces import ACTION_SIZE
 
 Config = TypeVar("Config", bound=BaselineConfig)
 

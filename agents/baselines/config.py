@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from armkit.agents.common.config import Activation, Reach
-from armkit.agents.methods import Method
-from armkit.agents.protocol import Agent, MethodConfig
+from armkit.agents.config import MethodConfig
 from armkit.helpers.settings import Fraction, Idle, NonNegative, Positive
 from armkit.replay.config import ReplayConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineConfig(MethodConfig):
-    _ACTING = (*MethodConfig._ACTING, "activation", "action_bounds")
+    ACTING_SETTINGS = (*MethodConfig.ACTING_SETTINGS, "activation", "action_bounds")
 
     activation: Activation = "lrelu"
     action_bounds: Reach = "demos"
@@ -53,7 +51,7 @@ class SacConfig(BaselineConfig):
     decoder_latent_lambda: NonNegative = 1e-6
     """Weight of the penalty on the squared code."""
 
-    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+    def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         if not self.alpha_auto_tune:
             yield Idle(("method.alpha_lr",), "a tuned alpha", "method.alpha_auto_tune=true")
 
@@ -61,13 +59,3 @@ class SacConfig(BaselineConfig):
         super().__post_init__()
         if self.alpha_auto_tune:
             self._require("alpha", self.alpha > 0, "above 0 to be tuned")
-
-
-def _build(*arguments: Any) -> Agent:
-    from armkit.agents.baselines.agent import build
-
-    return build(*arguments)
-
-
-SAC = Method(name="SAC", config_type=SacConfig, architecture_version=1, build=_build, takes_goals=True)
-TD3 = Method(name="TD3", config_type=Td3Config, architecture_version=1, build=_build, takes_goals=True)

@@ -1,5 +1,5 @@
 """Coarse-to-fine Q-attention: Q-learning over voxel grids, each zoomed in on the one before."""
 
 METHODS = ("C2FARM", "QTE")
-DEFINED_IN = "config"
+DEFINED_IN = "method"
 """The module that has a `Method` of each name. Unlike `agent`, it loads no torch."""

@@ -20,9 +20,8 @@ from armkit.agents.c2farm.config import C2farmConfig
 from armkit.agents.c2farm.networks import QFunction, Sight
 from armkit.agents.c2farm.voxels import Grid
 from armkit.agents.common.augmentation import Noise, move_scene, perturbed
-from armkit.agents.common.compute import Compute, meanwhile
+from armkit.agents.common.compute import Compute, concurrently
 from armkit.agents.common.inputs import PreprocessAgent, View
-from armkit.agents.common.looks import bare_table, restyle
 from armkit.agents.common.micro_batches import MicroBatches, rows
 from armkit.agents.common.misses import with_misses
 from armkit.agents.common.optimisation import (
@@ -34,6 +33,7 @@ from armkit.agents.common.optimisation import (
     summarise,
     target_copy,
 )
+from armkit.agents.common.photometric import bare_table, restyle
 from armkit.agents.common.recipe import discounts, imitated, importances, priorities, shares
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.observation import SUCCESS_REWARD
@@ -83,7 +83,7 @@ class CoarseToFineAgent(SavedInParts):
         with self._compute.updating(self._device):
             sample = Transitions.of(batch, config, self._spec)
             both = self._compute.uses_second_thread(self._device)
-            with meanwhile(partial(self._td_target, sample), if_so=both) as target:
+            with concurrently(partial(self._td_target, sample), if_so=both) as target:
                 sample = sample.augmented(batch, config, self._spec, Noise(self._seed, step, self._device))
                 self._latest = sample.view
                 terms = self._optimiser.minimise(

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from armkit.agents.common.config import Activation, RecipeConfig
-from armkit.agents.methods import Method
-from armkit.agents.protocol import Agent
 from armkit.helpers.settings import Fraction, Idle, NonNegative, Positive, PositiveCount, Sizes
 from armkit.replay.config import ReplayConfig
 
@@ -15,8 +13,8 @@ _ONE_LEVEL = Idle((), "a second level of voxels", "method.voxel_sizes=[16,16] me
 
 @dataclass(frozen=True, kw_only=True)
 class C2farmConfig(RecipeConfig):
-    _ACTING = (
-        *RecipeConfig._ACTING,
+    ACTING_SETTINGS = (
+        *RecipeConfig.ACTING_SETTINGS,
         *("voxel_sizes", "bounds_offset", "rotation_resolution", "image_crop_size"),
         *("activation", "filters", "voxel_positions", "voxel_features"),
     )
@@ -71,7 +69,7 @@ class C2farmConfig(RecipeConfig):
             f"{later} half-width(s) above 0, one for each of method.voxel_sizes after the first",
         )
 
-    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+    def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         if len(self.voxel_sizes) == 1:
             keys = ("method.image_crop_size", "method.crop_augmentation", "method.cube_jitter")
             yield replace(_ONE_LEVEL, keys=keys)
@@ -102,8 +100,8 @@ class QteConfig(C2farmConfig):
     tree_during_act: bool = True
     tree_during_update: bool = False
 
-    def _idle(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
-        yield from super()._idle(replay, no_practice)
+    def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        yield from super().unused_settings(replay, no_practice)
         switches = ("method.tree_during_act", "method.tree_during_update")
         if len(self.voxel_sizes) == 1:
             yield replace(_ONE_LEVEL, keys=("method.tree_search_breadth", "method.tree_during_act"))
@@ -117,21 +115,3 @@ class QteConfig(C2farmConfig):
     def breadth(self, *, acting: bool) -> int:
         expands = self.tree_during_act if acting else self.tree_during_update
         return self.tree_search_breadth if expands else 1
-
-
-def _build(*arguments: Any) -> Agent:
-    from armkit.agents.c2farm.agent import build
-
-    return build(*arguments)
-
-
-C2FARM = Method(
-    name="C2FARM",
-    config_type=C2farmConfig,
-    architecture_version=1,
-    build=_build,
-    acts_with_weights_of=("QTE",),
-    takes_goals=True,
-    _check=lambda config, spec: None,
-)
-QTE = replace(C2FARM, name="QTE", config_type=QteConfig, acts_with_weights_of=("C2FARM",))

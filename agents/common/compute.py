@@ -100,7 +100,7 @@ class Compute:
 
 
 @contextmanager
-def meanwhile(work: Callable[[], Result], *, if_so: bool = True) -> Iterator[Callable[[], Result]]:
+def concurrently(work: Callable[[], Result], *, if_so: bool = True) -> Iterator[Callable[[], Result]]:
     """Does the work in a second thread, or else first. Gives a function that waits for the result.
 
     Torch's own threads spin while they wait for each other, which on a busy machine costs far more than they

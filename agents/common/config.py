@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from armkit.agents.protocol import MethodConfig
+from armkit.agents.config import MethodConfig
 from armkit.helpers.settings import Count, NonNegative
 
 Activation = Literal["relu", "lrelu", "elu", "tanh", "prelu"]
@@ -15,7 +15,7 @@ Reach = Literal["demos", "scene"]
 class RecipeConfig(MethodConfig):
     """What `recipe=fast` turns on in every built-in method."""
 
-    _ACTING = (*MethodConfig._ACTING, "include_time")
+    ACTING_SETTINGS = (*MethodConfig.ACTING_SETTINGS, "include_time")
 
     include_time: bool = True
     """Whether the policy is told how many actions it has taken. Without that it has to look."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.adam import adam
 
-from armkit.agents.common.compute import meanwhile
+from armkit.agents.common.compute import concurrently
 
 Network = TypeVar("Network", bound=nn.Module)
 Terms = dict[str, Tensor]
@@ -66,7 +66,7 @@ class Optimiser:
             # A CUDA graph's outputs are overwritten by its next run.
             seen.append({name: value.detach().clone() for name, value in terms.items()})
             loss = terms["loss"].sum()
-            with meanwhile(beside or _nothing, if_so=beside is not None) as finish:
+            with concurrently(beside or _nothing, if_so=beside is not None) as finish:
                 self._backward(loss, apart)
                 finish()
             beside = None
@@ -119,7 +119,7 @@ class Optimiser:
         if not (first and rest):
             loss.backward(inputs=self._parameters)
             return
-        with meanwhile(partial(loss.backward, inputs=rest, retain_graph=True)) as finish:
+        with concurrently(partial(loss.backward, inputs=rest, retain_graph=True)) as finish:
             loss.backward(inputs=first, retain_graph=True)
             finish()
 

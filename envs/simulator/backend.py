@@ -60,7 +60,7 @@ def _backend(task_called: Callable[[str], Task]) -> Backend:
         restores_scenes=True,
         runs_in_parallel=True,
         has_variations=True,
-        _perturber=Perturber(factors, make_perturbed),
+        perturber=Perturber(factors, make_perturbed),
         has_render_modes=False,
     )
 

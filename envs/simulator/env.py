@@ -29,8 +29,9 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.layout import DemoOrigin
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
-from armkit.helpers.observation import ACTION_SIZE, Observation, camera_elements
+from armkit.helpers.observation import Observation, camera_elements
 from armkit.helpers.seeds import child_seed
+from armkit.helpers.spaces import ACTION_SIZE
 
 VIDEO_RESOLUTION = (256, 256)
 _OLDEST_MUJOCO = (4, 2)

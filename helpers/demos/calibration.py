@@ -32,9 +32,9 @@ _judged: dict[tuple[Path, int], list[Problem]] = {}
 def camera_problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
     """At most one for each camera, and for each pair of the others."""
     # A run is checked when it is planned and again when each seed starts.
-    stamps = tuple((status.st_size, status.st_mtime_ns) for status in map(os.stat, demo._files()))
-    scales = tuple((name, recording.depth_scale) for name, recording in demo._recordings.items())
-    key = demo.path, hash((stamps, scales, tuple(keypoints), demo._gripper.is_open.tobytes()))
+    stamps = tuple((status.st_size, status.st_mtime_ns) for status in map(os.stat, demo.files()))
+    scales = tuple((name, recording.depth_scale) for name, recording in demo.recordings.items())
+    key = demo.path, hash((stamps, scales, tuple(keypoints), demo.gripper.is_open.tobytes()))
     if key not in _judged:
         _judged[key] = _problems(demo, keypoints)
     return list(_judged[key])
@@ -42,9 +42,9 @@ def camera_problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
 
 def _problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
     path = demo.arm["gripper_pose"]
-    jumps = Jumps.of(path, demo._keyframes)
+    jumps = Jumps.of(path, demo.keyframes)
     sound = jumps.sound(len(demo))
-    repeats = {name: find_repeats(recording) for name, recording in demo._recordings.items()}
+    repeats = {name: find_repeats(recording) for name, recording in demo.recordings.items()}
     cameras: dict[str, Samples] = {}
     for name, own in repeats.items():
         # A camera that is slower than the pose log is least behind when its picture is new.
@@ -75,7 +75,7 @@ def _problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
 
 
 def _unaligned(demo: Demo, name: str, samples: Samples) -> Finding | None:
-    recording = demo._recordings[name]
+    recording = demo.recordings[name]
     views = [samples.view(row, recording.rgb(samples.pictures.frames[row])) for row in thirds(len(samples))]
     turn = colour_turn(views)
     if not turn and samples.is_fixed:
@@ -114,7 +114,7 @@ def _wrong_geometry(demo: Demo, name: str, samples: Samples, others: Mapping[str
         # Where things move and nothing is amiss, a hand that is near no surface is only out of view.
         if finding or not fit or not samples.is_level:
             gross = wrong_convention(name, samples)
-        gross = gross or wrong_depth_unit(name, samples, demo._recordings[name].depth_scale)
+        gross = gross or wrong_depth_unit(name, samples, demo.recordings[name].depth_scale)
     if gross and finding:
         return gross._replace(certainty=finding.certainty)
     return finding or gross or _tilt(name, samples, others, follows)

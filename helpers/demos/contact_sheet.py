@@ -64,7 +64,7 @@ def _row(demo: Demo, keypoints: list[int], camera: str) -> Image:
 
 
 def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
-    rgb = np.ascontiguousarray(demo._recordings[camera].rgb(frame))
+    rgb = np.ascontiguousarray(demo.recordings[camera].rgb(frame))
     height, width = rgb.shape[:2]
     scale = min(_TILE_WIDTH / width, _TALLEST_TILE / height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)

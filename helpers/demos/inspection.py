@@ -144,11 +144,11 @@ def format_table(document: dict[str, Any]) -> str:
 
 
 def _describe(demo: Demo, keypoints: list[int], first: int) -> dict[str, Any]:
-    unit_known = [recording.verify() for recording in demo._recordings.values()]
+    unit_known = [recording.verify() for recording in demo.recordings.values()]
     pixels: dict[str, list[list[int] | None]] = {camera: [] for camera in demo.cameras}
     # A keypoint is chosen from the frame of the keypoint before it, where a wrist camera stood elsewhere.
     for start, keypoint in zip([first, *keypoints], keypoints, strict=False):
-        for camera, recording in demo._recordings.items():
+        for camera, recording in demo.recordings.items():
             position = demo.action(keypoint)[:3]
             pixel, in_view = pixel_target(position, recording.calibration(start), recording.image_shape)
             pixels[camera].append(pixel.tolist() if in_view else None)
@@ -159,7 +159,7 @@ def _describe(demo: Demo, keypoints: list[int], first: int) -> dict[str, Any]:
         **({"descriptions": list(demo.descriptions)} if demo.descriptions else {}),
         "frames": len(demo),
         "cameras": list(demo.cameras),
-        "resolutions": {name: list(camera.image_shape[::-1]) for name, camera in demo._recordings.items()},
+        "resolutions": {name: list(camera.image_shape[::-1]) for name, camera in demo.recordings.items()},
         "needs_depth_scale": not all(unit_known),
         "keypoints": keypoints,
         "pixels": pixels,
@@ -183,7 +183,7 @@ class _TaskSummary:
         )
         self._episodes += 1
         self._most_keypoints = max(self._most_keypoints, len(keypoints))
-        self._with_own_keypoints += bool(demo._keyframes)
+        self._with_own_keypoints += bool(demo.keyframes)
         self._problems += camera_problems(demo, keypoints) if has_unit else []
         self._problems += arm_problems(
             demo, keypoints, self._settings.scene_bounds, self._settings.episode_length

@@ -83,8 +83,8 @@ class _Motion:
             focal = demo.calibration(demo.cameras[0], 0).intrinsics[0, 0]
             frames = sound_frames(demo, config)
             arm = {key: column[frames] for key, column in demo.arm.items()}
-            is_open = demo._gripper.is_open[frames]
-            return cls(str(demo.path), frames, arm, is_open, demo._is_scripted, focal < 0)
+            is_open = demo.gripper.is_open[frames]
+            return cls(str(demo.path), frames, arm, is_open, demo.is_scripted, focal < 0)
         if not all(isinstance(frame, Mapping) for frame in demo):
             raise ArmkitError(
                 "keypoint_discovery takes one demo, such as demos[0], or a list of observations."
@@ -120,8 +120,8 @@ def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfi
 
     Keyframes stored with the demo are returned instead, if it has any. No image is decoded.
     """
-    if isinstance(demo, Demo) and demo._keyframes:
-        return list(demo._keyframes)
+    if isinstance(demo, Demo) and demo.keyframes:
+        return list(demo.keyframes)
     motion = _Motion.of(demo, config)
     return motion.frames[_by_rule(motion, config)].tolist()
 
@@ -130,7 +130,7 @@ def sound_frames(demo: Demo, config: KeypointConfig = _DEFAULTS) -> NDArray[np.i
     """The frames whose poses can be true. No other is a keypoint, a start or a bound."""
     if not config.skip_glitches:
         return np.arange(len(demo))
-    return Jumps.of(demo.arm["gripper_pose"], demo._keyframes).sound(len(demo))
+    return Jumps.of(demo.arm["gripper_pose"], demo.keyframes).sound(len(demo))
 
 
 def first_frame(demo: Demo, config: KeypointConfig = _DEFAULTS) -> int:

@@ -154,8 +154,8 @@ def arm_problems(
                 f"The keypoint at frame {keypoints[outside[0]]}, {positions[outside[0]].round(3).tolist()}, "
                 f"lies outside the bounds: {_extent(bounds)}."
             )
-    if (width := demo._gripper.unclear_width) is not None:
-        state = "open" if demo._gripper.is_open[0] else "closed"
+    if (width := demo.gripper.unclear_width) is not None:
+        state = "open" if demo.gripper.is_open[0] else "closed"
         found["gripper"] = f"gripper_open stays near {width:.3g}, which is read as {state}."
     problems = [
         Problem(cause, (), evidence, (str(demo.path),), "possible") for cause, evidence in found.items()

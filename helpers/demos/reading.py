@@ -58,23 +58,23 @@ class Demo:
     """None unless armkit wrote it."""
     lenses: Mapping[str, Lens] = field(default_factory=dict, repr=False)
     """Of the loaded cameras whose images were undistorted on import."""
-    _is_scripted: bool
+    is_scripted: bool
     """RLBench or the embedded simulator recorded it."""
-    _keyframes: tuple[int, ...]
+    keyframes: tuple[int, ...]
     """The keypoints that its recorder chose; usually none."""
     arm: Mapping[str, FloatArray] = field(repr=False)
     """The arm's keys of an observation, with one row per frame."""
-    _gripper: GripperTrack = field(repr=False)
-    _recordings: Mapping[str, CameraRecording] = field(repr=False)
+    gripper: GripperTrack = field(repr=False)
+    recordings: Mapping[str, CameraRecording] = field(repr=False)
 
     @property
     def cameras(self) -> tuple[str, ...]:
-        return tuple(self._recordings)
+        return tuple(self.recordings)
 
     @property
     def resolution(self) -> tuple[int, int]:
         """(width, height) as loaded. Of the first camera, if none was asked for and they differ."""
-        height, width = self._recordings[self.cameras[0]].image_shape
+        height, width = self.recordings[self.cameras[0]].image_shape
         return width, height
 
     @cached_property
@@ -85,7 +85,7 @@ class Demo:
         except ArmkitError:
             return ()
 
-    def _goal_sentences(self) -> tuple[str, ...]:
+    def goal_sentences(self) -> tuple[str, ...]:
         """The descriptions, or an error that says why there are none."""
         try:
             return self.descriptions or _read_descriptions(self.path)
@@ -100,7 +100,7 @@ class Demo:
 
     def __getitem__(self, frame: int) -> Observation:
         observation = self._decode(range(len(self))[operator.index(frame)], camera_elements)
-        if self._gripper.width is not None:
+        if self.gripper.width is not None:
             # To a policy that learned from measured widths, the number 1 is a width too.
             observation["gripper_open"] = observation["gripper_open"].astype(bool)
         for name, lens in self.lenses.items():
@@ -118,23 +118,23 @@ class Demo:
 
     def calibration(self, camera: str, frame: int) -> Camera:
         """At the loaded resolution."""
-        if camera not in self._recordings:
+        if camera not in self.recordings:
             raise unknown_choice("loaded camera", camera, self.cameras)
-        return self._recordings[camera].calibration(frame)
+        return self.recordings[camera].calibration(frame)
 
-    def _files(self) -> Iterator[Path]:
+    def files(self) -> Iterator[Path]:
         """All that its observations are read from."""
         yield self.path / TRAJECTORY_FILE
-        for camera in self._recordings.values():
+        for camera in self.recordings.values():
             yield from camera.files()
 
-    def _without_clouds(self, frame: int) -> Observation:
+    def without_clouds(self, frame: int) -> Observation:
         """All of `demo[frame]` but the point clouds, for a reader that rebuilds them from depth."""
         return self._decode(frame, camera_readings)
 
     def _decode(self, frame: int, camera_part: Callable[..., Observation]) -> Observation:
         observation = {key: np.array(column[frame]) for key, column in self.arm.items()}
-        for name, camera in self._recordings.items():
+        for name, camera in self.recordings.items():
             observation |= camera_part(
                 name, camera.rgb(frame), camera.depth(frame), camera.calibration(frame)
             )
@@ -186,10 +186,10 @@ def open_demos(
     read: Callable[..., Demo] = partial(open_demo, **reading)
     demos = [read(episode, gripper_threshold=gripper_threshold) for episode in episodes[:limit]]
     # A width that never changes is open or closed by what it is in the demos where it does.
-    if (shown := open_above([demo._gripper for demo in demos if demo._gripper.moves])) is None:
+    if (shown := open_above([demo.gripper for demo in demos if demo.gripper.moves])) is None:
         return demos
     return [
-        demo if demo._gripper.unclear_width is None else read(demo.path, gripper_threshold=shown)
+        demo if demo.gripper.unclear_width is None else read(demo.path, gripper_threshold=shown)
         for demo in demos
     ]
 
@@ -292,15 +292,15 @@ def open_demo(
         variation=_variation(episode, trajectory),
         origin=origin,
         lenses={name: lens for name, lens in read_lenses(episode).items() if name in recordings},
-        _is_scripted=is_scripted,
-        _keyframes=keyframes,
+        is_scripted=is_scripted,
+        keyframes=keyframes,
         arm=arm
         | {
             "gripper_open": gripper.is_open.astype(np.float32),
             "gripper_joint_positions": gripper.finger_positions(),
         },
-        _gripper=gripper,
-        _recordings=recordings,
+        gripper=gripper,
+        recordings=recordings,
     )
 
 

@@ -28,8 +28,8 @@ from armkit.runners.evaluate.command import (
 from armkit.runners.evaluate.earlier import must_keep
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
 from armkit.runners.evaluate.untrained import check_trained
-from armkit.runners.play.rollout import InlineCollector
 from armkit.runners.policy.acting import Policy, load_policy
+from armkit.runners.rollouts.rollout import InlineCollector
 
 
 @dataclass(frozen=True, kw_only=True)

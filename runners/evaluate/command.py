@@ -32,9 +32,6 @@ from armkit.runners.evaluate.earlier import clear_unfinished, free_folder
 from armkit.runners.evaluate.results import format_result, write_result
 from armkit.runners.evaluate.scenes import Evaluation, find_scenes, run_evaluation
 from armkit.runners.evaluate.untrained import UntrainedError, check_trained
-from armkit.runners.play.inline_worker import InlineWorker
-from armkit.runners.play.rollout import Collector, EnvFactory, standalone_collector
-from armkit.runners.play.worker_pool import WorkerPool, WorkerSetup
 from armkit.runners.policy.checkpoints import (
     Checkpoints,
     SavedPolicy,
@@ -46,6 +43,9 @@ from armkit.runners.policy.checkpoints import (
 )
 from armkit.runners.policy.demo_scene import placed_in
 from armkit.runners.policy.safety import with_safety
+from armkit.runners.rollouts.inline_worker import InlineWorker
+from armkit.runners.rollouts.rollout import Collector, EnvFactory, standalone_collector
+from armkit.runners.rollouts.worker_pool import WorkerPool, WorkerSetup
 
 logger = logging.getLogger(__name__)
 
@@ -242,16 +242,16 @@ def _check_backend(backend: Backend, workers: int) -> None:
 
 
 def _perturber(backend: Backend) -> Perturber:
-    if backend._perturber is None:
+    if backend.perturber is None:
         raise ArmkitError(f"--perturb changes the scenes of the embedded simulator, not of {backend.title}.")
-    return backend._perturber
+    return backend.perturber
 
 
 def _conditions(words: Sequence[str] | None, backend: Backend, config: EnvConfig) -> list[Condition]:
     if words is None:
         return []
-    factors = {factor for each in config._each_task for factor in _perturber(backend).factors(each)}
-    return read_conditions(words, config._title, sorted(factors, key=FACTORS.index))
+    factors = {factor for each in config.each_task for factor in _perturber(backend).factors(each)}
+    return read_conditions(words, config.title, sorted(factors, key=FACTORS.index))
 
 
 def _open_perturbed(code: UserCode, condition: Condition, config: EnvConfig) -> Env:
@@ -294,8 +294,8 @@ def _output_folder(
         name += f"-{method}"
     if now.backend != was.backend or now.backend == CUSTOM:
         name += f"-{code or now.backend}"
-    if now._title != was._title:
-        name += f"-{now._title.replace('/', '_')}"
+    if now.title != was.title:
+        name += f"-{now.title.replace('/', '_')}"
     if now.variation != was.variation:
         name += f"-variation{now.variation}"
     if evaluation.goal:

@@ -23,9 +23,9 @@ from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals, RefusedGoalError
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
-from armkit.runners.play.trace import Shot, rounded, take_shot
 from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.demo_facts import DemoFacts, facts_of, stored_training_demos
+from armkit.runners.rollouts.trace import Shot, rounded, take_shot
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class HeldOutDemos:
 
     def check_goals(self, goals: Goals) -> None:
         for demo in self.demos:
-            sentence = demo._goal_sentences()[0]
+            sentence = demo.goal_sentences()[0]
             try:
                 goals.read(sentence)
             except RefusedGoalError as error:
@@ -86,7 +86,7 @@ class HeldOutDemos:
         episodes, spec = [], policy.spec.observation
         for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
             tick()
-            told = goal or (demo._goal_sentences()[0] if policy.goals else None)
+            told = goal or (demo.goal_sentences()[0] if policy.goals else None)
             policy.reset(told)
             starts = _starts(self._firsts[demo.path], keypoints)
             known, points, shots = facts_of(facts, demo.task), [], []
@@ -94,7 +94,7 @@ class HeldOutDemos:
                 observation = demo[start]
                 try:
                     with cpu_threads(1):  # The thread count changes how sums round.
-                        decision = policy.decide(observation | {"gripper_open": demo._gripper.is_open[start]})
+                        decision = policy.decide(observation | {"gripper_open": demo.gripper.is_open[start]})
                 except ObservationError as error:
                     raise ObservationError(f"{demo.path}, frame {start}: {error}") from None
                 blind = known.mean_keypoints[: step + 1][-1] if known else None
@@ -196,8 +196,8 @@ def _reader(config: EnvConfig) -> "partial[list[Demo]]":
     return partial(
         load_demos,
         task=config.task,
-        variation=config._variation_or_all,
-        **config._reading,
+        variation=config.variation_or_all,
+        **config.demo_reading,
     )
 
 
@@ -211,7 +211,7 @@ def _load(path: Path, config: EnvConfig, *, other_tasks: bool) -> list[Demo]:
                 demos = _reader(config)(path, task=None, variation="all")
                 variation = f", variation {config.variation}" if isinstance(config.variation, int) else ""
                 logger.warning(
-                    f"The policy is for {config._title}{variation}, which {path} does not hold. "
+                    f"The policy is for {config.title}{variation}, which {path} does not hold. "
                     f"Scoring it on the demos of {demos[0].task} that are there."
                 )
                 return demos
@@ -222,7 +222,7 @@ def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[boo
     """Which demos the policy learnt from, as far as can be told. A copy elsewhere counts."""
     if config.demo_path is None:
         seeds = (scene_seed("demo", seed, i) for i in range(config.demos * DEMO_ATTEMPTS))
-        scenes = {(config.backend, task, scene) for scene in seeds for task in config._task_names}
+        scenes = {(config.backend, task, scene) for scene in seeds for task in config.task_names}
         origins = (demo.origin for demo in demos)
         return [o is not None and (o.simulator, o.task, o.seed) in scenes for o in origins]
     paths = set(map(_path_of_gripper, stored_training_demos(config)))

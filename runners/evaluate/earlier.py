@@ -13,8 +13,8 @@ from armkit.helpers.formats import RESULT
 from armkit.runners.evaluate.conditions import CONDITIONS, Conditions
 from armkit.runners.evaluate.names import EARLIER
 from armkit.runners.evaluate.results import TABLES, films_in, relocated, videos_in
-from armkit.runners.play.ledger import Key, clear_ledger, ledger_files, read_ledger
-from armkit.runners.play.outcome import Rollout
+from armkit.runners.rollouts.ledger import Key, clear_ledger, ledger_files, read_ledger
+from armkit.runners.rollouts.outcome import Rollout
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from armkit.helpers.formats import Document
 from armkit.runners.evaluate.pictures import CYAN, strip_png, tile
 
 if TYPE_CHECKING:  # A report needs no torch.
-    from armkit.runners.play.rollout import Rollout
+    from armkit.runners.rollouts.rollout import Rollout
 
 KINDS = ("out_of_reach", "closed_on_nothing", "dropped", "out_of_time", "ended_early", "aborted")
 _FILMED_STEPS, _LEAD_IN = 7, 3

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from armkit.helpers.camera import Camera, pixel_target, project, resize_rgb, to_camera_frame
 from armkit.helpers.demos.images import encode_png
 from armkit.helpers.heatmap import overlay_attention
-from armkit.runners.play.trace import Shot
-from armkit.runners.play.video import Image, caption_strip
+from armkit.runners.rollouts.trace import Shot
+from armkit.runners.rollouts.video import Image, caption_strip
 
 Colour = tuple[int, int, int]
 CYAN, GREEN = (0, 220, 255), (80, 255, 80)

@@ -25,11 +25,11 @@ from armkit.runners.evaluate.demos import (
 from armkit.runners.evaluate.pictures import CYAN, GREEN, strip_png, tile
 from armkit.runners.evaluate.results import ACTION_COLUMNS, headline, provenance
 from armkit.runners.evaluate.variants import by_variant, labelled_groups
-from armkit.runners.play.trace import Shot
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
 from armkit.runners.policy.demo_facts import DemoFacts, demo_facts, stored_training_demos
 from armkit.runners.policy.safety import with_safety
+from armkit.runners.rollouts.trace import Shot
 
 logger = logging.getLogger(__name__)
 
@@ -147,7 +147,7 @@ def _facts_from_the_demos(metadata: PolicyMetadata) -> tuple[DemoFacts, ...]:
     demos = stored_training_demos(env)
     if env.demo_path is None and env.backend == EnvConfig.backend:
         with suppress(ArmkitError, OSError):
-            for each in env._each_task:
+            for each in env.each_task:
                 demos += training_demos(cached_demos(each, seed=metadata.seed), each)
     return demo_facts(demos, env, metadata.spec.observation)
 

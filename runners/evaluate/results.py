@@ -55,7 +55,7 @@ def provenance(saved: SavedPolicy, device: str) -> Document:
     """The fields of a result that say what was evaluated."""
     metadata = saved.metadata
     return {
-        "task": metadata.rlbench._title,
+        "task": metadata.rlbench.title,
         "method": metadata.method.name,
         **practice_of(saved.folder, metadata.method.name),
         "recipe": metadata.recipe,

@@ -26,10 +26,10 @@ from armkit.runners.evaluate.failures import Failure, count_failures, failure_of
 from armkit.runners.evaluate.results import films_in, provenance, videos_in
 from armkit.runners.evaluate.spread import wilson_interval
 from armkit.runners.evaluate.variants import by_variant
-from armkit.runners.play.ledger import Ledger, key_of
-from armkit.runners.play.rollout import Collector, Rollout, RolloutJob
 from armkit.runners.policy.checkpoints import SavedPolicy, pack
 from armkit.runners.policy.demo_facts import facts_of
+from armkit.runners.rollouts.ledger import Ledger, key_of
+from armkit.runners.rollouts.rollout import Collector, Rollout, RolloutJob
 
 logger = logging.getLogger(__name__)
 

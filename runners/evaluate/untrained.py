@@ -14,7 +14,7 @@ class UntrainedError(ArmkitError):
 
 
 def check_trained(checkpoint: Path, backend: Backend) -> None:
-    if backend._is_robot and _is_untrained(checkpoint):
+    if backend.is_robot and _is_untrained(checkpoint):
         raise UntrainedError(
             f"{checkpoint} was saved before its run's first update, and networks that have learned nothing "
             f"may not drive {backend.title}. Name a later checkpoint."

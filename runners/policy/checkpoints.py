@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 from safetensors import SafetensorError
 
 from armkit.agents.common.compute import Compute
+from armkit.agents.config import MethodConfig
 from armkit.agents.methods import create_agent, find_method
-from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
+from armkit.agents.protocol import Agent, AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.envs.switching import Variant, variants_of
 from armkit.helpers.errors import ArmkitError, unknown_choice
@@ -26,10 +27,10 @@ from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES,
 from armkit.helpers.goals import Goals
 from armkit.helpers.lens import Lens
 from armkit.helpers.locks import is_held
-from armkit.helpers.observation import ACTION_SIZE
 from armkit.helpers.scene import Scene
 from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import from_plain, read_value, to_plain
+from armkit.helpers.spaces import ACTION_SIZE
 from armkit.runners.policy.demo_facts import DemoFacts
 
 if TYPE_CHECKING:

@@ -37,7 +37,7 @@ def demo_facts(demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec)
 def stored_training_demos(config: EnvConfig) -> list[Demo]:
     """Those that are still there: a checkpoint is often used far from them."""
     demos: list[Demo] = []
-    for each in replace(config, variation=config._variation_or_all)._each_task:
+    for each in replace(config, variation=config.variation_or_all).each_task:
         with suppress(ArmkitError):
             demos += training_demos(each.demo_path, each) if each.demo_path else []
     return demos
@@ -53,7 +53,7 @@ def _of_task(task: str, demos: Sequence[Demo], config: EnvConfig, shown: Observa
     for demo in demos:
         frames = keypoint_discovery(demo, config.keypoints)
         routes.append(list(map(demo.action, frames)))
-        arm = {**demo.arm, "gripper_open": demo._gripper.is_open}
+        arm = {**demo.arm, "gripper_open": demo.gripper.is_open}
         states = {gripper_state({key: rows[i] for key, rows in arm.items()}, shown) for i in frames}
         holds.append(bool(states - {"open", "empty"}))
     steps = (

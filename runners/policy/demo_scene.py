@@ -40,7 +40,7 @@ def scene_of(demos: Sequence[Demo], config: EnvConfig, spec: AgentSpec) -> Scene
     ]
     every = np.concatenate(poses)
     takes = [
-        [demos[i]._without_clouds(frame) for frame in _spread(routes[i], _MOST_FRAMES)]
+        [demos[i].without_clouds(frame) for frame in _spread(routes[i], _MOST_FRAMES)]
         for i in _spread(range(len(demos)), _MOST_DEMOS)
     ]
     scene = Scene(
@@ -78,7 +78,7 @@ def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
 def placed_in(metadata: PolicyMetadata, backend: Backend) -> PolicyMetadata:
     """To act there. A robot gets every limit, even from an older checkpoint if its demos can be found."""
     scene = metadata.scene
-    if scene is None and backend._is_robot:
+    if scene is None and backend.is_robot:
         scene = scene_of_stored_demos(metadata)
     return replace(metadata, scene=scene, simulated=backend.simulated)
 

@@ -26,8 +26,9 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.bounded_yaml import MAX_YAML_BYTES, YamlLimitError, load_yaml
 from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.observation import ACTION_SIZE, ObservationSpec
+from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import from_plain, to_plain
+from armkit.helpers.spaces import ACTION_SIZE
 from armkit.runners.policy.checkpoints import PolicyMetadata, Tensors, write_policy
 
 _REPORTED = (

@@ -8,7 +8,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT
 from armkit.helpers.seeds import stream_of
 from armkit.runners.evaluate.names import EARLIER
-from armkit.runners.play.ledger import read_ledger
+from armkit.runners.rollouts.ledger import read_ledger
 
 
 class Unfinished(NamedTuple):

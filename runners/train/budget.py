@@ -125,7 +125,7 @@ def most_episodes(config: RunConfig, spent: int) -> int:
 def check_learns_first(config: RunConfig) -> None:
     framework = config.framework
     if (
-        config.backend._is_robot
+        config.backend.is_robot
         and framework.train_envs
         and not (framework.demo_iterations or framework.init_from)
     ):

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from armkit.agents.common.compute import Compute, Precision
+from armkit.agents.config import MethodConfig
 from armkit.agents.methods import find_method
-from armkit.agents.protocol import MethodConfig
 from armkit.envs.backends import Backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import UserCode

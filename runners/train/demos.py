@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from armkit.agents.protocol import AgentSpec, MethodConfig
+from armkit.agents.config import MethodConfig
+from armkit.agents.protocol import AgentSpec
 from armkit.envs.backends import Backend, check_demos
 from armkit.envs.config import EnvConfig
 from armkit.envs.recording import cached_demos
@@ -40,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 def find_demos(run: RunConfig, seed: int) -> list[Demo]:
     """The stored demos that the settings name, or else the expert's."""
-    return [demo for config in run.rlbench._each_task for demo in _demos_of_task(config, run.backend, seed)]
+    return [demo for config in run.rlbench.each_task for demo in _demos_of_task(config, run.backend, seed)]
 
 
 def _demos_of_task(config: EnvConfig, backend: Backend, seed: int) -> list[Demo]:
@@ -57,7 +58,7 @@ def has_stored_demos(config: EnvConfig) -> bool:
     """Whether `demo_path` is set, and still holds episodes of each task."""
     with suppress(ArmkitError):
         path = config.demo_path
-        return path is not None and all(select_episodes(path, task, "all") for task in config._task_names)
+        return path is not None and all(select_episodes(path, task, "all") for task in config.task_names)
     return False
 
 
@@ -66,7 +67,7 @@ def vet_demos(demos: Sequence[Demo], config: EnvConfig) -> list[str]:
     problems, rule = [], with_rule(config.keypoints, demos)
     for demo in demos:
         if config.goals:
-            demo._goal_sentences()
+            demo.goal_sentences()
         keypoints = keypoint_discovery(demo, rule)
         if config.check_calibration and config.demo_path is not None:
             problems += camera_problems(demo, keypoints)
@@ -86,11 +87,11 @@ def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, O
     """What a new run takes from its demos and keeps: the keypoint rule, and how to read their gripper."""
     asked = config.rlbench.keypoints
     env = replace(config.rlbench, keypoints=with_rule(asked, demos))
-    given = sum(bool(demo._keyframes) for demo in demos)
+    given = sum(bool(demo.keyframes) for demo in demos)
     logger.info(describe_rule(env.keypoints.rule, chosen=asked.rule == "auto", given=given))
     for warning in vet_demos(demos, env):
         logger.warning(warning)
-    tracks = [demo._gripper for demo in demos]
+    tracks = [demo.gripper for demo in demos]
     threshold = open_above(tracks) if env.gripper_threshold is None else env.gripper_threshold
     return env, replace(config.observation_spec, finger_range=finger_range(tracks), open_above=threshold)
 
@@ -163,7 +164,7 @@ def _usual_start(demos: Sequence[Demo]) -> tuple[float, ...]:
 
 
 def _usual_grasp(demos: Sequence[Demo]) -> float | None:
-    tracks = [demo._gripper for demo in demos]
+    tracks = [demo.gripper for demo in demos]
     closed = [row for track in tracks if track.joints is not None for row in track.joints[~track.is_open]]
     return float(np.median(closed)) if closed else None
 
@@ -185,7 +186,7 @@ def demo_digest(demos: Sequence[Demo], config: EnvConfig) -> str:
     for demo in demos:
         if config.goals:
             digest.update(json.dumps(demo.descriptions).encode())
-        for path in demo._files():
+        for path in demo.files():
             with path.open("rb") as file:
                 file_digest(file, lambda: digest)
     return digest.hexdigest()

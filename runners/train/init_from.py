@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from armkit.agents.protocol import Agent, AgentSpec, MethodConfig
+from armkit.agents.config import MethodConfig
+from armkit.agents.protocol import Agent, AgentSpec
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import earlier_settings
@@ -36,7 +37,7 @@ def earlier_networks(path: str | None, method: str, recipe: str) -> dict[str, An
     if (source := _metadata_at(path)) is None:
         return {}
     theirs = source.method
-    needed = {f"method.{key}": to_plain(getattr(theirs, key)) for key in theirs._ACTING}
+    needed = {f"method.{key}": to_plain(getattr(theirs, key)) for key in theirs.ACTING_SETTINGS}
     return {
         key: value
         for key, value in earlier_settings(method, recipe).items()
@@ -78,7 +79,9 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
             f"{SOURCE_KEY}: {source.folder} holds the weights of {theirs.name}, and {ours.name} has other "
             f"networks. Use method={theirs.name}."
         )
-    pairs = {f"method.{key}": (getattr(theirs, key), getattr(ours, key)) for key in theirs._ACTING} | {
+    pairs = {
+        f"method.{key}": (getattr(theirs, key), getattr(ours, key)) for key in theirs.ACTING_SETTINGS
+    } | {
         "rlbench.episode_length": (seen.episode_length, config.rlbench.episode_length),
         "rlbench.goals": (source.metadata.rlbench.goals, config.rlbench.goals),
         "replay.timesteps": (seen.timesteps, config.replay.timesteps),

@@ -19,7 +19,7 @@ from armkit.runners.train.resuming import following, with_budget_of
 from armkit.runners.train.run_folder import RunGroup
 
 if TYPE_CHECKING:
-    from armkit.runners.play.rollout import EnvFactory
+    from armkit.runners.rollouts.rollout import EnvFactory
     from armkit.runners.train.loop import TrainingLoop
 
 
@@ -82,7 +82,7 @@ class Job:
             if run:
                 update = max(Checkpoints(run).updates(), default=0)
                 config = following(run, config, has_learned=update > 0)
-                if config.backend._is_robot and update < config.framework.training_iterations:
+                if config.backend.is_robot and update < config.framework.training_iterations:
                     from armkit.runners.train.robot_use import spent_before_extending  # It loads torch.
 
                     spent = spent_before_extending(run, config.framework)
@@ -133,7 +133,7 @@ def share_episodes(jobs: Sequence[Job]) -> list[Job]:
     """A robot's time is one total, so the runs of a command that have the same budget share it evenly."""
     runs = Counter[int | None]()
     for job in jobs:
-        if job.config.backend._is_robot:
+        if job.config.backend.is_robot:
             runs[job.config.framework.max_episodes] += job.config.framework.seeds
     jobs = [_shared(job, runs[job.config.framework.max_episodes]) for job in jobs]
     if sum(job.config.framework.seeds for job in jobs) < 2:
@@ -149,7 +149,7 @@ def share_episodes(jobs: Sequence[Job]) -> list[Job]:
 
 def is_costly(config: RunConfig) -> bool:
     """Whether a run says beforehand how many episodes it takes."""
-    return config.backend._is_robot or (config.backend.has_env and config.framework.max_episodes is not None)
+    return config.backend.is_robot or (config.backend.has_env and config.framework.max_episodes is not None)
 
 
 def _if_begun(run: Path | None) -> Path | None:
@@ -158,7 +158,7 @@ def _if_begun(run: Path | None) -> Path | None:
 
 def _shared(job: Job, sharing: int) -> Job:
     config, total = job.config, job.config.framework.max_episodes
-    if total is None or sharing < 2 or not config.backend._is_robot:
+    if total is None or sharing < 2 or not config.backend.is_robot:
         return job
     job = replace(job, sharing=sharing)
     if total < sharing:

@@ -19,7 +19,6 @@ from armkit.envs.switching import Variant
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import PROGRESS
 from armkit.replay.buffers import UniformReplayBuffer
-from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import (
     POLICY_FILE,
     REPLAY_FILE,
@@ -30,6 +29,7 @@ from armkit.runners.policy.checkpoints import (
     read_metadata,
     read_tensors,
 )
+from armkit.runners.rollouts.rollout import Rollout
 from armkit.runners.train.logs import Stopwatch
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from armkit.envs.backends import Backend
 from armkit.helpers.console import Bar, clock
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.signals import StopRequested
+from armkit.runners.train.checkpointer import Checkpointer
 from armkit.runners.train.config import FrameworkConfig
-from armkit.runners.train.keeper import CheckpointKeeper
 from armkit.runners.train.learner import Learner
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.practice import Environments, Practice
@@ -30,7 +30,7 @@ class TrainingLoop:
     backend: Backend
     learner: Learner
     environments: Environments | None
-    keeper: CheckpointKeeper
+    checkpointer: Checkpointer
     logs: MetricLogs
     bar: Bar
     stop: Stop
@@ -51,10 +51,10 @@ class TrainingLoop:
         try:
             if progress.update == 0 and self._saves_at_once:
                 self._save()
-            self.keeper.tidy()
-            self.keeper.start_scoring()
+            self.checkpointer.tidy()
+            self.checkpointer.start_scoring()
             self._train()
-            self.keeper.collect_score(wait=True)
+            self.checkpointer.collect_score(wait=True)
         except StopRequested:
             self._save_and_say_so()
             raise
@@ -92,10 +92,12 @@ class TrainingLoop:
         if framework.falls_on(framework.log_freq, progress.update):
             self._log()
         self._mid_update = False
-        if framework.falls_on(framework.save_freq, progress.update) or self.keeper.is_scored(progress.update):
+        if framework.falls_on(framework.save_freq, progress.update) or self.checkpointer.is_scored(
+            progress.update
+        ):
             self._save()
-            self.keeper.start_scoring()
-        self.keeper.collect_score(wait=False)
+            self.checkpointer.start_scoring()
+        self.checkpointer.collect_score(wait=False)
 
     def _practise(self) -> None:
         if self._practice:
@@ -108,13 +110,13 @@ class TrainingLoop:
                     self.stop.check()
 
     def _save(self) -> None:
-        checkpoints = self.keeper.checkpoints
+        checkpoints = self.checkpointer.checkpoints
         # If there is one already, a resumed run keeps or collects again the episodes that have come since.
         if self._progress.update not in checkpoints.updates():
             self._progress.seconds = round(self.stopwatch.elapsed, 2)
             with self.stopwatch.measure("saving"):
                 self.learner.save(checkpoints)
-                self.keeper.tidy()
+                self.checkpointer.tidy()
                 self.learner.release_old_snapshots(checkpoints)
 
     def _save_and_say_so(self) -> None:
@@ -125,7 +127,7 @@ class TrainingLoop:
         notes = []
         if practice := self._progress.practice_metrics():
             notes.append(f"practice success {practice['practice/success_rate']:.0%}")
-        if (validation := self.keeper.validation) and validation.rows:
+        if (validation := self.checkpointer.validation) and validation.rows:
             notes.append(validation.evaluator.brief(validation.rows[-1]))
         return ", ".join(notes)
 

@@ -14,9 +14,11 @@ from armkit.envs.switching import Variant, draw_variant, in_turn, open_env
 from armkit.envs.tasks import REGISTERED
 from armkit.helpers.memory import usable_cores
 from armkit.helpers.seeds import scene_seed
-from armkit.runners.play.inline_worker import InlineWorker
-from armkit.runners.play.ledger import Ledger
-from armkit.runners.play.rollout import (
+from armkit.runners.policy.checkpoints import PolicyMetadata, pack
+from armkit.runners.ray_node import require_ray
+from armkit.runners.rollouts.inline_worker import InlineWorker
+from armkit.runners.rollouts.ledger import Ledger
+from armkit.runners.rollouts.rollout import (
     Collector,
     EnvFactory,
     InlineCollector,
@@ -25,9 +27,7 @@ from armkit.runners.play.rollout import (
     RolloutJob,
     standalone_collector,
 )
-from armkit.runners.play.worker_pool import Worker, WorkerPool, WorkerSetup
-from armkit.runners.policy.checkpoints import PolicyMetadata, pack
-from armkit.runners.ray_node import require_ray
+from armkit.runners.rollouts.worker_pool import Worker, WorkerPool, WorkerSetup
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.learner import Learner, Progress, Queued
@@ -177,7 +177,7 @@ class Environments:
         )
         if config.framework.workers == "ray":
             require_ray()
-            from armkit.runners.play.ray_workers import ray_workers
+            from armkit.runners.rollouts.ray_workers import ray_workers
 
             count = config.framework.train_envs + max(config.framework.eval_envs, 1)
             self._spawn = cleanup.enter_context(ray_workers(config.framework.ray_address, count))
@@ -258,7 +258,7 @@ def _overlaps(config: RunConfig) -> bool:
         and framework.replay_ratio is not None
         and all((backend.simulated, backend.repeats_seeds, backend.runs_in_parallel))
         and config.code.env is None
-        and REGISTERED.isdisjoint(config.rlbench._task_names)
+        and REGISTERED.isdisjoint(config.rlbench.task_names)
         and config.method.name.upper() in built_in()
     )
 

@@ -60,7 +60,7 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
         del now[BUDGET_KEY]
     for key in (EPISODES_KEY, *_refitted(run, config)):  # A robot's time may run short, or more may be found.
         del now[key]
-    if config.backend._is_robot:
+    if config.backend.is_robot:
         for key in _narrowed(run, saved, wanted, config.backend):
             del now[key]
             if RESULT.exists_in(run) and not is_extended:  # The command's later seeds may have need of it.
@@ -114,7 +114,7 @@ def _carried_over(
     own = [EPISODES_KEY, SOURCE_KEY]
     if saved[SOURCE_KEY] and (SOURCE_KEY not in config.given or wanted[SOURCE_KEY] == saved[SOURCE_KEY]):
         own += [f"rlbench.{name}" for name in LIMIT_SETTINGS]  # They came from the source, which may be gone.
-    if config.backend._is_robot:  # Nor undo a narrowing.
+    if config.backend.is_robot:  # Nor undo a narrowing.
         own += [key for key in _MOVE_KEYS if saved[key] is not None and not _is_less(wanted[key], saved[key])]
     # Or more updates would change the learning rate of those that were already planned.
     own += [key for key in SCHEDULE if key in saved]
@@ -140,7 +140,7 @@ def _refitted(run: Path, config: RunConfig) -> tuple[str, ...]:
 
 def _would_start_blind(saved: Mapping[str, Any], config: RunConfig) -> bool:
     """Whether these settings have a robot practise from update 0, as an earlier release allowed."""
-    practises = config.backend._is_robot and saved["framework.train_envs"]
+    practises = config.backend.is_robot and saved["framework.train_envs"]
     return bool(practises and not (saved[_DEMO_UPDATES_KEY] or saved[SOURCE_KEY]))
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from armkit.helpers.formats import PROGRESS
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.earlier import episodes_scored
-from armkit.runners.play.ledger import read_ledger
 from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.rollouts.ledger import read_ledger
 from armkit.runners.train.config import FrameworkConfig
 from armkit.runners.train.learner import Learner
 

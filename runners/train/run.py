@@ -22,13 +22,13 @@ from armkit.runners.evaluate.earlier import clear_unfinished, make_way, remove_e
 from armkit.runners.evaluate.names import method_label
 from armkit.runners.evaluate.results import format_result, headline, practice_of, relocated, write_result
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
-from armkit.runners.play.ledger import Ledger
-from armkit.runners.play.rollout import Collector, RolloutJob
 from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, SavedPolicy, find_checkpoint, read_policy
 from armkit.runners.policy.safety import with_safety
+from armkit.runners.rollouts.ledger import Ledger
+from armkit.runners.rollouts.rollout import Collector, RolloutJob
 from armkit.runners.train.budget import Budget, describe_cost, why_no_practice
+from armkit.runners.train.checkpointer import Checkpointer
 from armkit.runners.train.job import Job, is_costly
-from armkit.runners.train.keeper import CheckpointKeeper
 from armkit.runners.train.learner import Learner
 from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.loop import TrainingLoop
@@ -78,7 +78,7 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
         try:
             with (
                 cpu_threads(config.framework.threads or default_threads()),
-                display(folder / "train.log", bar=not config.backend._is_robot) as bar,
+                display(folder / "train.log", bar=not config.backend.is_robot) as bar,
                 ExitStack() as cleanup,
             ):
                 _Run(replace(job, config=config), folder, seed, device, stop, bar, cleanup).execute(
@@ -141,7 +141,7 @@ class _Run:
                     held_out.check_goals(start.metadata.goals)
             self.stopwatch.earlier = start.progress.seconds
             self.variants = start.metadata.variants(self.backend)
-            if start.learner and self.backend._is_robot:
+            if start.learner and self.backend.is_robot:
                 self._take_stock(start.learner)
             environments = self._environments(start)
             collector = environments.for_evaluation(start.metadata) if environments else None
@@ -183,7 +183,7 @@ class _Run:
     def _headline(self, label: str) -> str:
         config = self.config
         names = {"label": label, "method": config.method.name, "recipe": config.recipe}
-        where = {"task": config.rlbench._title, "backend": config.rlbench.backend, "device": self.device}
+        where = {"task": config.rlbench.title, "backend": config.rlbench.backend, "device": self.device}
         return headline(names | where | {"training_seed": self.seed})
 
     def _take_stock(self, learner: Learner) -> None:
@@ -201,7 +201,7 @@ class _Run:
             if self.job.command_cost:
                 logger.info(self.job.command_cost)
             logger.info(describe_cost(config, demo_steps=steps, practised=progress.episodes, spent=spent))
-        if self.backend._is_robot and (config.framework.has_workers or self.job.loop):
+        if self.backend.is_robot and (config.framework.has_workers or self.job.loop):
             logger.warning(
                 "Each worker opens an environment of its own, and is restarted if it fails or is slow. That "
                 "is for a simulator: a robot needs framework.workers=inline and framework.runner=armkit."
@@ -234,7 +234,7 @@ class _Run:
         try:
             held_out = HeldOutDemos(Path(path), env, seed=self.seed, split=bool(env.holdout))
             for demo in held_out.demos if env.goals else ():
-                demo._goal_sentences()
+                demo.goal_sentences()
             return held_out
         except ArmkitError as error:
             raise ArmkitError(f"rlbench.{key}: {error}") from error
@@ -268,7 +268,7 @@ class _Run:
             scores=validation.rows if validation else [],
             wandb=self.wandb,
         )
-        keeper = CheckpointKeeper(
+        checkpointer = Checkpointer(
             checkpoints=Checkpoints(self.folder),
             framework=framework,
             validation=validation,
@@ -278,11 +278,11 @@ class _Run:
             stopwatch=self.stopwatch,
         )
         if start.learner or not RESULT.exists_in(self.folder):
-            keeper.pass_over_damaged()
+            checkpointer.pass_over_damaged()
         if start.learner is None:
-            keeper.tidy()
-            keeper.start_scoring()
-            keeper.collect_score(wait=True)
+            checkpointer.tidy()
+            checkpointer.start_scoring()
+            checkpointer.collect_score(wait=True)
             return
         # If a finished run is being extended, its score is out of date.
         make_way(self.folder, simulated=self.backend.simulated)
@@ -294,7 +294,7 @@ class _Run:
             backend=self.backend,
             learner=start.learner,
             environments=environments,
-            keeper=keeper,
+            checkpointer=checkpointer,
             logs=logs,
             bar=self.bar,
             stop=self.stop,

@@ -37,7 +37,7 @@ class RunGroup:
     def __init__(self, config: RunConfig, sweep_label: str) -> None:
         parts = [config.method.name, config.recipe, config.rlbench.backend, sweep_label]
         name = "-".join(part.replace("/", "_") for part in parts if part)
-        self.folder = Path(config.framework.logdir).expanduser() / config.rlbench._title / name
+        self.folder = Path(config.framework.logdir).expanduser() / config.rlbench.title / name
         self._framework = config.framework
 
     def claim(self) -> Iterator[tuple[Path, int, int]]:

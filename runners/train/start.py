@@ -12,10 +12,10 @@ from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import set_aside
 from armkit.helpers.sentences import load_encoder
 from armkit.replay.buffers import UniformReplayBuffer, create_replay
-from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import REPLAY_FILE, Checkpoints, PolicyMetadata
 from armkit.runners.policy.demo_facts import demo_facts
 from armkit.runners.policy.demo_scene import placed_in, scene_of
+from armkit.runners.rollouts.rollout import Rollout
 from armkit.runners.train.budget import Budget, check_learns_first
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.demos import (
@@ -136,7 +136,7 @@ class Starter:
             if self._backend.repeats_seeds or not self._backend.has_env:
                 replay.restore(snapshot)
             else:
-                self._count(replay._restore_and_keep(snapshot), saved.progress)
+                self._count(replay.restore_and_keep(snapshot), saved.progress)
             return replay
         except DamagedError as error:
             if replay is not None:

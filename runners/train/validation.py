@@ -11,9 +11,9 @@ from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, as_columns, beside_blind, format_errors
 from armkit.runners.evaluate.scenes import rates
 from armkit.runners.evaluate.spread import standard_errors
-from armkit.runners.play.rollout import Collector, Pending, RolloutJob
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_policy
+from armkit.runners.rollouts.rollout import Collector, Pending, RolloutJob
 from armkit.runners.train.logs import recover_rows
 
 logger = logging.getLogger(__name__)

@@ -103,7 +103,7 @@ class WandbLog:
             logger.warning(f"Weights & Biases failed, and the run goes on without it: {cause}")
 
     def _open(self, wandb: Any) -> Any:
-        framework, group = self._config.framework, f"{self._config.rlbench._title}/{self._folder.parent.name}"
+        framework, group = self._config.framework, f"{self._config.rlbench.title}/{self._folder.parent.name}"
         # The moment at which a run began is the same after it is resumed or moved.
         identity = f"{read_start(self._folder)} {framework.start_seed}"
         run = wandb.init(

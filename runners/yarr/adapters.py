@@ -26,13 +26,14 @@ from armkit.agents.protocol import Batch
 from armkit.envs import protocol
 from armkit.envs.protocol import goal_of, is_terminal, sparse_reward
 from armkit.envs.switching import SwitchingEnv, Variant, draw_variant, open_env
-from armkit.helpers.observation import ACTION_SIZE, Observation, is_flag, read_arm, read_cameras, undistorted
+from armkit.helpers.observation import Observation, is_flag, read_arm, read_cameras, undistorted
 from armkit.helpers.seeds import child_seed, scene_seed
+from armkit.helpers.spaces import ACTION_SIZE
 from armkit.replay.layout import Episode
-from armkit.runners.play.rollout import EnvFactory, Rollout, for_replay
-from armkit.runners.play.worker_pool import START_SECONDS
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, read_tensors, write_policy
+from armkit.runners.rollouts.rollout import EnvFactory, Rollout, for_replay
+from armkit.runners.rollouts.worker_pool import START_SECONDS
 from armkit.runners.train.learner import Learner
 from armkit.runners.yarr.processes import Processes
 

@@ -24,7 +24,7 @@ from yarr.runners.pytorch_train_runner import PyTorchTrainRunner
 from armkit.agents.common.compute import choose_device
 from armkit.agents.protocol import Batch
 from armkit.envs.backends import create_env
-from armkit.runners.play.worker_pool import CLOSE_SECONDS, WorkerError
+from armkit.runners.rollouts.worker_pool import CLOSE_SECONDS, WorkerError
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.yarr.adapters import AgentAdapter, EnvAdapter, ReplayAdapter, UnpinnedReplay
 from armkit.runners.yarr.processes import Processes

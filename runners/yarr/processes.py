@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from armkit.helpers.locks import Lock
-from armkit.runners.play.worker import have_kernel_kill_orphan
+from armkit.runners.rollouts.worker import have_kernel_kill_orphan
 
 logger = logging.getLogger(__name__)
 

@@ -145,7 +145,7 @@ def outcome(config, updates=4):
     shown, rng, practises = config.observation_spec, np.random.default_rng(0), config.framework.train_envs
     replay = create_replay(config.replay, shown, discount=config.method.discount)
     kinds = [(True, True)] * 2 + ([(False, True), (False, False)] if practises else [])
-    replay._add_episodes([episode(shown, rng, demo=demo, succeeds=succeeds) for demo, succeeds in kinds])
+    replay.add_episodes([episode(shown, rng, demo=demo, succeeds=succeeds) for demo, succeeds in kinds])
     low, high = (0, -0.2, 0.8, -1, -1, -1, 0, 0), (0.4, 0.2, 1, 1, 1, 1, 1, 1)
     agent = create_agent(
         config.method, AgentSpec(observation=shown, action_min=low, action_max=high, demo_steps=3)

@@ -18,7 +18,7 @@ LEFT, RIGHT = ("touch the left spot", "go left"), ("touch the right spot", "go r
 
 def demo(descriptions, variation=0, task="touch"):
     return SimpleNamespace(
-        task=task, variation=variation, descriptions=descriptions, _goal_sentences=lambda: descriptions
+        task=task, variation=variation, descriptions=descriptions, goal_sentences=lambda: descriptions
     )
 
 

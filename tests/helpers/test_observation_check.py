@@ -26,7 +26,7 @@ RNG = np.random.default_rng(0)
 
 @cache
 def episode(seed, *condition, resolution=(64, 64)):
-    env = find_backend("mujoco")._perturber.make_env(replace(CONFIG, camera_resolution=resolution), condition)
+    env = find_backend("mujoco").perturber.make_env(replace(CONFIG, camera_resolution=resolution), condition)
     frames = [env.reset(seed=seed)] + [env.step(action).observation for action in env._waypoints()]
     return [{key: value for key, value in frame.items() if "cloud" not in key} for frame in frames]
 

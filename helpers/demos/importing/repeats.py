@@ -73,7 +73,7 @@ def _has_same_colour(demo: Demo, source: Source, take: Recording) -> bool:
 
     def matches(index: int, frame: Observation, name: str) -> bool:
         rgb, depth, camera = read_camera(frame, name)
-        stored = demo._recordings[name].rgb(index)
+        stored = demo.recordings[name].rgb(index)
         ways = (take.lenses.get(name), camera), (demo.lenses.get(name), demo.calibration(name, index))
         return any(
             np.array_equal(stored, lens.undistort(rgb, depth, view.intrinsics)[0] if lens else rgb)
@@ -88,7 +88,7 @@ def _is_still(demo: Demo) -> bool:
     """Whether its colour images never change, so that they tell no two takes apart."""
     return all(
         np.array_equal(camera.rgb(0), camera.rgb(frame))
-        for camera in demo._recordings.values()
+        for camera in demo.recordings.values()
         for frame in reversed(range(len(demo)))
     )
 
@@ -109,9 +109,9 @@ def _difference(demo: Demo, source: Source, take: Recording) -> str | None:
                 _close(stored.intrinsics, camera.intrinsics) and _close(stored.extrinsics, camera.extrinsics)
             ):
                 return f"calibration of camera {name}"
-            if not np.array_equal(demo._recordings[name].rgb(index), rgb):
+            if not np.array_equal(demo.recordings[name].rgb(index), rgb):
                 return f"undistorted colour of camera {name}"
-            if not _close(demo._recordings[name].depth(index), depth):
+            if not _close(demo.recordings[name].depth(index), depth):
                 return f"depth of camera {name}"
     return None
 

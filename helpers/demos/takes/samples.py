@@ -132,12 +132,12 @@ class Samples:
     @classmethod
     def of(cls, demo: Demo, name: str, frames: NDArray[np.intp]) -> "Samples":
         """A frame that is all holes is left out."""
-        recording = demo._recordings[name]
+        recording = demo.recordings[name]
         shape = small_shape(recording)
         cameras = [recording.calibration(frame, shape) for frame in frames]
         depth = np.array([recording.depth(frame, shape) for frame in frames])
         every = cls(
-            Pictures(frames, depth, changes_in(demo._gripper.is_open)),
+            Pictures(frames, depth, changes_in(demo.gripper.is_open)),
             np.array([camera.intrinsics for camera in cameras]),
             np.array([camera.extrinsics for camera in cameras]),
             demo.arm["gripper_pose"][frames],

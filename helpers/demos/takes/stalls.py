@@ -54,7 +54,7 @@ def stall(
     demo: Demo, name: str, repeats: Repeats, samples: Samples, sound: NDArray[np.intp]
 ) -> Finding | None:
     """`sound` are the frames whose poses can be true."""
-    recording, positions = demo._recordings[name], demo.arm["gripper_pose"][:, :3]
+    recording, positions = demo.recordings[name], demo.arm["gripper_pose"][:, :3]
     for kind, first, last, is_long in sorted(_spans(recording, repeats, samples), key=lambda span: span[1]):
         frames = sound[(sound >= first) & (sound <= last)]
         least = _LEAST_METRES if is_long else _ALWAYS_METRES
@@ -65,7 +65,7 @@ def stall(
             continue
         if samples.is_fixed:
             metres = _extent(positions[frames[_in_sight(samples, positions[frames])]])
-        elif not demo._gripper.is_open[frames].all() and scene_pixels(view, samples).mean() <= 0.1:
+        elif not demo.gripper.is_open[frames].all() and scene_pixels(view, samples).mean() <= 0.1:
             continue  # What the hand holds may fill the picture of a camera on the arm.
         elif kind == "colour":
             metres = _extent(recording.extrinsics[frames, :3, 3])

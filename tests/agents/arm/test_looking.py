@@ -8,7 +8,7 @@ from armkit.agents.arm.looking import NOT_CHOSEN, object_target, points_around, 
 from armkit.agents.arm.transitions import Transitions, augment, windowed
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.common.inputs import View
-from armkit.agents.common.looks import bare_table
+from armkit.agents.common.photometric import bare_table
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy

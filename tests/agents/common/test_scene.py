@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from armkit.agents.common.augmentation import Noise
 from armkit.agents.common.inputs import View
-from armkit.agents.common.looks import bare_table, restyle
+from armkit.agents.common.photometric import bare_table, restyle
 from armkit.agents.common.scene import steady_colours, table_height
 
 BOUNDS = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)

@@ -15,8 +15,8 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
-from armkit.runners.play.rollout import Rollout
 from armkit.runners.policy.checkpoints import find_checkpoint, read_policy
+from armkit.runners.rollouts.rollout import Rollout
 from tests.envs.coppelia.double import failed_call, state
 from tests.envs.experts import generate_demos
 from tests.helpers.demos.synthetic import write_episode

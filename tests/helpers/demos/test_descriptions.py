@@ -42,7 +42,7 @@ def test_a_bad_file_gives_none_and_matters_only_with_goals(episode, content, cau
     demo = opened(episode)
     assert demo.descriptions == ()
     with pytest.raises(armkit.ArmkitError, match=f"{file}.*{cause}.*descriptions= to write_demo"):
-        demo._goal_sentences()
+        demo.goal_sentences()
 
 
 def test_real_demos(check_data):

@@ -148,7 +148,7 @@ def test_a_glitch_is_named_and_is_no_keypoint_bound_or_start(tmp_path, row, keyp
     spec = armkit.ObservationSpec(resolution=(8, 8), include_pose=True)
     with armkit.create_replay(armkit.ReplayConfig(capacity=100), spec) as replay:
         added = []
-        replay._add_episodes = added.extend
+        replay.add_episodes = added.extend
         assert armkit.fill_replay(replay, [demo], spec).action_min[2] > 0.6
     assert min(seen["gripper_pose"][2] for episode in added for seen in episode.observations) > 0.79
 

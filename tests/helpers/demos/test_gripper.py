@@ -70,7 +70,7 @@ def test_a_width_that_never_changes_is_judged_by_the_other_demos(tmp_path):
         armkit.write_demo(tmp_path, frames, task="wipe")
     demos = armkit.load_demos(tmp_path)
     assert all(frame["gripper_open"] for frame in demos[1])
-    assert open_above([demo._gripper for demo in demos]) == pytest.approx(0.055)
+    assert open_above([demo.gripper for demo in demos]) == pytest.approx(0.055)
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from armkit.envs.simulator.env import MujocoEnv
 from armkit.helpers.observation import ObservationSpec, gripper_state
 from armkit.runners.evaluate.command import evaluate, format_evaluation
 from armkit.runners.evaluate.failures import failure_of
-from armkit.runners.play.ledger import Ledger
-from armkit.runners.play.rollout import Deferred, Rollout, RolloutJob, roll_out
 from armkit.runners.policy.acting import Policy
+from armkit.runners.rollouts.ledger import Ledger
+from armkit.runners.rollouts.rollout import Deferred, Rollout, RolloutJob, roll_out
 from tests.runners.toy import ToyEnv, read_rows
 
 SPEC = armkit.AgentSpec(

@@ -13,8 +13,8 @@ from armkit.envs.stored_demos import held_out_demos, training_demos
 from armkit.helpers.camera import project
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.evaluate.pictures import CYAN, tile
-from armkit.runners.play.trace import take_shot
 from armkit.runners.policy.demo_facts import _mean
+from armkit.runners.rollouts.trace import take_shot
 from tests.envs.experts import generate_demos
 from tests.runners.evaluate.test_demos import train_offline
 from tests.runners.toy import read_rows

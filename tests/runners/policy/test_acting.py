@@ -13,8 +13,8 @@ from armkit.envs.protocol import StepResult
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
-from armkit.runners.play.rollout import RolloutJob, roll_out
 from armkit.runners.policy.acting import Policy, load_policy
+from armkit.runners.rollouts.rollout import RolloutJob, roll_out
 from tests.runners.toy import ToyEnv
 
 SPEC = AgentSpec(

@@ -7,7 +7,7 @@ import pytest
 
 import armkit
 from armkit.conf.compose import compose_config
-from armkit.runners.play import worker_pool
+from armkit.runners.rollouts import worker_pool
 from armkit.runners.train import practice
 from armkit.runners.train.learner import Learner
 from tests.runners.toy import outcome

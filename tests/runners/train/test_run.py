@@ -14,9 +14,9 @@ from armkit.agents.common.inputs import PreprocessAgent
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.command import evaluate
-from armkit.runners.play.rollout import Deferred, Rollout
 from armkit.runners.policy.acting import load_policy
 from armkit.runners.policy.checkpoints import Checkpoints, read_tensors
+from armkit.runners.rollouts.rollout import Deferred, Rollout
 from armkit.runners.train import validation
 from armkit.runners.train.learner import Learner, Progress
 from armkit.runners.train.practice import Practice

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from armkit.runners.play.worker_pool import WorkerError
 from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.rollouts.worker_pool import WorkerError
 from tests.runners.toy import Faulty, is_alive, train, wait_until
 
 pytestmark = pytest.mark.usefixtures("real_yarr")

@@ -12,10 +12,10 @@ import pytest
 import ray
 
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.play.ray_workers import ray_workers
-from armkit.runners.play.rollout import RolloutJob, standalone_collector
-from armkit.runners.play.worker_pool import WorkerError, WorkerPool, WorkerSetup
 from armkit.runners.policy.checkpoints import pack, read_policy
+from armkit.runners.rollouts.ray_workers import ray_workers
+from armkit.runners.rollouts.rollout import RolloutJob, standalone_collector
+from armkit.runners.rollouts.worker_pool import WorkerError, WorkerPool, WorkerSetup
 from benchmarks.loopback import require_isolation
 from tests.runners.toy import Faulty, ToyEnv, is_alive, wait_until
 

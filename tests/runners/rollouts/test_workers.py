@@ -7,9 +7,9 @@ import pytest
 
 from armkit.envs.backends import create_env
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.play.rollout import RolloutJob, standalone_collector
-from armkit.runners.play.worker_pool import WorkerError, WorkerPool, WorkerSetup
 from armkit.runners.policy.checkpoints import Checkpoints, pack, read_policy
+from armkit.runners.rollouts.rollout import RolloutJob, standalone_collector
+from armkit.runners.rollouts.worker_pool import WorkerError, WorkerPool, WorkerSetup
 from tests.runners.toy import Faulty, ToyEnv, is_alive, overrides, read_rows, wait_until
 
 

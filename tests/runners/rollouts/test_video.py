@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.play.video import PAUSE_FRAMES, Video
+from armkit.runners.rollouts.video import PAUSE_FRAMES, Video
 
 CAMERA = np.full((64, 64, 3), 90, np.uint8)
 

@@ -43,12 +43,12 @@ from armkit.helpers.observation import (
 from armkit.helpers.seeds import child_seed
 from armkit.helpers.signals import motion
 from armkit.replay.layout import Episode
-from armkit.runners.play.outcome import Deferred, Rollout
-from armkit.runners.play.trace import describe_step, take_shot
-from armkit.runners.play.video import Video
 from armkit.runners.policy.acting import Policy, policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.policy.demo_facts import facts_of
+from armkit.runners.rollouts.outcome import Deferred, Rollout
+from armkit.runners.rollouts.trace import describe_step, take_shot
+from armkit.runners.rollouts.video import Video
 
 logger = logging.getLogger(__name__)
 

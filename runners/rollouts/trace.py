@@ -27,9 +27,9 @@ def take_shot(observation: Reading, spec: ObservationSpec, decision: ActResult |
     name, attention = spec.cameras[0], None
     if decision is not None:
         attention = decision.attention
-        if decision._attentions is not None:
+        if decision.attentions is not None:
             name = _looked_at(decision, spec)[0] or name
-            attention = decision._attentions[spec.cameras.index(name)]
+            attention = decision.attentions[spec.cameras.index(name)]
     rgb, camera = read_rgb(observation, name), None
     intrinsics, extrinsics = (
         observation.get(f"{name}_camera_{key}", ()) for key in ("intrinsics", "extrinsics")

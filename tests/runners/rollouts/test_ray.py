@@ -16,12 +16,12 @@ def test_a_private_instance_collects_as_the_learner_would_and_calls_nobody(
     (run,) = train(
         compose_config(overrides(recorded_demos, tmp_path, {"training_iterations": 2})), make_env=ToyEnv
     )
-    run_isolated("-m", "tests.runners.play.on_one_machine", run / "checkpoints" / "last", tmp_path)
+    run_isolated("-m", "tests.runners.rollouts.on_one_machine", run / "checkpoints" / "last", tmp_path)
 
 
 def test_a_run_outlives_its_worker_node_with_every_episode(run_isolated, recorded_demos, tmp_path):
     settings = overrides(recorded_demos, tmp_path, {"training_iterations": 20, "eval_freq": 0, "videos": 1})
-    run_isolated("-m", "tests.runners.play.lose_a_node", tmp_path, 3, "toy", *settings)
+    run_isolated("-m", "tests.runners.rollouts.lose_a_node", tmp_path, 3, "toy", *settings)
     seen = json.loads((tmp_path / "seen.json").read_text())
     (run,) = tmp_path.glob("*/*/seed0")
     assert seen["nodes_alive"] == [False, True]

@@ -15,11 +15,11 @@ from urllib.parse import quote, unquote
 
 from armkit.envs.switching import Variant
 from armkit.helpers.files import write_atomically
-from armkit.runners.play.outcome import Deferred, Rollout
-from armkit.runners.play.video import writing
+from armkit.runners.rollouts.outcome import Deferred, Rollout
+from armkit.runners.rollouts.video import writing
 
 if TYPE_CHECKING:  # A report needs no torch.
-    from armkit.runners.play.rollout import Collector, Pending, RolloutJob
+    from armkit.runners.rollouts.rollout import Collector, Pending, RolloutJob
 
 logger = logging.getLogger(__name__)
 

@@ -25,8 +25,8 @@ from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.signals import SignalWatch, StopRequested
 
 if TYPE_CHECKING:
-    from armkit.runners.play.rollout import Rollout, RolloutJob
-    from armkit.runners.play.worker_pool import WorkerSetup
+    from armkit.runners.rollouts.rollout import Rollout, RolloutJob
+    from armkit.runners.rollouts.worker_pool import WorkerSetup
 
 PR_SET_PDEATHSIG = 1
 
@@ -50,7 +50,7 @@ def _die_with_parent() -> None:
 
 def _serve(channel: Connection) -> None:
     from armkit.envs.switching import open_env
-    from armkit.runners.play.rollout import standalone_collector
+    from armkit.runners.rollouts.rollout import standalone_collector
 
     # Warnings go to the parent, and so into its log.
     logging.getLogger("armkit").addHandler(QueueHandler(cast(Any, SimpleNamespace(put_nowait=channel.send))))
@@ -90,7 +90,7 @@ class RayActor:
 
     def start(self, setup: "WorkerSetup") -> None:
         from armkit.envs.switching import open_env
-        from armkit.runners.play.rollout import standalone_collector
+        from armkit.runners.rollouts.rollout import standalone_collector
 
         self._env = open_env(setup.make_env, setup.metadata.rlbench)
         self._collector = standalone_collector(self._env, setup.metadata, setup.device)

@@ -17,9 +17,9 @@ from multiprocessing import Pipe
 from typing import Any, Protocol
 
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.play import worker
-from armkit.runners.play.rollout import EnvFactory, Rollout, RolloutJob
 from armkit.runners.policy.checkpoints import PolicyMetadata
+from armkit.runners.rollouts import worker
+from armkit.runners.rollouts.rollout import EnvFactory, Rollout, RolloutJob
 
 logger = logging.getLogger(__name__)
 

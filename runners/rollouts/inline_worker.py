@@ -11,8 +11,8 @@ from armkit.envs.backends import Backend
 from armkit.envs.protocol import Env
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.signals import motion
-from armkit.runners.play.rollout import Collector, Deferred, InlineCollector, Pending, Rollout, RolloutJob
-from armkit.runners.play.worker_pool import WorkerError
+from armkit.runners.rollouts.rollout import Collector, Deferred, InlineCollector, Pending, Rollout, RolloutJob
+from armkit.runners.rollouts.worker_pool import WorkerError
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from armkit.envs.switching import Variant
 from armkit.helpers.formats import Document
 from armkit.replay.layout import Episode
-from armkit.runners.play.trace import Shot
+from armkit.runners.rollouts.trace import Shot
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from armkit.runners.play.rollout import RolloutJob, roll_out
 from armkit.runners.policy.acting import load_policy
+from armkit.runners.rollouts.rollout import RolloutJob, roll_out
 from tests.runners.toy import ToyEnv
 
 

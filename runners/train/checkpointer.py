@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckpointKeeper:
+class Checkpointer:
     """It needs no learner, so a run that has made all its updates can end without a replay."""
 
     checkpoints: Checkpoints

@@ -15,11 +15,11 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.play.rollout import Rollout, RolloutJob
-from armkit.runners.play.video import write_video
-from armkit.runners.play.worker import RayActor, portable
-from armkit.runners.play.worker_pool import CLOSE_SECONDS, Worker, WorkerError, WorkerSetup, hung
 from armkit.runners.ray_node import loopback_only, private_ray
+from armkit.runners.rollouts.rollout import Rollout, RolloutJob
+from armkit.runners.rollouts.video import write_video
+from armkit.runners.rollouts.worker import RayActor, portable
+from armkit.runners.rollouts.worker_pool import CLOSE_SECONDS, Worker, WorkerError, WorkerSetup, hung
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """Train on a two-node loopback cluster, and kill the worker node once practice has reached an episode.
 
-    python -m tests.runners.play.lose_a_node FOLDER EPISODE toy|real OVERRIDES
+    python -m tests.runners.rollouts.lose_a_node FOLDER EPISODE toy|real OVERRIDES
 
 It refuses to run outside a namespace with only loopback. No worker can see FOLDER, where the run
 is. FOLDER/seen.json says what the learner was given.
@@ -17,7 +17,7 @@ import ray
 
 from armkit.conf.compose import compose_config
 from armkit.envs.backends import create_env
-from armkit.runners.play import ray_workers
+from armkit.runners.rollouts import ray_workers
 from armkit.runners.train.learner import Learner
 from benchmarks.loopback import ADDRESS, HEAD, WORKER, node
 from tests.runners.toy import ToyEnv, train

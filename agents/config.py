@@ -1,0 +1,49 @@
+"""The base of every method's settings, and what generic code may ask of them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.settings import Fraction, Idle, PositiveCount, check_ranges
+from armkit.replay.config import ReplayConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodConfig:
+    """The `method.*` settings that every method has."""
+
+    ACTING_SETTINGS: ClassVar[tuple[str, ...]] = ("include_pose",)
+    """The settings under which the same weights act differently, or no longer fit."""
+    ADD_PRACTICE: ClassVar[str] = "framework.train_envs=1"
+    """The overrides under which it learns from practice."""
+
+    name: str
+    discount: Fraction = 0.99
+    """Per action."""
+    include_pose: bool = False
+    """Whether proprioception holds the gripper pose."""
+    demo_augmentation: bool = True
+    """Whether frames between a demo's keypoints start episodes too."""
+    demo_augmentation_every_n: PositiveCount = 10
+    """Frames between such starts."""
+
+    @classmethod
+    def implied_settings(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that follow from the settings that a user has given, both by dotted key."""
+        return {}
+
+    def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+        """The settings that the agent ignores. `no_practice` lacks only its keys, and is None with practice.
+
+        A setting that lacks two things is named twice.
+        """
+        yield from ()
+
+    def __post_init__(self) -> None:
+        check_ranges(self, "method.")
+
+    def _require(self, key: str, holds: bool, rule: str) -> None:
+        """For a rule that ties a setting to others. A plain range goes in the field's type."""
+        if not holds:
+            raise ArmkitError(f"method.{key} must be {rule}, not {getattr(self, key)}.")
