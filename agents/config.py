@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.settings import Fraction, Idle, PositiveCount, check_ranges
+from armkit.helpers.settings import Fraction, Idle, PositiveCount, check_ranges, to_plain
 from armkit.replay.config import ReplayConfig
 
 
@@ -39,6 +39,24 @@ class MethodConfig:
         A setting that lacks two things is named twice.
         """
         yield from ()
+
+    # These are phrases, so that no field of a subclass is likely to hide one.
+    def trains_a_critic(self) -> bool:
+        """Whether an update learns values from reward, and so reads each transition's next observation."""
+        return True
+
+    def is_told_the_time(self) -> bool:
+        """Whether the policy sees the episode's step count. If not, demos are labelled by what is in view."""
+        return True
+
+    def scales_actions_to_demos(self) -> bool:
+        """Whether the actor's output is scaled to the range of the demos' keypoints."""
+        return False
+
+    def settings_for_acting(self) -> dict[str, Any]:
+        """The plain values of `ACTING_SETTINGS`, by dotted key."""
+        values = to_plain(self)
+        return {f"method.{name}": values[name] for name in self.ACTING_SETTINGS}
 
     def __post_init__(self) -> None:
         check_ranges(self, "method.")

@@ -60,7 +60,7 @@ def learner_needs(config: RunConfig, device: torch.device | str) -> dict[str, Ne
     describe = _BUILT_IN.get(getattr(find_method(config.method.name).build, "__module__", ""))
     if describe is None:
         return {"the batch": Need(batch, shape)}
-    states = 2 if getattr(config.method, "learn_from_reward", True) else 1
+    states = 2 if config.method.trains_a_critic() else 1
     frames = states * replay.batch_size * spec.timesteps * len(spec.cameras)
     networks = describe(config.method, config)
     # bfloat16 halves a float, and the compiler recomputes what is cheap instead of keeping it.

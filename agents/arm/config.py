@@ -190,6 +190,12 @@ class ArmConfig(RecipeConfig):
             user = "the actor's SAC loss, which here has neither practice nor demos"
             yield Idle((*keys, "method.actor_q_weight"), user, "method.actor_q_on_demos=true")
 
+    def trains_a_critic(self) -> bool:
+        return self.learn_from_reward
+
+    def scales_actions_to_demos(self) -> bool:
+        return self.pose_network == "conv" and self.action_bounds == "demos"
+
     def attention_samples(self, batch_size: int) -> int:
         """The samples that the U-Net learns from. A critic's priorities need its error on each."""
         return (

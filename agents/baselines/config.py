@@ -25,6 +25,9 @@ class BaselineConfig(MethodConfig):
     tau: Fraction = 5e-4
     """How far the target networks move, at every second update."""
 
+    def scales_actions_to_demos(self) -> bool:
+        return self.action_bounds == "demos"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Td3Config(BaselineConfig):

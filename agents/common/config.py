@@ -33,5 +33,8 @@ class RecipeConfig(MethodConfig):
     lr_decay_updates: Count = 0
     """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
 
+    def is_told_the_time(self) -> bool:
+        return self.include_time
+
     def lr_scale(self, step: int) -> float:
         return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

@@ -229,5 +229,5 @@ def _labelling(method: MethodConfig, env: EnvConfig) -> dict[str, Any]:
         "keypoints": env.keypoints,
         "augmentation": method.demo_augmentation,
         "every_n": method.demo_augmentation_every_n,
-        "look_ahead": not getattr(method, "include_time", True),
+        "look_ahead": not method.is_told_the_time(),
     }

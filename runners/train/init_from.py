@@ -36,8 +36,7 @@ def earlier_networks(path: str | None, method: str, recipe: str) -> dict[str, An
     """Settings that the source's weights need, and that were this recipe's defaults when it was trained."""
     if (source := _metadata_at(path)) is None:
         return {}
-    theirs = source.method
-    needed = {f"method.{key}": to_plain(getattr(theirs, key)) for key in theirs.ACTING_SETTINGS}
+    needed = source.method.settings_for_acting()
     return {
         key: value
         for key, value in earlier_settings(method, recipe).items()
@@ -114,8 +113,7 @@ def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) ->
     theirs = source.metadata.spec
     if (keypoints >= theirs.action_min[:3]).all() and (keypoints <= theirs.action_max[:3]).all():
         return replace(spec, action_min=theirs.action_min, action_max=theirs.action_max)
-    method = source.metadata.method
-    if (getattr(method, "pose_network", "conv"), getattr(method, "action_bounds", None)) == ("conv", "demos"):
+    if source.metadata.method.scales_actions_to_demos():
         logger.warning(
             f"{SOURCE_KEY}: the demos leave the source's action bounds, so its actions are rescaled."
         )
@@ -141,7 +139,7 @@ def load_weights(source: SavedPolicy, agent: Agent, method: MethodConfig, spec: 
         elif part.startswith("critic") and part not in unfit:
             state[key] = trained[key]
     agent.load_training_state(state)
-    afresh = " The critics start afresh." * ("critic" in unfit and getattr(method, "learn_from_reward", True))
+    afresh = " The critics start afresh." if "critic" in unfit and method.trains_a_critic() else ""
     logger.info(f"Starting from the weights in {source.folder}.{afresh}")
     _say_what_differs(source.metadata.spec, spec)
 
