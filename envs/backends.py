@@ -17,6 +17,7 @@ from armkit.envs.adapter import is_env, open_users_env
 from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import Perturber
 from armkit.envs.protocol import Env
+from armkit.envs.task import Task
 from armkit.helpers.demos.layout import ELSEWHERE, DemoOrigin
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice, users_code
@@ -118,7 +119,11 @@ class Backend:
     """It may be missing on the machine that submits a job, and present where the job runs."""
     has_render_modes: bool = True
     """It may follow `rlbench.render_mode`. If not, a command that sets that is refused."""
+    defaults_to_variation_0: bool = False
+    """Without goals, `rlbench.variation` of None or `all` means variation 0."""
     perturber: Perturber | None = None
+    with_task: "Callable[[Task], Backend] | None" = None
+    """The same backend with a task from a user's file. None if it takes no such task."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z0-9_][a-z0-9_-]*", self.name):
@@ -136,6 +141,16 @@ class Backend:
     def is_robot(self) -> bool:
         return self.has_env and not self.simulated
 
+    @property
+    def is_default(self) -> bool:
+        """It is the one that a command uses when none is named."""
+        return self.name == EnvConfig.backend
+
+    @property
+    def has_own_name(self) -> bool:
+        """False for a user's environment that was given without a `Backend`: all those share one name."""
+        return self.name != CUSTOM
+
 
 NONE = Backend(name=ELSEWHERE, title="no simulator")
 """Learning from stored demos alone."""
@@ -146,7 +161,7 @@ def all_backends() -> dict[str, Backend]:
     """The built-in ones by name, the default first. All are loaded, so none imports its simulator at once."""
     folders = sorted(path.parent.name for path in Path(__file__).parent.glob("*/backend.py"))
     found = [pkgutil.resolve_name(f"armkit.envs.{folder}.backend:BACKEND") for folder in folders]
-    found.sort(key=lambda backend: backend.name != EnvConfig.backend)
+    found.sort(key=lambda backend: not backend.is_default)
     return {backend.name: backend for backend in (*found, NONE)}
 
 

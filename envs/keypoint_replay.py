@@ -91,11 +91,7 @@ def _check_owner(demo: Demo, backend: Backend) -> None:
                 f"{demo.path} was written or imported, so no simulator can set up its scene. "
                 "`armkit demos inspect --sheet` shows its keypoints."
             )
-        fix = (
-            "Leave out --backend"
-            if owner is find_backend(EnvConfig.backend)
-            else f"Add --backend {owner.name}"
-        )
+        fix = "Leave out --backend" if owner.is_default else f"Add --backend {owner.name}"
         raise ArmkitError(
             f"{demo.path} was not recorded in {backend.title}, so its scene cannot be set up there. "
             f"{fix} for demos of {owner.title}."

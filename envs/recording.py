@@ -113,7 +113,7 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
             "A robot's demos are too dear for a cache. Record them with `armkit demos generate`, and set "
             f"rlbench.demo_path; or if {backend.name} is a simulator, give its Backend simulated=True."
         )
-    if backend.name != EnvConfig.backend:
+    if not backend.is_default:
         label = f"{backend.name}-{label}"
     cameras, (width, height) = "+".join(sorted(config.cameras)), config.camera_resolution
     key = f"{label}-{cameras.replace('/', '_')}-{width}x{height}-{config.demos}demos-seed{seed}"

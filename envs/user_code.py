@@ -20,7 +20,6 @@ from armkit.envs.backends import Backend, adopt, create_env, find_backend
 from armkit.envs.config import EnvConfig
 from armkit.envs.fingerprint import code_digest, task_fingerprint
 from armkit.envs.protocol import Env
-from armkit.envs.simulator.backend import with_task
 from armkit.envs.task import Task
 from armkit.envs.tasks import check_new_task
 from armkit.helpers.errors import ArmkitError, unknown_choice, users_code
@@ -125,12 +124,12 @@ class UserCode:
             backend = replace(backend, expert=labelled)
         if self.task is None:
             return backend
-        if backend.name != EnvConfig.backend:
+        if backend.with_task is None:
             raise ArmkitError(
                 f"{self.task} would be a task of the embedded simulator, and the backend is {backend.name}. "
                 "Give the task's name, or leave out the backend."
             )
-        return with_task(_load_task(self.task))
+        return backend.with_task(_load_task(self.task))
 
 
 def named(backend: str | None, task: str | None) -> UserCode:

@@ -16,7 +16,7 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 
 
-def with_task(task: Task) -> Backend:
+def _with_task(task: Task) -> Backend:
     """For a task from a user's file."""
     backend = _backend(lambda name: task)
     return replace(backend, task_name=lambda text: task.name, tasks=lambda: [task.name])
@@ -60,7 +60,9 @@ def _backend(task_called: Callable[[str], Task]) -> Backend:
         restores_scenes=True,
         runs_in_parallel=True,
         has_variations=True,
+        defaults_to_variation_0=True,
         perturber=Perturber(factors, make_perturbed),
+        with_task=_with_task,
         has_render_modes=False,
     )
 
