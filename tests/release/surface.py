@@ -1,10 +1,15 @@
-"""Lists all that is public. To pin it: python -m tests.release.surface > tests/release/surface.txt"""
+"""Compares what armkit offers with surface.txt, which pins what the manuals name.
+
+To pin what is newly documented: python -m tests.release.surface >> tests/release/surface.txt
+That finds a member of a class only if the manual writes it as `Class.member`. Add the line of any other.
+"""
 
 import argparse
 import ast
 import dataclasses
 import inspect
 import re
+from pathlib import Path
 
 import armkit
 from armkit import cli
@@ -16,17 +21,13 @@ from armkit.helpers.demos.reading import Demo
 from armkit.replay.demos import DemoSummary
 from armkit.runners.evaluate.api import Score
 from armkit.runners.policy.acting import Policy
+from tests.release.manual import MANUALS, PAGES, RELEASED, ROOT
 
 METHODS = ("ARM", "BC", "C2FARM", "QTE", "SAC", "TD3")
 TASK_HELPERS = ("PLACEMENT_HIGH", "PLACEMENT_LOW", "TABLE_HEIGHT", "pointing", "pointing_down", "scatter")
-# Users are handed these and never import them, so only the members that the manual names are public.
-HANDED_OUT = {
-    Demo: "path task variation cameras resolution action",
-    DemoSummary: "transitions out_of_view demo_steps action_min action_max",
-    Policy: "reset act clipped",
-    Score: "success_rate interval invalid_action_rate clipped_action_rate episodes videos",
-    World: "place paint position rotation yaw holding let_go joint_position gripper_open",
-}
+# Users are handed these, and never import them.
+HANDED_OUT = (Demo, DemoSummary, Policy, Score, World)
+PINNED = Path(__file__).with_name("surface.txt").read_text().splitlines()
 
 
 def signature(function, keep=lambda parameter: parameter.name[0] != "_"):
@@ -62,11 +63,11 @@ def commands(parser):
 
 def breaks(pinned, current):
     """The pinned lines that a program could no longer rely on."""
-    calls = {line.partition("(")[0]: line for line in current if "(" in line}
+    calls = {name_in(line): line for line in current if "(" in line}
     return sorted(
         line
         for line in set(pinned) - set(current)
-        if not ("(" in line and (now := calls.get(line.partition("(")[0])) and takes_the_same(line, now))
+        if not ("(" in line and (now := calls.get(name_in(line))) and takes_the_same(line, now))
     )
 
 
@@ -99,20 +100,43 @@ def parts(default):
     return default and {ast.unparse(default)}
 
 
-def new_names(pinned, current):
-    """Functions, classes, methods and commands that are not pinned. Fields, settings and flags are free."""
-    known = {line.partition("(")[0] for line in pinned}
-    names = (line for line in current if "(" in line or re.fullmatch(r"armkit\.\w+|armkit [^-]*", line))
-    return sorted(line for line in names if line.partition("(")[0] not in known)
+def name_in(line):
+    return line.partition("(")[0]
+
+
+def is_member(line):
+    """Whether it is a field, property or method of a class."""
+    return bool(re.fullmatch(r"(armkit\.)?[A-Z]\w*\.\w+", name_in(line)))
+
+
+def unpinned(pinned, current, manual):
+    """The public names, flags and settings that are not pinned, and such members as the manual names."""
+    known = set(map(name_in, pinned))
+    written = set(re.findall(r"\b[A-Z]\w*\.\w+", manual))
+    new = (line for line in current if name_in(line) not in known)
+    return [line for line in new if not is_member(line) or name_in(line).removeprefix("armkit.") in written]
+
+
+def undocumented(pinned, manual):
+    """The pinned Python names that appear nowhere in the manual's code. `--help` documents the flags."""
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))))
+    names = (name_in(line).removesuffix(".__init__") for line in pinned if not line.startswith("armkit "))
+    return [name for name in names if re.findall(r"\w+", name)[-1] not in words]
+
+
+def manuals():
+    """Today's manual and the releases' programs. The page on armkit's insides promises nothing."""
+    pages = [page.read_text() for page in [*PAGES, *RELEASED] if page.name != "architecture.md"]
+    examples = [*ROOT.glob("examples/*.py"), *MANUALS.glob("examples/*.py")]
+    return "\n".join([*pages, *(f"```{example.read_text()}```" for example in examples)])
 
 
 def surface():
     lines = {line for name in armkit.__all__ for line in describe(f"armkit.{name}", getattr(armkit, name))}
     for name in TASK_HELPERS:
         lines.update(describe(f"armkit.envs.task.{name}", getattr(task, name)))
-    for kind, members in HANDED_OUT.items():
-        named = [f"{kind.__name__}.{member}" for member in members.split()]
-        lines.update(line for line in describe(kind.__name__, kind) if line.partition("(")[0] in named)
+    for kind in HANDED_OUT:
+        lines.update(filter(is_member, describe(kind.__name__, kind)))
     lines.update(commands(cli._parser()))
     for method in METHODS:
         for key in all_settings(find_method(method).config_type):
@@ -122,4 +146,5 @@ def surface():
 
 
 if __name__ == "__main__":
-    print("\n".join(surface()))
+    for line in unpinned(PINNED, surface(), manuals()):
+        print(line)

@@ -1,24 +1,26 @@
 from dataclasses import field, make_dataclass
-from pathlib import Path
 
 import pytest
 
 from tests.release import surface
+from tests.release.surface import PINNED
 
-PINNED = Path(__file__).with_name("surface.txt").read_text().splitlines()
 
-
-def test_all_that_was_released_still_works():
+def test_all_that_was_documented_still_works():
     assert not surface.breaks(PINNED, surface.surface()), "Programs rely on these. Keep them working."
 
 
-def test_no_name_becomes_public_by_accident():
-    assert not surface.new_names(PINNED, surface.surface()), f"Make these private, or pin. {surface.__doc__}"
+def test_all_that_is_documented_is_pinned():
+    assert not surface.unpinned(PINNED, surface.surface(), surface.manuals()), surface.__doc__
+
+
+def test_all_that_is_pinned_is_documented():
+    assert not surface.undocumented(PINNED, surface.manuals()), "The manual has to name these."
 
 
 def accepted(before, now):
-    before, now = (list(surface.describe("armkit.thing", value)) for value in (before, now))
-    return not surface.breaks(before, now) and not surface.new_names(before, now)
+    before, now = (list(surface.describe("armkit.Thing", value)) for value in (before, now))
+    return not surface.breaks(before, now) and not surface.unpinned(before, now, manual="")
 
 
 @pytest.mark.parametrize(
@@ -75,12 +77,16 @@ def test_a_default_that_is_a_config_may_gain_fields():
     assert not accepted(before, taking(config(speed=0.2)()))
 
 
-def test_settings_and_flags_may_come_but_not_go():
+def test_a_name_flag_or_setting_must_be_pinned_and_may_not_go():
     before = ["rlbench.demos=", "armkit eval PATH", "armkit eval --seed"]
-    more = [*before, "rlbench.goals=", "armkit eval --perturb"]
-    assert not surface.breaks(before, more) and not surface.new_names(before, more)
-    assert surface.breaks(more, before) == ["armkit eval --perturb", "rlbench.goals="]
-    assert surface.new_names(before, [*before, "armkit.Backend", "armkit check NAME"]) == [
-        "armkit check NAME",
-        "armkit.Backend",
-    ]
+    added = ["armkit eval --perturb", "armkit.Backend", "rlbench.goals="]
+    assert not surface.breaks(before, before + added)
+    assert surface.unpinned(before, before + added, manual="") == added
+    assert surface.breaks(before + added, before) == added
+
+
+def test_a_member_is_pinned_only_if_the_manual_names_it():
+    members = ["armkit.Env.close(self)", "armkit.Env.warm_up(self)", "Policy.act(self)", "Policy.cache"]
+    manual = "Call `Env.close` after the last `Policy.act`. There is no cache."
+    assert surface.unpinned([], members, manual) == ["armkit.Env.close(self)", "Policy.act(self)"]
+    assert surface.undocumented(members, manual) == ["armkit.Env.warm_up", "Policy.cache"]
