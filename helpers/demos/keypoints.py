@@ -41,19 +41,29 @@ class KeypointConfig:
     """Which frames of a demo are keypoints."""
 
     rule: Rule = "auto"
-    """`stops`, `path` or `all`; `auto` chooses from the demos."""
+    """Which frames are keypoints. `stops` takes gripper changes, the frames where the arm stops, and the last
+    frame; it suits a motion planner, which pauses at each waypoint. `path` takes gripper changes, the corners
+    of the path, and its end; it suits people, and scripts that never pause. `all` takes every frame, for
+    recordings of key poses alone. `auto` chooses one of the three from the demos, and the run saves its
+    choice."""
     stop_speed: _Threshold = 0.1
-    """Joint speed in rad/s that no joint may exceed in a stop."""
+    """The arm has stopped when no joint is faster than this, in rad/s."""
     stop_distance: _Threshold = 0.001
-    """For demos without joint velocities: metres that the gripper may move in one frame of a stop."""
+    """The arm has stopped when the gripper moves at most this many metres in a frame, and turns at most
+    `stop_angle`. Used only if joint velocities are absent or all zero."""
     stop_angle: _Threshold = 0.005
-    """For demos without joint velocities: radians that the gripper may turn in one frame of a stop."""
+    """The arm has stopped when the gripper turns at most this many radians in a frame, and moves at most
+    `stop_distance`. Used only if joint velocities are absent or all zero."""
     path_distance: _Tolerance = 0.015
-    """Metres by which the path may leave the straight line between two keypoints."""
+    """Under `path`, how many metres the recorded path may be from the straight line between two keypoints.
+    Lower it for finer motions, at the price of more steps."""
     path_angle: _Tolerance = 0.15
-    """Radians by which the rotation may leave the steady turn between two keypoints."""
+    """Under `path`, how many radians the recorded rotation may be from a steady turn between two keypoints.
+    Lower it for finer motions, at the price of more steps."""
     skip_glitches: bool = True
-    """Leave out the frames whose pose no arm could have reached in the time."""
+    """Leave out frames whose pose no arm could have reached in the time, so that none is a keypoint, the
+    start of a replay episode or part of a bound. Keypoints stored with a demo are never left out. Set it to
+    false if your arm really makes such steps, as it can between the frames of a slow log."""
 
     def __post_init__(self) -> None:
         check_ranges(self, "rlbench.keypoints.")

@@ -39,7 +39,9 @@ from armkit.helpers.demos.trajectory import Trajectory, variation_number
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import Observation, camera_elements, camera_readings
+from armkit.helpers.rotations import canonical
 from armkit.helpers.sentences import checked_sentence
+from armkit.helpers.spaces import Action, Pose
 
 MAX_DESCRIPTIONS = 1000
 ByCamera = tuple[tuple[str, float], ...]
@@ -72,6 +74,16 @@ class Demo:
         return tuple(self.recordings)
 
     @property
+    def poses(self) -> FloatArray:
+        """The gripper's pose in each frame (N, 7). `Pose.of` splits it."""
+        return self.arm["gripper_pose"]
+
+    @property
+    def positions(self) -> FloatArray:
+        """The gripper's position in each frame (N, 3)."""
+        return Pose.of(self.poses).position
+
+    @property
     def resolution(self) -> tuple[int, int]:
         """(width, height) as loaded. Of the first camera, if none was asked for and they differ."""
         height, width = self.recordings[self.cameras[0]].image_shape
@@ -96,7 +108,7 @@ class Demo:
             ) from None
 
     def __len__(self) -> int:
-        return len(self.arm["gripper_pose"])
+        return len(self.poses)
 
     def __getitem__(self, frame: int) -> Observation:
         observation = self._decode(range(len(self))[operator.index(frame)], camera_elements)
@@ -112,9 +124,9 @@ class Demo:
 
     def action(self, frame: int) -> NDArray[np.float32]:
         """The action that ends at this frame: position, unit quaternion xyzw with w >= 0, gripper open."""
-        position, quat = np.split(self.arm["gripper_pose"][frame], [3])
-        quat = quat / np.linalg.norm(quat) * (-1 if quat[3] < 0 else 1)
-        return np.hstack([position, quat, self.arm["gripper_open"][frame]]).astype(np.float32)
+        position, quat = Pose.of(self.poses[frame])
+        action = Action(position, canonical(quat / np.linalg.norm(quat)), self.arm["gripper_open"][[frame]])
+        return np.concatenate(action, dtype=np.float32)
 
     def calibration(self, camera: str, frame: int) -> Camera:
         """At the loaded resolution."""
@@ -285,7 +297,7 @@ def open_demo(
     ours = origin is not None and origin.simulator != ELSEWHERE and np.any(arm.get("joint_velocities", 0))
     is_scripted, keyframes = bool(ours) or trajectory.is_from_rlbench(), trajectory.keyframes()
     if gripper_threshold is None and not (is_scripted or keyframes):
-        gripper = gripper.as_grasped(arm["gripper_pose"][:, :3])
+        gripper = gripper.as_grasped(Pose.of(arm["gripper_pose"]).position)
     return Demo(
         path=episode,
         task=episode_task(episode),
