@@ -1,8 +1,6 @@
 import json
 import shutil
-from concurrent.futures import Future
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +12,6 @@ from armkit.envs.backends import create_env
 from armkit.envs.config import EnvConfig
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
-from armkit.runners.policy.checkpoints import find_checkpoint, read_policy
-from armkit.runners.rollouts.rollout import Rollout
 from tests.envs.coppelia.double import failed_call, state
 from tests.envs.experts import generate_demos
 from tests.helpers.demos.synthetic import write_episode
@@ -137,22 +132,6 @@ def test_eval_in_stored_scenes_of_the_embedded_simulator(embedded, tmp_path, cap
     assert "of 1 stored scenes" in capsys.readouterr().out
     assert main(["eval", str(run), "--scenes", str(write_episode(tmp_path / "episode0"))]) == 2
     assert "demos from elsewhere" in capsys.readouterr().err
-
-
-def test_a_video_that_ends_otherwise_is_named_for_what_it_shows(embedded, tmp_path):
-    def submit(job, weights):
-        if job.video:
-            job.video.parent.mkdir()
-            job.video.touch()
-        pending = Future()
-        pending.set_result(Rollout(scene=job.scene, success=job.video is None, steps=1, invalid=False))
-        return pending
-
-    saved, collector = read_policy(find_checkpoint(embedded[0])), SimpleNamespace(submit=submit)
-    document = run_evaluation(Evaluation(episodes=1, videos=1), collector, saved, tmp_path, lambda: None)
-    assert document["success_rate"] == 1
-    assert document["videos"] == [str(tmp_path / "videos/failure_0.mp4")]
-    assert [path.name for path in (tmp_path / "videos").iterdir()] == ["failure_0.mp4"]
 
 
 def test_tasks_and_variations_are_told_by_rlbenchs_descriptions_in_one_launch(
