@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import WrapperSpec
 
+from armkit.envs.config import EnvConfig
+
 
 def layer_with(env: Any, name: str) -> Any:
     """The outermost of an environment's layers that has the attribute, or None."""
@@ -52,7 +54,7 @@ def _lift_default_limit(env: Any) -> Any:
 
 
 TIME_LIMIT: dict[str, Any] = {
-    "max_episode_steps": _DefaultSteps(10),
+    "max_episode_steps": _DefaultSteps(EnvConfig.episode_length),
     "additional_wrappers": (WrapperSpec("lift_default_limit", f"{__name__}:_lift_default_limit", {}),),
 }
 """For `gymnasium.register`: a limit that gives way to `max_episode_steps` and to `episode_length` alike."""
