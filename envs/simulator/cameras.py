@@ -1,18 +1,16 @@
-"""RLBench's five cameras, rendered by casting one ray per pixel, which needs no OpenGL or display."""
+"""RLBench's five cameras, and the lighting and wooden table of the embedded simulator's images."""
 
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.envs.ray_casting import cast_rays
 from armkit.envs.simulator.world import World
 from armkit.helpers.camera import Camera, FloatArray, pixel_rays
 
 NEAR = 0.01
 Vector = tuple[float, float, float]
-_VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
-"""As in MuJoCo's viewer, geoms of group 3 and above are touched but not seen."""
 _AMBIENT = 0.42
 LIGHTS = np.array([[0.48, -0.36, 0.80], [0.60, 0.80, 0.0]], np.float32)
 _LIGHT_STRENGTHS = np.array([0.58, 0.16], np.float32)
@@ -87,23 +85,8 @@ class Renderer:
             tool = rigid_transform(world.rotation("tool"), world.position("tool"))
             rays, extrinsics = rays @ tool[:3, :3].T, tool @ extrinsics
         origin = extrinsics[:3, 3].copy()
-        count = len(rays)
-        geoms, depth, normals = np.empty(count, np.int32), np.empty(count), np.empty((count, 3))
-        # Distances come in units of each ray's length, and the rays end at depth 1: so they are depths.
-        mujoco.mj_multiRay(
-            world.model,
-            world.data,
-            pnt=origin,
-            vec=rays.reshape(-1),
-            geomgroup=_VISIBLE_GROUPS,
-            flg_static=True,
-            bodyexclude=-1,
-            geomid=geoms,
-            dist=depth,
-            normal=normals.reshape(-1),
-            nray=count,
-            cutoff=mujoco.mjMAXVAL,
-        )
+        normals = np.empty(rays.shape)
+        geoms, depth = cast_rays(world.model, world.data, origin, rays, normals=normals)
         rgb = self._shade(geoms, normals, origin + rays * depth[:, None])
         depth = np.clip(depth, NEAR, self._mount.far)
         camera = Camera(self._mounted.intrinsics.copy(), extrinsics)

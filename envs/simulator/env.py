@@ -19,6 +19,7 @@ from armkit.envs.protocol import (
     unit_pose,
     why_no_pose,
 )
+from armkit.envs.ray_casting import MUJOCO_VERSION
 from armkit.envs.simulator.cameras import MOUNTS, NEAR, Renderer
 from armkit.envs.simulator.motion import Kinematics, plan
 from armkit.envs.simulator.scene import SIMULATOR, TABLE_HEIGHT
@@ -49,7 +50,7 @@ class MujocoEnv:
     _coexists = True
 
     def __init__(self, config: EnvConfig, task: Task | None = None) -> None:
-        if tuple(map(int, mujoco.__version__.split(".")[:2])) < _OLDEST_MUJOCO:
+        if MUJOCO_VERSION < _OLDEST_MUJOCO:
             raise ArmkitError(
                 f"The embedded simulator needs MuJoCo 4.2 or later, and this is {mujoco.__version__}. Use "
                 "the environment of `make setup`; that of `make metaworld` is for rlbench.backend=metaworld."
