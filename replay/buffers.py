@@ -260,7 +260,7 @@ class UniformReplayBuffer:
                 self._storage, self._sampler = storage, sampler
         return [record.rows["reward"][:-1] for record in later]
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         """So that the episodes so far outlast a power cut too, and not only the process."""
         self._uninterrupted(self._journal.flush)
 

@@ -106,7 +106,7 @@ class TrainingLoop:
                     self.learner.add_rollout(rollout)
                     self.aborted += rollout.aborted
                     if not self.backend.simulated:
-                        self.learner.replay._flush()
+                        self.learner.replay.flush()
                     self.stop.check()
 
     def _save(self) -> None:
