@@ -37,13 +37,21 @@ class LocalSettings:
     """The `cluster.*` settings of `cluster=local`, under submitit's names."""
 
     name: str = "armkit"
+    """The job's name."""
     timeout_min: int = 1440
+    """Minutes for each start of a job."""
     nodes: int = 1
+    """More than 1 is refused, also through other options: each task would train the same run."""
     tasks_per_node: int = 1
+    """More than 1 is refused, as for `nodes`."""
     cpus_per_task: int | None = None
+    """Cores, for the learner and its workers."""
     gpus_per_node: int | None = None
+    """GPUs. `null` asks for none."""
     mem_gb: int | None = None
+    """Memory, which holds the replay unless `replay.use_disk=true`. A run too large is not submitted."""
     stderr_to_stdout: bool = False
+    """Whether the job has one log file."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,20 +62,35 @@ class SlurmSettings(LocalSettings):
     gpus_per_node: int | None = 1
     mem_gb: int | None = 32
     partition: str | None = None
+    """`sbatch --partition`."""
     account: str | None = None
+    """`sbatch --account`."""
     qos: str | None = None
+    """`sbatch --qos`."""
     comment: str | None = None
+    """`sbatch --comment`."""
     constraint: str | None = None
+    """`sbatch --constraint`."""
     exclude: str | None = None
+    """`sbatch --exclude`."""
     gres: str | None = None
+    """`sbatch --gres`."""
     cpus_per_gpu: int | None = None
+    """`sbatch --cpus-per-gpu`."""
     gpus_per_task: int | None = None
+    """`sbatch --gpus-per-task`."""
     mem_per_gpu: str | None = None
+    """`sbatch --mem-per-gpu`."""
     mem_per_cpu: str | None = None
+    """`sbatch --mem-per-cpu`."""
     signal_delay_s: int = 300
+    """Seconds of warning before the time limit."""
     max_num_timeout: int = 20
+    """Requeues at the time limit. Pre-emptions are not counted."""
     array_parallelism: int = 256
+    """Jobs that may run at once."""
     setup: tuple[str, ...] | None = None
+    """Shell lines before the job: `"cluster.setup=['module load cuda']"`."""
 
 
 CLUSTERS: dict[str, type[LocalSettings]] = {"slurm": SlurmSettings, "local": LocalSettings}
