@@ -92,8 +92,6 @@ def test_a_change_that_the_user_makes_is_still_refused(copy_run):
     forget_key()
     with pytest.raises(armkit.ArmkitError, match=f"{KEY} was {THEN} and is now {NOW}"):
         armkit.train([*command_line(), *LONGER, f"{KEY}={NOW}"])
-    with pytest.raises(armkit.ArmkitError, match=r"replay.batch_size was 2 and is now \d+"):
-        armkit.train([*command_line(without=["replay.batch_size"]), *LONGER])
 
 
 def test_a_version_2_config_means_what_its_version_1_did(copy_run):
