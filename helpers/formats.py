@@ -1,7 +1,7 @@
 """Every document that armkit stores, with its version and the steps that lift an older one to it.
 
-To change a document, append a step to its `Format` here: that raises its version. Readers then see only the
-present form. Add a file of the new version to `tests/release/stored`.
+To change a document, raise the `version` of its `Format` here, and add a step for the version that was last
+released. Readers then see only the present form. Add a file of the new version to `tests/release/stored`.
 """
 
 import copy
@@ -9,7 +9,7 @@ import functools
 import json
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,9 @@ CHECKSUMS_KEY = "checksums"
 class Format:
     file: str
     """The document's name in its folder: JSON, or YAML if it ends so."""
-    steps: tuple[Callable[[Document], Document], ...] = ()
-    """The first returns a version 1 document as version 2, the second a version 2 as 3, and so on."""
+    version: int = 1
+    steps: Mapping[int, Callable[[Document], Document]] = field(default_factory=dict)
+    """For each older version that a release wrote, oldest first: what lifts it to the next such version."""
     version_optional: bool = False
     """Whether a file that names no version is version 1."""
     has_checksums: bool = False
@@ -40,36 +41,40 @@ class Format:
     fix: str = "Restore it from a copy."
 
     def stamp(self, content: Document) -> Document:
-        return {VERSION_KEY: len(self.steps) + 1, **content}
+        return {VERSION_KEY: self.version, **content}
 
     def lift(self, document: Any, path: Path) -> Document:
-        """The content of a document of any version up to the present one, in the present form."""
+        """The content of a document of this version or any released one, in the present form."""
         if not isinstance(document, dict):
             raise self.damaged(path, "it holds no keys")
-        content, present = dict(document), len(self.steps) + 1
-        version = str(content.pop(VERSION_KEY, 1 if self.version_optional else None))
-        if not version.isdecimal() or int(version) < 1:
+        content = dict(document)
+        stamp = str(content.pop(VERSION_KEY, 1 if self.version_optional else None))
+        if not stamp.isdecimal() or (version := int(stamp)) < 1:
             raise self.damaged(path, f"it has no valid {VERSION_KEY}")
-        if int(version) > present:
+        found = f"{path} has format version {version}"
+        if version > self.version:
             raise ArmkitError(
-                f"{path} has format version {version}, and this armkit reads up to {present}. "
+                f"{found}, and this armkit reads up to {self.version}. "
                 "Upgrade armkit, or use the one that wrote it."
             )
+        if version not in (*self.steps, self.version):
+            raise ArmkitError(f"{found}, which was never released. Use the checkout of armkit that wrote it.")
         try:
-            for step in self.steps[int(version) - 1 :]:
-                content = step(content)
+            for older, step in self.steps.items():
+                if older >= version:
+                    content = step(content)
         except (LookupError, TypeError, AttributeError) as error:
             raise self.damaged(path, repr(error)) from error
         return content
 
     def write(self, folder: Path, content: Document, files: Mapping[str, bytes] | None = None) -> None:
-        """With `files`, by name, beside it."""
+        """Write the document, and `files` in the same folder under their names."""
         document, files = self.stamp(content), files or {}
         for name, data in files.items():
             write_atomically(folder / name, data)
         if self.has_checksums:
-            checked = {self.file: _canonical(document), **files}
-            document[CHECKSUMS_KEY] = {name: zlib.crc32(data) for name, data in checked.items()}
+            of_files = {name: zlib.crc32(data) for name, data in files.items()}
+            document[CHECKSUMS_KEY] = {self.file: json_checksum(document), **of_files}
         if self.file.endswith(".yaml"):
             text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
         else:
@@ -83,7 +88,7 @@ class Format:
         """One of the files that were written with it."""
         checksums = self._read(folder, Path.read_bytes)[1]
         data = self._bytes(folder / name, Path.read_bytes)
-        self._verify(folder / name, data, checksums)
+        self._verify(folder / name, zlib.crc32(data), checksums)
         return data
 
     def exists_in(self, folder: Path) -> bool:
@@ -104,7 +109,7 @@ class Format:
         if not isinstance(checksums, dict):
             raise self.damaged(path, f"it has no valid {CHECKSUMS_KEY}")
         if checksums and self.has_checksums:
-            self._verify(path, _canonical(document), checksums)
+            self._verify(path, json_checksum(document), checksums)
         return content, checksums
 
     def _bytes(self, path: Path, read_bytes: Callable[[Path], bytes]) -> bytes:
@@ -115,17 +120,17 @@ class Format:
         except OSError as error:
             raise DamagedError(f"Cannot read {path}: {error.strerror}.", self.fix) from error
 
-    def _verify(self, path: Path, data: bytes, checksums: Document) -> None:
-        if path.name in checksums and checksums[path.name] != zlib.crc32(data):
+    def _verify(self, path: Path, checksum: int, checksums: Document) -> None:
+        if checksums.get(path.name, checksum) != checksum:
             raise DamagedError(
                 f"{path} is damaged (it fails its checksum).",
                 f'{self.fix} If you changed it on purpose, delete "{CHECKSUMS_KEY}" from {self.file}.',
             )
 
 
-def _canonical(document: Document) -> bytes:
-    """The same for any line ends, indentation and order of keys."""
-    return json.dumps(document, sort_keys=True).encode()
+def json_checksum(document: Document) -> int:
+    """A CRC-32 that does not depend on line ends, indentation or the order of keys."""
+    return zlib.crc32(json.dumps(document, sort_keys=True).encode())
 
 
 @functools.cache
@@ -147,88 +152,42 @@ def fill_settings(document: Document) -> Document:
         return document  # Edited by hand, since every run saves both.
     earlier = earlier_settings(str(saved["method.name"]).upper(), str(document["recipe"]).lower())
     lacking = {key: earlier[key] for key in earlier if key not in saved and key.partition(".")[0] in sections}
-    return copy.deepcopy(document) | nest(saved | lacking)  # Later steps change it in place.
+    return document | nest(saved | lacking)
 
 
-def lacks_checksums(document: Document) -> Document:
-    """None can be made up, so it is read unchecked."""
-    return document
-
-
-def never_turned_checks_off(document: Document) -> Document:
-    """Its demos were not checked, since nothing did that yet. It lacks checksums too."""
+def _lift_first_policy(document: Document) -> Document:
+    """Version 1 assumed a Panda's gripper, and stored no goals and nothing about its demos."""
+    document = copy.deepcopy(document)
+    # Its run never turned the checks off: they did not exist yet. So acting makes them.
     document["rlbench"].setdefault("check_calibration", True)
-    return document
+    document["spec"]["observation"] |= {"finger_range": None, "open_above": None, "goal_size": 0}
+    document["spec"] |= {"start_pose": None, "grasp_fingers": None, "follows_path": False}
+    return document | {"goals": None, "demos": []}
 
 
-def has_pandas_gripper(document: Document) -> Document:
-    """It clips two fingers to a Panda's travel, and takes `gripper_open` as it comes."""
-    document = fill_settings(document)
-    document["spec"]["observation"] |= {"finger_range": None, "open_above": None}
-    return document
-
-
-def has_no_stand_ins(document: Document) -> Document:
-    """It knows nothing of its demos' usual start or grasp."""
-    document = fill_settings(document)
-    document["spec"] |= {"start_pose": None, "grasp_fingers": None}
-    return document
-
-
-def has_no_goals(document: Document) -> Document:
-    document = fill_settings(document)
-    document["spec"]["observation"]["goal_size"] = 0
-    return document | {"goals": None}
-
-
-def follows_no_path(document: Document) -> Document:
-    document = fill_settings(document)
-    document["spec"]["follows_path"] = False
-    return document
-
-
-def forgets_its_demos(document: Document) -> Document:
-    return fill_settings(document) | {"demos": []}
-
-
-def knows_no_scene(document: Document) -> Document:
-    return fill_settings(document) | {"scene": None}
-
-
-def has_one_task(document: Document) -> Document:
-    return document | {"variants": {}}
-
-
-def has_no_control_steps(document: Document) -> Document:
-    return document | {"control_steps": 0}
-
-
-def has_no_provenance(document: Document) -> Document:
-    return document | {"provenance": None}
-
-
-RUN_CONFIG = Format(file="config.yaml", steps=(fill_settings,) * 10, version_optional=True)
-RUN_INFO = Format(file="run.json", steps=(has_no_provenance,), fix="Restore or remove it.")
+RUN_CONFIG = Format(
+    file="config.yaml", version=11, steps={1: fill_settings, 10: fill_settings}, version_optional=True
+)
+RUN_INFO = Format(
+    file="run.json", version=2, steps={1: lambda run: run | {"provenance": None}}, fix="Restore or remove it."
+)
+# Version 1 lacks only the checksums. Like any document without them, it is read unchecked.
 VALIDATION_SCORES = Format(
-    file="selection.json", steps=(lacks_checksums,), has_checksums=True, fix="Restore or remove it."
+    file="selection.json", version=2, steps={1: dict}, has_checksums=True, fix="Restore or remove it."
 )
 RESULT = Format(file="result.json", version_optional=True, fix="Restore or remove it.")
 POLICY_METADATA = Format(
     file="policy.json",
-    steps=(
-        never_turned_checks_off,
-        has_pandas_gripper,
-        has_no_stand_ins,
-        has_no_goals,
-        follows_no_path,
-        forgets_its_demos,
-        knows_no_scene,
-    ),
+    version=8,
+    steps={1: _lift_first_policy, 7: lambda policy: fill_settings(policy) | {"scene": None}},
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )
 PROGRESS = Format(
-    file="progress.json", steps=(lacks_checksums, has_one_task, has_no_control_steps), has_checksums=True
+    file="progress.json",
+    version=4,
+    steps={1: lambda progress: progress | {"variants": {}, "control_steps": 0}},
+    has_checksums=True,
 )
 REPLAY_MANIFEST = Format(
     file="replay.json", fix="Put back a copy of it, or delete its folder to start afresh."

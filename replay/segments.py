@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import write_atomically
-from armkit.helpers.formats import REPLAY_MANIFEST
+from armkit.helpers.formats import REPLAY_MANIFEST, json_checksum
 from armkit.replay.packing import Packer
 
 MAGIC = b"ARMR"
@@ -112,7 +112,7 @@ def damaged(path: Path, problem: str) -> DamagedError:
 def write_manifest(directory: Path, manifest: Manifest, packer: Packer) -> None:
     content = {"pins" if key == "snapshots" else key: value for key, value in asdict(manifest).items()}
     document = REPLAY_MANIFEST.stamp({"layout": _describe(packer), **content})
-    text = json.dumps(document | {"checksum": _checksum(document)}, indent=1)
+    text = json.dumps(document | {"checksum": json_checksum(document)}, indent=1)
     write_atomically(directory / REPLAY_MANIFEST.file, text.encode())
 
 
@@ -128,7 +128,7 @@ def read_manifest(directory: Path, packer: Packer) -> Manifest | None:
     except ValueError as error:
         raise damaged(path, "cannot be read") from error
     document = REPLAY_MANIFEST.lift(written, path)
-    if written.pop("checksum", None) != _checksum(written):
+    if written.pop("checksum", None) != json_checksum(written):
         raise damaged(path, "fails its checksum")
     if document["layout"] != _describe(packer):
         stored, wanted = ({*d["row"], *d["frame"]} for d in (document["layout"], _describe(packer)))
@@ -149,7 +149,3 @@ def _describe(packer: Packer) -> dict[str, list[str]]:
         part: [f"{name} {dtype[name].base.str} {list(dtype[name].shape)}" for name in dtype.names or ()]
         for part, dtype in {"row": packer.row_type, "frame": packer.frame_type}.items()
     }
-
-
-def _checksum(document: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(document, sort_keys=True).encode())

@@ -23,7 +23,7 @@ HOSTILE = {
     "one long key": f"? {'x' * 10_000}\n: {{{', '.join(f'k{i}: 1' for i in range(100))}}}",
     "brackets": "a: " + "[" * 5000 + "]" * 5000,
     "dashes": "a:\n" + "- " * 100 + "x",
-    "dots": "format_version: 2\n" + "a." * 500 + "a: 1",
+    "dots": "format_version: 10\n" + "a." * 500 + "a: 1",
     "a chain of aliases": doubling("[x]", "[@]", 1000),
     "itself": "a: &a [*a]",
     "a large file": "a: 1\n" + "#" * 100_000,

@@ -8,8 +8,8 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import Format
 
 FIRST = Format(file="note.json")
-SECOND = replace(FIRST, steps=(lambda note: {"metres": note["millimetres"] / 1000},))
-THIRD = replace(FIRST, steps=(*SECOND.steps, lambda note: {"reach": [0, note["metres"]]}))
+SECOND = replace(FIRST, version=4, steps={1: lambda note: {"metres": note["millimetres"] / 1000}})
+THIRD = replace(FIRST, version=5, steps={**SECOND.steps, 4: lambda note: {"reach": [0, note["metres"]]}})
 STORED = [value for value in vars(formats).values() if isinstance(value, Format)]
 
 
@@ -26,10 +26,16 @@ def test_any_older_version_is_lifted_step_by_step_and_its_file_is_left_alone(tmp
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda stored: stored.file)
 def test_a_newer_version_of_each_document_is_refused_by_name(tmp_path, stored):
-    replace(stored, steps=(*stored.steps, dict)).write(tmp_path, {})
-    present = len(stored.steps) + 1
+    present = stored.version
+    replace(stored, version=present + 1).write(tmp_path, {})
     with pytest.raises(ArmkitError, match=f"{stored.file} has format version {present + 1}.*up to {present}"):
         stored.read(tmp_path)
+
+
+def test_a_version_that_was_never_released_is_refused(tmp_path):
+    replace(FIRST, version=3).write(tmp_path, {"metres": 0.25})
+    with pytest.raises(ArmkitError, match=r"note.json has format version 3, which was never released. Use"):
+        THIRD.read(tmp_path)
 
 
 @pytest.mark.parametrize(

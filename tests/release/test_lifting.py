@@ -76,7 +76,7 @@ def test_an_old_run_learns_on_as_it_would_have(copy_run, change_default, through
     else:
         armkit.train([*command_line(), *LONGER])
     assert weights() == expected
-    assert saved()[KEY] == THEN and saved()["format_version"] == len(RUN_CONFIG.steps) + 1
+    assert saved()[KEY] == THEN and saved()["format_version"] == RUN_CONFIG.version
 
 
 def test_the_same_text_written_by_hand_takes_the_present_default(copy_run, change_default):
@@ -94,22 +94,24 @@ def test_a_change_that_the_user_makes_is_still_refused(copy_run):
         armkit.train([*command_line(), *LONGER, f"{KEY}={NOW}"])
 
 
-def test_a_version_2_config_means_what_its_version_1_did(copy_run):
-    copy_run()
-    first = compose_config([], config_file=RUN)
-    shutil.copy(STORED / "v2/config.yaml", RUN)
-    assert compose_config([], config_file=STORED / "v2/config.yaml") == first
-    assert armkit.train(LONGER, config_file=RUN) == RUN
-    assert "Resuming from update 4" in (RUN / "train.log").read_text()
+def test_a_config_that_the_second_release_saved_again_means_what_the_first_did():
+    first, second = (
+        compose_config(LONGER, config_file=run).settings()
+        for run in (STORED / "v1" / RUN, STORED / "v10-more/resumed")
+    )
+    for settings in (first, second):
+        del settings["framework"]["logdir"]  # It follows from where the run lies.
+    assert first == second
 
 
-def test_a_config_from_a_later_release_is_refused_and_left_alone(copy_run):
+@pytest.mark.parametrize(("version", "advice"), [(99, "Upgrade armkit"), (5, "never released")])
+def test_a_config_of_an_unknown_version_is_refused_and_left_alone(copy_run, version, advice):
     copy_run()
     words = [*command_line(), *LONGER]
-    text = "format_version: 99\n" + (RUN / "config.yaml").read_text()
+    text = f"format_version: {version}\n" + (RUN / "config.yaml").read_text()
     (RUN / "config.yaml").write_text(text)
     for overrides, file in ((LONGER, RUN), (words, None)):
-        with pytest.raises(armkit.ArmkitError, match=r"config.yaml has format version 99.*Upgrade armkit"):
+        with pytest.raises(armkit.ArmkitError, match=f"config.yaml has format version {version}.*{advice}"):
             armkit.train(overrides, config_file=file)
     assert (RUN / "config.yaml").read_text() == text
 

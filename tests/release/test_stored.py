@@ -1,4 +1,7 @@
-"""Files in each format version must open for good. If a test here fails, migrate; never write them again."""
+"""What a release stored must open for good. If a test here fails, migrate; never write the files again.
+
+Release f3db697 wrote `v1`, and release 3907cb2 `v10` and `v10-more`. `v11` is in today's format.
+"""
 
 import csv
 import json
@@ -13,6 +16,8 @@ from tests.envs import bench
 
 STORED = Path(__file__).with_name("stored") / "v1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+MORE = STORED.with_name("v10-more")
+MORE_EXPECTED = json.loads((MORE / "expected.json").read_text())
 each_run = pytest.mark.parametrize("name", EXPECTED["runs"])
 
 
@@ -69,55 +74,65 @@ def test_a_run_is_reported_and_continued(name, run, capsys):
         assert [row["update"] for row in csv.DictReader(file)] == ["2", "4", "6"]
 
 
-def assert_continues(run, demos):
-    longer = ["framework.resume=true", "framework.training_iterations=6", f"rlbench.demo_path={demos}"]
+def assert_continues(run, demos=None, *, start=4):
+    longer = ["framework.resume=true", f"framework.training_iterations={start + 2}"]
+    if demos:
+        longer.append(f"rlbench.demo_path={demos}")
     assert armkit.train(longer, config_file=run) == run
-    assert "Resuming from update 4" in (run / "train.log").read_text()
+    assert f"Resuming from update {start}" in (run / "train.log").read_text()
 
 
-def test_a_run_with_checksums_acts_the_same_is_checked_and_is_continued(demo, tmp_path):
-    stored = STORED.with_name("v3")
-    run = shutil.copytree(stored / "run", tmp_path / "run")
-    expected = json.loads((stored / "expected.json").read_text())
+@pytest.fixture
+def copy_of(tmp_path):
+    """A run in `v10-more`, and what its release computed with it."""
+    return lambda name: (shutil.copytree(MORE / name, tmp_path / name, symlinks=True), MORE_EXPECTED[name])
+
+
+def test_a_first_run_that_the_second_release_continued_acts_the_same_and_goes_on(demo, copy_of, capsys):
+    run, expected = copy_of("resumed")
     assert armkit.load_policy(run).act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
-    assert_continues(run, STORED / "demos")
-    weights = run / "checkpoints/4/policy.safetensors"
+    first = armkit.load_policy(STORED / "runs/reach_target/ARM-fast-mujoco/seed0").act(demo[0])
+    assert armkit.load_policy(run / "checkpoints/4").act(demo[0]).tolist() == first.tolist()
+    assert main(["report", str(run), "--csv", f"--out={run.parent}/page.html"]) == 0
+    (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert float(row["updates"]) == 6
+    assert_continues(run, start=6)
+
+
+def test_stored_checksums_are_checked(copy_of):
+    run, _ = copy_of("resumed")
+    weights = run / "checkpoints/6/policy.safetensors"
     weights.write_bytes(weights.read_bytes()[:-8] + b"tampered")
     with pytest.raises(armkit.ArmkitError, match="fails its checksum"):
         armkit.load_policy(weights.parent)
 
 
-def test_a_written_demo_and_a_run_with_another_gripper_read_act_and_continue_the_same(tmp_path):
-    stored = STORED.with_name("v4")
-    expected = json.loads((stored / "expected.json").read_text())
-    (demo,) = armkit.load_demos(stored / "demos")
+def test_a_written_demo_and_a_run_with_another_gripper_read_act_and_continue_the_same(copy_of):
+    run, expected = copy_of("gripper")
+    (demo,) = armkit.load_demos(MORE / "demos")
     assert armkit.keypoint_discovery(demo) == expected["keypoints"]
     assert demo[0]["kinect_point_cloud"][:, 12, 8] == pytest.approx(expected["point"], abs=1e-5)
-    run = shutil.copytree(stored / "run", tmp_path / "run")
     measured = demo[0] | {"gripper_open": 62, "gripper_joint_positions": [0.3]}
     # These demos have no colour, which only they can tell: the checkpoint does not say.
     path = run / "checkpoints/4/policy.json"
     metadata = json.loads(path.read_text()) | {"checksums": {}}
-    metadata["rlbench"]["demo_path"] = str(stored / "demos")
+    metadata["rlbench"]["demo_path"] = str(MORE / "demos")
     path.write_text(json.dumps(metadata))
     assert armkit.load_policy(run).act(measured) == pytest.approx(expected["action"], abs=1e-4)
-    assert_continues(run, stored / "demos")
+    assert_continues(run, MORE / "demos")
 
 
-def test_a_run_that_looks_at_objects_acts_the_same_and_is_continued(demo, tmp_path):
-    stored = STORED.with_name("v6")
-    expected = json.loads((stored / "expected.json").read_text())
-    run = shutil.copytree(stored / "run", tmp_path / "run")
-    for frame, action in ((demo[0], "action"), (demo[5] | {"gripper_pose": None}, "action_without_pose")):
-        assert armkit.load_policy(run).act(frame) == pytest.approx(expected[action], abs=1e-4)
+@pytest.mark.parametrize("name", ["default", "path", "c2farm"])
+def test_a_run_of_the_second_release_acts_the_same_and_is_continued(name, demo, copy_of):
+    run, expected = copy_of(name)
+    policy = armkit.load_policy(run)
+    assert policy.spec.follows_path == (name == "path")
+    assert policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
     assert_continues(run, STORED / "demos")
 
 
-def test_a_run_with_practice_under_way_acts_the_same_and_takes_it_up(demo, tmp_path):
-    stored = STORED.with_name("v7")
-    expected = json.loads((stored / "expected.json").read_text())
-    run = shutil.copytree(stored / "run", tmp_path / "run")
-    assert armkit.load_policy(run).act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
+def test_practice_that_was_under_way_is_taken_up(copy_of):
+    run, expected = copy_of("default")
     assert_continues(run, STORED / "demos")
     spec = armkit.ObservationSpec(resolution=(16, 16), episode_length=2, include_pose=True)
     with armkit.create_replay(armkit.ReplayConfig(capacity=20), spec, directory=run / "replay") as replay:
@@ -125,24 +140,13 @@ def test_a_run_with_practice_under_way_acts_the_same_and_takes_it_up(demo, tmp_p
     assert latest.tolist() == pytest.approx(expected["practised"], abs=1e-4)
 
 
-def test_a_run_with_goals_acts_the_same_and_is_continued_without_its_encoder(demo, tmp_path):
-    stored = STORED.with_name("v8")
-    run = shutil.copytree(stored / "run", tmp_path / "run")
+def test_a_run_with_goals_acts_the_same_and_is_continued_without_its_encoder(demo, copy_of):
+    run, expected = copy_of("goals")
     policy = armkit.load_policy(run)
-    for goal, action in json.loads((stored / "expected.json").read_text()).items():
+    for goal, action in expected["actions"].items():
         policy.reset(goal=goal)
         assert policy.act(demo[0]) == pytest.approx(action, abs=1e-4)
-    assert armkit.train(["framework.resume=true", "framework.training_iterations=6"], config_file=run) == run
-    assert "Resuming from update 4" in (run / "train.log").read_text()
-
-
-def test_a_run_that_follows_a_path_acts_the_same_and_is_continued(demo, tmp_path):
-    stored = STORED.with_name("v9")
-    expected = json.loads((stored / "expected.json").read_text())
-    run = shutil.copytree(stored / "run", tmp_path / "run")
-    policy = armkit.load_policy(run)
-    assert policy.spec.follows_path and policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
-    assert_continues(run, STORED / "demos")
+    assert_continues(run)
 
 
 def test_a_run_with_its_steps_and_its_blind_policy_is_read_and_continued(demo, tmp_path):
@@ -182,10 +186,8 @@ def test_a_baseline_acts_the_same_and_would_find_its_critics(demo, method):
     assert {name: tensor.numel() for name, tensor in state.items()} == expected["training"]
 
 
-def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(tmp_path):
-    stored, robot = STORED.with_name("v5"), bench.Bench()
-    expected = json.loads((stored / "expected.json").read_text())
-    run = shutil.copytree(stored / "run", tmp_path / "run")
+def test_a_fine_tuned_run_on_a_robot_acts_the_same_and_continues_within_its_budget(copy_of):
+    (run, expected), robot = copy_of("robot"), bench.Bench()
     assert armkit.load_policy(run).act(robot.reset(seed=0)) == pytest.approx(expected["action"], abs=1e-4)
     robot.scenes.clear()
     longer = ["framework.resume=true", "framework.training_iterations=40"]

@@ -1,0 +1,125 @@
+format_version: 10
+recipe: fast
+method:
+  name: C2FARM
+  discount: 0.9
+  include_pose: true
+  demo_augmentation: true
+  demo_augmentation_every_n: 10
+  include_time: false
+  self_imitation: true
+  augment_looks: true
+  augment_misses: true
+  augment_shift: 0.1
+  augment_yaw: 0.6
+  grad_clip_by: norm
+  lr_decay_updates: 4
+  voxel_sizes:
+  - 4
+  - 4
+  bounds_offset:
+  - 0.12
+  rotation_resolution: 60.0
+  image_crop_size: null
+  activation: relu
+  filters:
+  - 2
+  - 2
+  voxel_positions: local
+  voxel_features: relief
+  lr: 0.003
+  tau: 0.02
+  double_q: false
+  grad_clip: 10.0
+  lambda_weight_l2: 1.0e-06
+  lambda_trans_qreg: 0.0
+  lambda_rot_qreg: 0.0
+  crop_augmentation: true
+  cube_jitter: 0.2
+  cloning_weight: 1.0
+  angle_smoothing: 7.5
+  exploration_temperature: 0.05
+rlbench:
+  task: reach_target
+  demos: 1
+  demo_path: /tmp/stored/demos
+  episode_length: 2
+  cameras:
+  - front
+  camera_resolution:
+  - 16
+  - 16
+  scene_bounds:
+  - -0.3
+  - -0.5
+  - 0.6
+  - 0.7
+  - 0.5
+  - 1.6
+  backend: mujoco
+  variation: null
+  render_mode: opengl
+  eval_demo_path: null
+  holdout: 0.0
+  depth_scale: null
+  gripper_threshold: null
+  check_calibration: true
+  keypoints:
+    rule: stops
+    stop_speed: 0.1
+    stop_distance: 0.001
+    stop_angle: 0.005
+    path_distance: 0.015
+    path_angle: 0.15
+  goals: false
+  tasks: []
+  goal_encoder: sentence-transformers/all-MiniLM-L6-v2
+replay:
+  batch_size: 2
+  timesteps: 1
+  prioritisation: false
+  capacity: 20
+  n_step: 1
+  demo_fraction: 0.5
+  sample_failures: true
+  use_disk: false
+  use_gpu: null
+  path: null
+framework:
+  runner: armkit
+  training_iterations: 4
+  demo_iterations: 2
+  replay_ratio: 2.0
+  transitions_before_train: 0
+  random_steps: 0
+  max_episodes: null
+  init_from: null
+  workers: auto
+  ray_address: null
+  train_envs: 1
+  eval_envs: 1
+  worker_timeout: 60.0
+  worker_restarts: 3
+  log_freq: 2
+  save_freq: 4
+  keep_checkpoints: 1
+  eval_freq: 0
+  eval_episodes: 40
+  test_episodes: 0
+  videos: 0
+  tensorboard_logging: false
+  csv_logging: true
+  wandb_logging: false
+  wandb_project: null
+  gpu: null
+  env_gpu: null
+  threads: 1
+  micro_batch: null
+  precision: tf32
+  compile: false
+  logdir: runs
+  seeds: 1
+  start_seed: 0
+  resume: false
+  refill_replay: false
+  max_minutes: null

@@ -1,0 +1,149 @@
+format_version: 10
+recipe: fast
+method:
+  name: ARM
+  discount: 0.9
+  include_pose: true
+  demo_augmentation: true
+  demo_augmentation_every_n: 10
+  include_time: false
+  self_imitation: true
+  augment_looks: true
+  augment_misses: true
+  augment_shift: 0.1
+  augment_yaw: 0.6
+  grad_clip_by: norm
+  lr_decay_updates: 4
+  activation: relu
+  crop_shape:
+  - 16
+  - 16
+  crop_points: 16
+  published_crop: false
+  qattention_network: relief
+  attention_target: object
+  qattention_filters:
+  - 2
+  - 2
+  qattention_norm: null
+  qattention_batch_share: 0.5
+  qattention_window: 8
+  qattention_lr: 0.002
+  qattention_tau: 0.02
+  qattention_weight_decay: 1.0e-05
+  qattention_lambda_qreg: 0.0
+  qattention_grad_clip: 10.0
+  attention_noise: 0.1
+  pose_network: object
+  action_bounds: demos
+  q_conf: true
+  pose_width: 2
+  position_noise: 0.004
+  rotation_noise: 0.08
+  next_best_pose_critic_lr: 0.002
+  next_best_pose_critic_weight_decay: 1.0e-05
+  next_best_pose_critic_grad_clip: 10.0
+  next_best_pose_tau: 0.02
+  next_best_pose_actor_lr: 0.002
+  next_best_pose_actor_weight_decay: 1.0e-05
+  next_best_pose_actor_grad_clip: 10.0
+  alpha: 0.003
+  alpha_lr: 0.0001
+  alpha_auto_tune: false
+  learn_from_reward: false
+  reward_scale: 0.01
+  critic_target: clamped
+  actor_q_weight: 0.5
+  actor_q_start: 2
+  actor_q_normalised: true
+  actor_q_on_demos: false
+  attention_cloning_weight: 1.0
+  pose_cloning_weight: 1.0
+  augment_pixels: 4
+  crop_jitter: 2
+rlbench:
+  task: wipe
+  demos: 1
+  demo_path: /tmp/stored/written
+  episode_length: 3
+  cameras:
+  - kinect
+  camera_resolution:
+  - 16
+  - 16
+  scene_bounds:
+  - -0.3
+  - -0.5
+  - 0.6
+  - 0.7
+  - 0.5
+  - 1.6
+  backend: none
+  variation: null
+  render_mode: opengl
+  eval_demo_path: null
+  holdout: 0.0
+  depth_scale:
+  - - kinect
+    - 1000.0
+  gripper_threshold: null
+  check_calibration: true
+  keypoints:
+    rule: path
+    stop_speed: 0.1
+    stop_distance: 0.001
+    stop_angle: 0.005
+    path_distance: 0.015
+    path_angle: 0.15
+  goals: false
+  tasks: []
+  goal_encoder: sentence-transformers/all-MiniLM-L6-v2
+replay:
+  batch_size: 2
+  timesteps: 1
+  prioritisation: false
+  capacity: 20
+  n_step: 1
+  demo_fraction: 0.35
+  sample_failures: false
+  use_disk: false
+  use_gpu: null
+  path: null
+framework:
+  runner: armkit
+  training_iterations: 4
+  demo_iterations: 2
+  replay_ratio: 2.0
+  transitions_before_train: 0
+  random_steps: 0
+  max_episodes: null
+  init_from: null
+  workers: auto
+  ray_address: null
+  train_envs: 1
+  eval_envs: 1
+  worker_timeout: 60.0
+  worker_restarts: 3
+  log_freq: 2
+  save_freq: 4
+  keep_checkpoints: 1
+  eval_freq: 0
+  eval_episodes: 40
+  test_episodes: 0
+  videos: 0
+  tensorboard_logging: false
+  csv_logging: true
+  wandb_logging: false
+  wandb_project: null
+  gpu: null
+  env_gpu: null
+  threads: 1
+  micro_batch: null
+  precision: tf32
+  compile: false
+  logdir: runs
+  seeds: 1
+  start_seed: 0
+  resume: false
+  refill_replay: false
+  max_minutes: null
