@@ -18,6 +18,7 @@ from armkit.envs.backends import Expert as Expert
 from armkit.envs.config import EnvConfig as EnvConfig
 from armkit.envs.protocol import Env as Env
 from armkit.envs.protocol import StepResult as StepResult
+from armkit.envs.ray_casting import RayCaster as RayCaster
 from armkit.envs.task import Task as Task
 from armkit.envs.tasks import register_task as register_task
 from armkit.helpers.demos.keypoints import KeypointConfig as KeypointConfig
@@ -26,6 +27,8 @@ from armkit.helpers.demos.reading import load_demos as load_demos
 from armkit.helpers.demos.writing import write_demo as write_demo
 from armkit.helpers.errors import ArmkitError as ArmkitError
 from armkit.helpers.observation import ObservationSpec as ObservationSpec
+from armkit.helpers.spaces import Action as Action
+from armkit.helpers.spaces import Pose as Pose
 from armkit.replay.buffers import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from armkit.replay.buffers import UniformReplayBuffer as UniformReplayBuffer
 from armkit.replay.buffers import create_replay as create_replay

@@ -44,9 +44,11 @@ def describe(name, value):
     if dataclasses.is_dataclass(value):
         yield name + signature(value, keep=lambda p: p.kind != p.KEYWORD_ONLY or p.default is p.empty)
         yield from (f"{name}.{each.name}" for each in dataclasses.fields(value) if each.name[0] != "_")
+    yield from (f"{name}.{part}" for part in getattr(value, "_fields", ()))
     for member, content in inspect.getmembers(value):
         function = content.fget if isinstance(content, property) else content
-        ours = inspect.isfunction(function) and function.__module__.startswith("armkit")
+        is_function = inspect.isfunction(function) or inspect.ismethod(function)
+        ours = is_function and function.__module__.startswith("armkit")
         built = member == "__init__" and not dataclasses.is_dataclass(value)
         if ours and (built or not member.startswith("_")):
             yield f"{name}.{member}{signature(content) if function is content else ''}"
