@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import cycle
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -18,28 +17,6 @@ if TYPE_CHECKING:
 PLACEMENT_LOW = (0.10, -0.25)
 PLACEMENT_HIGH = (0.40, 0.25)
 """With `PLACEMENT_LOW`, the x and y over which objects are placed: in reach, and in the front view."""
-OTHER_COLOURS = (
-    (0.10, 0.70, 0.20),
-    (0.12, 0.30, 0.95),
-    (0.98, 0.85, 0.10),
-    (0.10, 0.80, 0.85),
-    (0.85, 0.20, 0.85),
-    (0.45, 0.15, 0.70),
-    (0.98, 0.55, 0.08),
-    (0.15, 0.15, 0.17),
-)
-"""For distractors, where the object that counts is red."""
-COLOURS = dict(
-    zip(("green", "blue", "yellow", "purple"), (*OTHER_COLOURS[:3], OTHER_COLOURS[5]), strict=True)
-)
-"""Those that a variation names."""
-_SHADES = {
-    "red": ("crimson", "scarlet"),
-    "green": ("lime", "emerald"),
-    "blue": ("navy", "azure"),
-    "yellow": ("golden", "lemon"),
-    "purple": ("violet", "lilac"),
-}
 
 
 class Task(Protocol):
@@ -64,12 +41,6 @@ class Task(Protocol):
 
     def success(self, world: World) -> bool:
         """Whether the task is done, as True or False. Asked 20 times a simulated second."""
-
-
-def phrased(phrasings: Sequence[str], colour: str) -> tuple[str, ...]:
-    """Each with the colour in its `{}`, and then the first few with other words for it."""
-    words = [*[colour] * len(phrasings), *_SHADES[colour]]
-    return tuple(phrasing.format(word) for phrasing, word in zip(cycle(phrasings), words))
 
 
 def pointing_down(position: ArrayLike, *, yaw: float = 0.0, gripper_open: bool = True) -> FloatArray:
@@ -102,3 +73,18 @@ def scatter(
         if np.all(gaps >= apart):
             return points
     raise ValueError(f"{count} points do not fit {apart} m apart between {low} and {high}.")
+
+
+def random_yaw(rng: np.random.Generator) -> float:
+    """Radians, up to 45 degrees either way."""
+    return rng.uniform(-np.pi / 4, np.pi / 4)
+
+
+def pick_up(position: ArrayLike, *, lift_to: float, yaw: float = 0.0) -> list[FloatArray]:
+    """The actions that hover 10 cm over a position, grasp there, and lift to the height `lift_to`."""
+    x, y, z = np.asarray(position)
+    return [
+        pointing_down((x, y, z + 0.10), yaw=yaw),
+        pointing_down((x, y, z), yaw=yaw, gripper_open=False),
+        pointing_down((x, y, lift_to), yaw=yaw, gripper_open=False),
+    ]

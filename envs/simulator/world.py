@@ -12,6 +12,7 @@ CONTROL_PERIOD = 0.05
 """Seconds between commands to the servos, checks of success and recorded frames."""
 ARM = slice(0, 7)
 FINGERS = slice(7, 9)
+_FINGER_NAMES = ("left_finger", "right_finger")
 _GRIPPER_ACTUATOR = 7
 _SQUEEZE = -0.005
 """The closed fingers' set point lies past their stop, so that they grip a thin wall firmly too."""
@@ -88,7 +89,7 @@ class World:
         contacts = self.data.contact
         bodies = self.model.geom_bodyid[contacts.geom]
         on_body = (bodies == self.model.body(body).id).any(axis=1)
-        for finger in ("left_finger", "right_finger"):
+        for finger in _FINGER_NAMES:
             is_finger = bodies == self.model.body(finger).id
             # A contact's normal points from its first geom to its second, and a finger closes along its -y.
             away_from_finger = contacts.frame[:, :3] * np.where(is_finger[:, :1], 1.0, -1.0)
@@ -96,6 +97,11 @@ class World:
             if not np.any(on_body & is_finger.any(axis=1) & with_pad):
                 return False
         return True
+
+    def finger_touches(self, geoms: ArrayLike) -> bool:
+        """Whether either finger is in contact with one of the geoms, which are given by id."""
+        pairs, fingers = self.data.contact.geom, [self.model.geom(name).id for name in _FINGER_NAMES]
+        return bool((np.isin(pairs, fingers).any(axis=1) & np.isin(pairs, geoms).any(axis=1)).any())
 
     @property
     def gripper_open(self) -> bool:

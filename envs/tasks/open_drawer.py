@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armkit.envs.simulator.world import World
-from armkit.envs.task import TABLE_HEIGHT, pointing
+from armkit.envs.task import TABLE_HEIGHT, pointing, random_yaw
 from armkit.helpers.camera import FloatArray
 
 LOW = (0.08, -0.05)
@@ -74,9 +74,7 @@ class OpenDrawer:
     _prefix = ""
 
     def arrange(self, world: World, rng: np.random.Generator) -> None:
-        world.place(
-            "cabinet", (*rng.uniform(LOW, HIGH), TABLE_HEIGHT), yaw=rng.uniform(-np.pi / 4, np.pi / 4)
-        )
+        world.place("cabinet", (*rng.uniform(LOW, HIGH), TABLE_HEIGHT), yaw=random_yaw(rng))
 
     def waypoints(self, world: World) -> Sequence[FloatArray]:
         handle, inwards = world.position(f"{self._prefix}handle"), world.rotation("cabinet")[:, 1]

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from armkit.envs.simulator.world import World
-from armkit.envs.task import PLACEMENT_HIGH, PLACEMENT_LOW, TABLE_HEIGHT, pointing_down, scatter
+from armkit.envs.task import (
+    PLACEMENT_HIGH,
+    PLACEMENT_LOW,
+    TABLE_HEIGHT,
+    pick_up,
+    pointing_down,
+    random_yaw,
+    scatter,
+)
 from armkit.helpers.camera import FloatArray
 
 TOMATOES = ("tomato0", "tomato1")
@@ -59,19 +67,14 @@ class PutRubbishInBin:
             gaps = np.linalg.norm(spots - bin_xy, axis=1)
             if gaps.min() >= 0.13 and gaps[0] >= 0.20 and abs(spots[0][1] - bin_xy[1]) >= 0.14:
                 break
-        world.place("bin", (*bin_xy, TABLE_HEIGHT), yaw=rng.uniform(-np.pi / 4, np.pi / 4))
+        world.place("bin", (*bin_xy, TABLE_HEIGHT), yaw=random_yaw(rng))
         for body, (x, y) in zip(("rubbish", *TOMATOES), spots, strict=True):
-            world.place(body, (x, y, TABLE_HEIGHT + RADIUS), yaw=rng.uniform(-np.pi / 4, np.pi / 4))
+            world.place(body, (x, y, TABLE_HEIGHT + RADIUS), yaw=random_yaw(rng))
 
     def waypoints(self, world: World) -> Sequence[FloatArray]:
-        (x, y, z), yaw = world.position("rubbish"), world.yaw("rubbish")
         clear = TABLE_HEIGHT + BIN_HEIGHT + 0.06
-        return [
-            pointing_down((x, y, z + 0.10), yaw=yaw),
-            pointing_down((x, y, z), yaw=yaw, gripper_open=False),
-            pointing_down((x, y, clear), yaw=yaw, gripper_open=False),
-            pointing_down((*world.position("bin")[:2], clear)),
-        ]
+        lift = pick_up(world.position("rubbish"), lift_to=clear, yaw=world.yaw("rubbish"))
+        return [*lift, pointing_down((*world.position("bin")[:2], clear))]
 
     def success(self, world: World) -> bool:
         x, y, z = (world.position("rubbish") - world.position("bin")) @ world.rotation("bin")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armkit.envs.simulator.world import World
-from armkit.envs.task import PLACEMENT_HIGH, PLACEMENT_LOW, TABLE_HEIGHT, pointing
+from armkit.envs.task import PLACEMENT_HIGH, PLACEMENT_LOW, TABLE_HEIGHT, pointing, random_yaw
 from armkit.helpers.camera import FloatArray
 
 RACK_LOW = (0.15, -0.30)
@@ -66,7 +66,7 @@ class StackWine:
             if np.linalg.norm(bottle - rack) >= 0.16:
                 break
         world.place("bottle", (*bottle, TABLE_HEIGHT + CENTRE))
-        world.place("rack", (*rack, TABLE_HEIGHT), yaw=rng.uniform(-np.pi / 4, np.pi / 4))
+        world.place("rack", (*rack, TABLE_HEIGHT), yaw=random_yaw(rng))
 
     def waypoints(self, world: World) -> Sequence[FloatArray]:
         # The hand leans 45 degrees one way to grasp and 45 the other to let go: both are within its reach.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armkit.envs.simulator.world import World
-from armkit.envs.task import PLACEMENT_HIGH, PLACEMENT_LOW, TABLE_HEIGHT, pointing_down
+from armkit.envs.task import PLACEMENT_HIGH, PLACEMENT_LOW, TABLE_HEIGHT, pick_up, random_yaw
 from armkit.helpers.camera import FloatArray
 
 PAN_RADIUS = 0.085
@@ -49,18 +49,13 @@ class TakeLidOffSaucepan:
 
     def arrange(self, world: World, rng: np.random.Generator) -> None:
         x, y = rng.uniform(PLACEMENT_LOW, PLACEMENT_HIGH)
-        yaw = rng.uniform(-np.pi / 4, np.pi / 4)
+        yaw = random_yaw(rng)
         world.place("pan", (x, y, TABLE_HEIGHT), yaw=yaw)
         world.place("lid", (x, y, TABLE_HEIGHT + PAN_HEIGHT), yaw=yaw)
 
     def waypoints(self, world: World) -> Sequence[FloatArray]:
         x, y, z = world.position("lid")
-        yaw = world.yaw("pan")
-        return [
-            pointing_down((x, y, z + GRASP_HEIGHT + 0.10), yaw=yaw),
-            pointing_down((x, y, z + GRASP_HEIGHT), yaw=yaw, gripper_open=False),
-            pointing_down((x, y, z + GRASP_HEIGHT + 0.15), yaw=yaw, gripper_open=False),
-        ]
+        return pick_up((x, y, z + GRASP_HEIGHT), lift_to=z + GRASP_HEIGHT + 0.15, yaw=world.yaw("pan"))
 
     def success(self, world: World) -> bool:
         x, y, z = world.position("lid") - world.position("pan")

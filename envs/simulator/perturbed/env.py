@@ -78,7 +78,7 @@ class PerturbedEnv(MujocoEnv):
     def _missed(self, action: FloatArray) -> FloatArray | None:
         """If the action would grasp or press, one beside or above it that gets nothing and spoils nothing."""
         with self._rehearsal(action) as valid:
-            if not (valid and action[7] <= 0.5 and self._touching()):
+            if not (valid and action[7] <= 0.5 and self.world.finger_touches(self._movable)):
                 return None
         model, rng, before = self.world.model, self._rng("miss"), self.world.data.geom_xpos.copy()
         is_loose = model.body_dofnum[model.body_weldid[model.geom_bodyid[self._movable]]] == 6
@@ -90,7 +90,11 @@ class PerturbedEnv(MujocoEnv):
             )
             with self._rehearsal(missed) as valid:
                 moved = np.linalg.norm(self.world.data.geom_xpos - before, axis=1)[self._movable]
-                if valid and not self._touching() and (moved < _NUDGE[is_loose.astype(int)]).all():
+                if (
+                    valid
+                    and not self.world.finger_touches(self._movable)
+                    and (moved < _NUDGE[is_loose.astype(int)]).all()
+                ):
                     return missed
         return None
 
@@ -106,12 +110,6 @@ class PerturbedEnv(MujocoEnv):
             yield path is not None
         finally:
             self.world.data = real
-
-    def _touching(self) -> bool:
-        """Whether a finger is on something of the task's that can move."""
-        pairs, model = self.world.data.contact.geom, self.world.model
-        fingers = [model.geom(name).id for name in ("left_finger", "right_finger")]
-        return bool((np.isin(pairs, fingers).any(1) & np.isin(pairs, self._movable).any(1)).any())
 
     def _held(self) -> str | None:
         return next(filter(self.world.holding, self._loose), None)
