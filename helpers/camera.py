@@ -19,7 +19,7 @@ FloatArray = NDArray[np.floating[Any]]
 
 MAX_IMAGE_SIDE = 4096
 _SURFACE_TOLERANCE = 0.002
-"""How far, as a share of its depth, a pixel may lie off its neighbours' line and be of their surface."""
+"""A pixel is on its neighbours' surface if it is off their line by less than this fraction of its depth."""
 _NEAREST_DEPTH = 1e-6
 UNIT_TOLERANCE = 0.02
 """How far a recorded quaternion or rotation matrix may be from unit length."""
@@ -34,7 +34,7 @@ class Camera:
 
 
 def camera_names(cameras: Iterable[str]) -> tuple[str, ...]:
-    """A lone name is one camera, not one for each letter."""
+    """A single string names one camera, not one for each letter."""
     return (cameras,) if isinstance(cameras, str) else tuple(cameras)
 
 
@@ -50,24 +50,32 @@ def shown(numbers: Any) -> list[float]:
     return np.round(np.asarray(numbers, np.float64), 3).tolist()
 
 
+def is_unit(quat_xyzw: FloatArray) -> Any:
+    """Whether each of the quaternions (..., 4) has a length near enough to 1."""
+    return abs(np.linalg.norm(quat_xyzw, axis=-1) - 1) < UNIT_TOLERANCE
+
+
 def is_pinhole(intrinsics: FloatArray) -> Any:
-    """For each of (..., 3, 3)."""
+    """Whether each matrix (..., 3, 3) is upper triangular, with two focal lengths and a last row 0 0 1."""
     lower = abs(np.tril(intrinsics) - intrinsics * np.diag([1, 1, 0]) - np.diag([0, 0, 1]))
     return (lower.max(axis=(-2, -1)) < 1e-6) & (abs(intrinsics[..., [0, 1], [0, 1]]).min(axis=-1) > 1e-3)
 
 
 def is_rigid(transforms: FloatArray) -> Any:
-    """For each of (..., 4, 4)."""
+    """Whether each matrix (..., 4, 4) is orthonormal with a translation. A reflection passes too."""
     rotations = transforms[..., :3, :3]
     skew = abs(rotations @ rotations.swapaxes(-2, -1) - np.eye(3)).max(axis=(-2, -1))
     return (skew < UNIT_TOLERANCE) & (abs(transforms[..., 3, :] - [0, 0, 0, 1]).max(axis=-1) < 1e-6)
 
 
 def rlbench_size_if_other(intrinsics: FloatArray, shape: tuple[int, ...]) -> str | None:
-    """RLBench, known by its negative focal lengths, puts the principal point at the image's centre."""
+    """The image size that RLBench's intrinsics are for, if it is not `shape`.
+
+    RLBench is known by its negative focal lengths, and puts the principal point at the image's centre.
+    """
     (fx, _, cx), (_, fy, cy), _ = intrinsics
     height, width = shape
-    # Its two focal lengths are computed apart, and so may differ by rounding.
+    # Its two focal lengths are computed separately, and so may differ by rounding.
     resized = fx < 0 and np.allclose([fx, cx * height], [fy, cy * width]) and abs(cx - width / 2) > 0.5
     return f"{2 * cx:g}x{2 * cy:g}" if resized else None
 

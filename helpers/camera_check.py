@@ -1,6 +1,6 @@
 """The tests of one camera's part of an observation.
 
-Each refuses only on evidence, which a hidden hand or a picture unlike the demos' is not.
+Each needs positive evidence to refuse: a hidden hand, or an image unlike the demos', is not enough.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -9,15 +9,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from armkit.helpers.camera import (
-    FloatArray,
-    pixel_target,
-    shown,
-)
+from armkit.helpers.camera import FloatArray, pixel_target, shown
 from armkit.helpers.scene import CameraFacts, Check
-from armkit.helpers.start_view import StartView
+from armkit.helpers.spaces import Pose
 from armkit.helpers.view import KNOCK, Level, View
 
 _LEAST_MEASURED = 0.12
@@ -26,25 +22,25 @@ _NEAREST_SCENE = 0.1
 _BESIDE_HAND = 0.35
 """Metres within which a camera may be on the hand, or hidden by it."""
 MISPLACED = KNOCK + 0.05
-"""Metres beyond which a knock no longer explains where something is seen."""
+"""Metres of error in a position that a bumped camera no longer explains."""
 MOVED = 0.05
 """Metres. Any camera that has the hand in view sees a move this long."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expected:
-    """What is known of the scene. While recording, that is only the cameras' names."""
+    """What is known of the scene. While a demo is recorded, nothing is."""
 
     cameras: tuple[CameraFacts, ...]
     off: Collection[Check] = ()
     image_shape: tuple[int, int] | None = None
-    """The policy's. With none, a point cloud is not read."""
+    """The policy's (height, width). With None, a point cloud is not read."""
     bounds: Sequence[float] | None = None
     """Where the table and the hand are: the least x, y and z, then the greatest."""
     table_heights: tuple[float, float] = (-np.inf, np.inf)
     start_pose: Sequence[float] | None = None
     simulated: bool = False
-    """Then a camera on the hand can be pushed inside things, and sees nothing through no fault of its own."""
+    """In a simulator, a working camera on the hand can be pushed inside an object, and then sees nothing."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class CameraCheck:
-    """Each test returns what is wrong, if anything."""
+    """One camera's images and their context. Each test returns a message if it fails, and else None."""
 
     facts: CameraFacts
     expected: Expected
@@ -77,7 +73,7 @@ class CameraCheck:
     first: bool
 
     def faults(self) -> Iterator[Fault]:
-        """The most particular cause first."""
+        """The tests that fail, the most specific cause first."""
         tests: dict[Check, Callable[[], str | None]] = {
             "depth": self._no_depth,
             "relief": self._flat_depth,
@@ -85,8 +81,8 @@ class CameraCheck:
             "size": self._other_size,
             "mirror": self._mirroring_extrinsics,
             "motion": self._stalled,
-            "start": self._against_start,
-            "alignment": self._colour_against_depth,
+            "start": self._conflicts_with_demo_start,
+            "alignment": self._colour_flipped,
             "table": self._no_table,
             "hand": self._no_hand,
         }
@@ -120,30 +116,32 @@ class CameraCheck:
 
     @property
     def _above_table(self) -> float:
-        """The table is near any hand that is low, wherever that is. So only what is above it counts."""
+        """The height above which to look for the hand, since the table itself is near any low position."""
         return self.table.height + 0.025 if self.table else -np.inf
 
     @cached_property
     def _is_beside_hand(self) -> bool:
-        """Then it may rightly see no table, or just one surface. From the usual start it sees the scene."""
+        """Whether the camera is so near the hand that it may see no table, or just one surface."""
         start = self.expected.start_pose if self.first else None
-        if start is not None and (self.hand is None or np.linalg.norm(self.hand - start[:3]) < MISPLACED):
-            return False
+        if start is not None and (
+            self.hand is None or is_within(self.hand, Pose.of(start).position, MISPLACED)
+        ):
+            return False  # From the usual start, it sees the whole scene.
         if self.view.camera is not None and self.hand is not None:
-            return bool(np.linalg.norm(self.view.camera.extrinsics[:3, 3] - self.hand) < _BESIDE_HAND)
+            return is_within(self.view.camera.extrinsics[:3, 3], self.hand, _BESIDE_HAND)
         return self._is_on_hand
 
     @cached_property
     def _is_on_hand(self) -> bool:
-        """By what is known if the observation lacks the pose or the extrinsics."""
+        """Judged by the demos, or else by its name, since an observation may lack the pose or extrinsics."""
         if (start := self.facts.start) is not None:
-            return bool(np.linalg.norm(np.subtract(start.extrinsics[3:12:4], start.hand)) < _BESIDE_HAND)
+            return is_within(np.reshape(start.extrinsics, (4, 4))[:3, 3], start.hand, _BESIDE_HAND)
         return "wrist" in self.name
 
     def _no_depth(self) -> str | None:
         view, share = self.view, self.view.measured.mean()
         if share < _LEAST_MEASURED:
-            # Many sensors measure nothing close up. A policy's demos show whether its own is one.
+            # Many sensors measure nothing close up. While recording, there are no demos to say if this does.
             if self.expected.bounds is None and self._is_beside_hand:
                 return None
             return f"{self._key} holds no measurement in {1 - share:.0%} of its pixels. Check the camera."
@@ -169,7 +167,7 @@ class CameraCheck:
         view = self.view
         if view.colour_is_blank:
             is_bare_table = view.depth_is_flat and (self.table or not self._is_on("relief"))
-            is_one_surface = self._is_beside_hand and not view.has_outlines
+            is_one_surface = self._is_beside_hand and not view.has_edges
             if view.rgb.any() and (is_bare_table or is_one_surface):
                 return None
         elif self.expected.bounds is None or not view.colour_misses_the_scene:
@@ -187,7 +185,7 @@ class CameraCheck:
         centre = view.camera.intrinsics[[1, 0], 2]
         usual = [np.full(2, 0.5)]
         if start is not None:
-            usual.append(np.take(start.intrinsics, [5, 2]) / start.size)
+            usual.append(np.reshape(start.intrinsics, (3, 3))[[1, 0], 2] / start.size)
         if any(abs((centre + 0.25) / view.size - each).max() < 0.11 for each in usual):
             return None
         return (
@@ -220,7 +218,7 @@ class CameraCheck:
             and (in_view or view.has_moved(before))
         ):
             key = f"{self.name}_rgb"
-        elif has_depth and _was_carried(view, before) and view.has_same_depth(before):
+        elif has_depth and _camera_moved(view, before) and view.has_same_depth(before):
             key = self._key
         else:
             return None
@@ -229,18 +227,19 @@ class CameraCheck:
             "stalled: restart it, and read it only once the arm has stopped."
         )
 
-    def _against_start(self) -> str | None:
+    def _conflicts_with_demo_start(self) -> str | None:
         start = self.facts.start
-        is_back = start and self.hand is not None and np.linalg.norm(self.hand - start.hand) < MOVED
-        if start is None or not (self.first or is_back):
+        is_at_start = start is not None and self.hand is not None and is_within(self.hand, start.hand, MOVED)
+        if start is None or not (self.first or is_at_start):
             return None
-        turns = {} if self.view.colour_is_blank else {f"{self.name}_rgb": start.turn_of_colour(self.rgb)}
+        turns = {} if self.view.colour_is_blank else {f"{self.name}_rgb": start.colour_flip(self.rgb)}
         if self.depth is not None:
-            turns[self._key] = start.turn_of_depth(self.depth)
+            turns[self._key] = start.depth_flip(self.depth)
         for key, turn in turns.items():
             if turn:
                 return f"Beside the demos' images, {key} is {turn}. Give the images as they were recorded."
-        if (shift := start.shift_of_scene(self.view) or 0) > MISPLACED and self._is_where_it_was(start):
+        # A camera on the hand may begin elsewhere over a bare table, and see just the same.
+        if (shift := start.shift_of_scene(self.view)) > MISPLACED and (is_at_start or not self._is_on_hand):
             return (
                 f"The {self.name} camera sees what it saw in the demos, but its calibration puts that "
                 f"{shift:.2f} m from where it was. Give its intrinsics, and its pose camera-to-world in the "
@@ -253,8 +252,8 @@ class CameraCheck:
             )
         if self.hand is None or self.view.camera is None or self._is_on_hand:
             return None
-        in_picture = pixel_target(self.hand, self.view.camera, self.view.size)[1]
-        seen = start.hand_in(self.view) if in_picture else None
+        in_image = pixel_target(self.hand, self.view.camera, self.view.size)[1]
+        seen = start.hand_in(self.view) if in_image else None
         if seen is not None and np.linalg.norm(seen - self.hand) > MISPLACED:
             return (
                 f"gripper_pose puts the hand at {shown(self.hand)}, and the {self.name} camera sees it at "
@@ -262,14 +261,8 @@ class CameraCheck:
             )
         return None
 
-    def _is_where_it_was(self, start: StartView) -> bool:
-        """A camera on the hand may begin elsewhere over a bare table, and see just the same."""
-        if not self._is_on_hand:
-            return True
-        return self.hand is not None and bool(np.linalg.norm(self.hand - start.hand) < MOVED)
-
-    def _colour_against_depth(self) -> str | None:
-        if turn := self.view.turn_of_colour():
+    def _colour_flipped(self) -> str | None:
+        if turn := self.view.colour_flip():
             return f"{self.name}_rgb is {turn} beside {self._key}. Give both as the camera takes them."
         return None
 
@@ -298,11 +291,15 @@ class CameraCheck:
         )
 
 
+def is_within(one: ArrayLike, other: ArrayLike, metres: float) -> bool:
+    return bool(np.linalg.norm(np.subtract(one, other)) < metres)
+
+
 def _shows_hand(view: View, hand: FloatArray, above: float) -> bool:
     return view.would_show(hand, above) if view.camera else view.gap_to(hand, above) == 0
 
 
-def _was_carried(view: View, before: View) -> bool:
+def _camera_moved(view: View, before: View) -> bool:
     if view.camera is None or before.camera is None:
         return False
     return bool(np.linalg.norm((view.camera.extrinsics - before.camera.extrinsics)[:3, 3]) > MOVED)

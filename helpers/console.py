@@ -82,7 +82,7 @@ class _AboveTheBar(logging.Handler):
 
 
 class _LogFile(logging.FileHandler):
-    """A full disk is for whatever is saved next to report, and not for each line of the log."""
+    """Ignores a full disk, which the next save reports once, instead of reporting it for every line."""
 
     def handleError(self, record: logging.LogRecord) -> None:
         if not isinstance(sys.exception(), OSError):
@@ -93,8 +93,8 @@ class _LogFile(logging.FileHandler):
             super().close()
 
 
-class _Optional:
-    """An output stream that takes all that it is given, also once its terminal or reader has gone."""
+class _NeverFailingStream:
+    """An output stream that discards what it is given once its terminal or reader has gone."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -124,7 +124,7 @@ class _Optional:
 def optional_output() -> Iterator[None]:
     """Let nothing within fail because it cannot print."""
     # A stream is None if the process was started without it.
-    out, err = (stream and cast(TextIO, _Optional(stream)) for stream in (sys.stdout, sys.stderr))
+    out, err = (stream and cast(TextIO, _NeverFailingStream(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(err):
         yield
 

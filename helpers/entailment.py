@@ -15,7 +15,7 @@ from armkit.helpers.sentences import encoder_name
 
 DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
 MODEL_VARIABLE = "ARMKIT_ENTAILMENT_MODEL"
-"""Not a setting: where the model lies is the machine's affair, and no weights depend on it."""
+"""An environment variable, not a setting: the model's path depends on the machine, and no weights on it."""
 _LABELS = ("entailment", "contradiction")
 
 
@@ -58,7 +58,7 @@ def load_entailment_model(name: str) -> tuple[Any, Any, list[int]]:
 
 
 def _as_command(sentence: str) -> str:
-    """Addressed to someone. Such models learn from statements, and would take "door open" for one."""
+    """Address it to the robot. Entailment models learn from statements, and would read "door open" as one."""
     if sentence.isupper():
         sentence = sentence.lower()
     if not re.match(r"I\b", sentence):

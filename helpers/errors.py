@@ -1,8 +1,8 @@
-"""The error for a user's mistake, and telling an error in their own code from ours."""
+"""The errors for a user's mistakes, parts of their messages, and marking errors in a user's own code."""
 
 import difflib
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 _IN_USERS_CODE = "This was raised in your own code, while armkit was "
@@ -22,16 +22,31 @@ class DamagedError(ArmkitError):
     def __init__(self, problem: str, fix: str = "") -> None:
         super().__init__(f"{problem} {fix}".rstrip())
         self.problem = problem
-        """For a caller that has another way out."""
+        """The message without the fix, for a caller that can offer a different one."""
 
 
 def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> ArmkitError:
-    """The error for a name that is not on offer, with the nearest one that is."""
+    """The error for an unknown name. It suggests the nearest choice, and lists them all."""
     options = sorted(choices)
     nearest = difflib.get_close_matches(str(name), options, cutoff=0.3)
     nearest.sort(key=lambda option: sorted(option) != sorted(str(name)))  # Swapped letters are the likeliest.
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return ArmkitError(f"No {kind} '{name}'.{hint} Available: {', '.join(options)}.")
+
+
+def listed(words: Sequence[str], most: int, separator: str = ", ") -> str:
+    """The first `most` words, and how many more there are."""
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return separator.join(words[:most]) + more
+
+
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """Start the message of any ArmkitError within by saying where the mistake is."""
+    try:
+        yield
+    except ArmkitError as error:
+        raise ArmkitError(f"{prefix}: {error}") from None
 
 
 @contextmanager

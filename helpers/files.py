@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, giving one up, and reading one whose size cannot be trusted."""
+"""Writing files and folders atomically, setting them aside, and reading files whose size is not trusted."""
 
 import errno
 import itertools
@@ -19,7 +19,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Write beside `path`, flush to disk, then rename into place, so that no reader or crash finds a part."""
-    partial = _partial(path)
+    partial = partial_path(path)
     try:
         with partial.open("xb") as file:
             file.write(data)
@@ -27,7 +27,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        # A failed write names no file, and a failed open one that the user has never heard of.
+        # The error of a write names no file, and that of an open names the partial one.
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
@@ -36,7 +36,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """An empty folder beside `path`, which is renamed into place if the block ends well, and else removed."""
-    partial = _partial(path)
+    partial = partial_path(path)
     try:
         partial.mkdir(parents=True)
         yield partial
@@ -45,19 +45,29 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _partial(path: Path) -> Path:
+def partial_path(path: Path) -> Path:
+    """A new hidden name beside `path`."""
     # Not tempfile, whose files only their owner can read whatever the umask says.
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
 
 
+@contextmanager
+def writing(where: Path | str) -> Iterator[None]:
+    """Turn an OSError into a short message."""
+    try:
+        yield
+    except OSError as error:
+        raise ArmkitError(f"Cannot write {where}: {error.strerror}.") from None
+
+
 def set_aside(path: Path, why: str = "damaged") -> Path:
-    """Free a name, and keep what had it."""
+    """Rename a file or folder to `<name>.<why>`, with a number if that is taken, and return the new path."""
     names = (path.with_name(f"{path.name}.{why}{count or ''}") for count in itertools.count())
     return path.rename(next(name for name in names if not name.exists()))
 
 
 def discard_output(stream: TextIO) -> None:
-    """From now on, so that neither a child process nor Python's last flush fails on it again."""
+    """Redirect a broken stream to /dev/null, so that no child process or last flush fails on it again."""
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 

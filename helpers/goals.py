@@ -24,7 +24,7 @@ GOAL_SIZE = 32
 _CODE_LENGTH = 3.0
 _STORED = np.dtype("<f2")
 _SAME_ENCODER = 0.005
-"""The distance within which it repeats a stored embedding, on any machine."""
+"""The distance within which the same encoder repeats a stored embedding, on any machine."""
 
 
 class RefusedGoalError(ArmkitError):
@@ -68,14 +68,14 @@ class Goals:
         cls, demos: Sequence[Demo], steps: Sequence[int], encoder: str, earlier: "Goals | None" = None
     ) -> "Goals":
         """`steps` are the demos' numbers of actions. A goal that the `earlier` ones hold keeps its code."""
-        goals = _gathered(demos, steps)
+        goals = _group_into_goals(demos, steps)
         sentences = list(dict.fromkeys(sentence for goal in goals for sentence in goal.sentences))
         embeddings = dict(zip(sentences, embed(encoder, sentences).astype(_STORED), strict=True))
         means = [np.mean([embeddings[each] for each in goal.sentences], 0, float) for goal in goals]
-        codes = _spread(np.array(means)).round(4).tolist()
+        codes = _spread_codes(np.array(means)).round(4).tolist()
         if earlier:
             earlier.use_encoder(encoder)
-            codes = _carried(codes, goals, earlier)
+            codes = _keep_earlier_codes(codes, goals, earlier)
         coded = [replace(goal, code=tuple(code)) for goal, code in zip(goals, codes, strict=True)]
         return cls(encoder, coded, embeddings)
 
@@ -130,7 +130,7 @@ class Goals:
             self._paraphrases[key] = self._meanings[key] = list(meant)
 
     def use_encoder(self, name: str) -> None:
-        """From now on, if it is the one that made the stored embeddings, wherever it lies."""
+        """Switch to this encoder's name or folder, after checking that it repeats the stored embeddings."""
         sentences = list(self._embeddings)[:2]
         again, stored = embed(name, sentences), np.array([self._embeddings[each] for each in sentences])
         if again.shape != stored.shape or np.linalg.norm(again - stored, axis=1).max() > _SAME_ENCODER:
@@ -174,7 +174,7 @@ def _mean_code(goals: Sequence[Goal]) -> NDArray[np.float32]:
     return np.mean([goal.code for goal in goals], 0).astype(np.float32)
 
 
-def _carried(codes: list[Any], goals: Sequence[Goal], earlier: Goals) -> list[Any]:
+def _keep_earlier_codes(codes: list[Any], goals: Sequence[Goal], earlier: Goals) -> list[Any]:
     """A goal that `earlier` knows keeps its code, and no new goal gets one like it."""
     kept = {}
     for index, goal in enumerate(goals):
@@ -189,8 +189,11 @@ def _carried(codes: list[Any], goals: Sequence[Goal], earlier: Goals) -> list[An
     return carried
 
 
-def _gathered(demos: Sequence[Demo], steps: Sequence[int]) -> list[Goal]:
-    """Demos show one goal if they have the same sentences, or a variation that no other shares one with."""
+def _group_into_goals(demos: Sequence[Demo], steps: Sequence[int]) -> list[Goal]:
+    """One goal for each variation of a task.
+
+    If the task has only one variation, or its variations share a sentence, one for each set of sentences.
+    """
     places: dict[tuple[str, str], set[int]] = defaultdict(set)
     variations: dict[str, set[int]] = defaultdict(set)
     for demo in demos:
@@ -207,12 +210,12 @@ def _gathered(demos: Sequence[Demo], steps: Sequence[int]) -> list[Goal]:
     return list(goals.values())
 
 
-def _spread(means: NDArray[np.float64]) -> NDArray[np.float64]:
+def _spread_codes(means: NDArray[np.float64]) -> NDArray[np.float64]:
     """Codes (goals, GOAL_SIZE): centred and half whitened, so that like goals stay alike yet stand apart."""
     directions, sizes, _ = np.linalg.svd(means - means.mean(0), full_matrices=False)
     directions *= np.sign(np.arange(1, len(means) + 1) ** 0.5 @ directions)  # LAPACK's signs are arbitrary.
     codes = (directions * np.sqrt(sizes) * (sizes > 1e-6))[:, :GOAL_SIZE]
     codes *= _CODE_LENGTH / np.linalg.norm(codes, axis=1, keepdims=True).clip(min=1e-6)
-    # Turned, so that a few goals use every input.
+    # A random rotation, so that even a few goals use every input of the networks.
     turn, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(GOAL_SIZE, GOAL_SIZE)))
     return codes @ turn[: codes.shape[1]]

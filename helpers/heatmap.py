@@ -1,4 +1,6 @@
-"""Attention drawn over an image."""
+"""Drawing: attention over an image, and several images as one."""
+
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -19,3 +21,16 @@ def overlay_attention(rgb: NDArray[np.uint8], attention: FloatArray, *, scale: i
     centre = (int((column + 0.5) * scale), int((row + 0.5) * scale))
     cv2.circle(picture, centre, max(3, size[0] // 16), (255, 255, 255), 1, cv2.LINE_AA)
     return picture
+
+
+def join_images(
+    images: Sequence[NDArray[np.uint8]], *, axis: int, gap: int = 0, grey: int = 255
+) -> NDArray[np.uint8]:
+    """One under another (axis 0) or side by side (axis 1), each followed by a gap, on a `grey` background."""
+    across = max(image.shape[1 - axis] for image in images)
+    padded = []
+    for image in images:
+        margins = [(0, 0)] * 3
+        margins[axis], margins[1 - axis] = (0, gap), (0, across - image.shape[1 - axis])
+        padded.append(np.pad(image, margins, constant_values=grey))
+    return np.concatenate(padded, axis)

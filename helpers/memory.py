@@ -46,7 +46,7 @@ def usable_cores() -> int:
 
 
 def _cgroups(controller: str) -> list[Path]:
-    """Ours and all above it: Slurm limits the job, and we run in its step. Version 2's controller is ""."""
+    """Our cgroup and its parents, as Slurm limits the job and not its step. In v2 the controller is empty."""
     groups: dict[str, str] = {}
     with suppress(OSError):
         for line in os.fsdecode((_PROC / "self/cgroup").read_bytes()).splitlines():

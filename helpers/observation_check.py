@@ -1,6 +1,6 @@
 """The one check of an observation, for recording, practice and acting alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -8,20 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.camera import (
-    MAX_IMAGE_SIDE,
-    UNIT_TOLERANCE,
-    Camera,
-    FloatArray,
-    is_pinhole,
-    is_rigid,
-    shown,
-)
-from armkit.helpers.camera_check import MOVED, CameraCheck, Expected, Fault, Seen
+from armkit.helpers.camera import MAX_IMAGE_SIDE, Camera, FloatArray, is_pinhole, is_rigid, is_unit, shown
+from armkit.helpers.camera_check import MOVED, CameraCheck, Expected, Fault, Seen, is_within
 from armkit.helpers.demos.trajectory import LARGEST_VALUE
 from armkit.helpers.errors import ObservationError
 from armkit.helpers.observation import Reading, has_depth, has_usable_cloud, raw_camera, read_arm, read_cloud
-from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Check
+from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts
+from armkit.helpers.spaces import Pose
 from armkit.helpers.view import View, grid_shape
 
 _BEYOND_REACH = 0.4
@@ -43,47 +36,54 @@ def check_observation(
 def examine(
     observation: Reading, expected: Expected, *, earlier: Seen | None, first: bool
 ) -> tuple[Seen, Iterator[Fault]]:
-    """As `check_observation`, but only what is malformed is raised."""
+    """As `check_observation`, but it raises only for malformed arrays, and returns the other faults."""
     pose = read_arm(observation, (), ("gripper_pose",)).get("gripper_pose")
     if pose is not None:
         check_pose(pose)
-        _check_place(pose, expected, first)
-    hand = None if pose is None else pose[:3]
-    pictures = [
+        _check_place(Pose.of(pose), expected, first)
+    hand = None if pose is None else Pose.of(pose).position
+    checks = [
         CameraCheck(facts, expected, *source, hand, earlier, first)
         for facts in expected.cameras
         for source in _sources(observation, facts.name, expected.image_shape)
     ]
     seen = Seen(
         hand,
-        {each.name: each.view for each in reversed(pictures)},
-        [each.table.height for each in pictures if each.table],
+        {each.name: each.view for each in reversed(checks)},
+        [each.table.height for each in checks if each.table],
     )
-    if (
-        earlier
-        and earlier.hand is not None
-        and hand is not None
-        and np.linalg.norm(hand - earlier.hand) < MOVED
-    ):
-        seen = replace(earlier, tables=seen.tables)  # So that short steps add up.
-    return seen, (fault for each in pictures for fault in each.faults())
+    if earlier and earlier.hand is not None and hand is not None and is_within(hand, earlier.hand, MOVED):
+        seen = replace(earlier, tables=seen.tables)  # Keep the earlier images, so that short steps add up.
+    return seen, (fault for each in checks for fault in each.faults())
 
 
-def expected_of_take(first_frame: Reading, cameras: Sequence[str]) -> Expected:
-    """While it is recorded. That all of it agrees with its calibration is checked when it is read."""
-    off: set[Check] = {*CALIBRATION_CHECKS, "relief", "motion"}
-    expected = Expected(cameras=tuple(CameraFacts(name=name) for name in cameras), off=off)
-    # A sensor may have no colour at all, but one that has must not lose it.
-    seen, _ = examine(first_frame, expected, earlier=None, first=True)
-    blank = {name for name, view in seen.views.items() if view.colour_is_blank}
-    facts = (CameraFacts(name=name, fails=("colour",) if name in blank else ()) for name in cameras)
-    return replace(expected, cameras=tuple(facts))
+class RecordingCheck:
+    """Refuses a camera that fails while a demo is recorded. Its calibration is checked when it is read."""
+
+    _EXPECTED = Expected(cameras=(), off={*CALIBRATION_CHECKS, "relief", "motion"})
+
+    def __init__(self) -> None:
+        self._facts: dict[str, CameraFacts] = {}
+
+    def check(self, cameras: Mapping[str, tuple[Any, FloatArray, Camera]], hand: FloatArray) -> None:
+        """`cameras` has the result of `read_camera` for each."""
+        for name, (_, depth, camera) in cameras.items():
+            check_camera(name, camera, depth.shape)
+        for name, (rgb, depth, camera) in cameras.items():
+            view = View.of(rgb, depth, camera)
+            if name not in self._facts:
+                # A sensor may have no colour at all, but one that has must not lose it.
+                self._facts[name] = CameraFacts(name=name, fails=("colour",) if view.colour_is_blank else ())
+            tests = CameraCheck(self._facts[name], self._EXPECTED, view, rgb, depth, hand, None, first=False)
+            if fault := next(tests.faults(), None):
+                raise ObservationError(fault.message)
 
 
 def check_pose(pose: FloatArray) -> None:
-    if abs((length := np.linalg.norm(pose[3:])) - 1) >= UNIT_TOLERANCE:
+    if not is_unit(quat := Pose.of(pose).quat_xyzw):
         raise ObservationError(
-            f"gripper_pose must end in a unit quaternion qx qy qz qw, not one of length {length:.3g}."
+            "gripper_pose must end in a unit quaternion qx qy qz qw, not one of length "
+            f"{np.linalg.norm(quat):.3g}."
         )
 
 
@@ -93,7 +93,7 @@ def check_camera(name: str, camera: Camera, shape: tuple[int, ...]) -> None:
 
 @lru_cache(maxsize=16)
 def _check_calibration(name: str, intrinsics: bytes, extrinsics: bytes, shape: tuple[int, ...]) -> None:
-    """A fixed camera gives the same each time."""
+    """Cached, since a fixed camera gives the same calibration each time."""
     camera = Camera(np.frombuffer(intrinsics).reshape(3, 3), np.frombuffer(extrinsics).reshape(4, 4))
     size = "{1}x{0}".format(*shape)
     if max(shape) > MAX_IMAGE_SIDE:
@@ -110,22 +110,23 @@ def _check_calibration(name: str, intrinsics: bytes, extrinsics: bytes, shape: t
         )
 
 
-def _check_place(pose: FloatArray, expected: Expected, first: bool) -> None:
+def _check_place(pose: Pose, expected: Expected, first: bool) -> None:
     if expected.bounds is None:
         return
     low, high = np.reshape(expected.bounds, (2, 3))
-    if (beyond := np.maximum(low - pose[:3], pose[:3] - high).max()) > _BEYOND_REACH:
+    if (beyond := np.maximum(low - pose.position, pose.position - high).max()) > _BEYOND_REACH:
         raise ObservationError(
-            f"gripper_pose puts the hand at {shown(pose[:3])}, {beyond:,.1f} m from the scene's bounds and "
-            "from anywhere in the demos. Give it in metres, in the demos' frame."
+            f"gripper_pose puts the hand at {shown(pose.position)}, {beyond:,.1f} m from the scene's bounds "
+            "and from anywhere in the demos. Give it in metres, in the demos' frame."
         )
     if first and expected.start_pose is not None and "hand" not in expected.off:
-        # Half the angle to the usual start, as cosines.
-        given, reordered = (abs(np.roll(pose[3:], shift) @ expected.start_pose[3:]) for shift in (0, -1))
+        usual = Pose.of(expected.start_pose).quat_xyzw
+        # The cosine of half the angle to the usual start: as given, and if w came first.
+        given, reordered = (abs(np.roll(pose.quat_xyzw, shift) @ usual) for shift in (0, -1))
         if given < np.cos(np.radians(30)) and reordered > np.cos(np.radians(5)):
             raise ObservationError(
-                f"gripper_pose ends in {shown(pose[3:])}, which is how the demos begin if w comes first. "
-                "Give the quaternion as qx qy qz qw."
+                f"gripper_pose ends in {shown(pose.quat_xyzw)}, which is how the demos begin if w comes "
+                "first. Give the quaternion as qx qy qz qw."
             )
 
 

@@ -13,19 +13,19 @@ from itertools import combinations
 from armkit.helpers.entailment import entailment
 
 _GOALS, _SENTENCES = 3, 3
-"""How many of the nearest are compared, so that the time does not grow with what was taught."""
+"""Only this many nearest goals and sentences are compared, so that more goals take no more time."""
 _NEAR = 0.07
 """How far a goal's cosine similarity may be below the nearest goal's, for it to be compared."""
 _LIKELY, _SURE = -5.0, 0.0
-"""Low, as a loose paraphrase is often neutral one way. A sentence that asks for more is more surely so."""
+"""These are low because a loose paraphrase is often neutral one way. Asking for more scores lower still."""
 _MARGIN = 2.0
 _NO_CONTRADICTION, _CONTRADICTION_WEIGHT = -4.0, 0.75
-"""A score loses that share of what its most contradictory pair has above that level."""
+"""A score is lowered by the weight times the amount by which its worst contradiction exceeds the level."""
 _BETTER_EXCHANGED = 2.0
 
 
 def paraphrased(sentence: str, goals: Sequence[Sequence[str]], similarity: Mapping[str, float]) -> int | None:
-    """An index into `goals`, each of which is its sentences. `similarity` is theirs to the new one."""
+    """The index of the goal that is meant. A goal is its sentences, each with a `similarity` to this one."""
     ranked = [sorted(goal, key=lambda taught: -similarity[taught]) for goal in goals]
     nearness = [similarity[goal[0]] for goal in ranked]
     order = sorted(range(len(goals)), key=lambda index: -nearness[index])[:_GOALS]

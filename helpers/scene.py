@@ -1,4 +1,4 @@
-"""What a policy's demos say of its world: what an observation has to show, and how the arm was moved."""
+"""What a policy's demos say about its scene: what an observation should show, and where the arm went."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +9,7 @@ from armkit.helpers.start_view import StartView
 Check = Literal[
     "colour", "depth", "relief", "motion", "size", "mirror", "alignment", "table", "hand", "start"
 ]
+"""The tests of `CameraCheck`. `relief` refuses a constant depth image, and `motion` a stalled camera."""
 CALIBRATION_CHECKS: frozenset[Check] = frozenset({"size", "mirror", "alignment", "table", "hand", "start"})
 """Those that `rlbench.check_calibration=false` turns off. The others find a camera that has failed."""
 
@@ -19,13 +20,13 @@ class CameraFacts:
     fails: tuple[Check, ...] = ()
     """The checks that the demos themselves fail."""
     lens: Lens | None = None
-    """By which the demos' images were undistorted."""
+    """The lens by which the demos' images were undistorted, if they were."""
     start: StartView | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:
-    """A checkpoint from before `policy.json` version 8 has no table, steps or orientations."""
+    """A checkpoint of an earlier release has no table, steps or orientations."""
 
     cameras: tuple[CameraFacts, ...]
     reach: tuple[float, ...]
@@ -33,8 +34,8 @@ class Scene:
     lowest: float
     """The z of the demos' lowest pose."""
     table: float | None = None
-    """Its z, if the demos show a level one."""
+    """The table's z, if the demos show a level table."""
     longest_step: float | None = None
-    """Metres from a keypoint to the next."""
+    """The longest distance in metres from a keypoint to the next."""
     orientations: tuple[tuple[float, ...], ...] = ()
     """Quaternions xyzw: those of the keypoints and first frames, without near repeats."""

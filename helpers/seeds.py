@@ -1,4 +1,4 @@
-"""Scene seeds in four streams that cannot meet, so that a test scene was never trained on."""
+"""Scene seeds in four streams that cannot overlap, so that a test scene was never trained on."""
 
 from typing import Literal, get_args
 

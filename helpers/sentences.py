@@ -22,7 +22,7 @@ _NAME_IT = "with rlbench.goal_encoder for training, and --encoder or load_policy
 
 
 def checked_sentence(text: object, name: str = "A goal") -> str:
-    """With single spaces. `name` starts the error."""
+    """The text with its whitespace normalised. `name` starts the error's message."""
     if not isinstance(text, str):
         raise ArmkitError(f"{name} must be one sentence, as text, not {reprlib.repr(text)}.")
     if len(text) > MAX_CHARACTERS:
@@ -36,7 +36,7 @@ def checked_sentence(text: object, name: str = "A goal") -> str:
 
 
 def spelling(sentence: str) -> str:
-    """The same for sentences that differ only in case, or in the stop at their end."""
+    """The same for sentences that differ only in case, or in their final punctuation."""
     return sentence.casefold().rstrip(".! ")
 
 

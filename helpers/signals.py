@@ -1,4 +1,4 @@
-"""Stopping on Ctrl-C, SIGTERM or a hang-up, so that a robot's driver hears of it and nothing moves after."""
+"""Stopping on Ctrl-C, SIGTERM or a hang-up, so that a robot's driver is told and nothing moves afterwards."""
 
 import logging
 import signal
@@ -43,7 +43,7 @@ def handling(handlers: Mapping[signal.Signals, Any]) -> Iterator[None]:
 
 
 class SignalWatch:
-    """Remembers the first signal, whatever becomes of the exception that it raises."""
+    """Remembers the first signal, even if the exception that it raises is swallowed."""
 
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
@@ -54,7 +54,7 @@ class SignalWatch:
 
     @contextmanager
     def watching(self, numbers: Iterable[signal.Signals]) -> Iterator[None]:
-        """Handle these signals, and let them interrupt any `motion` within. No exit from it is a success."""
+        """Handle these signals, and let them interrupt any `motion` within. sys.exit(0) within fails."""
         token = _WATCH.set(self)
         try:
             with handling(dict.fromkeys(numbers, self.handle)):
@@ -62,7 +62,7 @@ class SignalWatch:
         except SystemExit as ending:
             if ending.code not in (None, 0):
                 raise
-            # Or a script would take the work for done, and go on to move the arm.
+            # Otherwise a calling script would think that the work was done, and go on to move the arm.
             logger.error("Your code called sys.exit before armkit had finished.")
             raise SystemExit(1) from ending
         finally:
@@ -113,7 +113,7 @@ _WATCH: ContextVar[SignalWatch | None] = ContextVar("watch", default=None)
 
 
 def motion() -> AbstractContextManager[None]:
-    """For each call that may move an arm. A signal interrupts it, and after one it is not made."""
+    """Wrap each call that may move an arm. A signal interrupts the call, and prevents any later one."""
     watch = _WATCH.get()
     return watch.at_once() if watch else nullcontext()
 

@@ -1,6 +1,7 @@
-"""What a camera usually showed when a demo began, and what a new picture's likeness to it proves.
+"""The median of a camera's first images in the demos, and comparing a new image with it.
 
-A picture that is unlike it proves nothing, since the light, the table and the camera's place may all change.
+An image that matches it can reveal a flip or a wrong calibration. One that does not match proves nothing,
+since the light, the table and the camera's place may all change.
 """
 
 import base64
@@ -14,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera, FloatArray
-from armkit.helpers.view import TURNS, View, depth_on_grid, grid_points, on_grid
+from armkit.helpers.view import FLIPS, View, depth_on_grid, grid_points, on_grid, upper_median
 
 _CHANNELS = {"in BGR order": lambda image: image[..., ::-1]}
 _SAME_DEPTH = 0.03
 _MOST_DEPTH_ERROR, _MOST_COLOUR_ERROR = 0.1, 0.1
-"""What a pixel's error counts at most: metres, and a share of the usual brightness."""
+"""The caps on one pixel's error: in metres, and as a fraction of the usual brightness."""
 _STORED = np.dtype("<u2")
 
 
@@ -31,9 +32,9 @@ class StartView:
     size: tuple[int, int]
     intrinsics: tuple[float, ...]
     extrinsics: tuple[float, ...]
-    """Of one of the demos, by rows, for images of that size."""
+    """The calibration of the most typical demo, row by row, for images of that size."""
     hand: tuple[float, ...]
-    """Where the arm then said that its hand was."""
+    """The gripper's position at the start of that demo."""
 
     @classmethod
     def of(cls, views: Sequence[View], hands: Sequence[FloatArray]) -> "StartView":
@@ -62,8 +63,8 @@ class StartView:
         camera = Camera(np.reshape(self.intrinsics, (3, 3)), np.reshape(self.extrinsics, (4, 4)))
         return View(pixels[:3], grid_points(depth, camera, self.size), depth, camera, self.size)
 
-    def turn_of_colour(self, rgb: NDArray[np.uint8]) -> str | None:
-        """What was done to an image (H, W, 3), if it is the usual one only once that is undone."""
+    def colour_flip(self, rgb: NDArray[np.uint8]) -> str | None:
+        """The flip or channel swap of an image (H, W, 3) that matches the usual one once that is undone."""
         usual = self.view.rgb
         level = max(float(usual.mean()), 1)
 
@@ -72,9 +73,9 @@ class StartView:
             errors = abs(grid * (level / max(float(grid.mean()), 0.1)) - usual).sum(0)
             return float(np.minimum(errors / (3 * level * _MOST_COLOUR_ERROR), 1).mean())
 
-        return _far_better(rgb, {**TURNS, **_CHANNELS}, error)
+        return _far_better(rgb, {**FLIPS, **_CHANNELS}, error)
 
-    def turn_of_depth(self, depth: NDArray[Any]) -> str | None:
+    def depth_flip(self, depth: NDArray[Any]) -> str | None:
         usual = np.asarray(self.view.depth)
 
         def error(image: NDArray[Any]) -> float:
@@ -82,13 +83,15 @@ class StartView:
             errors = errors[~np.isnan(errors)]
             return float(np.minimum(errors / _MOST_DEPTH_ERROR, 1).mean()) if errors.size else 1.0
 
-        return _far_better(depth, TURNS, error)
+        return _far_better(depth, FLIPS, error)
 
-    def shift_of_scene(self, view: View) -> float | None:
-        """If the camera has not moved, the metres by which its calibration now moves what it sees."""
-        if self._has_not_moved(view):
-            return _median_distance(view.points, self.view.points, self.view.measured & self._near_hand(1.0))
-        return None
+    def shift_of_scene(self, view: View) -> float:
+        """If the camera has not moved, the metres by which its calibration now moves what it sees. Else 0."""
+        if not self._has_not_moved(view):
+            return 0.0
+        distances = np.sqrt(np.square(view.points - self.view.points).sum(0))[self._near_hand(1.0)]
+        distances = distances[~np.isnan(distances)]
+        return upper_median(distances) if distances.size else 0.0
 
     def zoom_of(self, view: View) -> float:
         """If the camera has not moved, its focal length over the demos', for images of one size. Else 1."""
@@ -101,7 +104,7 @@ class StartView:
         return all(self._is_unchanged(view, pixels, share) for pixels in (self.view.measured, self._upright))
 
     def hand_in(self, view: View) -> FloatArray | None:
-        """Where the hand is, if it is still seen in the pixels where the demos' began."""
+        """The hand's position by this view, if it shows the hand in the pixels where the demos' began."""
         pixels, own = (self._upright & self._near_hand(metres) for metres in (0.45, 0.1))
         if not (self._is_unchanged(view, pixels, 0.9) and self._is_unchanged(view, own, 0.9, fewest=3)):
             return None
@@ -117,7 +120,7 @@ class StartView:
 
     @cached_property
     def _upright(self) -> NDArray[np.bool_]:
-        """The pixels off any level surface: those look the same to a camera that has slid along them."""
+        """The pixels that are not on a level surface, which looks the same as a camera slides along it."""
         pixels = self.view.measured.copy()
         for level in self.view.levels((-np.inf,) * 3 + (np.inf,) * 3):
             pixels &= abs(self.view.points[2] - level.height) > 2 * _SAME_DEPTH
@@ -141,20 +144,15 @@ def _far_better(
     changes: Mapping[str, Callable[[NDArray[Any]], NDArray[Any]]],
     error: Callable[[NDArray[Any]], float],
 ) -> str | None:
+    """The change whose undoing lowers the image's error by far the most, if there is one."""
     if (given := error(image)) < 0.03:
         return None
     errors = {name: error(undo(image)) for name, undo in changes.items()}
     best = min(errors, key=errors.__getitem__)
     if errors[best] >= 0.5 * given:
         return None
-    # The mirror image of a symmetric scene is also what a camera sees that has been knocked aside.
+    # The mirror image of a symmetric scene is also what a camera sees that has been bumped aside.
     shifts = (
         np.roll(image, round(step * image.shape[axis] / 64), axis) for axis in (0, 1) for step in range(-8, 9)
     )
     return best if errors[best] < 0.7 * min(map(error, shifts)) else None
-
-
-def _median_distance(one: NDArray[Any], other: NDArray[Any], pixels: NDArray[np.bool_]) -> float | None:
-    distances = np.sqrt(np.square(one - other).sum(0))[pixels]
-    distances = np.sort(distances[~np.isnan(distances)])
-    return float(distances[len(distances) // 2]) if distances.size else None

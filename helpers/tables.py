@@ -18,7 +18,7 @@ Numbers = dict[str, float]
 """A row, without its empty cells. A number that is written as a whole one is an int."""
 
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")
-"""Such as 1,234, where the mark may part thousands or decimals."""
+"""Such as 1,234, where the mark may separate thousands or decimals."""
 _NUMERIC = re.compile(r"[^a-z]*\d|[+-]?(nan|inf)$", re.IGNORECASE)
 _FIX = "Restore the file, or remove it."
 MAX_TABLE_BYTES = 64 * 2**20
@@ -52,9 +52,9 @@ class Table:
         for index, (_, row) in enumerate(self._rows):
             if len(row) < width or any(row[len(header) :]):
                 cause = f"it has {len(row)} cells, and the header {len(header)}"
-                raise self._fault(
-                    index, cause + ", as if decimal commas were not quoted" * (len(row) > width)
-                )
+                if len(row) > width:
+                    cause += ", as if decimal commas were not quoted"
+                raise self._fault(index, cause)
         self._marks = _decimal_marks([cell for name in columns for cell in self._column(name)])
 
     def __len__(self) -> int:
@@ -104,7 +104,7 @@ class Table:
 def read_table(path: Path, column: str, *, whole_until: float) -> list[Numbers]:
     """The rows under the header that names `column`, in that column's order. Columns of text are left out.
 
-    A last line with no end counts only if its `column` is at most `whole_until`: it may be half written.
+    A last line with no newline counts only if its `column` is at most `whole_until`: it may be half written.
     """
     lines = text_lines(path.read_bytes())
     if not "".join(lines).strip():
@@ -147,12 +147,12 @@ def text_lines(data: bytes) -> list[str]:
 
 
 def _name(cell: str) -> str:
-    """NumPy writes a header as a comment."""
+    """A column's name without a leading #, since NumPy writes a header as a comment."""
     return cell.strip().lstrip("#").strip().lower()
 
 
 def _cells_or_words(lines: list[str], columns: Sequence[str], path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Spaces part the cells only if nothing else does, since names and dates may have some."""
+    """Spaces separate the cells only if nothing else does, since names and dates may have some."""
     misses = []
     for text in (lines, ("\t".join(line.lstrip("# ").split()) + "\n" for line in lines)):
         try:
@@ -188,7 +188,7 @@ def _cells(lines: list[str], columns: Sequence[str], path: Path) -> Iterator[tup
 
 
 def _decimal_marks(cells: list[str]) -> set[str]:
-    """Those that some cell proves to be one."""
+    """Which of the point and the comma some cell uses unambiguously as a decimal mark."""
     marks = (
         re.search(r"([.,])\d+(e[+-]?\d+|\s*%)?$", cell, re.I)
         for cell in cells

@@ -1,4 +1,4 @@
-"""What can be measured in one RGB-D image, cheaply: on a coarse grid of its pixels, whatever its size."""
+"""Measurements of one RGB-D image. They are made on a coarse grid of its pixels, so they are cheap."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from armkit.helpers.camera import Camera, FloatArray, source_pixels, to_camera_frame
 
 GRID = 48
-"""The most pixels along a side."""
+"""The most pixels along a side of the grid."""
 KNOCK = 0.1
 """Metres by which a camera may have moved since it was calibrated."""
 
-TURNS: Mapping[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+FLIPS: Mapping[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "turned by half a turn": lambda image: image[::-1, ::-1],
     "upside down": lambda image: image[::-1],
     "mirrored": lambda image: image[:, ::-1],
@@ -24,13 +24,13 @@ TURNS: Mapping[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "transposed": lambda image: image.swapaxes(0, 1),
     "transposed and turned": lambda image: image.swapaxes(0, 1)[::-1, ::-1],
 }
-"""Every way in which an image (H, W, ...) can be turned or flipped, and what undoes it."""
+"""Every way in which an image (H, W, ...) can be flipped or rotated, and the function that undoes it."""
 
 _LEVEL = np.cos(np.radians(15))
 _LAYER = 0.02
-"""Metres of height. A table's points lie in two adjacent layers."""
+"""The bin width in metres of a histogram of heights. A table's points lie in two adjacent bins."""
 _LEAST_TABLE = 0.015
-"""The share of a view that a table fills, at least."""
+"""The least fraction of a view that a table fills."""
 _FEWEST_EDGES = 24
 _BESIDE_SIGHT = 0.03
 """Metres from a line of sight within which a point blocks it."""
@@ -50,7 +50,7 @@ def _grid_pixels(source: int, size: int, via: int | None = None) -> NDArray[np.i
 
 
 def on_grid(image: NDArray[Any], shape: tuple[int, int], via: Sequence[int] = ()) -> NDArray[np.float32]:
-    """(H, W) as (h, w), or (H, W, 3) as (3, h, w). With `via`, as if it had first been resized to that."""
+    """Subsample (H, W) to (h, w), or (H, W, 3) to (3, h, w), as if first resized to any `via`."""
     rows, columns = (_grid_pixels(image.shape[axis], shape[axis], *via[axis : axis + 1]) for axis in (0, 1))
     # Whole rows are quicker to take first, if they are short and lie together.
     grid = (
@@ -64,7 +64,7 @@ def on_grid(image: NDArray[Any], shape: tuple[int, int], via: Sequence[int] = ()
 def depth_on_grid(
     depth: NDArray[Any], shape: tuple[int, int], via: Sequence[int] = ()
 ) -> NDArray[np.float32]:
-    """With NaN in its holes."""
+    """`on_grid` for depth, with NaN in its holes."""
     grid = on_grid(depth, shape, via)
     return np.where((grid > 0) & (grid < np.inf), grid, np.float32("nan"))
 
@@ -74,12 +74,12 @@ class Level(NamedTuple):
 
     height: float
     share: float
-    """Of the view."""
+    """The fraction of the view that it fills."""
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Holes are NaN. One that was given as a point cloud has no depth and no camera."""
+    """An RGB-D image on the grid, with NaN in holes. One made from a point cloud has no depth or camera."""
 
     rgb: NDArray[np.float32]
     """(3, h, w), from 0 to 255."""
@@ -87,7 +87,7 @@ class View:
     """(3, h, w), in the world."""
     depth: NDArray[np.float32] | None = None
     camera: Camera | None = None
-    """For the whole image, whose (height, width) is `size`."""
+    """The calibration of the full image, whose (height, width) is `size`."""
     size: tuple[int, int] = (0, 0)
 
     @classmethod
@@ -111,7 +111,7 @@ class View:
 
     @cached_property
     def colour_is_blank(self) -> bool:
-        """It has no outline: only one colour, a smooth gradient, or noise. A dark scene still has some."""
+        """Whether it has no edges, only one colour, a gradient or noise. A dark scene still has edges."""
         grey = self.rgb.sum(0) / 3
         side = max(min(grey.shape) // 16, 1)
         rows, columns = (size // side for size in grey.shape)
@@ -120,7 +120,7 @@ class View:
         blocks = grey[: rows * side, : columns * side].reshape(rows, side, -1).sum(1)
         blocks = blocks.reshape(rows, columns, side).sum(2) / side**2
         bend = max(abs(np.diff(blocks, 2, axis=axis)).max() for axis in (0, 1))
-        # Opposite corners against each other: an outline along a row or a column adds nothing to this.
+        # The mixed difference measures noise alone: an edge along a row or a column adds nothing to it.
         noise = abs(np.diff(np.diff(grey, axis=0), axis=1)).mean() / 1.6
         by_chance = 4.5 * np.sqrt(6) * noise / side
         if bend < max(1, 0.1 * np.ptp(blocks)):
@@ -130,13 +130,13 @@ class View:
 
     @cached_property
     def depth_is_flat(self) -> bool:
-        """It has one value, as a bare table has from straight above."""
+        """Whether the depth has one value, as a bare table has from straight above."""
         values = (self.points[2] if self.depth is None else self.depth)[self.measured]
         return not values.size or bool(np.ptp(values) < 0.001)
 
     @property
     def depth_is_noise(self) -> bool:
-        """Few of its points lie in line with their neighbours, as those of any surface do."""
+        """Whether few of its points lie in line with their neighbours, as those of any surface do."""
         if min(self.measured.shape) < 16:
             return False
         ranges = self.points[2] if self.depth is None else self.depth
@@ -146,28 +146,29 @@ class View:
 
     @property
     def colour_misses_the_scene(self) -> bool:
-        """It is nearly all one value, and the rest, such as a clock, is not where the depth has outlines."""
+        """Whether the colour is uniform but for an overlay, such as a clock, that the depth does not show."""
         grey = self.rgb.sum(0) / 3
-        off = abs(grey - _median(grey))
-        noise = _median(abs(np.diff(grey)))
-        return bool((off < 1 + 3 * noise).mean() > 0.85) and self.has_outlines and self._fit(self.rgb) < 0.2
+        off = abs(grey - upper_median(grey))
+        noise = upper_median(abs(np.diff(grey)))
+        return (
+            bool((off < 1 + 3 * noise).mean() > 0.85) and self.has_edges and self._edge_match(self.rgb) < 0.2
+        )
 
     @cached_property
-    def outlines(self) -> list[NDArray[np.bool_]]:
-        """Between neighbours in a row, and in a column."""
-        return [_steps(self.points, axis) for axis in (2, 1)]
+    def edges(self) -> list[NDArray[np.bool_]]:
+        """Masks of the depth's edges: between neighbours in a row, and between neighbours in a column."""
+        return [_depth_edges(self.points, axis) for axis in (2, 1)]
 
     @property
-    def has_outlines(self) -> bool:
-        """In its depth."""
-        return self._outline_count >= _FEWEST_EDGES
+    def has_edges(self) -> bool:
+        return self._edge_count >= _FEWEST_EDGES
 
     @cached_property
-    def _outline_count(self) -> int:
-        return int(sum(map(np.count_nonzero, self.outlines)))
+    def _edge_count(self) -> int:
+        return int(sum(map(np.count_nonzero, self.edges)))
 
     def has_moved(self, earlier: "View") -> bool:
-        """Whether a good part of the depth is another surface's now. Holes that come and go are not."""
+        """Whether a good part of the depth has changed. Holes that come and go do not count."""
         now, then = (self.points[2], earlier.points[2])
         if self.depth is not None and earlier.depth is not None:
             now, then = self.depth, earlier.depth
@@ -194,35 +195,35 @@ class View:
             counts = np.convolve(np.bincount(layers), (1, 1))
             if counts[best := counts.argmax()] < max(_LEAST_TABLE * patches, 2):
                 break
-            own = np.sort(heights[(layers == best) | (layers == best - 1)])
-            found.append(Level(float(own[len(own) // 2]), len(own) / patches))
+            own = heights[(layers == best) | (layers == best - 1)]
+            found.append(Level(upper_median(own), len(own) / patches))
             heights = heights[abs(layers - best + 0.5) > 2]
         return found
 
-    def turn_of_colour(self) -> str | None:
-        """How the colour lies against the depth, if its outlines fall on the depth's only once turned."""
-        if not self.has_outlines:
+    def colour_flip(self) -> str | None:
+        """Which of `FLIPS` the colour has, if its edges fall on the depth's only once that is undone."""
+        if not self.has_edges:
             return None
-        if (given := self._fit(self.rgb)) > 0.5:
+        if (given := self._edge_match(self.rgb)) > 0.5:
             return None
-        turned = {name: undo(self.rgb.transpose(1, 2, 0)).transpose(2, 0, 1) for name, undo in TURNS.items()}
-        fits = {name: self._fit(rgb) for name, rgb in turned.items() if rgb.shape == self.rgb.shape}
-        best, by_chance = max(fits, key=fits.__getitem__), 0.15 + 1.5 / np.sqrt(self._outline_count)
+        turned = {name: undo(self.rgb.transpose(1, 2, 0)).transpose(2, 0, 1) for name, undo in FLIPS.items()}
+        fits = {name: self._edge_match(rgb) for name, rgb in turned.items() if rgb.shape == self.rgb.shape}
+        best, by_chance = max(fits, key=fits.__getitem__), 0.15 + 1.5 / np.sqrt(self._edge_count)
         return best if fits[best] > max(given + by_chance, 0.6) else None
 
-    def _fit(self, rgb: NDArray[np.float32]) -> float:
-        """The share of the depth's outlines at which the colour changes more than it usually does."""
+    def _edge_match(self, rgb: NDArray[np.float32]) -> float:
+        """The fraction of the depth's edges at which the colour changes more than it usually does."""
         changes = [abs(np.diff(rgb, axis=axis)).sum(0) for axis in (2, 1)]
         usual = (changes[0].mean() + changes[1].mean()) / 2
-        at_outlines = np.concatenate([each[at] for each, at in zip(changes, self.outlines, strict=True)])
-        return float((at_outlines > usual).mean())
+        at_edges = np.concatenate([each[at] for each, at in zip(changes, self.edges, strict=True)])
+        return float((at_edges > usual).mean())
 
     def distances(self, position: FloatArray) -> NDArray[np.float32]:
-        """(h, w) metres from each point."""
+        """Metres (h, w) from each point to a position."""
         return np.sqrt(np.square(self.points - position.astype(np.float32)[:, None, None]).sum(0))
 
     def would_show(self, position: FloatArray, above: float = -np.inf, margin: float = KNOCK) -> bool:
-        """Whether all within `margin` metres of a position is in the picture, measured and not hidden.
+        """Whether all within `margin` metres of a position is in the image, measured and not hidden.
 
         Only what is higher than `above` counts: the near end of a table hides nothing, and what lies as low
         as the table cannot be told from it.
@@ -236,15 +237,12 @@ class View:
         scale = np.divide(self.depth.shape, self.size)
         centre = np.array([row, column]) * scale
         per_metre = abs(self.camera.intrinsics[[1, 0], [1, 0]]) * scale / own[2]
-        if (centre < margin * per_metre).any() or (
-            centre + margin * per_metre > np.subtract(self.depth.shape, 1)
-        ).any():
+        pixels = margin * per_metre
+        if (centre < pixels).any() or (centre + pixels > np.subtract(self.depth.shape, 1)).any():
             return False
         reach = (margin + _HAND) * per_metre
-        (top, left), (bottom, right) = (
-            np.maximum(centre - reach, 0).astype(int),
-            (centre + reach).astype(int) + 2,
-        )
+        top, left = np.maximum(centre - reach, 0).astype(int)
+        bottom, right = (centre + reach).astype(int) + 2
         around = self.depth[top:bottom, left:right]
         in_front = (around < own[2] - margin - _HAND) & (self.points[2, top:bottom, left:right] > above)
         hidden = np.count_nonzero(in_front)
@@ -270,11 +268,11 @@ class View:
         return max(float(distances.min(initial=np.inf)) - _HAND, 0.0)
 
     def colour_stays(self, earlier: "View") -> bool:
-        """But for noise. In a dark room, that can hide a hand."""
+        """Whether the colour is unchanged but for noise. In a dark room, noise can hide a moving hand."""
         return _stays(abs(self.rgb - earlier.rgb).sum(0), 3)
 
     def depth_stays(self, earlier: "View") -> bool:
-        """But for noise."""
+        """Whether the depth is unchanged but for noise."""
         if self.depth is None or earlier.depth is None:
             return _stays(abs(self.points - earlier.points).sum(0), 0.01)
         return _stays(abs(self.depth - earlier.depth), 0.01)
@@ -289,19 +287,18 @@ def grid_points(depth: NDArray[np.float32], camera: Camera, size: tuple[int, int
     """World points (3, h, w) from the grid of a depth image that has `size`."""
     rows, columns = map(_grid_pixels, size, depth.shape)
     to_ray = (camera.extrinsics[:3, :3] @ np.linalg.inv(camera.intrinsics)).T[..., None, None]
-    rays = (to_ray[0] * columns).astype(np.float32) + (to_ray[1] * rows[:, None] + to_ray[2]).astype(
-        np.float32
-    )
+    by_column, by_row = to_ray[0] * columns, to_ray[1] * rows[:, None] + to_ray[2]
+    rays = by_column.astype(np.float32) + by_row.astype(np.float32)
     return rays * depth + camera.extrinsics[:3, 3, None, None].astype(np.float32)
 
 
-def _median(values: NDArray[np.float32]) -> float:
-    """`np.median` takes several times as long on so few."""
+def upper_median(values: NDArray[np.float32]) -> float:
+    """The middle value, or the upper of two. `np.median` takes several times as long on so few values."""
     return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
 
 
-def _steps(points: NDArray[np.float32], axis: int) -> NDArray[np.bool_]:
-    """Between which neighbours one surface ends before another. On a slope the next gaps are as long."""
+def _depth_edges(points: NDArray[np.float32], axis: int) -> NDArray[np.bool_]:
+    """Where the gap between two neighbours is much longer than the gaps next to it. A slope is no edge."""
     gaps = np.sqrt(np.square(np.diff(points, axis=axis)).sum(0)).swapaxes(0, axis - 1)
     gaps[gaps == 0] = np.nan  # An image that is smaller than the grid repeats pixels.
     is_step = np.zeros(gaps.shape, bool)
@@ -314,7 +311,7 @@ def _stays(change: NDArray[np.float32], least: float) -> bool:
     known = change[~np.isnan(change)]
     if not known.size:
         return False
-    noise = _median(known)
+    noise = upper_median(known)
     if noise > 10 * least:
         return False
     changed = change > max(least, 5 * noise)

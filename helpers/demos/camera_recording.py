@@ -156,8 +156,8 @@ class CameraRecording:
         return "{1}x{0}".format(*self.stored_shape)
 
     def _knows_unit(self, image: NDArray[Any]) -> bool:
-        in_rlbench_s_encoding = image.ndim == 3 and self._clip_planes is not None
-        return self.depth_scale is not None or image.dtype.kind == "f" or in_rlbench_s_encoding
+        is_rlbench_encoding = image.ndim == 3 and self._clip_planes is not None
+        return self.depth_scale is not None or image.dtype.kind == "f" or is_rlbench_encoding
 
     def _depth_image(self, frame: int) -> NDArray[Any]:
         image = self._read("depth", frame)

@@ -1,6 +1,6 @@
 """A picture of demos: their keypoints, pixel targets and the gripper's path, drawn into their images."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import cv2
@@ -11,7 +11,9 @@ from armkit.helpers.camera import Camera, FloatArray, pixel_target, project, to_
 from armkit.helpers.demos.images import encode_png
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import write_atomically
+from armkit.helpers.files import write_atomically, writing
+from armkit.helpers.heatmap import join_images
+from armkit.helpers.spaces import Action
 
 Image = NDArray[np.uint8]
 _MOST_ROWS = 40
@@ -43,13 +45,11 @@ def draw_contact_sheet(demos: Iterable[tuple[Demo, list[int]]], out_png: Path, *
         f"{shown} of {total} episodes. Yellow: the gripper's path, with a dot where it is now. "
         "Ring: the next keypoint. Red cross: it is out of view."
     )
-    sheet = _join([_text(legend), *rows], axis=0, gap=_GAP)
+    sheet = join_images([_text(legend), *rows], axis=0, gap=_GAP)
     sheet = np.pad(sheet, ((_GAP, 0), (_GAP, 0), (0, 0)), constant_values=255)
-    try:
+    with writing(out_png):
         out_png.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out_png, encode_png(sheet))
-    except OSError as error:
-        raise ArmkitError(f"Cannot write {out_png}: {error.strerror}.") from None
 
 
 def _row(demo: Demo, keypoints: list[int], camera: str) -> Image:
@@ -60,7 +60,7 @@ def _row(demo: Demo, keypoints: list[int], camera: str) -> Image:
     title = f"{demo.task}, variation {demo.variation}, {demo.path.name}, {camera}"
     if shown != keypoints:
         title += f" (first {len(shown)} of {len(keypoints)} keypoints)"
-    return _join([_text(title), _join(tiles, axis=1, gap=_GAP)], axis=0)
+    return join_images([_text(title), join_images(tiles, axis=1, gap=_GAP)], axis=0)
 
 
 def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
@@ -69,11 +69,11 @@ def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
     scale = min(_TILE_WIDTH / width, _TALLEST_TILE / height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     tile = cv2.resize(rgb, size, interpolation=cv2.INTER_NEAREST_EXACT if scale >= 1 else cv2.INTER_AREA)
-    _draw_path(tile, demo.arm["gripper_pose"][:, :3], frame, demo.calibration(camera, frame), scale)
+    _draw_path(tile, demo.positions, frame, demo.calibration(camera, frame), scale)
     caption = f"frame {frame}"
     if target is not None:
-        action = demo.action(target)
-        pixel, in_view = pixel_target(action[:3], demo.calibration(camera, frame), (height, width))
+        action = Action.of(demo.action(target))
+        pixel, in_view = pixel_target(action.position, demo.calibration(camera, frame), (height, width))
         row, column = ((pixel + 0.5) * scale).astype(int).tolist()
         for colour, thickness in ((_INK, 4), (_IN_VIEW if in_view else _OUT_OF_VIEW, 2)):
             if in_view:
@@ -82,8 +82,8 @@ def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
                 cv2.drawMarker(
                     tile, (column, row), colour, cv2.MARKER_TILTED_CROSS, 24, thickness, cv2.LINE_AA
                 )
-        caption += f", next {target}: gripper {'open' if action[-1] else 'closed'}"
-    return _join([np.asarray(tile, np.uint8), _text(caption)], axis=0)
+        caption += f", next {target}: gripper {'open' if action.opens else 'closed'}"
+    return join_images([np.asarray(tile, np.uint8), _text(caption)], axis=0)
 
 
 def _draw_path(
@@ -105,14 +105,3 @@ def _text(text: str) -> Image:
     line = np.full((_LINE_HEIGHT, width + 2, 3), _PAPER, np.uint8)
     cv2.putText(line, text, (0, _LINE_HEIGHT - 7), font, scale, _INK, 1, cv2.LINE_AA)
     return line
-
-
-def _join(images: Sequence[Image], *, axis: int, gap: int = 0) -> Image:
-    """One under another (axis 0) or side by side (axis 1), each followed by a gap."""
-    across = max(image.shape[1 - axis] for image in images)
-    padded = []
-    for image in images:
-        margins = [(0, 0)] * 3
-        margins[axis], margins[1 - axis] = (0, gap), (0, across - image.shape[1 - axis])
-        padded.append(np.pad(image, margins, constant_values=255))
-    return np.concatenate(padded, axis)

@@ -7,34 +7,35 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.rotations import normalised
+from armkit.helpers.spaces import Pose
 
 _TREMOR = 0.3
-"""As a share of the tolerances: the most that smoothing may move a pose."""
+"""The most that smoothing may move a pose, as a fraction of the tolerances."""
 _LONGEST_SPAN = 1000
 """Frames that are searched at once. Without a limit, a long zigzag would take quadratic time."""
 
 
 class GripperPath:
-    """Distances are in tolerances: 1 is `metres` of travel, or `radians` of turn."""
+    """Distances are in units of the tolerances: 1 is `metres` of translation, or `radians` of rotation."""
 
     def __init__(self, poses: FloatArray, metres: float, radians: float) -> None:
-        quats = poses[:, 3:] / np.linalg.norm(poses[:, 3:], axis=1, keepdims=True)
+        quats = normalised(Pose.of(poses).quat_xyzw)
         # q and -q are one rotation, and a mean needs neighbours of one sign.
         flips = np.cumprod(np.where((quats[1:] * quats[:-1]).sum(axis=1) < 0, -1, 1))
-        quats = _without_tremor(quats * np.r_[1, flips][:, None], _TREMOR * radians / 2)
-        self._quats = quats / np.linalg.norm(quats, axis=1, keepdims=True)
-        self._positions = _without_tremor(poses[:, :3] / metres, _TREMOR)
+        self._quats = normalised(_without_tremor(quats * np.r_[1, flips][:, None], _TREMOR * radians / 2))
+        self._positions = _without_tremor(Pose.of(poses).position / metres, _TREMOR)
         self._radians = radians
 
     def distance(self, first: int, second: int) -> float:
         return float(np.linalg.norm(self._offsets(first, [second])))
 
     def strays(self, start: int, end: int) -> bool:
-        """Whether a straight move between two frames misses one of those between them."""
+        """Whether a frame between the two is more than the tolerance from a straight move between them."""
         return bool(self._deviations(start, end).max() > 1)
 
     def corners(self, start: int, end: int) -> list[int]:
-        """Few frames between two, such that straight moves through them stay within the tolerance."""
+        """A few frames between the two, such that straight moves through them stay within the tolerance."""
         kept, ahead = [start], [end, *range(start + _LONGEST_SPAN, end, _LONGEST_SPAN)[::-1]]
         while ahead:
             if self.strays(kept[-1], ahead[-1]):
@@ -66,13 +67,6 @@ class GripperPath:
         return np.hstack(
             [self._positions[frames] - self._positions[start], turns.as_rotvec() / self._radians]
         )
-
-
-def turns_between(poses: FloatArray) -> FloatArray:
-    """Radians from each pose (N, 7) to the next."""
-    quats = poses[:, 3:].astype(np.float64)
-    quats /= np.linalg.norm(quats, axis=1, keepdims=True)
-    return 2 * np.arccos(np.abs((quats[1:] * quats[:-1]).sum(axis=1)).clip(max=1))
 
 
 def _without_tremor(values: FloatArray, most: float) -> FloatArray:

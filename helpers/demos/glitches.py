@@ -1,6 +1,6 @@
 """Poses that no arm could have reached in the time: a bad row of a log, or a gap in it.
 
-A demo keeps no clock, so the measure of time is how far the hand goes in its other frames. An arm also takes
+A demo has no timestamps, so each step is compared with how far the hand goes in its other steps. An arm takes
 time to speed up, so a fast move has several long steps in one direction, and grows out of ordinary ones.
 """
 
@@ -12,24 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.rotations import normalised, step_lengths
+from armkit.helpers.spaces import Pose
 
 _LEAST_METRES, _LEAST_RADIANS = 0.05, 0.4
 """No shorter step is a jump, however slow the rest."""
 _TIMES_USUAL = 5
 _RUN_UP = 0.25
-"""The share of a long step that the one before or after must repeat, for it to be part of a fast move."""
+"""A long step is part of a fast move if the step before or after covers this fraction of it."""
 _ABRUPT_MOVE, _ABRUPT_RETURN = 0.25, 0.15
-"""Metres in a frame, at most, of a move that starts and stops at once: one way, and out and back."""
+"""The most metres per frame in a real move that starts and stops abruptly: one way, and out and back."""
 _LONE_METRES = 0.125
-"""How near to the other side of a glitch a frame must be, if it has a jump on both sides."""
+"""A frame with a jump on both sides must be this near to the frame across a glitch, to be trusted."""
 _TOP_SPEED = 3.0
 """Metres a second."""
 _CANCELS = 0.4
-"""The share of a jump that may be left over after another, for the two to be an offset and its end."""
+"""Two jumps are the start and end of an offset if their sum is under this fraction of the shorter."""
 _FEWEST_STEPS = 6
-"""Of ordinary motion. With fewer, the frames may be key poses, between which any time may have passed."""
+"""With fewer ordinary steps, the frames may be key poses, between which any time may have passed."""
 _LONGEST_GLITCH = 10
-"""Frames. A longer stretch between two jumps is a glitch only if it is nonsense, still, or an offset."""
+"""In frames. A longer stretch between two jumps is a glitch only if it is erratic, still, or an offset."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Jumps:
 
     @classmethod
     def of(cls, poses: FloatArray, given: Sequence[int] = ()) -> "Jumps":
-        """For poses (N, 7). A frame that is `given` as a keypoint is taken at its word."""
+        """For poses (N, 7). A frame that is `given` as a keypoint is trusted, and is in no glitch."""
         tracks = _tracks(poses)
         lengths = np.linalg.norm(np.diff(tracks, axis=1), axis=2)
         moving = lengths.max(axis=0) > 1e-3
@@ -59,15 +61,15 @@ class Jumps:
         explained = {frame for rows in glitches for frame in range(rows.start, rows.stop + 1)}
         return cls(tuple(glitches), tuple(frame for frame in gaps if frame not in explained))
 
-    def sound(self, frames: int) -> NDArray[np.intp]:
-        """Those of so many frames that are in no glitch."""
-        return np.delete(np.arange(frames), [frame for rows in self.glitches for frame in rows])
+    def valid_frames(self, count: int) -> NDArray[np.intp]:
+        """Of a demo with `count` frames, those that are in no glitch."""
+        return np.delete(np.arange(count), [frame for rows in self.glitches for frame in rows])
 
 
 def too_fast(poses: FloatArray, seconds: FloatArray) -> tuple[int, int] | None:
-    """The frames before and after the first step that a clock rules out, once the glitches are left out."""
-    frames = Jumps.of(poses).sound(len(poses))
-    metres = np.linalg.norm(np.diff(poses[frames, :3], axis=0), axis=1)
+    """The frames before and after the first step that is too fast for its timestamps, glitches aside."""
+    frames = Jumps.of(poses).valid_frames(len(poses))
+    metres = step_lengths(poses[frames])
     intervals, moving = np.diff(seconds[frames]), metres > 1e-3
     if moving.sum() < 2 * _FEWEST_STEPS or (usual := np.median(intervals)) <= 0:
         return None
@@ -81,10 +83,10 @@ def too_fast(poses: FloatArray, seconds: FloatArray) -> tuple[int, int] | None:
 
 def _tracks(poses: FloatArray) -> FloatArray:
     """Positions and rotations (2, N, 16), scaled so that the shortest jump has length 1."""
-    quats = poses[:, 3:] / np.linalg.norm(poses[:, 3:], axis=1, keepdims=True)
+    quats = normalised(Pose.of(poses).quat_xyzw)
     # The outer product is the same for q and -q, and a turn by a changes it by sqrt(2) sin(a / 2).
     turns = (quats[:, :, None] * quats[:, None]).reshape(-1, 16) / (np.sqrt(2) * np.sin(_LEAST_RADIANS / 2))
-    return np.stack([np.pad(poses[:, :3] / _LEAST_METRES, ((0, 0), (0, 13))), turns])
+    return np.stack([np.pad(Pose.of(poses).position / _LEAST_METRES, ((0, 0), (0, 13))), turns])
 
 
 def _impossible(track: FloatArray, long: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -108,7 +110,7 @@ def _impossible(track: FloatArray, long: NDArray[np.bool_]) -> NDArray[np.bool_]
 
 
 def _detours(tracks: FloatArray, jumps: Sequence[int]) -> list[range]:
-    """Stretches that begin and end with a jump, or with the recording, and that the path does without."""
+    """Stretches between two jumps, or a jump and an end of the demo, without which the path is smooth."""
     frames = tracks.shape[1]
     edges = [0, *jumps, frames]
 
@@ -121,14 +123,14 @@ def _detours(tracks: FloatArray, jumps: Sequence[int]) -> list[range]:
     def is_brief(rows: range) -> bool:
         if 2 * len(rows) >= frames:
             return False
-        is_nonsense = 2 * (bisect(jumps, rows.stop) - bisect(jumps, rows.start)) > len(rows)
-        return len(rows) <= _LONGEST_GLITCH or is_nonsense or apart(rows[0], rows[-1]) == 0
+        is_erratic = 2 * (bisect(jumps, rows.stop) - bisect(jumps, rows.start)) > len(rows)
+        return len(rows) <= _LONGEST_GLITCH or is_erratic or apart(rows[0], rows[-1]) == 0
 
     def shorter_jump(rows: range) -> float:
         return min(apart(rows.start - 1, rows.start), apart(rows[-1], rows.stop))
 
     def is_anchored(rows: range) -> bool:
-        """The frames beside them may be the wrong ones, if they are fewer, or lone and far apart."""
+        """Whether the frames on both sides can be trusted: not if they are fewer, or single and far apart."""
         before = rows.start - edges[bisect(edges, rows.start) - 2]
         after = edges[bisect(edges, rows.stop)] - rows.stop
         is_near = bypass(rows) < min(_LONE_METRES / _LEAST_METRES, 0.5 * shorter_jump(rows))

@@ -17,16 +17,16 @@ FLAG_THRESHOLD = 0.5
 _LEAST_CHANGE = 0.002
 """No gripper's reading changes by less, whether it is in metres, radians, millimetres or counts."""
 _LEAST_SHARE, _LEAST_SHARE_IF_SHORT = 0.02, 0.08
-"""Nor by less than this share of its largest reading. In a short demo, noise cannot be measured."""
+"""A change must also exceed this fraction of the largest reading: more in a demo too short to show noise."""
 _SETTLING = 1 / 3
-"""The share of a fall that may come after the grasp."""
+"""The fraction of the fingers' closing that may come after the grasp, as a soft object gives."""
 _LONGEST_FLICKER = 6
 _FEWEST_TO_SMOOTH = 16
 """In a shorter demo one frame may be a whole step, and is no glitch."""
 _FLAG_JITTER = 0.02
 _OVERSHOOT = 0.005
 _ON_ITS_WAY = 0.005, 0.15
-"""Metres that a hand moves between a command to close and the grasp: less is no move, and more no grasp."""
+"""A grasp is placed later than its command only if the hand moves between these many metres meanwhile."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class GripperTrack:
     """The recorded `gripper_open`, unless it was only ever 0 or 1."""
     joints: FloatArray | None
     unclear_width: float | None = None
-    """The reading, if it never changes and is no flag: only its unit would say whether that is open."""
+    """The reading, if it never changes and is not 0 or 1. Without its unit, it could be open or closed."""
 
     @classmethod
     def of(
@@ -52,14 +52,14 @@ class GripperTrack:
             return cls(reading > FLAG_THRESHOLD, None, joints)
         if threshold is not None:
             return cls(width > threshold, width, joints)
-        if (is_open := _follow(width)) is not None:
+        if (is_open := _open_frames(width)) is not None:
             return cls(is_open, width, joints)
         level = float(np.median(width))
         is_flag = min(abs(level), abs(level - 1)) < _FLAG_JITTER
         return cls(np.full(len(width), level > FLAG_THRESHOLD), width, joints, None if is_flag else level)
 
     def as_grasped(self, positions: FloatArray) -> "GripperTrack":
-        """A flag may be a command. It counts only if the fingers follow, and a grasp only once they do."""
+        """Treat 0 or 1 as a command: drop it unless the fingers follow, and delay a grasp until they do."""
         if self.width is not None or self.joints is None or len(positions) < _FEWEST_TO_SMOOTH:
             return self
         is_open, speed = self.is_open.copy(), np.linalg.norm(np.gradient(positions, axis=0), axis=1)
@@ -86,7 +86,7 @@ def changes_in(values: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def _grasp_delay(shut: FloatArray, positions: FloatArray, speed: FloatArray) -> int:
-    """Frames from a command that was given on the way to where the hand is slowest as its fingers shut."""
+    """Frames from an early command to close until the hand is slowest while its fingers shut."""
     begun = int((shut > _SETTLING * shut.max()).argmax())
     if shut.max() < _LEAST_CHANGE or begun < 2:
         return 0
@@ -94,8 +94,8 @@ def _grasp_delay(shut: FloatArray, positions: FloatArray, speed: FloatArray) -> 
     return delay if _ON_ITS_WAY[0] < np.linalg.norm(positions[delay] - positions[0]) < _ON_ITS_WAY[1] else 0
 
 
-def _follow(width: FloatArray) -> NDArray[np.bool_] | None:
-    """Whether it is open in each frame; None if it never moves."""
+def _open_frames(width: FloatArray) -> NDArray[np.bool_] | None:
+    """Whether the gripper is open in each frame, by its width. None if the width never changes."""
     least = _LEAST_SHARE_IF_SHORT * abs(width).max()
     if len(width) >= _FEWEST_TO_SMOOTH:
         # A running median leaves steps and ramps as they are, so what it removes is noise.
@@ -119,7 +119,7 @@ def _follow(width: FloatArray) -> NDArray[np.bool_] | None:
 
 
 def _grasp(falling: FloatArray) -> int:
-    """Where the fingers have all but stopped. They may narrow before, and a soft object give after."""
+    """The frame in which closing fingers all but stop. They may narrow earlier, and squeeze later."""
     frame = int((falling < falling[-1] + _SETTLING * (falling[0] - falling[-1])).argmax())
     pace = falling[max(frame - 3, 0)] - falling[frame]
     while frame < len(falling) - 1 and falling[frame] - falling[frame : frame + 4][-1] > pace / 4:
@@ -162,7 +162,7 @@ def _turning_points(values: FloatArray, least: float) -> list[int]:
 
 
 def open_above(tracks: Sequence[GripperTrack]) -> float | None:
-    """For acting, which sees one width at a time: half way from the widest grasp to the open gripper."""
+    """The threshold for acting, which sees one width at a time: half way from the widest grasp to open."""
     held: list[float] = []
     opened: list[float] = []
     for track in [track for track in tracks if track.moves] or tracks:

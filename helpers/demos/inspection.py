@@ -18,12 +18,14 @@ from armkit.helpers.demos.keypoints import (
     describe_rule,
     first_frame,
     keypoint_discovery,
-    sound_frames,
+    valid_frames,
     with_rule,
 )
-from armkit.helpers.demos.problems import ADVICE, Cause, Problem, arm_problems, merge_problems
-from armkit.helpers.demos.reading import Demo, episode_task, open_demo, select_episodes
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.demos.problems import Cause, Problem, arm_problems, merge_problems
+from armkit.helpers.demos.reading import Demo, open_demo
+from armkit.helpers.demos.selection import episode_task, select_episodes
+from armkit.helpers.errors import ArmkitError, listed
+from armkit.helpers.spaces import Pose
 
 _FORMAT_VERSION = 1
 _MARGIN, _GRID = 0.25, 0.05
@@ -35,7 +37,7 @@ _MOST_SHOWN = 24
 
 @dataclass(frozen=True, kw_only=True)
 class DemoSettings:
-    """The `rlbench.*` settings that matter to a look at demos. None is whatever the demos have."""
+    """The `rlbench.*` settings that inspecting demos needs. None accepts whatever the demos have."""
 
     task: str | None = None
     variation: int | str | None = "all"
@@ -52,10 +54,10 @@ class DemoSettings:
         return open_demo(episode, **self.reading)
 
     def rules(self, episodes: Sequence[Path]) -> dict[Path, KeypointConfig]:
-        """Each episode's, chosen from its whole task as training would."""
+        """Each episode's keypoint settings, with the rule chosen from its whole task as in training."""
         tasks: dict[str, list[Path]] = {}
         for episode in episodes:
-            with suppress(ArmkitError):  # Here and below: it is named when the episode is opened again.
+            with suppress(ArmkitError):  # Here and below: the error is reported on opening it again.
                 tasks.setdefault(episode_task(episode), []).append(episode)
         chosen = {task: with_rule(self.keypoints, self._readable(own)) for task, own in tasks.items()}
         return {episode: chosen[task] for task, own in tasks.items() for episode in own}
@@ -70,7 +72,7 @@ def inspect_demos(
     episodes: Sequence[Path],
     settings: DemoSettings,
     *,
-    advice: Mapping[Cause, str] = ADVICE,
+    advice: Mapping[Cause, str] | None = None,
     tick: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """Decode every frame and describe each episode. The error names all that are broken."""
@@ -98,7 +100,7 @@ def inspect_demos(
 def contact_sheet(
     document: dict[str, Any], settings: DemoSettings, out_png: Path, *, most: int | None = None
 ) -> None:
-    """Of the episodes in a result of `inspect_demos`."""
+    """Draw the episodes in a result of `inspect_demos`."""
     rows = document["episodes"]
     demos = ((settings.open(Path(row["path"])), row["keypoints"]) for row in rows[:most])
     draw_contact_sheet(demos, out_png, total=len(rows))
@@ -110,15 +112,21 @@ def format_table(document: dict[str, Any]) -> str:
     rows = []
     unseen = total = 0
     for episode in document["episodes"]:
-        name, keypoints = Path(episode["path"]).name, _shortened(list(map(str, episode["keypoints"])))
+        name = Path(episode["path"]).name
+        keypoints = listed(list(map(str, episode["keypoints"])), _MOST_SHOWN, " ")
         lead = [episode["task"], str(episode["variation"]), name, str(episode["frames"]), keypoints]
         for camera, pixels in episode["pixels"].items():
-            shown = _shortened(["-" if pixel is None else "({}, {})".format(*pixel) for pixel in pixels])
+            cells = ["-" if pixel is None else "({}, {})".format(*pixel) for pixel in pixels]
+            shown = listed(cells, _MOST_SHOWN, " ")
             rows.append([*lead, camera, "{}x{}".format(*episode["resolutions"][camera]), shown])
             lead = [""] * len(lead)
             unseen, total = unseen + pixels.count(None), total + len(pixels)
     count = len(document["episodes"])
-    lines = [text_table(header, rows), "", f"{count} episode{'s' * (count != 1)}, every frame readable."]
+    lines = [
+        text_table(header, rows),
+        "",
+        f"{count} episode{'' if count == 1 else 's'}, every frame readable.",
+    ]
     if unseen:
         lines[-1] += f" Out of view (-): {unseen} of {total} pixel targets."
     if any(episode["needs_depth_scale"] for episode in document["episodes"]):
@@ -149,7 +157,7 @@ def _describe(demo: Demo, keypoints: list[int], first: int) -> dict[str, Any]:
     # A keypoint is chosen from the frame of the keypoint before it, where a wrist camera stood elsewhere.
     for start, keypoint in zip([first, *keypoints], keypoints, strict=False):
         for camera, recording in demo.recordings.items():
-            position = demo.action(keypoint)[:3]
+            position = Pose.of(demo.action(keypoint)).position
             pixel, in_view = pixel_target(position, recording.calibration(start), recording.image_shape)
             pixels[camera].append(pixel.tolist() if in_view else None)
     return {
@@ -176,11 +184,9 @@ class _TaskSummary:
         self._problems: list[Problem] = []
 
     def add(self, demo: Demo, keypoints: list[int], *, has_unit: bool) -> None:
-        positions = demo.arm["gripper_pose"][sound_frames(demo, self._settings.keypoints), :3]
-        self._low, self._high = (
-            np.minimum(self._low, positions.min(axis=0)),
-            np.maximum(self._high, positions.max(axis=0)),
-        )
+        positions = demo.positions[valid_frames(demo, self._settings.keypoints)]
+        self._low = np.minimum(self._low, positions.min(axis=0))
+        self._high = np.maximum(self._high, positions.max(axis=0))
         self._episodes += 1
         self._most_keypoints = max(self._most_keypoints, len(keypoints))
         self._with_own_keypoints += bool(demo.keyframes)
@@ -189,7 +195,7 @@ class _TaskSummary:
             demo, keypoints, self._settings.scene_bounds, self._settings.episode_length
         )
 
-    def document(self, advice: Mapping[Cause, str]) -> dict[str, Any]:
+    def document(self, advice: Mapping[Cause, str] | None) -> dict[str, Any]:
         cells = np.r_[np.floor((self._low - _MARGIN) / _GRID), np.ceil((self._high + _MARGIN) / _GRID)]
         return {
             "rule": self._rule,
@@ -199,7 +205,7 @@ class _TaskSummary:
             "episode_length": max(_SHORTEST_EPISODE, math.ceil(_SPARE_STEPS * self._most_keypoints)),
             "problems": [
                 {
-                    "cause": each.cause,
+                    "cause": each.cause.name,
                     "message": each.message(advice),
                     "stops_training": each.stops_training,
                     "episodes": list(each.episodes),
@@ -207,9 +213,3 @@ class _TaskSummary:
                 for each in merge_problems(self._problems, self._episodes)
             ],
         }
-
-
-def _shortened(words: list[str]) -> str:
-    return " ".join(
-        words[:_MOST_SHOWN] + [f"and {len(words) - _MOST_SHOWN} more"] * (len(words) > _MOST_SHOWN)
-    )

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demos.corners import GripperPath, turns_between
+from armkit.helpers.demos.corners import GripperPath
 from armkit.helpers.demos.glitches import Jumps
 from armkit.helpers.demos.gripper import GripperTrack, changes_in
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
+from armkit.helpers.rotations import step_angles, step_lengths
 from armkit.helpers.settings import check_ranges, read_value
+from armkit.helpers.spaces import Pose
 
 Rule = Literal["auto", "stops", "path", "all"]
 RULES = {
@@ -30,7 +32,7 @@ _Threshold = Annotated[float, Field(ge=0, allow_inf_nan=False, description="0 or
 _Tolerance = Annotated[float, Field(ge=1e-6, allow_inf_nan=False, description="at least 1e-6")]
 _FRAMES_BETWEEN_STOPS = 4
 _SAME_POSE = 0.5
-"""As a share of the path's tolerances."""
+"""Two poses count as the same within this fraction of the path's tolerances."""
 _SPARSE_METRES, _FEW_STEPS = 0.04, 12
 _WAIT_FRAMES = 10
 _log = logging.getLogger(__name__)
@@ -79,7 +81,7 @@ class _Motion:
 
     name: str
     frames: NDArray[np.intp]
-    """The demo's frames that the rows of the others stand for: all but its glitches."""
+    """The frame number of each row of `arm` and `is_open`. Glitches are left out."""
     arm: Mapping[str, FloatArray]
     is_open: NDArray[np.bool_]
     is_scripted: bool
@@ -91,7 +93,7 @@ class _Motion:
     def of(cls, demo: Demo | Sequence[Observation], config: KeypointConfig) -> "_Motion":
         if isinstance(demo, Demo):
             focal = demo.calibration(demo.cameras[0], 0).intrinsics[0, 0]
-            frames = sound_frames(demo, config)
+            frames = valid_frames(demo, config)
             arm = {key: column[frames] for key, column in demo.arm.items()}
             is_open = demo.gripper.is_open[frames]
             return cls(str(demo.path), frames, arm, is_open, demo.is_scripted, focal < 0)
@@ -105,11 +107,15 @@ class _Motion:
         arm = {key: np.array([frame[key] for frame in demo], np.float64) for key in keys}
         frames = np.arange(len(demo))
         if config.skip_glitches and "gripper_pose" in arm:
-            frames = Jumps.of(arm["gripper_pose"]).sound(len(demo))
+            frames = Jumps.of(arm["gripper_pose"]).valid_frames(len(demo))
             arm = {key: column[frames] for key, column in arm.items()}
         is_open = GripperTrack.of(_column(arm, "gripper_open").ravel()).is_open
         focals = [np.ravel(value)[0] for key, value in demo[0].items() if key.endswith("_camera_intrinsics")]
         return cls("A demo", frames, arm, is_open, False, min(focals, default=0) < 0)
+
+    @property
+    def poses(self) -> FloatArray:
+        return _column(self.arm, "gripper_pose")
 
     @property
     def has_velocities(self) -> bool:
@@ -119,10 +125,10 @@ class _Motion:
     def still(self, config: KeypointConfig) -> NDArray[np.bool_]:
         if self.has_velocities:
             return np.abs(self.arm["joint_velocities"]).max(axis=1) <= config.stop_speed
-        return _gripper_is_still(_column(self.arm, "gripper_pose"), config)
+        return _gripper_is_still(self.poses, config)
 
     def path(self, config: KeypointConfig) -> GripperPath:
-        return GripperPath(_column(self.arm, "gripper_pose"), config.path_distance, config.path_angle)
+        return GripperPath(self.poses, config.path_distance, config.path_angle)
 
 
 def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfig = _DEFAULTS) -> list[int]:
@@ -136,16 +142,14 @@ def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfi
     return motion.frames[_by_rule(motion, config)].tolist()
 
 
-def sound_frames(demo: Demo, config: KeypointConfig = _DEFAULTS) -> NDArray[np.intp]:
-    """The frames whose poses can be true. No other is a keypoint, a start or a bound."""
-    if not config.skip_glitches:
-        return np.arange(len(demo))
-    return Jumps.of(demo.arm["gripper_pose"], demo.keyframes).sound(len(demo))
+def valid_frames(demo: Demo, config: KeypointConfig) -> NDArray[np.intp]:
+    """The frames that keypoints, episode starts and bounds may be taken from."""
+    return demo.valid_frames if config.skip_glitches else np.arange(len(demo))
 
 
 def first_frame(demo: Demo, config: KeypointConfig = _DEFAULTS) -> int:
     """Where the demo starts: frame 0, unless that is a glitch."""
-    return int(sound_frames(demo, config)[0])
+    return int(valid_frames(demo, config)[0])
 
 
 def _by_rule(motion: _Motion, config: KeypointConfig) -> list[int]:
@@ -175,14 +179,14 @@ def with_rule(config: KeypointConfig, demos: Iterable[Demo]) -> KeypointConfig:
 
 
 def describe_rule(rule: str, *, chosen: bool, given: int) -> str:
-    """One sentence. `given` demos have keyframes of their own."""
-    how = ", chosen from the demos" * chosen
-    own = f" Demos that keep the keypoints stored with them: {given}." * bool(given)
+    """For the log. `given` is the number of demos that were stored with their own keypoints."""
+    how = ", chosen from the demos" if chosen else ""
+    own = f" Demos that keep the keypoints stored with them: {given}." if given else ""
     return f"Keypoints by rlbench.keypoints.rule={rule}{how}: {RULES[rule]}.{own}"
 
 
 def distinct_starts(demo: Demo, end: int, every_n: int, config: KeypointConfig) -> list[int]:
-    """Every nth frame before `end` to start an episode from, unless it is the one before after a wait."""
+    """Every nth frame before `end`, to start episodes from. Under `path`, a wait gives only one."""
     motion = _Motion.of(demo, config)
     rows = range(0, max(int(motion.frames.searchsorted(end)), 1), every_n)
     if config.rule != "path":
@@ -197,20 +201,20 @@ def distinct_starts(demo: Demo, end: int, every_n: int, config: KeypointConfig) 
 
 def _rule_for(motion: _Motion, config: KeypointConfig) -> Rule:
     poses = motion.arm.get("gripper_pose")
-    # Whoever says what a stop is means that rule.
+    # A user who changes a stop_* setting wants the rule `stops`.
     tuned = any(
         value != getattr(_DEFAULTS, key) for key, value in vars(config).items() if key.startswith("stop_")
     )
     if tuned or poses is None or (motion.has_velocities and (poses == poses[0]).all()):
         return "stops"
-    steps = np.linalg.norm(np.diff(poses[:, :3], axis=0), axis=1)
+    steps = step_lengths(poses)
     is_sparse = np.median(steps) >= _SPARSE_METRES
     if (is_sparse or not motion.is_scripted) and _has_only_key_poses(motion, steps, config):
         return "all"
     still = motion.still(config)
     if motion.is_scripted:
-        # Neither simulator's expert waits before it starts, so whoever does is not that expert.
-        stays = np.ptp(poses[:_WAIT_FRAMES, :3], axis=0).max() < config.path_distance
+        # Neither simulator's expert waits before it starts, so a demo that waits was made by someone else.
+        stays = np.ptp(Pose.of(poses).position[:_WAIT_FRAMES], axis=0).max() < config.path_distance
         if not stays or (motion.has_velocities and not still[:_WAIT_FRAMES].all()):
             return "stops"
     pauses = motion.has_velocities and _pauses_like_a_planner(motion, still, motion.path(config))
@@ -218,7 +222,7 @@ def _rule_for(motion: _Motion, config: KeypointConfig) -> Rule:
 
 
 def _has_only_key_poses(motion: _Motion, steps: FloatArray, config: KeypointConfig) -> bool:
-    """Few frames far apart, or mostly corners. One that waits was recorded by the clock, however slowly."""
+    """Whether its frames are far apart, or mostly corners. A demo that waits was sampled at a fixed rate."""
     idle = (steps < _SAME_POSE * config.path_distance) & ~np.diff(motion.is_open)
     if (idle[1:] & idle[:-1]).any():
         return False
@@ -228,7 +232,7 @@ def _has_only_key_poses(motion: _Motion, steps: FloatArray, config: KeypointConf
 
 
 def _pauses_like_a_planner(motion: _Motion, still: NDArray[np.bool_], path: GripperPath) -> bool:
-    """Briefly, never twice in one place, and wherever its path bends. RLBench's also bend between stops."""
+    """A planner pauses briefly, never twice in one place, and (except in RLBench) at every bend."""
     longest = max(map(len, _runs(still)), default=0)
     moves = list(itertools.pairwise([0, *_by_stops(motion.is_open, still)]))
     if any(path.distance(*move) < _SAME_POSE for move in moves):
@@ -239,8 +243,8 @@ def _pauses_like_a_planner(motion: _Motion, still: NDArray[np.bool_], path: Grip
 
 
 def _brakes_like_a_planner(motion: _Motion, steps: FloatArray, config: KeypointConfig) -> bool:
-    """Known by its poses alone: whenever it is slow, it is braking evenly to a brief stop at a waypoint."""
-    still = _gripper_is_still(motion.arm["gripper_pose"], config)
+    """Judged by poses alone: whenever the arm is slow, it is braking evenly to a brief stop."""
+    still = _gripper_is_still(motion.poses, config)
     changes = changes_in(motion.is_open)
     slow = np.r_[True, steps < 3 * config.stop_distance]
     at_rest = still | np.isin(np.arange(len(still)), changes)
@@ -279,8 +283,7 @@ def _column(arm: Mapping[str, FloatArray], key: str) -> FloatArray:
 
 
 def _gripper_is_still(poses: FloatArray, config: KeypointConfig) -> NDArray[np.bool_]:
-    distance = np.linalg.norm(np.diff(poses[:, :3], axis=0), axis=1)
-    still = (distance <= config.stop_distance) & (turns_between(poses) <= config.stop_angle)
+    still = (step_lengths(poses) <= config.stop_distance) & (step_angles(poses) <= config.stop_angle)
     # A demo starts from rest, as its joint velocities would show.
     return np.concatenate([[True], still])
 

@@ -1,4 +1,4 @@
-"""Where RLBench and its forks put episodes and frames, and the note that says where one was recorded.
+"""Where RLBench and its forks put episodes and frames, and the armkit.json that says where one is from.
 
 An episode is `<task>/<variation>/episodes/episode<M>`, where the variation level is `variation<N>`,
 `all_variations` or absent.
@@ -23,7 +23,7 @@ VARIATION_FILE = "variation_number.pkl"
 DESCRIPTIONS_FILE = "variation_descriptions.pkl"
 
 ELSEWHERE = "none"
-"""The simulator in the origin of a demo that a user wrote or imported, which is also their backend's name."""
+"""`DemoOrigin.simulator` of a demo that a user wrote or imported, and the name of such demos' backend."""
 
 _ARCHIVES = {".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar"}
 _REPACKAGED = {
@@ -64,9 +64,8 @@ def find_episodes(path: Path | str) -> list[Path]:
     path = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
     try:
         if not path.is_dir():
-            raise ArmkitError(
-                f"{path} is not a folder. {_about_files([path] * path.is_file()) or _NAME_ONE + '.'}"
-            )
+            advice = _about_files([path]) if path.is_file() else ""
+            raise ArmkitError(f"{path} is not a folder. {advice or _NAME_ONE + '.'}")
         if _is_episode(path):
             return [path]
         if not (found := _episodes_under(path)):
@@ -77,7 +76,7 @@ def find_episodes(path: Path | str) -> list[Path]:
 
 
 def check_episode(episode: Path) -> None:
-    """Say so if a folder that is named like an episode is a dangling link, or another tool's recording."""
+    """Refuse a folder that is named like an episode but is a dangling link, or another tool's recording."""
     if episode.is_symlink() and not episode.exists():
         raise ArmkitError(f"{episode} links to {episode.readlink()}, which is gone. Fix or remove the link.")
     if not os.path.lexists(episode / TRAJECTORY_FILE) and os.access(episode, os.R_OK):
@@ -88,31 +87,31 @@ def check_episode(episode: Path) -> None:
 
 def read_origin(episode: Path) -> DemoOrigin | None:
     """None for an episode that armkit did not record."""
+    return read_metadata(episode)[0]
+
+
+def read_metadata(episode: Path) -> tuple[DemoOrigin | None, dict[str, Lens]]:
+    """Its origin, and the lenses of the cameras whose images were undistorted when it was imported."""
     if not DEMO_ORIGIN.exists_in(episode):
-        return None
-    note = _read_note(episode)
+        return None, {}
+    stored = _read_document(episode)
     for field in fields(DemoOrigin):
-        if type(note.get(field.name)) is not field.type:
+        if type(stored.get(field.name)) is not field.type:
             raise DEMO_ORIGIN.damaged(episode / DEMO_ORIGIN.file, f"it has no valid {field.name}")
-    return DemoOrigin(**{field.name: note[field.name] for field in fields(DemoOrigin)})
-
-
-def read_lenses(episode: Path) -> dict[str, Lens]:
-    """Of the cameras whose images were undistorted when the episode was imported."""
-    stored = _read_note(episode).get("lenses", {}) if DEMO_ORIGIN.exists_in(episode) else {}
     try:
-        return {camera: Lens(**lens) for camera, lens in stored.items()}
+        lenses = {camera: Lens(**lens) for camera, lens in stored.get("lenses", {}).items()}
     except (ArmkitError, AttributeError, TypeError, ValueError):
         raise DEMO_ORIGIN.damaged(episode / DEMO_ORIGIN.file, "it has no valid lenses") from None
+    return DemoOrigin(**{field.name: stored[field.name] for field in fields(DemoOrigin)}), lenses
 
 
 def write_lenses(episode: Path, lenses: Mapping[str, Lens]) -> None:
     if lenses:
         stored = {camera: asdict(lens) for camera, lens in lenses.items()}
-        DEMO_ORIGIN.write(episode, _read_note(episode) | {"lenses": stored})
+        DEMO_ORIGIN.write(episode, _read_document(episode) | {"lenses": stored})
 
 
-def _read_note(episode: Path) -> Document:
+def _read_document(episode: Path) -> Document:
     return DEMO_ORIGIN.read(episode, partial(read_limited, max_bytes=2**20))
 
 
@@ -143,7 +142,7 @@ def checked_variation(variation: object) -> int:
 
 
 def image_folder(episode: Path, camera: str, kind: str) -> Path:
-    """A camera may be named like a ROS topic, and a folder may not."""
+    """A camera's name may have slashes, as a ROS topic has, so those are escaped."""
     return episode / f"{camera.replace('/', '%2F')}_{kind}"
 
 
@@ -170,7 +169,7 @@ def next_episode_number(episodes: Path) -> int:
 
 
 def entries(folder: Path) -> list[Path]:
-    """Those that are not hidden, with 9 before 10."""
+    """A folder's entries that are not hidden, in natural order: 9 before 10."""
     if not folder.is_dir():
         return []
     visible = (entry for entry in folder.iterdir() if not entry.name.startswith("."))

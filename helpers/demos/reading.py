@@ -1,11 +1,8 @@
 """Opening episodes in RLBench's layout, with no RLBench installed. Images are decoded on use."""
 
 import gc
-import itertools
 import math
 import operator
-import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,24 +15,23 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera, FloatArray, camera_names, checked_resolution
 from armkit.helpers.demos.camera_recording import CameraRecording
+from armkit.helpers.demos.glitches import Jumps
 from armkit.helpers.demos.gripper import GripperTrack, open_above
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
     ELSEWHERE,
     TRAJECTORY_FILE,
-    VARIATION_FILE,
     DemoOrigin,
     camera_folders,
-    check_episode,
-    find_episodes,
     image_folder,
-    read_lenses,
-    read_origin,
-    task_folder,
+    read_metadata,
     variation_folder,
 )
+from armkit.helpers.demos.selection import episode_task, episode_variation, select_episodes
+
+from armkit.helpers.demos.selection import by_variation, demo_origin, stored_tasks, variations_in_turn  # noqa: F401  # isort: skip
 from armkit.helpers.demos.pickles import read_pickle
-from armkit.helpers.demos.trajectory import Trajectory, variation_number
+from armkit.helpers.demos.trajectory import Trajectory, read_trajectory
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import Observation, camera_elements, camera_readings
@@ -46,7 +42,7 @@ from armkit.helpers.spaces import Action, Pose
 MAX_DESCRIPTIONS = 1000
 ByCamera = tuple[tuple[str, float], ...]
 DepthScale = float | Mapping[str, float] | ByCamera | None
-"""Counts in a metre: for every camera, or by camera."""
+"""A depth image's counts per metre: one number for all cameras, or one for each."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,6 +79,15 @@ class Demo:
         """The gripper's position in each frame (N, 3)."""
         return Pose.of(self.poses).position
 
+    @cached_property
+    def jumps(self) -> Jumps:
+        return Jumps.of(self.poses, self.keyframes)
+
+    @property
+    def valid_frames(self) -> NDArray[np.intp]:
+        """All but those whose pose is a glitch."""
+        return self.jumps.valid_frames(len(self))
+
     @property
     def resolution(self) -> tuple[int, int]:
         """(width, height) as loaded. Of the first camera, if none was asked for and they differ."""
@@ -113,7 +118,7 @@ class Demo:
     def __getitem__(self, frame: int) -> Observation:
         observation = self._decode(range(len(self))[operator.index(frame)], camera_elements)
         if self.gripper.width is not None:
-            # To a policy that learned from measured widths, the number 1 is a width too.
+            # A policy that learned from measured widths would read the number 1 as a width.
             observation["gripper_open"] = observation["gripper_open"].astype(bool)
         for name, lens in self.lenses.items():
             observation |= {f"{name}_undistorted": np.array(True), f"{name}_lens": lens.as_array()}
@@ -135,7 +140,7 @@ class Demo:
         return self.recordings[camera].calibration(frame)
 
     def files(self) -> Iterator[Path]:
-        """All that its observations are read from."""
+        """The files that its observations are read from."""
         yield self.path / TRAJECTORY_FILE
         for camera in self.recordings.values():
             yield from camera.files()
@@ -171,7 +176,7 @@ def load_demos(
         resolution: (width, height); by default, as recorded.
         task: Needed where `path` holds several.
         variation: A number, or "all". None takes the only one present and refuses a mixture.
-        limit: Take the first so many; fewer is an error.
+        limit: How many to open, from the first on. It is an error if there are fewer.
         depth_scale: Counts in a metre, for a sensor's depth: 1000 for millimetres. Or a dict by camera.
         gripper_threshold: The measured `gripper_open` above which it is open; by default its changes decide.
     """
@@ -189,7 +194,7 @@ def open_demos(
     gripper_threshold: float | None,
     **reading: Any,
 ) -> list[Demo]:
-    """The first so many of those that were found under `path`."""
+    """Open the first `limit` of the episodes that were found under `path`."""
     if limit is not None and len(episodes) < limit:
         raise ArmkitError(
             f"{limit} demos were asked for, but {path} has only {len(episodes)} that fit. "
@@ -197,50 +202,17 @@ def open_demos(
         )
     read: Callable[..., Demo] = partial(open_demo, **reading)
     demos = [read(episode, gripper_threshold=gripper_threshold) for episode in episodes[:limit]]
-    # A width that never changes is open or closed by what it is in the demos where it does.
-    if (shown := open_above([demo.gripper for demo in demos if demo.gripper.moves])) is None:
+    # A gripper width that never changes is classed as open or closed by the demos in which it does change.
+    if (threshold := open_above([demo.gripper for demo in demos if demo.gripper.moves])) is None:
         return demos
     return [
-        demo if demo.gripper.unclear_width is None else read(demo.path, gripper_threshold=shown)
+        demo if demo.gripper.unclear_width is None else read(demo.path, gripper_threshold=threshold)
         for demo in demos
     ]
 
 
-def select_episodes(
-    path: Path | str, task: str | None, variation: int | str | None, *, one_task: bool = True
-) -> list[Path]:
-    episodes = _of_task(path, task) if one_task or task else find_episodes(path)
-    return _of_variation(episodes, variation, path)
-
-
-def by_variation(episodes: Sequence[Path]) -> dict[int, list[Path]]:
-    groups: dict[int, list[Path]] = {}
-    for episode in episodes:
-        groups.setdefault(_variation(episode), []).append(episode)
-    return dict(sorted(groups.items()))
-
-
-def variations_in_turn(episodes: Sequence[Path]) -> list[Path]:
-    """Ordered so that the first few, however many, are spread evenly over the variations."""
-    turns = itertools.zip_longest(*by_variation(episodes).values())
-    return [episode for turn in turns for episode in turn if episode]
-
-
-def stored_tasks(path: Path | str) -> list[str]:
-    return sorted(set(map(episode_task, find_episodes(path))))
-
-
-def episode_task(episode: Path) -> str:
-    return _task(episode) or episode.parent.name
-
-
-def demo_origin(path: Path | str, *, task: str | None = None) -> DemoOrigin | None:
-    """The origin of the first episode that `load_demos` would open; None for other people's demos."""
-    return read_origin(_of_task(path, task)[0])
-
-
 def checked_depth_scale(scale: Any, key: str = "rlbench.depth_scale") -> float | ByCamera | None:
-    """In a form that a frozen config can hold."""
+    """The scale as a float or as (camera, float) pairs, which a frozen config can hold."""
     with suppress(TypeError, ValueError):
         if not isinstance(scale, Mapping | list | tuple):
             if scale is None or 0 < scale < math.inf:
@@ -252,11 +224,11 @@ def checked_depth_scale(scale: Any, key: str = "rlbench.depth_scale") -> float |
     )
 
 
-def scales_by_camera(scale: float | ByCamera | None, cameras: Sequence[str], blame: str) -> dict[str, Any]:
-    """Leaves out a camera that it does not name. `blame` starts the error for a name that is no camera's."""
+def scales_by_camera(scale: float | ByCamera | None, cameras: Sequence[str], prefix: str) -> dict[str, Any]:
+    """A camera that `scale` does not name is left out. `prefix` starts the error for an unknown camera."""
     scales: dict[str, Any] = dict(scale) if isinstance(scale, tuple) else dict.fromkeys(cameras, scale)
     for name in scales.keys() - cameras:
-        raise ArmkitError(f"{blame} {unknown_choice('camera', name, cameras)}")
+        raise ArmkitError(f"{prefix} {unknown_choice('camera', name, cameras)}")
     return scales
 
 
@@ -284,7 +256,7 @@ def open_demo(
     """Open one episode's folder, checking all that can be checked without decoding every image."""
     size = None if resolution is None else checked_resolution(resolution)
     scale = checked_depth_scale(depth_scale)
-    trajectory = _read_trajectory(episode)
+    trajectory = read_trajectory(episode)
     scales = scales_by_camera(
         scale, trajectory.calibrated_cameras(), f"rlbench.depth_scale does not fit {episode}."
     )
@@ -292,7 +264,8 @@ def open_demo(
         name: CameraRecording(episode, name, trajectory, resolution=size, depth_scale=scales.get(name))
         for name in _chosen_cameras(episode, trajectory, cameras)
     }
-    arm, origin = trajectory.arm(), read_origin(episode)
+    arm = trajectory.arm()
+    origin, lenses = read_metadata(episode)
     gripper = GripperTrack.of(arm["gripper_open"], arm.get("gripper_joint_positions"), gripper_threshold)
     ours = origin is not None and origin.simulator != ELSEWHERE and np.any(arm.get("joint_velocities", 0))
     is_scripted, keyframes = bool(ours) or trajectory.is_from_rlbench(), trajectory.keyframes()
@@ -300,10 +273,10 @@ def open_demo(
         gripper = gripper.as_grasped(Pose.of(arm["gripper_pose"]).position)
     return Demo(
         path=episode,
-        task=episode_task(episode),
-        variation=_variation(episode, trajectory),
+        task=episode_task(episode, origin),
+        variation=episode_variation(episode, trajectory),
         origin=origin,
-        lenses={name: lens for name, lens in read_lenses(episode).items() if name in recordings},
+        lenses={name: lens for name, lens in lenses.items() if name in recordings},
         is_scripted=is_scripted,
         keyframes=keyframes,
         arm=arm
@@ -316,14 +289,9 @@ def open_demo(
     )
 
 
-def _read_trajectory(episode: Path) -> Trajectory:
-    check_episode(episode)
-    return Trajectory(episode / TRAJECTORY_FILE)
-
-
 def _read_descriptions(episode: Path) -> tuple[str, ...]:
     """PerAct keeps them in each episode, and RLBench in the variation's folder."""
-    places = [episode, *[episode.parents[1]] * (variation_folder(episode) is not None)]
+    places = [episode] if variation_folder(episode) is None else [episode, episode.parents[1]]
     problems = []
     for file in (place / DESCRIPTIONS_FILE for place in places if (place / DESCRIPTIONS_FILE).exists()):
         try:
@@ -331,10 +299,10 @@ def _read_descriptions(episode: Path) -> tuple[str, ...]:
             texts = [stored] if isinstance(stored, str) else stored
             if not isinstance(texts, list | tuple):
                 raise ArmkitError(f"{file} holds no list of sentences, as in RLBench before July 2023.")
-            said = [text for text in texts if not isinstance(text, str) or text.strip()]
-            if not 0 < len(said) <= MAX_DESCRIPTIONS:
-                raise ArmkitError(f"{file} must hold 1 to {MAX_DESCRIPTIONS:,} sentences, not {len(said):,}.")
-            return tuple(checked_sentence(text, f"A description in {file}") for text in said)
+            sentences = [text for text in texts if not isinstance(text, str) or text.strip()]
+            if not 0 < (count := len(sentences)) <= MAX_DESCRIPTIONS:
+                raise ArmkitError(f"{file} must hold 1 to {MAX_DESCRIPTIONS:,} sentences, not {count:,}.")
+            return tuple(checked_sentence(text, f"A description in {file}") for text in sentences)
         except ArmkitError as error:
             problems.append(error)
     raise problems[0] if problems else ArmkitError(f"{episode / DESCRIPTIONS_FILE} is missing.")
@@ -365,53 +333,3 @@ def _chosen_cameras(episode: Path, trajectory: Trajectory, cameras: Sequence[str
             hint = unknown_choice("camera", name, usable) if usable else "Copy or record the episode again."
             raise ArmkitError(f"{image_folder(episode, name, absent)} is missing. {hint}")
     return chosen
-
-
-def _task(episode: Path) -> str | None:
-    origin = read_origin(episode)
-    return origin.task if origin else task_folder(episode)
-
-
-def _of_task(path: Path | str, task: str | None) -> list[Path]:
-    tasks = {episode: _task(episode) for episode in find_episodes(path)}
-    names = sorted({name for name in tasks.values() if name})
-    if task is not None and names:
-        # Colosseum numbers a task's folders by the factor that each varies.
-        numbered = [name for name in names if re.fullmatch(rf"{re.escape(task)}_\d+", name)]
-        if task not in names and not numbered:
-            raise ArmkitError(f"{unknown_choice('demos of task', task, names)} Looked in {path}.")
-        names = [task] if task in names else numbered
-    if len(names) > 1:
-        raise ArmkitError(f"{path} holds several tasks: {', '.join(names)}. Name one, or its folder.")
-    return [episode for episode, name in tasks.items() if name is None or name in names]
-
-
-def _variation(episode: Path, trajectory: Trajectory | None = None) -> int:
-    """From the cheapest source that has it. The pickled Demo's own attribute is always 0 in PerAct."""
-    file = episode / VARIATION_FILE
-    if file.exists():
-        return variation_number(read_pickle(file), file)
-    if (number := variation_folder(episode)) is not None:
-        return number
-    return (trajectory or _read_trajectory(episode)).variation() or 0
-
-
-def _of_variation(episodes: list[Path], variation: int | str | None, path: Path | str) -> list[Path]:
-    if variation == "all":
-        return episodes
-    numbers = [_variation(episode) for episode in episodes]
-    counts = Counter(numbers)
-    listing = ", ".join(f"{count} of variation {number}" for number, count in sorted(counts.items()))
-    if variation is None:
-        if len(counts) > 1:
-            raise ArmkitError(
-                f"{path} mixes variations ({listing}), and the policy is not told which one is wanted. "
-                "Set rlbench.variation to one of them, or to all; or tell it, with rlbench.goals=true."
-            )
-        return episodes
-    if variation not in counts:
-        raise ArmkitError(
-            f"{path} has no demos of variation {variation!r} (it has {listing}). "
-            "Set rlbench.variation to one of them, or to all."
-        )
-    return [episode for episode, number in zip(episodes, numbers, strict=True) if number == variation]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray, is_pinhole, is_rigid
+from armkit.helpers.camera import FloatArray, is_pinhole, is_rigid, is_unit
+from armkit.helpers.demos.layout import TRAJECTORY_FILE, check_episode
 from armkit.helpers.demos.pickles import (
     OTHER_WAYS,
     StoredArray,
@@ -20,6 +21,7 @@ from armkit.helpers.demos.pickles import (
 )
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import MAX_JOINTS
+from armkit.helpers.spaces import POSE_SIZE, Pose
 
 MAX_FRAMES = 100_000
 LARGEST_VALUE = 1e9
@@ -86,7 +88,7 @@ class Trajectory:
         return all(self._frames[0].get(f"{camera}_{kind}") is not None for kind in ("rgb", "depth"))
 
     def images(self, key: str) -> list[StoredArray]:
-        """Those inside the pickle, still unread."""
+        """The images that are stored inside the pickle, not yet read."""
         images = []
         for index, frame in enumerate(self._frames):
             try:
@@ -133,7 +135,7 @@ class Trajectory:
         raise self._fault("stores no random_seed that its scene could be drawn from again")
 
     def is_from_rlbench(self) -> bool:
-        """Recorders that borrow its classes have no state of NumPy's generator to store."""
+        """Other recorders use RLBench's classes too, but only it stores NumPy's random state."""
         state = members(self._demo.get("random_seed"))
         return len(state) == 5 and state[0] == "MT19937"
 
@@ -145,7 +147,7 @@ class Trajectory:
         return attempts
 
     def _gripper_poses(self) -> FloatArray:
-        poses = self._column(self._frames, "gripper_pose", (7,))
+        poses = self._column(self._frames, "gripper_pose", (POSE_SIZE,))
         # One real-robot recorder fills gripper_pose with a constant and keeps the truth in gripper_matrix.
         if poses is None or (poses == poses[0]).all():
             matrices = self._column(self._frames, "gripper_matrix", (4, 4))
@@ -154,11 +156,11 @@ class Trajectory:
 
                 proper = np.linalg.det(matrices[:, :3, :3]) > 0
                 self._require(is_rigid(matrices) & proper, "gripper_matrix is not a rotation and a shift")
-                return np.hstack([matrices[:, :3, 3], Rotation.from_matrix(matrices[:, :3, :3]).as_quat()])
+                quats = Rotation.from_matrix(matrices[:, :3, :3]).as_quat()
+                return np.concatenate(Pose(position=matrices[:, :3, 3], quat_xyzw=quats), -1)
         if poses is None:
             raise self._lacks(self._frames, "gripper_pose")
-        unit = abs(np.linalg.norm(poses[:, 3:], axis=1) - 1) < UNIT_TOLERANCE
-        self._require(unit, "gripper_pose does not end in a unit quaternion")
+        self._require(is_unit(Pose.of(poses).quat_xyzw), "gripper_pose does not end in a unit quaternion")
         return poses
 
     def _camera_column(self, key: str, shape: tuple[int, ...]) -> FloatArray:
@@ -182,7 +184,7 @@ class Trajectory:
             return None
         stacked = stack_alike(values)
         rows = []
-        # Each is checked before the next is made, since every frame may name one huge value.
+        # Check each row before converting the next, since all frames may refer to one huge value.
         for index, value in enumerate(values if stacked is None else values[:1]):
             row = self._numbers(value, key, index)
             if shape is None:
@@ -217,8 +219,13 @@ class Trajectory:
         return ArmkitError(f"{self._path} {cause}. Record the episode again, or remove it.")
 
     def _unreadable(self, cause: str) -> ArmkitError:
-        """For what the same recorder would only write again."""
+        """The error for a fault that recording again with the same tool would repeat."""
         return ArmkitError(f"{self._path} {cause}. {OTHER_WAYS}")
+
+
+def read_trajectory(episode: Path) -> Trajectory:
+    check_episode(episode)
+    return Trajectory(episode / TRAJECTORY_FILE)
 
 
 def variation_number(stored: Any, path: Path) -> int:
@@ -247,6 +254,7 @@ def _is_absent(value: Any) -> bool:
 
 
 def _described(value: Any) -> str:
-    names = list(itertools.islice(fields(value), 13))
-    listed = ", ".join([name[:40] for name in names[:12]] + ["..."] * (len(names) > 12))
-    return f"a {kind_of(value)}" + (f" with {listed}" if names else "")
+    names = [name[:40] for name in itertools.islice(fields(value), 12)]
+    if len(fields(value)) > 12:
+        names.append("...")
+    return f"a {kind_of(value)}" + (f" with {', '.join(names)}" if names else "")

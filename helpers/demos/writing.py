@@ -6,10 +6,8 @@ import pickle
 import reprlib
 import shutil
 import sys
-import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
@@ -18,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from armkit.helpers.camera import Camera, rlbench_size_if_other
-from armkit.helpers.camera_check import Expected
 from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
@@ -33,11 +30,13 @@ from armkit.helpers.demos.layout import (
     write_lenses,
 )
 from armkit.helpers.demos.trajectory import JOINT_KEYS, LARGEST_VALUE, MAX_FRAMES
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, prefixed
+from armkit.helpers.files import new_folder, partial_path, writing
 from armkit.helpers.formats import DEMO_ORIGIN
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import CAMERA_KEYS, Observation, Reading, read_arm, read_camera
-from armkit.helpers.observation_check import check_observation, check_pose, expected_of_take
+from armkit.helpers.observation_check import RecordingCheck, check_pose
+from armkit.helpers.spaces import Pose
 
 ClipPlanes = Mapping[str, tuple[float, float]]
 """The cameras to store, each with the near and far metres that its depth is spread over."""
@@ -51,7 +50,7 @@ _EMPTY_FIELDS = (
     ),
 )
 _PROTOCOL = 3
-"""The newest that spells class names as plain lines, with no lengths or frames to keep in step."""
+"""The newest protocol that stores class names as plain lines, so that they can be replaced as bytes."""
 
 
 class _Demo:
@@ -95,13 +94,19 @@ def write_demo(
         raise ArmkitError(f"descriptions must be a list of sentences, not {descriptions!r}.")
     if isinstance(frames, Mapping) or not isinstance(frames, Iterable):
         raise ArmkitError("frames must be a list or a generator of observations, one for each moment.")
-    with _Episode(episodes) as episode:
+    # Not `new_folder`: the episode's number is chosen only when it is moved into place.
+    episode = _Episode(partial_path(episodes / "episode"))
+    try:
+        with writing(f"in {episodes}"):
+            episode.folder.mkdir(parents=True)
         for frame in frames:
             episode.add(frame)
-        episode.finish(DemoOrigin(ELSEWHERE, task, 0, 0), int(variation), descriptions, keypoints)
-        with _writing(episodes):
+        with writing(f"in {episodes}"):
+            episode.finish(DemoOrigin(ELSEWHERE, task, 0, 0), int(variation), descriptions, keypoints)
             write_lenses(episode.folder, episode.lenses)
             return add_episode(episode.folder, episodes)
+    finally:
+        shutil.rmtree(episode.folder, ignore_errors=True)
 
 
 def write_episode(
@@ -117,17 +122,17 @@ def write_episode(
         clip_planes and all(0 <= near < far < np.inf for near, far in clip_planes.values())
     ):
         raise ArmkitError(f"clip_planes must give each camera 0 <= near < far, not {dict(clip_planes)}.")
-    with _Episode(folder.parent, clip_planes) as episode, _writing(folder.parent):
+    with writing(f"in {folder.parent}"), new_folder(folder) as partial:
         if folder.exists() and any(folder.iterdir()):
             raise ArmkitError(f"{folder} already exists. Choose another folder, or remove it.")
+        episode = _Episode(partial, clip_planes)
         for frame in frames:
             episode.add(frame)
         episode.finish(origin, variation_folder(folder.absolute()) or 0, descriptions, None)
-        episode.folder.replace(folder)
 
 
 def add_episode(folder: Path, episodes: Path) -> Path:
-    """Move a whole episode to the next free number. Renaming is the claim: it fails on another's episode."""
+    """Move a finished episode to the next free number. If another writer took that, the rename fails."""
     number = next_episode_number(episodes)
     while True:
         try:
@@ -138,39 +143,23 @@ def add_episode(folder: Path, episodes: Path) -> Path:
         number += 1
 
 
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ArmkitError(f"Cannot write in {folder}: {error.strerror}.") from None
-
-
 class _Episode:
-    """A hidden folder that fills frame by frame, and is removed unless it has been moved into place."""
+    """Fills a folder frame by frame. Without `clip_planes`, it stores every camera that the frames have."""
 
-    def __init__(self, parent: Path, clip_planes: ClipPlanes | None = None) -> None:
-        self.folder = parent / f".episode.{uuid.uuid4().hex[:12]}.partial"
+    def __init__(self, folder: Path, clip_planes: ClipPlanes | None = None) -> None:
+        self.folder = folder
         self._clip_planes, self._finds_cameras = dict(clip_planes or {}), clip_planes is None
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._expected: Expected | None = None
+        self._camera_check = RecordingCheck()
         self.lenses: dict[str, Lens] = {}
         """Those that the frames of an imported demo carry."""
         self._arm: list[bytes] = []
         """Each frame's numbers, packed so that a long episode takes hardly more memory than a short one."""
         self._cameras: list[dict[str, Camera]] = []
 
-    def __enter__(self) -> "_Episode":
-        with _writing(self.folder.parent):
-            self.folder.mkdir(parents=True)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-
     def add(self, frame: Reading) -> None:
         index = len(self._arm)
-        try:
+        with prefixed(f"Frame {index}"):
             if not isinstance(frame, Mapping):
                 raise ArmkitError(f"It must be a dict of arrays, not a {type(frame).__name__}.")
             if index == MAX_FRAMES:
@@ -184,14 +173,11 @@ class _Episode:
             self._check_like_the_first(shapes)
             for name, (_, depth, camera) in readings.items():
                 check_rlbench_size(name, camera, depth.shape)
-            self._expected = self._expected or expected_of_take(frame, list(readings))
-            check_observation(frame, self._expected, first=False)
-        except ArmkitError as error:
-            raise ArmkitError(f"Frame {index}: {error}") from None
+            self._camera_check.check(readings, Pose.of(arm["gripper_pose"]).position)
         for name in readings:
             if frame.get(f"{name}_undistorted") and f"{name}_lens" in frame:
                 self.lenses[name] = Lens.of_array(frame[f"{name}_lens"])
-        with _writing(self.folder.parent):
+        with writing(f"in {self.folder.parent}"):
             for name, (rgb, depth, _) in readings.items():
                 for kind, image in (("rgb", rgb), ("depth", encode_depth(depth, *self._clip_planes[name]))):
                     folder = image_folder(self.folder, name, kind)
@@ -217,14 +203,11 @@ class _Episode:
         data = pickle.dumps(demo, _PROTOCOL)
         for ours, theirs in _RENAMED.items():
             data = data.replace(f"c{ours}\n".encode(), f"c{theirs}\n".encode(), 1)
-        with _writing(self.folder.parent):
-            (self.folder / TRAJECTORY_FILE).write_bytes(data)
-            (self.folder / VARIATION_FILE).write_bytes(pickle.dumps(variation, _PROTOCOL))
-            (self.folder / DESCRIPTIONS_FILE).write_bytes(
-                pickle.dumps(list(map(str, descriptions)), _PROTOCOL)
-            )
-            if origin is not None:
-                DEMO_ORIGIN.write(self.folder, asdict(origin) | {"seed": int(origin.seed)})
+        (self.folder / TRAJECTORY_FILE).write_bytes(data)
+        (self.folder / VARIATION_FILE).write_bytes(pickle.dumps(variation, _PROTOCOL))
+        (self.folder / DESCRIPTIONS_FILE).write_bytes(pickle.dumps(list(map(str, descriptions)), _PROTOCOL))
+        if origin is not None:
+            DEMO_ORIGIN.write(self.folder, asdict(origin) | {"seed": int(origin.seed)})
 
     def _check_like_the_first(self, shapes: dict[str, tuple[int, ...]]) -> None:
         self._shapes = self._shapes or shapes
@@ -237,7 +220,7 @@ class _Episode:
                 raise ArmkitError(f"{key} {now} here, and {then} in frame 0. Give every frame the same.")
 
     def _add_cameras(self, cameras: dict[str, Camera]) -> None:
-        """What has not changed since the last frame is kept once."""
+        """A matrix that is unchanged since the last frame is shared with it, and so pickled once."""
         before = self._cameras[-1] if self._cameras else cameras
         for name, camera in cameras.items():
             pairs = zip(vars(before[name]).values(), vars(camera).values(), strict=True)
@@ -268,7 +251,7 @@ class _Episode:
 
 
 def cameras_of(frame: Reading) -> list[str]:
-    """A name with just one of a camera's keys, such as a webcam's image, is some other key."""
+    """A frame's cameras. A name with only one of a camera's keys, as a webcam has, is ignored."""
     keys = [key for key, value in frame.items() if isinstance(key, str) and value is not None]
     counts = Counter(
         key.removesuffix(f"_{kind}") for key in keys for kind in CAMERA_KEYS if key.endswith(f"_{kind}")
@@ -298,9 +281,8 @@ def check_rlbench_size(name: str, camera: Camera, shape: tuple[int, ...]) -> Non
 
 def _checked_keypoints(keypoints: Sequence[int], frames: int) -> Any:
     numbers = list(keypoints) if isinstance(keypoints, Iterable) else [keypoints]
-    if not all(isinstance(frame, Integral) and 0 <= int(frame) < frames for frame in numbers) or not any(
-        numbers
-    ):
+    are_frames = all(isinstance(frame, Integral) and 0 <= int(frame) < frames for frame in numbers)
+    if not (are_frames and any(numbers)):
         raise ArmkitError(
             f"keypoints must be frame numbers from 1 to {frames - 1}, or None, not {reprlib.repr(keypoints)}."
         )

@@ -1,7 +1,6 @@
-"""The cameras of a take, from the calibration file that all takes share and from the take's own."""
+"""The cameras of a recording, from the calibration file that all recordings share and from its own."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,14 +8,10 @@ import numpy as np
 
 from armkit.helpers.camera import Camera, FloatArray
 from armkit.helpers.demos.importing.documents import Keys, is_note, load_document, lower_keys, refuse_unknown
-from armkit.helpers.demos.importing.extrinsics import (
-    EXTRINSICS_KEYS,
-    CalibrationFormat,
-    Extrinsics,
-    pose_matrix,
-)
+from armkit.helpers.demos.importing.extrinsics import EXTRINSICS_KEYS, CalibrationFormat, Extrinsics
 from armkit.helpers.demos.importing.intrinsics import FOCAL_KEYS, INTRINSICS_KEYS, Intrinsics, read_intrinsics
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, prefixed
+from armkit.helpers.rotations import pose_matrix
 
 CALIBRATION_FILES = ("calibration.json", "calibration.yaml", "calibration.yml")
 _FORM = '{"front": {"intrinsics": [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], "extrinsics": a 4x4 matrix}}'
@@ -25,13 +20,13 @@ _KEYS = (*INTRINSICS_KEYS, *EXTRINSICS_KEYS)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Calibration:
-    """Of one camera in one take."""
+    """The calibration of one camera in one recording."""
 
     name: str
     intrinsics: Intrinsics
     extrinsics: Extrinsics
     files: tuple[Path, ...]
-    """Those that it was read from."""
+    """The files that it was read from."""
 
     def camera(self, gripper_pose: FloatArray) -> Camera:
         carrier = pose_matrix(gripper_pose) if self.extrinsics.on_gripper else np.eye(4)
@@ -49,7 +44,7 @@ class Calibration:
     def check_size(self, image: Path, width: int, height: int) -> None:
         (_, _, cx), (_, _, cy), _ = self.intrinsics.matrix
         size = self.intrinsics.size
-        # No lens is so far off centre, and intrinsics for twice or half the size are.
+        # No real principal point is this far off centre, but one for twice or half the image size is.
         fits = abs(cx / width - 0.5) < 0.24 and abs(cy / height - 0.5) < 0.24
         if size is None and not fits:
             raise ArmkitError(
@@ -64,15 +59,15 @@ class Calibration:
             )
 
 
-def read_cameras(take: Path, files: Sequence[Path], conventions: CalibrationFormat) -> list[Calibration]:
-    """`files` are the shared one, if there is one, and then the take's own, if it has one."""
+def read_cameras(episode: Path, files: Sequence[Path], conventions: CalibrationFormat) -> list[Calibration]:
+    """`files` are the shared calibration file and then the recording's own. Either may be absent."""
     entries: dict[str, Keys] = {}
     sources: dict[str, list[Path]] = {}
     for file in files:
         unnamed = next(iter(entries)) if len(entries) == 1 else "front"
         for name, written in _entries(file, unnamed).items():
-            with _blaming(file, name):
-                entry = _with_paths(lower_keys(written), take, file)
+            with prefixed(f"{file}, camera {name}"):
+                entry = _with_paths(lower_keys(written), episode, file)
                 refuse_unknown(entry, _KEYS)
             if name in entries and _lacking(entry):
                 entries[name] |= entry
@@ -81,7 +76,7 @@ def read_cameras(take: Path, files: Sequence[Path], conventions: CalibrationForm
                 entries[name], sources[name] = entry, [file]
     cameras = []
     for name, entry in entries.items():
-        with _blaming(sources[name][-1], name):
+        with prefixed(f"{sources[name][-1]}, camera {name}"):
             if key := _lacking(entry):
                 raise ArmkitError(f"it has no {key}, only {', '.join(entry)}. Write {_FORM}.")
             named = [value for value in entry.values() if isinstance(value, Path)]
@@ -99,16 +94,8 @@ def read_cameras(take: Path, files: Sequence[Path], conventions: CalibrationForm
     return cameras
 
 
-@contextmanager
-def _blaming(file: Path, camera: str) -> Iterator[None]:
-    try:
-        yield
-    except ArmkitError as error:
-        raise ArmkitError(f"{file}, camera {camera}: {error}") from None
-
-
 def _entries(file: Path, unnamed: str) -> dict[str, Keys]:
-    """By camera. `unnamed` is the one that a file with no names describes."""
+    """A file's keys by camera. A file that names no camera describes the one called `unnamed`."""
     document = load_document(file)
     if {key.strip().lower() for key in document} & {"intrinsics", "extrinsics", *FOCAL_KEYS}:
         return {unnamed: document}
@@ -125,13 +112,13 @@ def _entries(file: Path, unnamed: str) -> dict[str, Keys]:
     return cameras
 
 
-def _with_paths(entry: Keys, take: Path, file: Path) -> Keys:
-    """A file that an entry names is the take's own, if it has one of that name."""
+def _with_paths(entry: Keys, episode: Path, file: Path) -> Keys:
+    """Turn file names into paths: in the recording's folder if the file is there, or else beside `file`."""
     for key in ("intrinsics", "extrinsics"):
         if isinstance(entry.get(key), str):
             name = entry[key].replace("\\", "/")
-            is_own = ".." not in name and (take / name).is_file()
-            entry[key] = (take if is_own else file.parent) / name
+            is_own = ".." not in name and (episode / name).is_file()
+            entry[key] = (episode if is_own else file.parent) / name
     return entry
 
 

@@ -15,7 +15,7 @@ from armkit.helpers.demos.importing.repeats import KnownDemos
 from armkit.helpers.demos.importing.source import Source, own_sentences
 from armkit.helpers.demos.inspection import DemoSettings, contact_sheet, inspect_demos
 from armkit.helpers.demos.layout import episodes_folder, next_episode_number, write_lenses
-from armkit.helpers.demos.problems import ADVICE, Cause
+from armkit.helpers.demos.problems import Cause
 from armkit.helpers.demos.writing import add_episode, write_demo
 from armkit.helpers.errors import ArmkitError
 
@@ -24,14 +24,13 @@ logger = logging.getLogger(__name__)
 _ON_THE_SHEET = 10
 _CHECKED_EARLY = 3
 """Episodes after which the calibration is first checked, so that a wrong flag does not cost a long import."""
-_ADVICE: Mapping[Cause, str] = {
-    **ADVICE,
-    "inverted": "The extrinsics probably point the other way: change --extrinsics.",
-    "opengl_axes": "The camera's axes are probably the other kind: change --camera-axes.",
-    "depth_unit": "Check --depth-scale, the counts in a metre.",
-    "pose_unit": "Check --position-unit and --extrinsics-unit.",
-    "disagreement": "Check both cameras' extrinsics, and --depth-scale.",
-    "gripper": "If that is wrong, import again with --gripper-range.",
+_ADVICE = {
+    Cause.inverted: "The extrinsics probably point the other way: change --extrinsics.",
+    Cause.opengl_axes: "The camera's axes are probably the other kind: change --camera-axes.",
+    Cause.depth_unit: "Check --depth-scale, the counts in a metre.",
+    Cause.pose_unit: "Check --position-unit and --extrinsics-unit.",
+    Cause.disagreement: "Check both cameras' extrinsics, and --depth-scale.",
+    Cause.gripper: "If that is wrong, import again with --gripper-range.",
 }
 
 
@@ -83,9 +82,8 @@ def import_demos(source: Source, to: Destination, bar: Bar) -> dict[str, Any]:
         logger.warning(
             "No camera sees any keypoint. Check --position-unit, --extrinsics and --extrinsics-unit."
         )
-    logger.info(
-        f"Imported {len(places)} episode{'s' * (len(places) != 1)} into {episodes}\nContact sheet: {sheet}"
-    )
+    plural = "" if len(places) == 1 else "s"
+    logger.info(f"Imported {len(places)} episode{plural} into {episodes}\nContact sheet: {sheet}")
     return document
 
 

@@ -1,4 +1,4 @@
-"""A take's colour and depth files, with their pixels as stored, which is how a sensor is calibrated."""
+"""A recording's colour and depth files, with their pixels as stored, which is how a sensor is calibrated."""
 
 from pathlib import Path
 from typing import Any

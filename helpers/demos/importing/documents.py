@@ -52,7 +52,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Keys:
 
 
 def lower_keys(value: Any) -> Keys:
-    """Without those that are null. Anything but a mapping has none."""
+    """A mapping with its keys in lower case and without null values. Anything else gives an empty one."""
     pairs = value.items() if isinstance(value, Mapping) else ()
     return _agreed([(str(key).strip().lower(), each) for key, each in pairs if each is not None])
 

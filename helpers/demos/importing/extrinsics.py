@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray, is_rigid
+from armkit.helpers.camera import FloatArray, is_rigid, is_unit
+from armkit.helpers.demos.checks.mistakes import OPENGL_AXES, ROS_AXES
 from armkit.helpers.demos.importing.documents import (
     Keys,
     boolean,
@@ -19,8 +19,9 @@ from armkit.helpers.demos.importing.documents import (
     renamed,
 )
 from armkit.helpers.demos.importing.poses import METRES
-from armkit.helpers.demos.takes.mistakes import OPENGL_AXES, ROS_AXES
 from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.rotations import pose_matrix
+from armkit.helpers.spaces import Pose
 
 EXTRINSICS_KEYS = ("extrinsics", "mounted_on")
 _AXES = {"opencv": np.eye(4), "opengl": OPENGL_AXES, "ros": ROS_AXES}
@@ -35,12 +36,12 @@ class Extrinsics:
     """From the optical frame to the world, or to the gripper that carries the camera."""
     on_gripper: bool
     conventions: dict[str, str]
-    """By flag, how they were read."""
+    """How the pose was read, as the value of each flag."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationFormat:
-    """Each field is the flag of that name, or None. What a file says of itself comes before a flag."""
+    """Each field is the flag of that name, or None. What a hand-eye file states overrides a flag."""
 
     extrinsics: str | None
     extrinsics_unit: str | None
@@ -48,7 +49,7 @@ class CalibrationFormat:
 
     @property
     def flags(self) -> dict[str, str]:
-        """Those that were given."""
+        """The flags that were given, with their values."""
         return {f"--{name.replace('_', '-')}": value for name, value in vars(self).items() if value}
 
     def read(self, entry: Keys) -> Extrinsics:
@@ -98,13 +99,6 @@ def _hand_eye_mount(parameters: Keys, given: str) -> str:
     return mount
 
 
-def pose_matrix(position_and_quat_xyzw: FloatArray) -> FloatArray:
-    pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_quat(position_and_quat_xyzw[3:]).as_matrix()
-    pose[:3, 3] = position_and_quat_xyzw[:3]
-    return pose
-
-
 def _pose(value: Any) -> FloatArray:
     if (keys := lower_keys(value)) and "data" not in keys:
         return _named_pose(keys)
@@ -129,8 +123,9 @@ def _named_pose(keys: Keys) -> FloatArray:
         )
     refuse_unknown(keys, _FLAT)
     values = named_numbers(keys, *_FLAT)
-    if abs((length := np.linalg.norm(values[3:])) - 1) >= UNIT_TOLERANCE:
+    if not is_unit(quat := Pose.of(values).quat_xyzw):
         raise ArmkitError(
-            f"the quaternion of its extrinsics has length {length:.3g}, not 1. Check its digits."
+            f"the quaternion of its extrinsics has length {np.linalg.norm(quat):.3g}, not 1. Check its "
+            "digits."
         )
     return pose_matrix(values)

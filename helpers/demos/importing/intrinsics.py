@@ -54,7 +54,7 @@ _HARMLESS_ANGLE = 0.003
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Intrinsics:
-    """Of the images as they were saved."""
+    """The intrinsics of the images as they were saved."""
 
     matrix: FloatArray
     size: tuple[int, int] | None

@@ -28,7 +28,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:")
 class RowOrder:
     rows: NDArray[np.intp]
     column: str | None = None
-    """The one that gave the order. None is the file's own."""
+    """The column that gave the order. None if the rows stay in the file's order."""
     times: FloatArray | None = None
     """Sorted, in the file's own unit."""
 
@@ -41,7 +41,7 @@ class RowOrder:
 
 
 def row_order(table: Table, time_column: str | None, others: Collection[str]) -> RowOrder:
-    """Only a column's name tells that it is time or a frame number: any other may count down, or rank.
+    """Sorts only by a column that is named as a time or a frame number: any other may count down, or rank.
 
     `others` are the columns that are read as something else.
     """

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from armkit.helpers.camera import UNIT_TOLERANCE, FloatArray
+from armkit.helpers.camera import FloatArray, is_unit
 from armkit.helpers.demos.importing.ordering import RowOrder, row_order
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
+from armkit.helpers.spaces import Pose
 from armkit.helpers.tables import MissingColumnsError, Table
 
 logger = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _ANGLES = {"x": "roll", "y": "pitch", "z": "yaw"}
 _GRIPPER_WORDS = {"true": 1.0, "false": 0.0, "open": 1.0, "closed": 0.0}
 _SHORTEST_REACH, _LONGEST_REACH = 0.002, 5.0
-"""Metres. A demo's travel lies between them, and does not once it is out by a factor of 1000."""
+"""Metres. A demo's travel lies between these, unless its unit is wrong by a factor of 1000."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Poses:
     """The file and line of a row."""
 
     def __len__(self) -> int:
-        return len(self.arm["gripper_pose"])
+        return len(self.order.rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +105,7 @@ class PoseFormat:
         positions = table.numbers(self.position_columns) * METRES[self.position_unit]
         self._check_reach(table, positions)
         arm = {
-            "gripper_pose": np.hstack([positions, self._quaternions(table)]),
+            "gripper_pose": np.concatenate(Pose(positions, self._quaternions(table)), -1),
             "gripper_open": self._opening(table),
         }
         joints = {"gripper_joint_positions": self.finger_columns, "joint_velocities": self.velocity_columns}
@@ -167,7 +168,7 @@ class PoseFormat:
 
     @property
     def _columns(self) -> dict[str, Sequence[str]]:
-        """By the flags that name them."""
+        """The columns to read, by the flag that names them."""
         return {
             "--position-columns": self.position_columns,
             "--rotation and --rotation-columns": self._rotation_names,
@@ -188,7 +189,7 @@ class PoseFormat:
         values = table.numbers(self._rotation_names)
         if self._is_quaternion:
             lengths = np.linalg.norm(values, axis=1)
-            if (wrong := abs(lengths - 1) >= UNIT_TOLERANCE).any():
+            if (wrong := ~is_unit(values)).any():
                 raise ArmkitError(
                     f"{table.where(int(wrong.argmax()))}: {', '.join(self._rotation_names)} is no unit "
                     f"quaternion: its length is {lengths[wrong.argmax()]:.3g}. Check the row, --rotation, "

@@ -83,7 +83,7 @@ class Matching:
         return None if poses.order.times is None else poses.order.times * SECONDS[self._units(poses)[0]]
 
     def refuse_time_flags(self) -> None:
-        """For an import in which no take is matched by time."""
+        """Refuse the flags of matching by time, in an import that matches no recording that way."""
         if given := [name for name, value in vars(self).items() if value is not None and name != "match"]:
             flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
             raise ArmkitError(
@@ -96,7 +96,7 @@ class Matching:
         return _TOLERANCE if self.tolerance is None else self.tolerance
 
     def _units(self, poses: Poses) -> tuple[str, str]:
-        """Of the poses' times, and of the images' names."""
+        """The units of the poses' times, and of the times in the images' names."""
         rows = self.time_unit or poses.order.time_unit or "s"
         return rows, self.image_time_unit or rows
 

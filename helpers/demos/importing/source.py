@@ -24,6 +24,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import read_limited
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import MAX_MEDIAN_DEPTH, Observation
+from armkit.helpers.rotations import step_lengths
 from armkit.helpers.sentences import checked_sentence
 from armkit.helpers.settings import read_value
 from armkit.helpers.tables import text_lines
@@ -43,7 +44,9 @@ class Recording:
     sequences: list[ImageSequence]
     """Each camera's colour, then its depth."""
     frames: NDArray[np.intp]
+    """For each frame, the index of its image in each sequence, and then its row of `poses`."""
     matched: str
+    """How images and rows were matched, for the log."""
 
     @property
     def arm(self) -> Observation:
@@ -97,8 +100,8 @@ class Source:
         if own and self.episodes != [self.folder]:
             lines.append(f"Episodes with a calibration of their own: {len(own)} of {len(self.episodes)}")
         folders = {entry.name.lower() for entry in entries(self.episodes[0]) if entry.is_dir()}
-        filmed = {name.removesuffix("_depth") for name in folders if name.endswith("_depth")}
-        if others := sorted(filmed - {name.lower() for name in self._scales}):
+        with_depth = {name.removesuffix("_depth") for name in folders if name.endswith("_depth")}
+        if others := sorted(with_depth - {name.lower() for name in self._scales}):
             lines.append(f"Cameras that are left out, since the calibration has none: {', '.join(others)}")
         return lines
 
@@ -171,13 +174,13 @@ def own_sentences(episode: Path) -> list[str]:
 
 
 def _check_speed(poses: Poses, seconds: FloatArray, rows: NDArray[np.intp]) -> None:
-    """A demo keeps no clock, so a pose that only the clock shows to be wrong cannot be left out later."""
+    """A demo stores no timestamps, so a pose that only they show to be wrong must be refused now."""
     path, seconds = poses.arm["gripper_pose"][rows], seconds[rows]
     if step := too_fast(path, seconds):
         before, frame = step
         raise ArmkitError(
             f"{poses.where(rows[frame])}: no arm could have reached the pose of frame {frame}, "
-            f"{np.linalg.norm(path[frame, :3] - path[before, :3]):.2f} m from that of frame {before} in "
+            f"{step_lengths(path[[before, frame]])[0]:.2f} m from that of frame {before} in "
             f"{seconds[frame] - seconds[before]:.3g} s. Correct the poses, or remove the episode."
         )
 
@@ -206,7 +209,7 @@ def _episode_folders(folder: Path) -> list[Path]:
 
 
 def _calibration_files(folder: Path, episodes: Sequence[Path], named: Path | None) -> dict[Path, list[Path]]:
-    """For each episode, the one that all share and then its own. Either may be absent."""
+    """For each episode, the shared calibration file and then its own. Either may be absent."""
     if named and not named.is_file():
         raise ArmkitError(f"{named} is missing. Name the calibration's file with --calibration.")
     shared, files = named or _child(folder, *CALIBRATION_FILES), {}

@@ -48,7 +48,7 @@ def test_a_glitch_is_found_wherever_it_is(rows):
 def test_rows_of_nonsense_and_a_wrong_orientation_are_glitches():
     poses = with_rows(range(10, 13), [BASE, [2, 2, 2, *DOWN], [-1, 0.5, 0, *DOWN]])
     poses[40, 3:] = TURNED
-    assert Jumps.of(poses).sound(61).tolist() == [i for i in range(61) if i not in (10, 11, 12, 40)]
+    assert Jumps.of(poses).valid_frames(61).tolist() == [i for i in range(61) if i not in (10, 11, 12, 40)]
 
 
 @pytest.mark.parametrize("start", [3, 8, 25])

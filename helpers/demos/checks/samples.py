@@ -1,5 +1,6 @@
-"""A few small frames of one camera, spread along the hand's path, on which a whole take is judged."""
+"""A few downscaled frames of one camera, spread along the hand's path, on which the checks are run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,45 +9,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera, FloatArray, back_project, resize_rgb
-from armkit.helpers.demos.camera_recording import CameraRecording
-from armkit.helpers.demos.corners import turns_between
+from armkit.helpers.demos.checks.planes import MOST_TILT, Plane, find_planes, table_tilt
 from armkit.helpers.demos.gripper import changes_in
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.demos.takes.planes import MOST_TILT, Plane, find_planes, table_tilt
+from armkit.helpers.rotations import pose_matrix, step_angles, step_lengths
+from armkit.helpers.spaces import Pose
 from armkit.helpers.view import View
 
 _MOST_FRAMES = 10
 _LONGEST_SIDE = 80
-_LEVER = 0.1
-"""Metres that a turn of one radian counts for, along a path."""
-_MOST_SPOTS = 4000
+_METRES_PER_RADIAN = 0.1
+"""How much a rotation adds to the length of a path."""
+_MOST_PIXELS = 4000
 _BARE = 0.97
 _STILL_METRES, _STILL_RADIANS = 0.065, 0.15
 
 
 def spread_frames(poses: FloatArray, frames: NDArray[np.intp], keypoints: Sequence[int]) -> NDArray[np.intp]:
-    """Some of `frames`, evenly along the path, so that a wait takes none. The first and last are there."""
+    """Some of `frames`, with the first and last, evenly spaced by distance, so that a wait gets none."""
     if len(frames) <= _MOST_FRAMES:
         return frames
-    steps = np.linalg.norm(np.diff(poses[frames, :3], axis=0), axis=1) + _LEVER * turns_between(poses[frames])
+    steps = step_lengths(poses[frames]) + _METRES_PER_RADIAN * step_angles(poses[frames])
     along = np.r_[0, steps.cumsum()]
     marks = np.linspace(0, along[-1], _MOST_FRAMES)
     chosen = along.searchsorted(marks[:-1])
-    # At a keypoint the arm is slow and near things, so one takes the place of the frame that is nearest.
+    # At a keypoint the arm is slow and near things, so each keypoint replaces the nearest chosen frame.
     for row in np.flatnonzero(np.isin(frames, keypoints)):
         if 0 < (mark := abs(marks - along[row]).argmin()) < len(chosen):
             chosen[mark] = row
     return np.unique([*frames[chosen], frames[-1]])
-
-
-def pose_matrices(poses: FloatArray) -> FloatArray:
-    """Positions and quaternions xyzw (N, 7) as transforms (N, 4, 4). SciPy's would be slow to import."""
-    quats = poses[:, 3:] / np.linalg.norm(poses[:, 3:], axis=1, keepdims=True)
-    cross = np.cross(np.eye(3), quats[:, None, :3])
-    matrices = np.tile(np.eye(4), (len(poses), 1, 1))
-    matrices[:, :3, :3] += 2 * (quats[:, 3, None, None] * cross + cross @ cross)
-    matrices[:, :3, 3] = poses[:, :3]
-    return matrices
 
 
 def transformed(matrices: FloatArray, points: FloatArray) -> FloatArray:
@@ -54,14 +45,14 @@ def transformed(matrices: FloatArray, points: FloatArray) -> FloatArray:
     return np.einsum("nij,nj->ni", matrices[:, :3, :3], points) + matrices[:, :3, 3]
 
 
-def slack(depth: FloatArray) -> FloatArray:
+def depth_tolerance(depth: FloatArray) -> FloatArray:
     """Metres by which two readings of one surface may differ, since a sensor's error grows with distance."""
     return 0.02 + 0.025 * depth
 
 
 @dataclass(frozen=True)
-class Spots:
-    """Pixels whose surface is gone in another frame, which only a motion can explain."""
+class ChangedPixels:
+    """Pixels of a `source` image whose surface is gone in a `target` image, so something has moved."""
 
     source: NDArray[np.intp]
     target: NDArray[np.intp]
@@ -70,100 +61,107 @@ class Spots:
 
 
 @dataclass(frozen=True, eq=False)
-class Pictures:
-    """What the camera saw, which holds whatever its calibration is."""
+class DepthImages:
+    """One camera's depth images, and what can be computed from them without a calibration."""
 
     frames: NDArray[np.intp]
     depth: FloatArray
     """(N, H, W) in metres, 0 in a hole."""
-    grips: NDArray[np.intp]
-    """The frames of the take in which the gripper closes or opens."""
+    gripper_changes: NDArray[np.intp]
+    """The frames of the demo in which the gripper closes or opens."""
 
     @cached_property
     def foreground(self) -> NDArray[np.bool_]:
-        """For a fixed camera: what stands before something that another frame shows."""
-        return (self.depth > 0) & (self.depth.max(axis=0) - self.depth > slack(self.depth))
+        """For a fixed camera: a mask of the pixels that are nearer than they are in some other frame."""
+        return (self.depth > 0) & (self.depth.max(axis=0) - self.depth > depth_tolerance(self.depth))
 
     @cached_property
     def changes(self) -> NDArray[np.bool_]:
-        """(N, N, H, W): where two pictures show different surfaces."""
+        """(N, N, H, W): where two images show different surfaces."""
         depth = np.where(self.depth > 0, self.depth, np.nan).astype(np.float32)
-        farther = depth[:, None] > depth + slack(depth)
+        farther = depth[:, None] > depth + depth_tolerance(depth)
         return farther | farther.swapaxes(0, 1)
 
     @cached_property
     def planes(self) -> dict[int, list[Plane]]:
-        """Those of the first, middle and last picture."""
-        return {index: find_planes(self.depth[index]) for index in thirds(len(self.frames))}
+        """The planes in the first, middle and last image."""
+        return {index: find_planes(self.depth[index]) for index in first_middle_last(len(self.frames))}
 
     @cached_property
-    def scene_spots(self) -> Spots:
-        """For a camera that moves. They leave out what moves with it, such as the fingers."""
-        return self._spots(self.depth > 0)
+    def changed_scene(self) -> ChangedPixels:
+        """For a moving camera. What moves with it, such as the fingers, does not change and is left out."""
+        return self._changed_pixels(self.depth > 0)
 
     @cached_property
-    def foreground_spots(self) -> Spots:
-        return self._spots(self.foreground)
+    def changed_foreground(self) -> ChangedPixels:
+        return self._changed_pixels(self.foreground)
 
-    def _spots(self, among: NDArray[np.bool_]) -> Spots:
+    def _changed_pixels(self, among: NDArray[np.bool_]) -> ChangedPixels:
         # Across a grasp or a release, an object is neither part of the scene nor of the hand.
-        before, until = (self.grips.searchsorted(self.frames, side) for side in ("left", "right"))
+        before, until = (self.gripper_changes.searchsorted(self.frames, side) for side in ("left", "right"))
         pairs = np.triu(until[:, None] == before, k=1) | np.eye(len(self.frames), k=1, dtype=bool)
         sources, targets = np.nonzero(pairs | pairs.T)
         chosen = among[sources] & self.changes[sources, targets]
         found = np.flatnonzero(chosen)
-        if len(found) > _MOST_SPOTS:
-            found = found[np.linspace(0, len(found) - 1, _MOST_SPOTS).astype(int)]
+        if len(found) > _MOST_PIXELS:
+            found = found[np.linspace(0, len(found) - 1, _MOST_PIXELS).astype(int)]
         pair, row, column = np.unravel_index(found, chosen.shape)
         rays = np.c_[column, row, np.ones(len(row))] * self.depth[sources[pair], row, column, None]
-        return Spots(sources[pair], targets[pair], rays)
+        return ChangedPixels(sources[pair], targets[pair], rays)
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Pictures, and what the recording says of them. Each array has a row for each picture."""
+    """A camera's images, with the calibration and hand pose recorded for each, a row per image."""
 
-    pictures: Pictures
+    name: str
+    images: DepthImages
     intrinsics: FloatArray
     extrinsics: FloatArray
     poses: FloatArray
-    """The hand's."""
 
     @classmethod
     def of(cls, demo: Demo, name: str, frames: NDArray[np.intp]) -> "Samples":
         """A frame that is all holes is left out."""
         recording = demo.recordings[name]
-        shape = small_shape(recording)
+        height, width = recording.stored_shape
+        shrink = math.ceil(max(height, width) / _LONGEST_SIDE)
+        shape = max(height // shrink, 1), max(width // shrink, 1)
         cameras = [recording.calibration(frame, shape) for frame in frames]
         depth = np.array([recording.depth(frame, shape) for frame in frames])
         every = cls(
-            Pictures(frames, depth, changes_in(demo.gripper.is_open)),
+            name,
+            DepthImages(frames, depth, changes_in(demo.gripper.is_open)),
             np.array([camera.intrinsics for camera in cameras]),
             np.array([camera.extrinsics for camera in cameras]),
-            demo.arm["gripper_pose"][frames],
+            demo.poses[frames],
         )
         return every.part(np.array([image.any() for image in depth]))
 
     def part(self, rows: NDArray[np.bool_] | slice) -> "Samples":
-        pictures = Pictures(self.pictures.frames[rows], self.pictures.depth[rows], self.pictures.grips)
-        return Samples(pictures, self.intrinsics[rows], self.extrinsics[rows], self.poses[rows])
+        images = DepthImages(self.images.frames[rows], self.images.depth[rows], self.images.gripper_changes)
+        return Samples(self.name, images, self.intrinsics[rows], self.extrinsics[rows], self.poses[rows])
 
     def __len__(self) -> int:
         return len(self.poses)
+
+    @property
+    def positions(self) -> FloatArray:
+        return Pose.of(self.poses).position
 
     def camera(self, index: int) -> Camera:
         return Camera(self.intrinsics[index], self.extrinsics[index])
 
     def view(self, index: int, rgb: NDArray[np.uint8] | None = None) -> View:
-        """With no colour, for the measures that need none."""
-        depth = self.pictures.depth[index]
+        """Without `rgb` its colour is black, which will do for checks of depth alone."""
+        depth = self.images.depth[index]
         rgb = np.zeros((*depth.shape, 3), np.uint8) if rgb is None else resize_rgb(rgb, depth.shape)
         return View.of(rgb, depth, self.camera(index), depth.shape)
 
     @cached_property
     def clouds(self) -> list[FloatArray]:
-        """Each picture's measured points (M, 3), in the world."""
-        depths = enumerate(self.pictures.depth)
+        """Each image's measured points (M, 3), in the world."""
+        depths = enumerate(self.images.depth)
         return [back_project(depth, self.camera(index))[depth > 0] for index, depth in depths]
 
     @cached_property
@@ -173,18 +171,18 @@ class Samples:
 
     @cached_property
     def tilts(self) -> dict[int, float]:
-        """The table's, by picture, in those that were searched and show one."""
+        """The table's tilt in degrees, for each image in which a table was found."""
         found = {
-            index: table_tilt(planes, self.camera(index), self.poses[:, :3])
-            for index, planes in self.pictures.planes.items()
+            index: table_tilt(planes, self.camera(index), self.positions)
+            for index, planes in self.images.planes.items()
         }
         return {index: tilt for index, tilt in found.items() if tilt is not None}
 
     def clearances(self, least_share: float = 0) -> list[float]:
         """Metres from each level surface up to the hand's lowest position."""
         placed = [
-            plane.placed(self.camera(index), self.poses[:, :3])
-            for index, planes in self.pictures.planes.items()
+            plane.placed(self.camera(index), self.positions)
+            for index, planes in self.images.planes.items()
             for plane in planes
             if plane.share >= least_share
         ]
@@ -192,10 +190,10 @@ class Samples:
 
     @cached_property
     def is_bare(self) -> bool:
-        """It shows only a few flat surfaces that never change, so no arm, and nothing to judge images by."""
-        if self.pictures.changes.any():
+        """Whether it sees only a few flat surfaces that never change, which leaves nothing to check."""
+        if self.images.changes.any():
             return False
-        return not self.view(0).has_outlines or sum(plane.share for plane in self.pictures.planes[0]) > _BARE
+        return not self.view(0).has_edges or sum(plane.share for plane in self.images.planes[0]) > _BARE
 
     @property
     def is_level(self) -> bool:
@@ -203,16 +201,16 @@ class Samples:
 
     @property
     def is_tilted(self) -> bool:
-        """No picture shows a level table, and some show one that is not."""
+        """No image shows a level table, and some show one that is not."""
         return bool(self.tilts) and not self.is_level
 
     @cached_property
-    def hands(self) -> FloatArray:
-        return pose_matrices(self.poses)
+    def hand_to_world(self) -> FloatArray:
+        return pose_matrix(self.poses)
 
     @cached_property
     def to_world(self) -> FloatArray:
-        """From the rays of `Spots`."""
+        """The transforms from `ChangedPixels.rays` to world points."""
         matrices = self.extrinsics.copy()
         matrices[:, :3, :3] = matrices[:, :3, :3] @ np.linalg.inv(self.intrinsics)
         return matrices
@@ -222,29 +220,23 @@ class Samples:
         return np.linalg.inv(self.to_world)
 
     def look_up(self, index: NDArray[np.intp], points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """World points' depths (N,) in those pictures, and those seen around them (4, N): 0 out of view."""
+        """Each point's depth (N,) in image `index`, and the depths seen around it (4, N), 0 out of view."""
         rays = transformed(self.to_rays[index], points)
         own = rays[:, 2]
         corner = np.floor(rays[:, 1::-1] / np.maximum(own, 1e-6)[:, None])
-        inside = (own > 0) & ((corner >= 0) & (corner < np.subtract(self.pictures.depth.shape[1:], 1))).all(1)
+        inside = (own > 0) & ((corner >= 0) & (corner < np.subtract(self.images.depth.shape[1:], 1))).all(1)
         row, column = corner[inside].astype(int).T
         seen = np.zeros((4, len(points)))
         seen[:, inside] = [
-            self.pictures.depth[index[inside], row + down, column + right] for down, right in np.ndindex(2, 2)
+            self.images.depth[index[inside], row + down, column + right] for down, right in np.ndindex(2, 2)
         ]
         return own, seen
 
-    def backdrop(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """For a fixed camera: points' depths, and the farthest that is ever seen there, or 0."""
+    def background(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """For a fixed camera: each point's depth, and the farthest depth ever seen at its pixel, or 0."""
         own, seen = self.look_up(np.arange(len(self)).repeat(len(points)), np.tile(points, (len(self), 1)))
         return own[: len(points)], seen.reshape(-1, len(points)).max(axis=0)
 
 
-def small_shape(recording: CameraRecording) -> tuple[int, int]:
-    height, width = recording.stored_shape
-    shrink = -(-max(height, width) // _LONGEST_SIDE)
-    return max(height // shrink, 1), max(width // shrink, 1)
-
-
-def thirds(count: int) -> list[int]:
+def first_middle_last(count: int) -> list[int]:
     return sorted({0, count // 2, count - 1})

@@ -1,4 +1,4 @@
-"""A picture must change when the hand moves in it, or when its camera does."""
+"""Finding a stalled camera: its image must change when the hand moves in view, or when the camera moves."""
 
 import filecmp
 import itertools
@@ -11,27 +11,27 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.camera_recording import CameraRecording
-from armkit.helpers.demos.problems import Finding
+from armkit.helpers.demos.checks.planes import TABLE_SHARE
+from armkit.helpers.demos.checks.samples import Samples
+from armkit.helpers.demos.problems import Cause, Problem
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.demos.takes.planes import TABLE_SHARE
-from armkit.helpers.demos.takes.samples import Samples
 from armkit.helpers.view import View
 
 Repeats = Mapping[str, NDArray[np.bool_]]
 """For "colour" and "depth": whether each frame is a copy of the one before."""
 
 _LEAST_METRES, _LEAST_FRAMES, _TIMES_USUAL = 0.06, 5, 3
-"""A camera that is slower than the pose log repeats every picture. A stall is a much longer repeat."""
+"""A camera that is slower than the pose log repeats every image. A stall is a much longer repeat."""
 _ALWAYS_METRES = 0.2
-"""No camera is so slow that the hand goes this far between two of its pictures."""
+"""No camera is so slow that the hand goes this far between two of its images."""
 _HELD = 0.3
 """Metres from a camera on the arm within which it sees what the hand holds."""
 _BEHIND, _BORDER = 0.15, 0.03
-"""Metres by which a hand that is seen may be behind its surface, and is inside the picture's border."""
+"""Metres by which a visible hand's position may be behind the background, and must be inside the border."""
 
 
 def find_repeats(recording: CameraRecording) -> Repeats:
-    """Files are compared as they are stored, which for nearly all takes no more than their sizes."""
+    """Files are compared without decoding them, and nearly all already differ in size."""
     if files := list(recording.files()):
         streams = {"colour": files[::2], "depth": files[1::2]}
         return {
@@ -50,13 +50,10 @@ def find_repeats(recording: CameraRecording) -> Repeats:
     }
 
 
-def stall(
-    demo: Demo, name: str, repeats: Repeats, samples: Samples, sound: NDArray[np.intp]
-) -> Finding | None:
-    """`sound` are the frames whose poses can be true."""
-    recording, positions = demo.recordings[name], demo.arm["gripper_pose"][:, :3]
+def stall(demo: Demo, samples: Samples, repeats: Repeats) -> Problem | None:
+    recording, positions, valid = demo.recordings[samples.name], demo.positions, demo.valid_frames
     for kind, first, last, is_long in sorted(_spans(recording, repeats, samples), key=lambda span: span[1]):
-        frames = sound[(sound >= first) & (sound <= last)]
+        frames = valid[(valid >= first) & (valid <= last)]
         least = _LEAST_METRES if is_long else _ALWAYS_METRES
         if _extent(positions[frames]) < least:
             continue
@@ -66,7 +63,7 @@ def stall(
         if samples.is_fixed:
             metres = _extent(positions[frames[_in_sight(samples, positions[frames])]])
         elif not demo.gripper.is_open[frames].all() and scene_pixels(view, samples).mean() <= 0.1:
-            continue  # What the hand holds may fill the picture of a camera on the arm.
+            continue  # What the hand holds may fill the image of a camera on the arm.
         elif kind == "colour":
             metres = _extent(recording.extrinsics[frames, :3, 3])
         else:  # Over a bare table, only a move towards it changes the depth.
@@ -75,45 +72,45 @@ def stall(
             both = all(same[first + 1 : last + 1].all() for same in repeats.values())
             images = "images" if both else f"{kind} images"
             evidence = (
-                f"The {name} camera's {images} stop changing at frame {first}, and stay the same "
+                f"The {samples.name} camera's {images} stop changing at frame {first}, and stay the same "
                 f"until frame {last}, while the hand moves {metres:.2f} m."
             )
-            return Finding("stalled", evidence, "certain")
+            return Problem(Cause.stalled, evidence, "certain")
     return None
 
 
 def _spans(
     recording: CameraRecording, repeats: Repeats, samples: Samples
 ) -> Iterator[tuple[str, int, int, bool]]:
-    """Each stretch of one picture: its kind, its first and last frame, and whether it is unusually long."""
+    """Each run of a repeated image: its kind, its first and last frame, and whether it is unusually long."""
     for kind, same in repeats.items():
         starts = np.flatnonzero(~same)
         lengths = np.diff([*starts, len(same)])
         usual = np.median(np.sort(lengths)[:-1]) if len(lengths) > 1 else 1
         for start, length in zip(starts[lengths > 1].tolist(), lengths[lengths > 1].tolist(), strict=True):
             yield kind, start, start + length - 1, length >= max(_LEAST_FRAMES, _TIMES_USUAL * usual)
-    # A picture that was compressed again, or had noise added, is no exact copy.
-    frames, changes = samples.pictures.frames.tolist(), samples.pictures.changes
+    # An image that was compressed again, or had noise added, is no exact copy.
+    frames, changes = samples.images.frames.tolist(), samples.images.changes
     for index, (before, frame) in enumerate(itertools.pairwise(frames)):
         is_copy = repeats["depth"][before + 1 : frame + 1].all()
         if not is_copy and changes[index, index + 1].mean() < 0.002:
             view = _view(recording, frame)
-            if _stays(view, _view(recording, before)):
-                yield "depth", *_reach(recording, view, before, frame), frame - before >= _LEAST_FRAMES
+            if _same_image(view, _view(recording, before)):
+                yield "depth", *_whole_run(recording, view, before, frame), frame - before >= _LEAST_FRAMES
 
 
-def _reach(recording: CameraRecording, view: View, before: int, frame: int) -> tuple[int, int]:
-    """The first and the last frame of a picture that is known to stay between two."""
+def _whole_run(recording: CameraRecording, view: View, before: int, frame: int) -> tuple[int, int]:
+    """The first and last frame that show `view`, which is known to repeat from `before` to `frame`."""
 
     def stays(other: int) -> bool:
-        return _stays(view, _view(recording, other))
+        return _same_image(view, _view(recording, other))
 
     later = range(frame + 1, len(recording.extrinsics))
     first = bisect_left(range(before), True, key=stays)
     return first, frame + bisect_left(later, True, key=lambda other: not stays(other))
 
 
-def _stays(view: View, other: View) -> bool:
+def _same_image(view: View, other: View) -> bool:
     assert view.depth is not None and other.depth is not None
     # A change that is the same all over would pass for noise.
     drift = (view.depth - other.depth)[view.measured & other.measured]
@@ -121,9 +118,9 @@ def _stays(view: View, other: View) -> bool:
 
 
 def scene_pixels(view: View, samples: Samples) -> NDArray[np.bool_]:
-    """For a camera on the arm: those that show the table, or what is too far to be in the hand."""
+    """For a camera on the arm: a mask of the table, and of whatever is too far away to be in the hand."""
     assert view.depth is not None
-    table = samples.poses[:, 2].min() - max(samples.clearances(TABLE_SHARE), default=np.inf)
+    table = samples.positions[:, 2].min() - max(samples.clearances(TABLE_SHARE), default=np.inf)
     return (view.depth > _HELD) | (view.points[2] < table + 0.01)
 
 
@@ -132,10 +129,10 @@ def _view(recording: CameraRecording, frame: int) -> View:
 
 
 def _in_sight(samples: Samples, positions: FloatArray) -> NDArray[np.bool_]:
-    """Where a hand would be well inside the picture, and behind nothing that always stands there."""
+    """At which positions a hand would be well inside the image, and not hidden by the background."""
     shifts = _BORDER * np.r_[samples.extrinsics[0, :3, :2].T, -samples.extrinsics[0, :3, :2].T]
-    own, backdrop = samples.backdrop((positions + shifts[:, None]).reshape(-1, 3))
-    return (backdrop > np.maximum(own - _BEHIND, 0)).reshape(len(shifts), -1).all(axis=0)
+    own, background = samples.background((positions + shifts[:, None]).reshape(-1, 3))
+    return (background > np.maximum(own - _BEHIND, 0)).reshape(len(shifts), -1).all(axis=0)
 
 
 def _extent(positions: FloatArray) -> float:

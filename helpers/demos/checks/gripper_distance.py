@@ -1,4 +1,4 @@
-"""The gaps between the gripper and what a camera sees: the gross mistakes that show even if nothing moves."""
+"""The distance from the gripper to the surfaces in view. It shows gross mistakes even if nothing moves."""
 
 import itertools
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from armkit.helpers.camera import FloatArray, pixel_target, to_camera_frame
-from armkit.helpers.demos.problems import Finding
-from armkit.helpers.demos.takes.disagreement import compare
-from armkit.helpers.demos.takes.mistakes import conventions
-from armkit.helpers.demos.takes.samples import Samples
+from armkit.helpers.demos.checks.disagreement import compare
+from armkit.helpers.demos.checks.mistakes import conventions
+from armkit.helpers.demos.checks.samples import Samples
+from armkit.helpers.demos.problems import Cause, Problem
 from armkit.helpers.observation import MAX_MEDIAN_DEPTH
 
 _USUAL_SCALES = (1, 100, 1000, 4000, 5000, 10_000)
@@ -31,16 +31,14 @@ class _Gaps:
     visible: list[int]
     """The frames with the gripper in view."""
     depths: FloatArray
-    """For each of those: its depth, the least and median around it, and the image's."""
+    """(visible, 4): the gripper's depth, the least and the median depth around it, and the image's median."""
     looks_away: bool
     """The gripper is always far to the side of any lens's view, or behind the camera."""
 
     @classmethod
     def of(cls, samples: Samples) -> "_Gaps":
         gaps, visible, depths, ahead = [], [], [], []
-        for frame, (depth, gripper) in enumerate(
-            zip(samples.pictures.depth, samples.poses[:, :3], strict=True)
-        ):
+        for frame, (depth, gripper) in enumerate(zip(samples.images.depth, samples.positions, strict=True)):
             camera = samples.camera(frame)
             seen, own = (to_camera_frame(each, camera) for each in (samples.clouds[frame], gripper))
             gaps.append(np.linalg.norm(seen - own, axis=1).min())
@@ -66,48 +64,52 @@ class _Gaps:
         return len(self.visible) >= 2 and behind.mean() >= 0.6
 
     def is_floating(self, metres: float) -> bool:
-        """Nothing is ever seen anywhere near it, not even its own body."""
+        """No surface is ever seen near the gripper, not even its own body."""
         own, nearest, _, _ = self.depths.T
         always = len(self.visible) >= 2 and bool((nearest > _SEEN_TOO_FAR * own).all())
         return always and self.gaps.min() > metres
 
-    def beats(self, given: "_Gaps") -> bool:
-        """By too much to be chance."""
+    def beats(self, recorded: "_Gaps") -> bool:
+        """Whether it fits better than `recorded`, by too much to be chance."""
         if self.is_buried:
             return False
         near = self.gaps < _NEAR
         if near.mean() >= 0.6 and near[self.visible].all():
-            return given.gaps[near].max() > _NEAR and given.gaps[near].mean() > 2 * self.gaps[near].mean()
-        # Images that do not show the gripper itself, as a thin or black one, show what it comes near.
-        touches = self.gaps.min() < _NEAR / 2 and given.gaps.min() > _NEAR
-        return self.in_view and (touches or given.looks_away) and given.gaps.mean() > 2 * self.gaps.mean()
+            return (
+                recorded.gaps[near].max() > _NEAR and recorded.gaps[near].mean() > 2 * self.gaps[near].mean()
+            )
+        # A thin or black gripper may not show in the depth, but the objects that it touches do.
+        touches = self.gaps.min() < _NEAR / 2 and recorded.gaps.min() > _NEAR
+        return (
+            self.in_view and (touches or recorded.looks_away) and recorded.gaps.mean() > 2 * self.gaps.mean()
+        )
 
 
-def wrong_convention(name: str, samples: Samples) -> Finding | None:
-    if (given := _Gaps.of(samples)).gaps.max() < _NEAR:
+def wrong_convention(samples: Samples) -> Problem | None:
+    if (recorded := _Gaps.of(samples)).gaps.max() < _NEAR:
         return None
     better = []
     for mistake in conventions(samples):
         # Only a camera that looks straight down keeps its table level under a mistake, and only if inverted.
-        if mistake.undone.is_tilted or (samples.is_level and mistake.cause != "inverted"):
+        if mistake.corrected.is_tilted or (samples.is_level and mistake.cause != Cause.inverted):
             continue
-        if not (fit := _Gaps.of(mistake.undone)).beats(given):
+        if not (fit := _Gaps.of(mistake.corrected)).beats(recorded):
             continue
         # A camera on the arm may rightly have the gripper's origin behind it. Then its frames overlap.
-        if samples.is_fixed or samples.is_tilted or 2 * _overlap(samples) <= _overlap(mistake.undone):
+        if samples.is_fixed or samples.is_tilted or 2 * _overlap(samples) <= _overlap(mistake.corrected):
             evidence = (
-                f"The {name} camera's pose does not fit the gripper's, which is in view in "
-                f"{len(given.depths)} of {len(samples)} frames and {given.gaps.mean():.2f} m from the "
+                f"The {samples.name} camera's pose does not fit the gripper's, which is in view in "
+                f"{len(recorded.depths)} of {len(samples)} frames and {recorded.gaps.mean():.2f} m from the "
                 f"nearest surface. It is in view in {len(fit.depths)}, and {fit.gaps.mean():.2f} m from one, "
                 f"{mistake.phrase}."
             )
-            better.append((fit.gaps.mean(), Finding(mistake.cause, evidence, "likely")))
-    return min(better)[1] if better else None
+            better.append((fit.gaps.mean(), Problem(mistake.cause, evidence, "likely")))
+    return min(better, key=lambda each: (each[0], each[1].cause.name))[1] if better else None
 
 
 def _overlap(samples: Samples) -> int:
-    """The points that a moving camera puts in the same place in two frames."""
-    positions = samples.poses[:, :3]
+    """How many points a moving camera puts in the same place in two frames."""
+    positions = samples.positions
     return sum(
         int((compare(samples, first, samples, second)[1] == 0).sum())
         for first, second in itertools.pairwise(range(len(samples)))
@@ -115,16 +117,18 @@ def _overlap(samples: Samples) -> int:
     )
 
 
-def wrong_pose_unit(name: str, samples: Samples) -> Finding | None:
-    distance = np.median(np.linalg.norm(samples.poses[:, :3] - samples.extrinsics[:, :3, 3], axis=1))
+def wrong_pose_unit(samples: Samples) -> Problem | None:
+    distance = np.median(np.linalg.norm(samples.positions - samples.extrinsics[:, :3, 3], axis=1))
     if distance <= MAX_MEDIAN_DEPTH:
         return None
-    return Finding("pose_unit", f"The gripper is {distance:,.0f} m from the {name} camera.", "certain")
+    return Problem(
+        Cause.pose_unit, f"The gripper is {distance:,.0f} m from the {samples.name} camera.", "certain"
+    )
 
 
-def wrong_depth_unit(name: str, samples: Samples, depth_scale: float | None) -> Finding | None:
+def wrong_depth_unit(samples: Samples, depth_scale: float | None) -> Problem | None:
     fit = _Gaps.of(samples)
-    # A hand that stays above the table that is seen is only behind something.
+    # A hand that stays above the visible table is merely hidden behind something.
     is_buried = fit.is_buried and not (
         samples.is_fixed and max(samples.clearances(), default=-np.inf) > -_NEAR
     )
@@ -133,7 +137,7 @@ def wrong_depth_unit(name: str, samples: Samples, depth_scale: float | None) -> 
     own, nearest, around, _ = fit.depths.T
     side = "behind" if is_buried else "in front of"
     evidence = (
-        f"The gripper is {np.median(own):.2f} m from the {name} camera, far {side} "
+        f"The gripper is {np.median(own):.2f} m from the {samples.name} camera, far {side} "
         f"the surface that is seen there, at {np.median(around):.3g} m."
     )
     ratio = float(np.median(nearest / own))
@@ -146,4 +150,4 @@ def wrong_depth_unit(name: str, samples: Samples, depth_scale: float | None) -> 
         fitting = usual if 0.6 < usual / depth_scale / ratio < 1.6 else float(f"{depth_scale * ratio:.2g}")
         evidence += f" A scale of about {fitting:g} would fit, not {depth_scale:g}."
     # A camera on the arm may be too close to the gripper to measure anything near it.
-    return Finding("depth_unit", evidence, "likely" if samples.is_fixed else "possible")
+    return Problem(Cause.depth_unit, evidence, "likely" if samples.is_fixed else "possible")

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import armkit
 from armkit.helpers.camera import Camera, back_project, project, to_camera_frame
-from armkit.helpers.demos.takes.samples import pose_matrices
+from armkit.helpers.rotations import pose_matrix
 from tests.envs.experts import generate_demos
 from tests.helpers.demos.importing.recordings import observations
 from tests.helpers.demos.synthetic import inspect, rlbench_pickle
@@ -51,7 +51,7 @@ def problems(root):
 
 
 def rigid(shift=(0, 0, 0), degrees=(0, 0, 0)):
-    return pose_matrices(np.r_[shift, Rotation.from_rotvec(degrees, degrees=True).as_quat()][None])[0]
+    return pose_matrix(np.r_[shift, Rotation.from_rotvec(degrees, degrees=True).as_quat()][None])[0]
 
 
 def extrinsics(change):
@@ -67,7 +67,7 @@ def shown(frame, keys=("rgb", "depth")):
 
 
 def moved_hand(take, before=None, after=None):
-    hands = pose_matrices(take["gripper_pose"])
+    hands = pose_matrix(take["gripper_pose"])
     hands = hands @ after if before is None else before @ hands
     return {"gripper_pose": np.c_[hands[:, :3, 3], Rotation.from_matrix(hands[:, :3, :3]).as_quat()]}
 
@@ -116,13 +116,11 @@ def screened(take):
 
 
 def in_the_hand_s_frame(take):
-    return {
-        "camera_extrinsics": np.linalg.inv(pose_matrices(take["gripper_pose"])) @ take["camera_extrinsics"]
-    }
+    return {"camera_extrinsics": np.linalg.inv(pose_matrix(take["gripper_pose"])) @ take["camera_extrinsics"]}
 
 
 def on_the_hand(take):
-    return {"camera_extrinsics": pose_matrices(take["gripper_pose"]) @ take["camera_extrinsics"]}
+    return {"camera_extrinsics": pose_matrix(take["gripper_pose"]) @ take["camera_extrinsics"]}
 
 
 def wxyz(take):
@@ -135,7 +133,7 @@ def logged(change):
     def changed(take):
         poses, cameras = change(take["gripper_pose"].copy()), take["camera_extrinsics"]
         if np.ptp(cameras, axis=0).max() > 0.01:
-            cameras = pose_matrices(poses) @ in_the_hand_s_frame(take)["camera_extrinsics"]
+            cameras = pose_matrix(poses) @ in_the_hand_s_frame(take)["camera_extrinsics"]
         return {"gripper_pose": poses, "camera_extrinsics": cameras}
 
     return changed

@@ -10,21 +10,21 @@ MOST_TILT = 7.0
 """Degrees by which a table may be off level."""
 _MOST_PLANES, _MOST_POINTS, _TRIALS = 4, 400, 64
 _LEAST_SHARE, TABLE_SHARE = 0.04, 0.2
-"""Of a view: for a plane that may be a table, and for one that is taken for the table if none is level."""
+"""The fraction of an image that any plane must fill, and that a tilted one must fill to be the table."""
 _BY_THE_HAND, _ABOVE_THE_FLOOR = 0.6, 1.25
 """Metres within which a hand comes to the surface that it works on, and to a floor that it works over."""
 
 
 @dataclass(frozen=True)
 class Plane:
-    """In the image's own terms, so that it holds under any calibration."""
+    """A plane in pixel coordinates, so that it does not depend on the calibration."""
 
     weights: FloatArray
-    """Inverse depth is these times column, row and 1."""
+    """The inverse depth at a pixel is the dot product of these with (column, row, 1)."""
     share: float
 
     def placed(self, camera: Camera, positions: FloatArray) -> tuple[float, FloatArray]:
-        """Degrees from up to the side that the camera sees, and the metres of `positions` above that side."""
+        """The tilt in degrees of the side that the camera sees, and the heights of `positions` above it."""
         away = camera.extrinsics[:3, :3] @ camera.intrinsics.T @ self.weights
         length = np.linalg.norm(away)
         heights = (1 - (positions - camera.extrinsics[:3, 3]) @ away) / length
@@ -32,7 +32,7 @@ class Plane:
 
 
 def find_planes(depth: FloatArray) -> list[Plane]:
-    """The largest first, by RANSAC. A depth of one value is a blank, and has none."""
+    """The largest first, by RANSAC. An image with the same depth everywhere is blank, and has none."""
     random = np.random.default_rng(0)
     rows, columns = random.permutation(np.argwhere(depth > 0))[:_MOST_POINTS].T
     pixels, metres = np.c_[columns, rows, np.ones(len(rows))], depth[rows, columns]

@@ -1,26 +1,27 @@
-"""Two cameras that are rightly calibrated put a surface in the same place."""
+"""Whether two cameras put the surfaces that both see in the same place, as correct calibrations do."""
 
 import itertools
-from collections.abc import Mapping
 
 import numpy as np
 
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demos.problems import Finding
-from armkit.helpers.demos.takes.samples import Samples
+from armkit.helpers.demos.checks.samples import Samples
+from armkit.helpers.demos.problems import Cause, Problem
 
 _SLACK = 0.017
 _MOST_MISPLACED = {0.5: 0.3, 0.2: 0.12}
-"""The share of points, by metres from the gripper. A shift along the table shows only on objects."""
+"""The fraction of points that may be misplaced, by radius around the gripper in metres. The second is for a
+shift along the table, which shows only on objects."""
 _FEWEST_MISPLACED, _MOST_FRAMES = 15, 6
 _FAR_APART = 0.12
 """Metres that two calibrations, each a few centimetres off, do not explain."""
 
 
-def disagreement(cameras: Mapping[str, Samples]) -> Finding | None:
+def disagreement(*cameras: Samples) -> Problem | None:
     """A point that one camera sees may be hidden from the other, but the other cannot see through it."""
-    for (first, seeing), (second, checking) in itertools.permutations(cameras.items()):
-        _, *rows = np.intersect1d(seeing.pictures.frames, checking.pictures.frames, return_indices=True)
+    for seeing, checking in itertools.permutations(cameras):
+        first, second = seeing.name, checking.name
+        _, *rows = np.intersect1d(seeing.images.frames, checking.images.frames, return_indices=True)
         both = np.transpose(rows)[:: -(len(rows[0]) // _MOST_FRAMES + 1)]
         frames = [compare(seeing, row, checking, other) for row, other in both]
         reach, apart = np.concatenate([np.empty((2, 0)), *frames], axis=1)
@@ -33,16 +34,16 @@ def disagreement(cameras: Mapping[str, Samples]) -> Finding | None:
                     f"{radius:g} m of the gripper, {second} sees through {share:.0%}, and puts the nearest "
                     f"{100 * metres:.0f} cm away."
                 )
-                return Finding("disagreement", evidence, "likely" if metres > _FAR_APART else "possible")
+                return Problem(Cause.disagreement, evidence, "likely" if metres > _FAR_APART else "possible")
     return None
 
 
 def compare(seeing: Samples, row: int, checking: Samples, other: int) -> FloatArray:
-    """For the points that two pictures should share (2, N): metres from the gripper, and misplaced by."""
+    """For the points that two images should share (2, N): metres from the gripper, and of error."""
     from scipy.spatial import KDTree  # Slow to import, and one camera needs none.
 
     points = seeing.clouds[row]
-    reach = np.linalg.norm(points - seeing.poses[row, :3], axis=1)
+    reach = np.linalg.norm(points - seeing.positions[row], axis=1)
     points, reach = (values[reach < max(_MOST_MISPLACED)] for values in (points, reach))
     own, around = checking.look_up(np.full(len(points), other), points)
     # A sensor's error grows with distance, and every calibration is a little off.
@@ -50,6 +51,6 @@ def compare(seeing: Samples, row: int, checking: Samples, other: int) -> FloatAr
     shared = (around > 0).all(axis=0) & (around.max(axis=0) > own - slack)
     apart = np.zeros(len(points))
     if (through := shared & (around.min(axis=0) > own + slack)).any():
-        # Beside an outline, a small error is enough to see past a point.
+        # Beside an edge, a small error is enough to see past a point.
         apart[through] = KDTree(checking.clouds[other]).query(points[through])[0]
     return np.stack([reach, np.where(apart > slack, apart, 0)])[:, shared]

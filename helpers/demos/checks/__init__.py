@@ -1,0 +1,1 @@
+"""Checks that a demo's calibration, images and poses agree with each other. `calibration.py` runs them."""
