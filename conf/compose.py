@@ -1,4 +1,4 @@
-"""Defaults, method, recipe, the user's file and the overrides, merged into one checked config."""
+"""Defaults, method, recipe, the user's file and the overrides: merged in that order, then validated."""
 
 import dataclasses
 import difflib
@@ -19,7 +19,7 @@ from armkit.agents.methods import find_method
 from armkit.conf.config_file import read_config_file
 from armkit.conf.nesting import check_nesting
 from armkit.conf.overrides import gather_depth_scales, parse_overrides
-from armkit.envs.backends import Backend, backend_of
+from armkit.envs.backends import NONE, Backend, all_backends, backend_of
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import UserCode, names_code
 from armkit.helpers.demos.reading import demo_origin, stored_tasks
@@ -28,67 +28,98 @@ from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
 from armkit.runners.train.budget import fit_evaluation, fit_schedule, fit_tasks
-from armkit.runners.train.config import BUDGET_KEY, SOURCE_KEY, FrameworkConfig, RunConfig
-from armkit.runners.train.init_from import earlier_networks, source_limits
+from armkit.runners.train.config import BUDGET_KEY, DEMO_UPDATES_KEY, SOURCE_KEY, FrameworkConfig, RunConfig
+from armkit.runners.train.init_from import source_settings
 
 _DEFAULT_METHOD = "ARM"
 _TASKS_KEY, _GOALS_KEY, _ENCODER_KEY = "rlbench.tasks", "rlbench.goals", "rlbench.goal_encoder"
-_DEMO_UPDATES_KEY, _BEFORE_A_ROBOT_MOVES = "framework.demo_iterations", 2000
+_UPDATES_BEFORE_A_ROBOT_MOVES = 2000
 """For a recipe that would practise from its first update."""
-_PATHS = {
-    "rlbench.demo_path": str | None,
-    "rlbench.eval_demo_path": str | None,
-    "replay.path": str | None,
-    "framework.logdir": str,
-    SOURCE_KEY: str | None,
-}
+_ABSOLUTE_PATHS = ("rlbench.demo_path", "rlbench.eval_demo_path", SOURCE_KEY)
+"""A saved config must find these again from any working directory."""
 _PACKAGE = "armkit.conf"
+
+
+@dataclasses.dataclass(frozen=True)
+class Merged:
+    """Every setting of a run by its dotted key, before validation. What a user typed is still text."""
+
+    settings: dict[str, Any]
+    given: frozenset[str]
+    """As in `RunConfig`."""
+    code: UserCode
+    backend: Backend
+    saved: Mapping[str, Any]
+    """Those that come from the run that is resumed."""
+
+    def validated(self) -> RunConfig:
+        for key in sorted(self.given):
+            _check_key(key, self.settings)
+        config = RunConfig.of(self.settings, self.given, self.code)
+        framework = fit_evaluation(config.framework, {*self.given, *self.saved})
+        return dataclasses.replace(config, framework=framework)
 
 
 def compose_config(
     overrides: Sequence[str], *, config_file: str | Path | None = None, env: Any = None
 ) -> RunConfig:
-    """The config of one run. Overrides beat the file, which beats the recipe and the defaults."""
+    """The config of a new run."""
+    return merge_settings(overrides, {}, config_file=config_file, env=env).validated()
+
+
+def merge_settings(
+    overrides: Sequence[str], saved: Mapping[str, Any], *, config_file: str | Path | None, env: Any
+) -> Merged:
+    """Overrides beat the file, which beats what a resumed run has `saved`, which beats every default."""
     from_file = {} if config_file is None else read_config_file(Path(config_file))
     typed = parse_overrides(overrides)
     given = gather_depth_scales(from_file | typed)
-    check_nesting(given)
-    method = find_method(read_value("method", given.get("method.name", _DEFAULT_METHOD), str | None) or "")
+    check_nesting({**saved, **given})
+    method = find_method(_text({"method": given.get("method.name", _DEFAULT_METHOD)}, "method") or "")
     defaults = all_settings(method.config_type)
     for key in given:
-        _check_key(key, defaults)
-    given["method.name"] = method.name
+        if not key.startswith("method."):  # The run that is resumed may turn out to have another method.
+            _check_key(key, defaults)
+    given_keys, given = set(given), _only(given, defaults) | {"method.name": method.name}
 
     # The backend follows the demos and the recipe follows the backend, so both are settled before Hydra runs.
     values = expand(defaults | {"rlbench.backend": None} | given)
     code = _user_code(values, env, typed)
-    backend = code.backend(_backend_name(values, code))
-    # A plug-in method need not have the built-in methods' settings.
-    known = defaults | _defaults(RecipeConfig, "method.")
-    for key in backend.settings:
-        _check_key(key, known)
-    of_backend = {key: value for key, value in backend.settings.items() if key in defaults}
-    recipe = _find_recipe(read_value("recipe", values["recipe"], str | None) or backend.recipe)
+    chosen_backend = _backend_name(values, code)
+    backend = code.backend(chosen_backend or EnvConfig.backend)
+    for key in backend.settings:  # A plug-in method need not have the built-in methods' settings.
+        _check_key(key, defaults | _defaults(RecipeConfig, "method."))
+    of_backend = _only(backend.settings, defaults)
+    recipe = _find_recipe(_text(values, "recipe") or backend.recipe)
     _check_recipe_change(from_file, method.name, recipe)
-    given |= {"rlbench.backend": backend.name, "recipe": recipe}
+    of_tasks = _tasks(values, given, typed, backend)
+    given |= {"rlbench.backend": backend.name, "recipe": recipe, **of_tasks}
+    given_keys |= {*of_tasks, "rlbench.backend"} if chosen_backend else {*of_tasks}
 
-    given |= _tasks(values, given, typed, backend)
-    tuned, chosen = preset(method.name, recipe), of_backend | given
+    tuned = preset(method.name, recipe)
     if tasks := given.get(_TASKS_KEY):
         tuned = tuned | fit_tasks(defaults | tuned, len(tasks))
-    updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
-    source = read_value(SOURCE_KEY, values[SOURCE_KEY], str | None)
-    fitted = fit_schedule(tuned, max(updates, 1)) | earlier_networks(source, method.name, recipe)
+    source = _text(values, SOURCE_KEY)
+    if backend.is_robot and source is None and not (defaults | tuned)[DEMO_UPDATES_KEY]:
+        tuned = tuned | {DEMO_UPDATES_KEY: _UPDATES_BEFORE_A_ROBOT_MOVES}
     implied = method.config_type.implied_settings({key: values[key] for key in given})
-    if backend.is_robot and source is None and not (defaults | tuned)[_DEMO_UPDATES_KEY]:
-        fitted[_DEMO_UPDATES_KEY] = _BEFORE_A_ROBOT_MOVES
-    limits = source_limits(source, of_backend)
-    settings = expand(defaults | tuned | fitted | implied | of_backend | limits | given)
+    of_source = source_settings(source, method.config_type, backend, recipe if values["recipe"] else None)
+    chosen = implied | of_backend | _only(of_source | dict(saved), defaults) | given
+    updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
+    settings = expand(defaults | tuned | fit_schedule(tuned, max(updates, 1)) | chosen)
+
     settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
-    if _ENCODER_KEY in chosen:
+    if _ENCODER_KEY in of_backend | given:
         settings[_ENCODER_KEY] = encoder_name(read_value(_ENCODER_KEY, settings[_ENCODER_KEY], str))
-    config = RunConfig.of(settings, frozenset(given), code)
-    return dataclasses.replace(config, framework=fit_evaluation(config.framework, given))
+    return Merged(settings, frozenset(given_keys), code, backend, saved)
+
+
+def _only(settings: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key in known}
+
+
+def _text(settings: Mapping[str, Any], key: str) -> str | None:
+    return cast(str | None, read_value(key, settings.get(key), str | None))
 
 
 def _tasks(
@@ -102,7 +133,7 @@ def _tasks(
             f"{_TASKS_KEY} takes names, not {code}. Offer it with register_task, or as an entry point."
         )
     if [name.lower() for name in names] == ["all"]:
-        path = read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)
+        path = _text(values, "rlbench.demo_path")
         if not (names := list(backend.tasks()) if path is None else stored_tasks(path)):
             raise ArmkitError(f"{backend.title} lists no tasks. Name them, or set rlbench.demo_path.")
     names = list(map(backend.task_name, names))
@@ -111,10 +142,11 @@ def _tasks(
             f"rlbench.task={typed['rlbench.task']} and {_TASKS_KEY} both say what to learn. Drop one, or "
             f"set {_TASKS_KEY}=[]."
         )
-    goals = (
-        {} if _GOALS_KEY in typed or (_TASKS_KEY not in typed and _GOALS_KEY in given) else {_GOALS_KEY: True}
-    )
-    return {_TASKS_KEY: names, "rlbench.task": names[0], **goals}
+    follows: dict[str, Any] = {_TASKS_KEY: names, "rlbench.task": names[0]}
+    # Tasks on the command line also beat a file's `goals: false`.
+    if _GOALS_KEY not in (typed if _TASKS_KEY in typed else given):
+        follows[_GOALS_KEY] = True
+    return follows
 
 
 def _named_tasks(values: Mapping[str, Any]) -> list[str]:
@@ -139,11 +171,11 @@ def expand(settings: Mapping[str, Any]) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         raise ArmkitError(f"Cannot expand {error.full_key}: {str(error).splitlines()[0]}") from error
     values = flatten(cast(dict[str, Any], tree))
-    for key, hint in _PATHS.items():
+    for key in (*_ABSOLUTE_PATHS, "replay.path", "framework.logdir"):
+        hint = str if key == "framework.logdir" else str | None
         if key in values and (text := read_value(key, values[key], hint)) is not None:
             path = _expand_home(key, text)
-            # A saved config must find its demos again from any working directory.
-            values[key] = str(path.absolute() if key.endswith(("demo_path", "init_from")) else path)
+            values[key] = str(path.absolute() if key in _ABSOLUTE_PATHS else path)
     return values
 
 
@@ -171,10 +203,7 @@ def _expand_home(key: str, text: str) -> Path:
 
 
 def _user_code(values: Mapping[str, Any], env: Any, typed: Mapping[str, str]) -> UserCode:
-    backend, task = (
-        read_value(f"rlbench.{key}", values[f"rlbench.{key}"], str | None) or ""
-        for key in ("backend", "task")
-    )
+    backend, task = _text(values, "rlbench.backend") or "", _text(values, "rlbench.task") or ""
     if env is not None and "rlbench.backend" in typed:
         raise ArmkitError(f"env= and rlbench.backend={backend} both say where to practise. Drop one.")
     if isinstance(env, str) and not names_code(env):
@@ -184,26 +213,26 @@ def _user_code(values: Mapping[str, Any], env: Any, typed: Mapping[str, str]) ->
     if env is None and names_code(backend):
         env = backend
     # Another backend's task may have any name.
-    is_file = names_code(task) and (
-        ".py" in task.lower() or (env is None and backend in ("", EnvConfig.backend))
-    )
+    takes_code = env is None and all_backends().get(backend or EnvConfig.backend, NONE).with_task is not None
+    is_file = names_code(task) and (".py" in task.lower() or takes_code)
     return UserCode(env, task if is_file else None)
 
 
-def _backend_name(values: Mapping[str, Any], code: UserCode) -> str:
-    """The one that is named, else the one that owns the stored demos, else the default."""
+def _backend_name(values: Mapping[str, Any], code: UserCode) -> str | None:
+    """The one that is named, else the one that owns the stored demos. None leaves it to the default."""
     if values["rlbench.backend"] not in (None, "null", ""):
         return read_value("rlbench.backend", values["rlbench.backend"], str).lower()
-    path = read_value("rlbench.demo_path", values["rlbench.demo_path"], str | None)
-    if path is None or code.env is not None or code.task is not None:
+    if code.env is not None or code.task is not None:
         return EnvConfig.backend
+    if (path := _text(values, "rlbench.demo_path")) is None:
+        return None
     task, *_ = _named_tasks(values) or [read_value("rlbench.task", values["rlbench.task"], str)]
     return backend_of(demo_origin(path, task=stored_tasks(path)[0] if task.lower() == "all" else task)).name
 
 
 def _check_recipe_change(from_file: Mapping[str, Any], method: str, recipe: str) -> None:
     """A saved config spells out its recipe, so naming another would only change the run's label."""
-    written = read_value("recipe", from_file.get("recipe"), str | None)
+    written = _text(from_file, "recipe")
     if written is None or _find_recipe(written) == recipe:
         return
     old, new = preset(method, _find_recipe(written)), preset(method, recipe)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
-from typing import get_type_hints
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.stored_demos import (
@@ -20,8 +19,6 @@ from armkit.envs.stored_demos import (
 )
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import RUN_CONFIG
-from armkit.helpers.settings import flatten, read_value
 from armkit.runners.train.config import COUNTS_KEY, DEMOS_KEY, RunConfig
 from armkit.runners.train.demos import demo_digest, find_demos
 from armkit.runners.train.provenance import latest_progress
@@ -52,21 +49,14 @@ def with_demos(run: RunConfig, typed: Collection[str], resumed: Path | None) -> 
 
 def _as_in(resumed: Path, run: RunConfig) -> EnvConfig:
     """The demos that the run began with. Their folder may have gained others since, or be gone."""
-    saved, hints = flatten(RUN_CONFIG.read(resumed)), get_type_hints(EnvConfig)
-    own = {
-        name: read_value(key, saved[key], hints[name])
-        for name in ("demos", "variation", "demo_counts")
-        if (key := f"rlbench.{name}") in saved and key not in run.given
-    }
-    config = replace(run.rlbench, **own)
+    config = run.rlbench
     if not config.demo_counts:
-        uncounted = replace(run, rlbench=config)
         with suppress(ArmkitError, ValueError):  # A run needs neither its demos nor its date to go on.
             if start := read_start(resumed):
                 began = datetime.fromisoformat(start[0]).timestamp()
                 config = with_demos_as_of(began, str(config.demo_path), config)
             if config.holdout:
-                config = _with_its_split(resumed, uncounted, config)
+                config = _with_its_split(resumed, run, config)
     return config if config.demo_counts else _with_variation(replace(run, rlbench=config))
 
 
@@ -96,7 +86,7 @@ def _with_variation(run: RunConfig) -> EnvConfig:
         or config.goals
     ):
         return config
-    if config.backend != EnvConfig.backend:
+    if not run.backend.defaults_to_variation_0:
         (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
         return replace(config, variation=demo.variation)
     # Its runs of variation 0 name none, and may go on without their demos. A later check tells of a fault.

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from armkit.agents.methods import built_in
-from armkit.conf.compose import all_settings, preset
+from armkit.conf.compose import Merged, all_settings, preset
 from armkit.helpers.demos.keypoints import KeypointConfig, with_rule
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG
@@ -44,11 +44,11 @@ class Use:
         typed: Mapping[str, str],
         varied: Mapping[str, str],
         run: Path | None,
-        compose: Callable[[list[str]], RunConfig],
+        merge: Callable[[list[str]], Merged],
     ) -> Use:
-        """`run` is the folder of the run that is resumed. `compose` takes the command's overrides."""
+        """`run` is the folder of the run that is resumed. `merge` takes the command's overrides."""
         saved = flatten(RUN_CONFIG.read(run)) if run else {}
-        settings, idle = flatten(config.settings()), list(idle_settings(config))
+        settings, idle = config.by_key(), list(idle_settings(config))
         resumed = {key for key in settings if key in saved and saved[key] == settings[key]}
         idle += _idle_in_keypoints(config, typed.keys() - resumed)
         idle += [
@@ -60,8 +60,8 @@ class Use:
         if not (keys := [key for key in typed if any(key in each.keys for each in idle)]):
             return cls({}, varied, resumed)
         # Typing the value that is in force anyway asks for nothing.
-        rest = compose([f"{key}={text}" for key, text in typed.items() if key not in keys])
-        in_force = flatten(rest.settings())
+        rest = merge([f"{key}={text}" for key, text in typed.items() if key not in keys])
+        in_force = rest.validated().by_key()
         ignored = {
             key: _explain(config, f"{key}={typed[key]}", [each for each in idle if key in each.keys])
             for key in keys
@@ -179,7 +179,7 @@ def _idle_in_keypoints(config: RunConfig, typed: Collection[str]) -> Iterator[Id
 def _warn_of_file(config: RunConfig, idle: Sequence[Idle], keys: Collection[str]) -> None:
     """A file may serve several methods, and a saved one has every setting. So a file is never refused."""
     usual = all_settings(type(config.method)) | preset(config.method.name, config.recipe)
-    for key, value in flatten(config.settings()).items():
+    for key, value in config.by_key().items():
         causes = [each for each in idle if key in each.keys]
         if causes and key in keys and key not in SCHEDULE and value != to_plain(usual[key]):
             logger.warning(_explain(config, f"The config file's {key}", causes))

@@ -11,7 +11,6 @@ from armkit.agents.common.devices import driver_has_gpu
 from armkit.conf.estimate import TRAINED_COPIES, Need, learner_needs
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.memory import ram_limit, shared_ram_limit
-from armkit.helpers.settings import flatten
 from armkit.replay.footprint import format_bytes, observation_bytes
 from armkit.replay.layout import agent_layout
 from armkit.replay.packing import Packer
@@ -52,7 +51,7 @@ class Room:
 
 
 def check_counts(config: RunConfig) -> None:
-    settings = flatten(config.settings())
+    settings = config.by_key()
     if config.rlbench.demo_path is not None:
         del settings["rlbench.demos"]  # Stored demos are counted instead.
     for key, most in MAX_COUNTS.items():
@@ -158,7 +157,7 @@ def _check_replay(config: RunConfig, room: Room) -> None:
 def _require(config: RunConfig, needs: Mapping[str, Need], limit: int, place: str, or_else: str = "") -> None:
     if (total := sum(need.size for need in needs.values())) <= limit:
         return
-    settings = flatten(config.settings())
+    settings = config.by_key()
     largest = max(needs, key=lambda name: needs[name].size)
     values = ", ".join(f"{key}={settings[key]}" for key in needs[largest].settings).replace("=None", "=null")
     raise ArmkitError(

@@ -15,7 +15,7 @@ from armkit.agents.common.compiler import check_compiler
 from armkit.agents.common.compute import Compute, choose_device
 from armkit.agents.methods import built_in, create_agent, find_method
 from armkit.agents.protocol import AgentSpec
-from armkit.conf.compose import compose_config, expand
+from armkit.conf.compose import expand, merge_settings
 from armkit.conf.config_file import run_of
 from armkit.conf.demo_choice import with_demos
 from armkit.conf.idle import Use, check_used
@@ -28,6 +28,7 @@ from armkit.conf.limits import (
     weights_within_memory,
 )
 from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options, shell_lines
+from armkit.conf.resumed import Resumed, find_resumed
 from armkit.envs.backends import create_env, require_parallel
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import names_code
@@ -35,13 +36,13 @@ from armkit.helpers.demos.layout import find_episodes
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.sentences import require_language
-from armkit.helpers.settings import split_commas
+from armkit.helpers.settings import read_value, split_commas
 from armkit.helpers.spaces import ACTION_SIZE
 from armkit.runners.train.budget import Budget, check_learns_first
-from armkit.runners.train.config import FrameworkConfig, RunConfig
+from armkit.runners.train.config import FOLDER_KEYS, FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
 from armkit.runners.train.init_from import read_source
-from armkit.runners.train.job import Job, share_episodes, taking_after
+from armkit.runners.train.job import Job, share_episodes
 from armkit.runners.train.slurm import CLUSTERS, Cluster, SlurmSettings
 from armkit.runners.train.wandb_log import check_wandb, require_wandb
 from armkit.runners.yarr.requirements import check_requirements
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
     from armkit.runners.train.loop import TrainingLoop
 
 _LONGEST_LABEL = 120
-_IN_EVERY_RUNS_PATH = {"rlbench.task", "method.name", "recipe", "rlbench.backend", "framework.start_seed"}
+_IN_EVERY_RUNS_PATH = {*FOLDER_KEYS, "framework.start_seed"} - {"framework.logdir"}
 
 
 def plan_jobs(
@@ -68,72 +69,92 @@ def plan_jobs(
     jobs: list[Job] = []
     uses: list[Use] = []
     checked: set[EnvConfig] = set()
-    given, saved_run = parse_overrides(overrides), run_of(Path(config_file)) if config_file else None
+    merge = partial(merge_settings, config_file=config_file, env=env)
+    typed, saved_run = parse_overrides(overrides), run_of(Path(config_file)) if config_file else None
     # A run's own code has to be named again, so that does not mean another run.
     names_no_other_run = all(
-        names_code(given[key]) and key.startswith("rlbench.")
-        for key in given.keys() & {*_IN_EVERY_RUNS_PATH, "framework.logdir", "framework.seeds"}
+        names_code(typed[key]) and key.startswith("rlbench.")
+        for key in typed.keys() & {*_IN_EVERY_RUNS_PATH, "framework.logdir", "framework.seeds"}
     )
     for run_overrides, varied in expand_sweep(overrides) if multirun else [(list(overrides), {})]:
+        label, found, in_place = _label(varied), None, None
         try:
-            config = compose_config(run_overrides, config_file=config_file, env=env)
-            if cluster:
-                cluster.check_logdir(config.framework.logdir)
-            else:
-                _check_devices(config.framework)
-            check_counts(config)
-            far = cluster if cluster and cluster.name == "slurm" else None
-            check_memory(config, room_asked_for(config, far) if far else None)
-            if config.framework.workers == "ray":
-                from armkit.runners.ray_node import require_ray
-
-                require_ray()
-            loop = _find_loop(config.framework.runner)
-            if config.framework.has_workers or (loop and config.framework.train_envs):
-                require_parallel(config.backend, "framework.workers and framework.runner")
-            if (multirun or config.framework.seeds > 1) and config.code.is_open:
-                raise ArmkitError(
-                    "Each run closes its environment, so several need a function that makes one."
-                )
-            if cluster or config.framework.has_workers:
-                pickle.dumps(config.code)
-            if config.backend.has_env and not config.framework.resume:
-                Budget(config.framework).check()
-            if config.rlbench.goals and not (config.framework.resume or far):
-                require_language()
-            if config.framework.wandb_logging:
-                check_wandb(config.framework)
-                if not far:
-                    require_wandb()
-            in_place = config.framework.resume and names_no_other_run and not varied
-            job = taking_after(Job(config, _label(varied), loop, run=saved_run if in_place else None), jobs)
-            resumed = job.resumed()
-            config = replace(
-                config, rlbench=with_demos(config, given, resumed or _with_same_demos(job, jobs))
-            )
+            merged = merge(run_overrides, {})
+            if read_value("framework.resume", merged.settings["framework.resume"], bool):
+                in_place = saved_run if names_no_other_run and not varied else None
+                found = Resumed(in_place) if in_place else find_resumed(merged, label, jobs)
+            if found:
+                run_overrides = [*run_overrides, *found.former_names]
+                merged = merge(run_overrides, found.settings_for(merge(run_overrides, {})))
+            config = merged.validated()
+            loop = _check_machine(config, cluster, is_sweep=multirun)
+            # With no run of its own experiment, a job takes the budget of another in the sweep.
+            other = jobs[-1].begun if jobs and config.framework.resume else None
+            job = Job(config, label, loop, run=in_place, begun=found.run if found else other)
+            resumed = job.runs()[0]
+            demos_of = (resumed or found.run) if found and found.has_same_demos else None
+            config = replace(config, rlbench=with_demos(config, typed, demos_of))
             if config.rlbench not in checked:
                 _check_simulator(config, elsewhere=cluster is not None)
                 # A run that goes on has its demos in its replay, wherever they were.
-                if not (saved_run and config.framework.resume) or "rlbench.demo_path" in given:
+                if not (saved_run and config.framework.resume) or "rlbench.demo_path" in typed:
                     _check_demos(config)
                 checked.add(config.rlbench)
-            if not far or builds_here(config):
+            if not _is_remote(cluster) or builds_here(config):
                 _check_method(config)
                 if not config.framework.resume:
                     read_source(config)
             if not config.framework.resume:
                 check_learns_first(config)
-            again = partial(compose_config, config_file=config_file, env=env)
+            again = partial(merge, saved=merged.saved)
             uses.append(Use.of(config, parse_overrides(run_overrides), varied, resumed, again))
         except ArmkitError as error:
             if not varied:
-                hint = _sweep_hint(overrides, error) or _source_hint(saved_run, given, error)
+                source = saved_run or (found.run if found else None)
+                hint = _sweep_hint(overrides, error) or _source_hint(source, typed, error)
                 raise ArmkitError(f"{error}{hint}") from error
             values = " ".join(f"{key}={value}" for key, value in varied.items())
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
         jobs.append(replace(job, config=config))
     check_used(uses)
     return share_episodes(jobs)
+
+
+def _check_machine(
+    config: RunConfig, cluster: Cluster | None, *, is_sweep: bool
+) -> type[TrainingLoop] | None:
+    """Refuse a run that cannot have the devices, memory, workers or packages it needs. Returns its loop."""
+    framework = config.framework
+    if cluster:
+        cluster.check_logdir(framework.logdir)
+    else:
+        _check_devices(framework)
+    check_counts(config)
+    check_memory(config, room_asked_for(config, cluster) if cluster and _is_remote(cluster) else None)
+    if framework.workers == "ray":
+        from armkit.runners.ray_node import require_ray
+
+        require_ray()
+    loop = _find_loop(framework.runner)
+    if framework.has_workers or (loop and framework.train_envs):
+        require_parallel(config.backend, "framework.workers and framework.runner")
+    if (is_sweep or framework.seeds > 1) and config.code.is_open:
+        raise ArmkitError("Each run closes its environment, so several need a function that makes one.")
+    if cluster or framework.has_workers:
+        pickle.dumps(config.code)
+    if config.backend.has_env and not framework.resume:
+        Budget(framework).check()
+    if config.rlbench.goals and not (framework.resume or _is_remote(cluster)):
+        require_language()
+    if framework.wandb_logging:
+        check_wandb(framework)
+        if not _is_remote(cluster):
+            require_wandb()
+    return loop
+
+
+def _is_remote(cluster: Cluster | None) -> bool:
+    return cluster is not None and isinstance(cluster.settings, SlurmSettings)
 
 
 def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
@@ -159,12 +180,6 @@ def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
         }
     )
     return Cluster.of(name, values, options, check_memory), rest
-
-
-def _with_same_demos(job: Job, earlier: Sequence[Job]) -> Path | None:
-    """Another seed's run, unless each seed has a folder of demos to itself."""
-    paths = {each.config.rlbench.demo_path for each in earlier if each.begun == job.series}
-    return job.series if job.config.rlbench.demo_path in paths else None
 
 
 def _find_loop(runner: str) -> type[TrainingLoop] | None:

@@ -16,14 +16,25 @@ from armkit.envs.user_code import UserCode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import GOAL_SIZE
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, from_plain, nest, to_plain
+from armkit.helpers.settings import (
+    Count,
+    Positive,
+    PositiveCount,
+    check_ranges,
+    flatten,
+    from_plain,
+    nest,
+    to_plain,
+)
 from armkit.replay.config import ReplayConfig
 
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
 BUDGET_KEY, EPISODES_KEY = "framework.training_iterations", "framework.max_episodes"
 DEMOS_KEY, COUNTS_KEY = "rlbench.demos", "rlbench.demo_counts"
-SOURCE_KEY = "framework.init_from"
+SOURCE_KEY, DEMO_UPDATES_KEY = "framework.init_from", "framework.demo_iterations"
+FOLDER_KEYS = ("framework.logdir", "rlbench.task", "method.name", "recipe", "rlbench.backend")
+"""The settings that a run's folder is named after."""
 OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration", COUNTS_KEY} | {
     f"framework.{key}"
     for key in (
@@ -185,7 +196,7 @@ class RunConfig:
     framework: FrameworkConfig
     """The `framework.*` settings."""
     given: frozenset[str] = field(default=frozenset(), compare=False)
-    """The keys that the user set, as opposed to those that took a default."""
+    """The keys that the user set, or that follow from those, as opposed to those that took a default."""
     code: UserCode = field(default_factory=UserCode, compare=False)
     """The user's own environment or task file, if any. The settings hold only their names."""
 
@@ -213,6 +224,10 @@ class RunConfig:
         """As plain values in their groups, which is how a config file holds them."""
         return {each.name: to_plain(getattr(self, each.name)) for each in fields(self) if each.compare}
 
+    def by_key(self) -> dict[str, Any]:
+        """The same values by dotted key."""
+        return flatten(self.settings())
+
     def __post_init__(self) -> None:
         if self.replay.capacity <= self.rlbench.episode_length:
             raise ArmkitError(
@@ -239,5 +254,5 @@ class RunConfig:
             episode_length=self.rlbench.episode_length,
             timesteps=self.replay.timesteps,
             include_pose=self.method.include_pose,
-            goal_size=GOAL_SIZE * self.rlbench.goals,
+            goal_size=GOAL_SIZE if self.rlbench.goals else 0,
         )

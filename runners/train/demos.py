@@ -28,6 +28,7 @@ from armkit.helpers.demos.reading import Demo, select_episodes
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import ObservationSpec
+from armkit.helpers.spaces import Action, Pose, pose_in
 from armkit.replay.demos import DemoSummary, fill_replay, summarise_demos
 from armkit.runners.policy.safety import LEAST_MARGIN
 from armkit.runners.train.config import RunConfig
@@ -74,10 +75,10 @@ def vet_demos(demos: Sequence[Demo], config: EnvConfig) -> list[str]:
         problems += arm_problems(demo, keypoints, config.scene_bounds, config.episode_length)
     problems = merge_problems(problems, len(demos))
     if errors := [problem for problem in problems if problem.stops_training]:
-        despite = " If the calibration is right, add rlbench.check_calibration=false." * bool(
-            errors[0].cameras
-        )
-        raise ArmkitError("\n  ".join(problem.message() for problem in errors) + despite)
+        message = "\n  ".join(problem.message() for problem in errors)
+        if errors[0].cameras:
+            message += " If the calibration is right, add rlbench.check_calibration=false."
+        raise ArmkitError(message)
     for demo in demos:
         check_scene_bounds(demo, config.scene_bounds)
     return [problem.message() for problem in problems]
@@ -96,15 +97,15 @@ def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, O
     return env, replace(config.observation_spec, finger_range=finger_range(tracks), open_above=threshold)
 
 
-def find_goals(demos: Sequence[Demo], config: EnvConfig, earlier: Goals | None) -> Goals | None:
+def find_goals(
+    demos: Sequence[Demo], config: EnvConfig, backend: Backend, earlier: Goals | None
+) -> Goals | None:
     """`earlier` are those of the weights that the run starts from."""
     if not config.goals:
         if config.variation == "all":
-            meaning = (
-                "means variation 0 of the embedded tasks"
-                if config.backend == EnvConfig.backend
-                else "does not tell the policy which variation is wanted"
-            )
+            meaning = "does not tell the policy which variation is wanted"
+            if backend.defaults_to_variation_0:
+                meaning = "means variation 0 of the embedded tasks"
             logger.warning(
                 f"By itself, rlbench.variation=all {meaning}. Add rlbench.goals=true for them all."
             )
@@ -159,8 +160,10 @@ def add_demos(
 
 
 def _usual_start(demos: Sequence[Demo]) -> tuple[float, ...]:
-    poses = np.array([demo.action(first_frame(demo))[:7] for demo in demos])
-    return tuple(poses[np.linalg.norm(poses[:, :3] - np.median(poses[:, :3], 0), axis=1).argmin()].tolist())
+    """The first pose of the demo that starts nearest to the median start."""
+    poses = np.array([pose_in(demo.action(first_frame(demo))) for demo in demos])
+    positions = Pose.of(poses).position
+    return tuple(poses[np.linalg.norm(positions - np.median(positions, 0), axis=1).argmin()].tolist())
 
 
 def _usual_grasp(demos: Sequence[Demo]) -> float | None:
@@ -170,15 +173,15 @@ def _usual_grasp(demos: Sequence[Demo]) -> float | None:
 
 
 def keypoint_positions(demos: Sequence[Demo], env: EnvConfig) -> FloatArray:
-    return np.concatenate(
-        [demo.arm["gripper_pose"][keypoint_discovery(demo, env.keypoints), :3] for demo in demos]
-    )
+    return np.concatenate([demo.positions[keypoint_discovery(demo, env.keypoints)] for demo in demos])
 
 
 def _with_margin(bounds: DemoSummary | AgentSpec, reached: FloatArray) -> tuple[tuple[float, ...], ...]:
-    low = np.minimum(bounds.action_min[:3], reached.min(0) - LEAST_MARGIN).tolist()
-    high = np.maximum(bounds.action_max[:3], reached.max(0) + LEAST_MARGIN).tolist()
-    return (*low, *bounds.action_min[3:]), (*high, *bounds.action_max[3:])
+    """The action bounds, widened to at least `LEAST_MARGIN` around the positions that were reached."""
+    low, high = Action.of(bounds.action_min), Action.of(bounds.action_max)
+    low = low._replace(position=np.minimum(low.position, reached.min(0) - LEAST_MARGIN))
+    high = high._replace(position=np.maximum(high.position, reached.max(0) + LEAST_MARGIN))
+    return tuple(np.concatenate(low).tolist()), tuple(np.concatenate(high).tolist())
 
 
 def demo_digest(demos: Sequence[Demo], config: EnvConfig) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +9,16 @@ import numpy as np
 
 from armkit.agents.config import MethodConfig
 from armkit.agents.protocol import Agent, AgentSpec
+from armkit.envs.backends import Backend
+from armkit.envs.config import EnvConfig
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.errors import ArmkitError, DamagedError
-from armkit.helpers.formats import earlier_settings
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.settings import to_plain
+from armkit.helpers.settings import flatten, to_plain
+from armkit.helpers.spaces import Action
 from armkit.runners.evaluate.untrained import check_trained
 from armkit.runners.policy.checkpoints import (
     TRAINING_FILE,
-    PolicyMetadata,
     SavedPolicy,
     Tensors,
     find_checkpoint,
@@ -31,36 +31,55 @@ from armkit.runners.train.config import SOURCE_KEY, RunConfig
 
 logger = logging.getLogger(__name__)
 
+LIMIT_KEYS = tuple(f"rlbench.{name}" for name in LIMIT_SETTINGS)
 
-def earlier_networks(path: str | None, method: str, recipe: str) -> dict[str, Any]:
-    """Settings that the source's weights need, and that were this recipe's defaults when it was trained."""
-    if (source := _metadata_at(path)) is None:
+
+def source_settings(
+    path: str | None, config_type: type[MethodConfig], backend: Backend, typed_recipe: str | None
+) -> dict[str, Any]:
+    """What a new run takes from its source unless the user says otherwise, by dotted key."""
+    if path is None:
         return {}
-    needed = source.method.settings_for_acting()
-    return {
-        key: value
-        for key, value in earlier_settings(method, recipe).items()
-        if (key, value) in needed.items()
-    }
-
-
-def source_limits(path: str | None, of_backend: Mapping[str, Any]) -> dict[str, Any]:
-    """The source's bounds and limits, by dotted key. They never widen a backend's own."""
-    if (source := _metadata_at(path)) is None:
-        return {}
-    kept = {}
-    for name in LIMIT_SETTINGS:
-        value, own = to_plain(getattr(source.rlbench, name)), of_backend.get(key := f"rlbench.{name}")
-        if value is not None and (own is None or (lie_within(value, own) if np.ndim(own) else value < own)):
-            kept[key] = value
-    return kept
-
-
-def _metadata_at(path: str | None) -> PolicyMetadata | None:
     try:
-        return None if path is None else read_metadata(find_checkpoint(path))
+        source = read_metadata(find_checkpoint(path))
     except ArmkitError:
-        return None  # `read_source` says why, if the run still needs it.
+        return {}  # `read_source` says why, if the run still needs it.
+    theirs = flatten(to_plain(source.rlbench), "rlbench.")
+    taken = {
+        key: theirs[key]
+        for key in LIMIT_KEYS
+        if theirs[key] is not None and is_within(theirs[key], backend.settings.get(key))
+    }
+    # To name another recipe is to ask for its networks.
+    if not _share_networks(type(source.method), config_type) or typed_recipe not in (None, source.recipe):
+        return taken
+    acting = _acting_settings(source.method, source.rlbench, source.spec.observation)
+    if source.goals:
+        acting["rlbench.goal_encoder"] = source.rlbench.goal_encoder
+    if source.rlbench.backend == backend.name:
+        return taken | acting | {key: theirs[key] for key in ("rlbench.cameras", "rlbench.camera_resolution")}
+    # Another backend has its own cameras, and may have its own limit on an episode.
+    return taken | {key: value for key, value in acting.items() if key not in backend.settings}
+
+
+def is_within(limit: Any, other: Any) -> bool:
+    """Whether a limit on moves, or a pair of scene bounds, allows no more than another. None is no limit."""
+    if limit is None or other is None:
+        return other is None
+    return lie_within(limit, other) if np.ndim(other) else bool(limit <= other)
+
+
+def _share_networks(one: type[MethodConfig], other: type[MethodConfig]) -> bool:
+    return issubclass(one, other) or issubclass(other, one)
+
+
+def _acting_settings(method: MethodConfig, env: EnvConfig, seen: ObservationSpec) -> dict[str, Any]:
+    """Those that must be the source's for its weights to act as they did."""
+    return method.settings_for_acting() | {
+        "rlbench.episode_length": seen.episode_length,
+        "rlbench.goals": env.goals,
+        "replay.timesteps": seen.timesteps,
+    }
 
 
 def read_source(config: RunConfig) -> SavedPolicy | None:
@@ -73,22 +92,18 @@ def read_source(config: RunConfig) -> SavedPolicy | None:
     except ArmkitError as error:
         raise ArmkitError(f"{SOURCE_KEY}: {error}") from error
     theirs, ours, seen = source.metadata.method, config.method, source.metadata.spec.observation
-    if not (isinstance(theirs, type(ours)) or isinstance(ours, type(theirs))):
+    if not _share_networks(type(theirs), type(ours)):
         raise ArmkitError(
             f"{SOURCE_KEY}: {source.folder} holds the weights of {theirs.name}, and {ours.name} has other "
             f"networks. Use method={theirs.name}."
         )
-    pairs = {
-        f"method.{key}": (getattr(theirs, key), getattr(ours, key)) for key in theirs.ACTING_SETTINGS
-    } | {
-        "rlbench.episode_length": (seen.episode_length, config.rlbench.episode_length),
-        "rlbench.goals": (source.metadata.rlbench.goals, config.rlbench.goals),
-        "replay.timesteps": (seen.timesteps, config.replay.timesteps),
-    }
+    then = _acting_settings(theirs, source.metadata.rlbench, seen)
+    now = _acting_settings(ours, config.rlbench, config.observation_spec)
+    misfits = {key: (was, now[key]) for key, was in then.items() if now.get(key, was) != was}
     if len(seen.cameras) != len(config.rlbench.cameras):
-        pairs["rlbench.cameras"] = seen.cameras, config.rlbench.cameras
-    if misfits := {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}:
-        recipe = f"recipe={source.metadata.recipe}, or " * (source.metadata.recipe != config.recipe)
+        misfits["rlbench.cameras"] = seen.cameras, config.rlbench.cameras
+    if misfits:
+        recipe = "" if source.metadata.recipe == config.recipe else f"recipe={source.metadata.recipe}, or "
         theirs_typed = " ".join(f"{key}={_typed(was)}" for key, (was, _) in misfits.items())
         raise ArmkitError(
             f"{SOURCE_KEY}: the weights in {source.folder} do not fit this run: {_differences(misfits)}. "
@@ -103,15 +118,16 @@ def carry_gripper(source: SavedPolicy, shown: ObservationSpec) -> ObservationSpe
     shown = replace(shown, time_lag=theirs.time_lag)
     if _alike(theirs.finger_range, shown.finger_range):
         shown = replace(shown, finger_range=theirs.finger_range)
-    return (
-        replace(shown, open_above=theirs.open_above) if _alike(theirs.open_above, shown.open_above) else shown
-    )
+    if _alike(theirs.open_above, shown.open_above):
+        shown = replace(shown, open_above=theirs.open_above)
+    return shown
 
 
 def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) -> AgentSpec:
     """The source's action bounds, which a `conv` actor scales its output by, unless the demos leave them."""
     theirs = source.metadata.spec
-    if (keypoints >= theirs.action_min[:3]).all() and (keypoints <= theirs.action_max[:3]).all():
+    low, high = Action.of(theirs.action_min).position, Action.of(theirs.action_max).position
+    if (keypoints >= low).all() and (keypoints <= high).all():
         return replace(spec, action_min=theirs.action_min, action_max=theirs.action_max)
     if source.metadata.method.scales_actions_to_demos():
         logger.warning(
@@ -121,7 +137,7 @@ def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) ->
 
 
 def load_weights(source: SavedPolicy, agent: Agent, method: MethodConfig, spec: AgentSpec) -> None:
-    """The policy; targets that equal it; the critics, if the same method trained them; and new optimisers."""
+    """Load the policy, set its targets to it, and load critics that the same method trained. Adam is new."""
     fresh = agent.policy_state()
     if misfit := next((key for key in fresh | source.weights if not _fits(key, fresh, source.weights)), None):
         raise ArmkitError(
@@ -168,7 +184,7 @@ def _say_what_differs(theirs: AgentSpec, ours: AgentSpec) -> None:
 
 
 def _alike(theirs: Any, ours: Any) -> bool:
-    """Readings of one gripper, which vary with what it held, and not of another or in other units."""
+    """Whether two readings may be of the same gripper in the same units. They vary with what it held."""
     if theirs is None or ours is None or np.shape(theirs) != np.shape(ours) or not np.size(ours):
         return False
     return bool(np.abs(np.subtract(theirs, ours)).max() <= 0.5 * np.abs([theirs, ours]).max())

@@ -40,7 +40,7 @@ class Job:
     command_cost: str = ""
     """What all the command's runs cost together, if there are several."""
     begun: Path | None = None
-    """A run of the command that had begun when it was resumed. Those that had not take after it."""
+    """A run of the command that had begun when it was resumed. Those that had not inherit from it."""
 
     @property
     def run_config(self) -> RunConfig:
@@ -54,7 +54,7 @@ class Job:
     @property
     def series(self) -> Path | None:
         """`begun`, if that is this job's experiment at some seed."""
-        is_own = self.begun and self.begun.parent == RunGroup(self.config, self.sweep_label).folder
+        is_own = self.begun and self.begun.parent == self._group.folder
         return self.begun if is_own else None
 
     def for_run(self, run: Path | None) -> Job:
@@ -76,8 +76,10 @@ class Job:
 
     def costs(self) -> list[tuple[int, str]]:
         """For each of its costly runs, as it will really go: the most episodes, and the same in words."""
+        if not self.config.backend.has_env:
+            return []
         costs = []
-        for run in self._runs() if self.config.backend.has_env else []:
+        for run in self.runs():
             config, spent = self.for_run(run).config_for(run), 0
             if run:
                 update = max(Checkpoints(run).updates(), default=0)
@@ -100,40 +102,32 @@ class Job:
                 raise
             raise _too_few(self, error.needed) from error
 
-    def resumed(self) -> Path | None:
-        """The first run that it goes on with, if that has begun."""
-        return self._runs()[0]
+    def runs(self) -> list[Path | None]:
+        """For each seed, the run that it goes on with, if that has begun."""
+        if self.run:
+            return [_if_begun(self.run)]
+        begun = self._group.resumed()
+        return [begun.get(place) for place in range(self.config.framework.seeds)]
 
-    def _runs(self) -> list[Path | None]:
-        runs = [self.run] if self.run else RunGroup(self.config, self.sweep_label).resumed()
-        return list(map(_if_begun, runs))
+    @property
+    def _group(self) -> RunGroup:
+        return RunGroup(self.config.by_key(), self.sweep_label)
 
     def claim(self) -> Iterable[tuple[Path, int, int]]:
         """For each seed in turn: its folder, the seed, and the first seed of the series."""
         if self.run is None:
-            return RunGroup(self.config, self.sweep_label).claim()
+            return self._group.claim()
         seed = self.config.framework.start_seed
         if seed is None:
             raise RUN_CONFIG.damaged(self.run / RUN_CONFIG.file, "it names no seed")
         return [(self.run, seed, seed)]
 
 
-def taking_after(job: Job, earlier: Sequence[Job]) -> Job:
-    """With its `begun`: the latest of its own runs, or else of another seed's, or else of the sweep's."""
-    if own := [run for run in job._runs() if run]:
-        return replace(job, begun=own[-1])
-    if not job.config.framework.resume:
-        return job
-    runs = dict.fromkeys(each.begun for each in reversed(earlier))
-    choices = [replace(job, begun=run) for run in runs if run]
-    return max(choices, key=lambda choice: choice.series is not None, default=job)
-
-
 def share_episodes(jobs: Sequence[Job]) -> list[Job]:
     """A robot's time is one total, so the runs of a command that have the same budget share it evenly."""
     runs = Counter[int | None]()
     for job in jobs:
-        if job.config.backend.is_robot:
+        if _shares_budget(job):
             runs[job.config.framework.max_episodes] += job.config.framework.seeds
     jobs = [_shared(job, runs[job.config.framework.max_episodes]) for job in jobs]
     if sum(job.config.framework.seeds for job in jobs) < 2:
@@ -142,7 +136,7 @@ def share_episodes(jobs: Sequence[Job]) -> list[Job]:
     if len(costs) < 2:
         return jobs
     cost = f"The {len(costs)} runs of this command cost at most {sum(costs):,} episodes in all."
-    if any(job.for_run(run).sharing < job.sharing for job in jobs for run in job._runs()):
+    if any(job.for_run(run).sharing < job.sharing for job in jobs for run in job.runs()):
         cost += f" They began with all of {EPISODES_KEY} for each run, and keep that."
     return [replace(job, command_cost=cost) for job in jobs]
 
@@ -156,9 +150,14 @@ def _if_begun(run: Path | None) -> Path | None:
     return run if run and RUN_CONFIG.exists_in(run) else None
 
 
+def _shares_budget(job: Job) -> bool:
+    """A budget that is inherited from a saved run is already one run's share."""
+    return job.config.backend.is_robot and (EPISODES_KEY in job.config.given or not (job.run or job.series))
+
+
 def _shared(job: Job, sharing: int) -> Job:
     config, total = job.config, job.config.framework.max_episodes
-    if total is None or sharing < 2 or not config.backend.is_robot:
+    if total is None or sharing < 2 or not _shares_budget(job):
         return job
     job = replace(job, sharing=sharing)
     if total < sharing:

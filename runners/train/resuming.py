@@ -1,28 +1,31 @@
-"""The settings under which a run goes on, and those that the rest of its command takes from it."""
+"""A resumed run starts from its saved config, and only the keys that the user gave override that."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from armkit.envs.backends import Backend
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import RESULT, RUN_CONFIG, VALIDATION_SCORES, earlier_settings
-from armkit.helpers.settings import flatten
+from armkit.helpers.formats import RESULT, RUN_CONFIG, VALIDATION_SCORES
+from armkit.helpers.settings import flatten, read_value
 from armkit.runners.policy.checkpoints import Checkpoints, read_metadata
 from armkit.runners.policy.demo_scene import placed_in
-from armkit.runners.policy.safety import LIMIT_SETTINGS, safeguards
-from armkit.runners.train.budget import SCHEDULE, SHARED_OUT, fit_evaluation
+from armkit.runners.policy.safety import safeguards
+from armkit.runners.train.budget import SHARED_OUT, fit_evaluation
 from armkit.runners.train.config import (
     BUDGET_KEY,
     COUNTS_KEY,
+    DEMO_UPDATES_KEY,
     DEMOS_KEY,
     EPISODES_KEY,
+    FOLDER_KEYS,
     SOURCE_KEY,
     RunConfig,
     experiment_settings,
 )
+from armkit.runners.train.init_from import LIMIT_KEYS, is_within
 from armkit.runners.train.provenance import check_same_environment
 
 logger = logging.getLogger(__name__)
@@ -30,45 +33,110 @@ logger = logging.getLogger(__name__)
 MOVE_LIMITS = ("max_step", "max_tilt", "max_turn")
 """The `rlbench.*` settings that a robot's run may narrow as it goes on."""
 _MOVE_KEYS = tuple(f"rlbench.{name}" for name in MOVE_LIMITS)
-_DEMO_UPDATES_KEY = "framework.demo_iterations"
 _RULE_KEY = "rlbench.keypoints.rule"
-"""A run saves the rule that `auto` chose."""
+FROM_DEMOS = (DEMOS_KEY, COUNTS_KEY, "rlbench.variation", _RULE_KEY)
+"""Unless they are given, a run works these out from its stored demos, and saves the result.
+Another seed inherits them only if it has the same demos."""
+_OF_ONE_COMMAND = (
+    *FOLDER_KEYS,
+    *(f"framework.{key}" for key in ("seeds", "start_seed", "resume", "refill_replay", "max_minutes")),
+)
+"""They say which run a command means and what to do with it this time, so no later command inherits them."""
+_ONLY_WITH = {
+    "framework.ray_address": "framework.workers",
+    "framework.env_gpu": "framework.workers",
+    "replay.use_disk": "replay.use_gpu",
+    "replay.use_gpu": "replay.use_disk",
+}
+"""A saved setting of the machine may contradict a new value of another, and is dropped if that changes."""
+
+
+def read_saved(run: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's config by dotted key. It must have all of `settings`, but a plug-in may have gained some."""
+    saved = flatten(RUN_CONFIG.read(run))
+    if lacking := [key for key in settings if key not in saved and not key.startswith("method.")]:
+        raise RUN_CONFIG.damaged(run / RUN_CONFIG.file, f"it lacks {lacking[0]}")
+    return saved
+
+
+def inherited(
+    saved: Mapping[str, Any], settings: Mapping[str, Any], given: Collection[str], backend: Backend
+) -> dict[str, Any]:
+    """The saved settings that replace a command's `settings`, in any seed of the experiment."""
+
+    def is_changed(key: str) -> bool:
+        then, now = (str(read_value(key, each[key], bool | str | None)).lower() for each in (saved, settings))
+        return key in given and now != then
+
+    left_out = {*given, *_OF_ONE_COMMAND, *FROM_DEMOS}
+    left_out.update(key for key, other in _ONLY_WITH.items() if is_changed(other))
+    if EPISODES_KEY in given:
+        left_out.update(SHARED_OUT)
+    if backend.is_robot:  # A limit that its driver has narrowed since counts as given.
+        left_out.update(key for key in LIMIT_KEYS if not is_within(saved[key], backend.settings.get(key)))
+    if _would_practise_untrained(saved, backend):
+        left_out.add(DEMO_UPDATES_KEY)
+    return {key: saved[key] for key in settings if key in saved and key not in left_out}
+
+
+def following(run: Path, config: RunConfig, *, has_learned: bool = False) -> RunConfig:
+    """The config with all that it inherits from this run: for the run itself, or for a later seed."""
+    wanted = config.by_key()
+    saved = read_saved(run, wanted)
+    own: list[str] = []
+    if not (_may_share_anew(run, config) and any(wanted[k] != saved[k] for k in (EPISODES_KEY, BUDGET_KEY))):
+        own += SHARED_OUT
+    if has_learned:
+        own.append(DEMO_UPDATES_KEY)
+    wanted |= inherited(saved, wanted, config.given, config.backend)
+    return _with(config, wanted | {key: saved[key] for key in own if key not in config.given})
+
+
+def with_budget_of(run: Path, config: RunConfig) -> RunConfig:
+    """For another experiment of the same sweep."""
+    if EPISODES_KEY in config.given or not (most := read_saved(run, config.by_key())[EPISODES_KEY]):
+        return config
+    framework = replace(config.framework, max_episodes=most)
+    return replace(config, framework=fit_evaluation(framework, config.given))
 
 
 def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
-    """The config to go on under, and the keys in which it may differ from the run's.
+    """The config to go on with, and the keys in which it differs from the run's.
 
-    Where only armkit's defaults have changed since, the run keeps its own. Another experiment is refused.
+    A given value that would make it another experiment is refused.
     """
-    wanted, updates = flatten(config.settings()), Checkpoints(run).updates()
+    updates = Checkpoints(run).updates()
     if not RUN_CONFIG.exists_in(run):
         if updates:
             logger.warning(f"{run / RUN_CONFIG.file} is missing, so these settings are taken for the run's.")
             check_same_environment(run, config)
-        return config, set(wanted)
-    saved = _saved_settings(run, config)
-    wanted, kept = _carried_over(run, saved, config, has_learned=any(updates))
-    # Or demos that were added since would join in.
-    wanted[COUNTS_KEY] = saved[COUNTS_KEY] or wanted[COUNTS_KEY]
-    if config.rlbench.demo_path is not None and DEMOS_KEY not in config.given:
-        wanted[DEMOS_KEY] = saved[DEMOS_KEY]
+        return config, set(config.by_key())
+    wanted = following(run, config, has_learned=any(updates)).by_key()
+    saved = read_saved(run, wanted)
+    # Or demos that were added since would join in. An earlier release did not count them.
+    wanted |= {key: saved[key] for key in FROM_DEMOS if key not in config.given}
+    wanted[COUNTS_KEY] = saved[COUNTS_KEY] or config.rlbench.demo_counts
     if wanted[_RULE_KEY] == "auto":
         wanted[_RULE_KEY] = saved[_RULE_KEY]
-    then, now = experiment_settings(saved), experiment_settings(wanted)
-    is_extended = isinstance(then[BUDGET_KEY], int) and now[BUDGET_KEY] > then[BUDGET_KEY]
-    if is_extended:
-        del now[BUDGET_KEY]
-    for key in (EPISODES_KEY, *_refitted(run, config)):  # A robot's time may run short, or more may be found.
-        del now[key]
+
+    may_change = {EPISODES_KEY}  # A robot's time may run short, or more may be found.
+    if _may_share_anew(run, config):
+        may_change.update(SHARED_OUT)
+    if is_extended := isinstance(saved[BUDGET_KEY], int) and wanted[BUDGET_KEY] > saved[BUDGET_KEY]:
+        may_change.add(BUDGET_KEY)
     if config.backend.is_robot:
         for key in _narrowed(run, saved, wanted, config.backend):
-            del now[key]
+            may_change.add(key)
             if RESULT.exists_in(run) and not is_extended:  # The command's later seeds may have need of it.
                 logger.warning(f"{run} has finished, so it keeps its own {key}.")
                 wanted[key] = saved[key]
-    if _would_start_blind(saved, config) and not any(updates) and (first := now.pop(_DEMO_UPDATES_KEY)):
+    first = wanted[DEMO_UPDATES_KEY]
+    if first and _would_practise_untrained(saved, config.backend) and not any(updates):
+        may_change.add(DEMO_UPDATES_KEY)
         logger.warning(f"{run} has made no update, so it makes {first} on its demos before it practises.")
-    if changed := [key for key in now if now[key] != then.get(key, now[key])]:
+
+    then, now = experiment_settings(saved), experiment_settings(wanted)
+    if changed := [key for key in now if key not in may_change and now[key] != then.get(key, now[key])]:
         changes = ", ".join(f"{key} was {saved[key]} and is now {wanted[key]}" for key in changed)
         raise ArmkitError(
             f"Cannot resume with other settings than in {run / RUN_CONFIG.file}: {changes}. {BUDGET_KEY} "
@@ -77,71 +145,19 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
         )
     if updates:
         check_same_environment(run, config)
-    if kept:
-        logger.warning(f"Defaults have changed since {run} began. It keeps its own {', '.join(kept)}.")
-    return _with(config, wanted), {key for key in wanted if wanted[key] != saved.get(key)}
+    config = _with(config, wanted)
+    return config, {key for key, value in config.by_key().items() if value != saved.get(key)}
 
 
-def following(run: Path, config: RunConfig, *, has_learned: bool = False) -> RunConfig:
-    """With the budget and the defaults that this run goes on with: for itself, or for a later seed."""
-    wanted, _ = _carried_over(run, _saved_settings(run, config), config, has_learned=has_learned)
-    return _with(config, wanted)
+def _may_share_anew(run: Path, config: RunConfig) -> bool:
+    """Until something has been scored, a budget that is given is shared out again among the evaluations."""
+    return EPISODES_KEY in config.given and not (VALIDATION_SCORES.exists_in(run) or RESULT.exists_in(run))
 
 
-def with_budget_of(run: Path, config: RunConfig) -> RunConfig:
-    """For another experiment of the same sweep."""
-    if EPISODES_KEY in config.given or not (most := _saved_settings(run, config)[EPISODES_KEY]):
-        return config
-    return replace(
-        config, framework=fit_evaluation(replace(config.framework, max_episodes=most), config.given)
-    )
-
-
-def _saved_settings(run: Path, config: RunConfig) -> dict[str, Any]:
-    saved, wanted = flatten(RUN_CONFIG.read(run)), flatten(config.settings())
-    # A plug-in may have gained settings.
-    if lacking := [key for key in wanted if key not in saved and not key.startswith("method.")]:
-        raise RUN_CONFIG.damaged(run / RUN_CONFIG.file, f"it lacks {lacking[0]}")
-    return saved
-
-
-def _carried_over(
-    run: Path, saved: Mapping[str, Any], config: RunConfig, *, has_learned: bool
-) -> tuple[dict[str, Any], list[str]]:
-    """Every setting, with the run's own for some that were not given; and which are earlier defaults."""
-    wanted, refitted = flatten(config.settings()), _refitted(run, config)
-    # Leaving these out must not lift a robot's budget, or forget where the weights came from.
-    own = [EPISODES_KEY, SOURCE_KEY]
-    if saved[SOURCE_KEY] and (SOURCE_KEY not in config.given or wanted[SOURCE_KEY] == saved[SOURCE_KEY]):
-        own += [f"rlbench.{name}" for name in LIMIT_SETTINGS]  # They came from the source, which may be gone.
-    if config.backend.is_robot:  # Nor undo a narrowing.
-        own += [key for key in _MOVE_KEYS if saved[key] is not None and not _is_less(wanted[key], saved[key])]
-    # Or more updates would change the learning rate of those that were already planned.
-    own += [key for key in SCHEDULE if key in saved]
-    if (saved[EPISODES_KEY] or wanted[EPISODES_KEY]) and not refitted:
-        own += SHARED_OUT
-    wanted |= {key: saved[key] for key in own if key not in config.given}
-    fresh = {*config.given, *refitted, _RULE_KEY, COUNTS_KEY}
-    if _would_start_blind(saved, config) and not has_learned:
-        fresh.add(_DEMO_UPDATES_KEY)
-    kept = {
-        key: value
-        for key, value in earlier_settings(config.method.name, config.recipe).items()
-        if key not in fresh and saved.get(key) == value != wanted[key]
-    }
-    return wanted | kept, list(kept)
-
-
-def _refitted(run: Path, config: RunConfig) -> tuple[str, ...]:
-    """Until something has been scored, a budget that is given is shared out anew."""
-    is_unscored = not (VALIDATION_SCORES.exists_in(run) or RESULT.exists_in(run))
-    return SHARED_OUT if is_unscored and EPISODES_KEY in config.given else ()
-
-
-def _would_start_blind(saved: Mapping[str, Any], config: RunConfig) -> bool:
+def _would_practise_untrained(saved: Mapping[str, Any], backend: Backend) -> bool:
     """Whether these settings have a robot practise from update 0, as an earlier release allowed."""
-    practises = config.backend.is_robot and saved["framework.train_envs"]
-    return bool(practises and not (saved[_DEMO_UPDATES_KEY] or saved[SOURCE_KEY]))
+    practises = backend.is_robot and saved["framework.train_envs"]
+    return bool(practises and not (saved[DEMO_UPDATES_KEY] or saved[SOURCE_KEY]))
 
 
 def _narrowed(run: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any], backend: Backend) -> list[str]:
@@ -155,7 +171,7 @@ def _narrowed(run: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any], ba
     of_policy = dict(zip(_MOVE_KEYS, (limits.step, limits.tilt, limits.turn), strict=True))
     for key in changed:
         in_force = of_policy[key] if saved[key] is None else saved[key]
-        if not _is_less(wanted[key], in_force):
+        if is_within(in_force, wanted[key]):
             raise ArmkitError(
                 f"Cannot resume {run} with {key}={wanted[key]}: its limit is {in_force:.3g}, and may only be "
                 "narrowed. Give less, or leave that setting out."
@@ -164,12 +180,5 @@ def _narrowed(run: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any], ba
     return [key for key in changed if len(limits.orientations) or key == "rlbench.max_step"]
 
 
-def _is_less(limit: float | None, other: float | None) -> bool:
-    """None is no limit."""
-    return limit is not None and (other is None or limit < other)
-
-
 def _with(config: RunConfig, settings: Mapping[str, Any]) -> RunConfig:
-    if settings == flatten(config.settings()):
-        return config
-    return RunConfig.of(settings, config.given, config.code)
+    return config if settings == config.by_key() else RunConfig.of(settings, config.given, config.code)

@@ -4,23 +4,22 @@ import itertools
 import platform
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from armkit.envs.config import tasks_title
 from armkit.envs.identity import EnvIdentity
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, RUN_CONFIG, RUN_INFO
 from armkit.helpers.locks import Lock
+from armkit.helpers.settings import from_plain, read_value
 from armkit.runners.policy.checkpoints import RUN_LOCK, TRAINING_FILE, Checkpoints
-from armkit.runners.train.config import (
-    SOURCE_KEY,
-    RunConfig,
-)
+from armkit.runners.train.config import FOLDER_KEYS, SOURCE_KEY, FrameworkConfig, RunConfig
 from armkit.runners.train.provenance import Provenance, find_source, read_provenance
 
 if TYPE_CHECKING:
@@ -34,11 +33,15 @@ _LOCK_SECONDS = 0.5
 class RunGroup:
     """The folder that holds one setting's seeds: `seed3`, and `seed3-2` if that seed is run again."""
 
-    def __init__(self, config: RunConfig, sweep_label: str) -> None:
-        parts = [config.method.name, config.recipe, config.rlbench.backend, sweep_label]
+    def __init__(self, settings: Mapping[str, Any], sweep_label: str) -> None:
+        """Of the settings by dotted key, only those that say where a run goes need be valid."""
+        where = {name: settings[f"framework.{name}"] for name in ("logdir", "seeds", "start_seed", "resume")}
+        self._framework = from_plain(FrameworkConfig, where, prefix="framework.")
+        parts = [settings["method.name"], settings["recipe"], settings["rlbench.backend"], sweep_label]
         name = "-".join(part.replace("/", "_") for part in parts if part)
-        self.folder = Path(config.framework.logdir).expanduser() / config.rlbench.title / name
-        self._framework = config.framework
+        tasks = read_value("rlbench.tasks", settings["rlbench.tasks"], tuple[str, ...])
+        title = tasks_title(settings["rlbench.task"], tasks)
+        self.folder = Path(self._framework.logdir).expanduser() / title / name
 
     def claim(self) -> Iterator[tuple[Path, int, int]]:
         """For each seed in turn: its folder, the seed, and the first seed of this series."""
@@ -54,13 +57,15 @@ class RunGroup:
                 run = self._folder_of(seed)
             yield run, seed, first
 
-    def resumed(self) -> list[Path | None]:
-        """For each seed, the run that `claim` will go on with, if there is one."""
+    def resumed(self) -> dict[int, Path]:
+        """The runs that have begun and that `claim` will go on with, by their place among its seeds."""
         first, seeds = self._framework.start_seed, self._framework.seeds
         if not self._framework.resume or (first is None and (first := self._latest_series()) is None):
-            return [None] * seeds
-        latest = {seed: run for (seed, _), run in sorted(self._runs().items())}
-        return [latest.get(first + offset) for offset in range(seeds)]
+            return {}
+        latest = {seed - first: run for (seed, _), run in sorted(self._runs().items())}
+        return {
+            place: run for place, run in latest.items() if 0 <= place < seeds and RUN_CONFIG.exists_in(run)
+        }
 
     def _runs(self) -> dict[tuple[int, int], Path]:
         matches = ((_RUN_NAME.fullmatch(path.name), path) for path in self.folder.glob("seed*"))
@@ -127,7 +132,7 @@ def read_start(run: Path) -> tuple[str, int] | None:
 
 def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: str, first_seed: int) -> None:
     """Write config.yaml, and run.json: when and where the run began, with which code, and on what."""
-    # Giving up a replay is asked for each time.
+    # A user has to ask each time for a replay to be given up.
     RUN_CONFIG.write(
         run, replace(config, framework=replace(config.framework, refill_replay=False)).settings()
     )
@@ -138,6 +143,8 @@ def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: 
             "started": datetime.now(UTC).isoformat(timespec="microseconds"),
             "seed": config.framework.start_seed,
             "first_seed": first_seed,
+            # So that the same command finds this folder after one of these defaults has changed.
+            "folder_defaults": {key: config.by_key()[key] for key in FOLDER_KEYS if key not in config.given},
             "device": device,
             "versions": _versions(),
             "git_commit": _git_commit(),

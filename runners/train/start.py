@@ -77,7 +77,7 @@ class Starter:
         env, shown = settle_demos(demos, config)
         if source:
             shown = carry_gripper(source, shown)
-        goals = find_goals(demos, env, source.metadata.goals if source else None)
+        goals = find_goals(demos, env, self._backend, source.metadata.goals if source else None)
         # Any replay that the run has was left by a start that died before its first checkpoint.
         replay = self._open(self._replay_folder.create())
         spec, transitions = add_demos(replay, demos, config.method, env, shown, goals)

@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import armkit
+from armkit.conf.compose import compose_config
+from armkit.helpers.formats import RUN_CONFIG
 from tests.runners.toy import outcome, overrides, read_rows
 
 SMALL = {"C2FARM": {"method.voxel_sizes": "[4,4]"}, "QTE": {"method.voxel_sizes": "[4,4]"}}
@@ -29,6 +31,16 @@ def test_a_run_first_acts_as_its_source_though_its_demos_are_others(first, then,
     assert_array_equal(actions(run / "checkpoints/0", held_out), actions(source, held_out))
     assert (actions(run / "checkpoints/last", held_out)[0] != actions(source, held_out)[0]).any()
     assert read_rows(run / "eval.csv")[0]["update"] == "0"
+
+
+def test_acting_settings_that_are_not_typed_come_from_the_source(recorded_demos, tmp_path):
+    own = {"method.pose_width": 6, "method.pose_network": "point", "replay.timesteps": 2}
+    quick = {"training_iterations": 1, "eval_freq": 0, "test_episodes": 0, "keep_checkpoints": None}
+    source = armkit.train(overrides(recorded_demos, tmp_path, quick | own | {"method.qattention_lr": 0.1}))
+    words = overrides(recorded_demos, tmp_path, quick | {"init_from": source})
+    run = armkit.train([word for word in words if "resolution" not in word and "episode_length" not in word])
+    assert_array_equal(actions(run / "checkpoints/0", recorded_demos), actions(source, recorded_demos))
+    assert RUN_CONFIG.read(run)["method"]["qattention_lr"] == compose_config([]).method.qattention_lr
 
 
 def test_a_run_resumes_exactly_when_its_source_is_gone(finished, run_toy, tmp_path):
