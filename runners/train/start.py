@@ -62,7 +62,7 @@ class Starter:
             check_same_demos(find_demos(config, self._seed), config, saved)
         if not self._backend.has_env:
             check_same_held_out(held_out, config, saved)
-        return self._resumed(saved, changed)
+        return self._resumed(saved)
 
     def _afresh(self, held_out: Sequence[Demo]) -> Start:
         config = self._config
@@ -70,7 +70,9 @@ class Starter:
             Budget(config.framework).check()
         check_learns_first(config)
         if config.rlbench.goals:
-            load_encoder(config.rlbench.goal_encoder)  # It fails sooner than demos are recorded.
+            load_encoder(
+                config.rlbench.goal_encoder
+            )  # If this fails, it should do so before demos are recorded.
         source, demos = read_source(config), find_demos(config, self._seed)
         if held_out and config.rlbench.holdout:
             logger.info(f"Learning from {len(demos)} demo(s), and validating on {len(held_out)} held out.")
@@ -105,13 +107,15 @@ class Starter:
             load_weights(source, agent, config.method, spec)
         return Start(metadata, progress, Learner(metadata, agent, replay, progress))
 
-    def _resumed(self, saved: SavedState, changed: set[str]) -> Start:
-        env, framework, update = self._config.rlbench, self._config.framework, saved.progress.update
-        env = replace(saved.metadata.rlbench, demo_path=env.demo_path, eval_demo_path=env.eval_demo_path)
-        limits = {name: getattr(self._config.rlbench, name) for name in MOVE_LIMITS}
-        env = replace(env, **{name: limit for name, limit in limits.items() if limit is not None})
-        if "rlbench.check_calibration" in changed:
-            env = replace(env, check_calibration=self._config.rlbench.check_calibration)
+    def _resumed(self, saved: SavedState) -> Start:
+        now, framework, update = self._config.rlbench, self._config.framework, saved.progress.update
+        env = replace(
+            saved.metadata.rlbench,
+            demo_path=now.demo_path,
+            eval_demo_path=now.eval_demo_path,
+            check_calibration=now.check_calibration,
+            **{name: limit for name in MOVE_LIMITS if (limit := getattr(now, name)) is not None},
+        )
         metadata = placed_in(replace(saved.metadata, device=self._device, rlbench=env), self._backend)
         if update >= framework.training_iterations:
             logger.info(f"The run has made all its {update} updates.")
@@ -122,7 +126,7 @@ class Starter:
         if self._backend.has_env and self._backend.simulated:  # A robot's is checked with its ledgers.
             Budget(framework).check(saved.progress.episodes)
         learner = Learner.restore(replace(saved, metadata=metadata), replay, self._device, framework.compute)
-        for damaged in filter(update.__lt__, self._checkpoints.updates()):
+        for damaged in (later for later in self._checkpoints.updates() if later > update):
             logger.warning(f"The damaged checkpoint is kept as {set_aside(self._checkpoints.path(damaged))}.")
         logger.info(f"Resuming from update {update}")
         if self._backend.has_env and not self._backend.repeats_seeds:
@@ -151,7 +155,7 @@ class Starter:
                 "Until the next update is saved, resuming needs framework.refill_replay=true again."
             )
         demos = find_demos(config, self._seed)
-        # Not those of an expert, who may record other ones on another machine.
+        # An expert's demos are not checked, since it may record other ones on another machine.
         if config.rlbench.demo_path is not None:
             check_same_demos(demos, config, saved)
         self._replay_folder.set_aside()
@@ -161,7 +165,7 @@ class Starter:
         return replay
 
     def _count(self, kept: list[FloatArray], progress: Progress) -> None:
-        """Episodes since the checkpoint, by their rewards. They could not be collected again."""
+        """Count the episodes since the checkpoint, given their rewards. A robot cannot collect them again."""
         for rewards in kept:
             progress.count_episode(
                 Rollout(scene=0, success=bool(rewards.any()), steps=len(rewards), invalid=False)

@@ -129,6 +129,12 @@ def test_a_released_run_is_found_after_the_defaults_in_its_folders_name_have_cha
     assert resumed(*RELEASED[stored].split()) == run
 
 
+def test_a_run_from_before_the_calibration_check_practises_on_without_it():
+    run = copy_of("v1/runs/reach_target/ARM-paper-mujoco/seed0")
+    armkit.train([*RESUME, "framework.training_iterations=10"], config_file=run)
+    assert (run / "checkpoints/10").exists()
+
+
 def test_a_run_is_found_under_a_former_default_only_if_that_was_not_typed(change_default_recipe):
     run = armkit.train(QUICK)
     armkit.train([*QUICK, "recipe=fast", "framework.logdir=typed"])
@@ -214,6 +220,7 @@ def test_a_requeued_job_keeps_what_its_run_saved_though_it_was_planned_with_othe
 
 def test_a_limit_that_a_robots_driver_has_narrowed_is_not_undone_by_the_saved_one(tmp_path):
     def robot(**limits):
+        limits = {"scene_bounds": bench.BOUNDS} | limits
         settings = {f"rlbench.{name}": value for name, value in limits.items()}
         return armkit.Backend(name="arm", make_env=bench.Bench, settings=settings)
 
@@ -225,4 +232,4 @@ def test_a_limit_that_a_robots_driver_has_narrowed_is_not_undone_by_the_saved_on
         armkit.train([*words, *RESUME], env=robot(max_step=limit))
         assert saved(run)["rlbench.max_step"] == in_force
     with pytest.raises(armkit.ArmkitError, match=r"rlbench\.scene_bounds was"):
-        armkit.train([*words, *RESUME], env=robot(scene_bounds=(-0.2, -0.5, 0.6, 0.7, 0.5, 1.6)))
+        armkit.train([*words, *RESUME], env=robot(scene_bounds=(bench.BOUNDS[0] + 0.01, *bench.BOUNDS[1:])))
