@@ -1,4 +1,4 @@
-"""A user's environment, of three methods or of Gymnasium's, as the `Env` that the runner can rely on."""
+"""Wraps a user's environment, with armkit's interface or Gymnasium's, as an `Env` that is checked."""
 
 import inspect
 import logging
@@ -26,12 +26,12 @@ _SUCCESS_KEYS = ("is_success", "success")
 
 
 def is_env(value: object) -> bool:
-    """As opposed to a function or class that makes one."""
+    """Whether it is an environment, as opposed to a function or class that makes one."""
     return not isinstance(value, type) and (hasattr(value, "reset") or hasattr(value, "step"))
 
 
-def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig, *, given: bool) -> "AdaptedEnv":
-    """`given` says that `make_env` only hands over one that the user has opened."""
+def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig, *, is_open: bool) -> "AdaptedEnv":
+    """`is_open` says that `make_env` only returns an environment that the user has opened."""
     try:
         inspect.signature(make_env).bind(config)
     except TypeError as error:
@@ -41,7 +41,7 @@ def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig, *, g
     with users_code("opening the environment"):
         env = make_env(config)
     try:
-        return AdaptedEnv(env, config, given=given)
+        return AdaptedEnv(env, config, is_open=is_open)
     except ArmkitError:
         if callable(getattr(env, "close", None)) and not isinstance(env, type):
             with users_code("closing the environment"):
@@ -52,9 +52,9 @@ def open_users_env(make_env: Callable[[EnvConfig], Any], config: EnvConfig, *, g
 class AdaptedEnv:
     """The last guard before the arm: no pose outside the scene's bounds or the action space is passed on."""
 
-    def __init__(self, env: Any, config: EnvConfig, *, given: bool = False) -> None:
+    def __init__(self, env: Any, config: EnvConfig, *, is_open: bool = False) -> None:
         _check_interface(env)
-        self.inner, self._given = env, given
+        self.inner, self._is_open = env, is_open
         self._info: Any = None
         self._bounds, self._episode_length = np.reshape(config.scene_bounds, (2, 3)), config.episode_length
         self.action_box = self._read_box()
@@ -104,7 +104,7 @@ class AdaptedEnv:
         self._steps += 1
         if not isinstance(result, StepResult):
             result = self._from_gymnasium(result)
-        self._observation = _mapping(result.observation, "step")
+        self._observation = _checked_observation(result.observation, "step")
         return result
 
     def record(self, sink: FrameSink | None) -> None:
@@ -118,9 +118,9 @@ class AdaptedEnv:
         with users_code("closing the environment"):
             self.inner.close()
 
-    def _switch(self, config: EnvConfig) -> bool:
-        """One that cannot be opened again stays, and chooses its tasks itself."""
-        return self._given
+    def switch_to(self, config: EnvConfig) -> bool:
+        """An environment that the user opened cannot be reopened, so it stays and chooses its own tasks."""
+        return self._is_open
 
     def _read_box(self) -> ActionBox | None:
         space = getattr(self.inner, "action_space", None)
@@ -138,7 +138,7 @@ class AdaptedEnv:
 
     def _begin(self, returned: Any) -> Observation:
         observation, self._info = _with_info(returned)
-        self._observation, self._steps = _mapping(observation, "reset"), 0
+        self._observation, self._steps = _checked_observation(observation, "reset"), 0
         self.action_box = self._read_box()  # A new scene may have other limits.
         self._render()
         return self._observation
@@ -208,7 +208,7 @@ def _with_info(returned: Any) -> tuple[Any, Any]:
     return returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, {})
 
 
-def _mapping(observation: Any, method: str) -> Any:
+def _checked_observation(observation: Any, method: str) -> Any:
     if not isinstance(observation, Mapping):
         raise ArmkitError(
             f"The observation from {method} must be a dict of arrays, with a camera's images and the "

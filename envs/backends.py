@@ -40,7 +40,7 @@ class Demonstration:
     frames: Sequence[Observation]
     descriptions: Sequence[str] = ()
     clip_planes: Mapping[str, tuple[float, float]] | None = None
-    """For each camera, the near and far metres that its depth lies between. With none, as `write_demo`."""
+    """For each camera, the near and far metres that its depth lies between. None: as `write_demo`."""
     variation: int = 0
     task_version: int = 0
 
@@ -50,9 +50,9 @@ class Expert:
     """How a backend records demos."""
 
     demonstrate: Callable[[Any, int], Demonstration | str | None]
-    """Takes one of the backend's environments and a scene's seed. If it fails there: None, or the reason."""
+    """Takes an environment and a scene's seed. If the expert fails, it returns None or the reason."""
     label: Callable[[EnvConfig], str] = lambda config: "v0"
-    """For the cache. It must change when the demos would: with a version, or with a variation."""
+    """Part of the demo cache's key. It must change whenever the demos would, as with a version."""
     advice: str = "Check the backend's expert."
     """What to do if it keeps failing and gives no reason."""
 
@@ -63,7 +63,7 @@ class Finding(NamedTuple):
     name: str
     ok: bool
     detail: str
-    """What is there; or what is wrong and the fix."""
+    """What was found or, if it is not `ok`, what is wrong and how to fix it."""
 
 
 def guarded(name: str, check: Callable[[], list[Finding]]) -> list[Finding]:
@@ -78,7 +78,7 @@ def guarded(name: str, check: Callable[[], list[Finding]]) -> list[Finding]:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Backend:
-    """A world to learn in. The defaults describe a real robot."""
+    """A simulator or a robot to learn in. The defaults describe a real robot."""
 
     name: str
     """For `rlbench.backend`, run folders and the origin of its demos."""
@@ -89,7 +89,7 @@ class Backend:
     recipe: str = "fast"
     """The recipe of a run that names none."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Its defaults by dotted key, such as `rlbench.cameras`. They beat the recipe's, not the user's."""
+    """Its defaults by dotted key, such as `rlbench.cameras`. They override the recipe's, not the user's."""
     tasks: Callable[[], Sequence[str]] = list
     """For `armkit doctor` and `armkit check`."""
     task_name: Callable[[str], str] = str
@@ -103,7 +103,7 @@ class Backend:
     diagnose: Callable[[], Sequence[tuple[str, bool, str]]] = list
     """For `armkit doctor`: the name of each part, whether it works, and what was found."""
     faults: tuple[type[Exception], ...] = ()
-    """What it raises by chance, after which it is closed and tried again."""
+    """Exceptions that it raises intermittently. After one it is closed, and the episode is tried again."""
 
     simulated: bool = False
     """Opening it, restarting it after any error and running an episode again cost only time."""
@@ -158,7 +158,7 @@ NONE = Backend(name=ELSEWHERE, title="no simulator")
 
 @functools.cache
 def all_backends() -> dict[str, Backend]:
-    """The built-in ones by name, the default first. All are loaded, so none imports its simulator at once."""
+    """The built-in ones by name, the default first. Each imports its simulator only when it is used."""
     folders = sorted(path.parent.name for path in Path(__file__).parent.glob("*/backend.py"))
     found = [pkgutil.resolve_name(f"armkit.envs.{folder}.backend:BACKEND") for folder in folders]
     found.sort(key=lambda backend: not backend.is_default)
@@ -166,13 +166,13 @@ def all_backends() -> dict[str, Backend]:
 
 
 def installed_backends() -> dict[str, EntryPoint]:
-    """Listing imports none, so a broken one cannot take the others with it."""
+    """Their entry points by name. None is imported here, so a broken one does not affect the others."""
     entries = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
     return {name: entry for name, entry in entries.items() if name not in (*all_backends(), CUSTOM)}
 
 
 def find_backend(name: str) -> Backend:
-    """By name alone, which may come from a stored file: so nothing is imported that was not installed."""
+    """The name may come from a stored file, so only built-in and installed backends are looked up."""
     if name in all_backends():
         return all_backends()[name]
     if entry := installed_backends().get(name):
@@ -210,7 +210,7 @@ def adopt(given: Any, name: str = CUSTOM) -> Backend:
     return replace(
         backend,
         make_env=backend.make_env
-        and functools.partial(open_users_env, backend.make_env, given=is_env(given)),
+        and functools.partial(open_users_env, backend.make_env, is_open=is_env(given)),
         expert=backend.expert and replace(backend.expert, demonstrate=_on_inner_env(backend.expert)),
     )
 
@@ -244,7 +244,7 @@ def env_config(backend: Backend, given: Mapping[str, Any]) -> EnvConfig:
 
 
 def create_env(config: EnvConfig, backend: Backend | None = None) -> Env:
-    """Here and below, the backend is by default the one that the config names."""
+    """The backend is by default the one that the config names, as in `check_demos`."""
     backend = backend or find_backend(config.backend)
     if backend.make_env is None:
         raise ArmkitError(
@@ -257,7 +257,9 @@ def create_env(config: EnvConfig, backend: Backend | None = None) -> Env:
 def check_demos(config: EnvConfig, demos: Sequence[Demo], backend: Backend | None = None) -> None:
     """Refuse demos of scenes other than those that the agent would practise and be scored in."""
     backend = backend or find_backend(config.backend)
-    for demo in demos if backend.has_env else ():
+    if not backend.has_env:
+        return
+    for demo in demos:
         config = replace(config, task=demo.task) if config.tasks else config
         # Like a demo with no origin, one that a user wrote may show RLBench's scenes.
         if is_own(backend, demo.origin) or (is_own(NONE, demo.origin) and is_own(backend, None)):
@@ -277,8 +279,8 @@ def check_demos(config: EnvConfig, demos: Sequence[Demo], backend: Backend | Non
             )
 
 
-def despite_faults(backend: Backend, env: Env, episode: Callable[[], _T], doing: str) -> _T:
-    """Run an episode, again after closing the environment at each fault. `doing` completes "failed while"."""
+def retry_on_faults(backend: Backend, env: Env, episode: Callable[[], _T], doing: str) -> _T:
+    """Run an episode. At a fault, close the environment and try again. `doing` completes "failed while"."""
     for _ in range(_TRIES):
         try:
             return episode()

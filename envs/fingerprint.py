@@ -31,23 +31,23 @@ class Fingerprint(NamedTuple):
     """The user's modules that went into it, by name."""
 
 
-_OF_TASKS: dict[int, tuple[Task, Fingerprint]] = {}
-"""By `id`. Each is taken once, since a task that has run may hold its last scene."""
+_TASK_FINGERPRINTS: dict[int, tuple[Task, Fingerprint]] = {}
+"""By the task's `id`. Each is computed only once, since a task that has run may hold its last scene."""
 
 
 def task_fingerprint(task: Task, file: ModuleType | None = None) -> Fingerprint:
     """`file` is the module that the user named for it, all of which counts."""
-    if id(task) not in _OF_TASKS:
+    if id(task) not in _TASK_FINGERPRINTS:
         code = _Code(home=file.__name__ if file else type(task).__module__)
         code.add_value(task)
         if file is not None:
             code.add_module(file)
-        # These may have been read from a file of data.
+        # The task's numbers count too, since they may have been read from a data file.
         holders = [task, type(task), *([file] if file else [])]
         numbers = [list(_numbers(getattr(each, "__dict__", {}))) for each in holders]
         code.texts.add(repr([task.bodies, list(task.descriptions), numbers]))
-        _OF_TASKS[id(task)] = task, code.fingerprint()
-    return _OF_TASKS[id(task)][1]
+        _TASK_FINGERPRINTS[id(task)] = task, code.fingerprint()
+    return _TASK_FINGERPRINTS[id(task)][1]
 
 
 def code_digest(values: Iterable[Any], file: ModuleType | None = None) -> str:
@@ -131,14 +131,15 @@ class _Code:
         """Where it or its class is defined, if that is a file of the user's."""
         name = (value if inspect.isfunction(value) or inspect.isclass(value) else type(value)).__module__
         file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        is_users = file.suffix.lower() == ".py" and not _is_given(name) and self._is_users(name, file)
+        is_users = file.suffix.lower() == ".py" and not _is_library(name) and self._is_users(name, file)
         return sys.modules[name] if is_users else None
 
     def _is_users(self, name: str, file: Path) -> bool:
         return name.partition(".")[0] == self._home or not _INSTALLED & set(file.parts)
 
 
-def _is_given(name: str) -> bool:
+def _is_library(name: str) -> bool:
+    """Whether the module is armkit's or Python's own."""
     return (top := name.partition(".")[0]) == "armkit" or top in sys.stdlib_module_names
 
 
@@ -253,7 +254,7 @@ def _depth(package: str | None) -> int:
 def _find_file(name: str) -> Path | None:
     """A module's source, unless it is Python's or armkit's."""
     top, *below = name.split(".")
-    if not top.isidentifier() or _is_given(top):
+    if not top.isidentifier() or _is_library(top):
         return None
     try:
         spec = find_spec(top)

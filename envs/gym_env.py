@@ -16,6 +16,7 @@ from armkit.helpers.camera import FloatArray, camera_names, checked_resolution
 from armkit.helpers.demos.layout import checked_variation
 from armkit.helpers.errors import unknown_choice
 from armkit.helpers.observation import Observation
+from armkit.helpers.spaces import Action
 
 Frame = NDArray[np.uint8]
 
@@ -56,9 +57,9 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         self._steps = 0
         self._frames: list[Frame] = []
         low, high = self._env.workspace
-        self.action_space = spaces.Box(
-            np.array([*low, -1, -1, -1, -1, 0], np.float32), np.array([*high, 1, 1, 1, 1, 1], np.float32)
-        )
+        least = np.hstack(Action(position=low, quat_xyzw=-np.ones(4), gripper=0), dtype=np.float32)
+        greatest = np.hstack(Action(position=high, quat_xyzw=np.ones(4), gripper=1), dtype=np.float32)
+        self.action_space = spaces.Box(least, greatest)
         boxes: Any = spaces.Dict({key: _space(value) for key, value in self._env.observe().items()})
         self.observation_space = boxes
         if render_mode == "rgb_array_list":
@@ -79,7 +80,8 @@ class GymEnv(gymnasium.Env[Observation, FloatArray]):
         self._steps += 1
         truncated = not result.terminated and self._steps >= self._episode_length
         info: dict[str, Any] = {"is_success": result.success, "invalid_action": result.invalid}
-        info |= {"invalid_reason": result.invalid_reason} if result.invalid else {}
+        if result.invalid:
+            info["invalid_reason"] = result.invalid_reason
         return result.observation, result.reward, result.terminated, truncated, info
 
     def render(self) -> Any:

@@ -11,7 +11,7 @@ from armkit.envs.user_code import UserCode
 
 @dataclass(frozen=True, kw_only=True)
 class EnvIdentity:
-    """What the settings do not say. Nothing in it can be run."""
+    """What identifies an environment beyond the settings. It holds names and digests, never code."""
 
     name: str
     """The backend's, or that of the user's file, function or class."""
@@ -26,12 +26,12 @@ class EnvIdentity:
     file: str | None = None
     """The full path of the user's environment, if it has one."""
     relative_file: str | None = None
-    """The same from the folder that holds this record, which stays when a project moves as a whole."""
+    """The same path relative to this record's folder, which is unchanged when a whole project moves."""
 
     @classmethod
     def of(cls, code: UserCode, config: EnvConfig) -> "EnvIdentity":
         backend, is_users = code.backend(config.backend), code.env is not None
-        # The label of the backend's own settings, since a run's are compared anyway.
+        # Versions are labelled under the backend's default settings, since a run's own are compared anyway.
         plain = (env_config(backend, {"task": task, "tasks": ()}) for task in config.task_names)
         versions = {each.task: backend.expert.label(each) for each in plain} if backend.expert else {}
         file = code.env_file if is_users else None
@@ -49,7 +49,7 @@ class EnvIdentity:
         return replace(self, relative_file=self.file and os.path.relpath(self.file, folder.resolve()))
 
     def succeeds(self, then: "EnvIdentity") -> bool:
-        """Whether this is that environment still: as it was, or mended, extended, renamed or moved."""
+        """Whether this is still the environment `then`: unchanged, or edited, extended, renamed or moved."""
         if then.name in self.bases or self.name in then.bases:
             return True
         same_name, same_code = self.name == then.name, self.digest == then.digest
@@ -73,14 +73,14 @@ class EnvIdentity:
         return "+".join(self.task_versions.values())
 
     def changed_tasks(self, other: "EnvIdentity") -> list[str]:
-        """Of those that both have."""
+        """The tasks that both have, in different versions."""
         return [
             task for task, ours in self.task_versions.items() if other.task_versions.get(task, ours) != ours
         ]
 
 
 def same_env(one: EnvIdentity | None, other: EnvIdentity | None) -> bool:
-    """For two of one backend. None is of a release that recorded none, and vouches for no user's code."""
+    """For two runs of one backend. None, from a release that stored no identity, matches no user's code."""
     if one is None or other is None:
         return not any(each and each.has_users_code for each in (one, other))
     return (one.name, one.digest) == (other.name, other.digest) and not one.changed_tasks(other)

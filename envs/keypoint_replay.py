@@ -10,11 +10,11 @@ from armkit.envs.backends import (
     Backend,
     backend_of,
     create_env,
-    despite_faults,
     env_config,
     find_backend,
     is_own,
     require_restoring,
+    retry_on_faults,
 )
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env, is_terminal, reset_to_demo
@@ -52,16 +52,16 @@ def replay_demos(
         with closing(create_env(config, simulator)) as env:
             for demo in demos:
                 keypoints = keypoint_discovery(demo, rule)
-                row = despite_faults(
+                row = retry_on_faults(
                     simulator, env, partial(_replay, env, demo, keypoints), f"replaying {demo.path}"
                 )
                 episodes.append({"path": str(demo.path), "task": task} | row)
-    tasks = {task: _ceiling([row for row in episodes if row["task"] == task]) for task, _ in by_task}
+    tasks = {task: _success_counts([row for row in episodes if row["task"] == task]) for task, _ in by_task}
     return {"format_version": _FORMAT_VERSION, "tasks": tasks, "episodes": episodes}
 
 
 def default_backend(path: Path, settings: DemoSettings) -> str:
-    """That of the demos, if it is a simulator that is at hand."""
+    """The demos' own backend if it is a simulator that needs no separate install, or else the default."""
     owner = backend_of(read_origin(settings.episodes(path)[0]))
     return owner.name if owner.simulated and not owner.needs_own_install else EnvConfig.backend
 
@@ -108,6 +108,6 @@ def _replay(env: Env, demo: Demo, keypoints: list[int]) -> dict[str, Any]:
     return {"keypoints": keypoints, "executed": len(keypoints), "outcome": "failure"}
 
 
-def _ceiling(episodes: list[dict[str, Any]]) -> dict[str, float]:
+def _success_counts(episodes: list[dict[str, Any]]) -> dict[str, float]:
     successes = sum(episode["outcome"] == "success" for episode in episodes)
     return {"episodes": len(episodes), "successes": successes, "success_rate": successes / len(episodes)}

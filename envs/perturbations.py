@@ -19,12 +19,12 @@ class Perturber(NamedTuple):
     """What a backend offers for `--perturb`."""
 
     factors: Callable[[EnvConfig], Sequence[str]]
-    """Those that the task has."""
+    """The factors that apply to the config's task."""
     make_env: Callable[[EnvConfig, Condition], Env]
 
 
 def read_conditions(words: Sequence[str], task: str, offered: Sequence[str]) -> list[Condition]:
-    """Commas part the conditions, and `+` joins the factors of one. `each` and `all` take what is offered."""
+    """Commas separate conditions, and `+` joins one's factors. `each` and `all` use the offered factors."""
     conditions: list[Condition] = []
     for word in "+".join(map(str.strip, " ".join(words).lower().split("+"))).replace(",", " ").split():
         if word == "each":

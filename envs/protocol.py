@@ -14,7 +14,7 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import SUCCESS_REWARD, Observation
 from armkit.helpers.sentences import checked_sentence
-from armkit.helpers.spaces import ACTION_SIZE
+from armkit.helpers.spaces import ACTION_SIZE, Action, Pose
 
 FrameSink = Callable[[NDArray[np.uint8]], None]
 """Receives video frames, (H, W, 3) RGB."""
@@ -59,7 +59,7 @@ def checked_flag(value: object, must: str) -> bool:
 
 
 def _pays_for_success(reward: object) -> bool:
-    """A sparse reward is a round number that someone chose, and a shaped one is computed."""
+    """Only a sparse reward can stand in for `success`. It is recognised by being a round number."""
     number = _number(reward)
     if number is None or not (abs(number) == 1 or number % 5 == 0):
         raise ArmkitError(
@@ -110,7 +110,7 @@ class Env(Protocol):
 
 
 def reset_to_demo(env: Env, demo: Demo) -> Observation:
-    """For a backend that restores scenes."""
+    """Only for the environment of a backend with `restores_scenes`."""
     return cast(Any, env).reset_to_demo(demo)
 
 
@@ -123,7 +123,7 @@ def require_reach(env: Env, keypoints: Iterable[Sequence[float]]) -> None:
     """Refuse an action space that keeps the arm from where the demos went."""
     if box := getattr(env, "action_box", None):
         for keypoint in keypoints:
-            box.require(keypoint[:3], "where the demos go")
+            box.require(Pose.of(keypoint).position, "where the demos go")
 
 
 def goal_of(env: Env) -> str:
@@ -147,16 +147,15 @@ def checked_action(action: FloatArray) -> FloatArray:
 
 def why_no_pose(action: FloatArray, workspace: FloatArray) -> str | None:
     """None if the action names a pose between the workspace's two corners."""
-    position, (low, high) = action[:3], workspace
-    if not np.isfinite(action).all() or np.hypot.reduce(action[3:7]) < 1e-6:
+    (position, quat_xyzw), (low, high) = Pose.of(action), workspace
+    if not np.isfinite(action).all() or np.hypot.reduce(quat_xyzw) < 1e-6:
         return "not a pose"
     if position[2] < low[2]:
         return "below the workspace"
     return "outside the workspace" if np.any(position < low) or np.any(position > high) else None
 
 
-def unit_pose(action: FloatArray, workspace: FloatArray) -> FloatArray | None:
-    """Position and unit quaternion, if the action names a pose in the workspace."""
-    if why_no_pose(action, workspace):
-        return None
-    return np.concatenate([action[:3], action[3:7] / np.hypot.reduce(action[3:7])])
+def normalised_action(action: FloatArray) -> FloatArray:
+    """With a unit quaternion and a gripper of 0 or 1. `why_no_pose` must have found nothing wrong with it."""
+    parts = Action.of(action)
+    return np.hstack(Action(parts.position, parts.quat_xyzw / np.hypot.reduce(parts.quat_xyzw), parts.opens))

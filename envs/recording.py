@@ -14,7 +14,7 @@ from typing import cast
 
 import platformdirs
 
-from armkit.envs.backends import Backend, Demonstration, Expert, create_env, despite_faults, find_backend
+from armkit.envs.backends import Backend, Demonstration, Expert, create_env, find_backend, retry_on_faults
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
 from armkit.envs.switching import SwitchingEnv, Variant, open_env
@@ -27,7 +27,7 @@ from armkit.helpers.settings import to_plain
 
 logger = logging.getLogger(__name__)
 
-_ABOUT_USE = (
+_NOT_IN_DEMOS = (
     "demo_path",
     "demo_counts",
     "eval_demo_path",
@@ -44,8 +44,9 @@ _ABOUT_USE = (
     "tasks",
     "goal_encoder",
 )
-_SPELT_OUT = ("task", "demos", "cameras", "camera_resolution", "backend", "variation", "render_mode", "goals")
-"""In a cache folder's path. Any setting in neither list goes into a digest there, so none is forgotten."""
+"""Settings that do not change what is recorded."""
+_IN_PATH = ("task", "demos", "cameras", "camera_resolution", "backend", "variation", "render_mode", "goals")
+"""Settings that a cache folder's path spells out. Any in neither list goes into a digest in that path."""
 
 
 def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backend | None = None) -> Path:
@@ -60,7 +61,7 @@ def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backen
     if taken := next((out / config.task).glob(f"{folders}/episodes/episode*"), None):
         raise ArmkitError(f"{taken.parent} already holds demos. Choose another folder, or remove them.")
     with closing(open_env(functools.partial(create_env, backend=backend), config)) as env:
-        count = env._variation_count() if spread and hasattr(env, "_variation_count") else 0
+        count = env.variation_count() if spread and hasattr(env, "variation_count") else 0
         if count > config.demos:
             logger.warning(
                 f"{config.task} has {count} variations, and {config.demos} demos show only that many. "
@@ -69,37 +70,37 @@ def record_demos(config: EnvConfig, out: Path, *, seed: int = 0, backend: Backen
         for episode in range(config.demos):
             if count:
                 cast(SwitchingEnv, env).choose(Variant(config.task, episode % count))
-            shown, scene = demonstrate(backend, env, config, seed=seed, episode=episode)
-            store(shown, config, out, episode=episode // (count or 1), scene=scene)
+            demo, scene = demonstrate(backend, env, config, seed=seed, episode=episode)
+            store(demo, config, out, episode=episode // (count or 1), scene=scene)
     return out / config.task
 
 
 def demonstrate(
     backend: Backend, env: Env, config: EnvConfig, *, seed: int, episode: int
 ) -> tuple[Demonstration, int]:
-    """The expert's episode and its scene: the first of those set aside for it in which it succeeds."""
+    """The expert's episode and its scene: the first of the episode's seeds in which the expert succeeds."""
     expert = _expert(backend)
     for attempt in range(DEMO_ATTEMPTS):
         scene = scene_seed("demo", seed, episode * DEMO_ATTEMPTS + attempt)
         run = functools.partial(expert.demonstrate, env, scene)
-        shown = despite_faults(backend, env, run, f"recording a demo of {config.task}")
-        if isinstance(shown, Demonstration):
-            return shown, scene
-        if not isinstance(shown, str | None):
+        demo = retry_on_faults(backend, env, run, f"recording a demo of {config.task}")
+        if isinstance(demo, Demonstration):
+            return demo, scene
+        if not isinstance(demo, str | None):
             raise ArmkitError(
-                f"An expert returns an armkit.Demonstration or None, not a {type(shown).__name__}."
+                f"An expert returns an armkit.Demonstration or None, not a {type(demo).__name__}."
             )
     raise ArmkitError(
-        f"The expert of {config.task} failed in {DEMO_ATTEMPTS} scenes in a row. {shown or expert.advice}"
+        f"The expert of {config.task} failed in {DEMO_ATTEMPTS} scenes in a row. {demo or expert.advice}"
     )
 
 
-def store(shown: Demonstration, config: EnvConfig, out: Path, *, episode: int, scene: int) -> Path:
+def store(demo: Demonstration, config: EnvConfig, out: Path, *, episode: int, scene: int) -> Path:
     """Write one episode under the data root `out`, and return its folder."""
-    folder = episodes_folder(out, config.task, shown.variation) / f"episode{episode}"
-    origin = DemoOrigin(config.backend, config.task, shown.task_version, scene)
+    folder = episodes_folder(out, config.task, demo.variation) / f"episode{episode}"
+    origin = DemoOrigin(config.backend, config.task, demo.task_version, scene)
     write_episode(
-        folder, shown.frames, clip_planes=shown.clip_planes, origin=origin, descriptions=shown.descriptions
+        folder, demo.frames, clip_planes=demo.clip_planes, origin=origin, descriptions=demo.descriptions
     )
     return folder
 
@@ -110,15 +111,16 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
     label = re.sub(r"[^\w.+-]", "_", _expert(backend).label(config))
     if not backend.simulated:
         raise ArmkitError(
-            "A robot's demos are too dear for a cache. Record them with `armkit demos generate`, and set "
+            "A robot's demos are too costly for a cache. Record them with `armkit demos generate`, and set "
             f"rlbench.demo_path; or if {backend.name} is a simulator, give its Backend simulated=True."
         )
     if not backend.is_default:
         label = f"{backend.name}-{label}"
     cameras, (width, height) = "+".join(sorted(config.cameras)), config.camera_resolution
     key = f"{label}-{cameras.replace('/', '_')}-{width}x{height}-{config.demos}demos-seed{seed}"
-    key += "-goals" * config.goals
-    if others := {k: value for k, value in to_plain(config).items() if k not in _ABOUT_USE + _SPELT_OUT}:
+    if config.goals:
+        key += "-goals"
+    if others := {k: value for k, value in to_plain(config).items() if k not in _NOT_IN_DEMOS + _IN_PATH}:
         key += f"-{sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:12]}"
     entry = Path("demos", key, config.task)
     logger.info("Recording %d demos, unless they are cached", config.demos)
@@ -132,7 +134,7 @@ def cached_demos(config: EnvConfig, *, seed: int, backend: Backend | None = None
     except OSError as error:
         if users_traceback(error):
             raise
-        # A run that finished first has left demos of the very same scenes.
+        # Another run may have recorded the same demos concurrently, and renamed its folder first.
         if not os.path.isdir(target):  # noqa: PTH112 (Path.is_dir raises where access is denied)
             raise _unusable(target, error) from None
     except ArmkitError as error:

@@ -69,16 +69,12 @@ def has_counts(config: EnvConfig) -> bool:
 def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
     """The first `config.demos` of one task that are not held out. With goals, of each variation in turn."""
     if counted := _counted(path, config):
-        return _opened(_split(counted, path, config)[0][: config.demos], path, config, None)
+        return _opened(_split(counted, path, config)[0][: config.demos], path, config)
     episodes, held_out = _split(_selected(path, config), path, config)
     # The held-out ones count towards what the folder must have.
-    enough = config.demos <= len(episodes) + len(held_out)
-    return _opened(
-        episodes[: config.demos] if enough else episodes + held_out,
-        path,
-        config,
-        None if enough else config.demos,
-    )
+    if config.demos > len(episodes) + len(held_out):
+        return _opened(episodes + held_out, path, config, needed=config.demos)
+    return _opened(episodes[: config.demos], path, config)
 
 
 def held_out_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
@@ -86,7 +82,7 @@ def held_out_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
     demos: list[Demo] = []
     for each in config.each_task:
         _, held_out = _split(_counted(path, each) or _selected(path, each), path, each)
-        demos += _opened(held_out, path, each, None)
+        demos += _opened(held_out, path, each)
     return demos
 
 
@@ -102,7 +98,7 @@ def scored_demos(path: Path, config: EnvConfig) -> list[Demo]:
         raise lacking[config.task]
     for task, cause in lacking.items():
         logger.warning(f"{task} is left out: {cause}")
-    turns = itertools.zip_longest(*(_opened(episodes, path, each, None) for each, episodes in found.items()))
+    turns = itertools.zip_longest(*(_opened(episodes, path, each) for each, episodes in found.items()))
     # An episode outside the layout fits every task, and counts once.
     return list({demo.path: demo for turn in turns for demo in turn if demo is not None}.values())
 
@@ -148,29 +144,30 @@ def _split(episodes: list[Path], path: Path | str, config: EnvConfig) -> tuple[l
     """Into training and held-out episodes. Those are each variation's last, whatever the seed."""
     if not config.holdout:
         return episodes, []
-    lateness = {
+    rank = {
         episode: (place + 0.5) / len(own)
         for own in by_variation(episodes).values()
         for place, episode in enumerate(own)
         if place  # Every variation keeps one to learn from.
     }
-    if not lateness:
+    if not rank:
         raise ArmkitError(
             f"rlbench.holdout needs two episodes of one variation of {config.task}, and {path} has only one "
             "of each. Record more, or leave it out."
         )
     count = max(round(config.holdout * len(episodes)), 1)
-    held_out = set(sorted(lateness, key=lateness.__getitem__)[-count:])
-    return [each for each in episodes if each not in held_out], [
-        each for each in episodes if each in held_out
-    ]
+    held_out = set(sorted(rank, key=rank.__getitem__)[-count:])
+    training = [each for each in episodes if each not in held_out]
+    return training, [each for each in episodes if each in held_out]
 
 
 def _episodes(path: Path | str, config: EnvConfig) -> list[Path]:
     return variations_in_turn(select_episodes(path, config.task, config.variation_or_all))
 
 
-def _opened(episodes: list[Path], path: Path | str, config: EnvConfig, limit: int | None) -> list[Demo]:
-    demos = open_demos(episodes, path, limit, **config.demo_reading)
+def _opened(
+    episodes: list[Path], path: Path | str, config: EnvConfig, needed: int | None = None
+) -> list[Demo]:
+    demos = open_demos(episodes, path, needed, **config.demo_reading)
     # A folder's name may add to the task's, as Colosseum's do.
     return [replace(demo, task=config.task) for demo in demos] if config.goals else demos

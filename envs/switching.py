@@ -1,4 +1,4 @@
-"""The tasks and variations of a policy with goals, as one environment that is told which comes next."""
+"""One environment that switches between the tasks and variations of a policy with goals."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -44,7 +44,7 @@ def in_turn(variants: Sequence[Variant], episodes: int) -> list[Variant | None]:
 
 
 def draw_variant(scene: int, shares: Sequence[float]) -> int:
-    """The index of one, with a chance in proportion to its share."""
+    """The index of a variant, drawn from the scene's seed with a probability in proportion to its share."""
     rng = np.random.default_rng(child_seed(scene, "variant"))
     return int(rng.choice(len(shares), p=np.divide(shares, sum(shares))))
 
@@ -56,7 +56,8 @@ def open_env(make_env: Callable[[EnvConfig], Env], config: EnvConfig) -> Env:
 class SwitchingEnv:
     """It closes one environment before it opens the next, since a robot or a simulator may allow only one.
 
-    That is spared for those that say `_coexists`, or whose `_switch(config)` returns True.
+    An environment stays open if it has `can_coexist`, or is reused if its `switch_to(config)` returns True.
+    A user's environment is inside an `AdaptedEnv`, so its own members are never taken for these.
     """
 
     def __init__(self, make_env: Callable[[EnvConfig], Env], config: EnvConfig) -> None:
@@ -70,19 +71,20 @@ class SwitchingEnv:
         config = replace(self._chosen, task=variant.task, variation=variation)
         if config not in self._open:
             last: Any = self._open.get(self._chosen)
-            if hasattr(last, "_switch") and last._switch(config):
+            if hasattr(last, "switch_to") and last.switch_to(config):
                 self._open[config] = self._open.pop(self._chosen)
-            elif not getattr(last, "_coexists", False):
+            elif not getattr(last, "can_coexist", False):
                 self.close()
         self._chosen = config
         if self._sink is not None:
             record(self._current(), self._sink)
 
     def record(self, sink: FrameSink | None) -> None:
-        """From the next `choose` on."""
+        """Recording starts at the next `choose`, and stops at once."""
         self._sink = sink
-        for env in self._open.values() if sink is None else ():
-            record(env, None)
+        if sink is None:
+            for env in self._open.values():
+                record(env, None)
 
     def close(self) -> None:
         with ExitStack() as closing:

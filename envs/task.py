@@ -1,4 +1,4 @@
-"""What a task of the embedded simulator provides, and the measures that tasks share."""
+"""What a task of the embedded simulator provides, and the constants and helpers that tasks share."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from armkit.envs.simulator.scene import TABLE_HEIGHT as TABLE_HEIGHT
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.spaces import Action
 
 if TYPE_CHECKING:
     from armkit.envs.simulator.world import World
@@ -45,7 +46,7 @@ class Task(Protocol):
 
 def pointing_down(position: ArrayLike, *, yaw: float = 0.0, gripper_open: bool = True) -> FloatArray:
     """The action that points the gripper at the table, turned by `yaw` radians about the vertical."""
-    return np.hstack([position, -np.sin(yaw / 2), np.cos(yaw / 2), 0.0, 0.0, float(gripper_open)])
+    return np.hstack(Action(position, (-np.sin(yaw / 2), np.cos(yaw / 2), 0.0, 0.0), float(gripper_open)))
 
 
 def pointing(

@@ -37,7 +37,7 @@ def names_code(text: object) -> bool:
 
 @dataclass(frozen=True)
 class UserCode:
-    """It makes environments, in this process or in any that it is sent to."""
+    """Calling it makes an environment, in this process or in a worker that it was pickled to."""
 
     env: Any = None
     """A `Backend`, a `make_env` or an environment; or text that names the code of one."""
@@ -47,21 +47,21 @@ class UserCode:
     def __post_init__(self) -> None:
         for key, text in vars(self).items():
             if isinstance(text, str):
-                object.__setattr__(self, key, _anchored(text))
+                object.__setattr__(self, key, _with_absolute_path(text))
 
     def __call__(self, config: EnvConfig) -> Env:
         return create_env(config, self.backend(config.backend))
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
-            # By value where another process could not import it: from a script, a notebook or a closure.
+            # cloudpickle sends the code itself where a worker could not import it, as from a notebook.
             env = cloudpickle.dumps(self.env)
         except Exception as error:
             raise ArmkitError(
                 f"The environment cannot be sent to a worker ({error}). Open connections inside make_env, or "
                 "name it as rlbench.backend=my_robot.py:make_env."
             ) from None
-        return _arrive, (sys.path, env, self.task)
+        return _unpickle, (sys.path, env, self.task)
 
     @property
     def _loaded_env(self) -> Any:
@@ -116,7 +116,7 @@ class UserCode:
         return code_digest([env, *parts], _module(_split(self.env)[0]) if isinstance(self.env, str) else None)
 
     def backend(self, name: str) -> Backend:
-        """The user's own, or else the one of that name."""
+        """The user's own backend, or else the one of that name."""
         backend = find_backend(name) if self.env is None else adopt(self._loaded_env)
         if self.env is not None and backend.simulated and (expert := backend.expert):
             # A simulator's code is its task, so its cached demos follow that too.
@@ -151,7 +151,7 @@ def load(text: str, usual_names: tuple[str, ...]) -> Any:
 
 
 def _definition(env: Any) -> Any:
-    """The function or class of one that was given in Python. A lambda stands for the robot that it uses."""
+    """The function or class of an environment given in Python. For a lambda, that of the robot it uses."""
     maker = (env.make_env or env) if isinstance(env, Backend) else env
     while isinstance(maker, functools.partial):
         maker = maker.func
@@ -164,7 +164,7 @@ def _definition(env: Any) -> Any:
 
 
 def _load_task(text: str) -> Task:
-    """Afresh if a module that its file imports has been edited since, as happens beside a notebook."""
+    """The task is loaded again if a module that its file imports has been edited, as in a notebook."""
     place = _split(text)[0]
     earlier = _IMPORTS.get(place, {})
     if any(not path.is_file() or path.read_bytes() != source for path, source in earlier.values()):
@@ -188,7 +188,7 @@ def _is_file(place: str) -> bool:
     return place.lower().endswith(".py")
 
 
-def _anchored(text: str) -> str:
+def _with_absolute_path(text: str) -> str:
     """With a file's full path, since a worker or a cluster's job may start in another folder."""
     place, name = _split(text)
     if not _is_file(place):
@@ -215,7 +215,7 @@ def _module(place: str) -> ModuleType:
 
 
 def _run_file(path: Path) -> ModuleType:
-    """Once for each content, under a name that no other module has. It can import the files beside it."""
+    """Import a file, once for each content, under a unique name. It can import the files beside it."""
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -239,6 +239,6 @@ def _extend_path(folders: list[str]) -> None:
     sys.path += [folder for folder in folders if folder not in sys.path]
 
 
-def _arrive(path: list[str], env: bytes, task: str | None) -> UserCode:
+def _unpickle(path: list[str], env: bytes, task: str | None) -> UserCode:
     _extend_path(path)
     return UserCode(cloudpickle.loads(env), task)

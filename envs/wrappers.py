@@ -44,7 +44,7 @@ class _Starting(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class _DefaultSteps(int):
-    """Tells the registered limit from the same number given as `max_episode_steps`."""
+    """Marks the registered default, to distinguish it from the same number given as `max_episode_steps`."""
 
 
 def _lift_default_limit(env: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What to check, asking before a robot moves, and saying what was found."""
+"""`armkit check`: choosing the checks, asking before a robot moves, and reporting the findings."""
 
 import sys
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from armkit.envs.tasks import task_names
 from armkit.envs.user_code import BACKEND_NAMES, TASK_NAMES, UserCode, load, named, names_code
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
-_OF_A_TASK = ("bodies", "arrange", "waypoints")
+_TASK_MEMBERS = ("bodies", "arrange", "waypoints")
 
 
 def check(target: str, given: Mapping[str, Any], *, scenes: int, confirmed: bool) -> dict[str, Any]:
@@ -52,19 +52,21 @@ def format_check(document: dict[str, Any]) -> str:
         f"ok  {each['name']}: {each['detail']}" if each["ok"] else f"FIX {each['name']}"
         for each in document["checks"]
     ]
-    return "\n".join(lines + [f"No mistake was found in {document['target']}."] * document["ok"])
+    if document["ok"]:
+        lines.append(f"No mistake was found in {document['target']}.")
+    return "\n".join(lines)
 
 
 def raise_for_mistakes(document: dict[str, Any]) -> None:
     if mistakes := [f"{each['name']}: {each['detail']}" for each in document["checks"] if not each["ok"]]:
-        heading = [f"{len(mistakes)} checks failed."] * (len(mistakes) > 1)
+        heading = [f"{len(mistakes)} checks failed."] if len(mistakes) > 1 else []
         raise ArmkitError("\n".join(heading + mistakes))
 
 
 def _is_task(target: str) -> bool:
     if names_code(target):
         found = load(UserCode(target).env, (*TASK_NAMES, *BACKEND_NAMES))
-        return any(hasattr(found, member) for member in _OF_A_TASK) and not hasattr(found, "step")
+        return any(hasattr(found, member) for member in _TASK_MEMBERS) and not hasattr(found, "step")
     backends = [*all_backends(), *installed_backends()]
     if target not in task_names() and target.lower() not in backends:
         unknown = unknown_choice("task or backend", target, [*task_names(), *backends])
@@ -73,7 +75,7 @@ def _is_task(target: str) -> bool:
 
 
 def _ask(backend: Backend, config: EnvConfig) -> None:
-    """Before it is even opened, which may send it home."""
+    """Ask before the robot is opened, since opening may already move it to its home pose."""
     motions = describe_motions(config, has_expert=backend.expert is not None)
     print(f"This opens {backend.title} and moves the arm.\n{motions}\nGo on? [y/N] ", end="", file=sys.stderr)
     sys.stderr.flush()

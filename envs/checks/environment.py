@@ -31,6 +31,7 @@ from armkit.helpers.observation import (
 )
 from armkit.helpers.observation_check import check_camera
 from armkit.helpers.signals import motion
+from armkit.helpers.spaces import Pose
 
 _LARGEST_SEED = 2**63 - 1
 _ADVICE = {**ADVICE, "depth_unit": "Give depth in metres.", "disagreement": "Check both cameras' extrinsics."}
@@ -49,7 +50,7 @@ def check_environment(backend: Backend, config: EnvConfig, *, finds_cameras: boo
                 for name in probe.cameras:
                     findings.passes(f"camera {name}", functools.partial(probe.check_camera_keys, name))
         if all(finding.ok for finding in findings):
-            for name, check in probe.in_turn().items():
+            for name, check in probe.motion_checks().items():
                 if not findings.passes(name, check):
                     break
         findings.passes("closing", lambda: cleanup.close() or "nothing is left open")  # type: ignore[func-returns-value]
@@ -70,8 +71,8 @@ class _Probe:
         self.arm.reset(SEED)
         return "it opens, and reset gives an observation"
 
-    def in_turn(self) -> dict[str, Callable[[], str]]:
-        """Each is made only if all before it have passed."""
+    def motion_checks(self) -> dict[str, Callable[[], str]]:
+        """In order. Each runs only if all before it have passed."""
         checks = {
             "bounds": self.arm.check_bounds,
             "calibration": self.check_calibration,
@@ -89,8 +90,8 @@ class _Probe:
 
     def check_arm_keys(self) -> str:
         arm = checked_arm(self.arm.frames[-1])
-        if np.linalg.norm(arm["gripper_pose"][:3]) > MAX_MEDIAN_DEPTH:
-            raise ArmkitError(f"gripper_pose starts at {shown(arm['gripper_pose'][:3])}. Give it in metres.")
+        if np.linalg.norm(position := Pose.of(arm["gripper_pose"]).position) > MAX_MEDIAN_DEPTH:
+            raise ArmkitError(f"gripper_pose starts at {shown(position)}. Give it in metres.")
         return ", ".join(arm)
 
     def find_cameras(self) -> str:
@@ -102,7 +103,8 @@ class _Probe:
         _, depth, camera = read_camera(observation, name)
         check_camera(name, camera, depth.shape)
         check_rlbench_size(name, camera, depth.shape)
-        spec = ObservationSpec(cameras=(name,), resolution=(depth.shape[1], depth.shape[0]))
+        height, width = depth.shape
+        spec = ObservationSpec(cameras=(name,), resolution=(width, height))
         read_cameras(observation, spec)
         cloud = read_frame({**observation, "gripper_open": 1, "gripper_joint_positions": None}, 0, spec)
         gaps = np.linalg.norm(
@@ -113,9 +115,7 @@ class _Probe:
                 f"{name}_point_cloud lies {gap:.2f} m from where the depth and the calibration put it. Give "
                 "it in the world frame, or leave it out."
             )
-        return (
-            "{1}x{0}".format(*depth.shape) + f", with a median depth of {np.median(depth[depth > 0]):.2f} m"
-        )
+        return f"{width}x{height}, with a median depth of {np.median(depth[depth > 0]):.2f} m"
 
     def check_seeds(self) -> str:
         episodes = []
@@ -143,7 +143,7 @@ class _Probe:
     def check_expert(self) -> str:
         with motion():
             demo, _ = demonstrate(self.backend, self.arm.env, self.config, seed=0, episode=0)
-        # The arm is in view and near things in a demo, which tells more of the calibration.
+        # In a demo the arm is in view and near objects, so these frames test the calibration better.
         self.arm.frames = [
             demo.frames[index] for index in np.linspace(0, len(demo.frames) - 1, 8).astype(int)
         ]

@@ -21,7 +21,7 @@ class Findings(list[Finding]):
 
 @contextmanager
 def as_mistake() -> Iterator[None]:
-    """Here an exception in the user's code is one more thing that was found."""
+    """Turn an exception in the user's code into an ArmkitError that names the file and line."""
     try:
         yield
     except Exception as error:

@@ -1,7 +1,7 @@
 """Whether an arm goes where it is sent, found with moves that grow from nothing.
 
-The first action is the arm's own pose: any other would move a driver that is right. Each later one is small
-enough that a driver which has passed the one before cannot make much of it. The first miss ends the check.
+The first action is the arm's own pose: any other would move a driver that is right. Each later move is so
+small that a driver which passed the one before cannot turn it into a large one. One error ends the check.
 """
 
 import math
@@ -18,11 +18,12 @@ from armkit.helpers.demos.writing import checked_arm
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
 from armkit.helpers.signals import motion
+from armkit.helpers.spaces import Action, pose_in
 
 SEED = 1
 NEAR, _ALIGNED = 0.01, np.radians(5)
 _SWING = np.radians(10)
-"""By which a soft wrist, such as Meta-World's, may give as the arm moves."""
+"""The angle by which a compliant wrist, such as Meta-World's, may deflect as the arm moves."""
 _SHIFT, _TURN = 0.04, np.radians(15)
 _DIAGONAL = np.ones(3) / np.sqrt(3)
 _NUDGES = np.outer(np.geomspace(0.00002, 0.008, 6), _DIAGONAL)
@@ -60,8 +61,8 @@ def describe_motions(config: EnvConfig, *, has_expert: bool) -> str:
 class Arm:
     """Targets count from where the episode began, so that small errors do not add up to a long way."""
 
-    start: FloatArray
-    target: FloatArray
+    start: Action
+    target: Action
 
     def __init__(self, env: Env, config: EnvConfig) -> None:
         self.env, self.config = env, config
@@ -69,9 +70,9 @@ class Arm:
         self.steps, self.ended = 0, False
 
     @property
-    def pose(self) -> FloatArray:
-        """The action that changes nothing."""
-        return np.append(checked_arm(self.frames[-1])["gripper_pose"], 1.0)
+    def pose(self) -> Action:
+        """The action that keeps the arm where it is, with its gripper open."""
+        return Action.of(np.append(checked_arm(self.frames[-1])["gripper_pose"], 1.0))
 
     def reset(self, seed: int) -> None:
         with motion():
@@ -81,16 +82,17 @@ class Arm:
     def check_bounds(self) -> str:
         """After each reset, before any action."""
         self.start = self.target = self.pose
-        (low, high), position = np.reshape(self.config.scene_bounds, (2, 3)), self.start[:3]
+        (low, high), position = np.reshape(self.config.scene_bounds, (2, 3)), self.start.position
         if (position < low).any() or (position > high).any():
             raise ArmkitError(
                 f"The gripper starts at {shown(position)}, outside rlbench.scene_bounds, "
                 f"{list(self.config.scene_bounds)}. Set them to your workspace, here and for training."
             )
         if box := self._box:
-            held = box.clip(self.start)[0]
+            held = Action.of(box.clip(np.hstack(self.start))[0])
             if _gap(held, self.start) > NEAR / 2 or _turn(held, self.start).magnitude() > _ALIGNED / 2:
-                raise box.refusal(f"no action that keeps the gripper at its start, {shown(self.start[:7])}")
+                start = shown(pose_in(np.hstack(self.start)))
+                raise box.refusal(f"no action that keeps the gripper at its start, {start}")
         return "the gripper starts inside rlbench.scene_bounds"
 
     def check_holding_still(self) -> str:
@@ -100,11 +102,11 @@ class Arm:
 
     def check_nudging(self) -> str:
         for nudge in _NUDGES:
-            self._ready()
+            self._restart_if_ended()
             pose, target = self.pose, self.target
-            self._move(self.start[:3], nudge)
-            # A driver magnifies the way from its pose, or from its last target. Once those differ, any
-            # action is a large move for one of the two, and only a reset is safe.
+            self._move(nudge)
+            # A faulty driver scales up the distance either from its pose or from its last target. Once the
+            # two differ, any action is a large move for one kind of driver, so only a reset is safe.
             if _gap(self.pose, pose) > _OVERSHOOT * _gap(self.target, target):
                 self._restart()
         return "moves of a few millimetres stay small"
@@ -112,19 +114,19 @@ class Arm:
     def check_moving(self) -> str:
         worst = 0.0
         for offset in _OFFSETS:
-            self._ready()
-            worst = max(worst, self._move(self.start[:3], offset))
+            self._restart_if_ended()
+            worst = max(worst, self._move(offset))
         return f"it ends within {1000 * worst:.1f} mm of where it is sent"
 
     def check_turning(self) -> str:
         for angle in _TURNS:
-            self._ready()
-            turned = Rotation.from_rotvec([0, 0, angle]) * Rotation.from_quat(self.pose[3:7])
-            before = self._send(np.hstack([self.target[:3], turned.as_quat(), 1.0]))
+            self._restart_if_ended()
+            turned = Rotation.from_rotvec([0, 0, angle]) * Rotation.from_quat(self.pose.quat_xyzw)
+            before = self._send(self.pose._replace(position=self.target.position, quat_xyzw=turned.as_quat()))
             self._require_position("Told only to turn", before)
             went, error = _turn(before, self.pose), _turn(self.target, self.pose).magnitude()
             if error > _ALIGNED and went.magnitude() < _ALIGNED and angle == _TURN:
-                self.target = np.hstack([self.target[:3], self.pose[3:]])
+                self.target = self.pose._replace(position=self.target.position)
                 return "the gripper does NOT turn, which is right only for a fixed wrist"
             if error > _ALIGNED:
                 raise ArmkitError(
@@ -153,14 +155,14 @@ class Arm:
         return f"gripper_open is {closed:g} after closing and {opened:g} after opening"
 
     def check_success(self) -> str:
-        """To the episode's end, where a Gymnasium environment must say whether it has succeeded."""
+        """Hold still to the episode's end, where a Gymnasium environment must report success or failure."""
         while not self.ended:
             self.hold()
         return "it is not reported for doing nothing"
 
     def hold(self, gripper_open: float = 1.0) -> None:
-        self._ready()
-        before = self._send(np.append(self.target[:7], gripper_open))
+        self._restart_if_ended()
+        before = self._send(self.target._replace(gripper=np.array([gripper_open])))
         self._require_position("Sent its own pose", before)
         self._require_orientation("Sent its own pose")
 
@@ -172,7 +174,7 @@ class Arm:
     def _corners(self) -> FloatArray:
         return self._box.corners if self._box else np.reshape(self.config.scene_bounds, (2, 3))
 
-    def _ready(self) -> None:
+    def _restart_if_ended(self) -> None:
         if self.ended:
             self._restart()
 
@@ -180,21 +182,22 @@ class Arm:
         self.reset(SEED)
         self.check_bounds()
 
-    def _move(self, origin: FloatArray, offset: FloatArray) -> float:
-        """Towards the middle of the bounds, where there is most room. Returns by how much it missed."""
+    def _move(self, offset: FloatArray) -> float:
+        """From the start towards the middle of the bounds, where there is most room. Returns the error."""
         low, high = self._corners
-        position = origin + np.copysign(offset, (low + high) / 2 - self.start[:3])
-        before = self._send(np.hstack([np.clip(position, low, high), self.target[3:]]))
+        position = self.start.position + np.copysign(offset, (low + high) / 2 - self.start.position)
+        before = self._send(self.target._replace(position=np.clip(position, low, high)))
         if (gap := _gap(self.pose, self.target)) > NEAR:
             raise ArmkitError(self._why_elsewhere(before))
         self._require_orientation("Told only to move")
         return gap
 
-    def _send(self, action: FloatArray) -> FloatArray:
-        """Returns the pose before."""
-        before, self.target = self.pose, self._box.clip(action)[0] if self._box else action
+    def _send(self, action: Action) -> Action:
+        """Returns the pose that the arm had before."""
+        sent = self._box.clip(np.hstack(action))[0] if self._box else np.hstack(action)
+        before, self.target = self.pose, Action.of(sent)
         with motion():
-            result = self.env.step(self.target.copy())
+            result = self.env.step(sent.copy())
         if result.invalid:
             raise ArmkitError(
                 f"A pose {_gap(action, before):.2f} m from the gripper's own was refused as invalid. "
@@ -210,16 +213,16 @@ class Arm:
         self.ended = is_terminal(result) or result.truncated or self.steps >= self.config.episode_length
         return before
 
-    def _require_position(self, told: str, before: FloatArray) -> None:
+    def _require_position(self, told: str, before: Action) -> None:
         if _gap(self.pose, self.target) <= NEAR:
             return
-        went = self.pose[:3] - before[:3]
+        went = self.pose.position - before.position
         cause = ""
-        if np.linalg.norm(went - self.target[:3]) <= NEAR:
+        if np.linalg.norm(went - self.target.position) <= NEAR:
             cause = " That is the action itself, so it is taken as relative."
         raise ArmkitError(
-            f"{told}, the arm moved {np.linalg.norm(went):.3f} m, from {shown(before[:3])} to "
-            f"{shown(self.pose[:3])}.{cause} {_ABSOLUTE}"
+            f"{told}, the arm moved {np.linalg.norm(went):.3f} m, from {shown(before.position)} to "
+            f"{shown(self.pose.position)}.{cause} {_ABSOLUTE}"
         )
 
     def _require_orientation(self, told: str, most: float = _SWING) -> None:
@@ -229,8 +232,8 @@ class Arm:
                 "both end in an absolute qx qy qz qw, with w last, in one frame."
             )
 
-    def _why_elsewhere(self, before: FloatArray) -> str:
-        sent, went = self.target[:3] - before[:3], self.pose[:3] - before[:3]
+    def _why_elsewhere(self, before: Action) -> str:
+        sent, went = self.target.position - before.position, self.pose.position - before.position
         asked, moved = np.linalg.norm(sent), np.linalg.norm(went)
         said = f"Told to move by {shown(1000 * sent)} mm, the arm reported {shown(np.round(1000 * went))} mm."
         if moved > NEAR / 2 and went @ sent < np.cos(np.radians(15)) * moved * asked:
@@ -249,9 +252,9 @@ class Arm:
         return f"{said} One step must take it the whole way, to within {100 * NEAR:.0f} cm."
 
 
-def _gap(first: FloatArray, second: FloatArray) -> float:
-    return float(np.linalg.norm(first[:3] - second[:3]))
+def _gap(first: Action, second: Action) -> float:
+    return float(np.linalg.norm(first.position - second.position))
 
 
-def _turn(start: FloatArray, end: FloatArray) -> Rotation:
-    return Rotation.from_quat(end[3:7]) * Rotation.from_quat(start[3:7]).inv()
+def _turn(start: Action, end: Action) -> Rotation:
+    return Rotation.from_quat(end.quat_xyzw) * Rotation.from_quat(start.quat_xyzw).inv()

@@ -38,13 +38,13 @@ def check_task(backend: Backend, config: EnvConfig, scenes: int) -> Findings:
         return cast("MujocoEnv", create_env(replace(config, camera_resolution=(8, 8)), backend))
 
     findings = Findings()
-    in_turn = {
+    checks = {
         "bodies": lambda: f"MuJoCo builds version {env().task.version} of {config.task}",
         "arrange": lambda: _check_scenes(env()),
         "success": lambda: _check_start(env()),
         "waypoints": lambda: _check_expert(env()),
     }
-    if all(findings.passes(*each) for each in in_turn.items()):
+    if all(findings.passes(*each) for each in checks.items()):
         for score in scores(env(), config, scenes):
             findings.passes(score.policy, functools.partial(_check_score, score, scenes))
     return findings

@@ -25,7 +25,7 @@ _SUPERVISOR = "trap '' HUP INT QUIT TERM USR1 USR2; read -r _; kill -s KILL 0"
 _servers: dict[str, tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]]] = {}
 """Our Xvfb and its supervisor, by display. Kept, since Xlib ends a process whose server goes away."""
 _connections: list[ctypes.c_void_p] = []
-"""The last probe's. A server resets, or even exits, when its last client leaves."""
+"""The last probe's connection. It stays open, since a server resets or exits when its last client leaves."""
 
 
 def display_problem() -> str | None:

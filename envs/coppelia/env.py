@@ -14,7 +14,14 @@ from armkit.envs.config import RLBENCH_CAMERAS, EnvConfig
 from armkit.envs.coppelia import SIMULATOR
 from armkit.envs.coppelia.preflight import require_coppelia
 from armkit.envs.coppelia.session import Session, clip_planes, convert, find_task_class
-from armkit.envs.protocol import FrameSink, StepResult, checked_action, sparse_reward, unit_pose, why_no_pose
+from armkit.envs.protocol import (
+    FrameSink,
+    StepResult,
+    checked_action,
+    normalised_action,
+    sparse_reward,
+    why_no_pose,
+)
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.layout import TRAJECTORY_FILE
 from armkit.helpers.demos.reading import Demo
@@ -58,11 +65,11 @@ class CoppeliaEnv:
         action = checked_action(action)
         if not self._running:
             raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
-        session, pose = self._session(), unit_pose(action, self._workspace)
+        session, refusal = self._session(), why_no_pose(action, self._workspace)
         session.after_each_physics_step(self._send_video_frame)
         try:
-            with self._randomness.in_force():
-                moved = None if pose is None else session.move(np.append(pose, action[7] > 0.5))
+            with self._randomness.applied():
+                moved = None if refusal else session.move(normalised_action(action))
         finally:
             session.after_each_physics_step(None)
         seen, success, ended = moved or (session.observe(), False, True)
@@ -74,7 +81,7 @@ class CoppeliaEnv:
             success=success,
             terminated=bool(ended),
             invalid=moved is None,
-            invalid_reason=None if moved else why_no_pose(action, self._workspace) or "RLBench found no path",
+            invalid_reason=None if moved else refusal or "RLBench found no path",
         )
 
     def demonstrate(self, *, seed: int) -> Demonstration | None:
@@ -82,7 +89,7 @@ class CoppeliaEnv:
         session, variation = self._session(), self._variation(seed)
         session.choose_variation(variation)
         self._running = False
-        with SceneRandomness(seed).in_force():
+        with SceneRandomness(seed).applied():
             frames = session.demonstrate()
             if frames is None:
                 return None
@@ -104,14 +111,14 @@ class CoppeliaEnv:
         if session is not None:
             session.close()
 
-    def _switch(self, config: EnvConfig) -> bool:
+    def switch_to(self, config: EnvConfig) -> bool:
         """Starting CoppeliaSim again takes far longer than loading a task."""
         is_new, self._config, self._running = config.task != self._config.task, config, False
         if is_new and self._started is not None and self._started.ready:
             self._started.load_task(config)
         return True
 
-    def _variation_count(self) -> int:
+    def variation_count(self) -> int:
         return self._session().variations
 
     def _session(self) -> Session:
@@ -137,7 +144,7 @@ class CoppeliaEnv:
         session = self._session()
         session.choose_variation(variation)
         self._running, self._randomness = False, SceneRandomness(seed)
-        with self._randomness.in_force():
+        with self._randomness.applied():
             descriptions, seen = session.reset(scene)
         self.goal = next(iter(descriptions), None)
         observation, self._running = self._first_frame(seen), True
@@ -173,7 +180,7 @@ class SceneRandomness:
         self._python = random.Random(int(seed)).getstate()
 
     @contextmanager
-    def in_force(self) -> Iterator[None]:
+    def applied(self) -> Iterator[None]:
         self._swap()
         try:
             yield

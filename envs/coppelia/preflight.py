@@ -108,7 +108,7 @@ def _opencv() -> Finding:
 
 def _display(installed: bool) -> Finding:
     display = os.environ.get("DISPLAY")
-    # With no CoppeliaSim to use it, nobody's X server is troubled.
+    # Without CoppeliaSim, there is no reason to connect to the X server.
     problem = display_problem() if installed or not display else None
     if not problem:
         return Finding("DISPLAY", True, f"{display}" if installed else f"{display}, not tried")

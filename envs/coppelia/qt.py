@@ -33,7 +33,7 @@ def set_qt_variables() -> None:
 
 
 def missing_libraries(root: Path) -> list[str]:
-    """Those that Qt's plug-ins for X link to. Qt aborts the process for want of one, and does not name it."""
+    """Of those that Qt's X plug-ins link to. If one is missing, Qt aborts the process without naming it."""
     plugins = [root / name for name in _X_PLUGINS if (root / name).exists()]
     if not plugins or not shutil.which("ldd") or qt_variables()["QT_QPA_PLATFORM"] != "xcb":
         return []

@@ -44,7 +44,7 @@ def find_task_class(name: str) -> type:
 
 
 class Session:
-    """Observations come as RLBench makes them."""
+    """It returns RLBench's own observations, which `convert` turns into armkit's."""
 
     _open = False
 
@@ -55,7 +55,7 @@ class Session:
         self.ready = False
 
     def launch(self) -> None:
-        """Needs `close`, even if it fails."""
+        """The caller must call `close` afterwards, even if this fails."""
         from rlbench.action_modes.action_mode import MoveArmThenGripper
         from rlbench.action_modes.arm_action_modes import EndEffectorPoseViaPlanning
         from rlbench.action_modes.gripper_action_modes import Discrete

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
+from armkit.helpers.signals import handling
+
 STOP_SIGNALS = [
     each for each in signal.Signals if each.name[3:] in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2")
 ]
@@ -22,7 +24,7 @@ _RESTORE_SECONDS = 0.002
 
 @contextmanager
 def own_signal_handlers() -> Iterator[None]:
-    """Undo what the block does to the handlers. A signal that comes meanwhile is handled after it."""
+    """Undo what the block does to the handlers. A signal that arrives within is handled after it."""
     sigaction, done = ctypes.CDLL(None).sigaction, threading.Event()
     actions = {number: ctypes.create_string_buffer(_SIGACTION_BYTES) for number in STOP_SIGNALS}
     for number, action in actions.items():
@@ -37,12 +39,12 @@ def own_signal_handlers() -> Iterator[None]:
         while not done.wait(_RESTORE_SECONDS):
             restore()
 
-    keeper = threading.Thread(target=keep_restoring, daemon=True)
+    restorer = threading.Thread(target=keep_restoring, daemon=True)
     with ExitStack() as stack:
         stack.callback(restore)
         stack.enter_context(_postponed())
-        keeper.start()
-        stack.callback(keeper.join)
+        restorer.start()
+        stack.callback(restorer.join)
         stack.callback(done.set)
         yield
 
@@ -50,21 +52,17 @@ def own_signal_handlers() -> Iterator[None]:
 @contextmanager
 def _postponed() -> Iterator[None]:
     """A handler that raised would leave CoppeliaSim half started. A repeated signal does not wait."""
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
-    handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+    handlers = {number: handler for number in STOP_SIGNALS if callable(handler := signal.getsignal(number))}
     arrived = []
 
     def postpone(number: int, _frame: FrameType | None) -> None:
         arrived.append(number)
         signal.signal(number, handlers[signal.Signals(number)])
 
-    for number in handlers:
-        signal.signal(number, postpone)
     try:
-        yield
+        with handling(dict.fromkeys(handlers, postpone)):
+            yield
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
         with ExitStack() as stack:  # Each is raised, even if the handler of another raises.
             for waiting in reversed(arrived):
                 stack.callback(signal.raise_signal, waiting)

@@ -15,8 +15,8 @@ from armkit.envs.protocol import (
     StepResult,
     checked_action,
     checked_flag,
+    normalised_action,
     sparse_reward,
-    unit_pose,
     why_no_pose,
 )
 from armkit.envs.ray_casting import MUJOCO_VERSION
@@ -32,7 +32,7 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.observation import Observation, camera_elements
 from armkit.helpers.seeds import child_seed
-from armkit.helpers.spaces import ACTION_SIZE
+from armkit.helpers.spaces import ACTION_SIZE, Action, Pose
 
 VIDEO_RESOLUTION = (256, 256)
 _OLDEST_MUJOCO = (4, 2)
@@ -47,7 +47,7 @@ _LONGEST_WAIT = 12
 class MujocoEnv:
     _EXTRA_BODIES = ""
     _RENDERER = Renderer
-    _coexists = True
+    can_coexist = True
 
     def __init__(self, config: EnvConfig, task: Task | None = None) -> None:
         if MUJOCO_VERSION < _OLDEST_MUJOCO:
@@ -58,10 +58,10 @@ class MujocoEnv:
         for name in config.cameras:
             if name not in MOUNTS:
                 raise unknown_choice("camera", name, MOUNTS)
-        self._whole_task = self.task = task or find_task(config.task)
+        self._base_task = self.task = task or find_task(config.task)
         self.variation = 0 if config.variation in (None, "all") else int(config.variation)
         if self.variation >= 1:
-            if self.variation > (last := self._variation_count() - 1):
+            if self.variation > (last := self.variation_count() - 1):
                 there = f"rlbench.variation 0 to {last}" if last else "only rlbench.variation=0"
                 raise ArmkitError(f"{self.task.name} has {there}, not {self.variation}.")
             self.task = variations_of(self.task)[self.variation]
@@ -73,7 +73,7 @@ class MujocoEnv:
         except ValueError as error:
             raise ArmkitError(f"Fix the bodies of task '{config.task}'. MuJoCo says: {error}") from None
         self._kinematics = Kinematics(self.world.model)
-        self._renderers = {
+        self.renderers = {
             name: self._RENDERER(self.world, MOUNTS[name], config.camera_resolution)
             for name in config.cameras
         }
@@ -116,7 +116,7 @@ class MujocoEnv:
         path = self._plan(action, self.workspace, speed=1.0)
         success = False
         if path is not None:
-            for _ in self._carry_out(path, gripper_open=action[7] > 0.5):
+            for _ in self._carry_out(path, gripper_open=Action.of(action).opens):
                 self._send_video_frame()
                 if success := self.succeeded():
                     break
@@ -143,7 +143,7 @@ class MujocoEnv:
             if (path := self._plan(waypoint, workspace, speed=_EXPERT_SPEED)) is None:
                 self.expert_failure = f"Waypoint {index} {_why_invalid(waypoint, workspace)}"
                 return None
-            for period, _ in enumerate(self._carry_out(path, gripper_open=waypoint[7] > 0.5)):
+            for period, _ in enumerate(self._carry_out(path, gripper_open=Action.of(waypoint).opens)):
                 self._send_video_frame()
                 if period < len(path):
                     frames.append(self.observe())
@@ -165,11 +165,11 @@ class MujocoEnv:
         )
 
     def succeeded(self) -> bool:
-        return checked_flag(self._ask_task("success"), f"`success` of task '{self.task.name}' must return")
+        return checked_flag(self._call_task("success"), f"`success` of task '{self.task.name}' must return")
 
     def observe(self) -> Observation:
-        observation = self.world._proprioception()
-        for name, renderer in self._renderers.items():
+        observation = self.world.proprioception()
+        for name, renderer in self.renderers.items():
             observation |= camera_elements(name, *renderer.render())
         return observation
 
@@ -183,14 +183,14 @@ class MujocoEnv:
         self._sink = None
         self._running = False
 
-    def _variation_count(self) -> int:
-        return len(variations_of(self._whole_task))
+    def variation_count(self) -> int:
+        return len(variations_of(self._base_task))
 
     def _arrange(self, seed: int) -> None:
-        self.world._reset()
-        self._ask_task("arrange", np.random.default_rng(seed))
+        self.world.reset()
+        self._call_task("arrange", np.random.default_rng(seed))
 
-    def _ask_task(self, method: str, *arguments: object) -> Any:
+    def _call_task(self, method: str, *arguments: object) -> Any:
         try:
             answer = getattr(self.task, method)(self.world, *arguments)
             return list(answer) if isinstance(answer, Iterator) else answer
@@ -205,7 +205,7 @@ class MujocoEnv:
             ) from error
 
     def _waypoints(self) -> list[FloatArray]:
-        waypoints, whose = self._ask_task("waypoints"), f"`waypoints` of task '{self.task.name}'"
+        waypoints, whose = self._call_task("waypoints"), f"`waypoints` of task '{self.task.name}'"
         if not isinstance(waypoints, list | tuple | np.ndarray) or len(waypoints) == 0:
             raise ArmkitError(f"{whose} must return a list of one action or more, not {waypoints!r}.")
         for index, waypoint in enumerate(waypoints):
@@ -217,14 +217,15 @@ class MujocoEnv:
         return list(map(checked_action, waypoints))
 
     def _plan(self, action: FloatArray, workspace: FloatArray, *, speed: float) -> FloatArray | None:
-        pose = unit_pose(action, workspace)
-        if pose is None:
+        if why_no_pose(action, workspace):
             return None
-        return plan(self._kinematics, self.world.data.qpos[ARM].copy(), pose, speed=speed)
+        return plan(
+            self._kinematics, self.world.data.qpos[ARM].copy(), normalised_action(action), speed=speed
+        )
 
     def _carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
         """Move, come to rest, then work the gripper; yields after every control period."""
-        self.world._relax()
+        self.world.relax()
         for joints in path:
             self.world._advance(joints)
             yield
@@ -246,14 +247,14 @@ class MujocoEnv:
 
 
 def _why_invalid(action: FloatArray, workspace: FloatArray) -> str:
-    position, (low, high) = action[:3], workspace
+    position, (low, high) = Pose.of(action).position, workspace
     if not np.isfinite(action).all():
         return f"is not finite: {action.tolist()}."
     shown = position.round(3).tolist()
     if np.any(position < low) or np.any(position > high):
-        under = f" The table is at z = TABLE_HEIGHT, {TABLE_HEIGHT}." * bool(position[2] < low[2])
+        under = f" The table is at z = TABLE_HEIGHT, {TABLE_HEIGHT}." if position[2] < low[2] else ""
         return f"is at {shown}, outside the workspace from {low.tolist()} to {high.tolist()}.{under}"
-    if unit_pose(action, workspace) is None:
+    if why_no_pose(action, workspace):
         return "has a quaternion of length 0. `pointing_down` and `pointing` make valid ones."
     return f"is a pose at {shown} that the arm cannot reach. Bring it nearer, or turn the gripper less."
 

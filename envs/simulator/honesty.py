@@ -15,6 +15,7 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.spaces import Action, Pose
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Score:
     least: float = 0.0
     most: float = 1.0
     failure: str = ""
-    """The last that the expert had, with a space after it."""
+    """Why the expert last failed, with a space after it. Empty if it never did."""
 
     @property
     def met(self) -> bool:
@@ -49,7 +50,7 @@ def scores(env: MujocoEnv, config: EnvConfig, scenes: int) -> list[Score]:
     rng = np.random.default_rng(0)
 
     def any_pose() -> FloatArray:
-        return np.hstack([rng.uniform(*env.workspace), rng.normal(size=4), rng.random()])
+        return np.hstack(Action(rng.uniform(*env.workspace), rng.normal(size=4), rng.random()))
 
     def downward_pose() -> FloatArray:
         yaw = rng.uniform(-np.pi / 2, np.pi / 2)
@@ -58,7 +59,7 @@ def scores(env: MujocoEnv, config: EnvConfig, scenes: int) -> list[Score]:
     def rate(episodes: dict[int, list[FloatArray]]) -> float:
         return sum(_succeeds(env, seed, actions) for seed, actions in episodes.items()) / len(episodes)
 
-    stay = np.append(env.reset(seed=0)["gripper_pose"], 1.0)
+    stay = np.hstack(Action(*Pose.of(env.reset(seed=0)["gripper_pose"]), gripper=1.0))
     typical = _most_typical(keypoints)
     return [
         Score("expert", len(keypoints) / scenes, least=0.95, failure=failure),
@@ -78,17 +79,17 @@ def scores(env: MujocoEnv, config: EnvConfig, scenes: int) -> list[Score]:
 
 def _expert_keypoints(env: MujocoEnv, config: EnvConfig, seed: int) -> list[FloatArray]:
     """The actions that a learner would read from the stored demo; none if the expert failed."""
-    shown = env.demonstrate(seed=seed)
-    if shown is None:
+    demonstration = env.demonstrate(seed=seed)
+    if demonstration is None:
         return []
     with tempfile.TemporaryDirectory() as folder:
-        (demo,) = load_demos(store(shown, config, Path(folder), episode=0, scene=seed))
+        (demo,) = load_demos(store(demonstration, config, Path(folder), episode=0, scene=seed))
         return [demo.action(frame) for frame in keypoint_discovery(demo, config.keypoints)]
 
 
 def _most_typical(keypoints: dict[int, list[FloatArray]]) -> int:
     """The episode that starts nearest the middle of them all, whose replay has the best chance elsewhere."""
-    starts = {seed: actions[0][:3] for seed, actions in keypoints.items()}
+    starts = {seed: Pose.of(actions[0]).position for seed, actions in keypoints.items()}
     spread = {
         seed: sum(np.sum((start - other) ** 2) for other in starts.values()) for seed, start in starts.items()
     }

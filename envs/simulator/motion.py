@@ -88,7 +88,7 @@ def turn_between(start_wxyz: FloatArray, end_wxyz: FloatArray) -> FloatArray:
 
 
 def _least_squares(jacobian: FloatArray, error: FloatArray) -> FloatArray:
-    # At this size numpy's solver spends most of its time checking its arguments.
+    # At this size NumPy's solver spends most of its time checking its arguments.
     factor, solution = jacobian @ jacobian.T + _DAMPING, np.empty(6)
     mujoco.mju_cholFactor(factor, 0.0)
     mujoco.mju_cholSolve(solution, factor, error)
@@ -96,7 +96,7 @@ def _least_squares(jacobian: FloatArray, error: FloatArray) -> FloatArray:
 
 
 def plan(kinematics: Kinematics, start: FloatArray, pose: FloatArray, *, speed: float) -> FloatArray | None:
-    """Set points (n, 7) from the joints `start` to x y z, qx qy qz qw, or None if that is out of reach.
+    """Set points (n, 7) from the joints `start` to a pose or an action's, or None if that is out of reach.
 
     The tool goes straight if it can, else the joints do. Obstacles are not avoided. `speed` is a fraction of
     the arm's limits.
@@ -105,7 +105,7 @@ def plan(kinematics: Kinematics, start: FloatArray, pose: FloatArray, *, speed: 
     if (knots := _straight_line(kinematics, start, position, quat_wxyz)) is not None:
         distance = float(np.linalg.norm(position - kinematics.forward(start)[0]))
         return _schedule(knots, distance / TOOL_SPEED, speed)
-    heading = np.zeros(7)
+    heading = np.zeros(len(start))
     heading[0] = math.atan2(position[1] - BASE[1], position[0] - BASE[0])
     for posture in (start, *(_POSTURES + heading)):
         goal = kinematics.inverse(position, quat_wxyz, posture, tolerance=_GOAL_TOLERANCE, tries=30)

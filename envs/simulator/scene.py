@@ -3,7 +3,7 @@
 import numpy as np
 
 SIMULATOR = "mujoco"
-"""The name under which this simulator signs its demos."""
+"""This backend's name, which its demos store as their origin."""
 TABLE_HEIGHT = 0.75
 HOME = np.array([0.0, 0.1745, 0.0, -0.8727, 0.0, 1.2217, 0.7854])
 JOINT_SPEED_LIMITS = np.array([2.175] * 4 + [2.61] * 3)

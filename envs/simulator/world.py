@@ -16,25 +16,25 @@ _FINGER_NAMES = ("left_finger", "right_finger")
 _GRIPPER_ACTUATOR = 7
 _SQUEEZE = -0.005
 """The closed fingers' set point lies past their stop, so that they grip a thin wall firmly too."""
-_LYING_SPEED = 0.04
-_LYING_SPIN = 0.5
-"""With `_LYING_SPEED`, the radians and metres a second below which a loose body is at rest."""
+_REST_SPEED = 0.04
+_REST_SPIN = 0.5
+"""A loose body is at rest below `_REST_SPEED` metres and `_REST_SPIN` radians a second."""
 
 
 class World:
-    """Tasks use the public members. The others drive the arm, which is for the environment alone."""
+    """Tasks use the members that the manual lists. Only the environment resets it and drives the arm."""
 
     def __init__(self, task_bodies: str) -> None:
         self.model = mujoco.MjModel.from_xml_string(scene_mjcf(task_bodies))
         self.data = mujoco.MjData(self.model)
-        self._colours = self.model.geom_rgba.copy()
+        self.original_colours = self.model.geom_rgba.copy()
         self._substeps = round(CONTROL_PERIOD / self.model.opt.timestep)
-        self._reset()
+        self.reset()
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         """Forget the last episode: the arm is at home and open, and the bodies are as their MJCF has them."""
         mujoco.mj_resetData(self.model, self.data)
-        self.model.geom_rgba[:] = self._colours
+        self.model.geom_rgba[:] = self.original_colours
         self.data.qpos[ARM] = self.data.act[ARM] = HOME
         self.data.qpos[FINGERS] = self.data.ctrl[_GRIPPER_ACTUATOR] = FINGER_TRAVEL
         mujoco.mj_kinematics(self.model, self.data)
@@ -75,8 +75,8 @@ class World:
     def let_go(self, body: str) -> bool:
         """Whether a loose body has come to rest, with no part of the arm touching it."""
         found = self.model.body(body)
-        velocity = self.data.joint(found.jntadr[0]).qvel
-        if np.linalg.norm(velocity[:3]) > _LYING_SPEED or np.linalg.norm(velocity[3:]) > _LYING_SPIN:
+        linear, angular = self.data.joint(found.jntadr[0]).qvel.reshape(2, 3)
+        if np.linalg.norm(linear) > _REST_SPEED or np.linalg.norm(angular) > _REST_SPIN:
             return False
         bodies = self.model.geom_bodyid[self.data.contact.geom]
         on_arm = self.model.body_rootid[bodies] == self.model.body("base").id
@@ -105,13 +105,13 @@ class World:
 
     @property
     def gripper_open(self) -> bool:
-        """What the gripper was last told."""
+        """The last command to the gripper, wherever its fingers are."""
         return bool(self.data.ctrl[_GRIPPER_ACTUATOR] > 0)
 
     def _command_gripper(self, gripper_open: bool) -> None:
         self.data.ctrl[_GRIPPER_ACTUATOR] = FINGER_TRAVEL if gripper_open else _SQUEEZE
 
-    def _relax(self) -> None:
+    def relax(self) -> None:
         """Bring the servos' set point to where the arm is, so that a blocked arm stops pushing."""
         self.data.act[ARM] = self.data.qpos[ARM]
 
@@ -122,7 +122,7 @@ class World:
         # A step leaves the bodies' poses one step behind the joints.
         mujoco.mj_kinematics(self.model, self.data)
 
-    def _proprioception(self) -> Observation:
+    def proprioception(self) -> Observation:
         tool = self.data.body("tool")
         return {
             "gripper_pose": np.concatenate([tool.xpos, tool.xquat[[1, 2, 3, 0]]]),

@@ -19,7 +19,7 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 
 ENTRY_POINT_GROUP = "armkit.tasks"
 REGISTERED: set[str] = set()
-"""The names that no other process knows."""
+"""The names given to `register_task`, which worker processes do not know."""
 _MEMBERS: dict[str, tuple[Any, str]] = {
     "name": (str, "text"),
     "version": (int, "a whole number"),
@@ -45,7 +45,7 @@ def find_task(name: str) -> Task:
     _check_members(task)
     if task.name != name:
         raise ArmkitError(f"The task offered as '{name}' calls itself '{task.name}'. Make the names agree.")
-    code_of(task)  # Before it has run, or its files can be edited.
+    code_of(task)  # Take its digest now, before it has run and before its files can be edited.
     return task
 
 
@@ -100,7 +100,7 @@ def _check_members(task: Task) -> None:
 
 @functools.cache
 def _loaders() -> dict[str, Callable[[], Task]]:
-    """Listing imports no task, so a broken one cannot take the others with it."""
+    """No task is imported here, so a broken one does not affect the others."""
     loaders: dict[str, Callable[[], Task]] = {
         entry.name: entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)
     }

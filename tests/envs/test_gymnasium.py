@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from armkit.envs import register_task, task_names
+from armkit import register_task
+from armkit.envs import task_names
 from armkit.envs.backends import create_env
 from armkit.envs.config import EnvConfig
 from armkit.envs.task import pointing_down

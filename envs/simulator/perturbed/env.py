@@ -1,4 +1,4 @@
-"""A task's own scenes under some factors. A factor's draws depend on the scene alone, not on the others."""
+"""A task's scenes under perturbations. Each factor's random draws depend only on the scene's seed."""
 
 import copy
 from collections.abc import Iterator
@@ -11,19 +11,20 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import FACTORS, MISHAPS, SIGHTS, Condition
 from armkit.envs.protocol import StepResult, checked_action
 from armkit.envs.simulator.env import MujocoEnv
-from armkit.envs.simulator.perturbed.sights import CLUTTER, PerturbedRenderer, add_clutter, object_geoms
+from armkit.envs.simulator.perturbed.visual import CLUTTER, PerturbedRenderer, add_clutter, object_geoms
 from armkit.envs.simulator.world import ARM
 from armkit.envs.task import Task
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.observation import Observation
 from armkit.helpers.seeds import child_seed
+from armkit.helpers.spaces import Action, Pose
 
 _MISS, _MISSES_TRIED = (0.04, 0.05), 24
 _NUDGE = np.array([0.002, 0.015])
 """Metres by which a miss may move a jointed part, such as a button, and a loose body."""
 _SLIP_HEIGHT = 0.008
 _SLOWER = 8
-"""An object that is about to slip is lifted so much slower, and so is let go within 2 cm."""
+"""An object that is about to slip is lifted this many times slower, so that it is let go within 2 cm."""
 _PROBED_SCENES = 3
 
 
@@ -42,7 +43,7 @@ class PerturbedEnv(MujocoEnv):
 
     @property
     def disturbed(self) -> bool:
-        """Whether this episode has had all its mishaps. A policy that never gets hold of a thing has none."""
+        """Whether every miss or slip of the condition has happened. None does unless something is grasped."""
         return not self._pending
 
     def reset(self, *, seed: int) -> Observation:
@@ -59,36 +60,35 @@ class PerturbedEnv(MujocoEnv):
     def _arrange(self, seed: int) -> None:
         super()._arrange(seed)
         self._heights = {body: self.world.position(body)[2] for body in self._loose}
-        for index, renderer in enumerate([*self._renderers.values(), self._video]):
+        for index, renderer in enumerate([*self.renderers.values(), self._video]):
             assert isinstance(renderer, PerturbedRenderer)
             if "light" in self._condition:
                 renderer.relight(self._rng("light"))
             if "table" in self._condition:
-                renderer.resurface(self._rng("table"))
+                renderer.retexture(self._rng("table"))
             if "depth" in self._condition:
-                renderer.roughen(self._rng("depth", index))
+                renderer.add_depth_noise(self._rng("depth", index))
             if "camera" in self._condition:
                 renderer.move(self._rng("camera"), self._rng("camera", index))
         if "clutter" in self._condition:
-            add_clutter(self.world, np.array(self._waypoints())[:, :3], self._rng("clutter"))
+            add_clutter(self.world, Pose.of(self._waypoints()).position, self._rng("clutter"))
 
     def _rng(self, factor: str, *key: int) -> np.random.Generator:
         return np.random.default_rng(child_seed(self._seed, "perturbation", FACTORS.index(factor), *key))
 
     def _missed(self, action: FloatArray) -> FloatArray | None:
-        """If the action would grasp or press, one beside or above it that gets nothing and spoils nothing."""
-        with self._rehearsal(action) as valid:
-            if not (valid and action[7] <= 0.5 and self.world.finger_touches(self._movable)):
+        """If the action would grasp or press, one beside or above it that neither grasps nor disturbs."""
+        with self._dry_run(action) as valid:
+            if not (valid and not Action.of(action).opens and self.world.finger_touches(self._movable)):
                 return None
         model, rng, before = self.world.model, self._rng("miss"), self.world.data.geom_xpos.copy()
         is_loose = model.body_dofnum[model.body_weldid[model.geom_bodyid[self._movable]]] == 6
         for _ in range(_MISSES_TRIED):
             angle, upward = rng.uniform(0, 2 * np.pi), rng.random() < 1 / 3
+            direction = np.array((0, 0, 1) if upward else (np.cos(angle), np.sin(angle), 0))
             missed = action.copy()
-            missed[:3] += rng.uniform(*_MISS) * np.array(
-                (0, 0, 1) if upward else (np.cos(angle), np.sin(angle), 0)
-            )
-            with self._rehearsal(missed) as valid:
+            Pose.of(missed).position[:] += rng.uniform(*_MISS) * direction
+            with self._dry_run(missed) as valid:
                 moved = np.linalg.norm(self.world.data.geom_xpos - before, axis=1)[self._movable]
                 if (
                     valid
@@ -99,14 +99,13 @@ class PerturbedEnv(MujocoEnv):
         return None
 
     @contextmanager
-    def _rehearsal(self, action: FloatArray) -> Iterator[bool]:
-        """The world as the action would leave it, and whether the action is valid."""
+    def _dry_run(self, action: FloatArray) -> Iterator[bool]:
+        """Within, the world is a copy in which the action was carried out. Yields whether it was valid."""
         real = self.world.data
         self.world.data = copy.copy(real)
         try:
-            path = self._plan(action, self.workspace, speed=1.0)
-            for _ in () if path is None else super()._carry_out(path, gripper_open=action[7] > 0.5):
-                pass
+            if (path := self._plan(action, self.workspace, speed=1.0)) is not None:
+                list(super()._carry_out(path, gripper_open=Action.of(action).opens))
             yield path is not None
         finally:
             self.world.data = real
@@ -118,7 +117,7 @@ class PerturbedEnv(MujocoEnv):
         """In a slip the fingers give way, the arm goes on, and they close again where it stops."""
         world = self.world
         if "slip" in self._pending and (held := self._held()):
-            world._relax()
+            world.relax()
             knots = np.vstack([world.data.qpos[ARM], path])
             for period in range(len(path) * _SLOWER):
                 index, part = divmod(period, _SLOWER)
@@ -134,16 +133,16 @@ class PerturbedEnv(MujocoEnv):
 
 
 def factors_of(config: EnvConfig, task: Task) -> list[str]:
-    """A task has the mishaps that befall its own expert."""
+    """All the visual factors, and a miss or a slip if it can happen to the task's expert."""
     found = list(SIGHTS)
-    for mishap in MISHAPS:
-        env = PerturbedEnv(replace(config, camera_resolution=(8, 8)), task, (mishap,))
+    for disturbance in MISHAPS:
+        env = PerturbedEnv(replace(config, camera_resolution=(8, 8)), task, (disturbance,))
         for seed in range(_PROBED_SCENES):
             env.reset(seed=seed)
             for action in env._waypoints():
                 if env.step(action).terminated:
                     break
             if env.disturbed:
-                found.append(mishap)
+                found.append(disturbance)
                 break
     return found

@@ -5,7 +5,7 @@ import numpy as np
 from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import MISHAPS
 from armkit.envs.simulator.perturbed.env import PerturbedEnv
-from armkit.envs.simulator.perturbed.sights import PerturbedRenderer, object_geoms
+from armkit.envs.simulator.perturbed.visual import PerturbedRenderer, object_geoms
 from armkit.envs.task import Task
 
 _LEAST_PIXELS = 2
@@ -23,21 +23,21 @@ def fairness(config: EnvConfig, task: Task, factor: str, scenes: int) -> float:
 
 
 def _expert_recovers(env: PerturbedEnv, seed: int, steps: int) -> bool:
-    """It is told when the mishap comes, and then starts again from where things are."""
+    """After the miss or slip, the expert plans again from where the objects then are."""
     env.reset(seed=seed)
-    actions, told = env._waypoints(), False
+    actions, restarted = env._waypoints(), False
     for _ in range(steps):
         if not actions or (result := env.step(actions.pop(0))).terminated:
             break
-        if env.disturbed and not told:
-            actions, told = env._waypoints(), True
-    return told and bool(result.success)
+        if env.disturbed and not restarted:
+            actions, restarted = env._waypoints(), True
+    return restarted and bool(result.success)
 
 
 def _visible(env: PerturbedEnv, seed: int) -> set[int]:
     """The task's bodies with pixels in the first camera that have a depth and stand out from the table."""
     observation, camera, model = env.reset(seed=seed), env.cameras[0], env.world.model
-    renderer = env._renderers[camera]
+    renderer = env.renderers[camera]
     assert isinstance(renderer, PerturbedRenderer)
     geoms = renderer.geoms.ravel()
     rgb = observation[f"{camera}_rgb"].reshape(3, -1).T.astype(int)

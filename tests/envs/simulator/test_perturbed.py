@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import MISHAPS, SIGHTS
 from armkit.envs.simulator.env import MujocoEnv
-from armkit.envs.simulator.perturbed import sights
+from armkit.envs.simulator.perturbed import visual
 from armkit.envs.simulator.perturbed.env import PerturbedEnv, factors_of
 from armkit.envs.simulator.perturbed.fairness import fairness
 from armkit.envs.tasks import find_task, task_names
@@ -25,7 +25,7 @@ def pairs(factor):
     """Each scene's first observation without the factor and with it, and what the clean pixels show."""
     clean, changed = perturbed(), perturbed(factor)
     for seed in SEEDS:
-        yield clean.reset(seed=seed), changed.reset(seed=seed), clean._renderers["front"].geoms
+        yield clean.reset(seed=seed), changed.reset(seed=seed), clean.renderers["front"].geoms
 
 
 def test_with_no_factor_an_episode_is_the_ordinary_one():
@@ -86,7 +86,7 @@ def test_clutter_is_two_things_that_are_out_of_the_experts_way(task):
     env = perturbed("clutter", task=task)
     for seed in range(3):
         env.reset(seed=seed)
-        assert sum(env.world.position(f"clutter/{name}")[2] > 0 for name in sights._SHAPES) == 2
+        assert sum(env.world.position(f"clutter/{name}")[2] > 0 for name in visual._SHAPES) == 2
         assert [env.step(action).success for action in env._waypoints()][-1]
 
 
@@ -117,7 +117,7 @@ def test_a_slip_drops_the_object_from_under_2_cm_and_the_arm_goes_on():
 
 
 @pytest.mark.parametrize("task", task_names())
-def test_a_task_has_the_mishaps_that_befall_its_expert_and_it_recovers_from_them(task):
+def test_a_task_has_the_disturbances_that_can_happen_to_its_expert_and_it_recovers_from_them(task):
     expected = {"reach_target": (), "push_button": ("miss",), "open_drawer": ("miss",)}.get(task, MISHAPS)
     assert factors_of(config_of(task), find_task(task)) == [*SIGHTS, *expected]
     for mishap in expected:
@@ -127,6 +127,6 @@ def test_a_task_has_the_mishaps_that_befall_its_expert_and_it_recovers_from_them
 def test_the_check_of_fairness_tells_hidden_objects_and_too_short_episodes(monkeypatch):
     config, task = config_of("pick_and_lift"), find_task("pick_and_lift")
     assert [fairness(config, task, factor, scenes=3) for factor in SIGHTS] == [1] * len(SIGHTS)
-    monkeypatch.setattr(sights, "_GAIN", (0.01, 0.02))
+    monkeypatch.setattr(visual, "_GAIN", (0.01, 0.02))
     assert fairness(config, task, "light", scenes=3) == 0
     assert fairness(EnvConfig(task="pick_and_lift", episode_length=5), task, "miss", scenes=3) == 0

@@ -1,4 +1,4 @@
-"""The perturbations of what the cameras see: light, surfaces, the depth sensor, its place, and clutter."""
+"""The perturbations of what the cameras see: light, surfaces, depth noise, camera pose and clutter."""
 
 from dataclasses import dataclass, replace
 
@@ -14,13 +14,13 @@ from armkit.helpers.camera import Camera, FloatArray
 _GAIN, _TINT = (0.5, 1.3), 0.15
 _DEPTH_NOISE, _HOLES = 0.005, 0.05
 _EDGE, _EDGES_LOST = 0.03, 0.4
-"""Metres by which the depth bends at an edge, and the share of the pixels on either side that are lost."""
+"""The second difference of depth, in metres, that marks an edge; and the share of edge pixels lost."""
 _TURN_DEGREES, _CALIBRATION_ERROR = (10.0, 20.0), 0.005
 _WORKSPACE_CENTRE = np.array([0.25, 0.0, 0.0])
 _CONTRAST = 0.25
 """The least distance in RGB from a surface's colour to an object's, which would otherwise vanish."""
 _OTHER_HUE = np.radians(30)
-"""The least angle in RGB from clutter's colour to the task's own, so that dark red does not pass as other."""
+"""The least angle in RGB from clutter's colour to an object's, so that dark red counts as red."""
 _CLUTTER_LOW, _CLUTTER_HIGH = (0.05, -0.3), (0.45, 0.3)
 _CLUTTER_RADIUS, _CLEARANCE = 0.05, 0.05
 _DRAWS = 200
@@ -37,7 +37,7 @@ CLUTTER = "".join(
     f'<body name="clutter/{name}" mocap="true" pos="0 0 -1">{"".join(f"<geom {g}/>" for g in geoms)}</body>'
     for name, geoms in _SHAPES.items()
 )
-"""MJCF. They wait under the floor."""
+"""The MJCF of the clutter objects, which stay under the floor until they are placed."""
 
 
 def object_geoms(world: World) -> NDArray[np.intp]:
@@ -61,15 +61,15 @@ class Surface:
 
 
 class PerturbedRenderer(Renderer):
-    """The clean view, until it is told otherwise."""
+    """It renders the unperturbed view until one of its methods perturbs it."""
 
     def __init__(self, world: World, mount: Mount, resolution: tuple[int, int]) -> None:
         super().__init__(world, mount, resolution)
         self._gain = np.ones(3, np.float32)
         self._surfaces: list[tuple[NDArray[np.intp], Surface]] = []
         self._calibration_error = np.zeros(3)
-        self._sensor: np.random.Generator | None = None
-        self._upright = self._mounted, self._rays
+        self._depth_rng: np.random.Generator | None = None
+        self._unmoved = self._mounted, self._rays
         self.geoms = np.empty(0, np.int32)
         """What each pixel of the last image shows."""
 
@@ -78,7 +78,7 @@ class PerturbedRenderer(Renderer):
         turn = Rotation.from_euler("yz", [rng.uniform(-20, 20), rng.uniform(30, 330)], degrees=True)
         self._lights = turn.apply(LIGHTS).astype(np.float32)
 
-    def resurface(self, rng: np.random.Generator) -> None:
+    def retexture(self, rng: np.random.Generator) -> None:
         """One surface for the table, and one for the rest of the room."""
         model = self._world.model
         taken = model.geom_rgba[object_geoms(self._world), :3]
@@ -92,17 +92,17 @@ class PerturbedRenderer(Renderer):
             surface = Surface(colours[(0, 1), contrast.argmax(1)], waves / rng.uniform(0.04, 0.15))
             self._surfaces.append((geoms, surface))
 
-    def roughen(self, rng: np.random.Generator) -> None:
-        self._sensor = rng
+    def add_depth_noise(self, rng: np.random.Generator) -> None:
+        self._depth_rng = rng
 
     def move(self, rng: np.random.Generator, own: np.random.Generator) -> None:
-        """All fixed cameras turn alike. Each has its `own` error of calibration."""
+        """`rng` turns all fixed cameras alike, and `own` draws this camera's calibration error."""
         error = own.normal(size=3)
         self._calibration_error = _CALIBRATION_ERROR * error / np.linalg.norm(error)
         if not self._mount.on_tool:
             degrees = rng.choice([-1, 1]) * rng.uniform(*_TURN_DEGREES)
             turn = Rotation.from_euler("z", degrees, degrees=True).as_matrix()
-            mounted, rays = self._upright
+            mounted, rays = self._unmoved
             extrinsics = mounted.extrinsics.copy()
             extrinsics[:3] = turn @ extrinsics[:3]
             extrinsics[:3, 3] += _WORKSPACE_CENTRE - turn @ _WORKSPACE_CENTRE
@@ -111,7 +111,7 @@ class PerturbedRenderer(Renderer):
     def render(self) -> tuple[NDArray[np.uint8], FloatArray, Camera]:
         rgb, depth, camera = super().render()
         camera.extrinsics[:3, 3] += self._calibration_error
-        if rng := self._sensor:
+        if rng := self._depth_rng:
             padded = np.pad(depth, 1, mode="reflect", reflect_type="odd")
             bend = np.maximum(abs(np.diff(padded[1:-1], 2, axis=1)), abs(np.diff(padded[:, 1:-1], 2, axis=0)))
             lost = rng.random(depth.shape) < np.where(bend > _EDGE, _EDGES_LOST, _HOLES)
@@ -131,7 +131,7 @@ def add_clutter(world: World, route: FloatArray, rng: np.random.Generator) -> No
     model, geoms = world.model, object_geoms(world)
     places = np.vstack([world.data.geom_xpos[geoms], route])[:, :2]
     radii = np.hstack([model.geom_rbound[geoms], np.full(len(route), _CLEARANCE)])
-    own = _directions(world._colours[geoms, :3])
+    own = _directions(world.original_colours[geoms, :3])
     for name in rng.choice(list(_SHAPES), 2, replace=False):
         spots = rng.uniform(_CLUTTER_LOW, _CLUTTER_HIGH, (_DRAWS, 2))
         gaps = np.linalg.norm(spots[:, None] - places, axis=2) - radii - _CLUTTER_RADIUS
@@ -139,10 +139,8 @@ def add_clutter(world: World, route: FloatArray, rng: np.random.Generator) -> No
         places, radii = np.vstack([places, spot]), np.append(radii, _CLUTTER_RADIUS)
         colours = rng.uniform(0.05, 0.95, (_DRAWS, 3))
         angles = np.arccos((_directions(colours) @ own.T).clip(max=1))
-        body = model.body(f"clutter/{name}")
-        model.geom_rgba[model.geom_bodyid == body.id, :3] = colours[
-            angles.min(1, initial=_OTHER_HUE).argmax()
-        ]
+        body, colour = model.body(f"clutter/{name}"), colours[angles.min(1, initial=_OTHER_HUE).argmax()]
+        model.geom_rgba[model.geom_bodyid == body.id, :3] = colour
         world.place(body.name, (*spot, TABLE_HEIGHT), yaw=rng.uniform(0, np.pi))
 
 
