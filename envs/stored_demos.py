@@ -73,7 +73,7 @@ def training_demos(path: Path | str, config: EnvConfig) -> list[Demo]:
     episodes, held_out = _split(_selected(path, config), path, config)
     # The held-out ones count towards what the folder must have.
     if config.demos > len(episodes) + len(held_out):
-        return _opened(episodes + held_out, path, config, needed=config.demos)
+        return _opened(episodes + held_out, path, config, limit=config.demos)
     return _opened(episodes[: config.demos], path, config)
 
 
@@ -166,8 +166,8 @@ def _episodes(path: Path | str, config: EnvConfig) -> list[Path]:
 
 
 def _opened(
-    episodes: list[Path], path: Path | str, config: EnvConfig, needed: int | None = None
+    episodes: list[Path], path: Path | str, config: EnvConfig, limit: int | None = None
 ) -> list[Demo]:
-    demos = open_demos(episodes, path, needed, **config.demo_reading)
+    demos = open_demos(episodes, path, limit, **config.demo_reading)
     # A folder's name may add to the task's, as Colosseum's do.
     return [replace(demo, task=config.task) for demo in demos] if config.goals else demos

@@ -10,13 +10,16 @@ from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 from numpy.typing import NDArray
 
-from armkit import ArmkitError, Demonstration, EnvConfig, StepResult
-from armkit.envs.metaworld.camera import Camera, FloatArray
+from armkit import Action, ArmkitError, Demonstration, EnvConfig, RayCaster, StepResult
 
+FloatArray = NDArray[np.float64]
 Observation = dict[str, NDArray[Any]]
 
 VERSION = 2
 """Raised whenever the camera, the servo or what a demo records changes, so that old demos are refused."""
+_CAMERA_POSITION = (0.75, 0.075, 0.7)
+_UPRIGHT_OPENCV_AXES = np.diag([-1.0, 1.0, -1.0])
+"""From MuJoCo's axes, in which `corner2` hangs upside down."""
 _FINGERTIPS = np.array([0.045, 0.0, 0.0])
 """In the hand's frame, whose x points along the fingers."""
 _HAND_TO_TOOL_WXYZ = np.array([1.0, 0.0, 1.0, 0.0]) / np.sqrt(2)
@@ -31,7 +34,7 @@ _STILL = 0.0003
 """Metres in a control step, of the hand or a finger."""
 _STALL_STEPS, _FINGER_DELAY = 8, 4
 _GRIP = 0.6
-"""Of the most effort. A harder squeeze shoots a block out of the fingers, and much less drops a heavy nut."""
+"""A fraction of full effort. More shoots a block out of the fingers, and much less drops a heavy nut."""
 _WIDEST = 0.1
 _FINGER_TRAVEL = 0.04
 """An observation gives the opening as a Panda's fingers would."""
@@ -58,8 +61,9 @@ class MetaWorldEnv:
         self._as_built = {
             key: getattr(sim.model, key).copy() for key in ("body_pos", "body_quat", "site_pos")
         }
+        self._intrinsics, self._extrinsics = self._calibration(config.camera_resolution)
         self._camera, self._video = (
-            Camera(sim.model, sim.data, self._camera_name, size)
+            RayCaster(sim.model, sim.data, *self._calibration(size), size)
             for size in (config.camera_resolution, _VIDEO_RESOLUTION)
         )
         self._sink: Callable[[NDArray[np.uint8]], None] | None = None
@@ -92,13 +96,14 @@ class MetaWorldEnv:
         """The hand never turns, so the action's rotation is not used."""
         if not self._running:
             raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
-        target = np.asarray(action[:3], np.float64)
+        command = Action.of(action)
+        target = np.asarray(command.position, np.float64)
         valid = bool(
             np.isfinite(action).all() and (target >= self._low).all() and (target <= self._high).all()
         )
         if valid:
             self._move_to(target)
-            if self._gripper_open != (action[7] > 0.5):
+            if self._gripper_open != command.opens:
                 self._gripper_open = not self._gripper_open
                 self._wait_for_fingers()
         self._running = valid and not self._is_over
@@ -114,12 +119,12 @@ class MetaWorldEnv:
         )
 
     def demonstrate(self, seed: int) -> Demonstration | None:
-        """Meta-World's own expert. It goes on a little after its success, which begins at the goal's rim."""
+        """Meta-World's own expert. It goes on a little after success, which comes at the goal's edge."""
         frames, expert = [self.reset(seed=seed)], ENV_POLICY_MAP[self._name]()
         after = 0
         self._running = False
         while after < _AFTER_SUCCESS and (after or len(frames) <= _EXPERT_STEPS):
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of its own high gains.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # It warns of high gains.
                 *shift, effort = expert.get_action(self._state.copy())
             self._gripper_open = effort <= 0
             self._control(np.array(shift), effort)
@@ -144,8 +149,17 @@ class MetaWorldEnv:
     def _is_over(self) -> bool:
         return self._succeeded or self.sim.curr_path_length >= self.sim.max_path_length
 
+    def _calibration(self, resolution: tuple[int, int]) -> tuple[FloatArray, FloatArray]:
+        """The camera's intrinsics at (width, height), and its extrinsics."""
+        (width, height), name = resolution, self._camera_name
+        focal = height / (2 * np.tan(np.radians(self.sim.model.camera(name).fovy[0]) / 2))
+        extrinsics = np.eye(4)
+        extrinsics[:3, :3] = self.sim.data.camera(name).xmat.reshape(3, 3) @ _UPRIGHT_OPENCV_AXES
+        extrinsics[:3, 3] = _CAMERA_POSITION
+        return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]), extrinsics
+
     def _move_to(self, target: FloatArray) -> None:
-        """Until the tool is there or blocked. The hand lags, so the servo brakes early and pushes on."""
+        """Until the tool arrives or is blocked. The hand lags the command, so the servo brakes early."""
         velocity, stalled = np.zeros(3), 0
         for _ in range(_LONGEST_MOVE):
             position = self._tool()
@@ -192,8 +206,8 @@ class MetaWorldEnv:
         return {
             f"{name}_rgb": rgb,
             f"{name}_depth": depth,
-            f"{name}_camera_intrinsics": self._camera.intrinsics.copy(),
-            f"{name}_camera_extrinsics": self._camera.extrinsics.copy(),
+            f"{name}_camera_intrinsics": self._intrinsics.copy(),
+            f"{name}_camera_extrinsics": self._extrinsics.copy(),
             "gripper_pose": np.concatenate([self._tool(), quat_wxyz[[1, 2, 3, 0]]]),
             "gripper_open": np.array(float(self._gripper_open)),
             "gripper_joint_positions": np.full(2, self._opening / _WIDEST * _FINGER_TRAVEL),

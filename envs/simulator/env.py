@@ -219,9 +219,8 @@ class MujocoEnv:
     def _plan(self, action: FloatArray, workspace: FloatArray, *, speed: float) -> FloatArray | None:
         if why_no_pose(action, workspace):
             return None
-        return plan(
-            self._kinematics, self.world.data.qpos[ARM].copy(), normalised_action(action), speed=speed
-        )
+        joints = self.world.data.qpos[ARM].copy()
+        return plan(self._kinematics, joints, normalised_action(action), speed=speed)
 
     def _carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
         """Move, come to rest, then work the gripper; yields after every control period."""
