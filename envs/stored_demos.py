@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from armkit.envs.config import EnvConfig
-from armkit.helpers.demos.reading import Demo, by_variation, open_demos, select_episodes, variations_in_turn
+from armkit.helpers.demos.reading import Demo, open_demos
+from armkit.helpers.demos.selection import by_variation, select_episodes, variations_in_turn
 from armkit.helpers.errors import ArmkitError
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from armkit.envs.protocol import goal_of
 from armkit.envs.recording import demonstrate
 from armkit.helpers.camera import back_project, shown
 from armkit.helpers.demos.calibration import camera_problems
-from armkit.helpers.demos.problems import ADVICE, misses_bounds
+from armkit.helpers.demos.problems import Cause, misses_bounds
 from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.demos.writing import cameras_of, check_rlbench_size, checked_arm, write_episode
 from armkit.helpers.errors import ArmkitError
@@ -34,7 +34,7 @@ from armkit.helpers.signals import motion
 from armkit.helpers.spaces import Pose
 
 _LARGEST_SEED = 2**63 - 1
-_ADVICE = {**ADVICE, "depth_unit": "Give depth in metres.", "disagreement": "Check both cameras' extrinsics."}
+_ADVICE = {Cause.depth_unit: "Give depth in metres.", Cause.disagreement: "Check both cameras' extrinsics."}
 
 
 def check_environment(backend: Backend, config: EnvConfig, *, finds_cameras: bool) -> Findings:
@@ -163,7 +163,8 @@ class _Probe:
             write_episode(folder, frames, clip_planes=None, origin=None, descriptions=())
             (demo,) = load_demos(folder)
             if problems := camera_problems(demo, range(1, len(demo))):
-                raise ArmkitError(" ".join(f"{each.evidence} {_ADVICE[each.cause]}" for each in problems))
+                found = (f"{each.evidence} {_ADVICE.get(each.cause, each.cause.value)}" for each in problems)
+                raise ArmkitError(" ".join(found))
             for name in self.cameras:
                 if misses_bounds(demo[0][f"{name}_point_cloud"].reshape(3, -1).T, self.config.scene_bounds):
                     raise ArmkitError(
