@@ -27,7 +27,7 @@ from armkit.helpers.camera import (
 )
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.lens import Lens
-from armkit.helpers.spaces import ArmState
+from armkit.helpers.spaces import POSE_SIZE, Action, ArmState, Pose
 
 Observation = dict[str, NDArray[Any]]
 
@@ -100,12 +100,13 @@ def camera_readings(name: str, rgb: NDArray[np.uint8], depth: FloatArray, camera
 
 
 def low_dim_state(observation: Observation, step: int, spec: ObservationSpec) -> NDArray[np.float32]:
-    """Proprioception after `step` actions: gripper open, [pose], two fingers, and time from 1 down to -1."""
-    pose = observation["gripper_pose"] if spec.include_pose else np.empty(0)
+    """An `ArmState` after `step` actions, as one vector."""
+    pose = Pose.of(observation["gripper_pose"] if spec.include_pose else np.empty(0))
     time = 1.0 - 2.0 * max(step - spec.time_lag, 0) / max(spec.episode_length - 1, 1)
-    return np.hstack([observation["gripper_open"], pose, _fingers(observation, spec), time]).astype(
-        np.float32
+    state = ArmState(
+        observation["gripper_open"], pose.position, pose.quat_xyzw, _fingers(observation, spec), time
     )
+    return np.hstack(state).astype(np.float32)
 
 
 def _fingers(observation: Observation, spec: ObservationSpec) -> FloatArray:
@@ -158,7 +159,7 @@ def pixel_labels(action: FloatArray, observation: Observation, spec: Observation
     labels: Observation = {}
     for name in spec.cameras:
         camera = Camera(observation[f"{name}_camera_intrinsics"], observation[f"{name}_camera_extrinsics"])
-        labels[f"{name}_pixel_coord"], _ = pixel_target(action[:3], camera, spec.image_shape)
+        labels[f"{name}_pixel_coord"], _ = pixel_target(Action.of(action).position, camera, spec.image_shape)
     return labels
 
 
@@ -198,7 +199,7 @@ def read_rgb(observation: Reading, camera: str) -> NDArray[np.uint8]:
 
 def read_arm(observation: Reading, needed: tuple[str, ...], optional: tuple[str, ...]) -> Observation:
     """These of the arm's keys, checked and copied. One that is None or empty counts as absent."""
-    shapes = {"gripper_open": (), "gripper_pose": (7,)}
+    shapes = {"gripper_open": (), "gripper_pose": (POSE_SIZE,)}
     given = [key for key in optional if observation.get(key) is not None and _array(observation, key).size]
     return {key: _numbers(observation, key, shapes.get(key)) for key in (*needed, *given)}
 

@@ -8,6 +8,7 @@ With two arms, a vector is the right arm's numbers and then the left's. `by_arm`
 which every part then has too.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,16 @@ class Pose(NamedTuple):
         """From a pose (..., 7), or from an action (..., 8), which begins with one."""
         vector = _sliceable(vector)
         return cls(vector[..., :3], vector[..., 3:POSE_SIZE])
+
+    @classmethod
+    def from_wxyz(cls, position: Array, quat_wxyz: Array) -> "Pose":
+        """From a quaternion in MuJoCo's order."""
+        return cls(position, quat_wxyz[..., [1, 2, 3, 0]])
+
+    @property
+    def quat_wxyz(self) -> Array:
+        """A copy of the quaternion in MuJoCo's order."""
+        return self.quat_xyzw[..., [3, 0, 1, 2]]
 
 
 class Action(NamedTuple):
@@ -82,6 +93,11 @@ class ArmState(NamedTuple):
 def pose_in(action: Array) -> Array:
     """An action's pose as one vector (..., 7), like an observation's `gripper_pose`."""
     return _sliceable(action)[..., :POSE_SIZE]
+
+
+def xyz_in(action: Sequence[float]) -> Sequence[float]:
+    """The position of an action that is plain numbers, and as such. Compiled code takes them as constants."""
+    return action[:3]
 
 
 def by_arm(vector: Array, arms: int) -> Array:

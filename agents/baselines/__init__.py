@@ -2,4 +2,4 @@
 
 METHODS = ("SAC", "TD3")
 DEFINED_IN = "method"
-"""The module that has a `Method` of each name. Unlike `agent`, it loads no torch."""
+"""The module that has a `Method` of each name. It loads no torch."""

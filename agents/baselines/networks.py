@@ -1,26 +1,44 @@
 """The layers of SAC and TD3. The names of their attributes are the keys of saved weights."""
 
 import math
+from collections import OrderedDict
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last
+from armkit.agents.common.compute import Compute
 from armkit.agents.common.config import Activation
-from armkit.agents.common.inputs import View
+from armkit.agents.common.view import Pixels, View
+from armkit.agents.protocol import AgentSpec, Batch
 from armkit.helpers.observation import ObservationSpec
 
 CHANNELS, CODE = 32, 50
 _LEVELS, _WIDTH = 3, 256
 
 
-class Convolutions(nn.Sequential):
-    """Each halves the image."""
+class Features(NamedTuple):
+    maps: Tensor
+    view: View
+    """For its proprioception and goal."""
 
-    def __init__(self, spec: ObservationSpec, activation: Activation) -> None:
-        inputs = (_image_channels(spec), *[CHANNELS] * (_LEVELS - 1))
-        super().__init__(*(ConvBlock(each, CHANNELS, 3, activation, stride=2) for each in inputs))
+
+class Convolutions(nn.Sequential):
+    """Each halves the image. They are the only layers here that can bear bfloat16."""
+
+    pixels: Pixels
+
+    def __init__(self, spec: AgentSpec, activation: Activation, compute: Compute) -> None:
+        inputs = (_image_channels(spec.observation), *[CHANNELS] * (_LEVELS - 1))
+        blocks = {str(i): ConvBlock(each, CHANNELS, 3, activation, stride=2) for i, each in enumerate(inputs)}
+        super().__init__(OrderedDict(pixels=Pixels(spec, len(spec.observation.cameras)), **blocks))
+        self._compute = compute
+
+    def forward(self, view: View) -> Features:
+        with self._compute.reduced_precision(view.rgb.device):
+            return Features(super().forward(view).float(), view)
 
 
 class Code(nn.Sequential):
@@ -60,6 +78,16 @@ class Head(nn.Module):
 
     def forward(self, view: View, *features: Tensor) -> Tensor:
         return self.layers(torch.cat([*features, view.with_goal(view.low_dim)], 1))
+
+
+def scaled(action: Tensor, bounds: Tensor) -> Tensor:
+    """As the critics take it: from -1 to 1 within the bounds."""
+    return 2 * (action - bounds[0]) / (bounds[1] - bounds[0]) - 1
+
+
+def view_of(batch: Batch, spec: AgentSpec, suffix: str = "") -> View:
+    """All cameras as further channels of one image."""
+    return View.of(batch, spec, suffix, axis=1, timed=True)
 
 
 def _image_channels(spec: ObservationSpec) -> int:

@@ -2,4 +2,4 @@
 
 METHODS = ("C2FARM", "QTE")
 DEFINED_IN = "method"
-"""The module that has a `Method` of each name. Unlike `agent`, it loads no torch."""
+"""The module that has a `Method` of each name. It loads no torch."""

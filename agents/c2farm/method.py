@@ -9,9 +9,11 @@ from armkit.agents.protocol import Agent
 
 
 def _build(*arguments: Any) -> Agent:
-    from armkit.agents.c2farm.agent import build
+    from armkit.agents.c2farm.policy import VoxelPolicy
+    from armkit.agents.c2farm.q_learning import QLearning
+    from armkit.agents.common.policy_agent import build_agent
 
-    return build(*arguments)
+    return build_agent(VoxelPolicy, QLearning, *arguments)
 
 
 C2FARM = Method(

@@ -24,9 +24,11 @@ from armkit.agents.c2farm.voxels import (
 from armkit.agents.common.blocks import DenseBlock
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.config import Activation
-from armkit.agents.common.inputs import Proprioception, View, headroom, joined
-from armkit.agents.common.scene import standing_out, steady_colours
+from armkit.agents.common.proprioception import Proprioception
+from armkit.agents.common.scene import foreground_mask, height_range, normalised_colours
+from armkit.agents.common.view import View, joined
 from armkit.agents.protocol import AgentSpec
+from armkit.helpers.spaces import Action
 
 _QUIET = 0.1
 """Q values start near 0."""
@@ -34,14 +36,14 @@ _POOLED, _MOMENTS = 1 + 3, 3 + 9
 """Numbers that `_pool` and `_moments` give for each channel."""
 
 
-class Sight(NamedTuple):
-    """A view as the networks take it, with the voxels that have been made of it, for the next to use."""
+class QInputs(NamedTuple):
+    """A view as the networks take it, with a cache of the voxels that have been made of it."""
 
     view: View
     state: Tensor
     one_path: bool
     """Whether each level will only ever be asked about one grid."""
-    kept: dict[int, Tensor]
+    cache: dict[int, Tensor]
 
 
 class QFunction(nn.Module):
@@ -51,34 +53,34 @@ class QFunction(nn.Module):
         self.depth = len(config.voxel_sizes)
         self._relief = config.voxel_features == "relief"
         self._state = Proprioception(self._spec, self._relief, config.include_time)
-        inputs, state = self._relief + VOXEL_CHANNELS * self._spec.timesteps, self._state.size
+        channels, state = self._relief + VOXEL_CHANNELS * self._spec.timesteps, self._state.size
         heads: list[list[int]] = [*[[]] * (self.depth - 1), [config.angle_bins] * 3 + [2]]
         self.levels = nn.ModuleList(
-            VoxelUNet(inputs, state, config.filters, sizes, config.activation, self._spec.goal_size)
+            VoxelUNet(channels, state, config.filters, sizes, config.activation, self._spec.goal_size)
             for sizes in heads
         )
         self.bounds = nn.Buffer(torch.tensor(spec.scene_bounds).view(2, 3).float(), persistent=False)
 
-    def forward(self, sight: Sight, grids: list[Grid]) -> list[Tensor]:
+    def forward(self, inputs: QInputs, grids: list[Grid]) -> list[Tensor]:
         """Q values for every choice, given each level's grid."""
-        return [q for level, grid in enumerate(grids) for q in self.at_level(level, sight, grid)]
+        return [q for level, grid in enumerate(grids) for q in self.at_level(level, inputs, grid)]
 
-    def at_level(self, level: int, sight: Sight, grid: Grid) -> list[Tensor]:
+    def at_level(self, level: int, inputs: QInputs, grid: Grid) -> list[Tensor]:
         """Q values for the level's voxels and, at the last level, for the angles and the gripper."""
-        voxels = sight.kept.get(level)
+        voxels = inputs.cache.get(level)
         if voxels is None:
-            voxels = self.voxels(level, sight.view, grid)
-        if level == 0 or sight.one_path:
-            sight.kept[level] = voxels
+            voxels = self.voxels(level, inputs.view, grid)
+        if level == 0 or inputs.one_path:
+            inputs.cache[level] = voxels
         with self._compute.reduced_precision(voxels.device):
-            return [q.float() for q in self.levels[level](voxels, sight.state)]
+            return [q.float() for q in self.levels[level](voxels, inputs.state)]
 
-    def sight(self, view: View, *, one_path: bool = False) -> Sight:
+    def inputs(self, view: View, *, one_path: bool = False) -> QInputs:
         """Under `relief`, with colours that other light changes little."""
         if self._relief:
-            rgb = steady_colours(view.rgb, standing_out(view.relief))
+            rgb = normalised_colours(view.rgb, foreground_mask(view.heights))
             view = View(rgb, view.cloud, view.valid, view.low_dim, view.table, view.goal)
-        return Sight(view, self._state(view), one_path, {})
+        return QInputs(view, self._state(view), one_path, {})
 
     def voxels(self, level: int, view: View, grid: Grid) -> Tensor:
         """All cameras in one grid, with the frames of history stacked on its channels.
@@ -94,7 +96,7 @@ class QFunction(nn.Module):
         if self._relief:
             middles = torch.arange(grid.size, device=grid.low.device) + 0.5
             heights = (grid.low[:, 2:] + grid.edge[:, 2:] * middles - view.table[:, None]) / 0.15
-            heights = heights.clamp(-2, 2 * headroom(self._spec))
+            heights = heights.clamp(-2, 2 * height_range(self._spec))
             parts.insert(0, heights[:, None, None, None].expand_as(parts[0][:, :1]))
         return joined(parts, 1).movedim(1, 4).contiguous()
 
@@ -117,17 +119,18 @@ class QFunction(nn.Module):
     def action_of(self, choices: Tensor) -> Tensor:
         voxel, angles, gripper = choices[:, self.depth - 1 :].split([1, 3, 1], 1)
         position = self.grids_along(choices)[-1].centre_of(voxel[:, 0])
-        return torch.cat([position, bins_to_quaternion(angles, self._config.angle_bins), gripper], 1)
+        return torch.cat(Action(position, bins_to_quaternion(angles, self._config.angle_bins), gripper), 1)
 
     def choices_for(self, action: Tensor, jitter: Tensor) -> tuple[list[Grid], Tensor]:
         """The grids and choices that lead to an action, with cubes moved by (B, depth - 1, 3) half-widths."""
-        position, grids = action[:, :3], [self.scene(len(action))]
+        position, quat_xyzw, gripper = Action.of(action)
+        grids = [self.scene(len(action))]
         for level, half_width in enumerate(self._config.bounds_offset, start=1):
             centre = grids[-1].centre_of(grids[-1].voxel_at(position))
             grids.append(self.cube(level, centre + half_width * jitter[:, level - 1]))
         voxels = torch.stack([grid.voxel_at(position) for grid in grids], 1)
-        angles = quaternion_to_bins(action[:, 3:7], self._config.angle_bins)
-        return grids, torch.cat([voxels, angles, action[:, 7:] > 0.5], 1)
+        angles = quaternion_to_bins(quat_xyzw, self._config.angle_bins)
+        return grids, torch.cat([voxels, angles, gripper > 0.5], 1)
 
 
 class VoxelUNet(nn.Module):

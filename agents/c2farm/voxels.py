@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from armkit.agents.common import rotations
-from armkit.agents.common.inputs import View, joined
+from armkit.agents.common.view import View, joined
 from armkit.helpers.observation import ObservationSpec
 
 VOXEL_CHANNELS = 10

@@ -1,57 +1,43 @@
-"""Seeded noise for updates and exploration, and the augmentation that moves a scene with its action."""
+"""The augmentation chain: random changes to a batch that keep its actions right.
+
+Every method calls `augment` and then `move_scene`. Neither changes the next state.
+"""
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from armkit.agents.common import rotations
 from armkit.agents.common.config import RecipeConfig
-from armkit.agents.common.inputs import View
+from armkit.agents.common.misses import with_misses
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.photometric import randomise_appearance
+from armkit.agents.common.transitions import Transitions
 from armkit.agents.protocol import AgentSpec
+from armkit.helpers.spaces import Action, ArmState
 
 
-class Noise:
-    """Drawn on the learner's device from the seed and the update's number, so there is no state to save."""
-
-    def __init__(self, seed: int, step: int, device: torch.device) -> None:
-        self._device = device
-        self._generator = torch.Generator(device if device.type == "cuda" else "cpu")
-        self._generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
-
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._generator, device=self._device)
-
-    def uniform(self, most: float, *shape: int) -> Tensor:
-        """From -most to most."""
-        return torch.empty(shape, device=self._device).uniform_(-most, most, generator=self._generator)
-
-    def fraction(self, *shape: int) -> Tensor:
-        """From 0 to 1."""
-        return torch.rand(shape, generator=self._generator, device=self._device)
-
-    def whole(self, most: int, *shape: int) -> Tensor:
-        """Whole numbers from -most to most, both included."""
-        return torch.randint(-most, most + 1, shape, generator=self._generator, device=self._device)
+def augment(
+    batch: Transitions, config: RecipeConfig, spec: AgentSpec, noise: Noise, *, max_pixels: int = 0
+) -> Transitions:
+    """Misses, a shift of the image by up to `max_pixels`, and photometric changes."""
+    if config.augment_misses:
+        batch = with_misses(batch, spec.observation, noise)
+    if max_pixels:
+        batch = _shift_image(batch, noise.integers(max_pixels, len(batch), 2))
+    if config.augment_looks:
+        batch = replace(batch, view=randomise_appearance(batch.view, noise), clean_view=batch.view)
+    return batch
 
 
-def perturbed(q: Tensor, temperature: float, generator: torch.Generator | None) -> Tensor:
-    """Values with Gumbel noise, whose best is a draw from the softmax of `q / temperature`."""
-    if generator is None or not temperature:
-        return q
-    return q - temperature * torch.empty(q.shape).exponential_(generator=generator).log().to(q.device)
-
-
-def move_scene(
-    view: View, action: Tensor, config: RecipeConfig, spec: AgentSpec, noise: Noise
-) -> tuple[View, Tensor]:
-    """Each sample turned about the vertical and shifted horizontally, at random."""
+def move_scene(batch: Transitions, config: RecipeConfig, spec: AgentSpec, noise: Noise) -> Transitions:
+    """Each sample's points, gripper and action, turned about the vertical and shifted horizontally."""
     if not (config.augment_shift or config.augment_yaw):
-        return view, action
-    turn = functional.pad(noise.uniform(config.augment_yaw, len(action), 1), (2, 0))
-    shift = functional.pad(noise.uniform(config.augment_shift, len(action), 2), (0, 1))
+        return batch
+    turn = functional.pad(noise.uniform(config.augment_yaw, len(batch), 1), (2, 0))
+    shift = functional.pad(noise.uniform(config.augment_shift, len(batch), 2), (0, 1))
     quaternion = rotations.rotation_vector_to_quaternion(turn)
     matrix = rotations.quaternion_to_matrix(quaternion)
     # The scene turns about its centre.
@@ -59,15 +45,26 @@ def move_scene(
     motion = matrix - torch.eye(3, device=turn.device)
     translation = shift - x * motion[:, :, 0] - y * motion[:, :, 1]
 
-    def move_pose(vector: Tensor, start: int) -> Tensor:
-        before, position, rotation, after = vector.tensor_split([start, start + 3, start + 7], dim=1)
-        position = position + (motion @ position[:, :, None])[:, :, 0] + translation
-        return torch.cat([before, position, rotations.multiply(quaternion, rotation), after], 1)
+    def moved(pose: Action | ArmState) -> Tensor:
+        position = pose.position + (motion @ pose.position[:, :, None])[:, :, 0] + translation
+        quat_xyzw = rotations.multiply(quaternion, pose.quat_xyzw)
+        return torch.cat(pose._replace(position=position, quat_xyzw=quat_xyzw), 1)
 
+    view = batch.view
     points = view.cloud.flatten(2).unflatten(1, (-1, 3))
-    points = (points + motion[:, None] @ points + translation[:, None, :, None]) * view.valid.flatten(2)[
-        :, :, None
-    ]
-    low_dim = move_pose(view.low_dim, 1) if spec.observation.include_pose else view.low_dim
-    view = replace(view, cloud=points.reshape(view.cloud.shape), low_dim=low_dim)
-    return view, move_pose(action, 0)
+    points = points + motion[:, None] @ points + translation[:, None, :, None]
+    cloud = (points * view.valid.flatten(2)[:, :, None]).reshape(view.cloud.shape)
+    low_dim = moved(ArmState.of(view.low_dim)) if spec.observation.include_pose else view.low_dim
+    return replace(
+        batch, view=replace(view, cloud=cloud, low_dim=low_dim), action=moved(Action.of(batch.action))
+    )
+
+
+def _shift_image(batch: Transitions, offset: Tensor) -> Transitions:
+    shape = batch.view.rgb.shape[2:]
+    pixel = torch.stack([(batch.pixel + offset)[:, axis].clamp(0, shape[axis] - 1) for axis in (0, 1)], 1)
+    spans = (
+        (torch.arange(size, device=pixel.device) - (pixel - batch.pixel)[:, axis, None]).clamp(0, size - 1)
+        for axis, size in enumerate(shape)
+    )
+    return replace(batch, view=batch.view.take(*spans), pixel=pixel)

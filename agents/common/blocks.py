@@ -40,6 +40,14 @@ def channels_last(image: Tensor) -> Tensor:
     return image.contiguous(memory_format=torch.channels_last)
 
 
+def pick(values: Tensor, index: Tensor) -> Tensor:
+    """Values (B, n, pixels) at one index (B, n, 1) each, as (B, n)."""
+    if not torch.compiler.is_compiling():
+        return values.gather(2, index)[:, :, 0]
+    # Torch 2.6 fails to generate CPU code for the gradient of that gather.
+    return values.where(torch.arange(values.shape[2], device=values.device) == index, 0).sum(2)
+
+
 class ConvBlock(nn.Module):
     """Convolution, norm, activation. The size is kept, or divided by the stride and rounded up."""
 

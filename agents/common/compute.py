@@ -1,6 +1,6 @@
 """Where and how an agent computes, as opposed to what: device, threads, precision and micro-batches.
 
-Here and in the modules beside it that a config needs, torch is imported late: checking one takes less time.
+Checking a config needs this module, and takes less time than importing torch. So torch is imported late.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Compute:
         return torch.autocast(device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
 
     def uses_second_thread(self, device: torch.device) -> bool:
-        """Whether independent work should go to `meanwhile`, as torch itself keeps to one core."""
+        """Whether independent work should go to `concurrently`, as torch itself keeps to one core."""
         import torch
 
         return not self.static_shapes(device) and torch.get_num_threads() == 1
@@ -120,7 +120,7 @@ def concurrently(work: Callable[[], Result], *, if_so: bool = True) -> Iterator[
 @cache
 def _second_thread(process: int) -> ThreadPoolExecutor:
     """For each process, since a fork has none of its parent's threads."""
-    return ThreadPoolExecutor(1, "meanwhile")
+    return ThreadPoolExecutor(1, "concurrent")
 
 
 def choose_device(gpu: int | str | None, key: str) -> str:

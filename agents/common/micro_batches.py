@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.inputs import View
+from armkit.agents.common.transitions import Transitions
+from armkit.agents.common.view import View
 
 Batched = TypeVar("Batched")
 
@@ -23,19 +24,6 @@ def rows(batched: Batched, index: slice | Tensor) -> Batched:
     return batched if value is None else value[index]
 
 
-class Steps(Protocol):
-    """A dataclass of batched transitions."""
-
-    @property
-    def view(self) -> View: ...
-
-    @property
-    def next_view(self) -> View: ...
-
-    @property
-    def discount(self) -> Tensor: ...
-
-
 @dataclass(frozen=True)
 class MicroBatches:
     """Which samples go through a network together."""
@@ -45,12 +33,12 @@ class MicroBatches:
     separable: bool = True
     """False if samples affect each other, as under batch norm. Then the batch stays whole."""
 
-    def pieces(self, batch: Steps, *extras: Tensor) -> Iterator[tuple[Any, ...]]:
+    def pieces(self, batch: Transitions, *extras: Tensor) -> Iterator[tuple[Any, ...]]:
         """Matching micro-batches of the transitions and of each extra tensor."""
         return self._split(batch.view, batch, *extras)
 
     @torch.no_grad()
-    def next_values(self, value: Callable[..., Tensor], batch: Steps, *extras: Tensor) -> Tensor:
+    def next_values(self, value: Callable[..., Tensor], batch: Transitions, *extras: Tensor) -> Tensor:
         """`value(next_view, *extras)` as (B, n). Where shapes may vary, true ends are skipped and given 0."""
         inputs = (batch.next_view, *extras)
         if self.compute.static_shapes(self.device) or not self.separable:

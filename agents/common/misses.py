@@ -5,20 +5,21 @@ and by where the gripper is, and nothing has to go wrong in practice for that.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View, actions_taken, emptiness
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.proprioception import closed_on_nothing
 from armkit.agents.common.scene import sum_of_three
-from armkit.agents.protocol import Batch
+from armkit.agents.common.transitions import Transitions
+from armkit.agents.common.view import View
 from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec, empty_width
+from armkit.helpers.spaces import Action, ArmState, Pose
 
-_BEGIN_AGAIN, _GO_BACK = 0.5, 0.25
-"""The shares of the steps that can be turned into each of those."""
+_RESTART, _RETREAT = 0.5, 0.25
+"""The chances that a first step is shown as a second try, and that an approach is shown as having missed."""
 _SPREAD, _BESIDE = 0.04, 0.03
 """Metres: the usual size of a miss along each axis, and the least that counts as beside a target."""
 _LEAST_APPROACH = 0.05
@@ -27,61 +28,55 @@ _HAND_BEHIND, _HAND_RADIUS = 0.1, 0.12
 """Metres: the hand is what lies in a ball behind the fingertips."""
 
 
-class Missed(NamedTuple):
-    view: View
-    action: Tensor
-    undone: Tensor
-    """(B,): where the action was replaced, so that its reward and next state no longer belong to it."""
-    hand_shift: Tensor
-    """(B, 3): how far the hand's points were moved."""
-
-
-def with_misses(batch: Batch, view: View, spec: ObservationSpec, noise: Noise) -> Missed:
+def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Transitions:
     """Some first steps start near their target. Some grasps and last presses fail, and are taken back."""
-    low_dim, cloud = view.low_dim, view.cloud
-    is_open, pose, fingers, time = low_dim.tensor_split([1, -3, -1], dim=1)
-    action, count = batch["action"].float(), len(low_dim)
-    first = actions_taken(batch["low_dim_state"], spec)[:, None] == 0
-    chance, ends_open = noise.fraction(count, 1), action[:, 7:] > 0.5
+    view, action, count = batch.view, batch.action, len(batch)
+    arm, target = ArmState.of(view.low_dim), Action.of(action)
+    first, ends_open = batch.step[:, None] == 0, target.opens[:, None]
+    chance = noise.fraction(count, 1)
     # Where the fingers are not measured, closing on nothing reads just like holding something.
-    feels = spec.finger_range != ()
-    closes = noise.fraction(count, 1) < 0.75 * feels
-    again, back = first & (chance < _BEGIN_AGAIN), torch.zeros_like(first)
-    shift = torch.zeros_like(action[:, :3])
+    has_fingers = spec.finger_range != ()
+    closes = noise.fraction(count, 1) < 0.75 * has_fingers
+    restarts, retreats = first & (chance < _RESTART), torch.zeros_like(first)
     if not spec.include_pose:
-        again &= closes & ends_open
+        restarts &= closes & ends_open
     else:
         offset = _SPREAD * noise.normal(count, 3) * (1 + (noise.fraction(count, 1) < 0.3))
         # Otherwise the gripper would be at its target already, or on its way on from there.
-        again &= (closes & ends_open) | (offset[:, :2].norm(dim=1, keepdim=True) > _BESIDE)
+        restarts &= (closes & ends_open) | (offset[:, :2].norm(dim=1, keepdim=True) > _BESIDE)
 
-        approach = pose[:, :3] - action[:, :3]
-        grasps = (is_open > 0.5) & feels
-        presses = (emptiness(low_dim, spec) > 0.5) & (batch["steps_to_success"][:, None] == 1) & feels
-        nears = ~first & ~ends_open & (grasps | presses)
-        nears &= approach.norm(dim=1, keepdim=True) > _LEAST_APPROACH
-        back = nears & (chance < _GO_BACK)
+        approach = arm.position - target.position
+        grasps = arm.is_open[:, None] & has_fingers
+        presses = (closed_on_nothing(arm, spec) > 0.5) & (batch.steps_to_success[:, None] == 1) & has_fingers
+        approaches = ~first & ~ends_open & (grasps | presses)
+        approaches &= approach.norm(dim=1, keepdim=True) > _LEAST_APPROACH
+        retreats = approaches & (chance < _RETREAT)
         sideways = functional.normalize(approach.cross(offset, dim=1), dim=1)
         beside = sideways * (_BESIDE - _JITTER + _SPREAD * noise.fraction(count, 1)) + offset / 4
 
         across, up = offset.split([2, 1], 1)
-        offset = torch.cat([across, 2 * up - 0.02], 1).where(again, offset.where(grasps, beside))
-        turned = functional.normalize(action[:, 3:7] + 0.1 * noise.normal(count, 4), dim=1)
-        missed = torch.cat([action[:, :3] + offset, turned], 1)
-        action = torch.cat([pose, is_open], 1).where(back, action)
-        hand, tip = pose[:, :3] + _HAND_BEHIND * functional.normalize(approach, dim=1), pose[:, :3]
-        pose = missed.where(again | back, pose + functional.pad(_JITTER * noise.normal(count, 3), (0, 4)))
-        shift = (pose[:, :3] - tip) * nears
-        cloud = _with_hand_moved(view, hand, shift)
-    shut = (again & closes) | back
+        offset = torch.cat([across, 2 * up - 0.02], 1).where(restarts, offset.where(grasps, beside))
+        turned = functional.normalize(target.quat_xyzw + 0.1 * noise.normal(count, 4), dim=1)
+        jittered = arm.position + _JITTER * noise.normal(count, 3)
+        position = (target.position + offset).where(restarts | retreats, jittered)
+        shift = (position - arm.position) * approaches
+        hand = arm.position + _HAND_BEHIND * functional.normalize(approach, dim=1)
+
+        action = torch.cat(Action(arm.position, arm.quat_xyzw, arm.gripper), 1).where(retreats, action)
+        view = replace(view, cloud=_with_hand_moved(view, hand, shift))
+        batch = replace(batch, hand=torch.cat(Pose(arm.position + shift, arm.quat_xyzw), 1))
+        arm = arm._replace(position=position, quat_xyzw=turned.where(restarts | retreats, arm.quat_xyzw))
+    shut = (restarts & closes) | retreats
     # How far a gripper with a `finger_range` closes past its demos' grasp is not known.
     empty = empty_width(spec) - noise.fraction(count, 1) * FINGER_TRAVEL * bool(spec.finger_range)
-    low_dim = torch.cat([is_open * ~shut, pose, empty.where(shut, fingers), time], 1)
-    return Missed(replace(view, cloud=cloud, low_dim=low_dim), action, back[:, 0], shift)
+    arm = arm._replace(gripper=arm.gripper * ~shut, fingers=empty.where(shut, arm.fingers))
+    # A retreat replaces the action, so the stored reward and next state no longer belong to it.
+    td_weight = batch.td_weight * ~retreats[:, 0]
+    return replace(batch, view=replace(view, low_dim=torch.cat(arm, 1)), action=action, td_weight=td_weight)
 
 
 def _with_hand_moved(view: View, hand: Tensor, shift: Tensor) -> Tensor:
-    """Left where it was, it would show the way back, and after a real miss a policy would stay beside it."""
+    """The cloud with the hand's points shifted. Otherwise they would give away where the retreat leads."""
     frames = view.cloud.unflatten(1, (-1, 3))
     hand, shift = hand[:, None, :, None, None], shift[:, None, :, None, None]
     inside = sum_of_three((frames - hand).square_(), 2).lt_(_HAND_RADIUS**2).mul_(view.valid[:, :, None])

@@ -1,15 +1,14 @@
-"""Gradient steps, target networks, and saving both as flat dicts of tensors."""
+"""Gradient steps and target networks."""
 
 import copy
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.optim.adam import adam
 
 from armkit.agents.common.compute import concurrently
@@ -38,21 +37,20 @@ class Optimiser:
         self._parameters = list(parameters)
         self._lr, self._weight_decay, self._clip, self._clip_by = lr, weight_decay, clip, clip_by
         self._state: dict[str, list[Tensor]] = {}
+        self._waiting_work: Callable[[], object] | None = None
 
     def minimise(
         self,
         pieces: Iterable[Terms],
         *,
         lr_scale: float = 1.0,
-        apart: int = 0,
-        beside: Callable[[], object] | None = None,
+        concurrent_parameters: int = 0,
     ) -> Terms:
         """One step on the sum of every micro-batch's `loss`, moving this optimiser's parameters alone.
 
         Returns the pieces' terms joined and detached, and `grad_norm` after clipping. Pass a generator, so
-        that only one micro-batch's activations exist at a time. The first `apart` parameters get their
-        gradients in a second thread, which pays if they are a network of their own. Or `beside` is done
-        there, during the first backward pass: at any other time the two would fight over Python's lock.
+        that only one micro-batch's activations exist at a time. The first `concurrent_parameters` get their
+        gradients in one thread and the rest in another, which pays if they are two separate networks.
         """
         if not self._state:
             self._allocate()
@@ -66,10 +64,10 @@ class Optimiser:
             # A CUDA graph's outputs are overwritten by its next run.
             seen.append({name: value.detach().clone() for name, value in terms.items()})
             loss = terms["loss"].sum()
-            with concurrently(beside or _nothing, if_so=beside is not None) as finish:
-                self._backward(loss, apart)
+            work, self._waiting_work = self._waiting_work, None
+            with concurrently(work or _nothing, if_so=work is not None) as finish:
+                self._backward(loss, concurrent_parameters)
                 finish()
-            beside = None
             del terms, loss
         norm = self._clip_gradient()
         with torch.no_grad():
@@ -86,6 +84,20 @@ class Optimiser:
                 **_ADAM,
             )
         return {name: torch.cat([terms[name] for terms in seen]) for name in seen[0]} | {"grad_norm": norm}
+
+    @contextmanager
+    def during_backward(self, work: Callable[[], object], *, if_so: bool) -> Iterator[None]:
+        """Does the work in a second thread during the block's first backward pass, or else after the block.
+
+        At any other time, the two threads would fight over Python's lock.
+        """
+        self._waiting_work = work if if_so else None
+        try:
+            yield
+        finally:
+            is_done, self._waiting_work = if_so and self._waiting_work is None, None
+        if not is_done:
+            work()
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
@@ -114,8 +126,8 @@ class Optimiser:
             "exp_avg_sq": [torch.zeros_like(each) for each in parameters],
         }
 
-    def _backward(self, loss: Tensor, apart: int) -> None:
-        first, rest = self._parameters[:apart], self._parameters[apart:]
+    def _backward(self, loss: Tensor, split: int) -> None:
+        first, rest = self._parameters[:split], self._parameters[split:]
         if not (first and rest):
             loss.backward(inputs=self._parameters)
             return
@@ -136,12 +148,8 @@ def _nothing() -> None:
     pass
 
 
-def huber(value: Tensor, target: Tensor) -> Tensor:
-    return functional.huber_loss(value, target.expand_as(value), reduction="none")
-
-
 def summarise(groups: dict[str, Terms]) -> dict[str, Tensor]:
-    """Scalars for the logs. A sample's loss is its share of the batch's, so losses add; the rest average."""
+    """Scalars for the logs. Each sample's loss is already weighted, so losses add; the rest average."""
     return {
         f"{group}/{name}": value.sum() if name.endswith("loss") else value.mean()
         for group, terms in groups.items()
@@ -158,44 +166,3 @@ def move_target(target: nn.Module, online: nn.Module, tau: float) -> None:
     """Move each target parameter the fraction `tau` of the way to its online twin."""
     if parameters := list(target.parameters()):
         torch._foreach_lerp_(parameters, list(online.parameters()), tau)  # type: ignore[arg-type]
-
-
-Parts = Mapping[str, nn.Module | Optimiser]
-"""An agent's networks and optimisers. Their names begin the keys of its checkpoints."""
-
-
-class SavedInParts(ABC):
-    """The saving and loading of an `Agent`, given its networks and optimisers by name."""
-
-    def policy_state(self) -> dict[str, Tensor]:
-        return _gather_state(self._policy_parts())
-
-    def load_policy_state(self, state: dict[str, Tensor]) -> None:
-        _restore_state(self._policy_parts(), state)
-
-    def training_state(self) -> dict[str, Tensor]:
-        return _gather_state(self._training_parts())
-
-    def load_training_state(self, state: dict[str, Tensor]) -> None:
-        _restore_state(self._training_parts(), state)
-
-    @abstractmethod
-    def _policy_parts(self) -> Parts: ...
-
-    @abstractmethod
-    def _training_parts(self) -> Parts: ...
-
-
-def _gather_state(parts: Parts) -> dict[str, Tensor]:
-    """A copy on the CPU, which later updates do not change."""
-    state = {}
-    for name, part in parts.items():
-        for key, value in part.state_dict().items():
-            state[f"{name}.{key}"] = value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-    return state
-
-
-def _restore_state(parts: Parts, state: Mapping[str, Tensor]) -> None:
-    for name, part in parts.items():
-        tensors = {key.removeprefix(f"{name}."): v for key, v in state.items() if key.startswith(f"{name}.")}
-        part.load_state_dict(tensors)

@@ -1,4 +1,4 @@
-"""Augmentation that shows a stored view as it might look in another room.
+"""Photometric augmentation: a stored view as it might look in another room, through another sensor.
 
 It works on the images alone, so it serves a real robot's recordings as well.
 """
@@ -9,42 +9,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View
-from armkit.agents.common.scene import FLAT, sum_of_three
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.scene import sum_of_three
+from armkit.agents.common.view import View
 
-_MARK = 0.24
-"""How far in some channel, of -1 to 1, a mark on the table is from the table's usual colour."""
 _CLUTTER_PIECES = 2
 _EDGE = 0.08
 """Metres between diagonal neighbours at the edge of an object, summed over the axes."""
 
 
-def bare_table(view: View) -> Tensor:
-    """1 where a pixel (B, T, H, W) is level with the table and of its usual colour, so not a mark on it."""
-    flat = view.relief.abs_().lt_(FLAT).mul_(view.valid)
-    rgb = view.rgb.unflatten(1, (-1, 3))
-    sampled = rgb[..., ::4, ::4].where(flat[:, :, None, ::4, ::4] > 0, torch.nan)
-    usual = sampled.flatten(3).nanmedian(3).values.nan_to_num()
-    red, green, blue = (rgb - usual[..., None, None]).abs_().lt_(_MARK).unbind(2)
-    return flat.mul_(red).mul_(green).mul_(blue)
-
-
-def restyle(view: View, bare: Tensor, noise: Noise) -> View:
+def randomise_appearance(view: View, noise: Noise) -> View:
     """Each sample, by chance, with another table, clutter on it, other light, and a worse depth sensor.
 
-    What is random at every pixel is drawn once, and each sample takes it in its own colours or strength.
+    For speed, per-pixel noise is drawn once for the batch. Only its colours and strength vary by sample.
     """
     rgb, cloud = (image.unflatten(1, (-1, 3)) for image in (view.rgb, view.cloud))
     count, _, _, height, width = rgb.shape
-    bare = bare[:, :, None]
-    clothed, patterned, lit, shaded, rough, *cluttered = (
+    bare = view.bare_table[:, :, None]
+    recoloured, patterned, lit, shaded, rough, *cluttered = (
         noise.fraction(5 + _CLUTTER_PIECES, count, 1, 1, 1, 1)
     ).unbind()
     plain, dye, *colours = noise.uniform(1, 2 + _CLUTTER_PIECES, count, 1, 3, 1, 1)
 
     cloth = (patterned.lt_(0.7) * (dye - plain) * _pattern(height, width, noise)).add_(plain)
-    rgb, lift = rgb.lerp(cloth, bare * clothed.lt_(0.6)), torch.zeros_like(bare)
+    rgb, lift = rgb.lerp(cloth, bare * recoloured.lt_(0.6)), torch.zeros_like(bare)
     for colour, chance in zip(colours, cluttered, strict=True):
         bump = _bump(cloud, bare, chance.lt_(0.5), noise)
         rgb.lerp_(colour, bump.sign())
@@ -62,7 +50,7 @@ def restyle(view: View, bare: Tensor, noise: Noise) -> View:
     return replace(view, rgb=rgb, cloud=cloud, valid=valid[:, :, 0].bool())
 
 
-# What the helpers of `restyle` give broadcasts to frames (B, T, 3, H, W).
+# What the helpers of `randomise_appearance` give broadcasts to frames (B, T, 3, H, W).
 
 
 def _pattern(height: int, width: int, noise: Noise) -> Tensor:

@@ -6,9 +6,13 @@ Masks are floats, 1 or 0, and compared in place: a CPU makes and applies those f
 import torch
 from torch import Tensor
 
-FLAT = 0.012
+from armkit.helpers.observation import ObservationSpec
+
+_FLAT = 0.012
 """Metres from the table's height within which a point counts as part of it."""
 _HEIGHT_BINS, _BIN = 256, 0.01
+_MARK = 0.24
+"""How far in some channel, of -1 to 1, a mark on the table is from the table's usual colour."""
 _DIMMED = 0.25
 """How much the table's own colours count: little, but enough to find a mark on it."""
 
@@ -36,16 +40,31 @@ def table_height(cloud: Tensor, valid: Tensor, bounds: tuple[float, ...]) -> Ten
     return low + (heights * near).sum(1) / near.sum(1).clamp(min=1)
 
 
-def standing_out(relief: Tensor) -> Tensor:
+def bare_table(rgb: Tensor, heights: Tensor, valid: Tensor) -> Tensor:
+    """1 where a pixel (B, T, H, W) is level with the table and of its usual colour. Overwrites `heights`."""
+    flat = heights.abs_().lt_(_FLAT).mul_(valid)
+    rgb = rgb.unflatten(1, (-1, 3))
+    sampled = rgb[..., ::4, ::4].where(flat[:, :, None, ::4, ::4] > 0, torch.nan)
+    usual = sampled.flatten(3).nanmedian(3).values.nan_to_num()
+    red, green, blue = (rgb - usual[..., None, None]).abs_().lt_(_MARK).unbind(2)
+    return flat.mul_(red).mul_(green).mul_(blue)
+
+
+def height_range(spec: ObservationSpec) -> int:
+    """Networks tell heights apart up to 0.3 m times this. A goal may name a height, as that of a drawer."""
+    return 2 if spec.goal_size else 1
+
+
+def foreground_mask(heights: Tensor) -> Tensor:
     """From heights above the table: 0 on it, rising to 1 for what stands on it or is sunk into it."""
-    return relief.abs().mul_(1.5 / FLAT).sub_(1).clamp_(0, 1)
+    return heights.abs().mul_(1.5 / _FLAT).sub_(1).clamp_(0, 1)
 
 
-def steady_colours(rgb: Tensor, raised: Tensor, seen: Tensor | float = 1.0) -> Tensor:
-    """RGB (B, 3T, ...) in -1..1 with a hue that brightness hardly changes, dimmed where it is not raised."""
+def normalised_colours(rgb: Tensor, foreground: Tensor, seen: Tensor | float = 1.0) -> Tensor:
+    """RGB (B, 3T, ...) in -1..1 with a hue that brightness hardly changes, and the background dimmed."""
     frames = rgb.unflatten(1, (-1, 3))
     grey = sum_of_three(frames, 2).div_(3)
-    gain = raised.mul(1 - _DIMMED).add_(_DIMMED).mul_(seen)[:, :, None]
+    gain = foreground.mul(1 - _DIMMED).add_(_DIMMED).mul_(seen)[:, :, None]
     contrast = gain / grey.add(1.15).div_(1.5)
     return torch.addcmul(gain.mul_(0.6).sub_(contrast).mul_(grey), frames, contrast).flatten(1, 2)
 

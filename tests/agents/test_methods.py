@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from armkit.agents.common.compute import Compute
 from armkit.agents.methods import built_in, create_agent
 from armkit.conf.compose import compose_config
+from armkit.helpers.errors import ArmkitError
 from tests.agents import toy
 from tests.agents.arm.test_agent import through_a_file, whole_state
 
@@ -19,12 +21,12 @@ SPEC = replace(toy.SPEC, scene_bounds=(-0.005, -0.005, 0.72, 0.115, 0.115, 0.84)
 pytestmark = pytest.mark.parametrize("method", SMALL)
 
 
-def new_agent(method, recipe="fast", seed=0):
+def new_agent(method, recipe="fast", seed=0, **options):
     still = ["method.augment_shift=0", "method.augment_yaw=0", "method.augment_looks=false"]
     small = SMALL[method] and [*SMALL[method], *still]
     config = compose_config([f"method={method}", f"recipe={recipe}", *small]).method
     assert config.name == method
-    return create_agent(config, SPEC, seed=seed)
+    return create_agent(config, SPEC, seed=seed, **options)
 
 
 def demos(step, **changes):
@@ -81,3 +83,25 @@ def test_it_repeats_under_a_seed_and_continues_exactly_after_save_and_load(metho
     resumed.load_training_state(through_a_file(first.training_state()))
     states = (whole_state(train(agent, [1], terminal=False)) for agent in (resumed, first))
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("recipe", toy.RECIPES)
+def test_its_policy_is_a_module_with_no_state_and_only_the_weights_that_act(method, recipe):
+    trained, agent = (
+        train(new_agent(method, recipe), [0]),
+        new_agent(method, recipe, compute=Compute(acts_only=True)),
+    )
+    agent.load_policy_state(trained.policy_state())
+    policy, batch = agent._agent.policy, demos(9)
+
+    def attributes():
+        return [{name: id(value) for name, value in vars(each).items()} for each in policy.modules()]
+
+    before, together = attributes(), policy(agent._prepare(batch)).action
+    assert attributes() == before
+    torch.testing.assert_close(
+        policy.state_dict(), trained.policy_state(), rtol=0, atol=0, check_stride=False
+    )
+    np.testing.assert_allclose(together.detach(), actions(trained, batch), atol=1e-4)
+    with pytest.raises(ArmkitError, match="only to act"):
+        agent.update(0, batch)

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import torch
 
-from armkit.agents.common.inputs import View
+from armkit.agents.common.transitions import Transitions
+from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import compose_config
 from armkit.helpers.observation import ObservationSpec
@@ -41,6 +42,12 @@ def config_for(recipe, **changes):
 
 def view(rgb, cloud, valid):
     return View(rgb, cloud, valid, torch.zeros(len(rgb), 4), torch.zeros(len(rgb)))
+
+
+def transitions(view, **fields):
+    """With only what augmentation reads."""
+    blank = dict.fromkeys(Transitions.__dataclass_fields__)
+    return Transitions(**blank | {"view": view, "reward": torch.zeros(len(view.rgb))} | fields)
 
 
 def scenes(count, generator):

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import torch
 
-from armkit.agents.arm.networks import _PixelValues
-from armkit.agents.arm.point_networks import PointCritic, PointEncoder
-from armkit.agents.common.recipe import imitated
+from armkit.agents.arm.networks.points import PointCritic, PointEncoder
+from armkit.agents.arm.networks.unet import _PixelValues
+from armkit.agents.common.transitions import imitated
 from armkit.agents.methods import create_agent
 from tests.agents import toy
 

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.looking import crop_at
-from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.bounded_actions import SquashedGaussian
-from armkit.agents.common.inputs import View
+from armkit.agents.arm.crops import window_at
+from armkit.agents.common.distributions import SquashedGaussian
+from armkit.agents.common.noise import Noise
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec
@@ -40,15 +39,15 @@ def test_paper_recipe_reproduces_every_published_array(check_data, monkeypatch):
         for key, value in np.load(folder / "batch.npz").items()
     }
 
-    pose = agent._agent
-    view = View.of(agent._prepare(batch), agent._agent._spec, axis=2, timed=True)
+    policy, critics = agent._agent.policy, agent._agent.learner.critics.critics
+    view = policy.view(agent._prepare(batch))
     with torch.no_grad():
-        maps = pose._attention._network(view)
-        features = pose._encoder(crop_at(view, batch["front_pixel_coord"][:, 0].long(), ArmConfig()))
-        poses = pose._actor(features)
-        value, confidence_logit = pose._critic(features, batch["action"])
+        maps = policy.attention(view)
+        features = policy.encoder(window_at(view, batch["front_pixel_coord"][:, 0].long(), ArmConfig()))
+        poses = policy.actor(features)
+        value, confidence_logit = critics(features, batch["action"])
     before = {
-        "attention_argmax": pose._attention.look(view)[0],
+        "attention_argmax": policy(agent._prepare(batch)).pixels[:, 0],
         "actor_mean_action": poses.mode(),
         "actor_log_std": poses.log_std,
     }

@@ -8,12 +8,12 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from armkit.agents.arm.agent import NextBestPoseAgent, QAttentionAgent
+from armkit.agents.arm.batches import for_attention, transitions_of
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.looking import crop_at
-from armkit.agents.arm.transitions import Transitions, augment
-from armkit.agents.common.augmentation import Noise
+from armkit.agents.arm.crops import window_at
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.inputs import PreprocessAgent
+from armkit.agents.common.noise import Noise
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy
@@ -26,7 +26,9 @@ def sample(count=8, **changes):
 
 
 def transitions(agent, batch):
-    return Transitions.of(agent._prepare(batch), agent._agent._config, toy.SPEC)
+    prepared, view = agent._prepare(batch), agent._agent.policy.view
+    sample = transitions_of(prepared, view(prepared), agent._agent._config, toy.SPEC)
+    return replace(sample, next_view=view(prepared, "_tp1"))
 
 
 def test_published_parameter_counts():
@@ -46,7 +48,7 @@ def test_published_parameter_counts():
 def test_a_crop_is_an_exact_slice_inside_the_image(pixel, corner):
     image = torch.arange(3 * 128 * 128.0).view(1, 3, 128, 128)
     view = toy.view(image, -image, image[:, :1] > 0)
-    crop = crop_at(view, torch.tensor([pixel]), ArmConfig())
+    crop = window_at(view, torch.tensor([pixel]), ArmConfig())
     expected = image[..., corner[0] : corner[0] + 16, corner[1] : corner[1] + 16]
     assert torch.equal(crop.rgb, expected)
     assert torch.equal(crop.cloud, -expected)
@@ -66,11 +68,12 @@ def test_a_crop_is_an_exact_slice_inside_the_image(pixel, corner):
 )
 def test_attention_target(next_q, changes, target):
     agent = create_agent(toy.config_for("paper"), toy.SPEC)
-    attention = agent._agent._attention
-    for copy, value in zip(attention._target.copies, (next_q, next_q + 9), strict=True):
+    learner = agent._agent.learner
+    for copy, value in zip(learner._attention_target.copies, (next_q, next_q + 9), strict=True):
         copy.head.conv.weight.zero_()
         copy.head.conv.bias.fill_(value)
-    assert attention._td_target(transitions(agent, sample(**changes))).tolist() == pytest.approx([target] * 8)
+    targets = learner.attention_targets(transitions(agent, sample(**changes)))
+    assert targets.tolist() == pytest.approx([target] * 8)
 
 
 @pytest.mark.parametrize("recipe", toy.RECIPES)
@@ -90,11 +93,12 @@ def test_targets_move_by_tau(recipe):
 def test_the_actor_step_lowers_its_loss_and_changes_nothing_else(recipe, q_conf):
     config = toy.config_for(recipe, q_conf=q_conf, actor_q_start=0, next_best_pose_actor_lr=1e-4)
     agent = create_agent(config, toy.SPEC)
-    pose, batch = agent._agent, transitions(agent, sample(steps_to_success=0))
-    batch = replace(batch, view=crop_at(batch.view, batch.pixel, config))
+    learner, batch = agent._agent.learner, transitions(agent, sample(steps_to_success=0))
+    batch = replace(batch, view=window_at(batch.view, batch.pixel, config))
     before, losses = {**agent.policy_state(), **agent.training_state()}, []
     for _ in range(5):
-        losses.append(pose._update_actor(0, batch, Noise(0, 0, CPU), torch.ones(8))["loss"].sum())
+        terms = learner.update_actor(0, batch, Noise(0, 0, CPU), torch.ones(8).bool(), torch.ones(8))
+        losses.append(terms["loss"].sum())
     assert losses[-1] < losses[0]
     after = {**agent.policy_state(), **agent.training_state()}
     changed = {
@@ -106,7 +110,7 @@ def test_the_actor_step_lowers_its_loss_and_changes_nothing_else(recipe, q_conf)
 @pytest.mark.parametrize(("log_std", "direction"), [(-8.0, 1), (-0.5, -1)])
 def test_alpha_rises_when_entropy_is_short_and_falls_when_it_is_ample(log_std, direction):
     agent = create_agent(toy.config_for("paper", alpha_auto_tune=True), toy.SPEC)
-    output = agent._agent._actor.dense[-1].linear
+    output = agent._agent.policy.actor.dense[-1].linear
     output.weight.data.zero_()
     output.bias.data[8:] = log_std
     agent.update(0, sample())
@@ -117,16 +121,16 @@ def test_alpha_rises_when_entropy_is_short_and_falls_when_it_is_ample(log_std, d
 def test_self_imitation_covers_only_the_last_steps_of_a_success():
     agent = create_agent(toy.config_for("fast"), toy.SPEC)
     batch = sample(4, steps_to_success=[0, 1, 2, 2], demo=[False, False, False, True])
-    assert transitions(agent, batch).cloning_share.tolist() == [0, 0.5, 0, 0.5]
+    assert transitions(agent, batch).cloning_weight.tolist() == [0, 0.5, 0, 0.5]
 
 
 def test_augmentation_moves_cloud_pixel_and_action_together():
     agent = create_agent(toy.config_for("windowed"), toy.SPEC)
     before = transitions(agent, sample(32))
-    after = augment(before, agent._agent._config, toy.SPEC, Noise(0, 0, CPU))
+    after = for_attention(before, agent._agent._config, toy.SPEC, Noise(0, 0, CPU))
 
     def target_point_in_the_action_frame(batch):
-        point = crop_at(batch.view, batch.pixel, ArmConfig(crop_shape=(1, 1))).cloud[:, :, 0, 0]
+        point = window_at(batch.view, batch.pixel, ArmConfig(crop_shape=(1, 1))).cloud[:, :, 0, 0]
         return Rotation.from_quat(batch.action[:, 3:7]).inv().apply((point - batch.action[:, :3]).numpy())
 
     assert not torch.equal(before.pixel, after.pixel)
@@ -137,15 +141,17 @@ def test_augmentation_moves_cloud_pixel_and_action_together():
 @pytest.mark.parametrize("recipe", ["windowed", "fast"])
 def test_point_networks_ignore_holes_and_world_position(recipe):
     agent = create_agent(toy.config_for(recipe), toy.SPEC)
-    pose, batch = agent._agent, sample()
+    policy, critics, batch = agent._agent.policy, agent._agent.learner.critics.critics, sample()
     batch["front_point_cloud"][..., ::2] = torch.nan
     view, action = transitions(agent, batch).view, batch["action"]
     shift = torch.tensor([0.3, -0.2, 0.1, 0, 0, 0, 0, 0])
     cloud = torch.where(view.valid, view.cloud + shift[:3, None, None], 0.7)
     moved = replace(view, cloud=cloud, rgb=view.rgb * view.valid, table=view.table + shift[2])
-    here, there = (pose._encoder(crop_at(v, torch.full((8, 2), 7), pose._config)) for v in (view, moved))
-    torch.testing.assert_close(pose._actor(there).mode(), pose._actor(here).mode() + shift)
-    torch.testing.assert_close(pose._critic(there, action + shift).value, pose._critic(here, action).value)
+    here, there = (
+        policy.encoder(window_at(v, torch.full((8, 2), 7), agent._agent._config)) for v in (view, moved)
+    )
+    torch.testing.assert_close(policy.actor(there).mode(), policy.actor(here).mode() + shift)
+    torch.testing.assert_close(critics(there, action + shift).value, critics(here, action).value)
 
 
 @pytest.mark.parametrize("micro_batch", [None, 3])
@@ -158,6 +164,26 @@ def test_the_second_thread_changes_no_bit(micro_batch, monkeypatch):
         outputs = [agent.update(step, sample(demo=True)) for step in range(3)]
         states.append([outputs, agent.policy_state(), agent.training_state()])
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_a_run_with_no_critic_keeps_none_and_still_loads_a_state_that_has_them():
+    cloning = create_agent(toy.config_for("fast", learn_from_reward=False), toy.SPEC)
+    cloning.update(0, sample(demo=True))
+    state = cloning.training_state()
+    assert {key.split(".")[0] for key in state} == {"attention_optimiser", "actor_optimiser"}
+    cloning.load_training_state(create_agent(toy.config_for("fast"), toy.SPEC).training_state() | state)
+    torch.testing.assert_close(cloning.training_state(), state, rtol=0, atol=0)
+
+
+def test_the_actor_still_learns_if_the_users_attention_takes_no_step(monkeypatch):
+    class Frozen(QAttentionAgent):
+        def update(self, step, batch):
+            return {}
+
+    monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device: True)
+    config = toy.config_for("fast", learn_from_reward=False)
+    agent = PreprocessAgent(NextBestPoseAgent(config, toy.SPEC, attention=Frozen(config, toy.SPEC)))
+    assert agent.update(0, sample(demo=True))["actor/loss"] > 0
 
 
 def test_an_attention_of_the_users_own_still_makes_its_updates(monkeypatch):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from armkit.agents.c2farm import agent as c2farm
-from armkit.agents.c2farm.agent import search
+from armkit.agents.c2farm import q_learning as c2farm
 from armkit.agents.c2farm.networks import QFunction
+from armkit.agents.c2farm.policy import search
 from armkit.agents.c2farm.voxels import OCCUPANCY, Grid
 from armkit.agents.common.compute import Compute
 from armkit.agents.methods import create_agent

@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.networks import TwinUNets, values_at
-from armkit.agents.common.augmentation import Noise
+from armkit.agents.arm.networks.published_unet import TwinUNets
+from armkit.agents.arm.networks.unet import values_at
 from armkit.agents.common.blocks import ConvBlock, channels_last
 from armkit.agents.common.compute import Compute
+from armkit.agents.common.noise import Noise
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec
 from benchmarks.plain_arm import PlainArm

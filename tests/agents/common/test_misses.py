@@ -3,10 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View, emptiness
 from armkit.agents.common.misses import with_misses
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.proprioception import closed_on_nothing
+from armkit.agents.common.view import View
 from armkit.helpers.observation import ObservationSpec
+from armkit.helpers.spaces import ArmState, Pose
+from tests.agents import toy
 
 SPEC = ObservationSpec(include_pose=True)
 OPEN, HOLDING, EMPTY = (1, 0.04), (0, 0.02), (0, 0.0)
@@ -28,16 +31,23 @@ def imagined(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
     }
     cloud, valid = POINTS.T[:, None].expand(400, -1, -1, -1), (torch.arange(5) != 2).expand(400, 1, 1, -1)
     view = View(torch.zeros_like(cloud), cloud, valid, batch["low_dim_state"], torch.full((400,), 0.75))
-    return batch, with_misses(batch, view, spec, Noise(0, 0, torch.device("cpu")))
+    given = {key: batch[key] for key in ("action", "steps_to_success")}
+    before = toy.transitions(view, step=torch.full((400,), step), td_weight=torch.ones(400), **given)
+    return batch, with_misses(before, spec, Noise(0, 0, torch.device("cpu")))
+
+
+def emptiness(state, spec):
+    return closed_on_nothing(ArmState.of(state), spec)
 
 
 def missed(*step, **settings):
-    batch, (view, action, undone, _) = imagined(*step, **settings)
-    return batch, (view.low_dim, action, undone)
+    batch, after = imagined(*step, **settings)
+    return batch, (after.view.low_dim, after.action, after.td_weight == 0)
 
 
 def test_the_hand_is_seen_where_the_gripper_is_said_to_be():
-    _, (view, _, undone, shift) = imagined(OPEN, HIGH, LOW, opens=0)
+    _, after = imagined(OPEN, HIGH, LOW, opens=0)
+    view, undone, shift = after.view, after.td_weight == 0, Pose.of(after.hand).position - torch.tensor(HIGH)
     shifts, said = view.cloud[:, :, 0].mT - POINTS, view.low_dim[:, 1:4] - torch.tensor(HIGH)
     assert torch.allclose(shift, said, atol=1e-6)
     assert said[undone].norm(dim=1).median() > 0.08
@@ -45,7 +55,7 @@ def test_the_hand_is_seen_where_the_gripper_is_said_to_be():
 
 
 def test_what_a_gripper_holds_is_not_moved():
-    _, (view, *_) = imagined(HOLDING, HIGH, LOW, opens=0)
+    view = imagined(HOLDING, HIGH, LOW, opens=0)[1].view
     assert (view.cloud[:, :, 0].mT == POINTS).all()
 
 
@@ -63,7 +73,7 @@ def test_a_last_press_is_taken_back_only_from_beside_its_target():
     _, (state, action, undone) = missed(EMPTY, HIGH, LOW, opens=0, last=True)
     assert undone.any() and (action[undone] == torch.tensor([*HIGH, *DOWN, 0])).all()
     assert (state[undone, 1:3] - torch.tensor(LOW[:2])).norm(dim=1).quantile(0.1) > 0.02
-    assert not imagined(EMPTY, HIGH, LOW, opens=0)[1].undone.any()
+    assert imagined(EMPTY, HIGH, LOW, opens=0)[1].td_weight.all()
 
 
 def test_a_first_step_keeps_its_action_from_wherever_it_is_shown():

@@ -3,10 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View
-from armkit.agents.common.photometric import bare_table, restyle
-from armkit.agents.common.scene import steady_colours, table_height
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.photometric import randomise_appearance
+from armkit.agents.common.scene import normalised_colours, table_height
+from armkit.agents.common.view import View
 
 BOUNDS = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)
 BLOCK, MARK = (..., slice(4, 8), slice(4, 8)), (..., slice(20, 24), slice(20, 24))
@@ -38,20 +38,20 @@ def test_a_view_of_nothing_has_a_finite_table():
 
 def test_half_the_light_changes_a_colour_less_than_another_hue_does():
     red, orange = torch.tensor([[0.92, 0.08, 0.08]]), torch.tensor([[0.92, 0.5, 0.08]])
-    lit, dim, other = (steady_colours(2 * rgb - 1, torch.ones(1, 1)) for rgb in (red, red / 2, orange))
+    lit, dim, other = (normalised_colours(2 * rgb - 1, torch.ones(1, 1)) for rgb in (red, red / 2, orange))
     assert (red / 2 - red).norm() > (orange - red).norm()
     assert (dim - lit).norm() < (other - lit).norm() / 2
 
 
 def test_neither_a_block_nor_a_mark_is_bare_table():
-    bare = bare_table(tabletop())
+    bare = tabletop().bare_table
     assert not bare[BLOCK].any() and not bare[MARK].any() and bare.sum() == 32 * 32 - 32
 
 
-def test_restyling_changes_the_room_and_keeps_the_objects_their_place_and_hue():
+def test_photometric_augmentation_changes_the_room_and_keeps_the_objects_their_place_and_hue():
     view = tabletop(64)
     before = view.rgb.clone(), view.cloud.clone()
-    other = restyle(view, bare_table(view), Noise(0, 0, torch.device("cpu")))
+    other = randomise_appearance(view, Noise(0, 0, torch.device("cpu")))
 
     assert torch.equal(view.rgb, before[0]) and torch.equal(view.cloud, before[1])
     assert (other.rgb[BLOCK].argmax(1) == 0).all() and (other.rgb[MARK].argmax(1) == 1).all()
@@ -59,6 +59,6 @@ def test_restyling_changes_the_room_and_keeps_the_objects_their_place_and_hue():
         assert ((other.cloud - view.cloud) * other.valid)[part].abs().max() < 0.025
     assert other.rgb[:, 0, 5, 5].min() < 0 and other.rgb.abs().max() <= 1
     assert other.rgb[:, :, 14, 14].std(1).max() > 0.5
-    assert 0.2 < ((other.relief > 0.025) & (view.relief == 0)).flatten(1).any(1).float().mean() < 0.95
+    assert 0.2 < ((other.heights > 0.025) & (view.heights == 0)).flatten(1).any(1).float().mean() < 0.95
     assert 0.2 < (~other.valid).flatten(1).any(1).float().mean() < 0.8
     assert (other.cloud * ~other.valid == 0).all()

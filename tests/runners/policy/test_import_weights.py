@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from armkit.agents.arm.agent import QAttentionAgent
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.looking import crop_at
-from armkit.agents.common.inputs import View
+from armkit.agents.arm.crops import window_at
+from armkit.agents.common.view import View
 from armkit.helpers.observation import ObservationSpec, low_dim_state
 from armkit.runners.policy.acting import load_policy
 from armkit.runners.policy.checkpoints import read_metadata, read_policy
@@ -81,7 +80,7 @@ def test_imported_weights_act_as_the_published_code_did(armkit, check_data, out,
 
     # The recorded actions are those at the batch's own pixels.
     stored = iter(torch.from_numpy(batch["front_pixel_coord"]).long())
-    monkeypatch.setattr(QAttentionAgent, "look", lambda self, view, _: (next(stored)[None], view.rgb[:, 0]))
+    monkeypatch.setattr("armkit.agents.arm.policy.best_pixel", lambda q: next(stored)[None])
     actions = [agent.act(view).action for view in views]
     np.testing.assert_allclose(actions, expected["actor_mean_action"], atol=1e-4)
 
@@ -240,8 +239,8 @@ def test_the_published_crop_slips_a_pixel_past_the_centre(centre, exact, publish
     view = View(grid, grid, grid, torch.zeros(1, 4), torch.zeros(1))
     for slips, wanted in ((False, exact), (True, published)):
         config = ArmConfig(published_crop=slips)
-        assert crop_at(view, torch.tensor([[centre, 20]]), config).rgb[0, 0, :, 0].tolist() == wanted
-        assert crop_at(view, torch.tensor([[20, centre]]), config).cloud[0, 1, 0].tolist() == wanted
+        assert window_at(view, torch.tensor([[centre, 20]]), config).rgb[0, 0, :, 0].tolist() == wanted
+        assert window_at(view, torch.tensor([[20, centre]]), config).cloud[0, 1, 0].tolist() == wanted
 
 
 def test_time_runs_a_step_late_for_imported_weights_alone(armkit, weights, out):

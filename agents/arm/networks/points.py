@@ -1,7 +1,6 @@
 """The encoder, actors and critics that take a crop as a set of points, with no world position.
 
-From a few demos, a pose relative to the points carries over to new scenes; world coordinates do not. The
-names of the attributes are the keys of saved weights.
+From a few demos, a pose relative to the points carries over to new scenes; world coordinates do not.
 """
 
 import math
@@ -13,16 +12,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.networks import Values
 from armkit.agents.common import rotations
 from armkit.agents.common.blocks import DenseBlock
 from armkit.agents.common.config import Activation
-from armkit.agents.common.inputs import Proprioception, View, headroom
-from armkit.agents.common.scene import standing_out, steady_colours
+from armkit.agents.common.critics import ENSEMBLE_SIZE, Values
+from armkit.agents.common.proprioception import Proprioception
+from armkit.agents.common.scene import foreground_mask, height_range, normalised_colours
+from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec
+from armkit.helpers.spaces import Action, ArmState
 
-_FINE, _COARSE = 0.05, 0.2
-"""Metres that count as 1 near a pose, and across a whole crop."""
+FINE = 0.05
+"""Metres that count as 1 near a pose."""
 _REACH = 4.0
 """Scaled offsets are clamped to this, so that the far background cannot dominate."""
 _NEAR = 0.065
@@ -31,16 +32,16 @@ _OBJECT = 0.085
 """Metres from where an `object` actor looks at which points fade out."""
 _ABSENT = -1e4
 """Added to a hole's features and votes, so that pooling and softmax pass it over."""
-_QUIET = 0.1
+QUIET = 0.1
 """Outputs start small: values near 0, and poses near the anchor with the gripper down."""
-_GAUSSIAN_SIZE = 6
-_LANDMARKS = 8
+GAUSSIAN_SIZE = 6
+LANDMARKS = 8
 
 
 class Points(NamedTuple):
     position: Tensor
     """(B, N, 3) in world metres."""
-    look: Tensor
+    appearance: Tensor
     """(B, N, L): colour, for `object` networks the height above the table, and the age of the frame."""
     absent: Tensor
     """(B, N, 1): 0 for a point, very negative for a hole."""
@@ -50,37 +51,40 @@ class Points(NamedTuple):
     """(B, 1, 3) in world metres, if the proprioception has it."""
 
 
-def _proprioception(config: ArmConfig, spec: AgentSpec) -> Proprioception:
+def proprioception(config: ArmConfig, spec: AgentSpec) -> Proprioception:
     return Proprioception(spec.observation, config.pose_network == "object", config.include_time)
 
 
-def _look_size(config: ArmConfig) -> int:
+def _appearance_size(config: ArmConfig) -> int:
     return 6 if config.pose_network == "object" else 4
 
 
 class PointEncoder(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        self._state = _proprioception(config, spec)
+        self._state = proprioception(config, spec)
 
     def forward(self, crop: View) -> Points:
         frames = crop.valid.shape[1]
         age = torch.arange(frames - 1, -1, -1, device=crop.rgb.device)[:, None, None].expand_as(crop.valid)
         rgb, others = crop.rgb, [age]
         if self._state.relative:
-            raised = standing_out(crop.relief)
-            height = (crop.relief / 0.1).clamp(-3, 3 * headroom(self._state.spec))
-            rgb, others = steady_colours(rgb, raised), [raised, height, age]
+            heights = crop.heights
+            foreground = foreground_mask(heights)
+            height = (heights / 0.1).clamp(-3, 3 * height_range(self._state.spec))
+            rgb, others = normalised_colours(rgb, foreground), [foreground, height, age]
         position, colour = (
             image.flatten(2).unflatten(1, (-1, 3)).mT.flatten(1, 2) for image in (crop.cloud, rgb)
         )
-        look = torch.cat([colour, *(each.flatten(1)[:, :, None] for each in others)], 2)
+        appearance = torch.cat([colour, *(each.flatten(1)[:, :, None] for each in others)], 2)
         absent = ~crop.valid.flatten(1)[:, :, None] * _ABSENT
-        return Points(position, look, absent, self._state(crop), crop.low_dim[:, None, 1:4])
+        return Points(
+            position, appearance, absent, self._state(crop), ArmState.of(crop.low_dim).position[:, None]
+        )
 
 
-class _PointLayer(nn.Module):
-    """The same two dense layers on each point, the second also told one vector about the whole set."""
+class PointLayer(nn.Module):
+    """The same two dense layers on each point, the second also given one vector about the whole set."""
 
     def __init__(self, inputs: int, context: int, width: int, activation: Activation) -> None:
         super().__init__()
@@ -92,11 +96,11 @@ class _PointLayer(nn.Module):
         return self.second(self.first(features) + self.context(context)[:, None])
 
 
-def _pool(features: Tensor, points: Points) -> Tensor:
+def pool(features: Tensor, points: Points) -> Tensor:
     return (features + points.absent).max(1).values.clamp(min=-_REACH)
 
 
-def _nearest(points: Points, place: Tensor) -> Points:
+def nearest(points: Points, place: Tensor) -> Points:
     """The points with all faded out but those nearest the place (B, 1, 3).
 
     The background and the crop's outline show where the camera is. From them an actor would read the turn
@@ -110,7 +114,7 @@ def _nearest(points: Points, place: Tensor) -> Points:
 
 def _faded(points: Points, absent: Tensor) -> Points:
     # Torch 2.6 cannot compile `_replace`.
-    return Points(points.position, points.look, absent, points.state, points.gripper)
+    return Points(points.position, points.appearance, absent, points.state, points.gripper)
 
 
 def _length(vectors: Tensor) -> Tensor:
@@ -118,7 +122,7 @@ def _length(vectors: Tensor) -> Tensor:
     return (vectors.square() @ vectors.new_ones(vectors.shape[2], 1)).sqrt()
 
 
-def _scaled(offset: Tensor, unit: float) -> Tensor:
+def scaled(offset: Tensor, unit: float) -> Tensor:
     return functional.hardtanh(offset / unit, -_REACH, _REACH)
 
 
@@ -127,30 +131,32 @@ class PointCritic(nn.Module):
 
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        width, context = config.pose_width, _proprioception(config, spec).size + 1
+        width, context = config.pose_width, proprioception(config, spec).size + 1
         self.bodies = nn.ModuleList(
-            _PointLayer(3 + _look_size(config), context, width, config.activation) for _ in range(2)
+            PointLayer(3 + _appearance_size(config), context, width, config.activation)
+            for _ in range(ENSEMBLE_SIZE)
         )
         self.heads = nn.ModuleList(
             nn.Sequential(
                 DenseBlock(width + context + 3, 2 * width, config.activation, layer_norm=True),
-                DenseBlock(2 * width, 1, gain=_QUIET),
+                DenseBlock(2 * width, 1, gain=QUIET),
             )
-            for _ in range(2)
+            for _ in range(ENSEMBLE_SIZE)
         )
 
     def forward(self, points: Points, action: Tensor) -> Values:
-        frame = rotations.quaternion_to_matrix(action[:, 3:7])
+        position, quat_xyzw, gripper = Action.of(action)
+        frame = rotations.quaternion_to_matrix(quat_xyzw)
         features = torch.cat(
-            [_scaled((points.position - action[:, None, :3]) @ frame, _FINE), points.look], 2
+            [scaled((points.position - position[:, None]) @ frame, FINE), points.appearance], 2
         )
-        context, up = torch.cat([points.state, action[:, 7:]], 1), frame[:, 2]
-        near = _nearest(points, action[:, None, :3])
+        context, up = torch.cat([points.state, gripper], 1), frame[:, 2]
+        near = nearest(points, position[:, None])
         values = [
-            head(torch.cat([_pool(body(features, context), near), context, up], 1))
+            head(torch.cat([pool(body(features, context), near), context, up], 1))
             for body, head in zip(self.bodies, self.heads, strict=True)
         ]
-        return Values(torch.stack(values, 1).float(), None)
+        return Values(torch.stack(values, 1).float())
 
 
 @dataclass(frozen=True)
@@ -170,27 +176,27 @@ class PoseGaussian:
 
     def mode(self) -> Tensor:
         quaternion = rotations.matrix_to_quaternion(self.frame)
-        return torch.cat([self.position, quaternion, self.gripper_logit[:, None] > 0], 1)
+        return torch.cat(Action(self.position, quaternion, self.gripper_logit[:, None] > 0), 1)
 
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        pose_noise, log_std = noise[:, :_GAUSSIAN_SIZE], self.spread.tanh()
+        pose_noise, log_std = noise[:, :GAUSSIAN_SIZE], self.spread.tanh()
         shift, turn = (pose_noise * log_std.exp() * self.base_std).chunk(2, 1)
         mean = rotations.matrix_to_quaternion(self.frame)
         quaternion = rotations.multiply(mean, rotations.rotation_vector_to_quaternion(turn))
         chance = self.gripper_logit[:, None].sigmoid()
         # The critics know only 0 and 1, so they get a draw, and its gradient goes straight to the chance.
-        gripper = (torch.special.ndtr(noise[:, 7:]) < chance) + (chance - chance.detach())
+        gripper = (torch.special.ndtr(Action.of(noise).gripper) < chance) + (chance - chance.detach())
         log_prob = (-pose_noise.square() / 2 - log_std - math.log(2 * math.pi) / 2).sum(1)
-        return torch.cat([self.position + shift, quaternion, gripper], 1), log_prob
+        return torch.cat(Action(self.position + shift, quaternion, gripper), 1), log_prob
 
     def radians_from(self, quat_xyzw: Tensor) -> Tensor:
         return rotations.angle_between_matrices(self.frame, rotations.quaternion_to_matrix(quat_xyzw))
 
 
-class _AnchoredActor(nn.Module):
-    """Points vote for an anchor among themselves; a second, closer look from there gives the pose."""
+class AnchoredActor(nn.Module):
+    """Points vote for an anchor among themselves; a second pass, centred there, gives the pose."""
 
-    target_entropy = _GAUSSIAN_SIZE * math.log(2 * math.pi * math.e) / 2
+    target_entropy = GAUSSIAN_SIZE * math.log(2 * math.pi * math.e) / 2
 
     def __init__(self, config: ArmConfig) -> None:
         super().__init__()
@@ -198,52 +204,16 @@ class _AnchoredActor(nn.Module):
         std = torch.tensor([config.position_noise, config.rotation_noise]).repeat_interleave(3)
         self.base_std = nn.Buffer(std, persistent=False)
 
-    def _poses(self, anchor: Tensor, output: Tensor, *, turns_offset: bool) -> PoseGaussian:
-        offset, axes, gripper, spread = output.split([3, 6, 1, _GAUSSIAN_SIZE], 1)
+    def poses(self, anchor: Tensor, output: Tensor, *, turns_offset: bool) -> PoseGaussian:
+        offset, axes, gripper, spread = output.split([3, 6, 1, GAUSSIAN_SIZE], 1)
         frame = rotations.axes_to_matrix(self.gripper_down + axes)
         if turns_offset:
             offset = (frame * offset[:, None]).sum(2)
-        position = anchor.squeeze(1).add(offset, alpha=_FINE)
+        position = anchor.squeeze(1).add(offset, alpha=FINE)
         return PoseGaussian(position, frame, 4 * gripper.squeeze(1), spread, self.base_std)
 
 
-class PointActor(_AnchoredActor):
-    """For a window of the image. Its offset from the anchor is along the world's axes."""
-
-    def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
-        super().__init__(config)
-        width, activation = config.pose_width, config.activation
-        state = _proprioception(config, spec).size
-        self.coarse = _PointLayer(3 + 4 + 2, state, width, activation)
-        self.vote = DenseBlock(width, 1)
-        self.fine = _PointLayer(3 + 4, state, width, activation)
-        self.landmark_votes = DenseBlock(width, _LANDMARKS)
-        self.head = nn.Sequential(
-            DenseBlock(2 * width + 3 * _LANDMARKS + state, 4 * width, activation, layer_norm=True),
-            DenseBlock(4 * width, 2 * width, activation),
-        )
-        self.output = DenseBlock(2 * width, 3 + 6 + 1 + _GAUSSIAN_SIZE, gain=_QUIET)
-        rows, columns = (torch.linspace(-1, 1, size) for size in config.crop_shape)
-        grid = torch.cartesian_prod(rows, columns).repeat(spec.observation.timesteps, 1)
-        self.grid = nn.Buffer(grid, persistent=False)
-
-    def forward(self, points: Points) -> PoseGaussian:
-        centre = (points.absent.softmax(1) * points.position).sum(1, keepdim=True)
-        centred = points.position - centre
-        grid = self.grid.expand(len(centre), -1, -1)
-        coarse = self.coarse(torch.cat([_scaled(centred, _COARSE), points.look, grid], 2), points.state)
-        votes = (4 * self.vote(coarse) + points.absent).softmax(1).mT
-        anchor = centre + votes @ centred
-        offsets = _scaled(points.position - anchor, _FINE)
-        fine = self.fine(torch.cat([offsets, points.look], 2), points.state)
-        near = _nearest(points, anchor)
-        # Where landmarks lie around the anchor shows how the object is turned.
-        landmarks = (self.landmark_votes(fine) + near.absent).mT.softmax(2) @ offsets
-        summary = torch.cat([_pool(fine, near), (votes @ fine)[:, 0], landmarks.flatten(1), points.state], 1)
-        return self._poses(anchor, self.output(self.head(summary)), turns_offset=False)
-
-
-class ObjectActor(_AnchoredActor):
+class ObjectActor(AnchoredActor):
     """For the points around an object, the first being the one looked at.
 
     Its offset from the anchor is along the axes of the pose that it gives. That is the same offset however
@@ -252,19 +222,19 @@ class ObjectActor(_AnchoredActor):
 
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__(config)
-        width, activation, look = config.pose_width, config.activation, _look_size(config)
-        state, self._has_pose = _proprioception(config, spec).size, spec.observation.include_pose
+        width, activation, appearance = config.pose_width, config.activation, _appearance_size(config)
+        state, self._has_pose = proprioception(config, spec).size, spec.observation.include_pose
         self._frames = spec.observation.timesteps
-        self.coarse = _PointLayer(3 + look + 1 + 2 * self._has_pose, state, width, activation)
-        self.vote = DenseBlock(width, 1, gain=_QUIET)
-        self.fine = _PointLayer(3 + look + 3, state, width, activation)
-        self.landmark_votes = DenseBlock(width, _LANDMARKS)
-        summary = 2 * width + 5 * _LANDMARKS + state + 5 * self._has_pose
+        self.coarse = PointLayer(3 + appearance + 1 + 2 * self._has_pose, state, width, activation)
+        self.vote = DenseBlock(width, 1, gain=QUIET)
+        self.fine = PointLayer(3 + appearance + 3, state, width, activation)
+        self.landmark_votes = DenseBlock(width, LANDMARKS)
+        summary = 2 * width + 5 * LANDMARKS + state + 5 * self._has_pose
         self.head = nn.Sequential(
             DenseBlock(summary, 4 * width, activation, layer_norm=True),
             DenseBlock(4 * width, 4 * width, activation),
         )
-        self.output = DenseBlock(4 * width, 3 + 6 + 1 + _GAUSSIAN_SIZE, gain=_QUIET)
+        self.output = DenseBlock(4 * width, 3 + 6 + 1 + GAUSSIAN_SIZE, gain=QUIET)
 
     def forward(self, points: Points) -> PoseGaussian:
         centre = points.position.chunk(self._frames, 1)[-1][:, :1]
@@ -273,21 +243,21 @@ class ObjectActor(_AnchoredActor):
         if self._has_pose:
             across, up = (points.position - points.gripper).split([2, 1], 2)
             distances += [_length(across), up]
-        features = [_scaled(centred, 0.1), points.look, (torch.cat(distances, 2) / 0.1).tanh()]
+        features = [scaled(centred, 0.1), points.appearance, (torch.cat(distances, 2) / 0.1).tanh()]
         votes = 4 * self.vote(self.coarse(torch.cat(features, 2), points.state)) + points.absent
         votes = (votes - (distances[0] / _OBJECT).clamp(max=5.0).square()).softmax(1).mT
         anchor = centre + votes @ centred
 
-        offsets = _scaled(points.position - anchor, _FINE)
+        offsets = scaled(points.position - anchor, FINE)
         x, y, _ = offsets.detach().split(1, 2)
         radius = (x * x + y * y + 1e-4).sqrt()
         # At twice the angle, so that the two ends of a long object add up instead of cancelling.
         axis = torch.cat([x * x - y * y, 2 * x * y], 2) / radius
-        fine = self.fine(torch.cat([offsets, points.look, radius, axis], 2), points.state)
+        fine = self.fine(torch.cat([offsets, points.appearance, radius, axis], 2), points.state)
         away = _length(points.position - anchor.detach())
         near = _faded(points, points.absent - (away / _OBJECT).clamp(max=2.5).square().square())
         landmarks = (self.landmark_votes(fine) + near.absent).mT.softmax(2) @ torch.cat([offsets, axis], 2)
-        summary = [_pool(fine, near), (votes @ fine).squeeze(1), landmarks.flatten(1), points.state]
+        summary = [pool(fine, near), (votes @ fine).squeeze(1), landmarks.flatten(1), points.state]
         if self._has_pose:
             gap = (points.gripper - anchor.detach())[:, 0]
             summary += [
@@ -295,4 +265,4 @@ class ObjectActor(_AnchoredActor):
                 (gap[:, :2].norm(dim=1, keepdim=True) / 0.03).clamp(max=3),
                 (gap.norm(dim=1, keepdim=True) / 0.05).clamp(max=4),
             ]
-        return self._poses(anchor, self.output(self.head(torch.cat(summary, 1))), turns_offset=True)
+        return self.poses(anchor, self.output(self.head(torch.cat(summary, 1))), turns_offset=True)

@@ -1,23 +1,19 @@
-"""The published encoder, critics and actor: convolutions over the crop.
-
-The names of their attributes are the keys of saved weights.
-"""
+"""The published encoder, critics and actor: convolutions over the crop."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.networks import Values
 from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last, with_tiled
-from armkit.agents.common.bounded_actions import SquashedGaussian, action_bounds
-from armkit.agents.common.inputs import View
+from armkit.agents.common.critics import ENSEMBLE_SIZE, Values
+from armkit.agents.common.distributions import SquashedGaussian, action_bounds
+from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import FINGER_TRAVEL
-from armkit.helpers.spaces import ACTION_SIZE
+from armkit.helpers.spaces import ACTION_SIZE, Action, ArmState
 
 _UNIT = 0.1
 """Metres from the crop's centre that count as 1."""
@@ -62,11 +58,11 @@ class ConvEncoder(nn.Module):
         cloud, low_dim, origin = crop.cloud, crop.low_dim, None
         if self._centred:
             # Behind a pose in mid-air, the centre may show a wall or the floor.
-            origin = _centre(crop).clamp(self.bounds[0, :3], self.bounds[1, :3])
+            origin = _centre(crop).clamp(*Action.of(self.bounds).position)
             offsets = cloud - origin.repeat(1, crop.valid.shape[1])[:, :, None, None]
             cloud = (offsets / _UNIT).clamp(-_FURTHEST, _FURTHEST)
-            arm, fingers, time = low_dim.tensor_split([-3, -1], dim=1)
-            low_dim = torch.cat([arm, 2 * fingers / FINGER_TRAVEL, time], 1)
+            gripper, position, quat_xyzw, fingers, time = ArmState.of(low_dim)
+            low_dim = torch.cat(ArmState(gripper, position, quat_xyzw, 2 * fingers / FINGER_TRAVEL, time), 1)
         image = torch.cat([self.rgb(channels_last(crop.rgb)), self.cloud(channels_last(cloud))], 1)
         return ConvFeatures(image, crop.with_goal(low_dim), origin)
 
@@ -77,9 +73,10 @@ class ConvCritic(nn.Module):
         self._confident = config.q_conf
         inputs = 2 * config.pose_width + _state_size(spec) + ACTION_SIZE
         self.stems = nn.ModuleList(
-            ConvBlock(inputs, 4 * config.pose_width, 3, config.activation, norm="layer") for _ in range(2)
+            ConvBlock(inputs, 4 * config.pose_width, 3, config.activation, norm="layer")
+            for _ in range(ENSEMBLE_SIZE)
         )
-        self.bodies = nn.ModuleList(self._body(config) for _ in range(2))
+        self.bodies = nn.ModuleList(self._body(config) for _ in range(ENSEMBLE_SIZE))
 
     @staticmethod
     def _body(config: ArmConfig) -> nn.Module:
@@ -92,7 +89,8 @@ class ConvCritic(nn.Module):
 
     def forward(self, features: ConvFeatures, action: Tensor) -> Values:
         if features.origin is not None:
-            action = torch.cat([(action[:, :3] - features.origin) / _UNIT, action[:, 3:]], 1)
+            position, quat_xyzw, gripper = Action.of(action)
+            action = torch.cat(Action((position - features.origin) / _UNIT, quat_xyzw, gripper), 1)
         tiled = torch.cat([features.low_dim, action], 1)
         copies: Iterable[tuple[Any, nn.Module]] = zip(self.stems, self.bodies, strict=True)
         outputs = torch.stack(
@@ -121,7 +119,8 @@ class ConvActor(nn.Module):
         mean, log_std = self.dense(pooled).chunk(2, 1)
         if features.origin is not None:
             # An output of 0 then stands for the crop's centre, and not for the middle of the bounds.
-            low, high = self.bounds[:, :3]
+            low, high = Action.of(self.bounds).position
             squashed = (2 * (features.origin - low) / (high - low) - 1).clamp(-_NEAR_BOUND, _NEAR_BOUND)
-            mean = mean + functional.pad(squashed.atanh(), (0, ACTION_SIZE - 3))
+            position, quat_xyzw, gripper = Action.of(mean)
+            mean = torch.cat(Action(position + squashed.atanh(), quat_xyzw, gripper), 1)
         return SquashedGaussian(mean, log_std.clamp(-40, 4), self.bounds)

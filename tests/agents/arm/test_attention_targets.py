@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from armkit.agents.arm.looking import NOT_CHOSEN, object_target, points_around, remoteness, stored_pixel
-from armkit.agents.arm.transitions import Transitions, augment, windowed
-from armkit.agents.common.augmentation import Noise
-from armkit.agents.common.inputs import View
-from armkit.agents.common.photometric import bare_table
+from armkit.agents.arm.attention_targets import object_target, stored_pixel, target_distance
+from armkit.agents.arm.batches import for_attention, windowed
+from armkit.agents.arm.crops import points_around
+from armkit.agents.arm.policy import NOT_CHOSEN
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.view import View
 from armkit.agents.methods import create_agent
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy
@@ -22,15 +23,10 @@ TWO = replace(toy.SPEC, observation=ObservationSpec(cameras=("front", "side"), r
 def test_a_pose_in_the_air_is_labelled_with_the_thing_under_or_beside_it(position, part):
     view = tabletop(8)
     view.valid[..., 7, 5] = view.valid[..., 21, 22] = False
-    remote = remoteness(view, torch.tensor([position]).expand(8, -1), bare_table(view))
-    label, pixel = object_target(remote, view.valid[:, 0].float(), Noise(0, 0, torch.device("cpu")))
+    distance = target_distance(view, torch.tensor([position]).expand(8, -1))
+    label, pixel = object_target(distance, view.valid[:, 0].float(), Noise(0, 0, torch.device("cpu")))
     assert label[part].sum((1, 2)).min() > 0.95 and label[~view.valid[:, 0]].max() < 1e-9
     assert (label[torch.arange(8), *pixel.T] > 1e-6).all() and len(pixel.unique(dim=0)) > 1
-
-
-def shown(view, **fields):
-    """Transitions with only what augmentation reads."""
-    return Transitions(**dict.fromkeys(Transitions.__dataclass_fields__) | {"view": view} | fields)
 
 
 @pytest.mark.parametrize(("follows_path", "on_block"), [(True, 1), (False, 0)])
@@ -39,17 +35,21 @@ def test_on_a_path_a_short_move_is_labelled_with_an_object_and_not_with_the_hand
     view.low_dim[:, 0] = 1
     view.cloud[:, 2, 12:14, 5:7] = 0.95
     hand, target = (torch.tensor([[x, -0.09, 0.92, 0, 1, 0, 0]]) for x in (0.05, 0.01))
-    batch = shown(view, hand=hand, action=target, pixel=torch.zeros(1, 2).long(), cloning_share=torch.ones(1))
+    batch = toy.transitions(
+        view, hand=hand, action=target, pixel=torch.zeros(1, 2).long(), cloning_weight=torch.ones(1)
+    )
     spec = replace(toy.SPEC, observation=ObservationSpec(include_pose=True), follows_path=follows_path)
-    config = toy.config_for("fast", augment_pixels=0, augment_looks=False)
-    label = augment(batch, config, spec, Noise(0, 0, torch.device("cpu"))).label
+    config = toy.config_for(
+        "fast", augment_pixels=0, augment_looks=False, augment_misses=False, qattention_window=None
+    )
+    label = for_attention(batch, config, spec, Noise(0, 0, torch.device("cpu"))).pixel_label
     assert label[BLOCK].sum().item() == pytest.approx(on_block, abs=0.15)
 
 
 def test_a_window_has_the_target_s_surroundings_at_any_place_and_in_time_every_other_pixel():
     view, pixel = tabletop(1000), torch.tensor([[5, 20]]).expand(1000, -1)
     spec = replace(toy.SPEC, observation=ObservationSpec(resolution=(32, 32)))
-    batch, noise = shown(view, pixel=pixel), Noise(0, 0, torch.device("cpu"))
+    batch, noise = toy.transitions(view, pixel=pixel), Noise(0, 0, torch.device("cpu"))
     assert windowed(batch, toy.config_for("fast", qattention_window=32), spec, noise) is batch
     cut = windowed(batch, toy.config_for("fast", qattention_window=16), spec, noise)
     assert cut.view.rgb.shape[2:] == (16, 16)
@@ -65,7 +65,7 @@ def test_the_points_around_a_pixel_have_all_of_its_object_little_table_and_no_ho
     view.valid[..., 8:10, :] = False
     crop = points_around(view, torch.tensor([[5, 6]]), view.valid[:, 0], 24, None)
     assert torch.equal(crop.cloud[0, :, 0, 0], view.cloud[0, :, 5, 6])
-    assert (crop.relief > 0.02).sum() == 16 and crop.valid.all()
+    assert (crop.heights > 0.02).sum() == 16 and crop.valid.all()
 
 
 def with_a_blocked_camera(batch, blocked):

@@ -1,0 +1,75 @@
+"""The attention's U-Net with its optimiser, which both of ARM's learners step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import starmap
+
+import torch
+from torch import Tensor, nn
+
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.losses import attention_loss
+from armkit.agents.arm.networks import ATTENTIONS
+from armkit.agents.arm.policy import best_pixel, best_return, heat_map, pixel_values
+from armkit.agents.common.compute import Compute
+from armkit.agents.common.micro_batches import MicroBatches
+from armkit.agents.common.noise import with_gumbel_noise
+from armkit.agents.common.optimisation import Optimiser, Terms
+from armkit.agents.common.transitions import Transitions
+from armkit.agents.common.view import View
+from armkit.agents.protocol import AgentSpec
+
+
+class QAttentionAgent:
+    """The half of ARM that learns where to look. `NextBestPoseAgent` drives it."""
+
+    def __init__(
+        self,
+        config: ArmConfig,
+        spec: AgentSpec,
+        *,
+        device: torch.device | str = "cpu",
+        compute: Compute | None = None,
+    ) -> None:
+        self._config, self._spec = config, spec
+        self._device, self._compute = torch.device(device), compute or Compute()
+        self.network = ATTENTIONS[config.qattention_network](config, spec).to(device).eval()
+        self._batch_norms = [each for each in self.network.modules() if isinstance(each, nn.BatchNorm2d)]
+        self.micro_batches = MicroBatches(self._compute, self._device, separable=not self._batch_norms)
+        self.optimiser = Optimiser(
+            self.network.parameters(),
+            lr=config.qattention_lr,
+            weight_decay=config.qattention_weight_decay,
+            clip=config.qattention_grad_clip,
+            clip_by=config.grad_clip_by,
+        )
+        self._loss = self._compute.compiled(self._loss_of, self._device)
+
+    @torch.no_grad()
+    def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """The (row, column) that the policy would choose in each sample, and the heat maps (B, H, W)."""
+        q = pixel_values(self.network(view), view, self._config, self._spec)
+        temperature = self._config.attention_noise * best_return(self._config)
+        return best_pixel(with_gumbel_noise(q, temperature, generator)), heat_map(q)
+
+    def update(self, step: int, batch: Transitions) -> Terms:
+        """One gradient step. Returns each sample's losses and errors."""
+        with self.batch_statistics():
+            pieces = starmap(self._loss, self.micro_batches.pieces(batch))
+            return self.optimiser.minimise(pieces, lr_scale=self._config.lr_scale(step))
+
+    @contextmanager
+    def batch_statistics(self) -> Iterator[None]:
+        """Batch norms are in training mode within. They are the only layers that have one."""
+        for norm in self._batch_norms:
+            norm.train()
+        try:
+            yield
+        finally:
+            for norm in self._batch_norms:
+                norm.eval()
+
+    def _loss_of(self, batch: Transitions) -> Terms:
+        with self._compute.reduced_precision(self._device):
+            maps = self.network(batch.view).float()
+        return attention_loss(maps, batch, self._config)

@@ -1,0 +1,88 @@
+"""The pixel that the attention learns to pick for an action.
+
+Several cameras are one tall image, so a pixel's row also says which camera it is in.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from armkit.agents.arm.policy import NOT_CHOSEN, pixel_of
+from armkit.agents.common import rotations
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.transitions import Transitions
+from armkit.agents.common.view import View
+from armkit.agents.protocol import AgentSpec, Batch
+from armkit.helpers.spaces import Action, ArmState, Pose
+
+_BELOW = 0.3
+"""How much the height of an action above a point counts, since a gripper works from above its object."""
+_BARE, _UNSEEN = 0.15, 10.0
+"""Metres that are added to the distance of the bare table, and of a pixel that shows nothing in the scene."""
+_HAND, _HELD = 0.12, 0.06
+"""Metres that are added to that of the hand's own points, and of those around its closed fingers."""
+_HAND_RADIUS, _HELD_RADIUS, _PAST_FINGERTIPS = 0.1, 0.12, 0.01
+_LABEL_SPREAD, _CROP_SPREAD = 0.012, 0.02
+"""Metres over which a point's weight in the label, and its chance to be the crop's centre, fall by e."""
+
+
+def stored_pixel(batch: Batch, spec: AgentSpec, view: View, action: Tensor, suffix: str = "") -> Tensor:
+    """In the camera that was looked through. For a demo, in the one that shows most nearly the action."""
+    pixels = [batch[f"{camera}_pixel_coord{suffix}"].long() for camera in spec.observation.cameras]
+    if len(pixels) == 1:
+        return pixels[0]
+    row, column = torch.stack(pixels, 1).unbind(2)
+    tops = spec.observation.image_shape[0] * torch.arange(len(pixels), device=row.device)
+    index = (row.clamp(min=0) + tops) * view.rgb.shape[3] + column.clamp(min=0)
+    gap = (view.at(index[:, None]).cloud[:, -3:, 0] - Action.of(action).position[:, :, None]).norm(dim=1)
+    camera = gap.masked_fill(row == NOT_CHOSEN, torch.inf).argmin(1, keepdim=True)
+    return pixel_of(index.gather(1, camera)[:, 0], view.rgb.shape[3])
+
+
+def with_object_target(batch: Transitions, spec: AgentSpec, noise: Noise) -> Transitions:
+    """Labels the pixels of the object that each action is nearest, and makes one of them the target."""
+    clean = batch.clean_view or batch.view
+    distance = target_distance(clean, Action.of(batch.action).position)
+    if spec.follows_path and spec.observation.include_pose:
+        distance += hand_penalty(clean, batch.hand)
+    seen = batch.view.inside(spec.scene_bounds)[:, -1]
+    label, pixel = object_target(distance, seen, noise)
+    # A step that is not cloned teaches only values, so it keeps the pixel that was really chosen.
+    samples = torch.arange(len(seen), device=seen.device)
+    keeps = (batch.cloning_weight == 0) & (seen[samples, *batch.pixel.T] > 0)
+    return replace(batch, pixel_label=label, pixel=batch.pixel.where(keeps[:, None], pixel), clean_view=None)
+
+
+def target_distance(view: View, position: Tensor) -> Tensor:
+    """Metres (B, H, W) from each point to an action's position. Its object's points have the least."""
+    x, y, z = (view.cloud[:, -3:] - position[:, :, None, None]).unbind(1)
+    z = functional.leaky_relu_(z, _BELOW)
+    return (x * x).addcmul_(y, y).addcmul_(z, z).sqrt_().add_(view.bare_table[:, -1], alpha=_BARE)
+
+
+def hand_penalty(view: View, hand: Tensor | None) -> Tensor:
+    """Metres (B, H, W) to add to the distance of the hand and of what it holds.
+
+    The hand is the nearest thing to a short move in mid-air, and says nothing of where that move leads.
+    """
+    arm = ArmState.of(view.low_dim)
+    pose = arm if hand is None else Pose.of(hand)
+    offsets = view.cloud[:, -3:].flatten(2) - pose.position[:, :, None]
+    ahead = (rotations.quaternion_to_matrix(pose.quat_xyzw)[:, None, :, 2] @ offsets)[:, 0]
+    x, y, z = offsets.unbind(1)
+    square = (x * x).addcmul_(y, y).addcmul_(z, z)
+    own = (ahead < _PAST_FINGERTIPS) & (square - ahead * ahead < _HAND_RADIUS**2)
+    held = (square < _HELD_RADIUS**2) & (arm.gripper < 0.5)
+    return torch.maximum(_HAND * own, _HELD * held).unflatten(1, view.cloud.shape[2:])
+
+
+def object_target(distance: Tensor, seen: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+    """A distribution over the pixels (B, H, W) of the nearest object, and one pixel (B, 2) drawn near it."""
+    distance = distance.sub(seen, alpha=_UNSEEN).flatten(1)
+    nearer = distance.amin(1, keepdim=True) - distance
+    # Clamped, since a CPU is slow with the tiny numbers that the far points would give.
+    label, chance = ((nearer / each).clamp_(min=-40).softmax(1) for each in (_LABEL_SPREAD, _CROP_SPREAD))
+    drawn = torch.searchsorted(chance.cumsum(1), 0.5 + noise.uniform(0.499, len(distance), 1))[:, 0]
+    return label.view_as(seen), pixel_of(drawn.clamp(max=distance.shape[1] - 1), seen.shape[2])

@@ -1,0 +1,76 @@
+"""ARM's policy learned by cloning demos and successful practice, with no critic: the default, and BC."""
+
+from dataclasses import replace
+from itertools import starmap
+
+import torch
+from torch import Tensor
+
+from armkit.agents.arm.attention import QAttentionAgent
+from armkit.agents.arm.batches import for_actor, for_attention, transitions_of
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.losses import pose_cloning_loss
+from armkit.agents.arm.policy import ArmPolicy
+from armkit.agents.common.compute import Compute
+from armkit.agents.common.micro_batches import MicroBatches, rows
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.optimisation import Optimiser, Terms, summarise
+from armkit.agents.common.policy_agent import Learner, Parts
+from armkit.agents.common.transitions import Transitions, mean_weights
+from armkit.agents.protocol import AgentSpec, Batch
+
+
+class Cloning(Learner):
+    def __init__(
+        self,
+        policy: ArmPolicy,
+        attention: QAttentionAgent,
+        config: ArmConfig,
+        spec: AgentSpec,
+        device: torch.device,
+        compute: Compute,
+    ) -> None:
+        self._policy, self._attention, self._config, self._spec = policy, attention, config, spec
+        self._device, self._compute, self._micro_batches = device, compute, MicroBatches(compute, device)
+        self._actor_optimiser = Optimiser(
+            [*policy.actor.parameters(), *policy.encoder.parameters()],
+            lr=config.next_best_pose_actor_lr,
+            weight_decay=config.next_best_pose_actor_weight_decay,
+            clip=config.next_best_pose_actor_grad_clip,
+            clip_by=config.grad_clip_by,
+        )
+        self._actor_loss = compute.compiled(self._actor_loss_of, device)
+
+    def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
+        config, spec = self._config, self._spec
+        images = for_attention(
+            transitions_of(batch, self._policy.view(batch), config, spec), config, spec, noise
+        )
+        attended = _evenly_spread(images, config.attention_samples(len(images)))
+        actor: Terms = {}
+
+        def update_actor() -> None:
+            pieces = self._micro_batches.pieces(for_actor(images, config, spec, noise))
+            losses = starmap(self._actor_loss, pieces)
+            actor.update(self._actor_optimiser.minimise(losses, lr_scale=config.lr_scale(step)))
+
+        # Neither half needs the other's step, so they can run concurrently.
+        concurrent = self._compute.uses_second_thread(self._device)
+        with self._attention.optimiser.during_backward(update_actor, if_so=concurrent):
+            attention = self._attention.update(step, attended)
+        return summarise({"attention": attention, "actor": actor})
+
+    def parts(self) -> Parts:
+        return {"attention_optimiser": self._attention.optimiser, "actor_optimiser": self._actor_optimiser}
+
+    def _actor_loss_of(self, crops: Transitions) -> Terms:
+        loss = pose_cloning_loss(self._policy.actor(self._policy.encoder(crops.view)), crops)
+        return {"cloning_loss": loss, "loss": self._config.pose_cloning_weight * loss}
+
+
+def _evenly_spread(batch: Transitions, count: int) -> Transitions:
+    """`count` of the samples, weighted so that their cloning loss is still a mean."""
+    if count == len(batch):
+        return batch
+    some = rows(batch, torch.arange(count, device=batch.reward.device) * len(batch) // count)
+    return replace(some, cloning_weight=mean_weights(some.cloning_weight > 0))

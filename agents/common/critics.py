@@ -1,0 +1,89 @@
+"""An ensemble of critics, with its target networks and its TD step."""
+
+from itertools import starmap
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from armkit.agents.common.blocks import pick
+from armkit.agents.common.compute import Compute
+from armkit.agents.common.micro_batches import MicroBatches
+from armkit.agents.common.optimisation import Optimiser, Terms, target_copy
+from armkit.agents.common.policy_agent import Parts
+from armkit.agents.common.transitions import Transitions
+from armkit.agents.common.view import View
+
+ENSEMBLE_SIZE = 2
+
+
+class Values(NamedTuple):
+    """What a module of critics returns."""
+
+    value: Tensor
+    """(B, critics, pixels). A critic without confidence has one pixel."""
+    confidence_logit: Tensor | None = None
+
+
+class CriticEnsemble:
+    """`critics(encoder(view), action)` gives `Values`. The TD loss trains both modules."""
+
+    def __init__(
+        self, encoder: nn.Module, critics: nn.Module, device: torch.device, compute: Compute, **adam: Any
+    ) -> None:
+        self.encoder, self.critics = encoder, critics.to(device)
+        self.encoder_target, self.critics_target = target_copy(encoder), target_copy(critics)
+        self._optimiser = Optimiser([*encoder.parameters(), *critics.parameters()], **adam)
+        self._device, self._compute, self._micro_batches = device, compute, MicroBatches(compute, device)
+        self._loss = compute.compiled(self._td_loss, device)
+
+    def value(self, features: Any, action: Tensor) -> Tensor:
+        """(B,): the least of the critics' values, each taken at its most confident pixel."""
+        value, confidence_logit = self._run(self.critics, features, action)
+        if confidence_logit is None:
+            return value[:, :, 0].amin(1)
+        return pick(value, confidence_logit.argmax(2, keepdim=True)).amin(1)
+
+    def target_value(self, view: View, action: Tensor) -> Tensor:
+        """(B, pixels): the least of the target critics' values."""
+        return self._run(self.critics_target, self.encoder_target(view), action).value.amin(1)
+
+    def update(self, batch: Transitions, target: Tensor, lr_scale: float = 1.0) -> Terms:
+        """One step towards TD targets (B, pixels)."""
+        pieces = starmap(self._loss, self._micro_batches.pieces(batch, target))
+        return self._optimiser.minimise(pieces, lr_scale=lr_scale)
+
+    def parts(self) -> Parts:
+        return {
+            "critic": self.critics,
+            "critic_target": self.critics_target,
+            "encoder_target": self.encoder_target,
+            "critic_optimiser": self._optimiser,
+        }
+
+    def _td_loss(self, batch: Transitions, target: Tensor) -> Terms:
+        value, confidence_logit = self._run(self.critics, self.encoder(batch.view), batch.action)
+        error = huber(value, target[:, None])
+        if confidence_logit is not None:
+            error = error * confidence_logit.sigmoid() - functional.logsigmoid(confidence_logit)
+        error = error.mean(2)
+        return {
+            "loss": batch.td_weight * error.sum(1),
+            "td_error": error.mean(1),
+            "q": value.mean((1, 2)),
+            "target": target.mean(1),
+        }
+
+    def _run(self, critics: nn.Module, features: Any, action: Tensor) -> Values:
+        with self._compute.reduced_precision(self._device):
+            return critics(features, action)
+
+
+def huber(value: Tensor, target: Tensor) -> Tensor:
+    return functional.huber_loss(value, target.expand_as(value), reduction="none")
+
+
+def td_target(batch: Transitions, next_value: Tensor) -> Tensor:
+    """(B, n), from the next states' values (B, n)."""
+    return batch.reward[:, None] + batch.discount[:, None] * next_value

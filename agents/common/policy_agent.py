@@ -1,0 +1,140 @@
+"""The `Agent` of every built-in method: a policy that acts, and a learner that trains it.
+
+A policy is an `nn.Module` from a preprocessed observation and an optional generator of exploration noise to a
+`Decision`. It keeps no state between calls, and holds only what it acts with.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from armkit.agents.common.compute import Compute
+from armkit.agents.common.inputs import PreprocessAgent
+from armkit.agents.common.noise import Noise
+from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
+from armkit.helpers.errors import ArmkitError
+
+Parts = Mapping[str, Any]
+"""Networks and optimisers, whose names begin the keys of a checkpoint's tensors."""
+
+
+class Decision(NamedTuple):
+    action: Tensor
+    """(B, 8)."""
+    value: Tensor | None = None
+    """(B,): the Q value of what was chosen."""
+    pixels: Tensor | None = None
+    """(B, cameras, 2): the (row, column) that the attention chose, and -1 in every other camera."""
+    attention: Tensor | None = None
+    """(B, cameras, H, W) in 0..1, for pictures."""
+
+
+class Learner(ABC):
+    """One way of learning. It holds all that training needs besides the policy."""
+
+    @abstractmethod
+    def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
+        """As `Agent.update`, from a preprocessed batch."""
+
+    @abstractmethod
+    def parts(self) -> Parts:
+        """What it needs to resume."""
+
+    def pictures(self) -> dict[str, NDArray[Any]]:
+        return {}
+
+
+class PolicyAgent:
+    """It takes what `PreprocessAgent` makes. With no learner, it only acts."""
+
+    def __init__(
+        self,
+        policy: nn.Module,
+        learner: Learner | None,
+        spec: AgentSpec,
+        device: torch.device,
+        seed: int,
+        compute: Compute,
+    ) -> None:
+        self.policy, self._learner = policy.eval(), learner
+        self._cameras, self._device, self._seed, self._compute = (
+            spec.observation.cameras,
+            device,
+            seed,
+            compute,
+        )
+
+    @property
+    def learner(self) -> Learner:
+        if self._learner is None:
+            raise ArmkitError("This agent was built only to act. Build one without acts_only to train it.")
+        return self._learner
+
+    @torch.inference_mode()
+    def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
+        decision: Decision = self.policy(observation, generator)
+        action, value, pixels, attention = (
+            None if each is None else each[0].cpu().numpy() for each in decision
+        )
+        keys = (f"{camera}_pixel_coord" for camera in self._cameras)
+        return ActResult(
+            action=action,  # type: ignore[arg-type]
+            elements={} if pixels is None else dict(zip(keys, pixels, strict=True)),
+            attention=None if attention is None else attention[0],
+            value=None if value is None else float(value),
+            attentions=attention,
+        )
+
+    def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
+        with self._compute.updating(self._device):
+            return self.learner.update(step, batch, Noise(self._seed, step, self._device))
+
+    def pictures(self) -> dict[str, NDArray[Any]]:
+        return self.learner.pictures()
+
+    def policy_state(self) -> dict[str, Tensor]:
+        return _gather_state(dict(self.policy.named_children()))
+
+    def load_policy_state(self, state: dict[str, Tensor]) -> None:
+        _restore_state(dict(self.policy.named_children()), state)
+
+    def training_state(self) -> dict[str, Tensor]:
+        return _gather_state(self.learner.parts())
+
+    def load_training_state(self, state: dict[str, Tensor]) -> None:
+        _restore_state(self.learner.parts(), state)
+
+
+def build_agent(
+    policy_type: Callable[..., nn.Module],
+    learner_type: Callable[..., Learner],
+    config: Any,
+    spec: AgentSpec,
+    device: torch.device,
+    seed: int,
+    compute: Compute,
+) -> Agent:
+    """A `Method.build`, once it is given its first two arguments."""
+    policy = policy_type(config, spec, compute).to(device)
+    learner = None if compute.acts_only else learner_type(policy, config, spec, device, compute)
+    return PreprocessAgent(PolicyAgent(policy, learner, spec, device, seed, compute), device=device)
+
+
+def _gather_state(parts: Parts) -> dict[str, Tensor]:
+    """A copy on the CPU, which later updates do not change."""
+    return {
+        f"{name}.{key}": value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, part in parts.items()
+        for key, value in part.state_dict().items()
+    }
+
+
+def _restore_state(parts: Parts, state: Mapping[str, Tensor]) -> None:
+    """Tensors of other parts are ignored, such as the untrained critics that released cloning runs saved."""
+    for name, part in parts.items():
+        tensors = {key.removeprefix(f"{name}."): v for key, v in state.items() if key.startswith(f"{name}.")}
+        part.load_state_dict(tensors)
