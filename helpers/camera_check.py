@@ -218,7 +218,7 @@ class CameraCheck:
             and (in_view or view.has_moved(before))
         ):
             key = f"{self.name}_rgb"
-        elif has_depth and _camera_moved(view, before) and view.has_same_depth(before):
+        elif has_depth and _moved_with_same_depth(view, before):
             key = self._key
         else:
             return None
@@ -299,7 +299,8 @@ def _shows_hand(view: View, hand: FloatArray, above: float) -> bool:
     return view.would_show(hand, above) if view.camera else view.gap_to(hand, above) == 0
 
 
-def _camera_moved(view: View, before: View) -> bool:
+def _moved_with_same_depth(view: View, before: View) -> bool:
     if view.camera is None or before.camera is None:
         return False
-    return bool(np.linalg.norm((view.camera.extrinsics - before.camera.extrinsics)[:3, 3]) > MOVED)
+    moved = np.linalg.norm((view.camera.extrinsics - before.camera.extrinsics)[:3, 3]) > MOVED
+    return bool(moved) and np.array_equal(np.asarray(view.depth), np.asarray(before.depth), equal_nan=True)

@@ -89,7 +89,7 @@ class StartView:
         """If the camera has not moved, the metres by which its calibration now moves what it sees. Else 0."""
         if not self._has_not_moved(view):
             return 0.0
-        distances = np.sqrt(np.square(view.points - self.view.points).sum(0))[self._near_hand(1.0)]
+        distances = np.sqrt(np.square(view.points - self.view.points).sum(0))[self._from_hand < 1.0]
         distances = distances[~np.isnan(distances)]
         return upper_median(distances) if distances.size else 0.0
 
@@ -105,14 +105,11 @@ class StartView:
 
     def hand_in(self, view: View) -> FloatArray | None:
         """The hand's position by this view, if it shows the hand in the pixels where the demos' began."""
-        pixels, own = (self._upright & self._near_hand(metres) for metres in (0.45, 0.1))
+        pixels, own = (self._upright & (self._from_hand < metres) for metres in (0.45, 0.1))
         if not (self._is_unchanged(view, pixels, 0.9) and self._is_unchanged(view, own, 0.9, fewest=3)):
             return None
         pixels = pixels & view.measured
         return self.hand + (view.points - self.view.points)[:, pixels].mean(1)
-
-    def _near_hand(self, metres: float) -> NDArray[np.bool_]:
-        return self._from_hand < metres
 
     @cached_property
     def _from_hand(self) -> NDArray[np.float32]:

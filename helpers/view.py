@@ -277,11 +277,6 @@ class View:
             return _stays(abs(self.points - earlier.points).sum(0), 0.01)
         return _stays(abs(self.depth - earlier.depth), 0.01)
 
-    def has_same_depth(self, earlier: "View") -> bool:
-        if self.depth is None or earlier.depth is None:
-            return False
-        return np.array_equal(self.depth, earlier.depth, equal_nan=True)
-
 
 def grid_points(depth: NDArray[np.float32], camera: Camera, size: tuple[int, int]) -> NDArray[np.float32]:
     """World points (3, h, w) from the grid of a depth image that has `size`."""

@@ -75,14 +75,12 @@ class _Gaps:
             return False
         near = self.gaps < _NEAR
         if near.mean() >= 0.6 and near[self.visible].all():
-            return (
-                recorded.gaps[near].max() > _NEAR and recorded.gaps[near].mean() > 2 * self.gaps[near].mean()
-            )
+            before = recorded.gaps[near]
+            return before.max() > _NEAR and before.mean() > 2 * self.gaps[near].mean()
         # A thin or black gripper may not show in the depth, but the objects that it touches do.
         touches = self.gaps.min() < _NEAR / 2 and recorded.gaps.min() > _NEAR
-        return (
-            self.in_view and (touches or recorded.looks_away) and recorded.gaps.mean() > 2 * self.gaps.mean()
-        )
+        is_nearer = recorded.gaps.mean() > 2 * self.gaps.mean()
+        return self.in_view and is_nearer and (touches or recorded.looks_away)
 
 
 def wrong_convention(samples: Samples) -> Problem | None:
@@ -121,9 +119,8 @@ def wrong_pose_unit(samples: Samples) -> Problem | None:
     distance = np.median(np.linalg.norm(samples.positions - samples.extrinsics[:, :3, 3], axis=1))
     if distance <= MAX_MEDIAN_DEPTH:
         return None
-    return Problem(
-        Cause.pose_unit, f"The gripper is {distance:,.0f} m from the {samples.name} camera.", "certain"
-    )
+    evidence = f"The gripper is {distance:,.0f} m from the {samples.name} camera."
+    return Problem(Cause.pose_unit, evidence, "certain")
 
 
 def wrong_depth_unit(samples: Samples, depth_scale: float | None) -> Problem | None:

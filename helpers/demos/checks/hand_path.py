@@ -156,11 +156,8 @@ def _hand_elsewhere(samples: Samples, recorded: MotionFit) -> Problem | None:
         return Problem(Cause.calibration, evidence, "likely")
     for other in refitted(samples):
         fit = MotionFit.of(other)
-        if (
-            fit.finds_more_than(recorded)
-            and fit.agreeing.mean() > 0.75
-            and _is_not_the_arm(samples, other, fit, _ARM)
-        ):
+        fits_better = fit.finds_more_than(recorded) and fit.agreeing.mean() > 0.75
+        if fits_better and _is_not_the_arm(samples, other, fit, _ARM):
             metres = np.linalg.norm(_offset(samples, other)[0])
             evidence = (
                 f"In the {samples.name} camera's images, what moves as the hand does is about {metres:.1f} m "
@@ -191,11 +188,10 @@ def _is_not_the_arm(recorded: Samples, other: Samples, fit: MotionFit, reach: fl
 
 def _offset(recorded: Samples, other: Samples) -> tuple[FloatArray, FloatArray]:
     """In the median image: the offset from the hand to what `other` takes for it, and the hand's z axis."""
-    offsets = (
-        recorded.to_world @ np.linalg.inv(other.to_world) @ other.hand_to_world - recorded.hand_to_world
-    )[:, :3, 3]
+    hands = recorded.hand_to_world
+    offsets = (recorded.to_world @ np.linalg.inv(other.to_world) @ other.hand_to_world - hands)[:, :3, 3]
     row = np.linalg.norm(offsets, axis=1).argsort()[len(offsets) // 2]
-    return offsets[row], recorded.hand_to_world[row, :3, 2]
+    return offsets[row], hands[row, :3, 2]
 
 
 def _changed_share(samples: Samples) -> float:

@@ -60,39 +60,32 @@ def known_mistakes(samples: Samples, path: FloatArray, others: Sequence[Samples]
         if np.array_equal(other.images.frames, samples.images.frames):
             swapped = replace(other, images=samples.images)
             yield Mistake(Cause.swapped, f"with the {other.name} camera's calibration", swapped)
+    hands = samples.hand_to_world
     if samples.is_fixed:
-        for degrees, phrase in ((180, "half a turn"), (90, "a quarter turn"), (-90, "a quarter turn")):
+        for degrees, angle in ((180, "half a turn"), (90, "a quarter turn"), (-90, "a quarter turn")):
             turned = replace(samples, extrinsics=turn_about_z(np.radians(degrees)) @ samples.extrinsics)
-            yield Mistake(
-                Cause.base_frame, f"with the camera's base frame turned by {phrase} about z", turned
-            )
-        for start in (np.eye(4), np.linalg.inv(samples.hand_to_world[0])):
-            mounted = replace(samples, extrinsics=samples.hand_to_world @ start @ samples.extrinsics)
+            yield Mistake(Cause.base_frame, f"with the camera's base frame turned by {angle} about z", turned)
+        for start in (np.eye(4), np.linalg.inv(hands[0])):
+            mounted = replace(samples, extrinsics=hands @ start @ samples.extrinsics)
             yield Mistake(Cause.mounted, "if the camera moves with the hand", mounted)
     else:
         for degrees in (45, 90, 135, 180, -45, -90, -135):
-            turn = (
-                samples.hand_to_world
-                @ turn_about_z(np.radians(degrees))
-                @ np.linalg.inv(samples.hand_to_world)
-            )
+            turn = hands @ turn_about_z(np.radians(degrees)) @ np.linalg.inv(hands)
             phrase = f"with the camera's mount turned by {abs(degrees)} degrees about the hand's z"
             yield Mistake(Cause.tool_frame, phrase, replace(samples, extrinsics=turn @ samples.extrinsics))
-        for poses in (np.linalg.inv(samples.hand_to_world) @ samples.extrinsics, samples.extrinsics):
+        for poses in (np.linalg.inv(hands) @ samples.extrinsics, samples.extrinsics):
             fixed = replace(samples, extrinsics=np.broadcast_to(poses[0], poses.shape))
             yield Mistake(Cause.fixed, "if the camera stands still", fixed)
 
 
 def _turned_images(samples: Samples) -> Iterator[Mistake]:
     rows, columns = np.indices(samples.images.depth.shape[1:])
-    for phrase, undo in FLIPS.items():
+    for flip, undo in FLIPS.items():
         stored = undo(np.dstack([columns, rows, np.ones_like(rows)]))
         if min(stored.shape[:2]) > 1:
             to_stored = np.c_[stored[0, 1] - stored[0, 0], stored[1, 0] - stored[0, 0], stored[0, 0]]
             turned = replace(samples, intrinsics=to_stored @ samples.intrinsics)
-            yield Mistake(
-                Cause.turned_images, f"if the images are {phrase}{_IN_MEMORY.get(phrase, '')}", turned
-            )
+            yield Mistake(Cause.turned_images, f"if the images are {flip}{_IN_MEMORY.get(flip, '')}", turned)
 
 
 def _other_poses(samples: Samples, path: FloatArray) -> Iterator[Mistake]:

@@ -15,7 +15,6 @@ from armkit.helpers.demos.checks.samples import Samples, depth_tolerance, transf
 _HAND, _WRIST, WRIST_LENGTH = 0.15, 0.1, 0.28
 """Metres: a ball around the reported point, and a cylinder along its z axis, in which the wrist lies."""
 _FEWEST_POINTS = 60
-SHORTEST_PATH = 0.1
 _CELL, _HEADINGS, _MOST_VOTERS = 0.06, 24, 150
 
 
@@ -92,14 +91,17 @@ class MotionFit:
         """Whether most of the points that could have matched are misses."""
         return self.misses >= _FEWEST_POINTS and self.miss_rate > 0.7
 
+    def counts(self, pairs: NDArray[np.bool_]) -> tuple[int, int]:
+        """The matches and the misses between these pairs of images (N, N)."""
+        return int(self.matched[pairs].sum()), int(self.seen_through[pairs].sum())
+
     def breaks_at(self, row: int) -> bool:
         """Whether the images before `row` disagree with the rest, while each group agrees within itself."""
         is_later = np.arange(len(self.matched)) >= row
-        across = is_later[:, None] != is_later
-        fails = self.seen_through[across].sum() > max(_FEWEST_POINTS / 2, 2 * self.matched[across].sum())
-        return bool(
-            fails and self.matched[~across].sum() > max(_FEWEST_POINTS, 4 * self.seen_through[~across].sum())
-        )
+        matches, misses = self.counts(is_later[:, None] != is_later)
+        own_matches, own_misses = self.counts(is_later[:, None] == is_later)
+        fails_across = misses > max(_FEWEST_POINTS / 2, 2 * matches)
+        return fails_across and own_matches > max(_FEWEST_POINTS, 4 * own_misses)
 
     def misses_less_than(self, recorded: "MotionFit") -> bool:
         """Whether it fits better than `recorded`, by too much to be chance."""
@@ -118,7 +120,7 @@ def at_the_hand(points: FloatArray) -> NDArray[np.bool_]:
 
 def shows_motion(samples: Samples) -> bool:
     """Whether the hand travels, and the images change by more than noise along their edges."""
-    if len(samples) < 3 or np.ptp(samples.positions, axis=0).max() < SHORTEST_PATH:
+    if len(samples) < 3 or not samples.hand_travels:
         return False
     changes = samples.images.changes
     patches = changes[..., 1:, 1:] & changes[..., :-1, 1:] & changes[..., 1:, :-1] & changes[..., :-1, :-1]

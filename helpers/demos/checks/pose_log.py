@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray, to_camera_frame
-from armkit.helpers.demos.checks.motion_fit import SHORTEST_PATH, MotionFit, at_the_hand
+from armkit.helpers.demos.checks.motion_fit import MotionFit, at_the_hand
 from armkit.helpers.demos.checks.samples import Samples, depth_tolerance
 from armkit.helpers.demos.checks.stalls import Repeats, scene_pixels
 from armkit.helpers.demos.problems import Cause, Problem
@@ -54,7 +54,7 @@ def frozen_poses(demo: Demo, samples: Samples, repeats: Repeats) -> Problem | No
             seen = f"the {name} camera sees the hand move away"
         elif _is_on_the_arm(wait, samples) and _scene_moves(wait, start, samples):
             seen = f"the {name} camera's images show that it moves on"
-        elif frames[-1] == valid[-1] and _goes_nowhere(samples) and _arm_enters(wait):
+        elif frames[-1] == valid[-1] and not samples.hand_travels and _arm_enters(wait):
             seen = f"the {name} camera sees something come in and move, far from a hand that never sets out"
         else:
             continue
@@ -98,10 +98,6 @@ def _hand_leaves(wait: Samples, samples: Samples) -> bool:
     return bool((gone.sum(axis=1) >= least).any())
 
 
-def _goes_nowhere(samples: Samples) -> bool:
-    return bool(np.ptp(samples.positions, axis=0).max() < SHORTEST_PATH)
-
-
 def _arm_enters(wait: Samples) -> bool:
     """For a hand that is not seen: whether something comes into a still scene, moves there, and stays."""
     near = (np.linalg.norm(cloud - wait.positions[0], axis=1) < 2 * _FINGERS for cloud in wait.clouds)
@@ -116,7 +112,7 @@ def _arm_enters(wait: Samples) -> bool:
 def _is_on_the_arm(wait: Samples, samples: Samples) -> bool:
     """Whether the camera may be on the arm. If the poses never change, every camera seems fixed."""
     if samples.is_fixed:
-        return _goes_nowhere(samples)
+        return not samples.hand_travels
     # A camera that has its own log, as on a robot's head, may move while the arm waits.
     return wait.is_fixed
 
@@ -149,13 +145,14 @@ def false_jump(demo: Demo, name: str) -> Problem | None:
         if is_later.all() or not is_later.any():
             continue
         step = demo.positions[gap] - demo.positions[gap - 1]
-        matched, missed = _across(samples, is_later)
+        across = is_later[:, None] != is_later
+        matches, misses = MotionFit.of(samples).counts(across)
         # Either side may be the right one.
         for side, shift in ((is_later, -step), (~is_later, step)):
-            now_matched, now_missed = _across(_shifted(samples, np.outer(side, shift)), is_later)
-            finds_more = now_matched > max(2 * matched + _FEWEST_POINTS, 8 * now_missed)
-            misses_less = missed > 3 * now_missed + _FEWEST_POINTS and now_matched > max(
-                matched, 2 * now_missed
+            new_matches, new_misses = MotionFit.of(_shifted(samples, np.outer(side, shift))).counts(across)
+            finds_more = new_matches > max(2 * matches + _FEWEST_POINTS, 8 * new_misses)
+            misses_less = misses > 3 * new_misses + _FEWEST_POINTS and new_matches > max(
+                matches, 2 * new_misses
             )
             if finds_more or misses_less:
                 evidence = (
@@ -172,9 +169,3 @@ def _shifted(samples: Samples, shifts: FloatArray) -> Samples:
     if not samples.is_fixed:
         extrinsics[:, :3, 3] += shifts
     return replace(samples, poses=poses, extrinsics=extrinsics)
-
-
-def _across(samples: Samples, is_later: NDArray[np.bool_]) -> tuple[int, int]:
-    """How many points match, and how many miss, between images on opposite sides of the jump."""
-    fit, across = MotionFit.of(samples), is_later[:, None] != is_later
-    return int(fit.matched[across].sum()), int(fit.seen_through[across].sum())

@@ -22,6 +22,7 @@ _METRES_PER_RADIAN = 0.1
 """How much a rotation adds to the length of a path."""
 _MOST_PIXELS = 4000
 _BARE = 0.97
+_SHORTEST_PATH = 0.1
 _STILL_METRES, _STILL_RADIANS = 0.065, 0.15
 
 
@@ -148,6 +149,10 @@ class Samples:
     @property
     def positions(self) -> FloatArray:
         return Pose.of(self.poses).position
+
+    @property
+    def hand_travels(self) -> bool:
+        return bool(np.ptp(self.positions, axis=0).max() >= _SHORTEST_PATH)
 
     def camera(self, index: int) -> Camera:
         return Camera(self.intrinsics[index], self.extrinsics[index])

@@ -1,4 +1,4 @@
-"""A whole take of the embedded simulator, stored again with one mistake, or with a real rig's faults."""
+"""A whole demo of the embedded simulator, stored again with one mistake, or with a real rig's faults."""
 
 import re
 
@@ -19,7 +19,7 @@ CAMERA_LINK = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]
 
 
 @pytest.fixture(scope="module")
-def takes(tmp_path_factory):
+def recordings(tmp_path_factory):
     """By camera: each key's values in every frame, with positive focal lengths, as a real camera has."""
     root = generate_demos("pick_up_cup", 1, tmp_path_factory.mktemp("demos"), resolution=(64, 64), seed=5)
     frames = list(armkit.load_demos(root, cameras=["front", "wrist", "overhead"])[0])
@@ -39,8 +39,8 @@ def takes(tmp_path_factory):
 def write(root, **cameras):
     columns = {
         f"{name}_{key}" if key in KEYS else key: value
-        for name, take in cameras.items()
-        for key, value in take.items()
+        for name, recording in cameras.items()
+        for key, value in recording.items()
     }
     rows = zip(*columns.values(), strict=True)
     return armkit.write_demo(root, (dict(zip(columns, row, strict=True)) for row in rows), task="cup")
@@ -55,27 +55,29 @@ def rigid(shift=(0, 0, 0), degrees=(0, 0, 0)):
 
 
 def extrinsics(change):
-    return lambda take: {"camera_extrinsics": change(take["camera_extrinsics"])}
+    return lambda recording: {"camera_extrinsics": change(recording["camera_extrinsics"])}
 
 
 def images(change, keys=("rgb", "depth")):
-    return lambda take: {key: np.array([change(image) for image in take[key]]) for key in keys}
+    return lambda recording: {key: np.array([change(image) for image in recording[key]]) for key in keys}
 
 
 def shown(frame, keys=("rgb", "depth")):
-    return lambda take: {key: take[key][[frame(i) for i in range(len(take[key]))]] for key in keys}
+    return lambda recording: {
+        key: recording[key][[frame(i) for i in range(len(recording[key]))]] for key in keys
+    }
 
 
-def moved_hand(take, before=None, after=None):
-    hands = pose_matrix(take["gripper_pose"])
+def moved_hand(recording, before=None, after=None):
+    hands = pose_matrix(recording["gripper_pose"])
     hands = hands @ after if before is None else before @ hands
     return {"gripper_pose": np.c_[hands[:, :3, 3], Rotation.from_matrix(hands[:, :3, :3]).as_quat()]}
 
 
 def world(*degrees):
     turn = rigid(degrees=degrees)
-    return lambda take: (
-        moved_hand(take, before=turn) | {"camera_extrinsics": turn @ take["camera_extrinsics"]}
+    return lambda recording: (
+        moved_hand(recording, before=turn) | {"camera_extrinsics": turn @ recording["camera_extrinsics"]}
     )
 
 
@@ -84,56 +86,61 @@ def zoomed(image, zoom=615 / 385):
     return cv2.warpAffine(image, matrix, (64, 64), flags=cv2.INTER_NEAREST)
 
 
-def knocked(take):
+def knocked(recording):
     """From frame 35, the camera looks about 9 degrees to one side."""
-    return {key: np.r_[take[key][:35], np.roll(take[key][35:], 14, axis=2)] for key in ("rgb", "depth")}
-
-
-def sensor(take):
-    random, depth = np.random.default_rng(0), take["depth"]
-    lost = (random.random(depth.shape) < 0.2) | (depth < 0.15) | (depth > 2.5)
     return {
-        "depth": np.where(lost, 0, depth * random.normal(1.005, 0.005, depth.shape)),
-        "rgb": random.normal(take["rgb"], 4).clip(0, 255).astype(np.uint8),
+        key: np.r_[recording[key][:35], np.roll(recording[key][35:], 14, axis=2)] for key in ("rgb", "depth")
     }
 
 
-def noisy_stall(take):
-    return sensor(take | shown(lambda i: min(i, 20))(take))
+def sensor(recording):
+    random, depth = np.random.default_rng(0), recording["depth"]
+    lost = (random.random(depth.shape) < 0.2) | (depth < 0.15) | (depth > 2.5)
+    return {
+        "depth": np.where(lost, 0, depth * random.normal(1.005, 0.005, depth.shape)),
+        "rgb": random.normal(recording["rgb"], 4).clip(0, 255).astype(np.uint8),
+    }
 
 
-def black_gripper(take):
-    cameras = map(Camera, take["camera_intrinsics"], take["camera_extrinsics"])
-    clouds = np.array(list(map(back_project, take["depth"], cameras)))
-    near = np.linalg.norm(clouds - take["gripper_pose"][:, None, None, :3], axis=-1) < 0.12
-    return {"depth": np.where(near, 0, take["depth"])}
+def noisy_stall(recording):
+    return sensor(recording | shown(lambda i: min(i, 20))(recording))
 
 
-def screened(take):
-    rgb, depth = take["rgb"].copy(), take["depth"].copy()
+def black_gripper(recording):
+    cameras = map(Camera, recording["camera_intrinsics"], recording["camera_extrinsics"])
+    clouds = np.array(list(map(back_project, recording["depth"], cameras)))
+    near = np.linalg.norm(clouds - recording["gripper_pose"][:, None, None, :3], axis=-1) < 0.12
+    return {"depth": np.where(near, 0, recording["depth"])}
+
+
+def screened(recording):
+    rgb, depth = recording["rgb"].copy(), recording["depth"].copy()
     rgb[:, :48, 12:52], depth[:, :48, 12:52] = 70, 0.6
     return {"rgb": rgb, "depth": depth}
 
 
-def in_the_hand_s_frame(take):
-    return {"camera_extrinsics": np.linalg.inv(pose_matrix(take["gripper_pose"])) @ take["camera_extrinsics"]}
+def in_the_hand_s_frame(recording):
+    return {
+        "camera_extrinsics": np.linalg.inv(pose_matrix(recording["gripper_pose"]))
+        @ recording["camera_extrinsics"]
+    }
 
 
-def on_the_hand(take):
-    return {"camera_extrinsics": pose_matrix(take["gripper_pose"]) @ take["camera_extrinsics"]}
+def on_the_hand(recording):
+    return {"camera_extrinsics": pose_matrix(recording["gripper_pose"]) @ recording["camera_extrinsics"]}
 
 
-def wxyz(take):
-    return {"gripper_pose": take["gripper_pose"][:, [0, 1, 2, 6, 3, 4, 5]]}
+def wxyz(recording):
+    return {"gripper_pose": recording["gripper_pose"][:, [0, 1, 2, 6, 3, 4, 5]]}
 
 
 def logged(change):
     """Other poses for the same images. A camera on the arm is placed by them."""
 
-    def changed(take):
-        poses, cameras = change(take["gripper_pose"].copy()), take["camera_extrinsics"]
+    def changed(recording):
+        poses, cameras = change(recording["gripper_pose"].copy()), recording["camera_extrinsics"]
         if np.ptp(cameras, axis=0).max() > 0.01:
-            cameras = pose_matrix(poses) @ in_the_hand_s_frame(take)["camera_extrinsics"]
+            cameras = pose_matrix(poses) @ in_the_hand_s_frame(recording)["camera_extrinsics"]
         return {"gripper_pose": poses, "camera_extrinsics": cameras}
 
     return changed
@@ -158,13 +165,15 @@ def offset(first, stop=None):
 def waiting(event, frame=30, frames=16):
     """The arm waits, and `event` draws into each depth image of that time, from 0 to 1."""
 
-    def change(take):
-        rows = np.sort(np.r_[np.arange(len(take["depth"])), [frame] * frames])
-        take = {key: column[rows] for key, column in take.items()}
-        camera = Camera(take["camera_intrinsics"][frame], take["camera_extrinsics"][frame])
+    def change(recording):
+        rows = np.sort(np.r_[np.arange(len(recording["depth"])), [frame] * frames])
+        recording = {key: column[rows] for key, column in recording.items()}
+        camera = Camera(recording["camera_intrinsics"][frame], recording["camera_extrinsics"][frame])
         for step in range(frames):
-            event(take["depth"][frame + step], step / frames, camera, take["gripper_pose"][frame, :3])
-        return take | sensor(take)
+            event(
+                recording["depth"][frame + step], step / frames, camera, recording["gripper_pose"][frame, :3]
+            )
+        return recording | sensor(recording)
 
     return change
 
@@ -224,7 +233,11 @@ MISTAKES = {
         "colour images stop changing at frame 15",
     ),
     "stalled under noise": ("front", noisy_stall, "stop changing at frame 20,"),
-    "poses reversed": ("front", lambda take: {"gripper_pose": take["gripper_pose"][::-1]}, "reverse order"),
+    "poses reversed": (
+        "front",
+        lambda recording: {"gripper_pose": recording["gripper_pose"][::-1]},
+        "reverse order",
+    ),
     "poses frozen": ("front", frozen(22), "poses stop changing at frame 22,.* log froze"),
     "poses frozen for a while": ("overhead", frozen(15, 40), "poses stop .* frame 15,.* until frame 39"),
     "poses frozen, on the arm": ("wrist", frozen(22), "poses stop changing at frame 22,"),
@@ -241,14 +254,14 @@ MISTAKES = {
     "leaning": ("front", world(0, 10, 0), "tilted by 10 degrees"),
 }
 ORDINARY = {
-    "as recorded": lambda take: {},
+    "as recorded": lambda recording: {},
     "noise and holes": sensor,
     "a dark room": images(lambda image: image // 8, ["rgb"]),
     "a few centimetres off": extrinsics(lambda pose: pose @ rigid((0.02, -0.02, 0.02), (1, 1, 0))),
     "a slow camera": shown(lambda i: i - i % 4),
     "a gripper that depth does not show": black_gripper,
-    "the flange's pose": lambda take: moved_hand(take, after=rigid((0, 0, -0.2))),
-    "a hand whose z points back": lambda take: moved_hand(take, after=rigid(degrees=(180, 0, 0))),
+    "the flange's pose": lambda recording: moved_hand(recording, after=rigid((0, 0, -0.2))),
+    "a hand whose z points back": lambda recording: moved_hand(recording, after=rigid(degrees=(180, 0, 0))),
     "a world turned about z": world(0, 0, 90),
     "a wait while a person passes": waiting(person),
     "a wait while an object falls": waiting(ball(0, 0, -0.25)),
@@ -259,61 +272,67 @@ ORDINARY = {
 
 
 @pytest.mark.parametrize("name", MISTAKES)
-def test_a_wrong_take_is_refused_with_its_cause(tmp_path, takes, name):
+def test_a_wrong_recording_is_refused_with_its_cause(tmp_path, recordings, name):
     camera, change, message = MISTAKES[name]
-    (found,) = problems(write(tmp_path, cam=takes[camera] | change(takes[camera])))
+    (found,) = problems(write(tmp_path, cam=recordings[camera] | change(recordings[camera])))
     assert found["stops_training"] and re.search(message, found["message"]), found["message"]
 
 
 @pytest.mark.parametrize("camera", ["front", "wrist"])
 @pytest.mark.parametrize("name", ORDINARY)
-def test_an_ordinary_take_has_no_problem(tmp_path, takes, name, camera):
-    assert problems(write(tmp_path, cam=takes[camera] | ORDINARY[name](takes[camera]))) == []
+def test_an_ordinary_recording_has_no_problem(tmp_path, recordings, name, camera):
+    assert problems(write(tmp_path, cam=recordings[camera] | ORDINARY[name](recordings[camera]))) == []
 
 
 @pytest.mark.parametrize("camera", ["front", "wrist"])
-def test_frames_that_were_lost_with_their_poses_are_only_a_warning(tmp_path, takes, camera):
-    take = {key: np.delete(column, range(20, 32), axis=0) for key, column in takes[camera].items()}
-    (found,) = problems(write(tmp_path, cam=take))
+def test_frames_that_were_lost_with_their_poses_are_only_a_warning(tmp_path, recordings, camera):
+    recording = {key: np.delete(column, range(20, 32), axis=0) for key, column in recordings[camera].items()}
+    (found,) = problems(write(tmp_path, cam=recording))
     assert found["cause"] == "jump" and not found["stops_training"]
 
 
-def test_a_frozen_log_is_told_once_and_no_camera_is_blamed(tmp_path, takes):
-    cameras = {name: take | frozen(15)(take) for name, take in takes.items()}
+def test_a_frozen_log_is_reported_once_and_no_camera_is_blamed(tmp_path, recordings):
+    cameras = {name: recording | frozen(15)(recording) for name, recording in recordings.items()}
     assert [found["cause"] for found in problems(write(tmp_path, **cameras))] == ["frozen_poses"]
 
 
-def test_a_hand_behind_a_screen_is_no_stall_and_no_wrong_depth(tmp_path, takes):
-    assert problems(write(tmp_path, cam=takes["front"] | screened(takes["front"]))) == []
+def test_a_hand_behind_a_screen_is_no_stall_and_no_wrong_depth(tmp_path, recordings):
+    assert problems(write(tmp_path, cam=recordings["front"] | screened(recordings["front"]))) == []
 
 
-def test_swapped_cameras_are_named(tmp_path, takes):
-    front, overhead = ({key: takes[name][key] for key in ("rgb", "depth")} for name in ("front", "overhead"))
-    found = problems(write(tmp_path, front=takes["front"] | overhead, overhead=takes["overhead"] | front))
+def test_swapped_cameras_are_named(tmp_path, recordings):
+    front, overhead = (
+        {key: recordings[name][key] for key in ("rgb", "depth")} for name in ("front", "overhead")
+    )
+    found = problems(
+        write(tmp_path, front=recordings["front"] | overhead, overhead=recordings["overhead"] | front)
+    )
     assert [each["cause"] for each in found] == ["swapped"] * 2
     assert "with the overhead camera's calibration" in found[0]["message"]
 
 
-def test_one_stalled_take_among_right_ones_stops_training(tmp_path, takes):
-    take = takes["front"]
-    paths = [write(tmp_path, cam=take | change) for change in ({}, shown(lambda i: min(i, 30))(take), {})]
+def test_one_stalled_recording_among_right_ones_stops_training(tmp_path, recordings):
+    recording = recordings["front"]
+    paths = [
+        write(tmp_path, cam=recording | change) for change in ({}, shown(lambda i: min(i, 30))(recording), {})
+    ]
     (found,) = problems(tmp_path)
     assert found["episodes"] == [str(paths[1])] and found["stops_training"]
 
 
-def test_images_that_change_on_disk_are_judged_again(tmp_path, takes):
-    path = write(tmp_path, cam=takes["front"])
+def test_images_that_change_on_disk_are_judged_again(tmp_path, recordings):
+    path = write(tmp_path, cam=recordings["front"])
     assert problems(tmp_path) == []
     for frame in range(11, 30):
         (path / f"cam_rgb/{frame}.png").write_bytes((path / "cam_rgb/10.png").read_bytes())
     assert "at frame 10," in problems(tmp_path)[0]["message"]
 
 
-def test_a_stall_is_found_in_images_inside_the_pickle(tmp_path, takes):
-    take = takes["front"] | shown(lambda i: min(i, 30))(takes["front"])
+def test_a_stall_is_found_in_images_inside_the_pickle(tmp_path, recordings):
+    recording = recordings["front"] | shown(lambda i: min(i, 30))(recordings["front"])
     states = [
-        {f"cam_{key}" if key in KEYS else key: column[frame] for key, column in take.items()}
-        for frame in range(len(take["rgb"]))
+        {f"cam_{key}" if key in KEYS else key: column[frame] for key, column in recording.items()}
+        for frame in range(len(recording["rgb"]))
     ]
     (episode := tmp_path / "cup/variation0/episodes/episode0").mkdir(parents=True)
     (episode / "low_dim_obs.pkl").write_bytes(rlbench_pickle(states))

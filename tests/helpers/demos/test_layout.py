@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from armkit.helpers.demos.reading import demo_origin, load_demos
+from armkit.helpers.demos.reading import load_demos
+from armkit.helpers.demos.selection import demo_origin
 from armkit.helpers.errors import ArmkitError
 from tests.helpers.demos.synthetic import arm_states, look_at, write_episode
 

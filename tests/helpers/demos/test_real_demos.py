@@ -8,7 +8,8 @@ from armkit.helpers.camera import Camera, back_project, project
 from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.demos.problems import check_scene_bounds
-from armkit.helpers.demos.reading import demo_origin, load_demos
+from armkit.helpers.demos.reading import load_demos
+from armkit.helpers.demos.selection import demo_origin
 from armkit.helpers.errors import ArmkitError
 from tests.helpers.demos.synthetic import inspect
 

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from armkit.helpers.demos.layout import DemoOrigin
-from armkit.helpers.demos.reading import demo_origin, load_demos
+from armkit.helpers.demos.reading import load_demos
+from armkit.helpers.demos.selection import demo_origin
 from armkit.helpers.demos.writing import write_episode
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import camera_elements

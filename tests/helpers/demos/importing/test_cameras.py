@@ -167,7 +167,7 @@ def shifted(metres):
         ("pose.json", {"transform": shifted(0.01).tolist()}),
     ],
 )
-def test_a_take_s_own_calibration_comes_before_the_shared_one(importer, name, own):
+def test_a_recording_s_own_calibration_comes_before_the_shared_one(importer, name, own):
     (save(importer.source, importer.frames, episode="take2") / name).write_text(json.dumps(own))
     (importer.source / "pose.json").write_text(json.dumps({"transform": E.tolist()}))
     calibrate(importer.source, extrinsics="pose.json")
@@ -175,7 +175,7 @@ def test_a_take_s_own_calibration_comes_before_the_shared_one(importer, name, ow
     assert "calibration of their own: 1 of 2" in importer.said
 
 
-def test_takes_that_all_have_their_own_calibration_need_no_shared_one(importer, tmp_path):
+def test_recordings_that_all_have_their_own_calibration_need_no_shared_one(importer, tmp_path):
     shared = importer.source / "calibration.json"
     shutil.copy(shared, importer.episode)
     other = shared.rename(tmp_path / "other.json")

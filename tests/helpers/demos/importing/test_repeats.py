@@ -16,7 +16,7 @@ def appended(importer, flags=""):
     return armkit.load_demos(importer.out)
 
 
-def test_a_take_that_is_there_is_left_out_whatever_its_name_and_digits(importer):
+def test_a_recording_that_is_there_is_left_out_whatever_its_name_and_digits(importer):
     importer.demos()
     assert len(appended(importer)) == 1
     importer.table.write_text(csv_text(np.round(rows_of(importer.frames), 4)))
@@ -34,7 +34,7 @@ def test_a_demo_that_does_not_remember_its_lens_is_known_too(importer):
     assert not demo.lenses
 
 
-def test_the_same_motion_with_one_other_picture_is_another_take(importer):
+def test_the_same_motion_with_one_other_image_is_another_recording(importer):
     importer.demos()
     frames = observations()
     frames[7]["front_rgb"][0, 0] = 255
@@ -52,7 +52,7 @@ def test_the_same_motion_with_one_other_picture_is_another_take(importer):
         ({}, {}, "--gripper-range 1 0", "gripper_open"),
     ],
 )
-def test_a_take_that_would_now_be_read_otherwise_is_refused(importer, before, now, flags, what):
+def test_a_recording_that_would_now_be_read_otherwise_is_refused(importer, before, now, flags, what):
     calibrate(importer.source, **before)
     importer.demos()
     calibrate(importer.source, **now)
@@ -69,7 +69,7 @@ def test_a_copy_within_one_import_is_left_out(importer):
     assert json.loads(importer.printed.out)["episodes"][1]["source"].endswith("take3")
 
 
-def test_pictures_that_never_change_do_not_make_takes_copies_of_each_other(importer):
+def test_images_that_never_change_do_not_make_recordings_copies_of_each_other(importer):
     shutil.rmtree(importer.episode)
     still = [frame | {"front_rgb": importer.frames[0]["front_rgb"]} for frame in importer.frames]
     for episode in ("take1", "take2"):
