@@ -13,6 +13,7 @@ from armkit import commands
 from armkit.helpers.errors import ArmkitError, users_traceback
 from armkit.helpers.files import NO_ROOM, discard_output
 from armkit.helpers.signals import Interrupted, exit_with
+from armkit.runners.evaluate.options import EvalOptions
 
 _TRAIN_EXAMPLES = """examples:
   armkit train method=ARM rlbench.task=reach_target
@@ -43,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 2 for a user's mistake, 1 if their own code raised."""
     arguments = _parse(argv)
     if "OMP_WAIT_POLICY" not in os.environ:
-        # By default torch's threads spin for milliseconds, on the very core that the one they wait for needs.
+        # By default an idle torch thread spins for milliseconds, on a core that a busy thread may need.
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         arguments.run(arguments)
@@ -147,20 +148,20 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_eval(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run=commands.evaluate)
+    parser.set_defaults(run=commands.evaluate, **vars(EvalOptions()))
     add = parser.add_argument
     add("path", type=_path, metavar="PATH", help="a run or a checkpoint")
     add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_SAFETY_SETTINGS)
-    add("--checkpoint", default="best", metavar="best|last|all|N", help="which to score (default: best)")
-    add("--episodes", type=_at_least(1), default=100, metavar="N", help="scenes to try (default: 100)")
-    add("--seed", type=_at_least(0), default=0, metavar="S", help="picks the scenes (default: 0)")
+    add("--checkpoint", metavar="best|last|all|N", help="which to score (default: %(default)s)")
+    add("--episodes", type=_at_least(1), metavar="N", help="scenes to try (default: %(default)s)")
+    add("--seed", type=_at_least(0), metavar="S", help="picks the scenes (default: %(default)s)")
     add("--demos", type=_path, metavar="DIR", help="draw and score its predictions on these demos")
     add("--scenes", type=_path, metavar="DIR", help="start from the scenes of these stored demos")
     add("--method", metavar="NAME", help="act as this method, such as QTE with the weights of C2FARM")
     add("--backend", metavar="NAME", help=f"where to score it: {_BACKEND} (default: the run's)")
     add("--task", metavar="T", help="another task, or the file of your own (default: the run's)")
     add("--variation", type=_at_least(0), metavar="N", help="this one alone (default: those of its demos)")
-    add("--goal", metavar="SENTENCE", help="tell the policy this, whatever each scene or demo asks for")
+    add("--goal", metavar="SENTENCE", help="give the policy this goal in every scene or demo")
     add("--encoder", metavar="NAME", help="where its sentence encoder is now: a folder, or a name on the hub")
     add(
         "--perturb",
@@ -171,7 +172,7 @@ def _add_eval(parser: argparse.ArgumentParser) -> None:
     )
     add("--video", action="store_true", help="write MP4s with the attention map")
     add("--sampled", action="store_true", help="sample actions instead of taking the most likely")
-    add("--workers", type=_at_least(1), default=1, metavar="N", help="processes to use (default: 1)")
+    add("--workers", type=_at_least(1), metavar="N", help="processes to use (default: %(default)s)")
     add("--worker-timeout", type=_seconds, metavar="S", help="for a worker's episode (default: the run's)")
     add("--watch", action="store_true", help="follow a live run and score each new checkpoint")
     add("--json", action="store_true", help="print one JSON document")

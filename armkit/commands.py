@@ -3,26 +3,14 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import fields
 from typing import Any
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.signals import closing_on_signals
-
-_SIMULATOR_DEFAULTS = {
-    "episodes": 100,
-    "seed": 0,
-    "video": False,
-    "sampled": False,
-    "workers": 1,
-    "worker_timeout": None,
-    "scenes": None,
-    "backend": None,
-    "task": None,
-    "perturb": None,
-    "variation": None,
-}
+from armkit.runners.evaluate.options import EvalOptions, PolicyOptions
 
 
 def train(arguments: Namespace) -> None:
@@ -57,60 +45,32 @@ def train(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    safety = {}
     if arguments.overrides:  # Reading them loads Hydra.
         from armkit.conf.overrides import safety_settings
         from armkit.runners.policy.safety import SAFETY_SETTINGS
 
-        safety = safety_settings(arguments.overrides, SAFETY_SETTINGS)
+        arguments.safety = safety_settings(arguments.overrides, SAFETY_SETTINGS)
     if arguments.demos:
-        _evaluate_on_demos(arguments, safety)
+        _evaluate_on_demos(arguments)
         return
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout), closing_on_signals():
         from armkit.runners.evaluate import command
 
-        document = command.evaluate(
-            arguments.path,
-            checkpoint=arguments.checkpoint,
-            episodes=arguments.episodes,
-            seed=arguments.seed,
-            video=arguments.video,
-            sampled=arguments.sampled,
-            workers=arguments.workers,
-            worker_timeout=arguments.worker_timeout,
-            watch=arguments.watch,
-            scenes=arguments.scenes,
-            method=arguments.method,
-            backend=arguments.backend,
-            task=arguments.task,
-            perturb=arguments.perturb,
-            variation=arguments.variation,
-            goal=arguments.goal,
-            encoder=arguments.encoder,
-            safety=safety,
-        )
-    print(json.dumps(document, indent=2) if arguments.json else command.format_evaluation(document))
+        document = command.evaluate(arguments.path, **_flags(arguments, EvalOptions))
+    _print(document, command.format_evaluation, arguments)
 
 
-def _evaluate_on_demos(arguments: Namespace, safety: dict[str, str]) -> None:
-    for option, default in _SIMULATOR_DEFAULTS.items():
-        if getattr(arguments, option) != default:
+def _evaluate_on_demos(arguments: Namespace) -> None:
+    flags = _flags(arguments, PolicyOptions)
+    for option, default in vars(EvalOptions()).items():
+        if option not in flags and getattr(arguments, option) != default:
             flag = option.replace("_", "-")
             raise ArmkitError(f"--{flag} is for episodes in a simulator, and --demos runs none. Drop one.")
     with redirect_stdout(sys.stderr):
         from armkit.runners.evaluate.predictions import evaluate_on_demos, format_demo_evaluation
 
-        document = evaluate_on_demos(
-            arguments.path,
-            arguments.demos,
-            checkpoint=arguments.checkpoint,
-            watch=arguments.watch,
-            method=arguments.method,
-            goal=arguments.goal,
-            encoder=arguments.encoder,
-            safety=safety,
-        )
-    print(json.dumps(document, indent=2) if arguments.json else format_demo_evaluation(document))
+        document = evaluate_on_demos(arguments.path, arguments.demos, **flags)
+    _print(document, format_demo_evaluation, arguments)
 
 
 def import_weights(arguments: Namespace) -> None:
@@ -163,15 +123,14 @@ def import_demos(arguments: Namespace) -> None:
     from armkit.helpers.demos.importing.source import Source
     from armkit.helpers.demos.inspection import format_table
 
-    def flags(group: Any) -> Any:
-        return group(**{field.name: getattr(arguments, field.name) for field in fields(group)})
-
-    formats = flags(poses.PoseFormat), flags(extrinsics.CalibrationFormat), flags(sequences.Matching)
+    groups = poses.PoseFormat, extrinsics.CalibrationFormat, sequences.Matching
+    formats: Any = tuple(group(**_flags(arguments, group)) for group in groups)
     with display() as bar:
         source = Source(arguments.path, arguments.calibration, arguments.depth_scale, formats)
-        document = command.import_demos(source, flags(command.Destination), bar)
+        destination = command.Destination(**_flags(arguments, command.Destination))
+        document = command.import_demos(source, destination, bar)
     if arguments.json or document["episodes"]:
-        print(json.dumps(document, indent=2) if arguments.json else format_table(document))
+        _print(document, format_table, arguments)
 
 
 def inspect(arguments: Namespace) -> None:
@@ -187,7 +146,7 @@ def inspect(arguments: Namespace) -> None:
     if arguments.sheet:
         contact_sheet(document, settings, arguments.sheet)
         print(f"Contact sheet: {arguments.sheet}", file=sys.stderr)
-    print(json.dumps(document, indent=2) if arguments.json else format_table(document))
+    _print(document, format_table, arguments)
 
 
 def replay(arguments: Namespace) -> None:
@@ -201,7 +160,7 @@ def replay(arguments: Namespace) -> None:
             (arguments.backend or default_backend(arguments.path, settings)).lower()
         )
         document = replay_demos(arguments.path, backend=backend, settings=settings)
-    print(json.dumps(document, indent=2) if arguments.json else format_replay(document))
+    _print(document, format_replay, arguments)
 
 
 def check(arguments: Namespace) -> None:
@@ -211,7 +170,7 @@ def check(arguments: Namespace) -> None:
     with redirect_stdout(sys.stderr), closing_on_signals():
         given = env_settings(arguments.overrides)
         document = check(arguments.target, given, scenes=arguments.scenes, confirmed=arguments.yes)
-    print(json.dumps(document, indent=2) if arguments.json else format_check(document), flush=True)
+    _print(document, format_check, arguments)
     raise_for_mistakes(document)
 
 
@@ -220,7 +179,7 @@ def doctor(arguments: Namespace) -> None:
 
     with redirect_stdout(sys.stderr):
         document = diagnose()
-    print(json.dumps(document, indent=2) if arguments.json else format_diagnosis(document))
+    _print(document, format_diagnosis, arguments)
 
 
 def report(arguments: Namespace) -> None:
@@ -239,3 +198,12 @@ def report(arguments: Namespace) -> None:
         print(f"Tables and figures: {arguments.export}", file=notes)
     if arguments.csv:
         print(csv_text(summary_rows(experiments)), end="")
+
+
+def _flags(arguments: Namespace, options: Any) -> dict[str, Any]:
+    """The arguments that are named as the fields of a dataclass."""
+    return {field.name: getattr(arguments, field.name) for field in fields(options)}
+
+
+def _print(document: dict[str, Any], as_text: Callable[[dict[str, Any]], str], arguments: Namespace) -> None:
+    print(json.dumps(document, indent=2) if arguments.json else as_text(document), flush=True)

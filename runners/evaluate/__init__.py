@@ -1,1 +1,1 @@
-"""Scoring checkpoints, in a simulator or against stored demos."""
+"""Scoring checkpoints. Start at `run_evaluation` in evaluation.py; predictions.py scores against demos."""

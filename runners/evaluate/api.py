@@ -9,25 +9,14 @@ from typing import Any
 
 from armkit.envs.adapter import is_env
 from armkit.envs.backends import create_env
-from armkit.envs.identity import EnvIdentity
 from armkit.envs.switching import open_env
 from armkit.envs.user_code import UserCode, names_code
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_INFO
-from armkit.helpers.seeds import scene_seed
 from armkit.helpers.signals import closing_on_signals
-from armkit.runners.evaluate.command import (
-    MAX_EPISODES,
-    VIDEOS,
-    check_count,
-    make_room_for_videos,
-    moved,
-    score_and_keep,
-    told,
-)
 from armkit.runners.evaluate.earlier import must_keep
-from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
-from armkit.runners.evaluate.untrained import check_trained
+from armkit.runners.evaluate.evaluation import Evaluation, check_options, create_videos_folder, run_evaluation
+from armkit.runners.evaluate.options import EvalOptions
 from armkit.runners.policy.acting import Policy, load_policy
 from armkit.runners.rollouts.rollout import InlineCollector
 
@@ -51,12 +40,12 @@ def evaluate(
     policy: Policy | str | os.PathLike[str],
     env: Any,
     *,
-    episodes: int = 100,
-    seed: int = 0,
+    episodes: int = EvalOptions.episodes,
+    seed: int = EvalOptions.seed,
     task: str | None = None,
-    sampled: bool = False,
+    sampled: bool = EvalOptions.sampled,
     out: str | os.PathLike[str] | None = None,
-    video: bool = False,
+    video: bool = EvalOptions.video,
     variation: int | None = None,
     goal: str | None = None,
 ) -> Score:
@@ -67,13 +56,16 @@ def evaluate(
         env: An `Env` or a Gymnasium environment, which is left open. Or a function that makes one, a
             `Backend`, or what `rlbench.backend` takes: then it is opened and closed here.
         task: As `--task`: another than the policy's, or the file of one's own.
-        out: A folder for the result files and pictures. An interrupted evaluation goes on from there, and a
-            robot's finished one, or one in another environment or limits, is moved to `earlier/<n>/` in it.
-        variation: This one alone, in place of those of the policy's demos.
-        goal: What the policy is told in every episode, in place of the environment's sentence.
+        out: A folder for the result files and pictures. An interrupted evaluation continues from there. A
+            robot's finished evaluation, or one in another environment or within other limits, is first moved
+            to `earlier/<n>/` in that folder.
+        variation: Score in this variation alone, in place of those of the policy's demos.
+        goal: The sentence that the policy is given in every episode, in place of the environment's.
     """
-    check_count("episodes", episodes, MAX_EPISODES)
-    scene_seed("test", seed, episodes - 1)
+    options = EvalOptions(
+        episodes=episodes, seed=seed, task=task, sampled=sampled, video=video, variation=variation, goal=goal
+    )
+    check_options(options)
     policy = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
     if not isinstance(policy, Policy) or policy._saved is None:
         raise ArmkitError(
@@ -88,19 +80,7 @@ def evaluate(
     is_name = isinstance(env, str) and not names_code(env)
     code = UserCode(None if is_name else env, task if names_code(task) else None)
     backend = code.backend(env.lower() if is_name else "")
-    check_trained(policy._saved.folder, backend)
-    saved = moved(policy._saved, backend, task, variation)
-    evaluation = Evaluation(
-        episodes=int(episodes),
-        seed=int(seed),
-        sampled=sampled,
-        videos=VIDEOS if video else 0,
-        device=saved.device,
-        reruns=backend.simulated,
-        variants=tuple(saved.metadata.variants(backend)),
-        goal=told(saved, goal),
-        environment=EnvIdentity.of(code, saved.metadata.rlbench),
-    )
+    evaluation = Evaluation.of(policy._saved, backend, code, options)
     folder = None if out is None else Path(out).expanduser()
     if folder and RUN_INFO.exists_in(folder) and must_keep(folder, simulated=backend.simulated):
         raise ArmkitError(
@@ -108,17 +88,15 @@ def evaluate(
             f"{folder / 'evaluations' / 'mine'}."
         )
     if folder and video:
-        make_room_for_videos(folder)
+        create_videos_folder(folder)
+    saved = evaluation.saved
     with closing_on_signals(), ExitStack() as cleanup:
         opened = open_env(partial(create_env, backend=backend), saved.metadata.rlbench)
         if not is_env(env):
             cleanup.enter_context(closing(opened))
         # One thread, as in `armkit eval`: the thread count changes how sums round.
         collector = InlineCollector(opened, saved.metadata, saved.agent, threads=1)
-        if folder:
-            document = score_and_keep(evaluation, collector, saved, folder, lambda: None)
-        else:
-            document = run_evaluation(evaluation, collector, saved, None, lambda: None)
+        document = run_evaluation(evaluation, collector, folder)
     return Score(
         success_rate=document["success_rate"],
         interval=tuple(document["interval"]),

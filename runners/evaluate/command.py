@@ -1,4 +1,4 @@
-"""`armkit eval`: scoring saved checkpoints in an environment.
+"""`armkit eval`: choosing the checkpoints, perturbations, workers and folders for `run_evaluation`.
 
 Every setting that affects a score comes from the checkpoint, unless another backend or task is named.
 """
@@ -6,226 +6,126 @@ Every setting that affects a score comes from the checkpoint, unless another bac
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from armkit.envs.backends import CUSTOM, Backend, require_parallel
+from armkit.envs.backends import Backend, check_demos, is_own, require_parallel, require_restoring
 from armkit.envs.config import EnvConfig
-from armkit.envs.identity import EnvIdentity
 from armkit.envs.perturbations import FACTORS, Condition, Perturber, read_conditions
 from armkit.envs.protocol import Env
-from armkit.envs.switching import open_env
+from armkit.envs.stored_demos import scored_demos
 from armkit.envs.user_code import UserCode, named
 from armkit.helpers.console import display
-from armkit.helpers.errors import ArmkitError, ObservationError
+from armkit.helpers.demos.reading import Demo, load_demos
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, Document
-from armkit.helpers.seeds import scene_seed
-from armkit.helpers.sentences import checked_sentence
-from armkit.runners.evaluate.conditions import Conditions
-from armkit.runners.evaluate.earlier import clear_unfinished, free_folder
-from armkit.runners.evaluate.results import format_result, write_result
-from armkit.runners.evaluate.scenes import Evaluation, find_scenes, run_evaluation
-from armkit.runners.evaluate.untrained import UntrainedError, check_trained
+from armkit.runners.evaluate.earlier import free_folder
+from armkit.runners.evaluate.evaluation import Evaluation, check_options, create_videos_folder, run_evaluation
+from armkit.runners.evaluate.options import EvalOptions, PolicyOptions
+from armkit.runners.evaluate.results import format_result, interval_text
+from armkit.runners.evaluate.untrained import UntrainedError
 from armkit.runners.policy.checkpoints import (
     Checkpoints,
     SavedPolicy,
     find_checkpoint,
-    goals_of,
     is_running,
     read_policy,
-    use_encoder,
 )
-from armkit.runners.policy.demo_scene import placed_in
-from armkit.runners.policy.safety import with_safety
 from armkit.runners.rollouts.inline_worker import InlineWorker
-from armkit.runners.rollouts.rollout import Collector, EnvFactory, standalone_collector
+from armkit.runners.rollouts.jobs import Collector
+from armkit.runners.rollouts.rollout import EnvFactory
 from armkit.runners.rollouts.worker_pool import WorkerPool, WorkerSetup
 
 logger = logging.getLogger(__name__)
 
-VIDEOS = 3
-"""Of successes, and of failures."""
 WATCH_SECONDS = 0.5
-MAX_EPISODES, MAX_WORKERS = 100_000, 512
 
 
-def evaluate(
-    path: str | os.PathLike[str],
-    *,
-    checkpoint: str | int = "best",
-    episodes: int = 100,
-    seed: int = 0,
-    video: bool = False,
-    sampled: bool = False,
-    workers: int = 1,
-    worker_timeout: float | None = None,
-    watch: bool = False,
-    scenes: str | os.PathLike[str] | None = None,
-    method: str | None = None,
-    backend: str | None = None,
-    task: str | None = None,
-    make_env: EnvFactory | None = None,
-    perturb: Sequence[str] | None = None,
-    variation: int | None = None,
-    goal: str | None = None,
-    encoder: str | None = None,
-    safety: Mapping[str, Any] | None = None,
-) -> Document:
-    """The evaluation document. With `all` or `watch` it is the latest's, and `checkpoints` lists each.
+def evaluate(path: str | os.PathLike[str], *, make_env: EnvFactory | None = None, **flags: Any) -> Document:
+    """Score a run or a checkpoint. `flags` are the fields of `EvalOptions`.
 
-    With `perturb` it is that of the clean scenes, and `perturbations` lists one for each condition.
+    With `all` or `watch` the result is the latest checkpoint's, and its `checkpoints` lists each.
+    With `perturb` it is that of the clean scenes, and its `perturbations` lists one for each condition.
     """
-    check_count("--episodes", episodes, MAX_EPISODES)
-    check_count("--workers", workers, MAX_WORKERS)
-    scene_seed("test", seed, episodes - 1)
-    evaluation = Evaluation(episodes=episodes, seed=seed, sampled=sampled, videos=VIDEOS if video else 0)
-    code = named(backend, task)
-    several = watch or checkpoint == "all"
+    options = EvalOptions(**flags)
+    check_options(options, "--")
+    code = named(options.backend, options.task)
     documents, refusal = [], None
+    scenes: list[Demo] = []
     with display() as bar, ExitStack() as cleanup:
-        collector = None
-        for trained in saved_policies(Path(path).expanduser(), checkpoint, watch=watch, method=method):
-            where = code.backend((backend or trained.metadata.rlbench.backend).lower())
-            _check_backend(where, workers)
+        shared = None  # One collector runs the clean scenes of every checkpoint.
+        for trained in saved_policies(Path(path).expanduser(), options):
+            backend = code.backend((options.backend or trained.metadata.rlbench.backend).lower())
+            _check_backend(backend, options.workers)
             try:
-                check_trained(trained.folder, where)
+                clean = Evaluation.of(trained, backend, code, options)
             except UntrainedError as error:
                 refusal = error
-                if several:
+                if options.scores_several:
                     logger.info(f"Checkpoint {trained.folder.name} has learned nothing, and is skipped.")
                 continue
-            saved = moved(with_safety(trained, safety or {}), where, task, variation)
-            evaluation = replace(
-                evaluation,
-                reruns=where.simulated,
-                variants=tuple(saved.metadata.variants(where)),
-                goal=told(saved, goal, encoder),
-                environment=EnvIdentity.of(code, saved.metadata.rlbench),
-            )
-            if scenes is not None and not evaluation.scenes:
-                demos = find_scenes(saved.metadata.rlbench, where, Path(scenes))[:episodes]
-                evaluation = replace(evaluation, episodes=len(demos), scenes=tuple(demos))
-            results = []
-            for condition in [(), *_conditions(perturb, where, saved.metadata.rlbench)]:
-                each = replace(evaluation, condition=condition)
-                out = _output_folder(trained, saved, each, method and saved.metadata.method.name, code.label)
-                if video:
-                    make_room_for_videos(out)
-                title = ", ".join([f"Checkpoint {saved.folder.name}", *condition])
-                if where.simulated:
-                    bar.begin(title, each.episodes)
+            config, results = clean.saved.metadata.rlbench, []
+            if options.scenes is not None and not scenes:
+                scenes = _find_scenes(config, backend, Path(options.scenes))[: options.episodes]
+            for condition in [(), *_conditions(options.perturb, backend, config)]:
+                evaluation = replace(clean, stored_scenes=scenes, perturbation=condition)
+                out = _output_folder(evaluation, trained.metadata.rlbench, code)
+                if options.video:
+                    create_videos_folder(out)
+                title = ", ".join([f"Checkpoint {trained.folder.name}", *condition])
+                if backend.simulated:
+                    bar.begin(title, evaluation.episodes)
                 else:
-                    logger.info(f"{title}: {each.episodes} episodes in {where.title}")
-                start = partial(_start_collector, backend=where, workers=min(workers, each.episodes))
+                    logger.info(f"{title}: {evaluation.episodes} episodes in {backend.title}")
                 with ExitStack() as own:
                     if condition:
-                        perturbed = partial(_open_perturbed, code, condition)
-                        scorer = start(_worker_setup(saved, perturbed, worker_timeout), cleanup=own)
+                        collector = _open_collector(evaluation, partial(_perturbed_env, code, condition), own)
                     else:
-                        scorer = collector = collector or start(
-                            _worker_setup(saved, make_env or code, worker_timeout), cleanup=cleanup
-                        )
-                    results.append(score_and_keep(each, scorer, saved, out, bar.advance))
-            documents.append(results[0] | ({"perturbations": results[1:]} if perturb else {}))
-            if several:
+                        collector = shared = shared or _open_collector(evaluation, make_env or code, cleanup)
+                    results.append(run_evaluation(evaluation, collector, out, bar.advance))
+            documents.append(results[0] | ({"perturbations": results[1:]} if options.perturb else {}))
+            if options.scores_several:
                 logger.info(_success_line(documents[-1]))
     if refusal and not documents:
         raise refusal
-    return {**documents[-1], "checkpoints": documents} if several else documents[0]
-
-
-def check_count(option: str, value: int, most: int) -> None:
-    if not (isinstance(value, Integral) and 1 <= value <= most):
-        raise ArmkitError(
-            f"{option} must be at least 1 and at most {most:,}, not {value:{',' * isinstance(value, int)}}."
-        )
-
-
-def moved(saved: SavedPolicy, backend: Backend, task: str | None, variation: int | None) -> SavedPolicy:
-    """The policy, with the settings of where it is to be scored."""
-    env = saved.metadata.rlbench
-    env = replace(
-        env,
-        backend=backend.name,
-        task=backend.task_name(task or env.task),
-        tasks=() if task else tuple(map(backend.task_name, env.tasks)),
-        variation=env.variation if variation is None else variation,
-    )
-    metadata = placed_in(saved.metadata, backend)
-    return replace(saved, metadata=replace(metadata, rlbench=env))
-
-
-def told(saved: SavedPolicy, goal: str | None, encoder: str | None = None) -> str | None:
-    """The user's goal, if any. It is read now, before an arm moves and once for all workers."""
-    use_encoder(saved.metadata, encoder)
-    if goal is None:
-        return None
-    goal = checked_sentence(goal)
-    meant, *_ = goals_of(saved.metadata.goals, "a goal").read(goal)
-    if goal not in meant.sentences:
-        logger.info(f"The goal is read as {meant.sentences[0]!r}: {meant.task}, variation {meant.variation}.")
-    return goal
-
-
-def score_and_keep(
-    evaluation: Evaluation, collector: Collector, saved: SavedPolicy, out: Path, tick: Callable[[], None]
-) -> Document:
-    try:
-        document = run_evaluation(evaluation, collector, saved, out, tick)
-    except ObservationError as error:
-        if evaluation.reruns:
-            raise
-        raise ObservationError(
-            f"{error}\nThat episode does not count. Once this is put right, start the same evaluation again: "
-            "it goes on from there."
-        ) from error
-    try:
-        write_result(out, document)
-    except OSError as error:
-        logger.warning(f"The scores could not be saved in {out}: {error.strerror}.")
-    else:
-        clear_unfinished(out)
-        logger.info(f"Each episode's result: {out / 'episodes.csv'}")
-    return document
+    return {**documents[-1], "checkpoints": documents} if options.scores_several else documents[0]
 
 
 def format_evaluation(document: Document) -> str:
     return "\n".join([*map(_success_line, document.get("checkpoints", [])), format_result(document)])
 
 
-def saved_policies(path: Path, which: str | int, *, watch: bool, method: str | None) -> Iterator[SavedPolicy]:
-    """The one that `which` names, or all, or with `watch` each as a live run saves it."""
+def saved_policies(path: Path, options: PolicyOptions) -> Iterator[SavedPolicy]:
+    """The checkpoint that the options name, or all, or with `watch` each one as a live run saves it."""
     checkpoints, seen = Checkpoints(path), -1
-    while watch or which == "all":
+    while options.scores_several:
         # Asked before listing, so that the last checkpoint of a run that is ending is not missed.
-        live = watch and is_running(path)
+        live = options.watch and is_running(path)
         for update in [update for update in checkpoints.updates() if update > seen]:
             try:
-                saved = read_policy(checkpoints.path(update), method)
+                saved = read_policy(checkpoints.path(update), options.method)
             except ArmkitError:
                 if checkpoints.path(update).exists():
                     raise
-                continue  # The run has pruned it meanwhile.
+                continue  # The run has pruned it since it was listed.
             seen = update
             yield saved
         if not live:
             break
         time.sleep(WATCH_SECONDS)
     if seen < 0:
-        yield read_policy(find_checkpoint(path, which), method)
+        yield read_policy(find_checkpoint(path, options.checkpoint), options.method)
 
 
 def _success_line(document: Document) -> str:
-    low, high = document["interval"]
     return (
         f"Checkpoint {Path(document['checkpoint']).name}: success {document['success_rate']:.0%} "
-        f"({low:.0%} to {high:.0%}), invalid actions {document['invalid_action_rate']:.1%}"
+        f"({interval_text(document)}), invalid actions {document['invalid_action_rate']:.1%}"
     ) + "".join(
         f", {each['perturbation']} {each['success_rate']:.0%}" for each in document.get("perturbations", [])
     )
@@ -241,6 +141,23 @@ def _check_backend(backend: Backend, workers: int) -> None:
         require_parallel(backend, "--workers")
 
 
+def _find_scenes(config: EnvConfig, backend: Backend, path: Path) -> list[Demo]:
+    """The demos under `path` whose scenes are of the task and variation that a policy was trained for."""
+    require_restoring(backend, "--scenes")
+    demos = (
+        scored_demos(path, config)
+        if config.goals
+        else load_demos(path, task=config.task, variation=config.variation or 0)
+    )
+    if not all(is_own(backend, demo.origin) for demo in demos):
+        raise ArmkitError(
+            f"This policy was trained in {backend.title}, and {path} holds demos from elsewhere. Give demos "
+            f"from there; `armkit demos generate --task {config.task}` records the embedded simulator's."
+        )
+    check_demos(config, demos, backend)
+    return demos
+
+
 def _perturber(backend: Backend) -> Perturber:
     if backend.perturber is None:
         raise ArmkitError(f"--perturb changes the scenes of the embedded simulator, not of {backend.title}.")
@@ -254,13 +171,14 @@ def _conditions(words: Sequence[str] | None, backend: Backend, config: EnvConfig
     return read_conditions(words, config.title, sorted(factors, key=FACTORS.index))
 
 
-def _open_perturbed(code: UserCode, condition: Condition, config: EnvConfig) -> Env:
+def _perturbed_env(code: UserCode, condition: Condition, config: EnvConfig) -> Env:
     return _perturber(code.backend(config.backend)).make_env(config, condition)
 
 
-def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | None) -> WorkerSetup:
-    """As patient as the checkpoint's run was, if it lies in one."""
-    setup, run = WorkerSetup(metadata=saved.metadata, make_env=make_env), home(saved.folder)
+def _open_collector(evaluation: Evaluation, make_env: EnvFactory, cleanup: ExitStack) -> Collector:
+    """Workers get the timeout and the restarts of the checkpoint's run, if the checkpoint lies in one."""
+    metadata, options, run = evaluation.saved.metadata, evaluation.options, _home(evaluation.saved.folder)
+    setup = WorkerSetup(metadata=metadata, make_env=make_env)
     try:
         match RUN_CONFIG.read(run) if RUN_CONFIG.exists_in(run) else None:
             case {
@@ -269,58 +187,50 @@ def _worker_setup(saved: SavedPolicy, make_env: EnvFactory, timeout: float | Non
                 setup = replace(setup, timeout=seconds, restarts=restarts)
     except ArmkitError as error:
         logger.warning(str(error))
-    return replace(setup, timeout=timeout or setup.timeout)
-
-
-def _start_collector(setup: WorkerSetup, backend: Backend, workers: int, cleanup: ExitStack) -> Collector:
-    if workers > 1:
+    if (workers := min(options.workers, evaluation.episodes)) > 1:
+        setup = replace(setup, timeout=options.worker_timeout or setup.timeout)
         return cleanup.enter_context(closing(WorkerPool("evaluation", workers, setup)))
-    worker = InlineWorker(lambda: open_env(setup.make_env, setup.metadata.rlbench), backend, setup.restarts)
-    cleanup.callback(worker.close)
-    worker.open()
-    return worker.supervise(lambda env: standalone_collector(env, setup.metadata, "cpu"))
+    worker = InlineWorker(make_env, metadata.rlbench, evaluation.backend, setup.restarts)
+    cleanup.enter_context(closing(worker)).open()
+    return worker.standalone_collector(metadata, setup.device)
 
 
-def _output_folder(
-    trained: SavedPolicy, saved: SavedPolicy, evaluation: Evaluation, method: str | None, code: str
-) -> Path:
-    checkpoint, was, now = saved.folder, trained.metadata.rlbench, saved.metadata.rlbench
-    name = f"{checkpoint.name}-seed{evaluation.seed}-{evaluation.episodes}episodes"
-    if evaluation.sampled:
-        name += "-sampled"
-    if evaluation.scenes:
-        name += f"-scenes{sha256(bytes(evaluation.scenes[0].path)).hexdigest()[:6]}"
-    if method:
-        name += f"-{method}"
-    if now.backend != was.backend or now.backend == CUSTOM:
-        name += f"-{code or now.backend}"
-    if now.title != was.title:
-        name += f"-{now.title.replace('/', '_')}"
-    if now.variation != was.variation:
-        name += f"-variation{now.variation}"
-    if evaluation.goal:
-        name += f"-goal{sha256(evaluation.goal.encode()).hexdigest()[:6]}"
-    name += overrides_label(saved)
-    if evaluation.condition:
-        name += f"-{'+'.join(evaluation.condition)}"
-    conditions = Conditions.of(evaluation.environment, saved)
-    return free_folder(home(checkpoint) / "evaluations" / name, conditions, simulated=evaluation.reruns)
+def _output_folder(evaluation: Evaluation, trained_in: EnvConfig, code: UserCode) -> Path:
+    """Its name lists whatever sets this evaluation apart from the run's final test."""
+    options, saved, config = evaluation.options, evaluation.saved, evaluation.saved.metadata.rlbench
+    labels = [f"seed{options.seed}", f"{evaluation.episodes}episodes"]
+    if options.sampled:
+        labels.append("sampled")
+    if evaluation.stored_scenes:
+        labels.append(f"scenes{short_hash(bytes(evaluation.stored_scenes[0].path))}")
+    if options.method:
+        labels.append(saved.metadata.method.name)
+    if config.backend != trained_in.backend or not evaluation.backend.has_own_name:
+        labels.append(code.label or config.backend)
+    if config.title != trained_in.title:
+        labels.append(config.title.replace("/", "_"))
+    if config.variation != trained_in.variation:
+        labels.append(f"variation{config.variation}")
+    folder = evaluation_folder(saved, labels, options.goal)
+    if evaluation.perturbation:
+        folder = folder.with_name(f"{folder.name}-{'+'.join(evaluation.perturbation)}")
+    return free_folder(folder, evaluation.setup, simulated=evaluation.backend.simulated)
 
 
-def overrides_label(saved: SavedPolicy) -> str:
-    """For a folder's name."""
-    return f"-overrides{sha256(repr(saved.overrides).encode()).hexdigest()[:6]}" if saved.overrides else ""
+def evaluation_folder(saved: SavedPolicy, labels: Sequence[str], goal: str | None) -> Path:
+    """`evaluations/<update>-<labels>`, followed by hashes of any goal and of any changed limits."""
+    parts = [saved.folder.name, *labels]
+    if goal:
+        parts.append(f"goal{short_hash(goal.encode())}")
+    if saved.overrides:
+        parts.append(f"overrides{short_hash(repr(saved.overrides).encode())}")
+    return _home(saved.folder) / "evaluations" / "-".join(parts)
 
 
-def home(checkpoint: Path) -> Path:
-    """Beside `checkpoints/`, where pruning cannot reach; or inside a checkpoint that stands alone."""
+def short_hash(data: bytes) -> str:
+    return sha256(data).hexdigest()[:6]
+
+
+def _home(checkpoint: Path) -> Path:
+    """The run's folder, where pruning cannot reach; or the checkpoint's own, if it lies in no run."""
     return checkpoint.parents[1] if checkpoint.parent.name == "checkpoints" else checkpoint
-
-
-def make_room_for_videos(out: Path) -> None:
-    try:
-        (out / "videos").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ArmkitError(
-            f"Cannot write videos in {out}: {error.strerror}. Copy the checkpoint to a folder of your own."
-        ) from error

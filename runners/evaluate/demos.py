@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,20 +22,21 @@ from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals, RefusedGoalError
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
+from armkit.helpers.spaces import Action
 from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.demo_facts import DemoFacts, facts_of, stored_training_demos
-from armkit.runners.rollouts.trace import Shot, rounded, take_shot
+from armkit.runners.rollouts.trace import StepImage, rounded, step_image
 
 logger = logging.getLogger(__name__)
 
 ERRORS = ("pixel_error", "position_error_m", "rotation_error_deg", "gripper_error", "pose_error")
 METRES_PER_RADIAN = 0.05
 METRES_PER_WRONG_GRIPPER = 0.05
-"""With these two rates, `pose_error` adds the last three errors into one by which to rank policies."""
+"""`pose_error` ranks policies. It adds the position, rotation and gripper errors at these two rates."""
 
 
 class HeldOutDemos:
-    """Demos read as a policy of these settings sees its own, and checked before any is scored."""
+    """Demos to score on. They are read with the settings of the training demos, and checked first."""
 
     def __init__(
         self, path: Path, config: EnvConfig, *, seed: int, other_tasks: bool = False, split: bool = False
@@ -53,14 +53,14 @@ class HeldOutDemos:
             )
 
     def find_keypoints(self, config: KeypointConfig) -> None:
-        """Again, once a new run has chosen its rule from its training demos."""
+        """A new run calls this again, once it has chosen the keypoint rule from its training demos."""
         if (config := with_rule(config, self.demos)) == self._rule:
             return
         self._rule = config
         self._keypoints = [keypoint_discovery(demo, config) for demo in self.demos]
-        self._firsts = {demo.path: first_frame(demo, config) for demo in self.demos}
+        self._first_frames = {demo.path: first_frame(demo, config) for demo in self.demos}
         for demo, keypoints in zip(self.demos, self._keypoints, strict=True):
-            for frame in _starts(self._firsts[demo.path], keypoints):
+            for frame in _start_frames(self._first_frames[demo.path], keypoints):
                 demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
 
     def check_goals(self, goals: Goals) -> None:
@@ -78,7 +78,7 @@ class HeldOutDemos:
         goal: str | None = None,
         *,
         facts: Sequence[DemoFacts] = (),
-        draw: Callable[[Document, list[Shot]], None] | None = None,
+        draw: Callable[[Document, list[StepImage]], None] | None = None,
     ) -> list[Document]:
         """For each demo, the errors at each of its keypoints. The goal is by default its first sentence."""
         if policy._goals and not goal:
@@ -86,10 +86,10 @@ class HeldOutDemos:
         episodes, spec = [], policy.spec.observation
         for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
             tick()
-            told = goal or (demo.goal_sentences()[0] if policy.goals else None)
-            policy.reset(told)
-            starts = _starts(self._firsts[demo.path], keypoints)
-            known, points, shots = facts_of(facts, demo.task), [], []
+            sentence = goal or (demo.goal_sentences()[0] if policy.goals else None)
+            policy.reset(sentence)
+            starts = _start_frames(self._first_frames[demo.path], keypoints)
+            known, points, images = facts_of(facts, demo.task), [], []
             for step, (start, keypoint) in enumerate(zip(starts, keypoints, strict=True)):
                 observation = demo[start]
                 try:
@@ -99,16 +99,16 @@ class HeldOutDemos:
                     raise ObservationError(f"{demo.path}, frame {start}: {error}") from None
                 blind = known.mean_keypoints[: step + 1][-1] if known else None
                 camera = demo.calibration(spec.cameras[0], start)
-                points.append(
-                    {"frame": int(keypoint)} | _judged(decision, blind, demo.action(keypoint), camera, spec)
-                )
-                shots += [take_shot(observation, spec, decision)] if draw else []
-            about = {"path": str(demo.path), "task": demo.task, "variation": demo.variation} | (
-                {"goal": told} if told else {}
-            )
+                errors = _keypoint_errors(decision, blind, demo.action(keypoint), camera, spec)
+                points.append({"frame": int(keypoint), **errors})
+                if draw:
+                    images.append(step_image(observation, spec, decision))
+            about: Document = {"path": str(demo.path), "task": demo.task, "variation": demo.variation}
+            if sentence:
+                about["goal"] = sentence
             episodes.append({**about, "trained_on": trained_on, "keypoints": points})
             if draw:
-                draw(episodes[-1], shots)
+                draw(episodes[-1], images)
         return episodes
 
 
@@ -118,8 +118,8 @@ def mean_errors(keypoints: Sequence[Document]) -> dict[str, float | None]:
     return {name: fmean(column) if column else None for name, column in columns.items()}
 
 
-def beside_blind(keypoints: Sequence[Document]) -> Document:
-    """The mean errors, and under `blind` those of the blind policy if it is known."""
+def errors_and_baseline(keypoints: Sequence[Document]) -> Document:
+    """The mean errors, and under `blind` those of the baseline that predicts the training demos' mean."""
     blind = [point["blind"] for point in keypoints]
     return {**mean_errors(keypoints), "blind": mean_errors(blind) if all(blind) else None}
 
@@ -148,67 +148,57 @@ def format_errors(errors: Document) -> str:
     )
 
 
-def _starts(first: int, keypoints: list[int]) -> list[int]:
+def _start_frames(first: int, keypoints: list[int]) -> list[int]:
     """The frame from which each keypoint is predicted."""
     return [first, *keypoints[:-1]]
 
 
-def _judged(
+def _keypoint_errors(
     decision: ActResult,
     blind: Sequence[float] | None,
     target: FloatArray,
     camera: Camera,
     spec: ObservationSpec,
 ) -> Document:
-    wanted, in_view = pixel_target(target[:3], camera, spec.image_shape)
+    def pixel_of(action: Any) -> tuple[Any, bool]:
+        return pixel_target(Action.of(action).position, camera, spec.image_shape)
+
+    wanted, in_view = pixel_of(target)
     pixel = decision.elements.get(f"{spec.cameras[0]}_pixel_coord")
     has_pixel = in_view and pixel is not None and pixel[0] >= 0
 
     def errors(action: Any, looked_at: Any) -> Document:
-        pixels = math.dist(looked_at, wanted) if has_pixel else None
+        predicted, true = (Action.of(np.array(each, np.float64)) for each in (action, target))
+        metres = math.dist(predicted.position, true.position)
+        ours, theirs = (quat / np.linalg.norm(quat) for quat in (predicted.quat_xyzw, true.quat_xyzw))
+        radians = 2 * math.acos(min(abs(float(ours @ theirs)), 1.0))  # q and -q are one rotation.
+        wrong = int(predicted.opens != true.opens)
         return {
-            "pixel_error": pixels,
-            **_pose_errors(np.array(action, np.float64), target.astype(np.float64)),
+            "pixel_error": math.dist(looked_at, wanted) if has_pixel else None,
+            "position_error_m": metres,
+            "rotation_error_deg": math.degrees(radians),
+            "gripper_error": wrong,
+            "pose_error": metres + METRES_PER_RADIAN * radians + METRES_PER_WRONG_GRIPPER * wrong,
         }
 
     return {
         **errors(decision.action, pixel),
-        "blind": blind and errors(blind, pixel_target(np.array(blind[:3]), camera, spec.image_shape)[0]),
+        "blind": blind and errors(blind, pixel_of(blind)[0]),
         "predicted": rounded(decision.action),
         "true": rounded(target),
     }
 
 
-def _pose_errors(action: FloatArray, target: FloatArray) -> Document:
-    metres = math.dist(action[:3], target[:3])
-    ours, theirs = (quat / np.linalg.norm(quat) for quat in (action[3:7], target[3:7]))
-    radians = 2 * math.acos(min(abs(float(ours @ theirs)), 1.0))  # q and -q are one rotation.
-    wrong = int((action[7] > 0.5) != (target[7] > 0.5))
-    return {
-        "position_error_m": metres,
-        "rotation_error_deg": math.degrees(radians),
-        "gripper_error": wrong,
-        "pose_error": metres + METRES_PER_RADIAN * radians + METRES_PER_WRONG_GRIPPER * wrong,
-    }
-
-
-def _reader(config: EnvConfig) -> "partial[list[Demo]]":
-    return partial(
-        load_demos,
-        task=config.task,
-        variation=config.variation_or_all,
-        **config.demo_reading,
-    )
-
-
 def _load(path: Path, config: EnvConfig, *, other_tasks: bool) -> list[Demo]:
-    """The demos of the policy's task and variation. Failing those, with `other_tasks`, the ones there are."""
+    """The demos of the policy's task and variation. If there are none, `other_tasks` allows any."""
     try:
-        return scored_demos(path, config) if config.goals else _reader(config)(path)
+        if config.goals:
+            return scored_demos(path, config)
+        return load_demos(path, task=config.task, variation=config.variation_or_all, **config.demo_reading)
     except ArmkitError:
         if other_tasks:
             with suppress(ArmkitError):
-                demos = _reader(config)(path, task=None, variation="all")
+                demos = load_demos(path, task=None, variation="all", **config.demo_reading)
                 variation = f", variation {config.variation}" if isinstance(config.variation, int) else ""
                 logger.warning(
                     f"The policy is for {config.title}{variation}, which {path} does not hold. "
@@ -219,15 +209,11 @@ def _load(path: Path, config: EnvConfig, *, other_tasks: bool) -> list[Demo]:
 
 
 def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[bool]:
-    """Which demos the policy learnt from, as far as can be told. A copy elsewhere counts."""
+    """Which demos the policy learnt from, as far as can be sentence. A copy elsewhere counts."""
     if config.demo_path is None:
         seeds = (scene_seed("demo", seed, i) for i in range(config.demos * DEMO_ATTEMPTS))
         scenes = {(config.backend, task, scene) for scene in seeds for task in config.task_names}
         origins = (demo.origin for demo in demos)
         return [o is not None and (o.simulator, o.task, o.seed) in scenes for o in origins]
-    paths = set(map(_path_of_gripper, stored_training_demos(config)))
-    return [_path_of_gripper(demo) in paths for demo in demos]
-
-
-def _path_of_gripper(demo: Demo) -> bytes:
-    return demo.arm["gripper_pose"].tobytes()
+    trajectories = {demo.poses.tobytes() for demo in stored_training_demos(config)}
+    return [demo.poses.tobytes() in trajectories for demo in demos]

@@ -1,79 +1,119 @@
-"""What an earlier evaluation left in a folder. A simulator's can be made again, and a robot's cannot."""
+"""What an earlier evaluation left in a folder. A simulator's results can be replaced; a robot's are kept."""
 
 import itertools
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from armkit.envs.backends import all_backends
+from armkit.envs.identity import EnvIdentity
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import set_aside
-from armkit.helpers.formats import RESULT
-from armkit.runners.evaluate.conditions import CONDITIONS, Conditions
-from armkit.runners.evaluate.names import EARLIER
-from armkit.runners.evaluate.results import TABLES, films_in, relocated, videos_in
-from armkit.runners.rollouts.ledger import Key, clear_ledger, ledger_files, read_ledger
-from armkit.runners.rollouts.outcome import Rollout
+from armkit.helpers.formats import RESULT, Document, Format
+from armkit.helpers.settings import to_plain
+from armkit.runners.evaluate.results import TABLES, film_strips_in, relocated, videos_in
+from armkit.runners.policy.checkpoints import SavedPolicy
+from armkit.runners.policy.safety import LIMIT_SETTINGS
+from armkit.runners.rollouts.episode_log import Key, episode_log_files, read_episode_log
+from armkit.runners.rollouts.jobs import Rollout
 
 logger = logging.getLogger(__name__)
 
+EARLIER = "earlier"
+"""The folder that a robot's results move to when others take their place."""
+_SETUP = Format(file="unfinished.json", fix="Restore it, or remove it if this is the same evaluation.")
+_SETUP_SETTINGS = ("backend", "task", "tasks", "variation", *LIMIT_SETTINGS)
+
+
+@dataclass(frozen=True)
+class RobotSetup:
+    """The environment, task and limits of a robot's episodes. One score never mixes two setups."""
+
+    environment: EnvIdentity | None
+    settings: Document
+
+    @classmethod
+    def of(cls, environment: EnvIdentity | None, saved: SavedPolicy) -> "RobotSetup":
+        config = to_plain(saved.metadata.rlbench)
+        settings = {f"rlbench.{name}": config[name] for name in _SETUP_SETTINGS}
+        return cls(environment, settings | dict(saved.overrides))
+
+    def write(self, folder: Path) -> None:
+        environment = self.environment and asdict(self.environment.seen_from(folder))
+        _SETUP.write(folder, {"environment": environment, "settings": self.settings})
+
+    def matches(self, folder: Path) -> bool:
+        """Whether the episodes logged there ran in this setup. An earlier release's log matches any."""
+        if not _SETUP.exists_in(folder):
+            return True
+        recorded = _SETUP.read(folder)
+        try:
+            settings, then = recorded["settings"], recorded["environment"]
+            then = then and EnvIdentity(**then)
+        except (KeyError, TypeError) as error:
+            raise _SETUP.damaged(folder / _SETUP.file, repr(error)) from error
+        if then and self.environment and not self.environment.seen_from(folder).succeeds(then):
+            return False
+        return bool(settings == self.settings)
+
 
 def must_keep(folder: Path, *, simulated: bool) -> bool:
-    """Whether it holds what the next evaluation, simulated or not, may not replace."""
-    if _scored(folder):
+    """Whether the folder holds results that the next evaluation, simulated or not, may not replace."""
+    if _logged_episodes(folder):
         return True
-    if RESULT.exists_in(folder) and not _is_a_simulators(folder):
+    if RESULT.exists_in(folder) and not _was_simulated(folder):
         return True
-    return not simulated and bool(_media(folder) + _scores(folder))
+    return not simulated and bool(_media(folder) + _result_files(folder))
 
 
-def free_folder(folder: Path, conditions: Conditions, *, simulated: bool) -> Path:
-    """That one, or else `<name>-2` and so on. A robot's unfinished one goes on, under its own conditions."""
+def free_folder(folder: Path, setup: RobotSetup, *, simulated: bool) -> Path:
+    """`folder`, or else `<name>-2` and so on. A robot's unfinished evaluation continues in its own folder."""
     repeats = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
     return next(
         each
         for each in itertools.chain([folder], repeats)
-        if (not simulated and ledger_files(each) and conditions.hold_in(each))
+        if (not simulated and episode_log_files(each) and setup.matches(each))
         or not must_keep(each, simulated=simulated)
     )
 
 
-def make_way(folder: Path, keys: Iterable[Key] = (), *, simulated: bool) -> None:
-    """Move what must be kept to `earlier/<n>/`, unless it is a start on the episodes of these keys."""
+def keep_earlier_results(folder: Path, keys: Iterable[Key] = (), *, simulated: bool) -> None:
+    """Move what must be kept to `earlier/<n>/`. Logged episodes stay if they are all among `keys`."""
     if not must_keep(folder, simulated=simulated):
         return
-    scored, own = _scored(folder).keys(), set(keys)
-    if not simulated and scored <= own and not own.isdisjoint(read_ledger(folder)):
-        paths = _scores(folder)
+    scored, own = _logged_episodes(folder).keys(), set(keys)
+    if not simulated and scored <= own and not own.isdisjoint(read_episode_log(folder)):
+        paths = _result_files(folder)
     else:
-        # A ledger of validation alone is still needed where it is.
-        ledger = [*ledger_files(folder), *folder.glob(CONDITIONS.file)] if scored else []
-        paths = _media(folder) + ledger + _scores(folder)
+        # A log that holds only validation episodes is still needed where it is.
+        log = [*episode_log_files(folder), *folder.glob(_SETUP.file)] if scored else []
+        paths = _media(folder) + log + _result_files(folder)
     if paths:
         _move(paths, folder)
 
 
 def clear_unfinished(folder: Path) -> None:
-    """Once its episodes are in a result."""
-    clear_ledger(folder)
+    """Remove the episode log and its setup, once the episodes are in a result."""
     with suppress(OSError):
-        (folder / CONDITIONS.file).unlink()
+        for path in [*episode_log_files(folder), folder / _SETUP.file]:
+            path.unlink()
 
 
 def remove_evaluation(folder: Path) -> None:
-    for path in _media(folder) + _scores(folder):
+    for path in _media(folder) + _result_files(folder):
         path.unlink()
 
 
 def episodes_scored(folder: Path) -> int:
-    """By the evaluation in a folder, finished or not, and by those that made way for it."""
+    """The episodes of the evaluation in a folder, finished or not, and of those in its `earlier/`."""
     count = 0
     for each in [folder, *folder.glob(f"{EARLIER}/*")]:
         try:
             count += len(RESULT.read(each)["episodes"])
         except (ArmkitError, KeyError, TypeError):
-            count += len(_scored(each))
+            count += len(_logged_episodes(each))
     return count
 
 
@@ -94,17 +134,17 @@ def _move(paths: list[Path], folder: Path) -> None:
     with suppress(ArmkitError, OSError, KeyError, TypeError):  # A damaged one is kept as it is.
         result = RESULT.read(place)
         if result["videos"] or result.get("films"):
-            # Or it would name the next evaluation's videos as its own.
+            # Otherwise it would name the next evaluation's videos as its own.
             set_aside(place / RESULT.file, "original")
             RESULT.write(place, relocated(result, place.resolve()))
 
 
-def _scored(folder: Path) -> dict[Key, Rollout]:
-    """The ledger's episodes, without those of validation, which keeps no steps."""
-    return {key: rollout for key, rollout in read_ledger(folder).items() if rollout.trace}
+def _logged_episodes(folder: Path) -> dict[Key, Rollout]:
+    """The logged episodes that count towards a score. Those of validation do not, and have no trace."""
+    return {key: rollout for key, rollout in read_episode_log(folder).items() if rollout.trace}
 
 
-def _is_a_simulators(folder: Path) -> bool:
+def _was_simulated(folder: Path) -> bool:
     try:
         result = RESULT.read(folder)
     except ArmkitError:
@@ -114,8 +154,8 @@ def _is_a_simulators(folder: Path) -> bool:
 
 
 def _media(folder: Path) -> list[Path]:
-    return videos_in(folder) + films_in(folder)
+    return videos_in(folder) + film_strips_in(folder)
 
 
-def _scores(folder: Path) -> list[Path]:
+def _result_files(folder: Path) -> list[Path]:
     return [folder / name for name in (*TABLES, RESULT.file) if (folder / name).exists()]

@@ -1,35 +1,35 @@
 """`armkit eval --demos`: a checkpoint's predictions on stored demos, as errors, tables and pictures."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from armkit.envs.config import EnvConfig
+from armkit.envs.backends import NONE, all_backends
 from armkit.envs.recording import cached_demos
 from armkit.envs.stored_demos import training_demos
 from armkit.helpers.console import csv_text, display, text_table
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import RESULT, Document
-from armkit.runners.evaluate.command import home, overrides_label, saved_policies, told
+from armkit.runners.evaluate.command import evaluation_folder, saved_policies, short_hash
 from armkit.runners.evaluate.demos import (
     HeldOutDemos,
     all_keypoints,
     as_columns,
-    beside_blind,
+    errors_and_baseline,
     format_errors,
 )
+from armkit.runners.evaluate.evaluation import read_goal
+from armkit.runners.evaluate.options import PolicyOptions
 from armkit.runners.evaluate.pictures import CYAN, GREEN, strip_png, tile
-from armkit.runners.evaluate.results import ACTION_COLUMNS, headline, provenance
-from armkit.runners.evaluate.variants import by_variant, labelled_groups
+from armkit.runners.evaluate.results import ACTION_COLUMNS, by_variant, headline, provenance, variant_rows
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
 from armkit.runners.policy.demo_facts import DemoFacts, demo_facts, stored_training_demos
 from armkit.runners.policy.safety import with_safety
-from armkit.runners.rollouts.trace import Shot
+from armkit.runners.rollouts.trace import StepImage
 
 logger = logging.getLogger(__name__)
 
@@ -41,36 +41,32 @@ _COLUMNS = {
 }
 
 
-def evaluate_on_demos(
-    path: Path,
-    demos: Path,
-    *,
-    checkpoint: str | int = "best",
-    watch: bool = False,
-    method: str | None = None,
-    goal: str | None = None,
-    encoder: str | None = None,
-    safety: Mapping[str, Any] | None = None,
-) -> Document:
-    """The errors' document. With `all` or `watch` it is the latest's, and `checkpoints` lists each."""
-    documents, held_out = [], None
+def evaluate_on_demos(path: Path, demos: Path, **flags: Any) -> Document:
+    """The errors of a run or a checkpoint on the demos. `flags` are the fields of `PolicyOptions`.
+
+    With `all` or `watch` the result is the latest checkpoint's, and its `checkpoints` lists each.
+    """
+    options, documents, held_out = PolicyOptions(**flags), [], None
     with display() as bar:
-        for trained in saved_policies(path, checkpoint, watch=watch, method=method):
-            saved = with_safety(trained, safety or {})
-            metadata, sentence = saved.metadata, told(saved, goal, encoder)
+        for trained in saved_policies(path, options):
+            saved = with_safety(trained, options.safety)
+            metadata, sentence = saved.metadata, read_goal(saved, options)
             if held_out is None:
                 held_out = HeldOutDemos(demos, metadata.rlbench, seed=metadata.seed, other_tasks=True)
                 facts = metadata.demos or _facts_from_the_demos(metadata)
             bar.begin(f"Checkpoint {saved.folder.name}", len(held_out.demos))
-            files = _Files(_output_folder(saved, demos, method, sentence))
+            labels = [f"demos{short_hash(bytes(demos.resolve()))}"]
+            if options.method:
+                labels.append(metadata.method.name)
+            files = _Files(evaluation_folder(saved, labels, sentence))
             episodes = held_out.score(
                 policy_of(saved.agent, metadata), bar.advance, sentence, facts=facts, draw=files.draw
             )
             documents.append(_describe(saved, demos, episodes, sentence))
             files.save(documents[-1])
-            if watch:
+            if options.watch:
                 logger.info(_errors_line(documents[-1]))
-    return {**documents[-1], "checkpoints": documents} if watch or checkpoint == "all" else documents[0]
+    return {**documents[-1], "checkpoints": documents} if options.scores_several else documents[0]
 
 
 def format_demo_evaluation(document: Document) -> str:
@@ -82,44 +78,43 @@ def format_demo_evaluation(document: Document) -> str:
     }
     groups["all"] = all_keypoints(document["episodes"])
     if "held_out" in document:
-        groups["not trained on"] = _held_out(document["episodes"])
-    rows = [_cells(label, len(points), beside_blind(points)) for label, points in groups.items()]
-    variants = labelled_groups(document) if len(document.get("by_variation", [])) > 1 else ()
-    by_task = [_cells(label, errors["episodes"], errors) for label, errors in variants]
-    blind, picture = document["blind"], document["episodes"][0].get("picture")
-    return "\n".join(
-        [
-            *map(_errors_line, document.get("checkpoints", [])),
-            headline(document),
-            f"Mean errors on {len(routes)} demo(s) in {document['demos']}",
-            "In brackets, those of a blind policy, which gives the training demos' mean for that keypoint."
-            if blind
-            else "The training demos are not at hand, so there is no blind policy to compare with.",
-            text_table(("Keypoint", "Count", *_COLUMNS), rows, numeric=True),
-            *[text_table(("Task", "Demos", *_COLUMNS), by_task, numeric=True)] * bool(by_task),
-            f"Pose error: {document['pose_error']:.4f}" + (f" ({blind['pose_error']:.4f})" if blind else ""),
-            *([f"Pictures: {Path(picture).parent}"] if picture else []),
-            f"Weights: {document['checkpoint']}",
-        ]
-    )
+        groups["not trained on"] = all_keypoints(_held_out(document["episodes"]))
+    rows = [_cells(label, len(points), errors_and_baseline(points)) for label, points in groups.items()]
+    blind = document["blind"]
+    lines = [
+        *map(_errors_line, document.get("checkpoints", [])),
+        headline(document),
+        f"Mean errors on {len(routes)} demo(s) in {document['demos']}",
+        "In brackets, those of a blind policy, which gives the training demos' mean for that keypoint."
+        if blind
+        else "The training demos are not at hand, so there is no blind policy to compare with.",
+        text_table(("Keypoint", "Count", *_COLUMNS), rows, numeric=True),
+    ]
+    if by_task := [_cells(label, errors["episodes"], errors) for label, errors in variant_rows(document)]:
+        lines.append(text_table(("Task", "Demos", *_COLUMNS), by_task, numeric=True))
+    baseline = f" ({blind['pose_error']:.4f})" if blind else ""
+    lines.append(f"Pose error: {document['pose_error']:.4f}{baseline}")
+    if picture := document["episodes"][0].get("picture"):
+        lines.append(f"Pictures: {Path(picture).parent}")
+    return "\n".join([*lines, f"Weights: {document['checkpoint']}"])
 
 
 class _Files:
-    """The scores are printed even where nothing can be written."""
+    """Saves the pictures and the result. A failure to write is no error, so the scores are still printed."""
 
     def __init__(self, out: Path) -> None:
         self._out, self._pictures = out, list[Path]()
 
-    def draw(self, episode: Document, shots: Sequence[Shot]) -> None:
+    def draw(self, episode: Document, images: Sequence[StepImage]) -> None:
         tiles = [
-            tile(shot, {GREEN: point["true"], CYAN: point["predicted"]}, _caption(number, point))
-            for number, (shot, point) in enumerate(zip(shots, episode["keypoints"], strict=True), start=1)
+            tile(image, {GREEN: point["true"], CYAN: point["predicted"]}, _caption(number, point))
+            for number, (image, point) in enumerate(zip(images, episode["keypoints"], strict=True), start=1)
         ]
-        name = Path(episode["path"]).name
-        about = f"{episode['task']}, variation {episode['variation']}, {name}"
-        about += ", trained on" * episode["trained_on"] + (
-            f', "{episode["goal"]}"' if "goal" in episode else ""
-        )
+        about = f"{episode['task']}, variation {episode['variation']}, {Path(episode['path']).name}"
+        if episode["trained_on"]:
+            about += ", trained on"
+        if "goal" in episode:
+            about += f', "{episode["goal"]}"'
         path = self._out / "predictions" / f"demo{len(self._pictures)}.png"
         self._pictures.append(path)
         with suppress(OSError):
@@ -142,42 +137,35 @@ class _Files:
 
 
 def _facts_from_the_demos(metadata: PolicyMetadata) -> tuple[DemoFacts, ...]:
-    """For a checkpoint that remembers nothing of them. The embedded expert's can be recorded again."""
+    """For an older checkpoint, which stores none. The embedded expert's demos can be recorded again."""
     env = metadata.rlbench
     demos = stored_training_demos(env)
-    if env.demo_path is None and env.backend == EnvConfig.backend:
+    if env.demo_path is None and all_backends().get(env.backend, NONE).is_default:
         with suppress(ArmkitError, OSError):
             for each in env.each_task:
                 demos += training_demos(cached_demos(each, seed=metadata.seed), each)
     return demo_facts(demos, env, metadata.spec.observation)
 
 
-def _output_folder(saved: SavedPolicy, demos: Path, method: str | None, goal: str | None) -> Path:
-    name = f"{saved.folder.name}-demos{sha256(bytes(demos.resolve())).hexdigest()[:6]}"
-    name += f"-{saved.metadata.method.name}" * bool(method)
-    name += f"-goal{sha256(goal.encode()).hexdigest()[:6]}" if goal else ""
-    return home(saved.folder) / "evaluations" / (name + overrides_label(saved))
-
-
 def _held_out(episodes: Sequence[Document]) -> list[Document]:
-    return all_keypoints([episode for episode in episodes if not episode["trained_on"]])
+    return [episode for episode in episodes if not episode["trained_on"]]
+
+
+def _mean_errors(episodes: Sequence[Document]) -> Document:
+    return errors_and_baseline(all_keypoints(episodes))
 
 
 def _describe(saved: SavedPolicy, demos: Path, episodes: list[Document], goal: str | None) -> Document:
     is_mixed = len({episode["trained_on"] for episode in episodes}) > 1
     return RESULT.stamp(
         {
-            **beside_blind(all_keypoints(episodes)),
-            **({"held_out": beside_blind(_held_out(episodes))} if is_mixed else {}),
+            **_mean_errors(episodes),
+            **({"held_out": _mean_errors(_held_out(episodes))} if is_mixed else {}),
             **provenance(saved, "cpu"),
             "demos": str(demos.resolve()),
             "resolution": list(saved.metadata.spec.observation.resolution),
             **({"goal": goal} if goal else {}),
-            **(
-                by_variant(episodes, lambda some: beside_blind(all_keypoints(some)))
-                if saved.metadata.goals
-                else {}
-            ),
+            **(by_variant(episodes, _mean_errors) if saved.metadata.goals else {}),
             "episodes": episodes,
         }
     )
@@ -200,7 +188,7 @@ def _keypoint_rows(episodes: Sequence[Document]) -> list[Document]:
 
 def _caption(number: int, point: Document) -> list[str]:
     _, position, rotation, _ = _cells("", 1, point)[2:]
-    wrong = ", wrong gripper" * point["gripper_error"]
+    wrong = ", wrong gripper" if point["gripper_error"] else ""
     blind = " (blind)" if point["blind"] else ""
     return [f"Keypoint {number}{wrong}", f"mm{blind}: {position}", f"degrees{blind}: {rotation}"]
 

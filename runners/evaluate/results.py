@@ -1,30 +1,30 @@
 """An evaluation's result as files in a folder, and as text."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from armkit.helpers.console import csv_text, text_table
 from armkit.helpers.errors import DamagedError
 from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import PROGRESS, RESULT, Document
+from armkit.helpers.spaces import POSE_SIZE
 from armkit.runners.evaluate.failures import KINDS, in_words
-from armkit.runners.evaluate.names import method_label
-from armkit.runners.evaluate.variants import labelled_groups
 from armkit.runners.policy.checkpoints import Checkpoints, SavedPolicy
 
 logger = logging.getLogger(__name__)
 
 ACTION_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw", "open")
 TABLES = ("episodes.csv", "steps.csv")
+_NEVER_PRACTISES = "BC"
 
 
-def films_in(out: Path) -> list[Path]:
+def film_strips_in(out: Path) -> list[Path]:
     return [path for kind in KINDS for path in (out / "failures").glob(f"{kind}_[0-9]*.png")]
 
 
 def videos_in(out: Path) -> list[Path]:
-    """With any that a killed process left partial."""
+    """Including any that a killed process left partial."""
     names = ("success", "failure", "aborted")
     return [path for name in names for path in (out / "videos").glob(f"{name}_[0-9]*.mp4*")]
 
@@ -33,12 +33,17 @@ def relocated(result: Document, folder: Path) -> Document:
     """A result whose files have moved to that folder."""
     return result | {
         "videos": [str(folder / "videos" / Path(video).name) for video in result["videos"]],
-        "films": [str(folder / "failures" / Path(film).name) for film in result.get("films", [])],
+        "films": [str(folder / "failures" / Path(strip).name) for strip in result.get("films", [])],
     }
 
 
+def method_label(method: str, *, practised: bool) -> str:
+    """A method that learns from practice goes by its plain name only if it has had some."""
+    return method if practised or method == _NEVER_PRACTISES else f"{method} (demos only)"
+
+
 def practice_of(checkpoint: Path, method: str) -> Document:
-    """The `practice_episodes` of a checkpoint's run, null for weights without their progress; and `label`."""
+    """A result's `label` and `practice_episodes`. The count is None for weights without progress.json."""
     checkpoints = Checkpoints(checkpoint.parent.parent)
     of_run = checkpoints.updates() if checkpoint.parent == checkpoints.folder else []
     if of_run or PROGRESS.exists_in(checkpoint):
@@ -65,6 +70,34 @@ def provenance(saved: SavedPolicy, device: str) -> Document:
         "device": device,
         **({"overrides": dict(saved.overrides)} if saved.overrides else {}),
     }
+
+
+def by_variant(episodes: Sequence[Document], score: Callable[[Sequence[Document]], Document]) -> Document:
+    """The `by_task` and `by_variation` of a result, for a policy with goals."""
+
+    def grouped(*keys: str) -> list[Document]:
+        groups: dict[tuple[object, ...], list[Document]] = {}
+        for episode in episodes:
+            groups.setdefault(tuple(episode[key] for key in keys), []).append(episode)
+        rows = [
+            {**dict(zip(keys, values, strict=True)), "episodes": len(group), **score(group)}
+            for values, group in groups.items()
+        ]
+        return sorted(rows, key=lambda row: (row["task"], row.get("variation") or 0))
+
+    return {"by_task": grouped("task"), "by_variation": grouped("task", "variation")}
+
+
+def variant_rows(document: Document) -> Iterator[tuple[str, Document]]:
+    """Labelled rows for a table: each task, and under it any variations. There are none for one variant."""
+    if len(document.get("by_variation", [])) < 2:
+        return
+    for task in document["by_task"]:
+        yield task["task"], task
+        variations = [row for row in document["by_variation"] if row["task"] == task["task"]]
+        if len(variations) > 1:
+            for row in variations:
+                yield f"  variation {'unknown' if row['variation'] is None else row['variation']}", row
 
 
 def headline(document: Document) -> str:
@@ -98,48 +131,41 @@ def _step_cells(step: Document) -> Document:
         "value": step["value"],
         **{
             f"reached_{name}": cell
-            for name, cell in zip(ACTION_COLUMNS, step["reached"] or [None] * 7, strict=False)
+            for name, cell in zip(ACTION_COLUMNS, step["reached"] or [None] * POSE_SIZE, strict=False)
         },
         "gripper": step["gripper"],
     }
 
 
 def format_result(document: Document) -> str:
-    low, high = document["interval"]
-    clipped = document.get("clipped_action_rate", 0.0)
-    perturbed = document.get("perturbations", [])
-    failures = [f"{count} {in_words(kind)}" for kind, count in document.get("failures", {}).items() if count]
-    kind = "stored" if "scenes" in document else "unseen"
-    return "\n".join(
-        [
-            headline(document),
-            f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
-            f"(95% interval {low:.0%} to {high:.0%}), "
-            f"invalid actions {document['invalid_action_rate']:.1%}"
-            + f", actions clipped to the limits {clipped:.1%}"
-            * bool(clipped),
-            *([f"Failures: {', '.join(failures)}"] if failures else []),
-            *([f"Told in every scene: {document['goal']}"] if "goal" in document else []),
-            *([_variant_table(document)] if len(document.get("by_variation", [])) > 1 else []),
-            *([_perturbation_table(document, perturbed)] if perturbed else []),
-            f"Weights: {document['checkpoint']}",
-            *(f"Video:   {video}" for each in (document, *perturbed) for video in each["videos"]),
-            *(f"Film:    {film}" for film in document.get("films", [])),
-        ]
+    kind, perturbed = "stored" if "scenes" in document else "unseen", document.get("perturbations", [])
+    success = (
+        f"Success: {document['success_rate']:.0%} of {len(document['episodes'])} {kind} scenes "
+        f"(95% interval {interval_text(document)}), invalid actions {document['invalid_action_rate']:.1%}"
     )
+    if clipped := document.get("clipped_action_rate"):
+        success += f", actions clipped to the limits {clipped:.1%}"
+    lines = [headline(document), success]
+    if failures := [f"{n} {in_words(kind)}" for kind, n in document.get("failures", {}).items() if n]:
+        lines.append(f"Failures: {', '.join(failures)}")
+    if "goal" in document:
+        lines.append(f"Goal in every scene: {document['goal']}")
+    if rows := [
+        [label, str(row["episodes"]), f"{row['success_rate']:.0%}", interval_text(row)]
+        for label, row in variant_rows(document)
+    ]:
+        lines.append(text_table(("Task", "Scenes", "Success", "95% interval"), rows, numeric=True))
+    if perturbed:
+        lines.append(_perturbation_table(document, perturbed))
+    lines.append(f"Weights: {document['checkpoint']}")
+    lines += [f"Video:   {video}" for each in (document, *perturbed) for video in each["videos"]]
+    lines += [f"Film strip: {path}" for path in document.get("films", [])]
+    return "\n".join(lines)
 
 
-def _variant_table(document: Document) -> str:
-    rows = [
-        [
-            label,
-            str(row["episodes"]),
-            f"{row['success_rate']:.0%}",
-            "{:.0%} to {:.0%}".format(*row["interval"]),
-        ]
-        for label, row in labelled_groups(document)
-    ]
-    return text_table(("Task", "Scenes", "Success", "95% interval"), rows, numeric=True)
+def interval_text(score: Document) -> str:
+    low, high = score["interval"]
+    return f"{low:.0%} to {high:.0%}"
 
 
 def _perturbation_table(clean: Document, perturbed: Sequence[Document]) -> str:
@@ -150,7 +176,7 @@ def _perturbation_table(clean: Document, perturbed: Sequence[Document]) -> str:
             [
                 document.get("perturbation", "none"),
                 f"{document['success_rate']:.0%}",
-                "{:.0%} to {:.0%}".format(*document["interval"]),
+                interval_text(document),
                 f"{100 * (document['success_rate'] - clean['success_rate']):+.0f}",
                 f"{document['invalid_action_rate']:.1%}",
                 f"{sum(mishaps)} of {len(mishaps)}" if mishaps else "",

@@ -1,4 +1,4 @@
-"""How far a score would move with other scenes, or other demos."""
+"""Confidence intervals and standard errors: how far a score would move with other scenes or demos."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from armkit.helpers.formats import Document
 Z_95 = NormalDist().inv_cdf(0.975)
 REPORTED_ERRORS = ("position_error_m", "rotation_error_deg", "gripper_error")
 STANDARD_ERROR = "_se"
-"""Follows an error's name."""
+"""The suffix of an error's name under which its standard error is stored."""
 
 
 def wilson_interval(successes: float, episodes: float) -> tuple[float, float]:
@@ -21,7 +21,7 @@ def wilson_interval(successes: float, episodes: float) -> tuple[float, float]:
 
 
 def standard_errors(episodes: Sequence[Document]) -> dict[str, float]:
-    """Of the means over all keypoints. Demos are independent and their keypoints are not, so it takes two."""
+    """Of the mean errors over all keypoints. Only demos are independent samples, so two are needed."""
     if len(episodes) < 2:
         return {}
     found = {}

@@ -10,7 +10,7 @@ from armkit.runners.policy.checkpoints import find_checkpoint
 
 
 class UntrainedError(ArmkitError):
-    """The weights are as they were drawn at random."""
+    """The weights still have their random initial values."""
 
 
 def check_trained(checkpoint: Path, backend: Backend) -> None:
@@ -22,7 +22,7 @@ def check_trained(checkpoint: Path, backend: Backend) -> None:
 
 
 def _is_untrained(checkpoint: Path, later: frozenset[Path] = frozenset()) -> bool:
-    """`later` checkpoints began from this one. Weights without their progress are taken to be trained."""
+    """Follows `init_from`, with `later` to stop a cycle. Weights without progress count as trained."""
     if checkpoint in later or not PROGRESS.exists_in(checkpoint):
         return False
     try:

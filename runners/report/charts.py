@@ -25,9 +25,9 @@ X_AXES = {"update": "updates", "env_steps": "environment steps", "seconds": "wal
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 _MARKS = [(None, "#aaaaaa", "."), *zip(KINDS, COLOURS, "^XvosD", strict=False)]
-_MOST_POINTS = 400
-_MOST_MARKERS = 25
-# The same runs give the same files; users' text is no mathematics; and publishers refuse Type 3 fonts.
+_MAX_POINTS = 400
+_MAX_MARKERS = 25
+# A fixed salt makes files repeatable, a `$` in a label is plain text, and publishers refuse Type 3 fonts.
 _STYLE: Any = {"svg.hashsalt": "armkit", "text.parse_math": False, "pdf.fonttype": 42}
 
 
@@ -94,11 +94,9 @@ def curves_chart(name: str, caption: str, series: Sequence[Series], x: str, y: s
 def failure_map(name: str, caption: str, outcomes: Sequence[Outcome]) -> Chart | None:
     """None if there is no failure to place."""
     placed = [each for each in outcomes if each.place]
-    return (
-        Chart(name, caption, partial(_draw_map, placed), True)
-        if any(each.failure for each in placed)
-        else None
-    )
+    if not any(each.failure for each in placed):
+        return None
+    return Chart(name, caption, partial(_draw_map, placed), has_own_legend=True)
 
 
 def _draw_map(outcomes: Sequence[Outcome], axes: Axes) -> None:
@@ -114,7 +112,7 @@ def _draw_map(outcomes: Sequence[Outcome], axes: Axes) -> None:
                 marker=marker,
                 label=label,
                 linewidths=0,
-                rasterized=len(x) > _MOST_POINTS,
+                rasterized=len(x) > _MAX_POINTS,
             )
     axes.set_aspect("equal", adjustable="datalim")
     axes.xaxis.set_major_locator(MaxNLocator(5))
@@ -126,7 +124,7 @@ def _draw_curves(series: Sequence[Series], x: str, y: str, axes: Axes) -> None:
     for name, colour, logs in series:
         label = f"\N{ZERO WIDTH SPACE}{name}"  # A legend leaves out a label that begins with "_".
         curves = _curves(logs, x, y)
-        marker = "o" if max(len(xs) for xs, _ in curves) <= _MOST_MARKERS else None
+        marker = "o" if max(len(xs) for xs, _ in curves) <= _MAX_MARKERS else None
         if blind := _curves(logs, x, f"blind_{y}"):
             axes.axhline(np.mean([ys.mean() for _, ys in blind]), color=colour, linewidth=1, linestyle="--")
         if len(curves) == 1:
@@ -163,6 +161,6 @@ def _curves(logs: Sequence[Columns], x: str, y: str) -> list[Curve]:
 
 def _shorten(values: Array) -> Array:
     """Means of neighbouring rows, so that a long run does not make a huge page."""
-    if len(values) <= _MOST_POINTS:
+    if len(values) <= _MAX_POINTS:
         return values
-    return np.array([part.mean() for part in np.array_split(values, _MOST_POINTS)])
+    return np.array([part.mean() for part in np.array_split(values, _MAX_POINTS)])

@@ -1,4 +1,4 @@
-"""The tables that compare experiments. Success is the final test's, since validation flatters."""
+"""The tables that compare experiments. Success is the final test's, since validation is biased upwards."""
 
 import itertools
 from collections import Counter
@@ -25,6 +25,7 @@ from armkit.runners.train.config import OUTPUT_SETTINGS
 
 _MOST_IN_ALL_PAIRS = 4
 _EXPERIMENT, _SEEDS = text("Experiment", "experiment"), number("Seeds", "seeds")
+_EPISODES = number("Episodes", "episodes")
 _POSITION = estimate("Position error (mm)", "position_error_m", ".1f", 1000)
 _BLIND_POSITION = number("Blind (mm)", "blind_position_error_m", ".1f", 1000)
 _WITHHELD = " An experiment has no success rate while the final test of one of its runs is unfinished."
@@ -141,7 +142,7 @@ def unfinished_evaluations(experiments: Sequence[Experiment]) -> Table:
     ]
     columns = [
         *(_EXPERIMENT, number("Seed", "seed", ".0f"), text("Evaluation", "evaluation")),
-        *(number("Episodes", "episodes"), number("Succeeded", "succeeded"), number("Aborted", "aborted")),
+        *(_EPISODES, number("Succeeded", "succeeded"), number("Aborted", "aborted")),
         *(number("Failed otherwise", "failed_otherwise"), text("Folder", "folder")),
     ]
     note = (
@@ -177,7 +178,8 @@ def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Ta
         "On the test scenes that both have. The 95% interval covers both seeds and scenes. A verdict needs "
         f"{ENOUGH_SEEDS} seeds of each, an interval without 0, and a sign test over scenes below 0.05."
     )
-    note += " The p-values are not corrected for there being several pairs." * (len(rows) > 1)
+    if len(rows) > 1:
+        note += " The p-values are not corrected for there being several pairs."
     return Table("paired", "Paired comparison", note, rows, columns)
 
 
@@ -219,29 +221,24 @@ def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
     for experiment in experiments:
         groups: dict[tuple[str, int], dict[tuple[int, int], list[Outcome]]] = {}
         for index, run in enumerate(experiment.runs):
-            for outcome in test.outcomes if (test := experiment.test_of(run)) else ():
-                # -1 is the whole task.
-                for variation in (
-                    {-1, -1 if outcome.variation is None else outcome.variation} if outcome.task else ()
-                ):
+            if (test := experiment.test_of(run)) is None:
+                continue
+            for outcome in filter(lambda each: each.task, test.outcomes):
+                # Variation -1 stands for the whole task.
+                for variation in {-1, -1 if outcome.variation is None else outcome.variation}:
                     by_run = groups.setdefault((str(outcome.task), variation), {})
                     by_run.setdefault((index, run.seed), []).append(outcome)
         sizes = Counter(task for task, _ in groups)
         for (task, variation), by_run in sorted(groups.items()):
             if variation >= 0 and sizes[task] == 2:
-                continue  # Its only one.
+                continue  # The task's only variation needs no row of its own.
             first, *_ = by_run.values()
             goal = first[0].goal if variation >= 0 or sizes[task] == 2 else None
             about = {"task": task, "variation": None if variation < 0 else variation, "goal": goal}
             found = cells("success", success_in([(seed, own) for (_, seed), own in by_run.items()]))
             rows.append({"experiment": experiment.label, **about, "scenes": len(first), **found})
     columns = [
-        *(
-            _EXPERIMENT,
-            text("Task", "task"),
-            number("Variation", "variation"),
-            text("Told, for example", "goal"),
-        ),
+        *(_EXPERIMENT, text("Task", "task"), number("Variation", "variation"), text("Example goal", "goal")),
         *(number("Scenes", "scenes"), estimate("Success", "success")),
     ]
     return Table("goals", "Tasks and goals", f"The final test's episodes. {_OVER_SEEDS}", rows, columns)
@@ -249,7 +246,7 @@ def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
 
 def perturbations(experiments: Sequence[Experiment]) -> Table:
     names, rows = conditions(experiments), []
-    for each in experiments if names else ():
+    for each in experiments:
         row = {"experiment": each.label, **cells("none", success(each))}
         for name in names:
             found = _perturbed(each, name)
@@ -264,9 +261,8 @@ def perturbations(experiments: Sequence[Experiment]) -> Table:
         return Column(name.replace("+", " + "), cell)
 
     note = f"The tested checkpoint's success in the same scenes, from armkit eval --perturb. {_OVER_SEEDS}"
-    return Table(
-        "perturbations", "Under perturbations", note, rows, [_EXPERIMENT, *map(column, ["none", *names])]
-    )
+    columns = [_EXPERIMENT, *map(column, ["none", *names])]
+    return Table("perturbations", "Under perturbations", note, rows if names else [], columns)
 
 
 def other_evaluations(experiments: Sequence[Experiment]) -> Table:
@@ -280,10 +276,10 @@ def other_evaluations(experiments: Sequence[Experiment]) -> Table:
             rows.append(row | cells("success", found) | {"episodes": episodes})
     columns = [
         *(_EXPERIMENT, text("Evaluation", "evaluation"), _SEEDS),
-        *(number("Episodes", "episodes"), estimate("Success", "success")),
+        *(_EPISODES, estimate("Success", "success")),
     ]
     note = (
-        "The best checkpoint in other scenes, backends or tasks, told other goals, or on a robot again; and "
+        "The best checkpoint in other scenes, backends or tasks, with other goals, or on a robot again; and "
         "a robot's earlier final tests. "
         f"Every repeat of an evaluation counts. {_OVER_SEEDS}"
     )
@@ -302,12 +298,7 @@ def failures(experiments: Sequence[Experiment]) -> Table:
             listed = "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common(5))
             rows.append(row | counts | {"invalid_reasons": listed})
     columns = [
-        *(
-            _EXPERIMENT,
-            text("Evaluation", "under"),
-            number("Episodes", "episodes"),
-            number("Failed", "failed"),
-        ),
+        *(_EXPERIMENT, text("Evaluation", "under"), _EPISODES, number("Failed", "failed")),
         *(number(in_words(kind).capitalize(), kind) for kind in KINDS),
         text("Why out of reach", "invalid_reasons"),
     ]
@@ -347,7 +338,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def _typed(value: object) -> str:
-    """As on a command line."""
+    """A value as it is typed on a command line."""
     if isinstance(value, list):
         return f"[{','.join(map(_typed, value))}]"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,4 +1,4 @@
-"""Run folders read back."""
+"""Finding run folders, and reading their settings, logs and evaluations."""
 
 import logging
 import math
@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.envs.backends import NONE
+from armkit.envs.backends import all_backends
 from armkit.envs.config import tasks_title
 from armkit.helpers.demos.gripper import FLAG_THRESHOLD
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import flatten
 from armkit.helpers.tables import Numbers, read_table
-from armkit.runners.evaluate.names import method_label
+from armkit.runners.evaluate.results import method_label
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.report.scores import Evaluations, read_evaluations
 from armkit.runners.report.unfinished import Unfinished, read_unfinished
@@ -71,7 +71,7 @@ class Run:
 
     @cached_property
     def demo_targets(self) -> tuple[Any, ...] | None:
-        """What it made of its demos: their transitions, keypoints and bounds. None if no checkpoint says."""
+        """Its demos' number of transitions, mean keypoints and action bounds. None without a checkpoint."""
         checkpoints = Checkpoints(self.path)
         with suppress(ArmkitError, LookupError):
             policy = POLICY_METADATA.read(checkpoints.path(checkpoints.updates()[-1]))
@@ -111,16 +111,15 @@ def _without_copies(runs: Sequence[Run]) -> list[Run]:
 
 
 def _are_copies(one: Run, other: Run) -> bool:
-    """They began at the same moment or, if one does not say, logged their first row after the same time."""
+    """Whether they began at the same moment or, if that is unknown, logged their first row equally soon."""
     if one.seed != other.seed:
         return False
     if one.start and other.start:
         settings = [experiment_settings(run.settings) | {BUDGET_KEY: None} for run in (one, other)]
         return one.start == other.start and settings[0] == settings[1]
     seconds = [list(run.train.get("seconds", ()))[:1] for run in (one, other)]
-    return seconds[0] == seconds[1] and one.settings | {BUDGET_KEY: None} == other.settings | {
-        BUDGET_KEY: None
-    }
+    settings = [run.settings | {BUDGET_KEY: None} for run in (one, other)]
+    return seconds[0] == seconds[1] and settings[0] == settings[1]
 
 
 def merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]], bool]) -> list[list[Run]]:
@@ -163,9 +162,8 @@ def _read_run(folder: Path) -> Run:
         read_table(path, "update", whole_until=saved) if path.is_file() else []
         for path in (folder / "train.csv", folder / "eval.csv")
     )
-    if settings.get("framework.csv_logging") and isinstance(
-        period := settings.get("framework.log_freq"), int
-    ):
+    period = settings.get("framework.log_freq")
+    if settings.get("framework.csv_logging") and isinstance(period, int):
         warn_of_lost_rows(folder / "train.csv", train, saved, period)
         scored = max((int(score["update"]) for score in _saved_scores(checkpoints)), default=0)
         warn_of_lost_rows(folder / "eval.csv", scores, scored, 1)
@@ -182,11 +180,12 @@ def _read_run(folder: Path) -> Run:
 
 
 def _has_practised(settings: Mapping[str, Any], counters: Sequence[Mapping[str, Any]]) -> bool:
-    """By its logs and its last checkpoint. One that has neither is judged by its plan."""
+    """Judged by the run's logs and last checkpoint, or by its settings if it has neither."""
     if steps := [each["env_steps"] for each in counters if "env_steps" in each]:
         return any(steps)
+    backend = all_backends().get(str(settings["rlbench.backend"]))
     return not (
-        settings["rlbench.backend"] == NONE.name
+        (backend is not None and not backend.has_env)
         or not settings.get("framework.train_envs", 1)
         or settings.get(BUDGET_KEY, math.inf) <= settings.get("framework.demo_iterations", 0)
     )
@@ -203,7 +202,7 @@ def _read_settings(folder: Path) -> dict[str, Any]:
     settings, path = flatten(RUN_CONFIG.read(folder)), folder / RUN_CONFIG.file
     if any(key not in settings for key in _IDENTITY) or type(settings.get("framework.start_seed")) is not int:
         raise ArmkitError(f"{path} is not a config that a run saved. Leave this run out.")
-    # A run from before this setting is of one experiment with a later one that leaves it alone.
+    # A run from before this setting existed belongs with a later one that has its default.
     if settings.get("rlbench.gripper_threshold") == FLAG_THRESHOLD:
         settings["rlbench.gripper_threshold"] = None
     return settings

@@ -34,7 +34,7 @@ def any_seed(path: str) -> str:
 
 
 def _by_inputs(runs: Sequence[Run]) -> list[list[Run]]:
-    """Runs that recorded less join those that they fit, unless they fit two experiments."""
+    """Group by demos, environment and source. A run that recorded less joins the one group that it fits."""
 
     def are_alike(one: list[Run], other: list[Run]) -> bool:
         ours, theirs = (
@@ -53,7 +53,7 @@ def _by_inputs(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _by_machine(runs: Sequence[Run]) -> list[list[Run]]:
-    """Other machines give further seeds. With a seed in common, the machines are being compared."""
+    """Runs with other machine settings are more seeds of one experiment, unless they share a seed."""
 
     def machine(run: Run) -> list[Any]:
         return [run.settings.get(key) for key in MACHINE_SETTINGS.difference(_DEMO_PATHS)]
@@ -78,14 +78,14 @@ def _same_inputs(one: Run | Source, other: Run | Source) -> bool:
 
 
 def _same_count(one: Run | Source, other: Run | Source) -> bool:
-    """The digest covers it. With `holdout`, two values of `rlbench.demos` can give the same demos."""
+    """Digests cover the count: with `holdout`, two values of `rlbench.demos` can give the same demos."""
     pair = one, other
     has_digests = all(run.settings.get(_DEMO_PATHS[0]) and run.provenance.demo_digest for run in pair)
     return has_digests or one.settings.get(DEMOS_KEY) == other.settings.get(DEMOS_KEY)
 
 
 def _same_frames(one: Run | Source, other: Run | Source) -> bool:
-    """To skip glitches changes nothing in demos that have none, such as a built-in expert's."""
+    """Skipping glitches changes nothing in demos that have none, such as a built-in expert's."""
     if bool(one.settings.get(GLITCHES_KEY)) == bool(other.settings.get(GLITCHES_KEY)):
         return True
     if not one.settings.get(_DEMO_PATHS[0]):

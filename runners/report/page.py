@@ -46,7 +46,7 @@ def export(report: Report, folder: Path) -> None:
 
 
 def _file_name(name: str) -> str:
-    """One that LaTeX can name. Where it loses letters, a checksum keeps it apart from others."""
+    """A file name that LaTeX accepts. If characters are lost, a checksum keeps it unique."""
     name = re.sub(r"[ (),/]+", "-", name).strip("-")
     safe = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
     return safe if safe == name else f"{safe}-{sha256(name.encode(errors='replace')).hexdigest()[:6]}"

@@ -15,18 +15,18 @@ from armkit.runners.train.config import OUTPUT_SETTINGS, SOURCE_KEY
 
 _UNKNOWN = "not recorded"
 _HEADINGS = ("task", "setting")
-"""Of the tables that also have a column for each experiment."""
+"""No experiment can have these names, which head columns in tables that have one for each experiment."""
 
 
 @dataclass(frozen=True)
 class Experiment:
     runs: list[Run]
     differences: str = ""
-    """What differs among those of the same task, method, recipe and backend."""
+    """Its values of the settings that differ among experiments of one task, method, recipe and backend."""
     departures: str = ""
-    """Of that, where it does not agree with most of them."""
+    """Those of its `differences` that most of these experiments do not share."""
     name: str = ""
-    """The user's, if any."""
+    """From `--name`, if any."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class Experiment:
         return sum(run.has_unfinished_test for run in self.runs)
 
     def test_of(self, run: Run) -> Score | None:
-        """None while any run's is unfinished: a mean of the others would leave out what cut that one off."""
+        """None while any run's test is unfinished, since a mean of the finished ones would be biased."""
         return None if self.unfinished_tests else run.evaluations.test
 
     @property
@@ -59,7 +59,7 @@ class Experiment:
 
     @property
     def inputs(self) -> dict[str, str]:
-        """What its settings only name, as far as that was recorded."""
+        """Digests and versions of its environment and demos, as far as they were recorded."""
         found = {}
         if environment := self.environment:
             found = {"environment": environment.title, "task_version": environment.task_version}
@@ -84,7 +84,7 @@ def read_experiments(paths: Sequence[Path], names: Sequence[Sequence[str]] = ())
     experiments = [
         described
         for _, peers in itertools.groupby(found, key=lambda each: each.runs[0].kind)
-        for described in _described(list(peers), always_says_where=len(robots) > 1)
+        for described in _with_differences(list(peers), always_says_where=len(robots) > 1)
     ]
     for folder, name in names:
         experiments = _named(experiments, Path(folder).expanduser(), " ".join(name.split()))
@@ -107,14 +107,14 @@ def experiments_under(folder: Path, experiments: Sequence[Experiment], option: s
     return found
 
 
-def _described(peers: Sequence[Experiment], *, always_says_where: bool) -> list[Experiment]:
+def _with_differences(peers: Sequence[Experiment], *, always_says_where: bool) -> list[Experiment]:
     settings = [each.settings for each in peers]
     compared = [key for key in _differing(settings) if key not in OUTPUT_SETTINGS]
     facts = [{key: own.get(key) for key in compared} for own in settings]
     if not all(
         same_env(one.environment, other.environment) for one, other in itertools.combinations(peers, 2)
     ):
-        facts = [own | _where(each, peers) for own, each in zip(facts, peers, strict=True)]
+        facts = [own | _environment_facts(each, peers) for own, each in zip(facts, peers, strict=True)]
     # Digests and folders say little, so they serve only where nothing else tells two apart.
     for key in ("demos", "held_out_demos", "first_run"):
         values = [(each.inputs | {"first_run": str(each.runs[0].path)}).get(key, _UNKNOWN) for each in peers]
@@ -139,7 +139,7 @@ def _described(peers: Sequence[Experiment], *, always_says_where: bool) -> list[
     return described
 
 
-def _where(experiment: Experiment, peers: Sequence[Experiment]) -> dict[str, str]:
+def _environment_facts(experiment: Experiment, peers: Sequence[Experiment]) -> dict[str, str]:
     known = [each.environment for each in peers if each.environment]
     key = "environment" if any(each.digest for each in known) else "task_version"
     if (own := experiment.environment) is None:

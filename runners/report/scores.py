@@ -14,8 +14,9 @@ from armkit.envs.identity import EnvIdentity, same_env
 from armkit.envs.perturbations import FACTORS
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, Document
+from armkit.helpers.spaces import Action
 from armkit.helpers.tables import Numbers
-from armkit.runners.evaluate.names import EARLIER
+from armkit.runners.evaluate.earlier import EARLIER
 from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ VALIDATION = "validation"
 
 
 class Outcome(NamedTuple):
-    """One episode. A result from an earlier release says less."""
+    """One episode. A result from an earlier release lacks some of these."""
 
     scene: int | None
     success: bool
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
     failure: str | None
     invalid_reason: str | None
     place: tuple[float, float] | None
-    """x and y: of the mishap or the invalid action; else where the gripper first closed, or last went."""
+    """x and y of the miss, drop or invalid action; else of where the gripper first closed, or last went."""
 
 
 @dataclass(frozen=True)
@@ -53,17 +54,17 @@ class Score:
 
 @dataclass
 class Evaluations:
-    """Those of the checkpoint that a run stands for."""
+    """The evaluations of a run's tested checkpoint, or else of its best."""
 
     test: Score | None = None
     retest: Score | None = None
-    """The longest on the test scenes since. It has the steps that an earlier release's test lacks."""
+    """The longest later evaluation on the test scenes. It has steps, which an older final test lacks."""
     perturbed: dict[str, Score] = field(default_factory=dict)
-    """By condition, the longest on the test scenes."""
+    """For each perturbation, the longest evaluation on the test scenes."""
     others: dict[str, Score] = field(default_factory=dict)
-    """By what sets them apart. Repeats of one are pooled."""
+    """All others, by a label of what sets them apart. Repeats of one are pooled."""
     errors: dict[str, Numbers] = field(default_factory=dict)
-    """By the demos that they are on."""
+    """Prediction errors, by the demos that they were measured on."""
 
     def add_other(self, label: str, score: Score) -> None:
         self.others[label] = _pooled(self.others[label], score) if label in self.others else score
@@ -74,7 +75,7 @@ class Evaluations:
 
 
 def read_evaluations(
-    run: Path, validations: Sequence[Numbers], last_update: int, home: EnvIdentity | None
+    run: Path, validations: Sequence[Numbers], last_update: int, trained_in: EnvIdentity | None
 ) -> Evaluations:
     found, update, seed = Evaluations(), str(last_update), 0
     if on_demos := [row for row in validations if "pose_error" in row]:
@@ -84,11 +85,8 @@ def read_evaluations(
         update = f"{max(in_scenes, key=lambda row: (row['success_rate'], row['update']))['update']:.0f}"
     if RESULT.exists_in(run):
         test = RESULT.read(run)
-        found.test, update, seed = (
-            _score(run, test),
-            Path(str(test.get("checkpoint"))).name,
-            test.get("seed", 0),
-        )
+        found.test = _score(run, test)
+        update, seed = Path(str(test.get("checkpoint"))).name, test.get("seed", 0)
     elif (run / "episodes.csv").exists():
         logger.warning(f"{run / RESULT.file} is missing, so that run has no score. Resuming tests it again.")
     tests = sorted(run.glob(f"{EARLIER}/*"))
@@ -98,7 +96,7 @@ def read_evaluations(
                 if folder in tests:
                     _add_earlier_test(found, each)
                 else:
-                    _add(found, each, _name(folder).removeprefix(f"{update}-"), seed, home)
+                    _add(found, each, _name(folder).removeprefix(f"{update}-"), seed, trained_in)
             except ArmkitError as error:
                 logger.warning(f"An evaluation is left out: {error}")
     return found
@@ -117,37 +115,35 @@ def _add_earlier_test(found: Evaluations, folder: Path) -> None:
     found.add_other(f"an earlier final test, of update {update}", _score(folder, result))
 
 
-def _add(found: Evaluations, folder: Path, name: str, test_seed: int, home: EnvIdentity | None) -> None:
-    """`home` is where the run was trained."""
+def _add(found: Evaluations, folder: Path, name: str, test_seed: int, trained_in: EnvIdentity | None) -> None:
     result = RESULT.read(folder)
-    told = f', told "{result["goal"]}"' if "goal" in result else ""
-    told += "".join(f", {key}={value}" for key, value in result.get("overrides", {}).items())
+    suffix = f', goal "{result["goal"]}"' if "goal" in result else ""
+    suffix += "".join(f", {key}={value}" for key, value in result.get("overrides", {}).items())
     name = re.sub(r"-(goal|overrides)[0-9a-f]{6}", "", name)
     if "demos" in result:
-        found.errors |= _errors(
-            folder, result, f"{result['demos']}{re.sub('^demos[0-9a-f]+', '', name)}{told}"
-        )
+        label = f"{result['demos']}{re.sub('^demos[0-9a-f]+', '', name)}{suffix}"
+        found.errors |= _errors(folder, result, label)
         return
     score, plain = _score(folder, result), re.fullmatch(rf"seed{test_seed}-\d+episodes-?([a-z+]*)", name)
-    told += _elsewhere(folder, result, home)
-    is_on_test_scenes = plain and found.test and not told and _repeats_episodes(result)
+    suffix += _elsewhere(folder, result, trained_in)
+    is_on_test_scenes = plain and found.test and not suffix and _repeats_episodes(result)
     if not (plain and is_on_test_scenes) or (plain[1] and not set(plain[1].split("+")) <= set(FACTORS)):
         words = re.sub(r"^seed(\d+)-(\d+)episodes", r"\2 scenes of set \1", name).replace(" of set 0", "")
-        found.add_other(words.replace("-", ", ") + told, score)
+        found.add_other(words.replace("-", ", ") + suffix, score)
     elif plain[1]:
         found.perturbed[plain[1]] = _longest(score, found.perturbed.get(plain[1]))
     elif score.has_steps:
         found.retest = _longest(score, found.retest)
 
 
-def _elsewhere(folder: Path, result: Document, home: EnvIdentity | None) -> str:
+def _elsewhere(folder: Path, result: Document, trained_in: EnvIdentity | None) -> str:
     """What its folder's name does not say: which of the user's code it ran in, or which task version."""
     if not (recorded := result.get("environment")):
         return ""
     try:
         where = EnvIdentity(**recorded)
-        is_builtin_elsewhere = not where.has_users_code and (home is None or where.name != home.name)
-        if same_env(where, home) or is_builtin_elsewhere:
+        is_elsewhere = trained_in is None or where.name != trained_in.name
+        if same_env(where, trained_in) or (is_elsewhere and not where.has_users_code):
             return ""
         return f", in {where.title}" if where.digest else f", task {where.task_version}"
     except (TypeError, AttributeError) as error:
@@ -155,7 +151,7 @@ def _elsewhere(folder: Path, result: Document, home: EnvIdentity | None) -> str:
 
 
 def _repeats_episodes(result: Document) -> bool:
-    """If not, scoring the test scenes again is new evidence, and must be shown."""
+    """Whether its backend repeats episodes. If not, scoring the test scenes again is new evidence."""
     backend = all_backends().get(str(result.get("backend", EnvConfig.backend)))
     return backend is not None and backend.repeats_seeds
 
@@ -194,28 +190,26 @@ def _score(folder: Path, result: Document) -> Score:
 
 
 def _outcome(episode: Document) -> Outcome:
-    actions, place = [step["action"] for step in episode.get("trace", ())], None
+    actions, place = [Action.of(step["action"]) for step in episode.get("trace", ())], None
     if actions:
-        action = next((each for each in actions if each[7] <= 0.5), actions[-1])
+        action = next((each for each in actions if not each.opens), actions[-1])
         if episode["failure"] in ("out_of_reach", "closed_on_nothing", "dropped"):
-            # An object falls somewhere on the way, and was last known to be held where that way began.
+            # An object is dropped during a move, so it was last known to be held at the action before.
             action = actions[episode["failure_step"] - (episode["failure"] == "dropped")]
-        place = float(action[0]), float(action[1])
+        x, y, _ = action.position
+        place = float(x), float(y)
     about = map(episode.get, ("task", "variation", "goal", "failure", "invalid_reason"))
     return Outcome._make((episode.get("seed"), bool(episode.get("success")), *about, place))
 
 
 def _errors(folder: Path, result: Document, label: str) -> dict[str, Numbers]:
-    """Without the demos that were trained on, unless all were."""
+    """The errors by label. Demos that were trained on are left out, unless all were."""
 
     def numbers(errors: Mapping[str, Any], episodes: Sequence[Document]) -> Numbers:
-        blind = (
-            {f"blind_{name}": float(errors["blind"][name]) for name in REPORTED_ERRORS}
-            if errors["blind"]
-            else {}
-        )
-        spread = {"episodes": len(episodes), **standard_errors(episodes)}
-        return {name: float(errors[name]) for name in REPORTED_ERRORS} | blind | spread
+        found = {name: float(errors[name]) for name in REPORTED_ERRORS}
+        if errors["blind"]:
+            found |= {f"blind_{name}": float(errors["blind"][name]) for name in REPORTED_ERRORS}
+        return {**found, "episodes": len(episodes), **standard_errors(episodes)}
 
     try:
         episodes = result["episodes"]
@@ -225,7 +219,9 @@ def _errors(folder: Path, result: Document, label: str) -> dict[str, Numbers]:
         if episodes[0]["trained_on"]:
             label += ", the training demos"
         found, groups = {label: numbers(result, episodes)}, result.get("by_variation", [])
-        for group in groups if len(groups) > 1 else ():
+        if len(groups) < 2:
+            return found
+        for group in groups:
             own = [each for each in episodes if all(each[key] == group[key] for key in ("task", "variation"))]
             found[f"{label}: {group['task']}, variation {group['variation']}"] = numbers(group, own)
         return found

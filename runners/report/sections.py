@@ -29,7 +29,7 @@ class Section:
     colours: dict[str, str]
     """By an experiment's label, as are the next three."""
     maps: dict[str, list[Chart]]
-    films: dict[str, list[Media]]
+    film_strips: dict[str, list[Media]]
     videos: dict[str, list[Media]]
     scores: list[Table]
     failures: Table
@@ -94,7 +94,7 @@ def _section(task: str, experiments: Sequence[Experiment], baseline: Experiment 
         experiments=experiments,
         colours=colours,
         maps={each.label: _maps(each) for each in experiments},
-        films={each.label: _films(each) for each in experiments},
+        film_strips={each.label: _film_strips(each) for each in experiments},
         videos={each.label: _videos(each) for each in experiments},
         scores=[table for table in scores if table.rows],
         failures=comparison.failures(experiments),
@@ -120,8 +120,8 @@ def _maps(experiment: Experiment) -> list[Chart]:
     return list(filter(None, [draw("failures", "", [""]), perturbed, elsewhere]))
 
 
-def _films(experiment: Experiment) -> list[Media]:
-    """One of each kind, from clean scenes if they have one."""
+def _film_strips(experiment: Experiment) -> list[Media]:
+    """One for each kind of failure, from clean scenes if they have one."""
     found: dict[str, Media] = {}
     for condition in ("", *comparison.conditions([experiment]), *comparison.others([experiment])):
         for (run, score), kind in itertools.product(comparison.with_steps(experiment, condition), KINDS):
@@ -146,4 +146,5 @@ def _videos(experiment: Experiment) -> list[Media]:
 
 
 def _caption(what: str, condition: str, seed: int) -> str:
-    return f"{what}{f' under {condition}' * bool(condition)}, training seed {seed}"
+    under = f" under {condition}" if condition else ""
+    return f"{what}{under}, training seed {seed}"

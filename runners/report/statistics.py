@@ -1,7 +1,8 @@
 """95% intervals that cover the draw of both training seeds and scenes, and the comparison of two experiments.
 
-Seeds share their scenes, so the two vary apart. Each gets an interval of its own, and on either side the two
-margins add in quadrature (Zou and Donner's MOVER). `benchmarks/intervals.py` checks the result.
+All seeds share their scenes, so seeds and scenes are separate sources of variance. Each gets an interval of
+its own, and on either side the two margins add in quadrature (Zou and Donner's MOVER).
+`benchmarks/intervals.py` checks the result.
 """
 
 import math
@@ -18,7 +19,7 @@ from armkit.runners.evaluate.spread import Z_95, wilson_interval
 
 ENOUGH_SEEDS = 3
 _LEVEL = 0.05
-_ALIKE = 1e-12
+_TOLERANCE = 1e-12
 
 Interval = tuple[float, float]
 Successes = Mapping[int, Mapping[Hashable, float]]
@@ -34,10 +35,10 @@ class Estimate(NamedTuple):
 
 
 class Lead(NamedTuple):
-    """Of one experiment over another, on the scenes that all their runs were tested on."""
+    """One experiment's success minus another's, on the scenes that all their runs were tested on."""
 
     seeds: int
-    """Of the one that has fewer."""
+    """The number of seeds of the experiment that has fewer."""
     scenes: int
     mean: float
     interval: Interval | None
@@ -58,7 +59,7 @@ class Lead(NamedTuple):
 
 
 def by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
-    """From (seed, value). A seed that was run again is no further evidence."""
+    """The mean value of each seed, from (seed, value). A seed that was run again counts once."""
     found: dict[int, list[float]] = {}
     for seed, value in values:
         found.setdefault(seed, []).append(value)
@@ -73,17 +74,17 @@ def rate_over_seeds(rates: Rates, successes: Successes | None = None) -> Estimat
     if len(means) < 2:
         return Estimate(1, mean, None)
     shared = _shared_scenes(successes) if successes else []
-    worth = (
+    effective = (
         _effective_scenes(_table(successes, shared).mean(0))
         if successes and len(shared) == scenes
         else scenes
     )
-    over_scenes = wilson_interval(mean * worth, worth)
+    over_scenes = wilson_interval(mean * effective, effective)
     return Estimate(len(means), mean, _combined(mean, _rates_interval(means), over_scenes, (0, 1)))
 
 
 def mean_over_tasks(tasks: Sequence[tuple[Rates, Successes]]) -> Estimate | None:
-    """Of these very tasks. Those that share a seed, or a scene's seed, are not independent."""
+    """The mean over a fixed set of tasks. Tasks that share training or scene seeds are not independent."""
     each = [estimate for task in tasks if (estimate := rate_over_seeds(*task))]
     if not each or len(each) < len(tasks):
         return None
@@ -126,7 +127,7 @@ def lead(first: Successes, second: Successes) -> Lead | None:
         margin, p_seeds = _seeds_test(ours.mean(1), theirs.mean(1), paired=first.keys() == second.keys())
         over_scenes = _paired_scenes(mean, float(np.mean(by_scene**2)), len(scenes))
         interval = _combined(mean, _around(mean, margin), over_scenes, (-1, 1))
-    won, lost = int((by_scene > _ALIKE).sum()), int((by_scene < -_ALIKE).sum())
+    won, lost = int((by_scene > _TOLERANCE).sum()), int((by_scene < -_TOLERANCE).sum())
     p_scenes = float(stats.binomtest(won, won + lost).pvalue) if won + lost else 1.0
     return Lead(seeds, len(scenes), mean, interval, p_seeds, won, lost, p_scenes)
 
@@ -176,7 +177,7 @@ def _seeds_test(
 
 
 def _rates_interval(rates: Sequence[float]) -> Interval:
-    """Student's, stretched to that on the arcsine scale: near 100%, seeds fall further than they rise."""
+    """Student's interval, widened to cover that on the arcsine scale, since rates near 100% are skewed."""
     mean, margin = fmean(rates), _student_margin(rates)
     angles = _around(math.asin(math.sqrt(mean)), _student_margin(np.arcsin(np.sqrt(rates))))
     low, high = (np.sin(np.clip(angles, 0, math.pi / 2)) ** 2).tolist()
@@ -193,7 +194,7 @@ def _combined(mean: float, over_seeds: Interval, over_scenes: Interval, limits: 
 
 
 def _varies(values: ArrayLike) -> bool:
-    return bool(np.ptp(values) > _ALIKE)
+    return bool(np.ptp(values) > _TOLERANCE)
 
 
 def _student_margin(values: Sequence[float] | NDArray[np.float64]) -> float:

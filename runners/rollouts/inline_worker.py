@@ -7,26 +7,37 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
 
+from armkit.agents.protocol import Agent
 from armkit.envs.backends import Backend
+from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
+from armkit.envs.switching import open_env
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.signals import motion
-from armkit.runners.rollouts.rollout import Collector, Deferred, InlineCollector, Pending, Rollout, RolloutJob
+from armkit.runners.policy.checkpoints import PolicyMetadata
+from armkit.runners.rollouts.jobs import Collector, Deferred, Pending, Rollout, RolloutJob
+from armkit.runners.rollouts.rollout import EnvFactory, InlineCollector, standalone_collector
 from armkit.runners.rollouts.worker_pool import WorkerError
 
 logger = logging.getLogger(__name__)
 
 
 class InlineWorker:
-    def __init__(self, make_env: Callable[[], Env], backend: Backend, restarts: int) -> None:
-        self._make_env, self._most_restarts, self._is_simulated = make_env, restarts, backend.simulated
+    def __init__(self, make_env: EnvFactory, config: EnvConfig, backend: Backend, restarts: int) -> None:
+        self._make_env, self._config = make_env, config
+        self._max_restarts, self._is_simulated = restarts, backend.simulated
         self._faults = (Exception,) if backend.simulated else backend.faults
         self._restarts = 0
         self._env: Env | None = None
+        self._proxy = cast(Env, _EnvProxy(self.open))
 
-    def supervise(self, make_collector: Callable[[Env], InlineCollector]) -> Collector:
-        """A collector in this environment. Several may share it."""
-        return _Supervised(self, make_collector(cast(Env, _Current(self.open))))
+    def collector(self, metadata: PolicyMetadata, agent: Agent) -> Collector:
+        """A collector that acts with this agent. Several collectors may share the environment."""
+        return _Supervised(self, InlineCollector(self._proxy, metadata, agent))
+
+    def standalone_collector(self, metadata: PolicyMetadata, device: str) -> Collector:
+        """A collector with an agent of its own."""
+        return _Supervised(self, standalone_collector(self._proxy, metadata, device))
 
     def collect(self, collector: InlineCollector, job: RolloutJob, weights: bytes | None) -> Rollout:
         subject = "the simulator" if self._is_simulated else "the robot"
@@ -38,7 +49,7 @@ class InlineWorker:
                 raise  # No restart fixes a wrong setting.
             except self._faults as error:
                 cause = f"it raised an error:\n{traceback.format_exc().rstrip()}"
-                if self._restarts >= self._most_restarts:
+                if self._restarts >= self._max_restarts:
                     raise WorkerError(
                         f"Gave up on {subject} after {self._restarts} restarts: {cause}"
                     ) from error
@@ -55,16 +66,16 @@ class InlineWorker:
                 logger.warning(f"The environment did not close: {error!r}")
 
     def open(self) -> Env:
-        """Done at its first use, if not before."""
+        """The environment, which is opened now if it is not open yet."""
         if self._env is None:
-            # A robot may go to its home as it is opened.
+            # A robot may move to its home pose as it is opened.
             with nullcontext() if self._is_simulated else motion():
-                self._env = self._make_env()
+                self._env = open_env(self._make_env, self._config)
         return self._env
 
 
 @dataclass(frozen=True)
-class _Current:
+class _EnvProxy:
     """Stands for whichever environment the worker has open."""
 
     open: Callable[[], Env]

@@ -15,9 +15,11 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import write_atomically
+from armkit.helpers.signals import handling
 from armkit.runners.ray_node import loopback_only, private_ray
-from armkit.runners.rollouts.rollout import Rollout, RolloutJob
-from armkit.runners.rollouts.video import write_video
+from armkit.runners.rollouts.jobs import Rollout, RolloutJob
+from armkit.runners.rollouts.video import writing
 from armkit.runners.rollouts.worker import RayActor, portable
 from armkit.runners.rollouts.worker_pool import CLOSE_SECONDS, Worker, WorkerError, WorkerSetup, hung
 
@@ -48,15 +50,15 @@ def ray_workers(address: str | None, count: int) -> Iterator[Callable[[], Worker
 
 
 def _connect(address: str | None, count: int) -> None:
-    on_sigterm = signal.getsignal(signal.SIGTERM)
     init = partial(ray.init, logging_level=logging.ERROR, log_to_driver=False)
     try:
-        with private_ray():
+        # Ray sets a SIGTERM handler that exits at once, which would lose the work since the last checkpoint.
+        with handling({signal.SIGTERM: signal.getsignal(signal.SIGTERM)}), private_ray():
             if address is None:
                 with loopback_only():
                     init("local", num_cpus=count, num_gpus=0, object_store_memory=_LOCAL_STORE_BYTES)
             else:
-                _knock(address)
+                _check_reachable(address)
                 init(address)
     except (OSError, RuntimeError, ValueError, RayError) as error:
         if address is None:
@@ -65,13 +67,9 @@ def _connect(address: str | None, count: int) -> None:
             f"Cannot join a Ray cluster at framework.ray_address={address}: {error}\n"
             "Give the head's HOST:PORT, and train on a machine that is one of the cluster's nodes."
         ) from error
-    finally:
-        # Ray's own handler exits at once, which would lose the work since the last checkpoint.
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_sigterm)
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Fail now where nothing listens. Ray would go on trying for minutes."""
     if address != "auto":
         host, _, port = address.rpartition(":")
@@ -91,7 +89,7 @@ class _WeightStore:
 
 
 class _RayWorker:
-    """One life of an actor."""
+    """One Ray actor. A restart makes a new one."""
 
     def __init__(self, store: _WeightStore) -> None:
         self._store = store
@@ -113,7 +111,9 @@ class _RayWorker:
         shared = None if weights is None else self._store.share(weights)
         rollout, video = self._answer(self._actor.roll_out.remote(job, shared), timeout)
         if job.video and video:
-            write_video(job.video, video)
+            with writing(job.video):
+                job.video.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(job.video, video)
         # Ray's arrays are read-only views, which hold their place in the object store.
         return copy.deepcopy(rollout)
 

@@ -1,15 +1,14 @@
-"""One episode of a policy in an environment, and the collectors that are asked for many.
+"""Rolling out a policy in an environment for one episode.
 
-The job and the weights decide an episode wholly, so it repeats in any process.
+The job and the weights determine the episode, so it is the same in any process.
 """
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 import safetensors.torch
@@ -28,7 +27,6 @@ from armkit.envs.protocol import (
     sparse_reward,
 )
 from armkit.envs.switching import SwitchingEnv, Variant
-from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals
@@ -42,73 +40,36 @@ from armkit.helpers.observation import (
 )
 from armkit.helpers.seeds import child_seed
 from armkit.helpers.signals import motion
+from armkit.helpers.spaces import Action
 from armkit.replay.layout import Episode
 from armkit.runners.policy.acting import Policy, policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.policy.demo_facts import facts_of
-from armkit.runners.rollouts.outcome import Deferred, Rollout
-from armkit.runners.rollouts.trace import describe_step, take_shot
+from armkit.runners.rollouts.jobs import Deferred, Pending, Rollout, RolloutJob
+from armkit.runners.rollouts.trace import describe_step, step_image
 from armkit.runners.rollouts.video import Video
 
 logger = logging.getLogger(__name__)
 
 EnvFactory = Callable[[EnvConfig], Env]
-_LONGEST_REASON = 200
-
-
-@dataclass(frozen=True, kw_only=True)
-class RolloutJob:
-    scene: int
-    """The seed of the scene, and of any exploration in it."""
-    demo: Demo | None = None
-    """Start in this demo's scene instead."""
-    explore: bool = False
-    practice: bool = False
-    """Bring the episode back for replay."""
-    trace: bool = False
-    """Bring back each step's numbers and, if it fails, its images."""
-    random_steps: int = 0
-    """How many of the first actions are random."""
-    video: Path | None = None
-    mishaps: bool = False
-    """The environment makes the arm miss or slip, and says whether it has."""
-    variant: Variant | None = None
-    """The task and variation, for a policy with goals."""
-    goal: str | None = None
-    """What it is told, in place of the environment's own sentence."""
-    draft: "Draft | None" = None
-    """For an episode that cannot be run twice."""
-
-
-class Draft(Protocol):
-    """What an episode would count as if it ended now, kept where it outlasts the process."""
-
-    def read(self) -> Rollout | None: ...
-
-    def write(self, rollout: Rollout) -> None: ...
-
-    def withdraw(self) -> None: ...
-
-    @property
-    def is_at_hand(self) -> bool:
-        """Not on a machine that does not share the run's folder."""
+_MAX_REASON_LENGTH = 200
 
 
 def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
-    if job.draft and (begun := job.draft.read()):
-        return begun
+    if job.provisional and (earlier := job.provisional.read()):
+        return earlier  # An earlier attempt was cut off, and counts.
     with _recording(env, job) as video:
         try:
             return _roll_out(env, policy, job, video)
         except ObservationError:
-            if job.draft:  # The fault is the sensors', so the policy has its episode again.
-                job.draft.withdraw()
+            if job.provisional:  # The sensors are at fault, so the episode does not count and is run again.
+                job.provisional.remove()
             raise
 
 
 @contextmanager
 def _recording(env: Env, job: RolloutJob) -> Iterator[Video | None]:
-    """The video is kept if the episode counts."""
+    """After an error, the video is kept only if the episode counts as aborted."""
     if job.video is None:
         yield None
         return
@@ -120,7 +81,7 @@ def _recording(env: Env, job: RolloutJob) -> Iterator[Video | None]:
         finally:
             record(env, None)
     except BaseException:
-        if job.draft and job.draft.read():
+        if job.provisional and job.provisional.read():
             with suppress(ArmkitError):  # The first failure is the one to report.
                 video.save()
         else:
@@ -133,7 +94,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     rng = np.random.default_rng(child_seed(job.scene, "exploration"))
     generator = torch.Generator().manual_seed(int(rng.integers(2**32))) if job.explore else None
     spec = policy.spec.observation
-    observations, actions, rewards, shots = [], [], [], []
+    observations, actions, rewards, images = [], [], [], []
     trace: list[Document] = []
     with motion():
         if job.variant:
@@ -142,7 +103,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     goals, variant = policy._goals, job.variant
     goal = (job.goal or goal_of(env)) if goals else None
     if goals and variant and not job.practice:
-        variant = variant_shown(env, goals, variant)
+        variant = _variant_shown(env, goals, variant)
     outcome = partial(Rollout, scene=job.scene, variant=variant, goal=goal)
     policy.reset(goal)
     if video:
@@ -150,27 +111,28 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     if facts := facts_of(policy._demos, job.variant.task if job.variant else None):
         require_reach(env, facts.mean_keypoints)
     for step in range(spec.episode_length):
-        # Here and not only in the policy, so that replay keeps what it saw.
+        # The policy undistorts too. It is done here so that the replay buffer stores what the policy saw.
         observation = cast(Observation, undistorted(observation, policy._lenses))
         clipped_before = policy.clipped
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
-            decision = _at_random(decision, observation, policy, rng)
+            decision = _random_action(decision, observation, policy, rng)
         if video:
             video.add_decision(read_rgb(observation, spec.cameras[0]), decision.attention)
         if job.practice:
             observations.append(for_replay(decision, observation, spec))
         if job.trace:
-            shots.append(take_shot(observation, spec, decision))
+            images.append(step_image(observation, spec, decision))
         with motion():
-            if job.draft:
+            if job.provisional:
                 steps = (*trace, describe_step(decision, {}, spec)) if job.trace else ()
-                cut_off = partial(outcome, success=False, invalid=False, aborted=True)
-                job.draft.write(cut_off(steps=step + 1, clipped=policy.clipped, trace=steps))
+                aborted = partial(outcome, success=False, invalid=False, aborted=True)
+                job.provisional.write(aborted(steps=step + 1, clipped=policy.clipped, trace=steps))
             result = env.step(decision.action)
         if job.trace:
             trace.append(describe_step(decision, result.observation, spec))
-        if getattr(env, "clipped_last", False):  # To its action space. An action counts once.
+        # The environment may clip to its action space. An action that both have clipped counts once.
+        if getattr(env, "clipped_last", False):
             policy._clipped = clipped_before + 1
         actions.append(decision.action)
         rewards.append(sparse_reward(result.success))
@@ -184,21 +146,21 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         clipped=policy.clipped,
         control_steps=result.control_steps,
         disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
-        invalid_reason=str(result.invalid_reason or "no reason given")[:_LONGEST_REASON]
+        invalid_reason=str(result.invalid_reason or "no reason given")[:_MAX_REASON_LENGTH]
         if result.invalid
         else None,
         timed_out=not is_terminal(result),
         trace=tuple(trace),
     )
-    if job.draft:
-        job.draft.write(rollout)
-    with suppress(ArmkitError):  # An episode's last observation need not be whole.
+    if job.provisional:
+        job.provisional.write(rollout)
+    with suppress(ArmkitError):  # An episode's last observation may be incomplete.
         if video:
             video.add_outcome(read_rgb(observation, spec.cameras[0]))
         if job.trace:
-            shots.append(take_shot(observation, spec))
+            images.append(step_image(observation, spec))
     if not job.practice:
-        return replace(rollout, shots=() if result.success else tuple(shots))
+        return replace(rollout, images=() if result.success else tuple(images))
     try:
         observation = cast(Observation, undistorted(observation, policy._lenses))
         observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
@@ -218,8 +180,8 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     return replace(rollout, episode=episode)
 
 
-def variant_shown(env: Env, goals: Goals, asked: Variant) -> Variant:
-    """Where an environment chooses for itself, its sentence says what it chose."""
+def _variant_shown(env: Env, goals: Goals, asked: Variant) -> Variant:
+    """If the environment chooses the variation itself, its goal sentence says which one it chose."""
     sentence = getattr(env, "goal", None)
     if asked.variation is not None or not isinstance(sentence, str):
         return asked
@@ -229,35 +191,22 @@ def variant_shown(env: Env, goals: Goals, asked: Variant) -> Variant:
 
 
 def for_replay(decision: ActResult, observation: Observation, spec: ObservationSpec) -> Observation:
-    """What replay stores of an observation. Where an agent picks no pixel, it is its action's."""
+    """What the replay buffer stores of an observation. If the agent picks no pixel, its action's is used."""
     cameras = read_cameras(observation, spec)
     return cameras | pixel_labels(decision.action, cameras, spec) | decision.elements
 
 
-def _at_random(
+def _random_action(
     decision: ActResult, observation: Observation, policy: Policy, rng: np.random.Generator
 ) -> ActResult:
     """A uniform action within the agent's bounds, labelled with its pixel as a demo's keypoint is."""
     spec = policy.spec
     drawn = rng.uniform(spec.action_min, spec.action_max)
-    drawn[3:7] /= np.linalg.norm(drawn[3:7])
+    quat_xyzw = Action.of(drawn).quat_xyzw  # A view, so this normalises the action's own.
+    quat_xyzw /= np.linalg.norm(quat_xyzw)
     action = policy._within_limits(drawn)
     labels = pixel_labels(action, read_cameras(observation, spec.observation), spec.observation)
     return replace(decision, action=action, elements=decision.elements | labels)
-
-
-class Pending(Protocol):
-    def done(self) -> bool:
-        """Whether `result` would not wait for another process."""
-
-    def result(self) -> Rollout: ...
-
-
-class Collector(Protocol):
-    """Runs episodes: in this process, or in a `WorkerPool`."""
-
-    def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
-        """Queue an episode under these packed weights; None keeps the collector's own."""
 
 
 class InlineCollector:
@@ -266,7 +215,7 @@ class InlineCollector:
     def __init__(
         self, env: Env, metadata: PolicyMetadata, agent: Agent, *, threads: int | None = None
     ) -> None:
-        self.env, self._agent, self._threads = env, agent, threads
+        self._env, self._agent, self._threads = env, agent, threads
         self._policy = policy_of(agent, metadata)
         self._loaded: bytes | None = None
 
@@ -278,7 +227,7 @@ class InlineCollector:
             self._agent.load_policy_state(safetensors.torch.load(weights))
             self._loaded = weights
         with cpu_threads(self._threads):
-            return roll_out(self.env, self._policy, job)
+            return roll_out(self._env, self._policy, job)
 
 
 def standalone_collector(env: Env, metadata: PolicyMetadata, device: str) -> InlineCollector:

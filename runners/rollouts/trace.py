@@ -14,8 +14,8 @@ from armkit.helpers.formats import Document
 from armkit.helpers.observation import ObservationSpec, Reading, gripper_state, read_arm, read_rgb
 
 
-class Shot(NamedTuple):
-    """The image that a policy looked through, at the size that it sees."""
+class StepImage(NamedTuple):
+    """The image of the camera that a policy attended to, at the policy's resolution."""
 
     rgb: NDArray[np.uint8]
     camera: Camera | None
@@ -23,7 +23,7 @@ class Shot(NamedTuple):
     attention: NDArray[Any] | None
 
 
-def take_shot(observation: Reading, spec: ObservationSpec, decision: ActResult | None = None) -> Shot:
+def step_image(observation: Reading, spec: ObservationSpec, decision: ActResult | None = None) -> StepImage:
     name, attention = spec.cameras[0], None
     if decision is not None:
         attention = decision.attention
@@ -37,11 +37,11 @@ def take_shot(observation: Reading, spec: ObservationSpec, decision: ActResult |
     if np.shape(intrinsics) == (3, 3) and np.shape(extrinsics) == (4, 4):
         resized = resize_intrinsics(np.array(intrinsics, float), (len(rgb), rgb.shape[1]), spec.image_shape)
         camera = Camera(resized, np.array(extrinsics, float))
-    return Shot(resize_rgb(rgb, spec.image_shape).copy(), camera, attention)
+    return StepImage(resize_rgb(rgb, spec.image_shape).copy(), camera, attention)
 
 
 def describe_step(decision: ActResult, after: Reading, spec: ObservationSpec) -> Document:
-    """What was chosen, and how the arm then stood."""
+    """The action that was chosen, and the gripper's pose and state afterwards."""
     camera, pixel = _looked_at(decision, spec)
     value = math.nan if decision.value is None else float(decision.value)
     step = {
@@ -52,7 +52,7 @@ def describe_step(decision: ActResult, after: Reading, spec: ObservationSpec) ->
         "reached": None,
         "gripper": None,
     }
-    with suppress(ArmkitError):  # An episode's last observation need not be whole.
+    with suppress(ArmkitError):  # An episode's last observation may be incomplete.
         step["gripper"] = gripper_state(after, spec)
         step["reached"] = rounded(read_arm(after, ("gripper_pose",), ())["gripper_pose"])
     return step

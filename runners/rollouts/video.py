@@ -1,4 +1,4 @@
-"""Videos of an episode: the arm's motion beside what the policy attended to."""
+"""Videos of an episode: the arm's motion next to what the policy attended to."""
 
 import itertools
 import os
@@ -19,21 +19,20 @@ from PIL import ImageDraw, ImageFont
 
 from armkit.helpers.camera import resize_rgb
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import write_atomically
 from armkit.helpers.heatmap import overlay_attention
 
 Image = NDArray[np.uint8]
-_Shot = tuple[Image, Image, int]
-"""The motion, the policy's view, and for how many frames they stay."""
+_Pair = tuple[Image, Image, int]
+"""An image of the motion, the policy's view, and the number of frames that they are shown for."""
 
 FRAME_RATE = 20
 PAUSE_FRAMES = 8
 """How long each decision, and the outcome, stays on screen."""
 MIN_HEIGHT = 256
-_MOST_WAITING = 8
-"""Shots that wait for the encoder. A faster source is held back, so that memory does not grow."""
-_FRAGMENTS = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
-"""What a killed process leaves can be played, and a file that is closed is an ordinary MP4."""
+_MAX_QUEUED = 8
+"""The most image pairs that wait for the encoder. A faster source is blocked, so memory does not grow."""
+_MP4_OPTIONS = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
+"""With these options a killed process leaves a playable file, and a closed file is an ordinary MP4."""
 
 
 def _partial(path: Path) -> Path:
@@ -50,14 +49,14 @@ class Video:
         self._view: Image | None = None
         self.caption: str | None = None
         """Written under every frame."""
-        self._shots: queue.Queue[_Shot | None] = queue.Queue(_MOST_WAITING)
+        self._pairs: queue.Queue[_Pair | None] = queue.Queue(_MAX_QUEUED)
         self._lock, self._open = threading.Lock(), True
         self._failure: Exception | None = None
         self._encoder = threading.Thread(target=self._write, name="video", daemon=True)
         self._encoder.start()
 
     def add_motion(self, frame: Image) -> None:
-        """From an environment that records, in any thread. Without any, the camera's own images stand in."""
+        """An environment that records calls this, from any thread. If none does, camera images are shown."""
         motion = np.array(frame)
         if motion.shape[2:] != (3,):
             raise ArmkitError(f"A frame for a video must be RGB (H, W, 3), not of shape {motion.shape}.")
@@ -93,27 +92,27 @@ class Video:
     def _show(self, motion: Image, frames: int) -> None:
         with self._lock:
             if self._open and self._view is not None:
-                self._shots.put((motion, self._view, frames))
+                self._pairs.put((motion, self._view, frames))
 
     def _end(self) -> None:
         with self._lock:
             self._open = False
-        self._shots.put(None)
+        self._pairs.put(None)
         self._encoder.join()
 
     def _write(self) -> None:
-        shots = iter(self._shots.get, None)
+        pairs = iter(self._pairs.get, None)
         try:
-            # The first shot may be a camera's image, standing in for motion of another size.
-            if opening := list(itertools.islice(shots, 2)):
+            # The first pair may hold a camera's image, standing in for motion of another size.
+            if opening := list(itertools.islice(pairs, 2)):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                _encode(_partial(self._path), self._frames(opening, shots))
-        except Exception as error:  # It is raised when the episode is over, and not into a moving arm.
+                _encode(_partial(self._path), self._frames(opening, pairs))
+        except Exception as error:  # It is raised after the episode, and not while an arm moves.
             self._failure = error
-            for _ in shots:
+            for _ in pairs:
                 pass
 
-    def _frames(self, opening: list[_Shot], later: Iterator[_Shot]) -> Iterator[Image]:
+    def _frames(self, opening: list[_Pair], later: Iterator[_Pair]) -> Iterator[Image]:
         height = _even(max(MIN_HEIGHT, len(opening[-1][0])))
         left, right = ((_even(height * each.shape[1] / len(each)), height) for each in opening[-1][:2])
         strip = caption_strip(self.caption, left[0] + right[0], height // 16)
@@ -128,7 +127,7 @@ class Video:
 
 def _encode(path: Path, frames: Iterable[Image]) -> None:
     with path.open("wb", buffering=0) as file:
-        with av.open(file, "w", format="mp4", options=_FRAGMENTS) as container:
+        with av.open(file, "w", format="mp4", options=_MP4_OPTIONS) as container:
             stream = container.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast"})
             for number, frame in enumerate(frames):
                 if number == 0:
@@ -152,15 +151,9 @@ def caption_strip(text: str | None, width: int, size: int) -> Image:
     return np.asarray(strip, np.uint8).reshape(strip.height, width, 3)
 
 
-def write_video(path: Path, data: bytes) -> None:
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data)
-
-
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """For a file of an episode. Any other error would pass for the environment's, and be tried again."""
+    """Raise `ArmkitError` for a failed write. An `OSError` would be taken for a simulator's, and retried."""
     try:
         yield
     except OSError as error:

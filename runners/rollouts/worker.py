@@ -1,6 +1,6 @@
 """What runs inside a worker: a process, whose argument is a channel to its parent, or a Ray actor.
 
-Both load torch late, so that a process notices its parent's death and an actor answers once it is placed.
+Both import torch late: a process then notices its parent's death early, and an actor answers once placed.
 """
 
 import ctypes
@@ -25,7 +25,7 @@ from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.signals import SignalWatch, StopRequested
 
 if TYPE_CHECKING:
-    from armkit.runners.rollouts.rollout import Rollout, RolloutJob
+    from armkit.runners.rollouts.jobs import Rollout, RolloutJob
     from armkit.runners.rollouts.worker_pool import WorkerSetup
 
 PR_SET_PDEATHSIG = 1
@@ -66,7 +66,7 @@ def _serve(channel: Connection) -> None:
 
 
 def portable(error: ArmkitError) -> ArmkitError:
-    """As a type that any process can unpickle."""
+    """The same error, as a type that any process can unpickle."""
     return (ObservationError if isinstance(error, ObservationError) else ArmkitError)(str(error))
 
 
@@ -97,8 +97,8 @@ class RayActor:
 
     def roll_out(self, job: "RolloutJob", weights: bytes | None) -> tuple["Rollout", bytes | None]:
         """The rollout, and its video if the job asks for one: the job's path is on the learner's machine."""
-        if job.draft and not job.draft.is_at_hand:
-            job = replace(job, draft=None)
+        if job.provisional and not job.provisional.is_reachable:
+            job = replace(job, provisional=None)
         if job.video is None:
             return self._collector.submit(job, weights).result(), None
         with tempfile.TemporaryDirectory() as folder:

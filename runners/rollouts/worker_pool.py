@@ -19,7 +19,8 @@ from typing import Any, Protocol
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.rollouts import worker
-from armkit.runners.rollouts.rollout import EnvFactory, Rollout, RolloutJob
+from armkit.runners.rollouts.jobs import Rollout, RolloutJob
+from armkit.runners.rollouts.rollout import EnvFactory
 
 logger = logging.getLogger(__name__)
 
@@ -43,12 +44,12 @@ class WorkerSetup:
 
 
 class Worker(Protocol):
-    """One life of a worker. Its failures are `WorkerError`s; any other `ArmkitError` is a wrong setting."""
+    """A worker until it is restarted. It fails with `WorkerError`; other `ArmkitError`s are user errors."""
 
     def start(self, setup: WorkerSetup, timeout: float) -> None: ...
 
     def roll_out(self, job: RolloutJob, weights: bytes | None, timeout: float) -> Rollout:
-        """None keeps the weights that it has."""
+        """With `weights=None`, the worker keeps the weights that it has."""
 
     def interrupt(self) -> None:
         """End any wait for it soon. Takes no lock: a signal handler calls it."""
@@ -210,9 +211,9 @@ class WorkerPool:
                 # An abort came while it was being started, and could not see it.
                 process.interrupt()
             process.start(setup, max(START_SECONDS, setup.timeout))
-        news = None if weights == self._weights[slot] else weights
+        changed = None if weights == self._weights[slot] else weights
         self._weights[slot] = weights
-        return process.roll_out(job, news, setup.timeout)
+        return process.roll_out(job, changed, setup.timeout)
 
     def _count_failure(self, slot: int, cause: WorkerError) -> None:
         name, restarts = f"{self._name} worker {slot}", self._restarts[slot]

@@ -32,8 +32,8 @@ class Checkpointer:
             is_source or self.framework.falls_on(self.framework.eval_freq, update)
         )
 
-    def pass_over_damaged(self) -> None:
-        """Those that are yet to be scored, and the best, which the final test would need."""
+    def set_aside_damaged(self) -> None:
+        """Check the checkpoints that are yet to be scored, and the best, which the final test needs."""
         while self.validation:
             best = self.validation.best
             try:
@@ -46,7 +46,7 @@ class Checkpointer:
                     f"{error.problem} It is passed over, and kept in {set_aside(checkpoint).name}."
                 )
 
-    def tidy(self) -> None:
+    def link_and_prune(self) -> None:
         if updates := self.checkpoints.updates():
             scored_best = self.validation.best if self.validation else None
             best = updates[-1] if scored_best is None else scored_best
@@ -58,9 +58,9 @@ class Checkpointer:
                 self.checkpoints.prune(keep={best, *updates[-keep:], *self._unscored()})
 
     def start_scoring(self) -> None:
-        """Each checkpoint that is due. Workers score it while the learner goes on."""
+        """Start to score each checkpoint that is due. With workers, the learner updates concurrently."""
         for update in self._unscored():
-            if self.validation and update != self.validation.under_way:
+            if self.validation and update != self.validation.scoring:
                 self.collect_score(wait=True)
                 self.validation.start(update)
         self.collect_score(wait=False)
@@ -72,7 +72,7 @@ class Checkpointer:
             row = self.validation.finish(wait=wait, tick=self.stop.check)
         if row:
             self.logs.log_evaluation(row)
-            self.tidy()
+            self.link_and_prune()
             logger.info(f"Evaluation at update {row['update']}: {self.validation.evaluator.describe(row)}")
 
     def _unscored(self) -> list[int]:

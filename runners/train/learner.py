@@ -29,7 +29,7 @@ from armkit.runners.policy.checkpoints import (
     read_metadata,
     read_tensors,
 )
-from armkit.runners.rollouts.rollout import Rollout
+from armkit.runners.rollouts.jobs import Rollout
 from armkit.runners.train.logs import Stopwatch
 
 logger = logging.getLogger(__name__)
@@ -37,9 +37,10 @@ logger = logging.getLogger(__name__)
 CLIPPED = "practice/clipped_action_rate"
 _QUEUE = "practice_queue."
 RECENT_EPISODES = 100
-_FORGETTING, _LEAST_SHARE = 0.1, 0.1
+_SMOOTHING, _MIN_WEIGHT = 0.1, 0.1
+"""For the moving average of a variant's success, and its least weight when the next variant is drawn."""
 RESUMABLE_CHECKPOINTS = 3
-"""The replay keeps a snapshot for so many of the latest, so that one can stand in for a damaged one."""
+"""The replay keeps snapshots for this many of the latest checkpoints, in case the last is damaged."""
 
 
 @dataclass(kw_only=True)
@@ -49,7 +50,7 @@ class Progress:
     demo_transitions: int
     demo_digest: str | None = None
     held_out_digest: str | None = None
-    """Of the training demos' files, and of those that validate. Older checkpoints have neither."""
+    """Digests of the training demos and of the held-out demos. Older checkpoints have neither."""
     update: int = 0
     env_steps: int = 0
     control_steps: int = 0
@@ -60,7 +61,7 @@ class Progress:
     totals: dict[str, tuple[float, int]] = field(default_factory=dict)
     """The sum and count of each of the agent's metrics since the last log row."""
     variants: dict[str, tuple[int, float]] = field(default_factory=dict)
-    """With goals, by `<task>/<variation>`: the episodes of practice, and how many of the latest succeeded."""
+    """With goals, by `<task>/<variation>`: the count of practice episodes, and their recent success rate."""
 
     def count_episode(self, rollout: Rollout) -> None:
         self.episodes += 1
@@ -72,13 +73,13 @@ class Progress:
 
     def count_variant(self, variant: Variant, success: bool) -> None:
         episodes, rate = self.variants.get(key := _key(variant), (0, 0.0))
-        self.variants[key] = episodes + 1, rate + _FORGETTING * (success - rate)
+        self.variants[key] = episodes + 1, rate + _SMOOTHING * (success - rate)
 
     def shares(self, variants: Sequence[Variant]) -> list[float]:
-        """Of the next episodes: a task that always fails gets 11 times those of one that never does."""
+        """Weights to draw variants by. A task that always fails gets 11 times that of one that never does."""
         sizes = Counter(variant.task for variant in variants)
         return [
-            (1 + _LEAST_SHARE - self.variants.get(_key(variant), (0, 0.0))[1]) / sizes[variant.task]
+            (1 + _MIN_WEIGHT - self.variants.get(_key(variant), (0, 0.0))[1]) / sizes[variant.task]
             for variant in variants
         ]
 
@@ -104,8 +105,10 @@ class Progress:
         by_task: dict[str, list[tuple[int, float]]] = {}
         for key, counts in sorted(self.variants.items()):
             by_task.setdefault(key.rpartition("/")[0], []).append(counts)
+        if len(by_task) < 2:
+            return {}
         metrics = {}
-        for task, rows in by_task.items() if len(by_task) > 1 else ():
+        for task, rows in by_task.items():
             metrics[f"practice/episodes/{task}"] = float(sum(episodes for episodes, _ in rows))
             metrics[f"practice/success_rate/{task}"] = fmean(rate for _, rate in rows)
         return metrics
@@ -132,16 +135,16 @@ class DivergedError(ArmkitError):
 
 @dataclass(frozen=True)
 class SavedState:
-    """A checkpoint, read and found whole."""
+    """A checkpoint that has been read and is not damaged."""
 
     metadata: PolicyMetadata
     progress: Progress
     tensors: dict[str, Tensors]
-    """By file. Only the policy's, if no update is left to make."""
+    """By file name. Only the policy's file is read if no update is left to make."""
 
     @classmethod
     def latest(cls, checkpoints: Checkpoints, budget: int) -> "SavedState | None":
-        """Of the latest checkpoint that is not damaged. None if the run has saved none."""
+        """The latest checkpoint that is not damaged. None if the run has saved none."""
         problems = []
         for update in reversed(checkpoints.updates()):
             try:
@@ -171,16 +174,16 @@ class SavedState:
         )
 
 
-class Queued(NamedTuple):
-    """A practice episode that is asked for and not yet in replay. A resumed run asks for it again."""
+class QueuedEpisode(NamedTuple):
+    """A practice episode that is requested and not yet in replay. A resumed run requests it again."""
 
     random_steps: int
     weights: bytes
     variant: int = 0
-    """Its place among the run's variants."""
+    """Its index among the run's variants."""
 
 
-def _pack_queue(queue: Sequence[Queued]) -> Tensors:
+def _pack_queue(queue: Sequence[QueuedEpisode]) -> Tensors:
     if not queue:
         return {}
     distinct = list(dict.fromkeys(each.weights for each in queue))
@@ -192,10 +195,10 @@ def _pack_queue(queue: Sequence[Queued]) -> Tensors:
     }
 
 
-def _unpack_queue(tensors: Tensors) -> deque[Queued]:
+def _unpack_queue(tensors: Tensors) -> deque[QueuedEpisode]:
     episodes = tensors.get(f"{_QUEUE}episodes", torch.empty(0)).tolist()
     return deque(
-        Queued(steps, tensors[f"{_QUEUE}{i}"].numpy().tobytes(), *rest) for steps, i, *rest in episodes
+        QueuedEpisode(steps, tensors[f"{_QUEUE}{i}"].numpy().tobytes(), *rest) for steps, i, *rest in episodes
     )
 
 
@@ -205,7 +208,7 @@ class Learner:
     agent: Agent
     replay: UniformReplayBuffer
     progress: Progress
-    queue: deque[Queued] = field(default_factory=deque)
+    queue: deque[QueuedEpisode] = field(default_factory=deque)
 
     @classmethod
     def restore(
@@ -218,7 +221,7 @@ class Learner:
         return cls(saved.metadata, agent, replay, saved.progress, _unpack_queue(training))
 
     def add_rollout(self, rollout: Rollout) -> None:
-        """One that was aborted has nothing to learn from, and only counts."""
+        """An aborted episode has no transitions to learn from, and is only counted."""
         if rollout.episode:
             self.replay.add_episode(rollout.episode)
         self.progress.count_episode(rollout)
@@ -252,9 +255,8 @@ class Learner:
 
     def save(self, checkpoints: Checkpoints) -> None:
         policy, training = self.agent.policy_state(), self.agent.training_state()
-        if broken := [
-            name for name, tensor in (policy | training).items() if not torch.isfinite(tensor).all()
-        ]:
+        broken = [name for name, tensor in (policy | training).items() if not tensor.isfinite().all()]
+        if broken:
             raise DivergedError(broken, self.progress.update)
         training = training | _pack_queue(self.queue)
         files = {POLICY_FILE: policy, TRAINING_FILE: training, REPLAY_FILE: self.replay.pin()}

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class TrainingLoop:
-    """armkit's own runner. Another replaces `_start_practice` and `_train`, and keeps the rest."""
+    """armkit's own runner. A subclass for another runner overrides `_start_practice` and `_train`."""
 
     folder: Path
     device: str
@@ -49,25 +49,25 @@ class TrainingLoop:
         framework, progress = self.framework, self._progress
         self.bar.begin("Training", framework.training_iterations, progress.update)
         try:
-            if progress.update == 0 and self._saves_at_once:
+            if progress.update == 0 and self._saves_before_training:
                 self._save()
-            self.checkpointer.tidy()
+            self.checkpointer.link_and_prune()
             self.checkpointer.start_scoring()
             self._train()
             self.checkpointer.collect_score(wait=True)
         except StopRequested:
-            self._save_and_say_so()
+            self._save_for_resuming()
             raise
         except (Exception, SystemExit):
             if not self._mid_update:
                 # The first failure is the one to report.
                 with suppress(ArmkitError, OSError):
-                    self._save_and_say_so()
+                    self._save_for_resuming()
             raise
 
     @property
-    def _saves_at_once(self) -> bool:
-        """Weights from elsewhere are scored too. And a run needs a checkpoint to keep its episodes."""
+    def _saves_before_training(self) -> bool:
+        """So that weights from `init_from` are scored, or episodes that cannot be repeated are kept."""
         framework = self.framework
         practises_first = (
             self.environments and framework.train_envs and framework.demo_iterations < framework.save_freq
@@ -84,7 +84,7 @@ class TrainingLoop:
     def _step(self, update: Callable[[], None]) -> None:
         framework, progress = self.framework, self._progress
         self.stop.check()
-        self._practise()
+        self._collect_practice()
         self._mid_update = True
         with self.stopwatch.measure("updates"):
             update()
@@ -99,7 +99,7 @@ class TrainingLoop:
             self.checkpointer.start_scoring()
         self.checkpointer.collect_score(wait=False)
 
-    def _practise(self) -> None:
+    def _collect_practice(self) -> None:
         if self._practice:
             with self.stopwatch.measure("practice"):
                 for rollout in self._practice.due(self._progress):
@@ -111,15 +111,15 @@ class TrainingLoop:
 
     def _save(self) -> None:
         checkpoints = self.checkpointer.checkpoints
-        # If there is one already, a resumed run keeps or collects again the episodes that have come since.
+        # If this update has a checkpoint, a resumed run keeps or repeats the episodes that came after it.
         if self._progress.update not in checkpoints.updates():
             self._progress.seconds = round(self.stopwatch.elapsed, 2)
             with self.stopwatch.measure("saving"):
                 self.learner.save(checkpoints)
-                self.checkpointer.tidy()
+                self.checkpointer.link_and_prune()
                 self.learner.release_old_snapshots(checkpoints)
 
-    def _save_and_say_so(self) -> None:
+    def _save_for_resuming(self) -> None:
         self._save()
         logger.info("Saved at update %d. Continue with framework.resume=true.", self._progress.update)
 

@@ -10,34 +10,27 @@ from pathlib import Path
 
 from armkit.agents.common.compute import choose_device
 from armkit.agents.methods import built_in
-from armkit.envs.switching import Variant, draw_variant, in_turn, open_env
+from armkit.envs.switching import Variant, draw_variant, in_turn
 from armkit.envs.tasks import REGISTERED
 from armkit.helpers.memory import usable_cores
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.policy.checkpoints import PolicyMetadata, pack
 from armkit.runners.ray_node import require_ray
+from armkit.runners.rollouts.episode_log import LoggingCollector
 from armkit.runners.rollouts.inline_worker import InlineWorker
-from armkit.runners.rollouts.ledger import Ledger
-from armkit.runners.rollouts.rollout import (
-    Collector,
-    EnvFactory,
-    InlineCollector,
-    Pending,
-    Rollout,
-    RolloutJob,
-    standalone_collector,
-)
+from armkit.runners.rollouts.jobs import Collector, Pending, Rollout, RolloutJob
+from armkit.runners.rollouts.rollout import EnvFactory
 from armkit.runners.rollouts.worker_pool import Worker, WorkerPool, WorkerSetup
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
-from armkit.runners.train.learner import Learner, Progress, Queued
+from armkit.runners.train.learner import Learner, Progress, QueuedEpisode
 from armkit.runners.train.robot_use import PRACTICE_FILE
 from armkit.runners.train.stopping import Stop
 
 _AHEAD = 4
-"""Under `workers=auto`, four to eight episodes are under way, each with the weights of its request."""
-_WORTH_A_HELPER = 150
-"""Updates with practice. Fewer save less than the seconds that a process takes to start."""
+"""Under `workers=auto`, four to eight episodes are queued, each with the weights of when it was queued."""
+_MIN_UPDATES_FOR_HELPER = 150
+"""With fewer updates left that need practice, a helper process saves less time than it takes to start."""
 
 
 class Practice:
@@ -55,20 +48,20 @@ class Practice:
         weights: Callable[[], bytes] | None = None,
         spent: int = 0,
     ) -> None:
-        """Keep `ahead` episodes under way while the learner updates, by asking for more `at_a_time`.
+        """Keep `ahead` episodes queued while the learner updates, and request `at_a_time` more at once.
 
         `weights` packs the learner's current weights, unless the collector shares the learner's agent.
-        `spent` is the `Budget`'s.
+        `spent` is passed to `Budget`.
         """
         self._framework, self._batch_size = config.framework, config.replay.batch_size
         self._episode_length, self._budget = config.rlbench.episode_length, Budget(config.framework, spent)
         self._seed, self._collector, self._ahead, self._weights = seed, collector, ahead, weights
         self._at_a_time, self._variants = at_a_time, variants
         self._pending: deque[Pending] = deque()
-        self._queued: deque[Queued] = deque()
+        self._queued: deque[QueuedEpisode] = deque()
 
     def keep_queue_in(self, learner: Learner) -> None:
-        """So that checkpoints hold it. What a resumed learner's holds is asked for again."""
+        """Use the learner's queue, which checkpoints save. A resumed run requests its episodes again."""
         self._queued = learner.queue
         self._pending.extend(
             self._submit(learner.progress.episodes + i, *each) for i, each in enumerate(learner.queue)
@@ -93,7 +86,7 @@ class Practice:
 
     def _without_waiting(self, progress: Progress, updates: int) -> Iterator[Rollout]:
         if not self._ahead:
-            # In the learner's own process nothing is collected meanwhile, so each update gets an episode.
+            # The learner's own process cannot collect concurrently, so each update gets one episode.
             if progress.episodes < updates:
                 yield self._next(progress)
             return
@@ -106,7 +99,7 @@ class Practice:
     def _next(self, progress: Progress) -> Rollout:
         if len(self._pending) <= self._ahead:
             self._queue(progress, self._ahead + self._at_a_time)
-        # Only then is it taken off, since a request to stop may come during the wait.
+        # It leaves the queue only after the wait, during which a request to stop may come.
         rollout = self._pending[0].result()
         self._pending.popleft()
         self._queued.popleft()
@@ -116,7 +109,7 @@ class Practice:
         count = int(min(count, self._budget.practice_episodes - progress.episodes))
         random_steps = max(self._framework.random_steps - progress.env_steps, 0)
         if random_steps:
-            # How many are left for an episode depends on those before it, unless there are plenty for all.
+            # An episode's random steps depend on the episodes before it, unless enough are left for all.
             count = min(count, max(random_steps // self._episode_length, 1))
         weights = self._weights() if self._weights and len(self._pending) < count else None
         while len(self._pending) < count:
@@ -124,7 +117,7 @@ class Practice:
             scene = scene_seed("practice", self._seed, episode)
             variant = draw_variant(scene, progress.shares(self._variants)) if self._variants else 0
             self._pending.append(self._submit(episode, random_steps, weights, variant))
-            self._queued.append(Queued(random_steps, weights or b"", variant))
+            self._queued.append(QueuedEpisode(random_steps, weights or b"", variant))
 
     def _submit(self, episode: int, random_steps: int, weights: bytes | None, variant: int) -> Pending:
         job = RolloutJob(
@@ -138,7 +131,7 @@ class Practice:
 
 
 class Environments:
-    """One in the learner's process, perhaps with one more in a helper's; or pools of workers."""
+    """A run's environments: one in the learner's process and perhaps one in a helper, or worker pools."""
 
     def __init__(
         self,
@@ -151,25 +144,18 @@ class Environments:
         run: Path,
         spent: int,
     ) -> None:
-        """`make_env` takes the place of the backend's. `spent` is the `Budget`'s."""
+        """`make_env` takes the place of the backend's. `spent` is passed to `Budget`."""
         self._run, self._spent = run, spent
-        self._config, self.make_env, self._stop, self._cleanup = (
-            config,
-            make_env or config.code,
-            stop,
-            cleanup,
-        )
+        self._config, self._stop, self._cleanup = config, stop, cleanup
+        self.make_env = make_env or config.code
         self._overlaps = make_env is None and _overlaps(config)
         self._helper: WorkerPool | None = None
         self._inline: InlineWorker | None = None
         self._spawn: Callable[[], Worker] | None = None
         if not config.framework.has_workers:
             # One serves practice and evaluation alike, since a backend may allow only one in a process.
-            worker = InlineWorker(
-                lambda: open_env(self.make_env, config.rlbench),
-                config.backend,
-                config.framework.worker_restarts,
-            )
+            restarts = config.framework.worker_restarts
+            worker = InlineWorker(self.make_env, config.rlbench, config.backend, restarts)
             self._inline = cleanup.enter_context(closing(worker))
         shares_device = self._inline and not self._overlaps
         self.device = (
@@ -183,7 +169,7 @@ class Environments:
             self._spawn = cleanup.enter_context(ray_workers(config.framework.ray_address, count))
 
     def open(self) -> None:
-        """Fail now, and not after the updates on demos, if the inline one cannot be opened."""
+        """Fail now, and not after the updates on demos, if the inline environment cannot be opened."""
         if self._inline:
             self._inline.open()
 
@@ -205,35 +191,36 @@ class Environments:
             return practice
         learner.queue.clear()
         if self._inline:
-            collector = self._inline.supervise(lambda env: InlineCollector(env, metadata, agent))
-            return start(self._kept(collector))
+            return start(self._logged(self._inline.collector(metadata, agent)))
         pool = self._pool("practice", count, metadata, self._config.framework.worker_timeout)
         # Two jobs each, so that a worker has its next episode waiting when it ends one.
-        return start(self._kept(pool), ahead=2 * count, weights=weights)
+        return start(self._logged(pool), ahead=2 * count, weights=weights)
 
     def for_evaluation(self, metadata: PolicyMetadata) -> Collector:
         framework = self._config.framework
         if not self._inline:
             return self._pool("evaluation", max(framework.eval_envs, 1), metadata, framework.worker_timeout)
-        return _InTurn(self._standalone(metadata), lambda: self._helper)
+        return _Alternating(self._standalone(metadata), lambda: self._helper)
 
-    def _kept(self, collector: Collector) -> Collector:
-        return collector if self._config.backend.simulated else Ledger(collector, self._run, PRACTICE_FILE)
+    def _logged(self, collector: Collector) -> Collector:
+        if self._config.backend.simulated:
+            return collector
+        return LoggingCollector(collector, self._run, PRACTICE_FILE)
 
     def _standalone(self, metadata: PolicyMetadata) -> Collector:
         assert self._inline
-        return self._inline.supervise(lambda env: standalone_collector(env, metadata, self.device))
+        return self._inline.standalone_collector(metadata, self.device)
 
     def _start_helper(self, learner: Learner) -> WorkerPool | None:
-        """If it will save time. An episode is the same in either process."""
+        """Start a helper process if that will save time. An episode is the same in either process."""
         framework = self._config.framework
         left = framework.training_iterations - max(framework.demo_iterations, learner.progress.update)
-        if usable_cores() < 2 or left < _WORTH_A_HELPER:
+        if usable_cores() < 2 or left < _MIN_UPDATES_FOR_HELPER:
             return None
-        # No more than the learner's own process is it ever taken for hung.
+        # Like the learner's own process, it has no timeout.
         helper = self._pool("practice", 1, learner.metadata, threading.TIMEOUT_MAX)
         (variant,) = in_turn(learner.metadata.variants(self._config.backend), 1)
-        # So that it starts during the updates on demos.
+        # A first job makes it start up during the updates on demos.
         helper.submit(RolloutJob(scene=0, variant=variant), None)
         return helper
 
@@ -251,7 +238,7 @@ class Environments:
 
 
 def _overlaps(config: RunConfig) -> bool:
-    """Whether practice runs ahead of the updates. It takes code that another process can find and repeat."""
+    """Whether practice runs concurrently with updates. Another process must be able to import the code."""
     framework, backend = config.framework, config.backend
     return (
         (framework.workers, framework.runner) == ("auto", "armkit")
@@ -263,7 +250,7 @@ def _overlaps(config: RunConfig) -> bool:
     )
 
 
-class _InTurn:
+class _Alternating:
     """Gives every other episode to the helper, once there is one."""
 
     def __init__(self, own: Collector, helper: Callable[[], Collector | None]) -> None:

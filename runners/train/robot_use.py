@@ -1,4 +1,4 @@
-"""What a robot has done for a run, beyond what its checkpoint and its replay tell."""
+"""The episodes that a robot has done for a run, beyond those in its checkpoint and its replay buffer."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from armkit.helpers.formats import PROGRESS
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.earlier import episodes_scored
 from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.rollouts.ledger import read_ledger
+from armkit.runners.rollouts.episode_log import read_episode_log
 from armkit.runners.train.config import FrameworkConfig
 from armkit.runners.train.learner import Learner
 
@@ -14,8 +14,8 @@ PRACTICE_FILE = "practice.csv"
 
 
 def count_lost_episodes(run: Path, learner: Learner) -> int:
-    """Count those since the checkpoint that replay did not bring back. Returns the run's aborted ones."""
-    progress, ledger = learner.progress, read_ledger(run, PRACTICE_FILE)
+    """Count the episodes since the checkpoint that are not in replay. Returns how many the run aborted."""
+    progress, logged = learner.progress, read_episode_log(run, PRACTICE_FILE)
     checkpoint = Checkpoints(run).path(progress.update)
     saved = PROGRESS.read(checkpoint)["episodes"] if PROGRESS.exists_in(checkpoint) else 0
 
@@ -23,17 +23,17 @@ def count_lost_episodes(run: Path, learner: Learner) -> int:
         return 0, scene_seed("practice", learner.metadata.seed, episode)
 
     end = progress.episodes
-    while key(end) in ledger:
+    while key(end) in logged:
         end += 1
-    since = [ledger[key(episode)] for episode in range(saved, end) if key(episode) in ledger]
-    # The aborted ones were never in replay. Any others went with a replay that was given up.
+    since = [logged[key(episode)] for episode in range(saved, end) if key(episode) in logged]
+    # The aborted ones were never in replay. Any others were lost with a damaged replay buffer.
     for rollout in sorted(since, key=lambda each: not each.aborted)[: end - progress.episodes]:
         learner.add_rollout(rollout)
-    return sum(ledger[key(episode)].aborted for episode in range(end) if key(episode) in ledger)
+    return sum(logged[key(episode)].aborted for episode in range(end) if key(episode) in logged)
 
 
 def spent_before_extending(run: Path, framework: FrameworkConfig) -> int:
-    """For a run with a test to come: its tests so far, and the validations that fell on an earlier end."""
+    """Episodes outside the run's present plan: its tests so far, and validations at an earlier end."""
     off_plan = [
         row["episodes"]
         for row in Checkpoints(run).scores()

@@ -16,16 +16,15 @@ from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.signals import Interrupted, StopRequested
-from armkit.runners.evaluate.conditions import Conditions
 from armkit.runners.evaluate.demos import HeldOutDemos
-from armkit.runners.evaluate.earlier import clear_unfinished, make_way, remove_evaluation
-from armkit.runners.evaluate.names import method_label
-from armkit.runners.evaluate.results import format_result, headline, practice_of, relocated, write_result
-from armkit.runners.evaluate.scenes import Evaluation, run_evaluation
+from armkit.runners.evaluate.earlier import clear_unfinished, keep_earlier_results, remove_evaluation
+from armkit.runners.evaluate.evaluation import Evaluation, run_evaluation
+from armkit.runners.evaluate.options import EvalOptions
+from armkit.runners.evaluate.results import format_result, headline, method_label, practice_of, relocated
 from armkit.runners.policy.checkpoints import RUN_LOCK, Checkpoints, SavedPolicy, find_checkpoint, read_policy
 from armkit.runners.policy.safety import with_safety
-from armkit.runners.rollouts.ledger import Ledger
-from armkit.runners.rollouts.rollout import Collector, RolloutJob
+from armkit.runners.rollouts.episode_log import LoggingCollector
+from armkit.runners.rollouts.jobs import Collector, RolloutJob
 from armkit.runners.train.budget import Budget, describe_cost, why_no_practice
 from armkit.runners.train.checkpointer import Checkpointer
 from armkit.runners.train.job import Job, is_costly
@@ -72,7 +71,7 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
     """Train one seed in a folder that has been claimed for it, from its last checkpoint if it has one."""
     job = job.for_run(folder)
     device = choose_device(job.config.framework.gpu, "framework.gpu")
-    with _room_in(folder), hold(folder), job.naming_the_total():
+    with _explaining_full_disk(folder), hold(folder), job.naming_the_total():
         config, changed = resumed_config(folder, job.config_for(folder, seed))
         new = all(path.name.startswith(RUN_LOCK) for path in folder.iterdir())
         try:
@@ -81,9 +80,8 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
                 display(folder / "train.log", bar=not config.backend.is_robot) as bar,
                 ExitStack() as cleanup,
             ):
-                _Run(replace(job, config=config), folder, seed, device, stop, bar, cleanup).execute(
-                    first_seed, changed
-                )
+                run = _Run(replace(job, config=config), folder, seed, device, stop, bar, cleanup)
+                run.execute(first_seed, changed)
         except Exception as error:
             refused = isinstance(error, ArmkitError | OSError) or users_traceback(error)
             if refused and new and not RUN_CONFIG.exists_in(folder):
@@ -94,7 +92,7 @@ def train_in(folder: Path, job: Job, *, seed: int, first_seed: int, stop: Stop) 
 
 
 @contextmanager
-def _room_in(folder: Path) -> Iterator[None]:
+def _explaining_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -142,7 +140,7 @@ class _Run:
             self.stopwatch.earlier = start.progress.seconds
             self.variants = start.metadata.variants(self.backend)
             if start.learner and self.backend.is_robot:
-                self._take_stock(start.learner)
+                self._count_robot_episodes(start.learner)
             environments = self._environments(start)
             collector = environments.for_evaluation(start.metadata) if environments else None
             evaluator = self._evaluator(collector, held_out)
@@ -155,7 +153,9 @@ class _Run:
         try:
             self._train(start, environments, evaluator)
             if environments and collector and config.framework.test_episodes:
-                outcome = self._test(collector, environments.device, start)
+                if not RESULT.exists_in(self.folder):
+                    self._test(collector, environments.device, start)
+                outcome = self._test_summary()
             clear_unfinished(self.folder)
         except StopRequested as reason:
             logger.info(f"Stopped by {reason}.")
@@ -186,8 +186,8 @@ class _Run:
         where = {"task": config.rlbench.title, "backend": config.rlbench.backend, "device": self.device}
         return headline(names | where | {"training_seed": self.seed})
 
-    def _take_stock(self, learner: Learner) -> None:
-        """Count all that the robot has done for this run."""
+    def _count_robot_episodes(self, learner: Learner) -> None:
+        """Count every episode that the robot has done for this run, and check the budget."""
         self.aborted = count_lost_episodes(self.folder, learner)
         self.budget = replace(self.budget, spent=spent_before_extending(self.folder, self.config.framework))
         self.budget.check(learner.progress.episodes)
@@ -233,8 +233,9 @@ class _Run:
             return None
         try:
             held_out = HeldOutDemos(Path(path), env, seed=self.seed, split=bool(env.holdout))
-            for demo in held_out.demos if env.goals else ():
-                demo.goal_sentences()
+            if env.goals:
+                for demo in held_out.demos:
+                    demo.goal_sentences()  # It refuses a demo that has none.
             return held_out
         except ArmkitError as error:
             raise ArmkitError(f"rlbench.{key}: {error}") from error
@@ -245,14 +246,14 @@ class _Run:
             return None
         if collector and framework.eval_episodes:
             if not self.backend.simulated:
-                collector = Ledger(collector, self.folder)
+                collector = LoggingCollector(collector, self.folder)
             return SceneEvaluator(
                 collector, seed=self.seed, episodes=framework.eval_episodes, variants=self.variants
             )
         return DemoEvaluator(held_out, self.device) if held_out else None
 
     def _try_an_episode(self, collector: Collector, *, validates: bool) -> None:
-        """Have a simulator that is badly installed, and shows blank frames, say so before any training."""
+        """Run one episode, so that a badly installed simulator with blank frames fails before training."""
         if validates or self.config.framework.train_envs or self.config.framework.test_episodes:
             with suppress(StopRequested):  # The loop stops too, and saves.
                 scene, (variant,) = scene_seed("validation", self.seed, 0), in_turn(self.variants, 1)
@@ -278,14 +279,14 @@ class _Run:
             stopwatch=self.stopwatch,
         )
         if start.learner or not RESULT.exists_in(self.folder):
-            checkpointer.pass_over_damaged()
+            checkpointer.set_aside_damaged()
         if start.learner is None:
-            checkpointer.tidy()
+            checkpointer.link_and_prune()
             checkpointer.start_scoring()
             checkpointer.collect_score(wait=True)
             return
         # If a finished run is being extended, its score is out of date.
-        make_way(self.folder, simulated=self.backend.simulated)
+        keep_earlier_results(self.folder, simulated=self.backend.simulated)
         remove_evaluation(self.folder)
         (self.job.loop or TrainingLoop)(
             folder=self.folder,
@@ -302,40 +303,43 @@ class _Run:
             aborted=self.aborted,
         ).run()
 
-    def _to_test(self, start: Start) -> SavedPolicy:
+    def _best_policy(self, start: Start) -> SavedPolicy:
         """The best checkpoint within the run's limits, which may have been narrowed since it was saved."""
         saved = read_policy(find_checkpoint(self.folder))
         then, now = saved.metadata.rlbench, start.metadata.rlbench
         narrowed = (name for name in MOVE_LIMITS if getattr(then, name) != getattr(now, name))
         return with_safety(saved, {name: getattr(now, name) for name in narrowed})
 
-    def _test(self, collector: Collector, device: str, start: Start) -> str:
+    def _test(self, collector: Collector, device: str, start: Start) -> None:
         framework = self.config.framework
 
         def tick() -> None:
             self.bar.advance()
             self.stop.check()
 
-        if not RESULT.exists_in(self.folder):
-            self.bar.begin("Testing", framework.test_episodes)
-            evaluation = Evaluation(
+        self.bar.begin("Testing", framework.test_episodes)
+        evaluation = Evaluation(
+            saved=self._best_policy(start),
+            backend=self.backend,
+            options=EvalOptions(
                 episodes=framework.test_episodes,
-                videos=framework.videos,
-                device=device,
-                reruns=self.backend.simulated,
-                variants=tuple(self.variants),
-                environment=read_provenance(self.folder, {}).environment,
-            )
-            saved = self._to_test(start)
-            if not Conditions.of(evaluation.environment, saved).hold_in(self.folder):
-                # The test begins anew, and what the robot did for the unfinished one is spent.
-                spent = spent_before_extending(self.folder, framework)
-                Budget(framework, spent).check(start.progress.episodes)
-            with self.stopwatch.measure("test"):
-                document = run_evaluation(evaluation, collector, saved, self.folder, tick)
-            write_result(self.folder, document)
-            if self.wandb:
-                self.wandb.log_test(document)
+                video=framework.videos > 0,
+                videos_per_outcome=framework.videos,
+            ),
+            environment=read_provenance(self.folder, {}).environment,
+            device=device,
+            is_final_test=True,
+        )
+        if not evaluation.setup.matches(self.folder):
+            # The test starts again, and the robot's episodes for the unfinished one count against the budget.
+            spent = spent_before_extending(self.folder, framework)
+            Budget(framework, spent).check(start.progress.episodes)
+        with self.stopwatch.measure("test"):
+            document = run_evaluation(evaluation, collector, self.folder, tick)
+        if self.wandb:
+            self.wandb.log_test(document)
+
+    def _test_summary(self) -> str:
         try:
             result, here = RESULT.read(self.folder), self.folder.resolve()
             # The run may have moved since.

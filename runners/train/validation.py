@@ -8,12 +8,18 @@ from typing import Protocol
 from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES
 from armkit.helpers.seeds import scene_seed
-from armkit.runners.evaluate.demos import HeldOutDemos, all_keypoints, as_columns, beside_blind, format_errors
-from armkit.runners.evaluate.scenes import rates
+from armkit.runners.evaluate.demos import (
+    HeldOutDemos,
+    all_keypoints,
+    as_columns,
+    errors_and_baseline,
+    format_errors,
+)
+from armkit.runners.evaluate.evaluation import rates
 from armkit.runners.evaluate.spread import standard_errors
 from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_policy
-from armkit.runners.rollouts.rollout import Collector, Pending, RolloutJob
+from armkit.runners.rollouts.jobs import Collector, Pending, RolloutJob
 from armkit.runners.train.logs import recover_rows
 
 logger = logging.getLogger(__name__)
@@ -84,7 +90,7 @@ class DemoEvaluator:
 
     def score(self, tick: Callable[[], None]) -> Score:
         episodes = self._demos.score(self._policy, tick, facts=self._facts)
-        means = as_columns(beside_blind(all_keypoints(episodes)))
+        means = as_columns(errors_and_baseline(all_keypoints(episodes)))
         known = {name: mean for name, mean in means.items() if mean is not None}
         return {"episodes": len(episodes), **known, **standard_errors(episodes)}
 
@@ -96,11 +102,12 @@ class DemoEvaluator:
 
 
 class Validation:
-    """A checkpoint is saved before it is scored, so a run killed meanwhile can score it when resumed."""
+    """A checkpoint is saved before it is scored, so a run killed in between can score it when resumed."""
 
     def __init__(self, run: Path, evaluator: Evaluator) -> None:
         self._run, self._checkpoints, self.evaluator = run, Checkpoints(run), evaluator
-        self.under_way: int | None = None
+        self.scoring: int | None = None
+        """The update whose checkpoint is being scored."""
         saved, scores = self._checkpoints.updates(), self._checkpoints.scores()
         last = max(saved, default=-1)
         if not scores and (logged := recover_rows(run / "eval.csv", last)):
@@ -108,7 +115,7 @@ class Validation:
             scores = [row for row in logged if row["update"] not in saved]
         self.rows = [row for row in scores if row["update"] <= last]
         if self.rows != scores:
-            # Or they could pass for the scores of the checkpoints that will take their names.
+            # Otherwise they would be taken for the scores of new checkpoints of the same updates.
             VALIDATION_SCORES.write(run, {"rows": self.rows})
 
     @property
@@ -117,16 +124,16 @@ class Validation:
 
     def start(self, update: int) -> None:
         self.evaluator.start(self._checkpoints.path(update))
-        self.under_way = update
+        self.scoring = update
 
     def finish(self, *, wait: bool, tick: Callable[[], None]) -> Score | None:
-        """The score of the evaluation under way, if there is one and it is over or `wait` is set."""
-        if self.under_way is None or not (wait or self.evaluator.done()):
+        """The score of the running evaluation, if there is one and it has ended or `wait` is set."""
+        if self.scoring is None or not (wait or self.evaluator.done()):
             return None
         score = self.evaluator.score(tick)
-        progress = PROGRESS.read(self._checkpoints.path(self.under_way))
+        progress = PROGRESS.read(self._checkpoints.path(self.scoring))
         row = {key: progress[key] for key in ("update", "env_steps", "seconds")}
         self.rows.append(row | score)
         VALIDATION_SCORES.write(self._run, {"rows": self.rows})
-        self.under_way = None
+        self.scoring = None
         return self.rows[-1]

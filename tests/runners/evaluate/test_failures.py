@@ -12,8 +12,9 @@ from armkit.helpers.observation import ObservationSpec, gripper_state
 from armkit.runners.evaluate.command import evaluate, format_evaluation
 from armkit.runners.evaluate.failures import failure_of
 from armkit.runners.policy.acting import Policy
-from armkit.runners.rollouts.ledger import Ledger
-from armkit.runners.rollouts.rollout import Deferred, Rollout, RolloutJob, roll_out
+from armkit.runners.rollouts.episode_log import LoggingCollector
+from armkit.runners.rollouts.jobs import Deferred, Rollout, RolloutJob
+from armkit.runners.rollouts.rollout import roll_out
 from tests.runners.toy import ToyEnv, read_rows
 
 SPEC = armkit.AgentSpec(
@@ -102,7 +103,7 @@ class Explaining(ToyEnv):
         return armkit.StepResult(**vars(result) | {"invalid_reason": "=joint 4, at its limit"})
 
 
-def test_an_evaluation_keeps_each_step_and_a_film_of_each_kind(finished, tmp_path):
+def test_an_evaluation_keeps_each_step_and_a_film_strip_of_each_kind(finished, tmp_path):
     run = shutil.copytree(finished, tmp_path / "run", symlinks=True)
     out = run / "evaluations" / f"{(run / 'checkpoints/best').resolve().name}-seed0-30episodes"
     (out / "failures").mkdir(parents=True)
@@ -122,11 +123,11 @@ def test_an_evaluation_keeps_each_step_and_a_film_of_each_kind(finished, tmp_pat
     assert f"Failures: {invalid} out of reach, {late} out of time" in format_evaluation(document)
     reasons = {row["invalid_reason"] for row in read_rows(out / "episodes.csv")}
     assert reasons == {"", "'=joint 4, at its limit"}
-    films = sorted((out / "failures").iterdir())
-    assert sorted(document["films"]) == list(map(str, films)) and len(films) == 2
-    for film in films:
-        kind, _, index = film.stem.rpartition("_")
-        assert episodes[int(index)]["failure"] == kind and Image.open(film).width > 256
+    strips = sorted((out / "failures").iterdir())
+    assert sorted(document["films"]) == list(map(str, strips)) and len(strips) == 2
+    for strip in strips:
+        kind, _, index = strip.stem.rpartition("_")
+        assert episodes[int(index)]["failure"] == kind and Image.open(strip).width > 256
 
 
 def test_scoring_with_no_folder_writes_nothing(finished, tmp_path, monkeypatch):
@@ -142,6 +143,6 @@ def test_a_robot_s_steps_outlast_an_interruption(tmp_path):
         def submit(self, job, weights):
             return Deferred(lambda: kept)
 
-    Ledger(Once(), tmp_path).submit(RolloutJob(scene=0), b"").result()
-    again = Ledger(None, tmp_path).submit(RolloutJob(scene=0), b"").result()
+    LoggingCollector(Once(), tmp_path).submit(RolloutJob(scene=0), b"").result()
+    again = LoggingCollector(None, tmp_path).submit(RolloutJob(scene=0), b"").result()
     assert json.dumps(again.trace) == json.dumps(kept.trace) and again.invalid_reason == kept.invalid_reason

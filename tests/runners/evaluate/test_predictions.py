@@ -14,7 +14,7 @@ from armkit.helpers.camera import project
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.evaluate.pictures import CYAN, tile
 from armkit.runners.policy.demo_facts import _mean
-from armkit.runners.rollouts.trace import take_shot
+from armkit.runners.rollouts.trace import step_image
 from tests.envs.experts import generate_demos
 from tests.runners.evaluate.test_demos import train_offline
 from tests.runners.toy import read_rows
@@ -79,11 +79,11 @@ def test_the_mean_rotation_ignores_a_quaternion_s_sign():
 def test_a_pose_is_drawn_where_the_camera_sees_it(five):
     demo, spec = kit.load_demos(five)[0], kit.ObservationSpec(resolution=(16, 16))
     action = demo.action(len(demo) - 1)
-    picture = tile(take_shot(demo[0], spec), {CYAN: action}, [])
+    picture = tile(step_image(demo[0], spec), {CYAN: action}, [])
     row, column = 16 * (project(action[:3], demo.calibration("front", 0)) / 2 + 0.5)
     assert tuple(picture[int(row), int(column)]) == CYAN
     for far in (1e9, -5):
-        assert (tile(take_shot(demo[0], spec), {CYAN: [far, *action[1:]]}, []) == CYAN).all(2).any()
+        assert (tile(step_image(demo[0], spec), {CYAN: [far, *action[1:]]}, []) == CYAN).all(2).any()
 
 
 def test_the_split_is_by_episode_and_shared_among_the_variations(five, tmp_path):

@@ -169,12 +169,12 @@ def test_no_evaluation_takes_the_place_of_a_run_s_test(run):
         armkit.evaluate(run, Robot(), episodes=1, out=run)
 
 
-def test_a_ledger_without_the_column_of_aborts_goes_on(trained, tmp_path):
+def test_an_episode_log_without_the_column_of_aborts_goes_on(trained, tmp_path):
     with pytest.raises(ConnectionError):
         armkit.evaluate(trained, Robot({(2, 0): protective_stop}, success=False), episodes=2, out=tmp_path)
     (tmp_path / "unfinished.json").unlink()
-    ledger = tmp_path / "unfinished.csv"
-    ledger.write_text(ledger.read_text().replace(",aborted", "").replace(",0,::", ",::"))
+    log = tmp_path / "unfinished.csv"
+    log.write_text(log.read_text().replace(",aborted", "").replace(",0,::", ",::"))
     assert failures(armkit.evaluate(trained, Robot(), episodes=2, out=tmp_path)) == ["ended_early", None]
 
 

@@ -156,9 +156,9 @@ def test_tasks_goals_and_other_evaluations_have_their_rows(report, tmp_path):
         return {"task": "lift" if scene < 60 else "push", "variation": int(scene < 20), "goal": f"do {scene}"}
 
     run = write_tested(tmp_path / "run", 50, about=about)
-    told = run / "evaluations" / "300-seed0-100episodes-goal12ab34"
-    told.mkdir(parents=True)
-    (told / "result.json").write_text(
+    with_goal = run / "evaluations" / "300-seed0-100episodes-goal12ab34"
+    with_goal.mkdir(parents=True)
+    (with_goal / "result.json").write_text(
         json.dumps(json.loads((run / "result.json").read_text()) | {"goal": "wave"})
     )
     write_tested(tmp_path / "other", 70, task="stack_wine")
@@ -168,11 +168,11 @@ def test_tasks_goals_and_other_evaluations_have_their_rows(report, tmp_path):
         *[("lift", "", "60", "0.833333"), ("lift", "0", "40", "0.75"), ("lift", "1", "20", "1.0")],
         ("push", "", "40", "0.0"),
     ]
-    assert 'told "wave"' in tables["evaluations"][0]["evaluation"]
+    assert 'goal "wave"' in tables["evaluations"][0]["evaluation"]
     assert [list(row.values())[1] for row in tables["overview"]] == ["0.5", "0.7", "0.6"]
 
 
-def test_failures_are_counted_mapped_and_filmed(report, finished, tmp_path):
+def test_failures_are_counted_mapped_and_drawn(report, finished, tmp_path):
     run = shutil.copytree(finished, tmp_path / "run", symlinks=True)
     counts = json.loads((run / "result.json").read_text())["failures"]
     (row,) = report()["failures"]

@@ -15,8 +15,8 @@ REPORT = "import sys, armkit.cli; assert armkit.cli.main(sys.argv[1:]) == 0 and 
 
 def enter(folder, *outcomes, stream="test", name="unfinished.csv", first=0):
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / name).open("a") as ledger:
-        ledger.writelines(f"7,{scene_seed(stream, 0, i)},{row}\n" for i, row in enumerate(outcomes, first))
+    with (folder / name).open("a") as log:
+        log.writelines(f"7,{scene_seed(stream, 0, i)},{row}\n" for i, row in enumerate(outcomes, first))
 
 
 def unfinished(folder):
@@ -43,13 +43,13 @@ def test_an_unfinished_test_is_shown_and_its_experiment_has_no_rate(tmp_path, ru
     assert "Unfinished evaluations" in (tmp_path / "page.html").read_text()
 
 
-def test_other_ledgers_are_shown_beside_a_whole_test(tmp_path):
+def test_other_episode_logs_are_shown_with_a_whole_test(tmp_path):
     run = write_tested(tmp_path / "a", 50)
     enter(run / "earlier/1", ABORTED)
     enter(folder := run / "evaluations/300-seed0-2episodes", WON, ABORTED)
     assert unfinished(run) == {"an earlier final test": [1, 0, 1, 0], folder.name: [2, 1, 1, 0]}
     assert comparison.summary_rows(read_experiments([run]))[0]["success_mean"] == 0.5
-    # Its result was saved, and the process ended before the ledger was cleared.
+    # Its result was saved, and the process ended before the log was cleared.
     shutil.rmtree(run / "earlier")
     episodes = [{"seed": scene_seed("test", 0, i), "success": i == 0} for i in range(2)]
     result = json.loads((run / "result.json").read_text()) | {"episodes": episodes}

@@ -32,15 +32,15 @@ def words_entail(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def told_demos(tmp_path_factory):
-    return bench.record_told(tmp_path_factory.mktemp("told"))
+def goal_demos(tmp_path_factory):
+    return bench.record_told(tmp_path_factory.mktemp("goals"))
 
 
 @pytest.fixture(scope="module")
-def on_bench(tiny, encoder, told_demos, tmp_path_factory):
+def on_bench(tiny, encoder, goal_demos, tmp_path_factory):
     def settings(*more):
         given = [f"{key}={value}" for key, value in bench.SETTINGS.items()]
-        paths = [f"rlbench.demo_path={told_demos}", f"framework.logdir={tmp_path_factory.mktemp('runs')}"]
+        paths = [f"rlbench.demo_path={goal_demos}", f"framework.logdir={tmp_path_factory.mktemp('runs')}"]
         words = [
             *tiny,
             *given,
@@ -76,7 +76,7 @@ def two_tasks(tiny, encoder, tmp_path_factory):
         yield words, train([*words, "framework.training_iterations=12", f"framework.logdir={folder}"])
 
 
-def test_a_policy_does_what_it_is_told_in_scenes_that_look_the_same(learnt):
+def test_a_policy_follows_its_goal_in_scenes_that_look_the_same(learnt):
     score = evaluate(learnt, bench.Told(), episodes=10)
     assert [(row["variation"], row["success_rate"]) for row in score.by_variation] == [(0, 1.0), (1, 1.0)]
     for goal, rates in ((LEFT, [1.0, 0.0]), ("the right spot", [0.0, 1.0])):
@@ -101,7 +101,7 @@ def test_a_policy_never_acts_without_a_goal_or_on_one_that_was_refused(learnt, f
 
 
 def test_an_untaught_goal_is_refused_before_the_arm_moves_wherever_it_comes_from(
-    learnt, on_bench, told_demos, armkit, tmp_path
+    learnt, on_bench, goal_demos, armkit, tmp_path
 ):
     class Forbidding(bench.Told):
         phrasing = "never touch the {} spot"
@@ -113,8 +113,8 @@ def test_an_untaught_goal_is_refused_before_the_arm_moves_wherever_it_comes_from
         evaluate(learnt, Forbidding())
     with pytest.raises(ArmkitError, match="not taught the goal 'never"):
         train(on_bench(), env=Forbidding)
-    assert "not taught" in armkit("eval", learnt, "--demos", told_demos, "--goal", "stop", status=2).err
-    write_demo(tmp_path, list(load_demos(told_demos)[0]), task="touch", descriptions=["never go left"])
+    assert "not taught" in armkit("eval", learnt, "--demos", goal_demos, "--goal", "stop", status=2).err
+    write_demo(tmp_path, list(load_demos(goal_demos)[0]), task="touch", descriptions=["never go left"])
     printed = armkit("eval", learnt, "--demos", tmp_path, status=2).err
     assert "episode0: The policy was not taught" in printed
     settings = on_bench("rlbench.backend=none", f"rlbench.eval_demo_path={tmp_path}")
@@ -151,21 +151,21 @@ def test_two_files_act_on_taught_and_practised_sentences_without_the_extra(on_be
     assert done.stdout.split() == ["None", "None"] and "pip install 'armkit[language]'" in done.stderr
 
 
-def test_the_encoder_may_move_but_not_change(learnt, encoder, make_encoder, told_demos, armkit, tmp_path):
+def test_the_encoder_may_move_but_not_change(learnt, encoder, make_encoder, goal_demos, armkit, tmp_path):
     load_policy(learnt, encoder=shutil.copytree(encoder, tmp_path / "moved")).reset(goal="the left spot")
     assert (
         "is another"
-        in armkit("eval", learnt, "--demos", told_demos, "--encoder", make_encoder(1), status=2).err
+        in armkit("eval", learnt, "--demos", goal_demos, "--encoder", make_encoder(1), status=2).err
     )
 
 
-def test_demos_are_scored_under_their_own_sentence_or_a_given_one(learnt, told_demos, armkit):
+def test_demos_are_scored_under_their_own_sentence_or_a_given_one(learnt, goal_demos, armkit):
     def errors(*flags):
-        document = json.loads(armkit("eval", learnt, "--demos", told_demos, "--json", *flags).out)
+        document = json.loads(armkit("eval", learnt, "--demos", goal_demos, "--json", *flags).out)
         return [row["position_error_m"] > 0.2 for row in document["by_variation"]]
 
     assert errors() == [False, False] and errors("--goal", RIGHT) == [True, False]
-    assert "variation 1" in armkit("eval", learnt, "--demos", told_demos).out
+    assert "variation 1" in armkit("eval", learnt, "--demos", goal_demos).out
 
 
 def test_an_interrupted_evaluation_keeps_each_episodes_goal_as_text(learnt, tmp_path):
@@ -205,10 +205,10 @@ def test_a_robot_is_opened_for_one_task_at_a_time(on_bench, tmp_path):
     assert own.closings == 0 and all(episode["task"] in episode["goal"] for episode in score.episodes)
 
 
-def test_stored_demos_are_taken_evenly_and_need_sentences_only_with_goals(on_bench, told_demos, tmp_path):
+def test_stored_demos_are_taken_evenly_and_need_sentences_only_with_goals(on_bench, goal_demos, tmp_path):
     config = compose_config(on_bench("rlbench.demos=2", "rlbench.backend=none"))
     assert [demo.variation for demo in find_demos(config, 0)] == [0, 1]
-    copy = shutil.copytree(told_demos, tmp_path / "copy")
+    copy = shutil.copytree(goal_demos, tmp_path / "copy")
     (load_demos(copy)[-1].path / DESCRIPTIONS_FILE).write_text("not a pickle")
     settings = (f"rlbench.demo_path={copy}", "rlbench.backend=none", "rlbench.variation=all")
     with pytest.raises(ArmkitError, match=f"variation1/episodes/episode1/{DESCRIPTIONS_FILE}"):

@@ -44,7 +44,7 @@ def in_one_process(run):
 def helpers(monkeypatch):
     """Even a short run gets a helper. Lists those that are started."""
     started, spawn = [], worker_pool._Process
-    monkeypatch.setattr(practice, "_WORTH_A_HELPER", 0)
+    monkeypatch.setattr(practice, "_MIN_UPDATES_FOR_HELPER", 0)
     monkeypatch.setattr(practice, "usable_cores", lambda: 2)
     monkeypatch.setattr(worker_pool, "_Process", lambda: started.append(spawn()) or started[-1])
     return started

@@ -2,16 +2,22 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from armkit.envs.backends import find_backend
 from armkit.helpers.errors import ArmkitError
+from armkit.runners.evaluate import api
 from armkit.runners.evaluate.command import evaluate, format_evaluation
-from armkit.runners.evaluate.scenes import wilson_interval
-from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.evaluate.evaluation import Evaluation, run_evaluation
+from armkit.runners.evaluate.options import EvalOptions
+from armkit.runners.evaluate.spread import wilson_interval
+from armkit.runners.policy.checkpoints import Checkpoints, find_checkpoint, read_policy
+from armkit.runners.rollouts.jobs import Deferred, Rollout
 from armkit.runners.train.run_folder import hold
 from tests.runners.toy import Faulty, ToyEnv, fails_at, read_rows, wait_until
 
@@ -51,6 +57,27 @@ def test_the_document_and_its_files_agree_with_the_episodes(run):
         name, index = Path(video).stem.split("_")
         assert episodes[int(index)]["success"] == (name == "success")
     assert "invalid actions" in format_evaluation(document)
+
+
+def test_a_video_that_ends_otherwise_is_named_for_what_it_shows(finished, tmp_path):
+    def submit(job, weights):
+        if job.video:
+            job.video.parent.mkdir()
+            job.video.touch()
+        return Deferred(lambda: Rollout(scene=job.scene, success=job.video is None, steps=1, invalid=False))
+
+    saved, options = read_policy(find_checkpoint(finished)), EvalOptions(episodes=1, video=True)
+    evaluation = Evaluation(saved=saved, backend=find_backend("mujoco"), options=options)
+    document = run_evaluation(evaluation, SimpleNamespace(submit=submit), tmp_path)
+    assert document["success_rate"] == 1
+    assert document["videos"] == [str(tmp_path / "videos/failure_0.mp4")]
+    assert [path.name for path in (tmp_path / "videos").iterdir()] == ["failure_0.mp4"]
+
+
+def test_the_command_and_the_function_save_the_same_result(run, tmp_path):
+    api.evaluate(run, "mujoco", episodes=2, out=tmp_path)
+    ours, theirs = json.loads((tmp_path / "result.json").read_text()), evaluate(run, episodes=2)
+    assert ours | {"films": theirs["films"]} == theirs
 
 
 def test_checkpoints_are_chosen_by_name_number_or_path(run, tmp_path):

@@ -1,29 +1,23 @@
-"""A robot's episodes, kept on disk from their first action on, so that none is lost or run twice."""
-
-from __future__ import annotations
+"""A log of a robot's episodes, on disk from their first action on, so that none is lost or run twice."""
 
 import json
 import logging
 import os
 import re
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, unquote
 
 from armkit.envs.switching import Variant
 from armkit.helpers.files import write_atomically
-from armkit.runners.rollouts.outcome import Deferred, Rollout
+from armkit.runners.rollouts.jobs import Collector, Deferred, Pending, Rollout, RolloutJob
 from armkit.runners.rollouts.video import writing
-
-if TYPE_CHECKING:  # A report needs no torch.
-    from armkit.runners.rollouts.rollout import Collector, Pending, RolloutJob
 
 logger = logging.getLogger(__name__)
 
-FILE = "unfinished.csv"
+_FILE = "unfinished.csv"
 _HEADER = "weights,scene,success,steps,invalid,clipped,aborted\n"
 _ROW = re.compile(
     rb"^(\d+),(\d+),([01]),(\d+),([01]),(\d+)(?:,([01]))?"
@@ -34,54 +28,48 @@ _ROW = re.compile(
 _DETAILS = ("invalid_reason", "timed_out", "trace")
 
 Key = tuple[int, int]
-"""A checksum of the policy and of what it is told; and the scene."""
+"""A checksum of the weights and the goal, and the scene's seed."""
 
 
 def key_of(job: RolloutJob, weights: bytes | None) -> Key:
-    if job.practice:  # Its scene is its own, and a resumed run comes to it with other weights.
+    if job.practice:  # Its scene is unique, and a resumed run reaches it with other weights.
         return 0, job.scene
-    told = repr((job.variant, job.goal)).encode() if job.variant else b""
-    return zlib.crc32(told, zlib.crc32(weights or b"", job.explore)), job.scene
+    goal = repr((job.variant, job.goal)).encode() if job.variant else b""
+    return zlib.crc32(goal, zlib.crc32(weights or b"", job.explore)), job.scene
 
 
-def ledger_files(folder: Path, name: str = FILE) -> list[Path]:
-    """The ledger, if there is one, and then a file for each episode that was under way."""
+def episode_log_files(folder: Path, name: str = _FILE) -> list[Path]:
+    """The log, if there is one, and then the provisional result of each episode that was running."""
     return [*folder.glob(name), *sorted(folder.glob(f"{Path(name).stem}.[0-9]*-[0-9]*.csv"))]
 
 
-def read_ledger(folder: Path, name: str = FILE) -> dict[Key, Rollout]:
-    return {key: rollout for path in ledger_files(folder, name) for key, rollout in _read(path).items()}
+def read_episode_log(folder: Path, name: str = _FILE) -> dict[Key, Rollout]:
+    return dict(row for path in episode_log_files(folder, name) for row in _read(path).items())
 
 
-def clear_ledger(folder: Path) -> None:
-    """Once its episodes are in a result."""
-    with suppress(OSError):
-        for path in ledger_files(folder):
-            path.unlink()
-
-
-class Ledger:
+class LoggingCollector:
     """A collector that runs no episode twice: one that was begun and not finished comes back as aborted."""
 
-    def __init__(self, collector: Collector, folder: Path, name: str = FILE) -> None:
+    def __init__(self, collector: Collector, folder: Path, name: str = _FILE) -> None:
         self._collector, self._path = collector, folder.absolute() / name
-        self._known = read_ledger(folder, name)
-        self._is_said = False
+        self._known = read_episode_log(folder, name)
+        self._announced = False
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
         key = key_of(job, weights)
         if key in self._known:
-            if not self._is_said:
+            if not self._announced:
                 logger.info(f"The episodes in {self._path} have been run, and are not run again.")
-            self._is_said = True
+            self._announced = True
             return Deferred(lambda: self._known[key])
-        draft = _Draft(self._path.with_suffix(f".{key[0]}-{key[1]}.csv"), key)
-        return _Entered(self._path, draft, self._collector.submit(replace(job, draft=draft), weights))
+        provisional = ProvisionalResult(self._path.with_suffix(f".{key[0]}-{key[1]}.csv"), key)
+        pending = self._collector.submit(replace(job, provisional=provisional), weights)
+        return _LoggedPending(self._path, provisional, pending)
 
 
 @dataclass(frozen=True)
-class _Draft:
-    """An episode's row in a file of its own, which whichever process runs the episode can replace."""
+class ProvisionalResult:
+    """What an episode counts as if it ends now: its row, in a file that any worker process can replace."""
 
     path: Path
     key: Key
@@ -93,18 +81,19 @@ class _Draft:
         with writing(self.path):
             write_atomically(self.path, _row(self.key, rollout).encode())
 
-    def withdraw(self) -> None:
+    def remove(self) -> None:
         self.path.unlink(missing_ok=True)
 
     @property
-    def is_at_hand(self) -> bool:
+    def is_reachable(self) -> bool:
+        """False on a machine that does not share the run's folder."""
         return self.path.parent.is_dir()
 
 
 @dataclass(frozen=True)
-class _Entered:
-    ledger: Path
-    draft: _Draft
+class _LoggedPending:
+    log: Path
+    provisional: ProvisionalResult
     pending: Pending
 
     def done(self) -> bool:
@@ -114,24 +103,24 @@ class _Entered:
         try:
             rollout = self.pending.result()
         except BaseException:
-            if begun := self.draft.read():
-                self._enter(begun)
+            if begun := self.provisional.read():
+                self._append(begun)
             raise
-        self._enter(rollout)
+        self._append(rollout)
         return rollout
 
-    def _enter(self, rollout: Rollout) -> None:
+    def _append(self, rollout: Rollout) -> None:
         try:
-            with self.ledger.open("a+b") as file:
+            with self.log.open("a+b") as file:
                 file.seek(max(file.tell() - 1, 0))
                 # A row that a crash has cut short must not run into the next.
                 start = {b"": _HEADER, b"\n": ""}.get(file.read(), "?\n")
-                file.write(f"{start}{_row(self.draft.key, rollout)}".encode())
+                file.write(f"{start}{_row(self.provisional.key, rollout)}".encode())
                 file.flush()
                 os.fsync(file.fileno())
-            self.draft.withdraw()
+            self.provisional.remove()
         except OSError as error:
-            logger.warning(f"This episode's result could not be kept in {self.ledger}: {error.strerror}.")
+            logger.warning(f"This episode's result could not be kept in {self.log}: {error.strerror}.")
 
 
 def _row(key: Key, rollout: Rollout) -> str:
@@ -165,7 +154,7 @@ def _read(path: Path) -> dict[Key, Rollout]:
 
 
 def _read_details(cell: bytes) -> dict[str, Any]:
-    """The outcome counts without them."""
+    """Empty if they are missing or damaged, since the outcome counts without them."""
     try:
         return dict(zip(_DETAILS, json.loads(unquote(cell)), strict=True))
     except (ValueError, TypeError):
