@@ -1,7 +1,6 @@
-"""The replay buffers: one storage, a sampler, and a journal to return to."""
+"""The replay buffers: the public calls, their locking, and the journal that every change goes through."""
 
 import _thread
-import hashlib
 import logging
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -17,15 +16,14 @@ from torch import Tensor
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.config import ReplayConfig
+from armkit.replay.contents import Contents, Snapshot, snapshot_key
 from armkit.replay.footprint import check_batch, plan_footprint
 from armkit.replay.journal import DiskJournal, MemoryJournal
 from armkit.replay.layout import Episode, ReplayLayout, agent_layout
 from armkit.replay.packing import PackedStep, Packer
-from armkit.replay.samplers import PrioritizedSampler, Slots, UniformSampler
+from armkit.replay.samplers import PrioritizedSampler, UniformSampler
 from armkit.replay.segments import Record
 from armkit.replay.storage import Storage
-
-Snapshot = dict[str, Tensor]
 
 log = logging.getLogger(__name__)
 
@@ -80,16 +78,15 @@ class UniformReplayBuffer:
             DiskJournal(folder, self._packer, mapped=config.use_disk) if folder else MemoryJournal()
         )
         try:
-            self._storage, self._sampler = self._load(self._journal.recover())
+            self._contents = self._load(self._journal.recover())
         except BaseException:
-            if isinstance(self._journal, DiskJournal):
-                self._journal.abandon()
+            self._journal.abandon()
             raise
 
     def __len__(self) -> int:
         """The transitions that it holds."""
         with self._lock:
-            return self._storage.transitions
+            return self._contents.storage.transitions
 
     def __enter__(self) -> Self:
         return self
@@ -113,7 +110,7 @@ class UniformReplayBuffer:
     def add_count(self) -> int:
         """Observations in all the episodes ever finished, final ones included."""
         with self._lock:
-            return self._storage.demo_rows + self._storage.live.stop
+            return self._contents.storage.demo_rows + self._contents.storage.live.stop
 
     def is_empty(self) -> bool:
         return len(self) == 0
@@ -121,7 +118,7 @@ class UniformReplayBuffer:
     def is_full(self) -> bool:
         """Whether more practice evicts the oldest."""
         with self._lock:
-            return self._storage.live.stop >= self.config.capacity
+            return self._contents.storage.live.stop >= self.config.capacity
 
     def add_episode(self, episode: Episode) -> None:
         """Store the whole episode or none of it, whatever goes wrong or interrupts."""
@@ -192,13 +189,17 @@ class UniformReplayBuffer:
             check_batch(self.config, self._packer, self._device, batch_size)
         with self._lock:
             self._check_open()
+            storage, sampler = self._contents.storage, self._contents.sampler
             if indices is None:
-                slots = self._draw(self.batch_size if batch_size is None else batch_size)
+                slots = self._contents.draw(self.batch_size if batch_size is None else batch_size)
             else:
-                slots, held = self._storage.locate(_checked_indices(indices))
+                slots, held = storage.locate(_checked_indices(indices))
                 if not len(held) or not held.all():
                     raise ArmkitError("No stored transition has that index. Use a recent sample's.")
-            return self._read(slots)
+            batch = storage.read(slots, discount=self._discount, device=self._device)
+            if isinstance(sampler, PrioritizedSampler):
+                batch["sampling_probabilities"] = torch.from_numpy(sampler.weights[slots]).to(self._device)
+            return batch
 
     def set_priority(self, indices: ArrayLike | Tensor, priorities: ArrayLike | Tensor) -> None:
         """Transitions that have been evicted since they were sampled are passed over."""
@@ -207,89 +208,59 @@ class UniformReplayBuffer:
             raise ArmkitError(f"{len(serials)} indices need as many priorities, not {len(values)}.")
         with self._lock:
             self._check_open()
-            slots, held = self._storage.locate(serials)
-            held &= self._sampler.weights[slots] > 0
-            self._sampler.prioritise(slots[held], values[held])
+            slots, before = self._contents.priorities(serials)
+            self._contents.sampler.prioritise(slots[before > 0], values[before > 0])
 
     def get_priority(self, indices: ArrayLike | Tensor) -> NDArray[np.float32]:
         """0 for a transition that is not stored."""
         with self._lock:
             self._check_open()
-            slots, held = self._storage.locate(_checked_indices(indices))
-            return self._sampler.weights[slots] * held
+            return self._contents.priorities(_checked_indices(indices))[1]
 
     def pin(self) -> Snapshot:
         """A small snapshot for `restore`. Its episodes are kept, even once evicted, until it is released."""
         state: Snapshot = {}
 
         def take() -> None:
-            storage = self._storage
-            records = [*storage.demos, *storage.practice]
-            digest = _digest(records)
-            self._journal.snapshot(digest.hex(), records, storage.live.start)
-            shape = [self.config.capacity, isinstance(self._sampler, PrioritizedSampler)]
-            state.update(
-                self._sampler.state(),
-                episodes=torch.tensor(list(digest), dtype=torch.uint8),
-                settings=torch.tensor(shape, dtype=torch.int64),
-            )
+            contents = self._contents
+            state.update(contents.snapshot())
+            self._journal.snapshot(snapshot_key(state), contents.records, contents.storage.live.start)
 
         self._uninterrupted(take)
         return state
 
     def restore(self, state: Snapshot) -> None:
         """Return to a snapshot: its episodes, priorities and generator. Unfinished episodes are dropped."""
-        storage, sampler = self._at_snapshot(state)
+        contents = self._contents_at(state)
 
         def switch() -> None:
             self._journal.return_to(snapshot_key(state))
-            self._storage, self._sampler = storage, sampler
+            self._contents = contents
             self._drafts.clear()
 
         self._uninterrupted(switch)
 
     def restore_and_keep(self, state: Snapshot) -> list[NDArray[np.float32]]:
         """As `restore`, but the practice that came later stays. Returns each such episode's rewards."""
-        storage, sampler = self._at_snapshot(state)
+        contents = self._contents_at(state)
+        end = contents.storage.live.stop
         with self._lock:
-            later = [record for record in self._storage.practice if record.start >= storage.live.stop]
+            later = [record for record in self._contents.storage.practice if record.start >= end]
             # If the first of them has been evicted, so has all the snapshot's own practice.
-            if not later or later[0].start == storage.live.stop:
+            if not later or later[0].start == end:
                 for record in later:
-                    _insert(record, storage, sampler)
-                self._storage, self._sampler = storage, sampler
+                    contents.insert(record)
+                self._contents = contents
         return [record.rows["reward"][:-1] for record in later]
-
-    def flush(self) -> None:
-        """So that the episodes so far outlast a power cut too, and not only the process."""
-        self._uninterrupted(self._journal.flush)
-
-    def _at_snapshot(self, state: Snapshot) -> tuple[Storage, UniformSampler]:
-        key = snapshot_key(state)
-        capacity, prioritised = state["settings"].tolist()
-        if (capacity, prioritised) != (self.config.capacity, isinstance(self._sampler, PrioritizedSampler)):
-            raise ArmkitError(
-                f"That snapshot was taken with replay.capacity={capacity} and "
-                f"replay.prioritisation={str(bool(prioritised)).lower()}. Use the same settings."
-            )
-        with self._lock:
-            self._check_open()
-            records = self._journal.read_snapshot(key)
-            if records is None:
-                raise DamagedError(
-                    f"{self._name} does not hold that snapshot: it was released, or made elsewhere.",
-                    "Put the run's replay folder back, or start afresh.",
-                )
-            # Episodes that are already loaded are shared, or resuming would take twice the memory.
-            loaded = {r.identity: r for r in (*self._storage.demos, *self._storage.practice)}
-            storage, sampler = self._load(loaded.get(r.identity, r) for r in records)
-            sampler.load_state(state)
-        return storage, sampler
 
     def release_pins(self, keep: Sequence[Snapshot] = ()) -> None:
         """Forget every snapshot but those in `keep`, and free the episodes that only they held."""
         keys = {snapshot_key(state) for state in keep}
         self._uninterrupted(lambda: self._journal.keep_snapshots(keys))
+
+    def flush(self) -> None:
+        """Make the episodes so far outlast a power cut, and not only the process."""
+        self._uninterrupted(self._journal.flush)
 
     def shutdown(self) -> None:
         """Flush the folder and let go of it. Its files stay."""
@@ -332,67 +303,48 @@ class UniformReplayBuffer:
         if failures:
             raise failures.pop()
 
-    def _load(self, records: Iterable[Record]) -> tuple[Storage, UniformSampler]:
+    def _load(self, records: Iterable[Record]) -> Contents:
         frame_device = self._device if self.footprint.place == "on the GPU" else None
-        storage, sampler = Storage(self.config, self._packer, frame_device), self._sampler_type(self._seed)
-        sampler.grow(storage.slot_count)
-        for record in records:
-            self._check_fits(record)
-            _insert(record, storage, sampler)
-        return storage, sampler
+        storage = Storage(self.config, self._packer, frame_device)
+        return Contents(storage, self._sampler_type(self._seed), records)
 
-    def _check_fits(self, record: Record) -> None:
-        if not record.demo and len(record.rows) > self.config.capacity:
-            raise ArmkitError(
-                f"An episode of {len(record.rows)} observations does not fit in "
-                f"replay.capacity={self.config.capacity}. Raise the capacity."
-            )
+    def _contents_at(self, state: Snapshot) -> Contents:
+        key = snapshot_key(state)
+        with self._lock:
+            self._contents.check_same_settings(state)
+            self._check_open()
+            records = self._journal.read_snapshot(key)
+            if records is None:
+                raise DamagedError(
+                    f"{self._name} does not hold that snapshot: it was released, or made elsewhere.",
+                    "Put the run's replay folder back, or start afresh.",
+                )
+            # Episodes that are already loaded are shared, or resuming would take twice the memory.
+            loaded = {record.identity: record for record in self._contents.records}
+            contents = self._load(loaded.get(record.identity, record) for record in records)
+            contents.sampler.load_state(state)
+        return contents
 
     def _commit(self, draft: _Draft) -> None:
-        record = self._storage.make_record(draft.steps, timeout=draft.timeout, demo=draft.demo)
-        self._check_fits(record)
+        storage, sampler = self._contents.storage, self._contents.sampler
+        record = storage.make_record(draft.steps, timeout=draft.timeout, demo=draft.demo)
+        self._contents.check_fits(record)
         if record.demo:
-            self.footprint.check(self._storage.frames.demo_frames + len(record.frames))
-        # Before anything changes, since a GPU may have no room.
-        frames = self._storage.frames.placed(record.frames)
-        self._journal.append(record, self._storage.live.start)
+            self.footprint.check(storage.frames.demo_frames + len(record.frames))
+        # Moved before anything changes, since a GPU may have no room.
+        frames = storage.frames.placed(record.frames)
+        self._journal.append(record, storage.live.start)
         record.frames = frames
-        slots = _insert(record, self._storage, self._sampler)
-        if draft.priorities and self._sampler.weights[slots[0]]:
+        slots = self._contents.insert(record)
+        if draft.priorities and sampler.weights[slots[0]]:
             priorities = np.array(list(draft.priorities.values()), np.float32)
-            self._sampler.prioritise(slots[list(draft.priorities)], priorities)
-
-    def _draw(self, count: int) -> Slots:
-        storage, fraction = self._storage, self.config.demo_fraction
-        if count < 1:
-            raise ArmkitError(f"A batch needs at least one transition, not {count}.")
-        if storage.transitions == 0:
-            raise ArmkitError("The replay buffer is empty. Add a whole episode before sampling.")
-        has_practice = self._sampler.has_weight(0, storage.first_demo_slot)
-        if not (has_practice or storage.demos):
-            raise ArmkitError("The replay holds only failures. Add a demo, or set replay.sample_failures.")
-        if fraction is None or not storage.demos or not has_practice:
-            return self._sampler.draw(count, 0, storage.slot_count)
-        demos = round(fraction * count)
-        return np.concatenate(
-            [
-                self._sampler.draw(demos, storage.first_demo_slot, storage.slot_count),
-                self._sampler.draw(count - demos, 0, storage.first_demo_slot),
-            ]
-        )
-
-    def _read(self, slots: Slots) -> dict[str, Tensor]:
-        return self._storage.read(slots, discount=self._discount, device=self._device)
+            sampler.prioritise(slots[list(draft.priorities)], priorities)
 
 
 class PrioritizedReplayBuffer(UniformReplayBuffer):
     """Draws in proportion to priority, and gives each transition's as `sampling_probabilities`."""
 
     _sampler_type = PrioritizedSampler
-
-    def _read(self, slots: Slots) -> dict[str, Tensor]:
-        priorities = torch.from_numpy(self._sampler.weights[slots]).to(self._device)
-        return super()._read(slots) | {"sampling_probabilities": priorities}
 
 
 def create_replay(
@@ -410,26 +362,6 @@ def create_replay(
     """
     buffer_type = PrioritizedReplayBuffer if config.prioritisation else UniformReplayBuffer
     return buffer_type(config, spec, seed=seed, device=device, directory=directory, discount=discount)
-
-
-def _insert(record: Record, storage: Storage, sampler: UniformSampler) -> Slots:
-    emptied, filled = storage.insert(record)
-    sampler.grow(storage.slot_count)
-    sampler.remove(emptied)
-    if record.demo or storage.config.sample_failures or (record.rows["reward"] > 0).any():
-        sampler.add(filled)
-    return filled
-
-
-def _digest(records: Sequence[Record]) -> bytes:
-    """Names a snapshot by what it holds, so that equal runs write equal checkpoints."""
-    return hashlib.sha256(np.array([r.identity for r in records], "<i8").tobytes()).digest()
-
-
-def snapshot_key(state: Snapshot) -> str:
-    if not {"episodes", "settings", "generator"} <= state.keys():
-        raise ArmkitError("That is not a replay snapshot. Pass what pin() returned.")
-    return bytes(state["episodes"].tolist()).hex()
 
 
 def _checked_device(name: str | torch.device) -> torch.device:

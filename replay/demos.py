@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
+from armkit.helpers.spaces import Action
 from armkit.replay.footprint import format_bytes
 from armkit.replay.layout import Episode
 
@@ -27,9 +28,10 @@ if TYPE_CHECKING:
     from armkit.replay.buffers import UniformReplayBuffer
 
 BOUNDS_MARGIN = 0.2
-_ARRIVED_METRES, _ARRIVED_SHARE, _ARRIVED_RADIANS = 0.03, 0.35, 0.3
+_ARRIVED_METRES, _ARRIVED_FRACTION, _ARRIVED_RADIANS = 0.03, 0.35, 0.3
+"""Within this distance, this fraction of the move and this angle, a start counts as at its keypoint."""
 _WHOLE_PER_START = 4
-"""On a path: the transitions from keypoints, for each one from a frame between them."""
+"""Under the `path` rule, the transitions that start at keypoints for each that starts between them."""
 _DEFAULT_KEYPOINTS = KeypointConfig()
 
 log = logging.getLogger(__name__)
@@ -74,20 +76,26 @@ class _Route:
     def actions(self) -> dict[int, NDArray[np.float32]]:
         return {frame: self.demo.action(frame) for frame in self.keypoints}
 
+    @cached_property
+    def positions(self) -> dict[int, NDArray[np.float32]]:
+        return {frame: Action.of(action).position for frame, action in self.actions.items()}
+
     def step(self, frame: int) -> int:
         """Keypoints already passed, which in a rollout would be the actions already taken."""
         passed = bisect_right(self.keypoints, frame)
         stops = [self.starts[0], *self.keypoints]
         if not self.look_ahead or frame in stops or passed + 1 >= len(self.keypoints):
             return passed
-        before, here, target = map(self.demo.action, (stops[passed], frame, self.keypoints[passed]))
-        near = min(_ARRIVED_METRES, _ARRIVED_SHARE * math.dist(before[:3], target[:3]))
-        aligned = abs(here[3:7] @ target[3:7]) > math.cos(_ARRIVED_RADIANS / 2)
-        return passed + bool(math.dist(here[:3], target[:3]) < near and aligned and here[7] == target[7])
+        frames = stops[passed], frame, self.keypoints[passed]
+        before, here, target = (Action.of(self.demo.action(each)) for each in frames)
+        reach = min(_ARRIVED_METRES, _ARRIVED_FRACTION * math.dist(before.position, target.position))
+        near = math.dist(here.position, target.position) < reach
+        aligned = abs(here.quat_xyzw @ target.quat_xyzw) > math.cos(_ARRIVED_RADIANS / 2)
+        return passed + 1 if near and aligned and here.gripper == target.gripper else passed
 
     def pixel(self, frame: int, camera: str, spec: ObservationSpec) -> tuple[NDArray[np.int32], bool]:
         target = self.keypoints[min(self.step(frame), len(self.keypoints) - 1)]
-        return pixel_target(self.actions[target][:3], self.demo.calibration(camera, frame), spec.image_shape)
+        return pixel_target(self.positions[target], self.demo.calibration(camera, frame), spec.image_shape)
 
     def observation(self, frame: int, spec: ObservationSpec) -> Observation:
         seen = self.demo.without_clouds(frame)
@@ -108,9 +116,9 @@ def fill_replay(
 ) -> DemoSummary:
     """Add an episode through each demo's keypoints from frame 0 and, if augmented, every nth frame.
 
-    Under the `path` rule, one from a later frame times out after a step, and that from frame 0 is repeated.
-    With `look_ahead`, a start that has all but reached a keypoint goes on to the one after it. A policy with
-    no clock needs that, or it learns to stay where it is whenever it lands a little short.
+    Under the `path` rule, the episode from frame 0 is repeated, and each other times out after one step.
+    With `look_ahead`, a start that has almost reached a keypoint goes on to the one after it. A policy with
+    no time input needs that, or it learns to stay where it is whenever it lands a little short.
     """
     routes = _routes(demos, spec, keypoints, augmentation, every_n, look_ahead)
     summary = _summarise(routes, spec)
@@ -125,7 +133,7 @@ def fill_replay(
             actions = np.stack([route.actions[frame] for frame in episode[1:]])
             rewards = np.zeros(len(actions), np.float32)
             ends = episode[-1] == route.keypoints[-1]
-            rewards[-1] = SUCCESS_REWARD * ends
+            rewards[-1] = SUCCESS_REWARD if ends else 0
             extras = _goals.extras(sentence, len(actions)) if _goals else {}
             shown = [observations[frame] for frame in episode]
             episodes.append(Episode(shown, actions, rewards, timeout=not ends, demo=True, extras=extras))
@@ -133,26 +141,18 @@ def fill_replay(
     return summary
 
 
-def summarise_demos(
-    demos: Sequence[Demo],
-    spec: ObservationSpec,
-    *,
-    keypoints: KeypointConfig,
-    augmentation: bool,
-    every_n: int,
-    look_ahead: bool = False,
-) -> DemoSummary:
-    """What `fill_replay` would return."""
-    return _summarise(_routes(demos, spec, keypoints, augmentation, every_n, look_ahead), spec)
+def summarise_demos(demos: Sequence[Demo], spec: ObservationSpec, **options: Any) -> DemoSummary:
+    """What `fill_replay` would return with these options."""
+    return _summarise(_routes(demos, spec, **options), spec)
 
 
 def _routes(
     demos: Sequence[Demo],
     spec: ObservationSpec,
-    config: KeypointConfig,
+    keypoints: KeypointConfig,
     augmentation: bool,
     every_n: int,
-    look_ahead: bool,
+    look_ahead: bool = False,
 ) -> list[_Route]:
     if isinstance(demos, Demo):
         raise ArmkitError("fill_replay takes a list of demos, not one. Pass [demo].")
@@ -160,16 +160,16 @@ def _routes(
         raise ArmkitError("There are no demos to learn from. Set rlbench.demos to 1 or more.")
     if every_n < 1:
         raise ArmkitError(f"method.demo_augmentation_every_n must be at least 1, not {every_n}.")
-    routes, config = [], with_rule(config, demos)
+    routes, config = [], with_rule(keypoints, demos)
     for demo in demos:
         if demo.resolution != spec.resolution:
             raise ArmkitError(
                 f"{demo.path} was loaded at {demo.resolution}, but the agent sees {spec.resolution}. "
                 f"Pass resolution={spec.resolution} to load_demos."
             )
-        keypoints = keypoint_discovery(demo, config)
-        starts = distinct_starts(demo, keypoints[-1] if augmentation else 1, every_n, config)
-        routes.append(_Route(demo, keypoints, starts, look_ahead, config.rule == "path"))
+        frames = keypoint_discovery(demo, config)
+        starts = distinct_starts(demo, frames[-1] if augmentation else 1, every_n, config)
+        routes.append(_Route(demo, frames, starts, look_ahead, config.rule == "path"))
     return routes
 
 
@@ -178,12 +178,14 @@ def _summarise(routes: Sequence[_Route], spec: ObservationSpec) -> DemoSummary:
     for route in routes:
         seen = {f: all(route.pixel(f, camera, spec)[1] for camera in spec.cameras) for f in route.frames}
         in_view += [seen[frame] for episode in route.episodes for frame in episode[:-1]]
-    positions = np.array([route.actions[frame][:3] for route in routes for frame in route.keypoints])
+    positions = np.array([route.positions[frame] for route in routes for frame in route.keypoints])
     low, high = positions.min(axis=0), positions.max(axis=0)
+    lowest = Action(low - BOUNDS_MARGIN * np.abs(low), quat_xyzw=[-1.0, -1.0, -1.0, 0.0], gripper=[0.0])
+    highest = Action(high + BOUNDS_MARGIN * np.abs(high), quat_xyzw=[1.0, 1.0, 1.0, 1.0], gripper=[1.0])
     return DemoSummary(
         transitions=len(in_view),
         out_of_view=in_view.count(False),
         demo_steps=max(len(route.keypoints) for route in routes),
-        action_min=(*(low - BOUNDS_MARGIN * np.abs(low)).tolist(), -1.0, -1.0, -1.0, 0.0, 0.0),
-        action_max=(*(high + BOUNDS_MARGIN * np.abs(high)).tolist(), 1.0, 1.0, 1.0, 1.0, 1.0),
+        action_min=tuple(np.concatenate(lowest).tolist()),
+        action_max=tuple(np.concatenate(highest).tolist()),
     )

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Place = Literal["in RAM", "on disk", "on the GPU"]
 
 BOOKKEEPING_BYTES = 400
-"""About what the Python objects and the weight that stand for one observation take."""
+"""Roughly what an observation's Python objects and sampling weight take."""
 AUTOMATIC_GPU_SHARE = 0.5
 """The rest is left to the learner."""
 
@@ -107,7 +107,7 @@ def check_batch(config: ReplayConfig, packer: Packer, device: torch.device, coun
     # The slots of each step ahead and each frame of history are worked out in RAM, in several arrays.
     slots = 3 * 8 * int(count) * max(int(config.n_step), 2 * int(config.timesteps))
     batch = batch_bytes(config, packer, count)
-    needs = [(max(slots, batch * (device.type == "cpu")), ram_limit(), "in RAM")]
+    needs = [(max(slots, batch) if device.type == "cpu" else slots, ram_limit(), "in RAM")]
     if device.type == "cuda":
         needs.append((batch, torch.cuda.mem_get_info(device)[1], "on the GPU"))
     for need, limit, place in needs:

@@ -64,16 +64,18 @@ class MemoryJournal:
     def close(self) -> None:
         self._snapshots.clear()
 
+    abandon = close
+
 
 class DiskJournal:
     """A record's bytes never change, and a file goes only once neither the buffer nor a snapshot lists it.
 
-    An episode is committed when its write returns. The disk is flushed only before the manifest is written,
-    which so never lists a byte that a power cut could lose.
+    An episode is committed when its write returns. The segments are flushed to disk before the manifest is
+    written, so the manifest never lists a byte that a power cut could lose.
     """
 
     def __init__(self, directory: Path, packer: Packer, *, mapped: bool) -> None:
-        """With `mapped`, the frames of the records that pass through come to be views of the files."""
+        """Locks the folder. With `mapped`, records' frames become memory-mapped views of its files."""
         self._directory = directory
         self._packer = packer
         self._mapped = mapped
@@ -85,18 +87,14 @@ class DiskJournal:
                 directory / LOCK_FILE,
                 busy=f"The replay in {directory} is open in another run. Stop it, or use another folder.",
             )
-        try:
-            with self._disk_errors():
-                manifest = read_manifest(directory, packer)
-                if manifest is None:
-                    write_manifest(directory, manifest := Manifest(), packer)
-        except BaseException:
-            self._lock.release()
-            raise
-        self._manifest = self._written = manifest
 
     def recover(self) -> Iterator[Record]:
-        """Every committed record, demos and practice each in order. It needs no free space."""
+        """Every committed record, demos and practice each in order. Call it first. It needs no free space."""
+        with self._disk_errors():
+            manifest = read_manifest(self._directory, self._packer)
+            if manifest is None:
+                write_manifest(self._directory, manifest := Manifest(), self._packer)
+        self._manifest = self._written = manifest
         segments = []
         for segment in self._manifest.segments:
             size, end = segment.size, segment.end
@@ -106,7 +104,7 @@ class DiskJournal:
             if segment.growing:
                 with self._disk_errors():
                     os.truncate(self._directory / segment.name, size)
-                    self._flush(segment)
+                    _fsync(self._directory / segment.name, os.O_RDWR)
             segments.append(replace(segment, size=size, end=end, growing=False))
         self._manifest = replace(self._manifest, segments=tuple(segments))
 
@@ -127,22 +125,22 @@ class DiskJournal:
 
     def snapshot(self, key: str, records: Iterable[Record], oldest: int) -> None:
         segments = self._needed(oldest)
-        snapshots = self._manifest.snapshots | {key: tuple(replace(s, growing=False) for s in segments)}
-        self._publish(replace(self._manifest, segments=segments, snapshots=snapshots))
+        pins = self._manifest.pins | {key: tuple(replace(s, growing=False) for s in segments)}
+        self._publish(replace(self._manifest, segments=segments, pins=pins))
 
     def read_snapshot(self, key: str) -> Iterable[Record] | None:
-        if key not in self._manifest.snapshots:
+        if key not in self._manifest.pins:
             return None
-        return (record for segment in self._manifest.snapshots[key] for record, _ in self._read(segment))
+        return (record for segment in self._manifest.pins[key] for record, _ in self._read(segment))
 
     def return_to(self, key: str) -> None:
         """Go on from a snapshot in new segments, which leaves later snapshots whole."""
-        self._publish(replace(self._manifest, segments=self._manifest.snapshots[key]))
+        self._publish(replace(self._manifest, segments=self._manifest.pins[key]))
         self._unmapped.clear()
 
     def keep_snapshots(self, keys: set[str]) -> None:
-        snapshots = {key: segments for key, segments in self._manifest.snapshots.items() if key in keys}
-        self._publish(replace(self._manifest, snapshots=snapshots))
+        pins = {key: segments for key, segments in self._manifest.pins.items() if key in keys}
+        self._publish(replace(self._manifest, pins=pins))
 
     def flush(self) -> None:
         self._publish(self._manifest)
@@ -161,6 +159,7 @@ class DiskJournal:
         self._lock.release()
 
     def _needed(self, oldest: int) -> tuple[Segment, ...]:
+        """The segments, less those whose practice has all been evicted."""
         return tuple(s for s in self._manifest.segments if s.demo or s.growing or s.end > oldest)
 
     def _start_segment(self, record: Record, oldest: int) -> Segment:
@@ -183,13 +182,13 @@ class DiskJournal:
             if manifest != self._written:
                 for segment in self._manifest.segments:
                     if segment.growing:
-                        self._flush(segment)
+                        _fsync(self._directory / segment.name, os.O_RDWR)
                 write_manifest(self._directory, manifest, self._packer)
-                _flush_names(self._directory)
+                # Some network file systems refuse this, and the new manifest is in place either way.
+                with suppress(OSError):
+                    _fsync(self._directory, os.O_RDONLY)
             self._manifest = self._written = manifest
-            listed = {
-                s.name for segments in (manifest.segments, *manifest.snapshots.values()) for s in segments
-            }
+            listed = {s.name for segments in (manifest.segments, *manifest.pins.values()) for s in segments}
             for path in segment_files(self._directory):
                 if path.name not in listed:
                     path.unlink()
@@ -228,10 +227,6 @@ class DiskJournal:
         except RuntimeError as error:
             raise OSError(str(error)) from error
 
-    def _flush(self, segment: Segment) -> None:
-        with (self._directory / segment.name).open("r+b") as file:
-            os.fsync(file.fileno())
-
     @contextmanager
     def _disk_errors(self) -> Iterator[None]:
         try:
@@ -258,11 +253,9 @@ def _write_at(path: Path, offset: int, data: bytes) -> None:
         os.close(descriptor)
 
 
-def _flush_names(directory: Path) -> None:
-    # Some network file systems refuse this, and the new manifest is in place either way.
-    with suppress(OSError):
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _fsync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

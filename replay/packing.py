@@ -18,7 +18,7 @@ from armkit.helpers.observation import Observation
 from armkit.replay.layout import ROW_FIELDS, Episode, ReplayElement, ReplayLayout
 
 LARGEST_ROW_ELEMENT = 512
-"""Bytes."""
+"""Bytes. A larger element goes in the frame."""
 PackedStep = tuple[NDArray[np.void], NDArray[np.void]]
 """A row and a frame."""
 _REWARD = ReplayElement("reward", (), np.float32)
@@ -108,7 +108,7 @@ class Packer:
 
 
 def link_rows(rows: NDArray[np.void], *, timeout: bool) -> None:
-    """Tell each row of an episode where it stands in it."""
+    """Fill in each row's position in its episode, and its steps to the end and to the next reward."""
     position = np.arange(len(rows))
     rows["_position"] = position
     rows["_remaining"] = position[::-1]
@@ -147,14 +147,17 @@ def _take(element: ReplayElement, values: Mapping[str, Any]) -> NDArray[Any]:
 
 
 def _keeps(stored: NDArray[Any], given: NDArray[Any]) -> bool:
-    """Floats may round, but NumPy also makes them of None and of complex numbers."""
+    """Floats may be rounded. But NumPy would also turn None or a complex number into a float."""
     if stored.dtype.kind in "fc":
         return given.dtype.kind in "biuf" + stored.dtype.kind
     return np.array_equal(stored, given)
 
 
 def pack_depth(depth: FloatArray, camera: Camera, name: str) -> tuple[NDArray[np.uint16], FloatArray]:
-    """Levels (H, W), 0 in a hole, and rays (3, 4): a point is rays @ [column level, row level, level, 1]."""
+    """Quantised depth levels (H, W), 0 in a hole, and rays (3, 4).
+
+    A pixel's world point is `rays @ [column * level, row * level, level, 1]`.
+    """
     finite = np.isfinite(camera.intrinsics).all() and np.isfinite(camera.extrinsics).all()
     if not finite or np.linalg.det(camera.intrinsics) == 0:
         raise ArmkitError(f"Camera '{name}' needs a finite calibration with focal lengths that are not 0.")

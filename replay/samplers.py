@@ -37,7 +37,7 @@ class UniformSampler:
         self._assign(slots, 0.0)
 
     def prioritise(self, slots: Slots, priorities: NDArray[np.float32]) -> None:
-        """Priorities mean nothing to uniform draws."""
+        """Uniform draws ignore priorities."""
 
     def has_weight(self, start: int, stop: int) -> bool:
         return bool(self._block_sums[start // BLOCK : stop // BLOCK].any())
@@ -74,7 +74,7 @@ class UniformSampler:
         blocks = np.unique(slots // BLOCK)
         changed = self.weights.reshape(-1, BLOCK)[blocks]
         changed[np.searchsorted(blocks, slots // BLOCK), slots % BLOCK] = weights
-        # With no call between the two stores, Ctrl-C cannot part them.
+        # Both are stored with no call in between, so Ctrl-C cannot leave them out of step.
         self.weights[slots], self._block_sums[blocks] = weights, changed.astype(np.float64).sum(axis=1)
 
 

@@ -30,7 +30,7 @@ class DamagedRecordError(Exception):
 class Record:
     demo: bool
     start: int
-    """The serial number of its first row. Demos and practice are numbered apart."""
+    """The serial number of its first row. Demos and practice are numbered separately."""
     rows: NDArray[np.void]
     frames: Any
     """(frames, bytes) uint8: an array in RAM or mapped from disk, or a tensor on a GPU."""
@@ -91,10 +91,10 @@ class Segment:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """Which bytes of which segment files make up the buffer, and each snapshot of it."""
+    """Which bytes of which segment files make up the buffer, and each snapshot that `pin` took."""
 
     segments: tuple[Segment, ...] = ()
-    snapshots: dict[str, tuple[Segment, ...]] = field(default_factory=dict)
+    pins: dict[str, tuple[Segment, ...]] = field(default_factory=dict)
     segments_made: int = 0
 
 
@@ -110,8 +110,7 @@ def damaged(path: Path, problem: str) -> DamagedError:
 
 
 def write_manifest(directory: Path, manifest: Manifest, packer: Packer) -> None:
-    content = {"pins" if key == "snapshots" else key: value for key, value in asdict(manifest).items()}
-    document = REPLAY_MANIFEST.stamp({"layout": _describe(packer), **content})
+    document = REPLAY_MANIFEST.stamp({"layout": _describe(packer), **asdict(manifest)})
     text = json.dumps(document | {"checksum": json_checksum(document)}, indent=1)
     write_atomically(directory / REPLAY_MANIFEST.file, text.encode())
 
@@ -139,7 +138,7 @@ def read_manifest(directory: Path, packer: Packer) -> Manifest | None:
         )
     return Manifest(
         segments=tuple(Segment(**entry) for entry in document["segments"]),
-        snapshots={key: tuple(Segment(**entry) for entry in kept) for key, kept in document["pins"].items()},
+        pins={key: tuple(Segment(**entry) for entry in kept) for key, kept in document["pins"].items()},
         segments_made=document["segments_made"],
     )
 

@@ -1,7 +1,7 @@
 """Whole episodes in numbered slots, and the transitions that are read from them.
 
-Practice goes round a ring of slots from 0. Demos follow the ring and are never evicted. The index that a
-caller sees is no slot, since those are reused, but a serial: from 0 up for practice, from -1 down for demos.
+Practice fills a ring buffer of slots from 0. Demos take the slots after the ring, and are never evicted.
+Slots are reused, so a caller sees a serial number instead: from 0 up for practice, from -1 down for demos.
 """
 
 import hashlib
@@ -90,7 +90,7 @@ class Storage:
         steps = np.minimum(remaining, config.n_step).astype(np.int64)
 
         def moved(offsets: NDArray[Any]) -> Slots:
-            """From each slot by offsets (..., B, K), round the ring where it is practice."""
+            """The slots at offsets (..., B, K) from each, wrapping round the ring for practice."""
             shifted = slots[:, None] + offsets
             return np.where(demo[:, None], shifted, shifted % config.capacity)
 
@@ -113,7 +113,7 @@ class Storage:
         arrays |= {e.name: columns[e.name][slots] for e in self._packer.per_action}
         batch = {name: _to_device(array, device) for name, array in arrays.items()}
 
-        # History stops at the episode's first observation, which so pads it.
+        # A history that would reach back before the episode is padded with its first observation.
         history = np.arange(1 - config.timesteps, 1)
         offsets = np.stack([np.zeros_like(steps), steps])[..., None] + history
         for name, both in self._observe(moved(np.maximum(offsets, -position[:, None])), device).items():
@@ -149,7 +149,7 @@ def _to_device(array: NDArray[Any], device: torch.device) -> Tensor | Any:
 
 
 class FrameStore:
-    """Each image once, in RAM, mapped from disk or on a GPU: in the record of the first episode with it."""
+    """Holds each image once, in the record of the first episode that has it: in RAM, on disk or on a GPU."""
 
     def __init__(self, frame_type: np.dtype[np.void], device: torch.device | None) -> None:
         """With a `device`, frames are moved there; without, they stay where their record has them."""
@@ -173,22 +173,20 @@ class FrameStore:
         """
         numbers = list(range(len(frames)))
         if demo:
-            fresh: dict[bytes, int] = {}
-            unseen: list[NDArray[np.void]] = []
-            for i, frame in enumerate(frames):
-                digest = _digest(frame)
-                if digest not in self._demo_numbers and digest not in fresh:
-                    fresh[digest] = self.demo_frames + len(unseen)
-                    unseen.append(frame)
-                numbers[i] = fresh[digest] if digest in fresh else self._demo_numbers[digest]
-            frames = unseen
+            digests = list(map(_digest, frames))
+            unseen = {
+                d: frame for d, frame in zip(digests, frames, strict=True) if d not in self._demo_numbers
+            }
+            new_numbers = {digest: number for number, digest in enumerate(unseen, self.demo_frames)}
+            numbers = [new_numbers[d] if d in unseen else self._demo_numbers[d] for d in digests]
+            frames = list(unseen.values())
         block = np.empty((len(frames), self._frame_bytes), np.uint8)
         for target, frame in zip(block, frames, strict=True):
             target[:] = frame.view(np.uint8) if self._frame_bytes else 0
         return numbers, block
 
     def placed(self, frames: Any) -> Any:
-        """A record's frames where this store keeps them."""
+        """A record's frames, moved to this store's device if it has one."""
         return frames if self._device is None else torch.as_tensor(frames).to(self._device)
 
     def insert(self, record: Record, slots: NDArray[np.int64]) -> None:
