@@ -1,4 +1,4 @@
-"""Starting Ray so that it calls nobody. As a program, this is the `ray` command started that way."""
+"""Starting Ray so that it contacts no outside host. As a program, this is `ray` started that way."""
 
 import os
 from collections.abc import Iterator

@@ -68,7 +68,7 @@ def _csv(columns: Sequence[str], rows: Sequence[Row], *, header: bool = True) ->
 
 
 def _is_as_written(path: Path, columns: Sequence[str]) -> bool:
-    """If not, it may hold notes that writing it again would lose."""
+    """Whether nobody has edited the file. An edited one may hold notes that rewriting would lose."""
     try:
         rows = read_table(path, "update", whole_until=-1)
     except DamagedError:
@@ -103,7 +103,7 @@ class MetricLogs:
         scores: Sequence[Row],
         wandb: WandbLog | None = None,
     ) -> None:
-        """Open the logs of a run that stands at `update`, forgetting anything logged after it."""
+        """Open the logs of a run that is at `update`, forgetting anything logged after it."""
         self._train: Table | None = None
         self._eval: Table | None = None
         self._board: SummaryWriter | None = None

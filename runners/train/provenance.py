@@ -1,4 +1,4 @@
-"""What a run learnt from that its settings only name: its environment, its demos and its first weights."""
+"""What a run learnt from, which its settings only name: its environment, demos and initial weights."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def recorded_provenance(run: Path) -> Provenance | None:
 def read_provenance(
     run: Path, settings: Mapping[str, Any], later: frozenset[Path] = frozenset()
 ) -> Provenance:
-    """As it was recorded, or else as far as the run's other files tell. `later` runs began from this one."""
+    """As recorded, or else as far as the run's other files tell.
+
+    `later` holds the runs that were initialised from this one, so that a cycle of `init_from` ends.
+    """
     with suppress(ArmkitError):
         if recorded := recorded_provenance(run):
             return recorded
@@ -64,7 +67,7 @@ def read_provenance(
 
 
 def latest_progress(run: Path) -> Document:
-    """Empty if no checkpoint has one that can be read."""
+    """The newest `progress.json` that can be read, or an empty one."""
     checkpoints = Checkpoints(run)
     for update in reversed(checkpoints.updates()):
         with suppress(ArmkitError):
@@ -73,7 +76,7 @@ def latest_progress(run: Path) -> Document:
 
 
 def find_source(path: str | None, later: frozenset[Path] = frozenset()) -> Source | None:
-    """None if the weights lie in no run, or no longer do."""
+    """The run that holds the weights at `path`, if there still is one."""
     if path is None:
         return None
     run, names = Path(path), ["best"]
@@ -92,7 +95,7 @@ def find_source(path: str | None, later: frozenset[Path] = frozenset()) -> Sourc
 
 
 def check_same_environment(run: Path, config: RunConfig) -> None:
-    """A robot's driver may be mended, renamed or moved. A simulator's code is its task."""
+    """Refuse to resume in another environment. A robot's driver may change, but a simulator's code not."""
     recorded = recorded_provenance(run)
     if recorded is None or (then := recorded.environment) is None:
         return

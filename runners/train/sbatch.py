@@ -1,4 +1,4 @@
-"""Which `sbatch` options go together. Ours give way to the user's; two of theirs that clash are refused."""
+"""Conflicts between `sbatch` options. A user's option replaces our default, and two of theirs are refused."""
 
 import itertools
 import re
@@ -17,7 +17,7 @@ _SBATCH_NAMES = {
     "mem_gb": "mem",
     "tasks_per_node": "ntasks-per-node",
 }
-"""Of the settings that submitit has another name for."""
+"""sbatch's names for the settings that submitit names differently."""
 _GPU = r"(^|,)(gres[:/])?(gpu|mps|shard)([:=,]|$)"
 
 
@@ -30,7 +30,7 @@ class _Option(NamedTuple):
 
     @property
     def sets(self) -> set[str]:
-        """What it decides. Slurm refuses two options for one thing, or obeys only the last."""
+        """The resources that it sets. Given two options for one, Slurm refuses or obeys only the last."""
         decided = {self.name}
         if self.name in ("mem-per-cpu", "mem-per-gpu"):
             decided.add("mem")
@@ -44,13 +44,13 @@ class _Option(NamedTuple):
 
     @property
     def counts_gpus(self) -> bool:
-        """Slurm takes these beside --gpus-per-node only if the numbers agree."""
+        """Slurm accepts these with --gpus-per-node only if the numbers agree."""
         in_tres = self.name == "tres-per-task" and re.search(_GPU, self.value)
         return bool(in_tres) or self.name in ("gpus", "gpus-per-task", "gpus-per-socket")
 
 
 def reconciled(typed: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[set[str], dict[str, Any]]:
-    """The settings to leave unset and the further options to pass, for those of each that a user typed."""
+    """From a user's `cluster.*` settings and sbatch options: our defaults to unset, and options to pass."""
     if any(_sbatch_name(name) == "no-requeue" for name in options):
         options = {name: value for name, value in options.items() if name != "requeue"}
     given = [

@@ -19,6 +19,7 @@ from typing import Any
 
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import from_plain, to_plain
+from armkit.helpers.signals import handling
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.job import Job
 from armkit.runners.train.sbatch import ONE_LEARNER, reconciled
@@ -27,7 +28,7 @@ from armkit.runners.train.stopping import Stop
 WARNING_SECONDS = 60.0
 """How long a job that has saved on SIGTERM waits for the signal that asks for a requeue."""
 QUEUE_SECONDS = 10.0
-"""Between two looks at Slurm's queue."""
+"""How often Slurm's queue is polled."""
 _CONTROL = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
 """Control characters, line separators, and bytes that are not UTF-8."""
 
@@ -56,7 +57,7 @@ class LocalSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class SlurmSettings(LocalSettings):
-    """Those of `cluster=slurm`. submitit's own defaults, with no GPU and few requeues, would lose a run."""
+    """The settings of `cluster=slurm`. submitit's defaults, no GPU and few requeues, would lose a run."""
 
     cpus_per_task: int | None = 8
     gpus_per_node: int | None = 1
@@ -103,7 +104,7 @@ class Cluster:
     sbatch_options: Mapping[str, Any]
     """`cluster.additional_parameters`. True is an option that takes no value."""
     check: Callable[[RunConfig], None]
-    """Refuses, where a job starts, a run that does not fit there."""
+    """Called on the compute node, to refuse a run that does not fit there."""
 
     @classmethod
     def of(
@@ -167,15 +168,13 @@ def submit(cluster: Cluster, jobs: Sequence[Job]) -> None:
     print(f"Logs: {logs}\nWaiting for the jobs, which go on if you press Ctrl-C.", flush=True)
     try:
         with warnings.catch_warnings():
-            # Slurm takes it beside any request for GPUs.
+            # submitit warns without gpus_per_task, but Slurm accepts it with any request for GPUs.
             warnings.filterwarnings("ignore", '"cpus_per_gpu" requires')
             submitted = _executor(cluster, logs).submit_array(runs)
     except FailedJobError as error:
         if not any(logs.glob("*/*_submitted.pkl")):
-            # Nothing was accepted, so leave no empty run to take up a seed.
-            for run in runs:
-                with suppress(OSError):
-                    run.folder.rmdir()
+            for run in runs:  # Slurm accepted none.
+                run.free_seed()
         raise ArmkitError(f"A job was refused; see {logs}.\n{error}") from error
     failed = 0
     for number, job in enumerate(submitted):
@@ -203,18 +202,18 @@ def _wait_for(job: Any, cluster: Cluster) -> str | None:
 
 
 def _leaves_result(job: Any, cluster: Cluster) -> bool:
-    """Waits through any number of requeues.
+    """Wait through any number of requeues, and say whether the job wrote a result.
 
-    To submitit a suspended job has ended, and one that a pre-emption cancelled never ends.
+    submitit's own wait takes a suspended job as ended, and waits for ever for one cancelled by pre-emption.
     """
-    absences, next_look = 0, 0.0
+    absences, next_poll = 0, 0.0
     while not job.paths.result_pickle.exists():
-        if time.monotonic() >= next_look:
-            # Twice in a row, since a shared file system may show the result late.
+        if time.monotonic() >= next_poll:
+            # It must be absent twice in a row, since a shared file system may show the result late.
             if absences == 2:
                 return False
             absences = 0 if _is_queued(job, cluster) else absences + 1
-            next_look = time.monotonic() + QUEUE_SECONDS
+            next_poll = time.monotonic() + QUEUE_SECONDS
         time.sleep(min(1, QUEUE_SECONDS))
     return True
 
@@ -235,7 +234,7 @@ def _is_queued(job: Any, cluster: Cluster) -> bool:
 def _executor(cluster: Cluster, logs: Path) -> Any:
     import submitit
 
-    # submitit wants the settings that only Slurm has under a prefix, and one of them at the start.
+    # submitit wants Slurm's own settings under a prefix, and takes max_num_timeout only in its constructor.
     general = {field.name for field in fields(LocalSettings)}
     settings = {k if k in general else f"slurm_{k}": v for k, v in to_plain(cluster.settings).items()}
     if cluster.sbatch_options:
@@ -275,6 +274,11 @@ class BatchJob:
 
         return DelayedSubmission(self)
 
+    def free_seed(self) -> None:
+        """Remove the run's folder if it is empty, so that its seed can be used again."""
+        with suppress(OSError):
+            self.folder.rmdir()
+
     def _check(self) -> None:
         from submitit import JobEnvironment
 
@@ -284,9 +288,7 @@ class BatchJob:
                 raise ArmkitError(f"Slurm has started {tasks} tasks for this job. {ONE_LEARNER}")
             self.check(self.job.config)
         except ArmkitError:
-            # Leave no empty run to take up a seed.
-            with suppress(OSError):
-                self.folder.rmdir()
+            self.free_seed()
             raise
 
     def _run(self, stop: Stop) -> None:
@@ -303,8 +305,7 @@ class BatchJob:
             stop.handle(number, frame)
 
         # submitit's own handler requeues and exits at once, in the middle of an update.
-        requeue = signal.signal(warning, save_first)
-        try:
+        with handling({warning: save_first}):
             with stop.on_signals():
                 train_in(self.folder, self.job, seed=self.seed, first_seed=self.first_seed, stop=stop)
             if stop.signal == signal.SIGTERM and _is_in_grace_time():
@@ -313,8 +314,6 @@ class BatchJob:
             deadline = time.monotonic() + WARNING_SECONDS
             while stop.signal == signal.SIGTERM and not warned and time.monotonic() < deadline:
                 time.sleep(0.1)
-        finally:
-            signal.signal(warning, requeue)
         if warned:
             # `scontrol requeue` fails for a job that Slurm has requeued already.
             with suppress(subprocess.CalledProcessError):

@@ -23,14 +23,14 @@ Send = Callable[[Any, Any], object]
 """Takes the wandb module and its run."""
 UPLOAD_SECONDS = 60
 _LOGIN_SECONDS, _SPARE_SECONDS = 1, 15
-_MOST_WAITING = 1000
+_QUEUE_LIMIT = 1000
 _LONGEST_NAME = 128
-"""Of a project, a group or a run."""
+"""W&B's limit for the name of a project, a group or a run."""
 _NOT_IN_PROJECTS = "/\\#?%:"
 
 
 def check_wandb(framework: FrameworkConfig) -> None:
-    """Refuse now the user's names that would make W&B refuse the whole run."""
+    """Refuse a project or group name that W&B would reject, before the run starts."""
     source = "framework.wandb_project" if framework.wandb_project else "WANDB_PROJECT"
     project, group = _project(framework), os.environ.get("WANDB_RUN_GROUP", "")
     for key, name in ((source, project), ("WANDB_RUN_GROUP", group)):
@@ -84,7 +84,7 @@ class WandbLog:
             logger.warning("Weights & Biases does not answer, so it may lack some of this run.")
 
     def _send(self, send: Send) -> None:
-        if self._thread.is_alive() and self._waiting.qsize() < _MOST_WAITING:
+        if self._thread.is_alive() and self._waiting.qsize() < _QUEUE_LIMIT:
             self._waiting.put(send)
 
     def _serve(self) -> None:
@@ -120,7 +120,7 @@ class WandbLog:
                 console="off", silent=True, login_timeout=_LOGIN_SECONDS, finish_timeout=UPLOAD_SECONDS
             ),
         )
-        # W&B's own step may never fall, and a resumed run goes back to its checkpoint.
+        # W&B's own step may never decrease, but a resumed run goes back to its checkpoint's update.
         run.define_metric("*", step_metric="update")
         logger.info(f"Weights & Biases: {Path(run.dir).parent if run.offline else run.url}")
         return run

@@ -92,7 +92,7 @@ class AgentAdapter(Agent):
 
 
 class EnvAdapter(Env):
-    """Adds the scene, any goal and how a step ended to each observation: YARR hands a buffer no more."""
+    """Puts the scene, any goal and a step's outcome in the observation, which is all YARR passes on."""
 
     def __init__(
         self,
@@ -111,8 +111,8 @@ class EnvAdapter(Env):
         self._lock = processes.lock("scenes")
         self._variants = variants
         self.shares = multiprocessing.RawArray("d", [1.0] * len(variants))
-        """Of practice, for each variant. The learner keeps them up to date."""
-        self._told: Observation = {}
+        """Each variant's fraction of practice. The learner keeps them up to date."""
+        self._goal: Observation = {}
 
     @property
     def env(self) -> protocol.Env:
@@ -152,7 +152,7 @@ class EnvAdapter(Env):
             cast(SwitchingEnv, self._env).choose(self._variants[variant])
             observation = self._env.reset(seed=self._scene)
         sentence = np.frombuffer(goal_of(self._env).encode(), np.uint8)
-        self._told = {"sentence": sentence, "variant": np.array(variant, np.int64)}
+        self._goal = {"sentence": sentence, "variant": np.array(variant, np.int64)}
         return self._label(observation)
 
     def step(self, act_result: ActResult) -> Transition:
@@ -177,14 +177,14 @@ class EnvAdapter(Env):
             "invalid": np.array(invalid, bool),
             "truncated": np.array(truncated, bool),
         }
-        # YARR makes a tensor of every key, and cannot of an array without axes.
+        # YARR makes a tensor of every value, and fails on an array that has no axes.
         seen = read_arm(observation, ("gripper_open",), ("gripper_pose", "gripper_joint_positions"))
         if is_flag(observation["gripper_open"]):
             seen["gripper_open"] = seen["gripper_open"].astype(bool)
         lenses = self._metadata.lenses
         seen |= read_cameras(undistorted(observation, lenses), self._metadata.spec.observation)
         seen |= {f"{name}_undistorted": np.array(True) for name in lenses}
-        return {key: np.atleast_1d(value) for key, value in (seen | labels | self._told).items()}
+        return {key: np.atleast_1d(value) for key, value in (seen | labels | self._goal).items()}
 
 
 def _goal_in(frame: Observation) -> str | None:
@@ -202,7 +202,7 @@ def _exit_after(seconds: float) -> Iterator[None]:
 
 
 class ReplayAdapter(ReplayBuffer):
-    """YARR adds from a thread. Episodes wait for `take_in`, so that a checkpoint's counts fit its replay."""
+    """YARR adds from a thread. Episodes are queued, so that a checkpoint's counts match its replay."""
 
     def __init__(self, learner: Learner, variants: Sequence[Variant] = ()) -> None:
         self._variants = variants
@@ -255,7 +255,7 @@ class ReplayAdapter(ReplayBuffer):
             )
         )
 
-    def take_in(self) -> None:
+    def store_finished(self) -> None:
         """Store the episodes that have arrived."""
         for _ in range(self._finished.qsize()):
             self._learner.add_rollout(self._finished.get())

@@ -24,6 +24,7 @@ from yarr.runners.pytorch_train_runner import PyTorchTrainRunner
 from armkit.agents.common.compute import choose_device
 from armkit.agents.protocol import Batch
 from armkit.envs.backends import create_env
+from armkit.helpers.signals import handling
 from armkit.runners.rollouts.worker_pool import CLOSE_SECONDS, WorkerError
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.yarr.adapters import AgentAdapter, EnvAdapter, ReplayAdapter, UnpinnedReplay
@@ -32,7 +33,8 @@ from armkit.runners.yarr.processes import Processes
 WEIGHTS_FREQ = 20
 """The most updates between the weights that collectors are given."""
 COLLECTOR_LEAD = 0.999
-"""Collectors pause at this share of the ratio. At the learner's own, both could wait for the other."""
+"""Collectors pause at this fraction of the replay ratio. At the ratio itself, they and the learner could
+wait for each other."""
 
 
 class YarrLoop(TrainingLoop):
@@ -54,11 +56,11 @@ class YarrLoop(TrainingLoop):
     def _train_until(self, update: int, *, collectors: int) -> None:
         if update <= self.learner.progress.update:
             return
-        # Collectors take the highest number in the folder, so none may be left from a run that was killed.
+        # Collectors load the highest-numbered weights, so none may be left from a run that was killed.
         shutil.rmtree(self._exchange, ignore_errors=True)
         self._exchange.mkdir()
         processes = Processes(self._exchange)
-        with ExitStack() as cleanup, lending(processes):
+        with ExitStack() as cleanup, _patching_yarr(processes):
             cleanup.callback(shutil.rmtree, self._exchange)
             self._run_yarr(update - self.learner.progress.update, collectors, processes)
 
@@ -94,7 +96,7 @@ class YarrLoop(TrainingLoop):
         def poll() -> None:
             self.stop.check()
             env_runner.check()
-            replay.take_in()
+            replay.store_finished()
             env.shares[:] = learner.progress.shares(variants)
 
         def around_update(update: Callable[[], None]) -> None:
@@ -126,7 +128,7 @@ class YarrLoop(TrainingLoop):
 
 
 @contextmanager
-def lending(processes: Processes) -> Iterator[None]:
+def _patching_yarr(processes: Processes) -> Iterator[None]:
     """Have YARR make its processes and locks through `processes`. It has no option for that."""
     with (
         patch.object(_env_runner, "Process", processes.collector),
@@ -141,7 +143,7 @@ class SupervisedEnvRunner(EnvRunner):
         super().__init__(**options)
         self._processes = processes
         self._failure: Exception | None = None
-        # Without their locks, which a collector could die holding. Each has only one writer.
+        # These replace YARR's locked values, since a collector could die holding a lock. Each has one writer.
         self._kill_signal = multiprocessing.RawValue("b", 0)
         self._step_signal = multiprocessing.RawValue("i", -1)
         self.current_replay_ratio = multiprocessing.RawValue("d", -1)
@@ -190,9 +192,9 @@ class SupervisedTrainRunner(PyTorchTrainRunner):
 
     def start(self) -> None:
         try:
-            super().start()
+            with handling({signal.SIGINT: self._signal_handler}):  # YARR sets it too, and never restores it.
+                super().start()
         finally:
-            signal.signal(signal.SIGINT, self._on_interrupt)
             self._env_runner.stop()
 
     def _signal_handler(self, number: int, frame: FrameType | None) -> None:

@@ -1,4 +1,4 @@
-"""The processes and locks that YARR is lent: none outlives the run, and no death leaves a lock held."""
+"""Our stand-ins for YARR's processes and locks: none outlives the run, and no crash leaves a lock held."""
 
 import logging
 import multiprocessing
@@ -26,14 +26,14 @@ LOCK_SECONDS = 120.0
 _SPAWN = multiprocessing.get_context("spawn")
 
 
-class MortalLock:
+class PortableLock:
     """A `Lock` that can be taken again and again, and be sent to another process."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def __reduce__(self) -> tuple[type["MortalLock"], tuple[Path]]:
-        return MortalLock, (self._path,)
+    def __reduce__(self) -> tuple[type["PortableLock"], tuple[Path]]:
+        return PortableLock, (self._path,)
 
     def __enter__(self) -> None:
         busy = f"One of YARR's processes has hung while holding {self._path}. Add framework.resume=true."
@@ -44,12 +44,14 @@ class MortalLock:
 
 
 class CollectorProcess:
-    """One life of a collector, with as much of a `multiprocessing.Process` as YARR uses."""
+    """A collector's process, with as much of a `multiprocessing.Process` as YARR uses."""
 
-    def __init__(self, name: str, target: Callable[..., None], args: tuple[Any, ...], note: Path) -> None:
-        self.name, self._note = name, note
+    def __init__(
+        self, name: str, target: Callable[..., None], args: tuple[Any, ...], error_file: Path
+    ) -> None:
+        self.name, self._error_file = name, error_file
         self.dismissed = False
-        self._process = _SPAWN.Process(target=_collect, args=(target, args, note), name=name)
+        self._process = _SPAWN.Process(target=_collect, args=(target, args, error_file), name=name)
 
     @property
     def pid(self) -> int | None:
@@ -66,8 +68,8 @@ class CollectorProcess:
     @property
     def cause_of_death(self) -> str:
         status = self._process.exitcode or 0
-        if self._note.exists():
-            return f"it raised an error:\n{self._note.read_text(encoding='utf-8').rstrip()}"
+        if self._error_file.exists():
+            return f"it raised an error:\n{self._error_file.read_text(encoding='utf-8').rstrip()}"
         if status < 0:
             return f"it was killed by signal {-status} ({signal.strsignal(-status)})."
         return (
@@ -96,15 +98,15 @@ class CollectorProcess:
 
 
 class Processes:
-    """Makes what YARR would take from `multiprocessing`, and keeps hold of it."""
+    """Makes what YARR would take from `multiprocessing`, and tracks it so that it can be stopped."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._manager: SyncManager | None = None
         self.collectors: dict[str, CollectorProcess] = {}
 
-    def lock(self, name: str) -> MortalLock:
-        return MortalLock(self._folder / f"{name}.lock")
+    def lock(self, name: str) -> PortableLock:
+        return PortableLock(self._folder / f"{name}.lock")
 
     def manager(self) -> SimpleNamespace:
         manager = SyncManager(ctx=_SPAWN)
@@ -117,9 +119,9 @@ class Processes:
             logger.warning(f"Restarting YARR's collector {name}: {earlier.cause_of_death}")
             earlier.kill()
             earlier.join()
-        note = self._folder / f"{name}.error"
-        note.unlink(missing_ok=True)
-        self.collectors[name] = CollectorProcess(name, target, args, note)
+        error_file = self._folder / f"{name}.error"
+        error_file.unlink(missing_ok=True)
+        self.collectors[name] = CollectorProcess(name, target, args, error_file)
         return self.collectors[name]
 
     def dismiss(self, *, kill: bool) -> None:
@@ -150,7 +152,7 @@ def _follow_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _collect(target: Callable[..., None], args: tuple[Any, ...], note: Path) -> None:
+def _collect(target: Callable[..., None], args: tuple[Any, ...], error_file: Path) -> None:
     _follow_parent()
     # Imported here, since the manager's process loads this file too and needs no torch.
     import torch
@@ -160,5 +162,5 @@ def _collect(target: Callable[..., None], args: tuple[Any, ...], note: Path) -> 
     try:
         target(*args)
     except Exception:
-        note.write_text(traceback.format_exc(), encoding="utf-8")
+        error_file.write_text(traceback.format_exc(), encoding="utf-8")
         sys.exit(1)

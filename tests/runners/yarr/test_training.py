@@ -101,7 +101,7 @@ def test_half_an_episode_from_a_dead_collector_is_dropped():
     replay.add(np.ones(8), 100.0, True, False, scene=np.array([2]))
     yes, no = np.array([True]), np.array([False])
     replay.add_final(scene=np.array([2]), success=yes, invalid=no, truncated=no)
-    replay.take_in()
+    replay.store_finished()
     assert [(rollout.scene, rollout.steps, rollout.success) for rollout in stored] == [(2, 1, True)]
 
 
