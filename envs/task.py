@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from armkit.envs.simulator.scene import TABLE_HEIGHT as TABLE_HEIGHT
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.spaces import Action
+from armkit.helpers.spaces import Action, Pose
 
 if TYPE_CHECKING:
     from armkit.envs.simulator.world import World
@@ -61,7 +61,7 @@ def pointing(
         raise ValueError("The directions `towards` and `closing` must be at right angles.")
     quat_wxyz = np.empty(4)
     mujoco.mju_mat2Quat(quat_wxyz, (axes / lengths).T.ravel())
-    return np.hstack([position, quat_wxyz[[1, 2, 3, 0]], float(gripper_open)])
+    return np.hstack(Action(*Pose.from_wxyz(position, quat_wxyz), gripper=float(gripper_open)))
 
 
 def scatter(

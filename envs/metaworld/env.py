@@ -10,7 +10,7 @@ from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 from numpy.typing import NDArray
 
-from armkit import Action, ArmkitError, Demonstration, EnvConfig, RayCaster, StepResult
+from armkit import Action, ArmkitError, Demonstration, EnvConfig, Pose, RayCaster, StepResult
 
 FloatArray = NDArray[np.float64]
 Observation = dict[str, NDArray[Any]]
@@ -208,7 +208,7 @@ class MetaWorldEnv:
             f"{name}_depth": depth,
             f"{name}_camera_intrinsics": self._intrinsics.copy(),
             f"{name}_camera_extrinsics": self._extrinsics.copy(),
-            "gripper_pose": np.concatenate([self._tool(), quat_wxyz[[1, 2, 3, 0]]]),
+            "gripper_pose": np.concatenate(Pose.from_wxyz(self._tool(), quat_wxyz)),
             "gripper_open": np.array(float(self._gripper_open)),
             "gripper_joint_positions": np.full(2, self._opening / _WIDEST * _FINGER_TRAVEL),
         }

@@ -8,6 +8,7 @@ import numpy as np
 from armkit.envs.simulator.scene import BASE, JOINT_SPEED_LIMITS
 from armkit.envs.simulator.world import ARM, CONTROL_PERIOD
 from armkit.helpers.camera import FloatArray
+from armkit.helpers.spaces import Pose
 
 _DAMPING = 1e-4 * np.eye(6)
 _LARGEST_STEP = 0.5
@@ -101,7 +102,7 @@ def plan(kinematics: Kinematics, start: FloatArray, pose: FloatArray, *, speed: 
     The tool goes straight if it can, else the joints do. Obstacles are not avoided. `speed` is a fraction of
     the arm's limits.
     """
-    position, quat_wxyz = pose[:3], pose[[6, 3, 4, 5]]
+    position, quat_wxyz = Pose.of(pose).position, Pose.of(pose).quat_wxyz
     if (knots := _straight_line(kinematics, start, position, quat_wxyz)) is not None:
         distance = float(np.linalg.norm(position - kinematics.forward(start)[0]))
         return _schedule(knots, distance / TOOL_SPEED, speed)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from armkit.envs.simulator.scene import HOME, scene_mjcf
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.observation import FINGER_TRAVEL, Observation
+from armkit.helpers.spaces import Pose
 
 CONTROL_PERIOD = 0.05
 """Seconds between commands to the servos, checks of success and recorded frames."""
@@ -125,7 +126,7 @@ class World:
     def proprioception(self) -> Observation:
         tool = self.data.body("tool")
         return {
-            "gripper_pose": np.concatenate([tool.xpos, tool.xquat[[1, 2, 3, 0]]]),
+            "gripper_pose": np.concatenate(Pose.from_wxyz(tool.xpos, tool.xquat)),
             "gripper_open": np.array(float(self.gripper_open)),
             "gripper_joint_positions": self.data.qpos[FINGERS].copy(),
             "joint_positions": self.data.qpos[ARM].copy(),
