@@ -53,6 +53,13 @@ class MethodConfig:
         """Whether the actor's output is scaled to the range of the demos' keypoints."""
         return False
 
+    def sizes_of_networks(self) -> dict[str, tuple[int, int]]:
+        """For each setting that sizes the networks, by dotted key: a measure of it here, and as published.
+
+        Memory must grow no faster than the square of each.
+        """
+        return {}
+
     def settings_for_acting(self) -> dict[str, Any]:
         """The plain values of `ACTING_SETTINGS`, by dotted key."""
         values = to_plain(self)

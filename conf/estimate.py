@@ -1,47 +1,38 @@
-"""A lower bound on the memory that a learner takes, worked out from its settings.
-
-Tracing the networks on torch's meta device would add seconds to every start, and not every method allows it.
-So the largest terms of the built-in networks are written out here, and tests hold them to the real ones.
-"""
+"""The memory that a learner takes, measured by an update on torch's meta device, which holds no data."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-from armkit.agents.methods import find_method
+import numpy as np
+
+from armkit.agents.common.compute import Compute
+from armkit.agents.methods import built_in, create_agent
+from armkit.agents.protocol import AgentSpec
+from armkit.envs.config import EnvConfig
+from armkit.helpers.errors import ArmkitError
+from armkit.helpers.spaces import ACTION_SIZE
+from armkit.replay.config import ReplayConfig
 from armkit.replay.footprint import batch_bytes
 from armkit.replay.layout import agent_layout
 from armkit.replay.packing import Packer
 from armkit.runners.train.config import RunConfig
 
 if TYPE_CHECKING:
-    import torch
+    from torch import Tensor
 
-_FLOAT = 4
-TRAINED_COPIES = 5
-"""Of each weight: itself, its target, its gradient and Adam's two moments."""
-_PREPARED_PIXEL = 6 * _FLOAT + 1
-"""Bytes that `PreprocessAgent` adds: colour, position and validity."""
-
-
-@dataclass(frozen=True)
-class Network:
-    """One that is updated on its own."""
-
-    settings: tuple[str, ...]
-    """The `method.*` settings that decide its size."""
-    weights: int
-    """Floats, every copy counted."""
-    activations: int
-    """Floats that one sample keeps for the backward pass."""
-    pixels: int | None
-    """Of a sample, by which the batch is split. None if it stays whole."""
-    samples: int | None = None
-    """Of a batch, that it learns from. None is all."""
+PUBLISHED_BYTES = 2_500 * 10**6
+"""More than any built-in method needs under its published settings."""
+LIBRARY_BYTES = 200 * 10**6
+"""Less than the private memory of a process that has imported torch and made an update."""
+TRAINED_COPIES = 4
+"""Of each trained weight: itself, its gradient and Adam's two moments."""
+_PREPARED_PIXEL = 6 * 4 + 1
+"""Bytes that `PreprocessAgent` adds: colour and position as floats, and validity."""
+_BATCH_KEYS = ("replay.batch_size", "replay.timesteps", "rlbench.camera_resolution")
 
 
 @dataclass(frozen=True)
@@ -52,94 +43,125 @@ class Need:
     """The keys that decide it."""
 
 
-def learner_needs(config: RunConfig, device: torch.device | str) -> dict[str, Need]:
-    """What is held at once during an update. Of a method from outside, only the batch is known."""
-    spec, replay, compute = config.observation_spec, config.replay, config.framework.compute
-    batch = batch_bytes(replay, Packer(agent_layout(spec)), replay.batch_size)
-    shape = ("replay.batch_size", "replay.timesteps", "rlbench.camera_resolution")
-    describe = _BUILT_IN.get(getattr(find_method(config.method.name).build, "__module__", ""))
-    if describe is None:
-        return {"the batch": Need(batch, shape)}
-    states = 2 if config.method.trains_a_critic() else 1
-    frames = states * replay.batch_size * spec.timesteps * len(spec.cameras)
-    networks = describe(config.method, config)
+def batch_need(config: RunConfig) -> Need:
+    batch_size = config.replay.batch_size
+    size = batch_bytes(config.replay, Packer(agent_layout(config.observation_spec)), batch_size)
+    if _is_built_in(config):
+        states = 2 if config.method.trains_a_critic() else 1
+        size += states * batch_size * _pixels(config) * _PREPARED_PIXEL
+    return Need(size, _BATCH_KEYS)
+
+
+def may_need_over(config: RunConfig, room: int) -> bool:
+    """Whether to measure, which takes seconds. This scales the published need generously to the run's sizes.
+
+    A plug-in is never measured, since its code may not work without data.
+    """
+    if not _is_built_in(config):
+        return False
+    sizes = config.method.sizes_of_networks().values()
+    growth = [Fraction(max(size, published), published) ** 2 for size, published in sizes]
+    growth.append(max(Fraction(_pixels(config), math.prod(EnvConfig.camera_resolution)), Fraction(1)))
+    # The weights do not shrink with the batch.
+    growth.append(max(Fraction(config.replay.batch_size, ReplayConfig.batch_size), Fraction(1, 16)))
+    return LIBRARY_BYTES + PUBLISHED_BYTES * math.prod(growth) > room
+
+
+def learner_needs(config: RunConfig, device: str) -> dict[str, Need]:
+    """What a built-in method holds at once during an update: a lower bound."""
+    compute, sizing = config.framework.compute, tuple(config.method.sizes_of_networks())
+    try:
+        weights, activations = _measure(config, device)
+    except (RuntimeError, TypeError, OverflowError) as error:
+        if "overflow" not in repr(error).lower():
+            raise
+        raise ArmkitError(
+            f"The networks are too large for torch. Lower one of {', '.join(sizing)}."
+        ) from error
     # bfloat16 halves a float, and the compiler recomputes what is cheap instead of keeping it.
-    float_bytes = _FLOAT // (2 if compute.precision == "bf16" else 1) // (2 if compute.compile else 1)
-
-    def kept(network: Network) -> int:
-        samples = network.samples or replay.batch_size
-        piece = network.pixels and compute.piece_size(device, samples, network.pixels)
-        return float_bytes * network.activations * min(piece or samples, samples)
-
-    heaviest, widest = max(networks, key=lambda network: network.weights), max(networks, key=kept)
+    activations //= (2 if compute.precision == "bf16" else 1) * (2 if compute.compile else 1)
     return {
-        "the batch": Need(batch + frames * math.prod(spec.resolution) * _PREPARED_PIXEL, shape),
-        "the networks": Need(
-            _FLOAT * sum(network.weights for network in networks),
-            tuple(f"method.{name}" for name in heaviest.settings),
-        ),
-        "activations": Need(
-            kept(widest),
-            (*(f"method.{name}" for name in widest.settings), *shape, "framework.micro_batch"),
-        ),
+        "the libraries": Need(LIBRARY_BYTES if device == "cpu" else 0, ()),
+        "the batch": batch_need(config),
+        "the networks": Need(weights, sizing),
+        "activations": Need(activations, (*sizing, *_BATCH_KEYS, "framework.micro_batch")),
     }
 
 
-def _arm(method: Any, config: RunConfig) -> list[Network]:
-    filters, width = method.qattention_filters, method.pose_width
-    pixels = math.prod(method.learned_shape(config.observation_spec.image_shape)) * len(
-        config.rlbench.cameras
+def placeholder_spec(config: RunConfig) -> AgentSpec:
+    """Enough to build the networks before the demos are read."""
+    return AgentSpec(
+        observation=config.observation_spec,
+        action_min=(-1.0,) * ACTION_SIZE,
+        action_max=(1.0,) * ACTION_SIZE,
+        scene_bounds=config.rlbench.scene_bounds,
     )
-    crop, crop_key = math.prod(method.crop_shape), "crop_shape"
-    if method.pose_network == "object":
-        crop, crop_key = min(method.crop_points, pixels), "crop_points"
-    between, within = _products(filters), sum(size**2 for size in filters)
-    levels = sum(size * pixels // 4**level for level, size in enumerate(filters, start=1))
-    if method.qattention_network == "twin":
-        weights, maps = 2 * 25 * 2 * (between + within), 2 * (32 * pixels + 10 * levels)
-    else:
-        weights, maps = 10 * between + 9 * within, 3 * levels
-        maps += filters[0] * pixels * (method.qattention_network == "relief")
-    # The weights of actor and critics for each width squared, and their features for each width and pixel.
-    if method.pose_network == "conv":
-        actor, critics, features = 40, 1008, 96 if method.learn_from_reward else 8
-    else:
-        actor, critics, features = (
-            26 if method.pose_network == "object" else 18,
-            6,
-            6 * config.replay.timesteps,
-        )
-    # The actor has no target, and critics that do not learn have nothing else.
-    pose = (TRAINED_COPIES - 1) * actor + (TRAINED_COPIES if method.learn_from_reward else 2) * critics
-    split = None if method.qattention_norm == "batch" else pixels
-    attended = method.attention_samples(config.replay.batch_size)
-    return [
-        Network(("qattention_filters",), TRAINED_COPIES * weights, maps, split, attended),
-        Network(("pose_width", crop_key), pose * width**2, features * width * crop, crop),
-    ]
 
 
-def _c2farm(method: Any, config: RunConfig) -> list[Network]:
-    first, *halved = method.filters
-    level = 8 * (_products(method.filters) + _products(halved))
-    level += 27 * sum(size**2 for size in (*halved, halved[-1]))
-    weights = len(method.voxel_sizes) * level + 4 * halved[-1] * 3 * method.angle_bins
-    features = sum(
-        side**3 * (10 * config.replay.timesteps + first)
-        + sum(2 * size * side**3 // 8**depth for depth, size in enumerate(halved, start=1))
-        for side in method.voxel_sizes
-    )
-    settings = ("voxel_sizes", "filters", "rotation_resolution")
-    pixels = math.prod(config.rlbench.camera_resolution)
-    return [Network(settings, TRAINED_COPIES * weights, features + 3 * method.angle_bins, pixels)]
+def _measure(config: RunConfig, device: str) -> tuple[int, int]:
+    """Bytes of the weights that an update uses, and the most that autograd saves for one backward pass."""
+    import torch
+    from torch.nn.modules.module import register_module_forward_pre_hook
+
+    weights: set[Tensor] = set()
+    passes: list[dict[Any, float]] = [{}]
+    share = 1.0
+
+    class InOnePiece(Compute):
+        """Tracing every micro-batch could take hours, so this traces all at once and counts one's share."""
+
+        def piece_size(self, _: Any, batch_size: int, pixels: int) -> int:
+            nonlocal share
+            share = min(config.framework.compute.piece_size(device, batch_size, pixels) / batch_size, 1)
+            return batch_size
+
+    def save(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
+            passes[-1][tensor.untyped_storage()] = share * tensor.untyped_storage().nbytes()
+        return tensor
+
+    def use(tensor: Tensor) -> Tensor:
+        nonlocal share
+        share = 1.0
+        passes.append({})
+        return tensor
+
+    with torch.device("meta"):
+        agent = create_agent(config.method, placeholder_spec(config), device="meta", compute=InOnePiece())
+        batch = _empty_batch(config)
+    with (
+        register_module_forward_pre_hook(lambda module, _: weights.update(module.parameters())),
+        torch.autograd.graph.saved_tensors_hooks(save, use),
+    ):
+        agent.update(0, batch)
+    held = sum(each.nbytes * (TRAINED_COPIES if each.requires_grad else 1) for each in weights)
+    return held, int(max(sum(saved.values()) for saved in passes))
 
 
-def _products(sizes: Any) -> int:
-    return sum(a * b for a, b in itertools.pairwise(sizes))
+def _empty_batch(config: RunConfig) -> dict[str, Tensor]:
+    """Shaped like a sample of the replay."""
+    import torch
+
+    def empty(dtype: Any, *shape: int) -> Tensor:
+        like = torch.from_numpy(np.empty(0, dtype))
+        return torch.empty(config.replay.batch_size, *shape, dtype=like.dtype)
+
+    layout, frames = agent_layout(config.observation_spec), config.replay.timesteps
+    batch = {each.name: empty(each.type, frames, *each.shape) for each in layout.observations}
+    for camera in layout.cameras:
+        batch[f"{camera}_rgb"] = empty(np.uint8, frames, 3, *layout.image_shape)
+        batch[f"{camera}_point_cloud"] = empty(np.float32, frames, 3, *layout.image_shape)
+    batch |= {f"{key}_tp1": value for key, value in batch.items()}
+    batch |= {each.name: empty(each.type, *each.shape) for each in layout.extras}
+    batch |= {key: empty(bool) for key in ("terminal", "timeout", "demo")}
+    batch |= {key: empty(np.int64) for key in ("steps", "steps_to_success")}
+    return batch | {"action": empty(np.float32, *layout.action_shape), "reward": empty(np.float32)}
 
 
-_BUILT_IN: dict[str, Callable[[Any, RunConfig], list[Network]]] = {
-    "armkit.agents.arm.method": _arm,
-    "armkit.agents.c2farm.method": _c2farm,
-}
-"""By the module that builds the agent, since a plug-in may use our settings for networks of its own."""
+def _pixels(config: RunConfig) -> int:
+    """Of one observation."""
+    return config.replay.timesteps * len(config.rlbench.cameras) * math.prod(config.rlbench.camera_resolution)
+
+
+def _is_built_in(config: RunConfig) -> bool:
+    return config.method.name.upper() in built_in()

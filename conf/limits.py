@@ -8,7 +8,7 @@ from pathlib import Path
 
 from armkit.agents.common.compute import choose_device
 from armkit.agents.common.devices import driver_has_gpu
-from armkit.conf.estimate import TRAINED_COPIES, Need, learner_needs
+from armkit.conf.estimate import TRAINED_COPIES, Need, batch_need, learner_needs, may_need_over
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.memory import ram_limit, shared_ram_limit
 from armkit.replay.footprint import format_bytes, observation_bytes
@@ -63,18 +63,22 @@ def check_memory(config: RunConfig, room: Room | None = None) -> None:
     """Refuse only what cannot fit. The room is by default this machine's."""
     room, framework = room or _room_here(config), config.framework
     in_ram = f"of RAM, and {room.holder}"
-    needs = learner_needs(config, "cpu" if room.gpu is None else "cuda")
+    place, limit = (in_ram, room.ram) if room.gpu is None else ("on the GPU, which has at most", room.gpu)
+    needs = {"the batch": batch_need(config)}
+    _require(config, needs, limit, place)  # Before anything that takes time.
+    _check_replay(config, room)
+    if may_need_over(config, min(limit, room.ram)):
+        needs = learner_needs(config, "cpu" if room.gpu is None else "cuda")
+        _require(config, needs, limit, place)
     if room.gpu is not None:
-        _require(config, needs, room.gpu, "on the GPU, which has at most")
         # The networks are made in RAM, and then moved.
         made = needs.get("the networks")
         needs = {"the networks": Need(made.size // TRAINED_COPIES, made.settings)} if made else {}
-    _require(config, needs, room.ram, in_ram)
+        _require(config, needs, room.ram, in_ram)
     if framework.workers == "process":
         # Evaluation workers may never be started.
         workers = Need(_WORKER_BYTES * framework.train_envs, ("framework.train_envs",))
         _require(config, needs | {"workers": workers}, room.shared_ram, in_ram)
-    _check_replay(config, room)
 
 
 def room_asked_for(config: RunConfig, cluster: Cluster) -> Room:
@@ -91,8 +95,9 @@ def room_asked_for(config: RunConfig, cluster: Cluster) -> Room:
 
 def builds_here(config: RunConfig) -> bool:
     """Whether this machine could hold the networks of a run that is meant for a larger one."""
-    networks = learner_needs(config, "cpu").get("the networks")
-    return networks is None or networks.size <= ram_limit()
+    if not may_need_over(config, ram_limit()):
+        return True
+    return learner_needs(config, "cpu")["the networks"].size <= ram_limit()
 
 
 @contextmanager
@@ -158,7 +163,7 @@ def _require(config: RunConfig, needs: Mapping[str, Need], limit: int, place: st
     if (total := sum(need.size for need in needs.values())) <= limit:
         return
     settings = config.by_key()
-    largest = max(needs, key=lambda name: needs[name].size)
+    largest = max((name for name in needs if needs[name].settings), key=lambda name: needs[name].size)
     values = ", ".join(f"{key}={settings[key]}" for key in needs[largest].settings).replace("=None", "=null")
     raise ArmkitError(
         f"This run needs at least {format_bytes(total)} {place} {format_bytes(limit)}. "

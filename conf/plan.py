@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from armkit.agents.common.compiler import check_compiler
 from armkit.agents.common.compute import Compute, choose_device
 from armkit.agents.methods import built_in, create_agent, find_method
-from armkit.agents.protocol import AgentSpec
 from armkit.conf.compose import expand, merge_settings
 from armkit.conf.config_file import run_of
 from armkit.conf.demo_choice import with_demos
+from armkit.conf.estimate import placeholder_spec
 from armkit.conf.idle import Use, check_used
 from armkit.conf.limits import (
     builds_here,
@@ -37,7 +37,6 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.sentences import require_language
 from armkit.helpers.settings import read_value, split_commas
-from armkit.helpers.spaces import ACTION_SIZE
 from armkit.runners.train.budget import Budget, check_learns_first
 from armkit.runners.train.config import FOLDER_KEYS, FrameworkConfig, RunConfig
 from armkit.runners.train.demos import find_demos, vet_demos
@@ -219,12 +218,7 @@ def _check_demos(config: RunConfig) -> None:
 
 def _check_method(config: RunConfig) -> None:
     """Have the method refuse now the cameras or sizes that it cannot work with."""
-    spec = AgentSpec(
-        observation=config.observation_spec,
-        action_min=(-1.0,) * ACTION_SIZE,
-        action_max=(1.0,) * ACTION_SIZE,
-        scene_bounds=config.rlbench.scene_bounds,
-    )
+    spec = placeholder_spec(config)
     method = find_method(config.method.name)
     if method.check and method.name.upper() in built_in():  # A plug-in may be a copy with another `build`.
         method.check(config.method, spec)

@@ -1,5 +1,6 @@
 """ARM's settings. The defaults are as published; `conf/tuned/` has what each recipe changes."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -195,6 +196,16 @@ class ArmConfig(RecipeConfig):
 
     def scales_actions_to_demos(self) -> bool:
         return self.pose_network == "conv" and self.action_bounds == "demos"
+
+    def sizes_of_networks(self) -> dict[str, tuple[int, int]]:
+        crop_key, crop = "method.crop_shape", math.prod(self.crop_shape)
+        if self.pose_network == "object":
+            crop_key, crop = "method.crop_points", self.crop_points
+        return {
+            "method.qattention_filters": (sum(self.qattention_filters), sum(ArmConfig.qattention_filters)),
+            "method.pose_width": (self.pose_width, ArmConfig.pose_width),
+            crop_key: (crop, math.prod(ArmConfig.crop_shape)),
+        }
 
     def attention_samples(self, batch_size: int) -> int:
         """The samples that the U-Net learns from. A critic's priorities need its error on each."""

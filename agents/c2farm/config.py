@@ -81,6 +81,15 @@ class C2farmConfig(RecipeConfig):
         if no_practice:
             yield replace(no_practice, keys=("method.exploration_temperature", "method.self_imitation"))
 
+    def sizes_of_networks(self) -> dict[str, tuple[int, int]]:
+        published = C2farmConfig()
+        voxels = [sum(side**3 for side in each.voxel_sizes) for each in (self, published)]
+        return {
+            "method.voxel_sizes": (voxels[0], voxels[1]),
+            "method.filters": (sum(self.filters), sum(published.filters)),
+            "method.rotation_resolution": (self.angle_bins, published.angle_bins),
+        }
+
     @property
     def angle_bins(self) -> int:
         return round(360 / self.rotation_resolution)

@@ -12,7 +12,7 @@ from armkit.agents.common.compute import Compute
 from armkit.agents.protocol import AgentSpec
 from armkit.conf import limits, plan
 from armkit.conf.compose import compose_config
-from armkit.conf.estimate import learner_needs
+from armkit.conf.estimate import PUBLISHED_BYTES, learner_needs, may_need_over
 from armkit.conf.plan import plan_jobs, split_cluster
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import camera_elements
@@ -46,7 +46,7 @@ def nothing_is_built(monkeypatch):
         ("method.qattention_filters=[16,24,32000]", "the networks"),
         ("recipe=paper method.pose_width=3200", "the networks"),
         ("method.pose_width=32000", "the networks"),
-        ("method.pose_network=point method.crop_shape=[16000,16000]", "activations"),
+        ("recipe=paper method.pose_width=512 framework.micro_batch=128 method.crop_shape=[64,64]", "activations"),
         ("recipe=paper replay.batch_size=2000 framework.micro_batch=2000", "activations"),
         ("method=C2FARM method.voxel_sizes=[1600,12]", "activations"),
         ("method=C2FARM method.filters=[8,16,32000]", "the networks"),
@@ -60,6 +60,28 @@ def test_a_run_that_cannot_fit_is_refused_with_its_estimate_and_setting(nothing_
     key = words.split()[-1].partition("=")[0]
     with pytest.raises(ArmkitError, match=rf"needs at least \S+ GB .*Most is for {part}: .*{key}="):
         plan_jobs(words.split())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("method.pose_width=1e17", "too large for torch. Lower one of .*pose_width"),
+        ("method.pose_width=1e300", "too large for torch. Lower one of .*pose_width"),
+        ("method=C2FARM method.voxel_sizes=[1e7,2]", "too large for torch. Lower one of method.voxel_sizes"),
+        ("method.pose_network=point method.crop_shape=[16000,16000]", "crop_shape .* does not fit"),
+    ],
+)
+def test_so_is_one_that_cannot_even_be_measured(nothing_is_built, words, message):
+    with pytest.raises(ArmkitError, match=message):
+        plan_jobs(words.split())
+
+
+@pytest.mark.parametrize("method", methods.built_in())
+def test_a_recipes_own_sizes_are_known_to_fit_without_measuring(method):
+    needs = learner_needs(compose_config([f"method={method}", "recipe=paper"]), "cuda")
+    assert sum(need.size for need in needs.values()) < PUBLISHED_BYTES
+    for recipe in ("fast", "paper_small", "paper"):
+        assert not may_need_over(compose_config([f"method={method}", f"recipe={recipe}"]), 4 * GB)
 
 
 @pytest.mark.parametrize(("key", "most"), limits.MAX_COUNTS.items())
@@ -147,6 +169,9 @@ def test_a_plug_in_is_judged_by_its_own_networks_even_with_our_settings(monkeypa
         "recipe=paper method=C2FARM",
         "recipe=fast method=QTE method.voxel_sizes=[24,8] rlbench.cameras=[front,wrist]",
         "recipe=fast method=C2FARM method.rotation_resolution=0.125",
+        "recipe=fast",
+        "method=SAC",
+        "method=TD3 replay.batch_size=8 framework.micro_batch=2",
     ],
 )
 def test_the_estimate_is_below_what_an_update_holds_and_not_far_below(words, monkeypatch):
@@ -180,5 +205,7 @@ def test_the_estimate_is_below_what_an_update_holds_and_not_far_below(words, mon
         "the networks": sum(value.nbytes for value in (*state.values(), *gradients)),
         "activations": max(sum(kept.values()) for kept in passes),
     }
-    for part, need in learner_needs(config, torch.device("cpu")).items():
-        assert held[part] / 6 < need.size <= held[part], part
+    needs = learner_needs(config, "cpu")
+    for part, size in held.items():
+        assert size / 2 < needs[part].size <= size, part
+    assert may_need_over(config, sum(need.size for need in needs.values()))
