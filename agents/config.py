@@ -19,14 +19,15 @@ class MethodConfig:
     """The overrides under which it learns from practice."""
 
     name: str
+    """The method, which is typed as `method=NAME`."""
     discount: Fraction = 0.99
-    """Per action."""
+    """The discount factor for each action."""
     include_pose: bool = False
-    """Whether proprioception holds the gripper pose."""
+    """Whether proprioception includes the gripper's pose."""
     demo_augmentation: bool = True
-    """Whether frames between a demo's keypoints start episodes too."""
+    """Whether frames between a demo's keypoints also start episodes in the replay."""
     demo_augmentation_every_n: PositiveCount = 10
-    """Frames between such starts."""
+    """The number of frames between those starts."""
 
     @classmethod
     def implied_settings(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,9 +35,9 @@ class MethodConfig:
         return {}
 
     def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
-        """The settings that the agent ignores. `no_practice` lacks only its keys, and is None with practice.
+        """The settings that the agent ignores. One that has no effect for two reasons is yielded twice.
 
-        A setting that lacks two things is named twice.
+        `no_practice` is None if the run practises. Otherwise it gives that reason, and needs its `keys` set.
         """
         yield from ()
 

@@ -22,7 +22,7 @@ from armkit.conf.overrides import gather_depth_scales, parse_overrides
 from armkit.envs.backends import NONE, Backend, all_backends, backend_of
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import UserCode, names_code
-from armkit.helpers.demos.reading import demo_origin, stored_tasks
+from armkit.helpers.demos.selection import demo_origin, stored_tasks
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import flatten, nest, read_value

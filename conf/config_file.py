@@ -39,9 +39,9 @@ def read_config_file(path: Path) -> dict[str, Any]:
     # A file that is cut short is still valid YAML.
     if VERSION_KEY in settings and saved_run and "framework.max_minutes" not in lifted:
         raise RUN_CONFIG.damaged(path, "its last settings are missing")
-    for key in ("rlbench.backend", "rlbench.task"):
-        # `${...}` could spell a file's name too.
-        if re.search(r"\.py|\$\{" + "|:" * key.endswith("backend"), str(lifted.get(key)), re.IGNORECASE):
+    # `${...}` could spell a file's name too. A task's own name may have a colon.
+    for key, code in (("rlbench.backend", r"\.py|\$\{|:"), ("rlbench.task", r"\.py|\$\{")):
+        if re.search(code, str(lifted.get(key)), re.IGNORECASE):
             raise ArmkitError(
                 f"{path} is a run's saved config, which never runs code, and it has {key}: {lifted[key]}. "
                 "Put the name that the run saved back, and name the code on the command line."

@@ -1,4 +1,4 @@
-"""What a run's settings leave to its stored demos: which variation, and how many."""
+"""The settings that a run works out from its stored demos: which variation, and how many demos."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -79,18 +79,14 @@ def _with_its_split(resumed: Path, run: RunConfig, by_date: EnvConfig) -> EnvCon
 def _with_variation(run: RunConfig) -> EnvConfig:
     """Saved with the run, so that it is practised and scored in its demos' variation, wherever they are."""
     config = run.rlbench
-    if (
-        not run.backend.has_variations
-        or config.demo_path is None
-        or config.variation is not None
-        or config.goals
-    ):
+    path, is_unset = config.demo_path, config.variation is None and not config.goals
+    if path is None or not (is_unset and run.backend.has_variations):
         return config
     if not run.backend.defaults_to_variation_0:
-        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
+        (demo,) = load_demos(path, task=config.task, variation=None, limit=1)
         return replace(config, variation=demo.variation)
-    # Its runs of variation 0 name none, and may go on without their demos. A later check tells of a fault.
+    # Here a run of variation 0 saves null, and may resume without its demos. A later check reports a fault.
     with suppress(ArmkitError):
-        (demo,) = load_demos(config.demo_path, task=config.task, variation=None, limit=1)
+        (demo,) = load_demos(path, task=config.task, variation=None, limit=1)
         return replace(config, variation=demo.variation or None)
     return config

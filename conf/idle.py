@@ -29,7 +29,7 @@ _ADD_ENV = "rlbench.backend=<a simulator or robot>"
 
 @dataclass(frozen=True)
 class Use:
-    """What one run of a command makes of the settings that it was given."""
+    """Which of the typed settings one run of a command ignores."""
 
     ignored: dict[str, str]
     """For each typed key that would change nothing, the refusal."""
@@ -71,7 +71,7 @@ class Use:
 
 
 def check_used(uses: Sequence[Use]) -> None:
-    """Of all a command's runs. A value that they share has to count in one, and a swept one in each."""
+    """Refuse a swept value that any run ignores, and a shared value that every run ignores."""
     # The command that began a run continues it, with the rest of its sweep.
     resumed = set[str]().union(*(use.resumed for use in uses))
     for use in uses:
@@ -81,7 +81,7 @@ def check_used(uses: Sequence[Use]) -> None:
 
 
 def idle_settings(config: RunConfig) -> Iterator[Idle]:
-    """Those that the settings alone show to be idle."""
+    """The settings that have no effect, as far as that can be told without opening the demos."""
     backend, framework, no_practice = config.backend, config.framework, _no_practice(config)
     # A plug-in may inherit our settings, and use them in an agent of its own.
     if config.method.name.upper() in built_in():
@@ -108,7 +108,7 @@ def idle_settings(config: RunConfig) -> Iterator[Idle]:
 
 
 def _idle_if_swept(config: RunConfig) -> Iterator[Idle]:
-    """One command line may serve runs with and without practice or a test, so a single value is taken."""
+    """Settings that are refused only in a sweep, so that one command serves runs with and without them."""
     framework, env = config.framework, config.rlbench
 
     def idle(names: str, user: str, fix: str) -> Idle:

@@ -20,51 +20,56 @@ _Degrees = Annotated[float, Field(ge=0, le=180, description="from 0 to 180 degre
 @dataclass(frozen=True, kw_only=True)
 class EnvConfig:
     task: str = "take_lid_off_saucepan"
-    """The task's name, as in RLBench."""
+    """The task's name in its backend, or the file of your own task."""
     demos: PositiveCount = 10
     """How many demos to learn from, of each task. With a `demo_path`, a run takes all by default."""
     demo_path: str | None = None
-    """A folder of stored demos. With none, the simulator records and caches them."""
+    """A folder of stored demos. With `null`, the simulator records and caches them."""
     episode_length: PositiveCount = 10
     """Actions before an episode times out."""
     cameras: tuple[str, ...] = ("front",)
     """The cameras that the agent sees."""
     camera_resolution: tuple[int, int] = (128, 128)
-    """(width, height) in pixels."""
+    """(width, height) of the images in pixels."""
     scene_bounds: tuple[float, float, float, float, float, float] = (-0.3, -0.5, 0.6, 0.7, 0.5, 1.6)
     """The workspace in metres: least x, y, z, then greatest x, y, z."""
     max_step: Positive | None = None
-    """Metres that one action may move the hand. With none, a robot's limit comes from the demos."""
+    """Metres that one action may move the hand. With `null`, a robot's limit comes from the demos."""
     max_tilt: _Degrees | None = None
-    """Degrees by which the hand may lean otherwise than in the demos. With none, 20 on a robot."""
+    """Degrees by which the hand's tilt may differ from the demos'. With `null`, 20 on a robot."""
     max_turn: _Degrees | None = None
-    """Degrees from the nearest of the demos' orientations, about any axis. With none, 60 on a robot."""
+    """Degrees from the nearest of the demos' orientations, about any axis. With `null`, 60 on a robot."""
     backend: str = "mujoco"
-    """The name of a `Backend`. Not checked here, since a saved policy acts without its backend."""
+    """Where to practise and be evaluated. With a `demo_path`, the default follows the demos."""
     variation: Count | Literal["all"] | None = None
-    """The task's variation, in demos and scenes. None follows the demos."""
+    """The task's variation, in demos and scenes: a number or `all`. `null` takes the only one in the stored
+    demos, or all of them with goals, or else 0."""
     render_mode: RenderMode = "opengl"
     """CoppeliaSim's renderer: `opengl`, or the slower `opengl3`, which draws shadows."""
     eval_demo_path: str | None = None
-    """Held-out demos, whose keypoints score a policy where there is no simulator."""
+    """Held-out demos, whose keypoints choose the best checkpoint under `backend=none`."""
     holdout: Annotated[float, Field(ge=0, lt=1, description="a share from 0 to under 1, such as 0.2")] = 0.0
-    """The share of the episodes in `demo_path` that is held out instead."""
+    """The fraction of the episodes in `demo_path` to hold out, in place of an `eval_demo_path`."""
     depth_scale: float | ByCamera | None = None
-    """Counts in a metre, for a sensor's depth images: 1000 for millimetres. Or such a number by camera."""
+    """Counts in a metre in a sensor's depth images: 1000 for millimetres. To give it by camera, write
+    `'{front:1000,wrist:10000}'` or `rlbench.depth_scale.front=1000`."""
     gripper_threshold: float | None = None
-    """The measured `gripper_open` above which the gripper is open. With none, its changes decide."""
+    """The measured `gripper_open` above which the gripper is open. With `null`, its changes decide."""
     check_calibration: bool = True
-    """Compare calibration with the images: of stored demos before training, and of each observation."""
+    """Whether calibration is compared with the images: in stored demos before training, and in each
+    observation when acting."""
     keypoints: KeypointConfig = field(default_factory=KeypointConfig)
     """How keypoints are found in the demos."""
     goals: bool = False
     """Whether the policy is told its goal, as a sentence."""
     tasks: tuple[str, ...] = ()
-    """Several tasks for one policy, which then has goals. `task` is the first of them."""
+    """Several tasks for one policy, or `all`. It turns goals on and lengthens the run. `task` is the
+    first."""
     goal_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The frozen model that reads sentences: its name on the Hugging Face hub, or a folder."""
     demo_counts: tuple[tuple[str, int, int], ...] = ()
-    """The stored demos that a run took whole or split: each task, variation and number of episodes."""
+    """Written by a run that took all its stored demos, or held some out: each task, variation and number of
+    episodes."""
 
     @property
     def task_names(self) -> tuple[str, ...]:
@@ -93,6 +98,7 @@ class EnvConfig:
         }
 
     def __post_init__(self) -> None:
+        # The backend is not checked, since a saved policy acts without it.
         check_ranges(self, "rlbench.")
         object.__setattr__(self, "depth_scale", checked_depth_scale(self.depth_scale))
         read_value("rlbench.render_mode", self.render_mode, RenderMode)

@@ -14,7 +14,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, conlist
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
@@ -29,6 +29,7 @@ Fraction = Annotated[float, Field(ge=0, le=1, description="from 0 to 1")]
 _SIZES = Field(gt=0, description="a list of sizes above 0")
 Sizes = Annotated[tuple[int, ...], _SIZES]
 Shape = Annotated[tuple[int, int], _SIZES]
+_NOT_EMPTY = Field(min_length=1)
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text", Path: "a path"}
 
@@ -39,9 +40,9 @@ class Idle:
 
     keys: tuple[str, ...]
     user: str
-    """What would use them, which the run lacks. It completes "it is only for"."""
+    """What the run would need in order to use them. It completes "it is only for"."""
     fix: str
-    """The overrides that give the run that."""
+    """The overrides that would give them an effect."""
 
 
 def from_plain(cls: type[Config], data: Any, *, prefix: str = "") -> Config:
@@ -193,8 +194,8 @@ def _choices(options: tuple[Any, ...]) -> list[Any]:
 
 
 @functools.cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+def _adapter(kind: Any, *, finite: bool = True) -> TypeAdapter[Any]:
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=not finite))
 
 
 @functools.cache
@@ -205,7 +206,9 @@ def _ranges(cls: type) -> list[tuple[str, TypeAdapter[Any], str]]:
     for field in dataclasses.fields(ours):
         options = _options(hints[field.name])
         for limits in getattr(options[0], "__metadata__", ()):
-            numbers = TypeAdapter(conlist(cast(Any, Annotated[float, limits]), min_length=1))
-            rule = ", or ".join([limits.description, *_choices(options), *["null"] * (NoneType in options)])
-            ranges.append((field.name, numbers, rule))
+            allowed = [limits.description, *_choices(options)]
+            if NoneType in options:
+                allowed.append("null")
+            numbers = _adapter(Annotated[list[Annotated[float, limits]], _NOT_EMPTY], finite=False)  # type: ignore[valid-type]
+            ranges.append((field.name, numbers, ", or ".join(allowed)))
     return ranges

@@ -23,13 +23,14 @@ class ReplayConfig:
     n_step: PositiveCount = 1
     """Actions that a sampled transition spans, fewer at the end of an episode."""
     demo_fraction: Fraction | None = None
-    """The share of each sample that is demos. Unset, demos and practice are drawn as one pool."""
+    """The fraction of each sample that is demos. With `null`, demos and practice are drawn as one pool."""
     sample_failures: bool = True
-    """Whether practice that failed is drawn. It is stored either way."""
+    """Whether failed practice is sampled. It is stored either way, and giving ARM a critic turns this on."""
     use_disk: bool = False
     """Map the frames from the replay's folder instead of holding them in memory."""
     use_gpu: bool | None = None
-    """Hold the frames on the learner's GPU. Unset, they go there if they take under half its free memory."""
+    """Hold the frames on the learner's GPU. With `null`, they go there if they take under half its free
+    memory."""
     path: str | None = None
     """Where the replay is kept, if not with the run."""
 

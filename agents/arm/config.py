@@ -54,71 +54,96 @@ class ArmConfig(RecipeConfig):
 
     name: str = "ARM"
     activation: Activation = "lrelu"
+    """The activation function of every network. `lrelu` has a slope of 0.02."""
     crop_shape: Shape = (16, 16)
-    """(height, width) in pixels of the window that `conv` and `point` networks see."""
+    """(height, width) in pixels of the crop that `conv` and `point` networks see."""
     crop_points: PositiveCount = 128
     """How many points `object` networks see."""
     published_crop: bool = False
     """Whether the crop is one pixel off past the image's centre, as imported weights expect."""
 
     qattention_network: Literal["twin", "compact", "relief"] = "twin"
-    """Two U-Nets; one small one that is told the proprioception; or that one without world coordinates."""
+    """`twin` is two independent U-Nets. `compact` is one small U-Net with two heads, which also takes
+    proprioception. `relief` is `compact` without world coordinates, and values each pixel by itself."""
     attention_target: Literal["pose", "object"] = "pose"
-    """What the attention learns to look at: the next pose's own pixel, or the object that it is nearest."""
+    """What the attention learns to select: the pixel of the next `pose`, or the `object` nearest to it."""
     qattention_filters: Sizes = (16, 16)
     """Channels at each level of the U-Net; each level halves the image."""
     qattention_norm: Norm | None = None
+    """The normalisation layer in the U-Net."""
     qattention_batch_share: Fraction = 1.0
-    """With no critic, the share of each batch that the U-Net learns from. The actor learns from all of it."""
+    """With no critic, the fraction of each batch that trains the U-Net. The actor learns from all of it."""
     qattention_window: PositiveCount | None = None
-    """`object` networks learn from so many rows and columns of a larger image, and act on all of it."""
+    """`object` networks train on this many rows and columns of an image, and act on all. `null` is all."""
     qattention_lr: Positive = 5e-4
+    """Adam's learning rate for the U-Net."""
     qattention_tau: Fraction = 0.005
+    """The fraction by which the U-Net's target moves towards it in each update."""
     qattention_weight_decay: NonNegative = 1e-5
+    """L2 weight decay of the U-Net."""
     qattention_lambda_qreg: NonNegative = 1e-7
+    """Weight of the penalty on the squared Q values of all pixels."""
     qattention_grad_clip: Positive = 5.0
+    """The limit at which gradients of the U-Net are clipped."""
     attention_noise: NonNegative = 0.0
-    """Practice draws its pixel from a softmax of Q at this temperature, as a fraction of success."""
+    """Practice samples its pixel from a softmax of Q at this temperature, which is a fraction of the success
+    reward. 0 takes the best pixel."""
 
     pose_network: Literal["conv", "point", "object"] = "conv"
-    """Convolutions on a window; point networks on a window; or on the points around an object."""
+    """The actor and critics. `conv` is convolutions on a crop, `point` is point networks on a crop, and
+    `object` is point networks on the points around an object."""
     pose_coordinates: Literal["world", "crop"] = "world"
-    """Whether `conv` networks measure positions from the world's origin, or from the crop's central point."""
+    """Whether `conv` networks measure positions from the `world`'s origin, or from the `crop`'s centre."""
     action_bounds: Reach = "demos"
-    """Where a `conv` actor can go: the range of the demos' keypoints, or all the scene, as the others can."""
+    """Where a `conv` actor can go. `demos` is the range of their keypoints with a margin, as published.
+    `scene` is all of `rlbench.scene_bounds`, which the other actors always have."""
     q_conf: bool = True
     """Whether a `conv` critic gives a value and a confidence per pixel, rather than one value."""
     pose_width: PositiveCount = 32
-    """Channels of the point networks and the `conv` encoder; twice this in its actor, 4x in its critics."""
+    """Channels of the point networks and the `conv` encoder. A `conv` actor has twice as many, and its
+    critics four times as many."""
     position_noise: Positive = 0.004
-    """Metres. A point actor's standard deviation starts here, and is learned within a factor of e."""
+    """A point actor's initial standard deviation of position, in metres. It is learned within a factor of
+    e."""
     rotation_noise: Positive = 0.08
-    """The same, in radians."""
+    """The same for rotation, in radians."""
     next_best_pose_critic_lr: Positive = 2.5e-3
+    """Adam's learning rate for the critics."""
     next_best_pose_critic_weight_decay: NonNegative = 1e-5
+    """L2 weight decay of the critics."""
     next_best_pose_critic_grad_clip: Positive = 5.0
+    """The limit at which gradients of the critics are clipped."""
     next_best_pose_tau: Fraction = 0.005
+    """The fraction by which the critics' targets move towards them in each update."""
     next_best_pose_actor_lr: Positive = 1e-3
+    """Adam's learning rate for the actor."""
     next_best_pose_actor_weight_decay: NonNegative = 1e-5
+    """L2 weight decay of the actor."""
     next_best_pose_actor_grad_clip: Positive = 5.0
+    """The limit at which gradients of the actor are clipped."""
     alpha: NonNegative = 0.05
     """The entropy weight, or its starting value if it is tuned."""
     alpha_lr: Positive = 1e-4
+    """Adam's learning rate for `alpha`."""
     alpha_auto_tune: bool = False
+    """Whether `alpha` is tuned towards a target entropy."""
 
     learn_from_reward: bool = True
     """Whether the TD and SAC losses are on. Without them only the cloning losses are left."""
     reward_scale: Positive = 1.0
+    """The factor by which rewards are multiplied."""
     critic_target: Literal["soft", "clamped"] = "soft"
-    """With SAC's entropy bonus, or without it and kept between 0 and the scaled success reward."""
+    """A `soft` TD target has SAC's entropy bonus. A `clamped` one has none, and is kept between 0 and the
+    scaled success reward."""
     actor_q_weight: NonNegative = 1.0
     """Weight of the actor's SAC loss."""
     actor_q_start: Count = 0
-    """The update from which it counts."""
+    """The update at which the actor's SAC loss starts. A recipe's value is scaled with
+    `framework.training_iterations`."""
     actor_q_normalised: bool = False
-    """Whether values are divided by the size of the batch's mean TD target in that loss."""
+    """Whether the actor's SAC loss divides values by the magnitude of the batch's mean TD target."""
     actor_q_on_demos: bool = True
-    """Whether that loss covers demo samples as well as practice."""
+    """Whether the actor's SAC loss covers demo samples as well as practice."""
 
     attention_cloning_weight: NonNegative = 0.0
     """Weight of a cross-entropy that raises Q at the demonstrated pixel."""
@@ -126,13 +151,13 @@ class ArmConfig(RecipeConfig):
     """Weight of the distance from the actor's mean to the demonstrated action."""
 
     augment_pixels: Count = 0
-    """Pixels by which image and pixel target are moved together, at most."""
+    """The largest random shift of the image and its target pixel, in pixels."""
     crop_jitter: Count = 0
-    """Pixels by which a window is moved from its target, at most."""
+    """The largest random shift of a crop from its target, in pixels."""
 
     @classmethod
     def implied_settings(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A recipe with no critic gets one for a user who asks for what only a critic can give."""
+        """Turn the critic on if the user gives a setting that only has an effect with a critic."""
 
         def says(key: str, value: bool | float) -> bool:
             return key in given and read_value(key, given[key], type(value)) == value

@@ -14,16 +14,24 @@ class BaselineConfig(MethodConfig):
     ACTING_SETTINGS = (*MethodConfig.ACTING_SETTINGS, "activation", "action_bounds")
 
     activation: Activation = "lrelu"
+    """The activation function of every network. `lrelu` has a slope of 0.02."""
     action_bounds: Reach = "demos"
-    """Where the actor can go: the range of the demos' keypoints, or all the scene."""
+    """Where the actor can go. `demos` is the range of their keypoints with a margin, and `scene` is all of
+    `rlbench.scene_bounds`."""
     actor_lr: Positive = 5e-4
+    """Adam's learning rate for the actor."""
     actor_weight_decay: NonNegative = 1e-6
+    """L2 weight decay of the actor."""
     actor_grad_clip: Positive = 0.1
+    """The limit at which gradients of the actor are clipped."""
     critic_lr: Positive = 5e-4
+    """Adam's learning rate for the critics."""
     critic_weight_decay: NonNegative = 1e-6
+    """L2 weight decay of the critics."""
     critic_grad_clip: Positive = 0.1
+    """The limit at which gradients of the critics are clipped."""
     tau: Fraction = 5e-4
-    """How far the target networks move, at every second update."""
+    """The fraction by which the target networks move towards the online ones, at every second update."""
 
     def scales_actions_to_demos(self) -> bool:
         return self.action_bounds == "demos"
@@ -47,12 +55,17 @@ class SacConfig(BaselineConfig):
     alpha: NonNegative = 1.0
     """The entropy weight, or its starting value if it is tuned."""
     alpha_auto_tune: bool = True
+    """Whether `alpha` is tuned towards a target entropy."""
     alpha_lr: Positive = 5e-4
+    """Adam's learning rate for `alpha`. It is refused without `alpha_auto_tune`."""
     decoder_lr: Positive = 1e-3
+    """Adam's learning rate for the decoder."""
     decoder_weight_decay: NonNegative = 1e-6
+    """L2 weight decay of the decoder."""
     decoder_grad_clip: Positive = 5.0
+    """The limit at which gradients of the decoder are clipped."""
     decoder_latent_lambda: NonNegative = 1e-6
-    """Weight of the penalty on the squared code."""
+    """Weight of the penalty on the encoder's squared output."""
 
     def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         if not self.alpha_auto_tune:

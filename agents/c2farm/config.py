@@ -23,38 +23,48 @@ class C2farmConfig(RecipeConfig):
     voxel_sizes: Sizes = (16, 16)
     """Voxels along each side of each level's grid. The first grid fills `rlbench.scene_bounds`."""
     bounds_offset: tuple[float, ...] = (0.15,)
-    """Half-width in metres of each later level's cube."""
+    """Half-width in metres of the cube of each level after the first; `[]` for one level."""
     rotation_resolution: Positive = 5.0
-    """Degrees in a bin of each Euler angle."""
+    """Degrees in a bin of each Euler angle. It must divide 360."""
     image_crop_size: PositiveCount | None = 64
-    """Pixels along each side of the part of a fixed camera's image that later levels see; None is all."""
+    """Side in pixels of the image crop that levels after the first see; `null` is the whole image. The
+    `wrist` camera is never cropped."""
 
     activation: Activation = "lrelu"
+    """The activation function of every network. `lrelu` has a slope of 0.02."""
     filters: Sizes = (64, 64, 64)
     """Channels of each level's U-Net: at the grid's size, and after each halving."""
     voxel_positions: Literal["world", "local"] = "world"
-    """Whether a voxel's mean position is given in world metres, or within that voxel."""
+    """Whether a voxel's mean position is given in `world` metres, or `local` to that voxel."""
     voxel_features: Literal["plain", "relief"] = "plain"
-    """`relief` dims the table, steadies colours, and adds each voxel's height above the table."""
+    """`plain` is as published. `relief` dims the table, normalises colours, and adds each voxel's height
+    above the table."""
     lr: Positive = 5e-4
+    """Adam's learning rate for the U-Nets."""
     tau: Fraction = 0.0025
+    """The fraction by which the target networks move towards the online ones in each update."""
     double_q: bool = True
-    """Whether the online network makes the next choices that the target values, as in any tree search."""
+    """Whether the online network chooses the next action and the target values it. Otherwise the target does
+    both, in one pass. `tree_during_update` always works the first way."""
     grad_clip: Positive = 0.01
+    """The limit at which gradients of the U-Nets are clipped."""
     lambda_weight_l2: NonNegative = 1e-6
+    """L2 weight decay of the U-Nets."""
     lambda_trans_qreg: NonNegative = 1.0
+    """Weight of the penalty on the mean magnitude of each level's voxel values."""
     lambda_rot_qreg: NonNegative = 1.0
+    """Weight of the penalty on the mean magnitude of the angles' and the gripper's values."""
 
     crop_augmentation: bool = True
     """Whether the later levels' cubes are moved at random in training."""
     cube_jitter: Fraction = 0.75
-    """How far at most, as a fraction of the half-width."""
+    """The largest such move along each axis, as a fraction of the half-width."""
     cloning_weight: NonNegative = 0.0
     """Weight of a cross-entropy that raises Q at the demonstrated voxels, angles and gripper state."""
     angle_smoothing: NonNegative = 0.0
-    """Standard deviation in degrees of that cross-entropy's angle labels."""
+    """Standard deviation in degrees of the angle labels in the cloning loss."""
     exploration_temperature: NonNegative = 0.0
-    """Practice samples from the softmax of Q over this; 0 is greedy."""
+    """Practice samples its action from a softmax of Q at this temperature; 0 is greedy."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -105,9 +115,11 @@ class QteConfig(C2farmConfig):
 
     name: str = "QTE"
     tree_search_breadth: PositiveCount = 3
-    """How many of a level's best voxels are looked into."""
+    """How many of a level's best voxels the search expands."""
     tree_during_act: bool = True
+    """Whether the tree search is used when acting, which includes practice."""
     tree_during_update: bool = False
+    """Whether the tree search chooses the next action in TD targets."""
 
     def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         yield from super().unused_settings(replay, no_practice)

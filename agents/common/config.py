@@ -18,20 +18,23 @@ class RecipeConfig(MethodConfig):
     ACTING_SETTINGS = (*MethodConfig.ACTING_SETTINGS, "include_time")
 
     include_time: bool = True
-    """Whether the policy is told how many actions it has taken. Without that it has to look."""
+    """Whether the policy is told how many actions it has taken. If not, it must judge by what it sees."""
     self_imitation: bool = False
-    """Whether practice that led to success is cloned too."""
+    """Whether successful practice is cloned too. With `include_time`, a success that took more actions than a
+    demo has only its last action cloned."""
     augment_looks: bool = False
-    """Whether images get other light, another table, clutter and worse depth, at random."""
+    """Photometric augmentation: random lighting, table appearance, clutter and depth noise."""
     augment_misses: bool = False
     """Whether some steps are shown as if after a miss, with the action that recovers from it."""
     augment_shift: NonNegative = 0.0
-    """Metres by which cloud and action are moved together, at most, along each horizontal axis."""
+    """The largest random shift of the point cloud and action along each horizontal axis, in metres."""
     augment_yaw: NonNegative = 0.0
-    """Radians by which they are turned together, at most."""
+    """The largest random turn of the point cloud and action about the vertical, in radians."""
     grad_clip_by: Literal["value", "norm"] = "value"
+    """Whether each gradient `value` is clipped, or the `norm` of them all."""
     lr_decay_updates: Count = 0
-    """Updates over which learning rates fall to a tenth; 0 keeps them constant."""
+    """Updates over which learning rates fall to a tenth; 0 keeps them constant. A recipe's value is scaled
+    with `framework.training_iterations`."""
 
     def is_told_the_time(self) -> bool:
         return self.include_time

@@ -9,9 +9,9 @@ from armkit.helpers.errors import ArmkitError
 from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, FrameworkConfig, RunConfig
 
 SHARED_OUT = ("framework.eval_episodes", "framework.test_episodes")
-"""They shrink to fit the budget, unless the user has set them."""
+"""These shrink to fit `framework.max_episodes`, unless the user has set them."""
 SCHEDULE = ("method.lr_decay_updates", "method.actor_q_start")
-"""They keep their recipe's share of the updates that a run is first given, unless the user has set them."""
+"""A recipe's values of these are scaled to the updates that a run is first given."""
 _BY_PAIRS = (
     BUDGET_KEY,
     *(f"framework.{key}" for key in ("demo_iterations", "save_freq", "eval_freq", "eval_episodes")),
@@ -22,12 +22,12 @@ _FEWEST_TO_CHOOSE_BY = 5
 
 
 def fit_schedule(recipe: Mapping[str, Any], updates: int) -> dict[str, int]:
-    """From a recipe's settings by dotted key."""
+    """The `SCHEDULE` settings of a recipe, by dotted key, scaled to this many updates."""
     return {key: math.ceil(recipe[key] * updates / recipe[BUDGET_KEY]) for key in SCHEDULE if key in recipe}
 
 
 def fit_tasks(recipe: Mapping[str, Any], tasks: int) -> dict[str, int]:
-    """A recipe's updates and validation scenes serve two tasks, and its test scenes one."""
+    """Scale a recipe to several tasks. Its updates and validation suffice for two, and its test for one."""
     pairs = math.ceil(tasks / 2)
     fitted = {key: recipe[key] * pairs for key in (*_BY_PAIRS, *SCHEDULE) if key in recipe}
     return fitted | {
@@ -82,17 +82,17 @@ class Budget:
 
     @property
     def practice_episodes(self) -> float:
-        """The most that the budget leaves."""
+        """The most episodes that the budget leaves for practice."""
         return (self.framework.max_episodes or math.inf) - self.evaluation_episodes - self.spent
 
     def practice_by(self, updates: int) -> float:
-        """The most episodes after so many updates with practice: they are spread evenly over all of those."""
+        """The most practice episodes allowed after `updates` updates with practice. They are spread evenly."""
         if self.framework.max_episodes is None:
             return math.inf
         return math.ceil(self.practice_episodes * updates / self.practice_updates)
 
     def check(self, practised: int | None = None) -> None:
-        """`practised` is given for a run that goes on."""
+        """Refuse a budget that is too small. A resumed run passes the episodes that it has practised."""
         if self.practice_episodes < (practised or 0):
             used = self.spent + (practised or 0)
             needed = self.evaluation_episodes + used
@@ -106,7 +106,7 @@ class Budget:
 
 
 def _practice_cost(config: RunConfig, budget: Budget, demo_steps: int | None = None) -> tuple[int, int]:
-    """The most episodes, and the usual number."""
+    """The most episodes of practice, and the number to expect."""
     framework = config.framework
     most = usual = budget.practice_updates
     if most and framework.replay_ratio is not None:

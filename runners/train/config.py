@@ -27,6 +27,7 @@ from armkit.helpers.settings import (
     to_plain,
 )
 from armkit.replay.config import ReplayConfig
+from armkit.runners.evaluate.options import EvalOptions
 
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
@@ -43,7 +44,7 @@ OUTPUT_SETTINGS = {"replay.path", "rlbench.check_calibration", COUNTS_KEY} | {
         *("wandb_logging", "wandb_project"),
     )
 }
-"""They decide where a run goes, when it stops and what it writes."""
+"""These decide where a run goes, when it stops and what it writes."""
 MACHINE_SETTINGS = {"replay.use_gpu", "replay.use_disk", "rlbench.demo_path", "rlbench.eval_demo_path"} | {
     f"framework.{key}"
     for key in (
@@ -51,13 +52,13 @@ MACHINE_SETTINGS = {"replay.use_gpu", "replay.use_disk", "rlbench.demo_path", "r
         *("workers", "ray_address", "train_envs", "eval_envs", "worker_timeout", "worker_restarts"),
     )
 }
-"""They fit a run to a machine. All the other settings are the experiment's."""
+"""These fit a run to a machine. All the other settings are the experiment's."""
 
 
 def experiment_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Of the settings by dotted key, those that decide what a run learns and how it is scored."""
     kept = {key: value for key, value in settings.items() if key not in OUTPUT_SETTINGS | MACHINE_SETTINGS}
-    # How many workers there are is the machine's affair, but whether there are any is not.
+    # The number of workers depends on the machine, but having none at all changes the experiment.
     counts = settings.keys() & {"framework.train_envs", "framework.eval_envs"}
     return kept | {key: bool(settings[key]) for key in counts}
 
@@ -67,31 +68,31 @@ class FrameworkConfig:
     """The `framework.*` settings."""
 
     runner: Literal["armkit", "yarr"] = "armkit"
-    """Whose loop makes the updates and collects practice: armkit's own, or YARR's."""
+    """Whose loop makes the updates and collects practice: `armkit`'s own, or `yarr`'s."""
     training_iterations: PositiveCount = 40_000
     """Updates in all, `demo_iterations` included."""
     demo_iterations: Count = 0
     """Updates on the demos alone, before practice starts."""
     replay_ratio: Positive | None = 128.0
-    """Samples drawn per transition practised. With null the learner never waits for a worker."""
+    """Samples drawn per transition practised. With `null` the learner never waits for a worker."""
     transitions_before_train: Count = 200
     """Transitions in replay, the demos' included, before updates and practice start to alternate."""
     random_steps: Count = 0
     """Practice steps taken at random, before the policy takes over."""
     max_episodes: PositiveCount | None = None
-    """The most episodes of practice, validation and test together: for a robot, whose time is dear.
-    On a robot, a command's runs share it."""
+    """The most episodes of practice, validation and test together, to limit a robot's time. On a robot, the
+    runs of a command share it."""
     init_from: str | None = None
     """A checkpoint, or a run's best one, whose weights a new run starts from."""
     workers: Literal["auto", "inline", "process", "ray"] = "inline"
-    """Where episodes run: in the learner's process, in processes beside it, or in Ray actors. auto is inline,
-    except that a built-in method practises in a simulator on a second core while it learns."""
+    """Where episodes run: `inline` in the learner's process, in a `process` each, or in `ray` actors. `auto`
+    is `inline`, except that a built-in method in a simulator practises on a second core while it learns."""
     ray_address: str | None = None
-    """The Ray cluster under `workers=ray`: its head's HOST:PORT, or auto; null starts a private instance."""
+    """The Ray cluster under `workers=ray`: its head's HOST:PORT, or `auto`. `null` starts a private one."""
     train_envs: Count = 1
-    """Practice workers, under `workers=process` or `ray`; 0 turns practice off."""
+    """Practice workers under `workers=process` or `ray`, or YARR's collectors; 0 turns practice off."""
     eval_envs: Count = 1
-    """Evaluation workers, likewise; 0 turns evaluation during training off."""
+    """Evaluation workers under `workers=process` or `ray`; 0 turns evaluation during training off."""
     worker_timeout: Positive = 60.0
     """Seconds that a worker may spend on one episode before it counts as hung."""
     worker_restarts: Count = 3
@@ -101,12 +102,12 @@ class FrameworkConfig:
     save_freq: PositiveCount = 100
     """Updates between checkpoints."""
     keep_checkpoints: PositiveCount | None = 3
-    """How many of the latest checkpoints stay, besides the best; null keeps all."""
+    """How many of the latest checkpoints stay, besides the best; `null` keeps all."""
     eval_freq: Count = 1000
     """Updates between the evaluations that choose the best checkpoint; 0 for none."""
     eval_episodes: Count = 25
     """Episodes in each of those evaluations."""
-    test_episodes: Count = 100
+    test_episodes: Count = EvalOptions.episodes
     """Unseen scenes for the final score of the best checkpoint; 0 for none."""
     videos: Count = 1
     """How many successes, and how many failures, of the final test are recorded on video."""
@@ -117,31 +118,32 @@ class FrameworkConfig:
     wandb_logging: bool = False
     """Send the config, metrics, pictures and videos to Weights & Biases."""
     wandb_project: str | None = None
-    """The project there; null is $WANDB_PROJECT, or else armkit."""
+    """The Weights & Biases project; `null` is `$WANDB_PROJECT`, or else `armkit`."""
     gpu: _Gpu | Literal["auto"] | None = "auto"
-    """The learner's GPU: auto is the first if there is one; null or -1 is the CPU."""
+    """The learner's GPU: `auto` is the first if there is one; `null` or -1 is the CPU."""
     env_gpu: _Gpu | None = None
-    """The GPU of the workers' policies under `workers=process`; null or -1 is the CPU."""
+    """The GPU of the workers' policies under `workers=process` or `runner=yarr`, or where `auto` uses a
+    second core; `null` or -1 is the CPU."""
     threads: PositiveCount | None = None
-    """CPU threads for torch; null is torch's choice, up to the cores that the job may use."""
+    """CPU threads for torch; `null` is torch's choice, up to the cores that the job may use."""
     micro_batch: PositiveCount | None = None
-    """Samples per forward pass; null is the whole batch on a GPU, and what fits the cache on a CPU."""
+    """Samples per forward pass; `null` is the whole batch on a GPU, and what fits the cache on a CPU."""
     precision: Precision = "tf32"
-    """float32; tf32, which affects GPUs only; or bf16 in the U-Nets and critics."""
+    """`float32`; `tf32`, which affects GPUs only; or `bf16` in the U-Nets and critics."""
     compile: bool = False
-    """Send the losses through torch.compile, with CUDA graphs on a GPU."""
+    """Send the losses through `torch.compile`, with CUDA graphs on a GPU."""
     logdir: str = "runs"
     """The folder that holds the runs."""
     seeds: PositiveCount = 1
     """How many runs to make, one after another, with consecutive seeds."""
     start_seed: Count | None = None
-    """The first seed; null takes the next free one, or with `resume` the latest."""
+    """The first seed; `null` takes the next free one, or with `resume` the latest."""
     resume: bool = False
     """Continue from the last checkpoint, or start afresh if there is none."""
     refill_replay: bool = False
     """If the replay is lost or damaged, resume with one that holds only the demos."""
     max_minutes: Positive | None = None
-    """Save and stop after this long."""
+    """Save and stop after this long. In a sweep, each combination has its own limit."""
 
     @property
     def compute(self) -> Compute:

@@ -30,9 +30,9 @@ class Job:
     config: RunConfig
     sweep_label: str = ""
     loop: type[TrainingLoop] | None = None
-    """That of `framework.runner`, if it is not armkit's own."""
+    """The training loop of `framework.runner`, if it is not armkit's own."""
     make_env: EnvFactory | None = None
-    """In place of the backend's."""
+    """Makes the environments, in place of the backend."""
     run: Path | None = None
     """The run to resume, if it was named by its folder and not by `framework.logdir`."""
     sharing: int = 1
@@ -58,7 +58,7 @@ class Job:
         return self.begun if is_own else None
 
     def for_run(self, run: Path | None) -> Job:
-        """A run or series that began with the whole budget for each run keeps that, shared out as it was."""
+        """The job for one run. If that, or another seed, began with the whole budget, it is not divided."""
         config, model = self.config, _if_begun(run) or self.begun
         if self.sharing == 1 or model is None:
             return self
@@ -67,7 +67,7 @@ class Job:
         return replace(self, config=replace(config, given=config.given - {EPISODES_KEY}), sharing=1)
 
     def config_for(self, run: Path | None, seed: int | None = None) -> RunConfig:
-        """Of one seed. If its run has begun, that has yet to be compared with the one that it saved."""
+        """The config of one seed. If its run has begun, `resumed_config` still has to be applied."""
         framework = replace(self.run_config.framework, seeds=1, start_seed=seed, resume=False)
         config = replace(self.config, framework=framework)
         if _if_begun(run) or self.begun is None:
@@ -75,7 +75,7 @@ class Job:
         return following(self.begun, config) if self.series else with_budget_of(self.begun, config)
 
     def costs(self) -> list[tuple[int, str]]:
-        """For each of its costly runs, as it will really go: the most episodes, and the same in words."""
+        """For each run that reports its cost: the most episodes that it will take, and a line that says so."""
         if not self.config.backend.has_env:
             return []
         costs = []

@@ -123,7 +123,7 @@ class Starter:
         if update == 0:
             check_learns_first(self._config)
         replay = self._restored_replay(saved)
-        if self._backend.has_env and self._backend.simulated:  # A robot's is checked with its ledgers.
+        if self._backend.has_env and self._backend.simulated:  # A robot's is checked with its episode logs.
             Budget(framework).check(saved.progress.episodes)
         learner = Learner.restore(replace(saved, metadata=metadata), replay, self._device, framework.compute)
         for damaged in (later for later in self._checkpoints.updates() if later > update):

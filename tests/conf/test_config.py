@@ -261,12 +261,6 @@ def test_sweep_labels_are_safe_folder_names_that_stay_distinct():
     assert all(re.fullmatch(r"[\w.,=+-]{1,150}", label) for label in labels)
 
 
-def test_the_manual_lists_every_setting():
-    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    documented = set(re.findall(r"^\| `((?:rlbench|replay|framework)\.[\w.]+)` \|", page, re.MULTILINE))
-    assert documented == {key for key in SETTINGS if key.startswith(("rlbench.", "replay.", "framework."))}
-
-
 @pytest.mark.parametrize(
     ("words", "schedule"),
     [

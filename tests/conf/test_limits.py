@@ -46,7 +46,10 @@ def nothing_is_built(monkeypatch):
         ("method.qattention_filters=[16,24,32000]", "the networks"),
         ("recipe=paper method.pose_width=3200", "the networks"),
         ("method.pose_width=32000", "the networks"),
-        ("recipe=paper method.pose_width=512 framework.micro_batch=128 method.crop_shape=[64,64]", "activations"),
+        (
+            "recipe=paper method.pose_width=512 framework.micro_batch=128 method.crop_shape=[64,64]",
+            "activations",
+        ),
         ("recipe=paper replay.batch_size=2000 framework.micro_batch=2000", "activations"),
         ("method=C2FARM method.voxel_sizes=[1600,12]", "activations"),
         ("method=C2FARM method.filters=[8,16,32000]", "the networks"),
