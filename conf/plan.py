@@ -50,7 +50,8 @@ if TYPE_CHECKING:
     from armkit.runners.train.loop import TrainingLoop
 
 _LONGEST_LABEL = 120
-_IN_EVERY_RUNS_PATH = {*FOLDER_KEYS, "framework.start_seed"} - {"framework.logdir"}
+_CHOOSE_THE_RUN = {*FOLDER_KEYS, "framework.start_seed", "framework.seeds"}
+_NOT_IN_LABELS = _CHOOSE_THE_RUN - {"framework.logdir", "framework.seeds"}
 
 
 def plan_jobs(
@@ -72,8 +73,7 @@ def plan_jobs(
     typed, saved_run = parse_overrides(overrides), run_of(Path(config_file)) if config_file else None
     # A run's own code has to be named again, so that does not mean another run.
     names_no_other_run = all(
-        names_code(typed[key]) and key.startswith("rlbench.")
-        for key in typed.keys() & {*_IN_EVERY_RUNS_PATH, "framework.logdir", "framework.seeds"}
+        names_code(typed[key]) and key.startswith("rlbench.") for key in typed.keys() & _CHOOSE_THE_RUN
     )
     for run_overrides, varied in expand_sweep(overrides) if multirun else [(list(overrides), {})]:
         label, found, in_place = _label(varied), None, None
@@ -241,7 +241,7 @@ def _source_hint(saved_run: Path | None, given: Mapping[str, str], error: Armkit
 
 def _label(varied: Mapping[str, str]) -> str:
     """The varied overrides as part of a folder's name, so that different runs get different paths."""
-    text = ",".join(f"{key}={value}" for key, value in varied.items() if key not in _IN_EVERY_RUNS_PATH)
+    text = ",".join(f"{key}={value}" for key, value in varied.items() if key not in _NOT_IN_LABELS)
     text = re.sub(r"[\[\]]", "", text)
     safe = re.sub(r"[^\w.,=+-]", "_", text, flags=re.ASCII)[:_LONGEST_LABEL]
     return safe if safe == text else f"{safe}-{sha256(text.encode()).hexdigest()[:6]}"

@@ -209,6 +209,6 @@ def _ranges(cls: type) -> list[tuple[str, TypeAdapter[Any], str]]:
             allowed = [limits.description, *_choices(options)]
             if NoneType in options:
                 allowed.append("null")
-            numbers = _adapter(Annotated[list[Annotated[float, limits]], _NOT_EMPTY], finite=False)  # type: ignore[valid-type]
+            numbers = _adapter(Annotated[list[Annotated[float, limits]], _NOT_EMPTY], finite=False)
             ranges.append((field.name, numbers, ", or ".join(allowed)))
     return ranges

@@ -86,7 +86,7 @@ class Budget:
         return (self.framework.max_episodes or math.inf) - self.evaluation_episodes - self.spent
 
     def practice_by(self, updates: int) -> float:
-        """The most practice episodes allowed after `updates` updates with practice. They are spread evenly."""
+        """The most practice episodes after `updates` updates with practice. They are spread evenly."""
         if self.framework.max_episodes is None:
             return math.inf
         return math.ceil(self.practice_episodes * updates / self.practice_updates)

@@ -75,7 +75,7 @@ class Job:
         return following(self.begun, config) if self.series else with_budget_of(self.begun, config)
 
     def costs(self) -> list[tuple[int, str]]:
-        """For each run that reports its cost: the most episodes that it will take, and a line that says so."""
+        """For each run that reports its cost: the most episodes that it takes, and a line that says so."""
         if not self.config.backend.has_env:
             return []
         costs = []

@@ -1,6 +1,5 @@
 import re
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +17,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import camera_elements
 from armkit.replay.buffers import create_replay
 from armkit.replay.layout import Episode
+from tests.release.manual import PAGES
 from tests.replay.episodes import random_camera
 
 GB = 10**9
@@ -92,8 +92,7 @@ def test_each_count_has_the_limit_that_the_manual_states(nothing_is_built, key, 
     with pytest.raises(ArmkitError, match=f"{key} must be at most {most:,}"):
         plan_jobs(["method=QTE", f"{key}={most + 1}"])
     limits.check_counts(compose_config(["method=QTE", f"{key}={most}"]))
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
-    assert re.search(rf"`{key}`[^|]*\| {most:,} \|", page)
+    assert any(re.search(rf"`{key}`[^|]*\| {most:,} \|", page.read_text()) for page in PAGES)
 
 
 @pytest.mark.parametrize(
