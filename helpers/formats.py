@@ -4,7 +4,6 @@ To change a document, raise the `version` of its `Format` here, and add a step f
 released. Readers then see only the present form. Add a file of the new version to `tests/release/stored`.
 """
 
-import copy
 import functools
 import json
 import zlib
@@ -134,39 +133,40 @@ def json_checksum(document: Document) -> int:
 
 
 @functools.cache
-def earlier_settings(method: str, recipe: str) -> dict[str, Any]:
-    """By dotted key, what each setting was in a version 1 run unless its command said otherwise."""
-    settings: dict[str, Any] = {}
-    for entry in yaml.safe_load((resources.files("armkit.helpers") / "earlier_settings.yaml").read_bytes()):
-        if method in entry.get("methods", [method]) and recipe == entry.get("recipe", recipe):
-            settings |= flatten(entry["settings"])
-    return settings
+def _earlier_settings() -> dict[int, list[Document]]:
+    return yaml.safe_load((resources.files("armkit.helpers") / "earlier_settings.yaml").read_bytes())
 
 
-def fill_settings(document: Document) -> Document:
-    """Give each setting that a config or policy.json lacks the value that meant the earlier behaviour."""
-    # Only these are taken apart: elsewhere a key may be a sentence with dots in it.
+def fill_settings(document: Document, release: int) -> Document:
+    """Add what a release's config or policy.json lacks. A release is named by its config's version."""
+    # Only these are flattened: elsewhere a key may be a sentence with dots in it.
     sections = [name for name in ("method", "rlbench", "replay", "framework") if name in document]
-    saved = flatten({name: document[name] for name in sections})
-    if "method.name" not in saved or "recipe" not in document:
+    settings = flatten({name: document[name] for name in sections})
+    if "method.name" not in settings or "recipe" not in document:
         return document  # Edited by hand, since every run saves both.
-    earlier = earlier_settings(str(saved["method.name"]).upper(), str(document["recipe"]).lower())
-    lacking = {key: earlier[key] for key in earlier if key not in saved and key.partition(".")[0] in sections}
-    return document | nest(saved | lacking)
+    method = str(settings["method.name"]).upper()
+    for entry in _earlier_settings()[release]:
+        if method in entry.get("methods", [method]):
+            for key, value in flatten(entry["settings"]).items():
+                if key.partition(".")[0] in sections:
+                    settings.setdefault(key, value)
+    return document | nest(settings)
 
 
 def _lift_first_policy(document: Document) -> Document:
     """Version 1 assumed a Panda's gripper, and stored no goals and nothing about its demos."""
-    document = copy.deepcopy(document)
-    # Its run never turned the checks off: they did not exist yet. So acting makes them.
+    # Nobody turned the checks off, since they did not exist yet. So `policy.act` runs them.
     document["rlbench"].setdefault("check_calibration", True)
     document["spec"]["observation"] |= {"finger_range": None, "open_above": None, "goal_size": 0}
     document["spec"] |= {"start_pose": None, "grasp_fingers": None, "follows_path": False}
-    return document | {"goals": None, "demos": []}
+    return fill_settings(document, 1) | {"goals": None, "demos": []}
 
 
 RUN_CONFIG = Format(
-    file="config.yaml", version=11, steps={1: fill_settings, 10: fill_settings}, version_optional=True
+    file="config.yaml",
+    version=11,
+    steps={release: functools.partial(fill_settings, release=release) for release in (1, 10)},
+    version_optional=True,
 )
 RUN_INFO = Format(
     file="run.json", version=2, steps={1: lambda run: run | {"provenance": None}}, fix="Restore or remove it."
@@ -179,7 +179,7 @@ RESULT = Format(file="result.json", version_optional=True, fix="Restore or remov
 POLICY_METADATA = Format(
     file="policy.json",
     version=8,
-    steps={1: _lift_first_policy, 7: lambda policy: fill_settings(policy) | {"scene": None}},
+    steps={1: _lift_first_policy, 7: lambda policy: fill_settings(policy, 10) | {"scene": None}},
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )

@@ -10,18 +10,18 @@ import armkit
 from armkit.agents.methods import find_method
 from armkit.conf import compose
 from armkit.conf.compose import all_settings, compose_config
-from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, earlier_settings, fill_settings
-from armkit.helpers.settings import flatten, nest, to_plain
+from armkit.helpers.formats import POLICY_METADATA, RUN_CONFIG, fill_settings
+from armkit.helpers.settings import flatten, to_plain
 from armkit.runners.policy.checkpoints import read_metadata
 from armkit.runners.report.runs import read_experiments
-from tests.release.surface import METHODS
 
 STORED = Path(__file__).with_name("stored")
-RUNS = sorted(STORED.glob("v1/runs/*/*/seed0"))
+RUNS = sorted(path.parent for path in STORED.rglob("config.yaml"))
 RUN = Path("runs/reach_target/ARM-fast-mujoco/seed0")
 LONGER = ["framework.resume=true", "framework.training_iterations=6"]
-KEY, THEN, NOW = "replay.demo_fraction", 0.35, 1.0
-NAMING = {"recipe", "method.name", "rlbench.task", "rlbench.backend"}
+# The first release had the first of these settings, and not the second.
+THEN = {"replay.demo_fraction": 0.35, "method.augment_looks": False}
+NOW = {"replay.demo_fraction": 1.0, "method.augment_looks": True}
 
 
 @pytest.fixture
@@ -36,24 +36,16 @@ def copy_run(tmp_path, monkeypatch):
 @pytest.fixture
 def change_default(monkeypatch):
     preset = compose.preset
-    return lambda: monkeypatch.setattr(compose, "preset", lambda *names: preset(*names) | {KEY: NOW})
+    return lambda: monkeypatch.setattr(compose, "preset", lambda *names: preset(*names) | NOW)
 
 
 def saved(path=RUN / "config.yaml"):
     return flatten(yaml.safe_load(path.read_text()))
 
 
-def forget_key(path=RUN / "config.yaml"):
-    """As if the run were older than the setting."""
-    path.write_text(yaml.safe_dump(nest({key: value for key, value in saved().items() if key != KEY})))
-    return path
-
-
 def command_line(without=()):
-    """What the run was started with: its settings, less those that were defaults."""
-    defaults = earlier_settings("ARM", "fast")
-    given = {key: value for key, value in saved().items() if key not in defaults or value != defaults[key]}
-    return [f"{key}={value}" for key, value in given.items() if key not in without]
+    """What the run was started with, which has neither of the settings in `THEN`."""
+    return [f"{key}={value}" for key, value in saved().items() if key not in (*THEN, *without)]
 
 
 def weights():
@@ -61,37 +53,34 @@ def weights():
 
 
 @pytest.mark.parametrize("through", ["its folder", "its command line"])
-@pytest.mark.parametrize("lacks_the_key", [False, True])
-def test_an_old_run_learns_on_as_it_would_have(copy_run, change_default, through, lacks_the_key):
+def test_an_old_run_learns_on_as_it_would_have(copy_run, change_default, through):
     copy_run("undisturbed")
     armkit.train(LONGER, config_file=RUN)
     expected = weights()
 
     copy_run()
     change_default()
-    if lacks_the_key:
-        forget_key()
     if through == "its folder":
         armkit.train(LONGER, config_file=RUN)
     else:
         armkit.train([*command_line(), *LONGER])
     assert weights() == expected
-    assert saved()[KEY] == THEN and saved()["format_version"] == RUN_CONFIG.version
+    assert THEN.items() <= saved().items() and saved()["format_version"] == RUN_CONFIG.version
 
 
 def test_the_same_text_written_by_hand_takes_the_present_default(copy_run, change_default):
     copy_run()
     change_default()
-    assert compose_config([], config_file=forget_key(Path("config.yaml"))).replay.demo_fraction == NOW
-    assert compose_config([], config_file=forget_key(RUN / "mine.yaml")).replay.demo_fraction == NOW
-    assert compose_config([], config_file=forget_key()).replay.demo_fraction == THEN
+    for copy in (Path("config.yaml"), RUN / "mine.yaml"):
+        assert compose_config([], config_file=shutil.copy(RUN / "config.yaml", copy)).method.augment_looks
+    assert not compose_config([], config_file=RUN / "config.yaml").method.augment_looks
 
 
-def test_a_change_that_the_user_makes_is_still_refused(copy_run):
+@pytest.mark.parametrize("key", THEN)
+def test_a_change_that_the_user_makes_is_still_refused(copy_run, key):
     copy_run()
-    forget_key()
-    with pytest.raises(armkit.ArmkitError, match=f"{KEY} was {THEN} and is now {NOW}"):
-        armkit.train([*command_line(), *LONGER, f"{KEY}={NOW}"])
+    with pytest.raises(armkit.ArmkitError, match=f"(?i){key} was {THEN[key]} and is now {NOW[key]}"):
+        armkit.train([*command_line(), *LONGER, f"{key}={NOW[key]}"])
 
 
 def test_a_config_that_the_second_release_saved_again_means_what_the_first_did():
@@ -116,28 +105,30 @@ def test_a_config_of_an_unknown_version_is_refused_and_left_alone(copy_run, vers
     assert (RUN / "config.yaml").read_text() == text
 
 
-@pytest.mark.parametrize("recipe", ["paper", "fast"])
-@pytest.mark.parametrize("method", METHODS)
-def test_every_setting_has_the_value_that_meant_the_earlier_behaviour(method, recipe):
-    unlisted = all_settings(find_method(method).config_type).keys() - earlier_settings(method, recipe).keys()
-    if method in ("SAC", "TD3"):  # Every run of ours has the keys that they began with.
-        unlisted -= {key for key in flatten(RUN_CONFIG.read(STORED / "v10" / method)) if key not in NAMING}
-    assert unlisted == NAMING, "List it in helpers/earlier_settings.yaml."
-
-
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.parent.name)
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: str(run.relative_to(STORED)))
 def test_lifting_leaves_no_setting_to_a_present_default(run):
-    advice = "Add a step to its Format in helpers/formats.py."
-    settings = flatten(compose_config([], config_file=run).settings())
-    assert settings.keys() == flatten(RUN_CONFIG.read(run)).keys(), advice
-    checkpoint = run / "checkpoints/last"
-    metadata = flatten(to_plain(read_metadata(checkpoint)))
-    assert metadata.keys() - {"simulated"} <= flatten(POLICY_METADATA.read(checkpoint)).keys(), advice
+    advice = "List it in helpers/earlier_settings.yaml, or add a step to its Format in helpers/formats.py."
+    lifted = RUN_CONFIG.read(run)
+    settings = all_settings(find_method(lifted["method"]["name"]).config_type)
+    assert settings.keys() == flatten(lifted).keys(), advice
+    for checkpoint in (path.parent for path in run.rglob("policy.json")):
+        metadata = flatten(to_plain(read_metadata(checkpoint)))
+        stored = POLICY_METADATA.read(checkpoint)
+        assert metadata.keys() - {"simulated"} <= {*stored, *flatten(stored)}, advice
+
+
+@pytest.mark.parametrize(("method", "like"), [("BC", "ARM"), ("QTE", "C2FARM")])
+def test_a_variant_of_a_method_is_lifted_as_that_method_is(method, like):
+    for release in (1, 10):
+        filled = [
+            fill_settings({"recipe": "fast", "method": {"name": name}}, release) for name in (method, like)
+        ]
+        assert filled[0]["method"].keys() == filled[1]["method"].keys()
 
 
 def test_filling_settings_leaves_sentences_and_empty_tables_whole():
     goals = {"practised": {}, "embeddings": {"Lift it 0.1 m. Then stop.": "AA=="}}
-    filled = fill_settings({"recipe": "fast", "method": {"name": "ARM"}, "goals": goals})
+    filled = fill_settings({"recipe": "fast", "method": {"name": "ARM"}, "goals": goals}, 1)
     assert filled["goals"] == goals and filled["method"]["qattention_window"] is None
 
 
