@@ -122,25 +122,24 @@ class MetricLogs:
     def log_training(self, row: Mapping[str, float], pictures: Callable[[], dict[str, NDArray[Any]]]) -> None:
         if self._train:
             self._train.append(row)
-        drawn = pictures() if self._board or self._wandb else {}
-        if self._wandb:
-            self._wandb.log(row, drawn)
-        if self._board:
-            for name in row.keys() - {"update"}:
-                self._board.add_scalar(name, row[name], row["update"])
-            for name, picture in drawn.items():
-                self._board.add_image(name, picture, row["update"], dataformats="HWC")
-            self._board.flush()
+        if self._board or self._wandb:
+            self._chart(row["update"], {name: row[name] for name in row if name != "update"}, pictures())
 
     def log_evaluation(self, row: Mapping[str, float]) -> None:
         if self._eval:
             self._eval.append(row)
-        scores = {f"eval/{name}": row[name] for name in row if name not in TRAIN_COLUMNS}
+        self._chart(
+            row["update"], {f"eval/{name}": row[name] for name in row if name not in TRAIN_COLUMNS}, {}
+        )
+
+    def _chart(self, update: float, scalars: Numbers, pictures: Mapping[str, NDArray[Any]]) -> None:
         if self._wandb:
-            self._wandb.log({"update": row["update"], **scores}, {})
+            self._wandb.log({"update": update, **scalars}, pictures)
         if self._board:
-            for name, score in scores.items():
-                self._board.add_scalar(name, score, row["update"])
+            for name, scalar in scalars.items():
+                self._board.add_scalar(name, scalar, update)
+            for name, picture in pictures.items():
+                self._board.add_image(name, picture, update, dataformats="HWC")
             self._board.flush()
 
     def close(self) -> None:
