@@ -16,14 +16,13 @@ from torch import Tensor
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.config import ReplayConfig
-from armkit.replay.contents import Contents, Snapshot, snapshot_key
 from armkit.replay.footprint import check_batch, plan_footprint
 from armkit.replay.journal import DiskJournal, MemoryJournal
 from armkit.replay.layout import Episode, ReplayLayout, agent_layout
 from armkit.replay.packing import PackedStep, Packer
 from armkit.replay.samplers import PrioritizedSampler, UniformSampler
 from armkit.replay.segments import Record
-from armkit.replay.storage import Storage
+from armkit.replay.storage import Snapshot, Storage, snapshot_key
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +77,7 @@ class UniformReplayBuffer:
             DiskJournal(folder, self._packer, mapped=config.use_disk) if folder else MemoryJournal()
         )
         try:
-            self._contents = self._load(self._journal.recover())
+            self._storage = self._load(self._journal.recover())
         except BaseException:
             self._journal.abandon()
             raise
@@ -86,7 +85,7 @@ class UniformReplayBuffer:
     def __len__(self) -> int:
         """The transitions that it holds."""
         with self._lock:
-            return self._contents.storage.transitions
+            return self._storage.transitions
 
     def __enter__(self) -> Self:
         return self
@@ -110,7 +109,7 @@ class UniformReplayBuffer:
     def add_count(self) -> int:
         """Observations in all the episodes ever finished, final ones included."""
         with self._lock:
-            return self._contents.storage.demo_rows + self._contents.storage.live.stop
+            return self._storage.demo_rows + self._storage.live.stop
 
     def is_empty(self) -> bool:
         return len(self) == 0
@@ -118,7 +117,7 @@ class UniformReplayBuffer:
     def is_full(self) -> bool:
         """Whether more practice evicts the oldest."""
         with self._lock:
-            return self._contents.storage.live.stop >= self.config.capacity
+            return self._storage.live.stop >= self.config.capacity
 
     def add_episode(self, episode: Episode) -> None:
         """Store the whole episode or none of it, whatever goes wrong or interrupts."""
@@ -189,17 +188,13 @@ class UniformReplayBuffer:
             check_batch(self.config, self._packer, self._device, batch_size)
         with self._lock:
             self._check_open()
-            storage, sampler = self._contents.storage, self._contents.sampler
             if indices is None:
-                slots = self._contents.draw(self.batch_size if batch_size is None else batch_size)
+                slots = self._storage.draw(self.batch_size if batch_size is None else batch_size)
             else:
-                slots, held = storage.locate(_checked_indices(indices))
+                slots, held = self._storage.locate(_checked_indices(indices))
                 if not len(held) or not held.all():
                     raise ArmkitError("No stored transition has that index. Use a recent sample's.")
-            batch = storage.read(slots, discount=self._discount, device=self._device)
-            if isinstance(sampler, PrioritizedSampler):
-                batch["sampling_probabilities"] = torch.from_numpy(sampler.weights[slots]).to(self._device)
-            return batch
+            return self._storage.read(slots, discount=self._discount, device=self._device)
 
     def set_priority(self, indices: ArrayLike | Tensor, priorities: ArrayLike | Tensor) -> None:
         """Transitions that have been evicted since they were sampled are passed over."""
@@ -208,49 +203,49 @@ class UniformReplayBuffer:
             raise ArmkitError(f"{len(serials)} indices need as many priorities, not {len(values)}.")
         with self._lock:
             self._check_open()
-            slots, before = self._contents.priorities(serials)
-            self._contents.sampler.prioritise(slots[before > 0], values[before > 0])
+            slots, before = self._storage.priorities(serials)
+            self._storage.sampler.prioritise(slots[before > 0], values[before > 0])
 
     def get_priority(self, indices: ArrayLike | Tensor) -> NDArray[np.float32]:
         """0 for a transition that is not stored."""
         with self._lock:
             self._check_open()
-            return self._contents.priorities(_checked_indices(indices))[1]
+            return self._storage.priorities(_checked_indices(indices))[1]
 
     def pin(self) -> Snapshot:
         """A small snapshot for `restore`. Its episodes are kept, even once evicted, until it is released."""
         state: Snapshot = {}
 
         def take() -> None:
-            contents = self._contents
-            state.update(contents.snapshot())
-            self._journal.snapshot(snapshot_key(state), contents.records, contents.storage.live.start)
+            storage = self._storage
+            state.update(storage.snapshot())
+            self._journal.snapshot(snapshot_key(state), storage.records, storage.live.start)
 
         self._uninterrupted(take)
         return state
 
     def restore(self, state: Snapshot) -> None:
         """Return to a snapshot: its episodes, priorities and generator. Unfinished episodes are dropped."""
-        contents = self._contents_at(state)
+        storage = self._storage_at(state)
 
         def switch() -> None:
             self._journal.return_to(snapshot_key(state))
-            self._contents = contents
+            self._storage = storage
             self._drafts.clear()
 
         self._uninterrupted(switch)
 
     def restore_and_keep(self, state: Snapshot) -> list[NDArray[np.float32]]:
         """As `restore`, but the practice that came later stays. Returns each such episode's rewards."""
-        contents = self._contents_at(state)
-        end = contents.storage.live.stop
+        storage = self._storage_at(state)
+        end = storage.live.stop
         with self._lock:
-            later = [record for record in self._contents.storage.practice if record.start >= end]
+            later = [record for record in self._storage.practice if record.start >= end]
             # If the first of them has been evicted, so has all the snapshot's own practice.
             if not later or later[0].start == end:
                 for record in later:
-                    contents.insert(record)
-                self._contents = contents
+                    storage.insert(record)
+                self._storage = storage
         return [record.rows["reward"][:-1] for record in later]
 
     def release_pins(self, keep: Sequence[Snapshot] = ()) -> None:
@@ -303,15 +298,17 @@ class UniformReplayBuffer:
         if failures:
             raise failures.pop()
 
-    def _load(self, records: Iterable[Record]) -> Contents:
+    def _load(self, records: Iterable[Record]) -> Storage:
         frame_device = self._device if self.footprint.place == "on the GPU" else None
-        storage = Storage(self.config, self._packer, frame_device)
-        return Contents(storage, self._sampler_type(self._seed), records)
+        storage = Storage(self.config, self._packer, self._sampler_type(self._seed), frame_device)
+        for record in records:
+            storage.insert(record)
+        return storage
 
-    def _contents_at(self, state: Snapshot) -> Contents:
+    def _storage_at(self, state: Snapshot) -> Storage:
         key = snapshot_key(state)
         with self._lock:
-            self._contents.check_same_settings(state)
+            self._storage.check_same_settings(state)
             self._check_open()
             records = self._journal.read_snapshot(key)
             if records is None:
@@ -320,22 +317,22 @@ class UniformReplayBuffer:
                     "Put the run's replay folder back, or start afresh.",
                 )
             # Episodes that are already loaded are shared, or resuming would take twice the memory.
-            loaded = {record.identity: record for record in self._contents.records}
-            contents = self._load(loaded.get(record.identity, record) for record in records)
-            contents.sampler.load_state(state)
-        return contents
+            loaded = {record.identity: record for record in self._storage.records}
+            storage = self._load(loaded.get(record.identity, record) for record in records)
+            storage.sampler.load_state(state)
+        return storage
 
     def _commit(self, draft: _Draft) -> None:
-        storage, sampler = self._contents.storage, self._contents.sampler
+        storage, sampler = self._storage, self._storage.sampler
         record = storage.make_record(draft.steps, timeout=draft.timeout, demo=draft.demo)
-        self._contents.check_fits(record)
+        storage.check_fits(record)
         if record.demo:
             self.footprint.check(storage.frames.demo_frames + len(record.frames))
         # Moved before anything changes, since a GPU may have no room.
         frames = storage.frames.placed(record.frames)
         self._journal.append(record, storage.live.start)
         record.frames = frames
-        slots = self._contents.insert(record)
+        slots = storage.insert(record)
         if draft.priorities and sampler.weights[slots[0]]:
             priorities = np.array(list(draft.priorities.values()), np.float32)
             sampler.prioritise(slots[list(draft.priorities)], priorities)

@@ -76,10 +76,6 @@ class _Route:
     def actions(self) -> dict[int, NDArray[np.float32]]:
         return {frame: self.demo.action(frame) for frame in self.keypoints}
 
-    @cached_property
-    def positions(self) -> dict[int, NDArray[np.float32]]:
-        return {frame: Action.of(action).position for frame, action in self.actions.items()}
-
     def step(self, frame: int) -> int:
         """Keypoints already passed, which in a rollout would be the actions already taken."""
         passed = bisect_right(self.keypoints, frame)
@@ -95,7 +91,8 @@ class _Route:
 
     def pixel(self, frame: int, camera: str, spec: ObservationSpec) -> tuple[NDArray[np.int32], bool]:
         target = self.keypoints[min(self.step(frame), len(self.keypoints) - 1)]
-        return pixel_target(self.positions[target], self.demo.calibration(camera, frame), spec.image_shape)
+        position = Action.of(self.actions[target]).position
+        return pixel_target(position, self.demo.calibration(camera, frame), spec.image_shape)
 
     def observation(self, frame: int, spec: ObservationSpec) -> Observation:
         seen = self.demo.without_clouds(frame)
@@ -178,7 +175,7 @@ def _summarise(routes: Sequence[_Route], spec: ObservationSpec) -> DemoSummary:
     for route in routes:
         seen = {f: all(route.pixel(f, camera, spec)[1] for camera in spec.cameras) for f in route.frames}
         in_view += [seen[frame] for episode in route.episodes for frame in episode[:-1]]
-    positions = np.array([route.positions[frame] for route in routes for frame in route.keypoints])
+    positions = Action.of([action for route in routes for action in route.actions.values()]).position
     low, high = positions.min(axis=0), positions.max(axis=0)
     lowest = Action(low - BOUNDS_MARGIN * np.abs(low), quat_xyzw=[-1.0, -1.0, -1.0, 0.0], gripper=[0.0])
     highest = Action(high + BOUNDS_MARGIN * np.abs(high), quat_xyzw=[1.0, 1.0, 1.0, 1.0], gripper=[1.0])

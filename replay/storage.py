@@ -1,4 +1,4 @@
-"""Whole episodes in numbered slots, and the transitions that are read from them.
+"""What a buffer holds: whole episodes in numbered slots, and a sampler's weight for each slot.
 
 Practice fills a ring buffer of slots from 0. Demos take the slots after the ring, and are never evicted.
 Slots are reused, so a caller sees a serial number instead: from 0 up for practice, from -1 down for demos.
@@ -14,16 +14,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from armkit.helpers.errors import ArmkitError
 from armkit.replay.clouds import rebuild_clouds, rebuild_clouds_on_cpu
 from armkit.replay.config import ReplayConfig
 from armkit.replay.packing import PackedStep, Packer, link_rows
-from armkit.replay.samplers import BLOCK, Slots, whole_blocks
+from armkit.replay.samplers import BLOCK, PrioritizedSampler, Slots, UniformSampler, whole_blocks
 from armkit.replay.segments import Record, make_record
+
+Snapshot = dict[str, Tensor]
 
 
 class Storage:
-    def __init__(self, config: ReplayConfig, packer: Packer, frame_device: torch.device | None) -> None:
+    def __init__(
+        self, config: ReplayConfig, packer: Packer, sampler: UniformSampler, frame_device: torch.device | None
+    ) -> None:
         self.config = config
+        self.sampler = sampler
         self._packer = packer
         self.frames = FrameStore(packer.frame_type, frame_device)
         self.demos: list[Record] = []
@@ -33,6 +39,11 @@ class Storage:
         self._columns: dict[str, NDArray[Any]] = {
             name: np.zeros(self.slot_count, packer.row_type[name]) for name in packer.row_type.names or ()
         }
+        sampler.grow(self.slot_count)
+
+    @property
+    def records(self) -> list[Record]:
+        return [*self.demos, *self.practice]
 
     @property
     def demo_rows(self) -> int:
@@ -54,10 +65,17 @@ class Storage:
         rows["_frame"], frames = self.frames.number([frame for _, frame in steps], demo=demo)
         return make_record(rows, frames, demo=demo, start=self.demo_rows if demo else self.live.stop)
 
-    def insert(self, record: Record) -> tuple[Slots, Slots]:
-        """Returns the slots that were emptied to make room, and the slots of the record's transitions."""
+    def check_fits(self, record: Record) -> None:
+        if not record.demo and len(record.rows) > self.config.capacity:
+            raise ArmkitError(
+                f"An episode of {len(record.rows)} observations does not fit in "
+                f"replay.capacity={self.config.capacity}. Raise the capacity."
+            )
+
+    def insert(self, record: Record) -> Slots:
+        """Evicts the oldest practice to make room, and returns the slots of the record's transitions."""
+        self.check_fits(record)
         serials = np.arange(record.start, record.end)
-        emptied = serials[:0]
         if record.demo:
             slots = self.first_demo_slot + serials
             self._grow(self.first_demo_slot + record.end)
@@ -70,10 +88,28 @@ class Storage:
                 self.practice.popleft()
             emptied = np.arange(oldest, self.live.start) % self.config.capacity
             self.frames.remove(emptied)
+            self.sampler.remove(emptied)
         self.frames.insert(record, slots)
         for name, column in self._columns.items():
             column[slots] = record.rows[name]
-        return emptied, slots[:-1]
+        if record.demo or self.config.sample_failures or (record.rows["reward"] > 0).any():
+            self.sampler.add(slots[:-1])
+        return slots[:-1]
+
+    def draw(self, count: int) -> Slots:
+        """The slots of a batch. With `replay.demo_fraction`, the demos come first."""
+        sampler, fraction = self.sampler, self.config.demo_fraction
+        if count < 1:
+            raise ArmkitError(f"A batch needs at least one transition, not {count}.")
+        if self.transitions == 0:
+            raise ArmkitError("The replay buffer is empty. Add a whole episode before sampling.")
+        has_practice = sampler.has_weight(0, self.first_demo_slot)
+        if not (has_practice or self.demos):
+            raise ArmkitError("The replay holds only failures. Add a demo, or set replay.sample_failures.")
+        if fraction is None or not self.demos or not has_practice:
+            return sampler.draw(count, 0, self.slot_count)
+        demos = sampler.draw(round(fraction * count), self.first_demo_slot, self.slot_count)
+        return np.concatenate([demos, sampler.draw(count - len(demos), 0, self.first_demo_slot)])
 
     def locate(self, indices: NDArray[np.int64]) -> tuple[Slots, NDArray[np.bool_]]:
         """The slot of each index, and whether that slot still holds its transition."""
@@ -81,6 +117,11 @@ class Storage:
         held = np.where(demo, indices >= -self.demo_rows, (indices >= live.start) & (indices < live.stop))
         slots = np.where(demo, self.first_demo_slot - 1 - indices, indices % self.config.capacity) * held
         return slots, held & (self._columns["_remaining"][slots] > 0)
+
+    def priorities(self, indices: NDArray[np.int64]) -> tuple[Slots, NDArray[np.float32]]:
+        """The slot of each index and its priority, which is 0 if it is evicted or never drawn."""
+        slots, held = self.locate(indices)
+        return slots, self.sampler.weights[slots] * held
 
     def read(self, slots: Slots, *, discount: float, device: torch.device) -> dict[str, Any]:
         """The transitions that start in `slots`, as tensors on the device; text stays in arrays."""
@@ -111,6 +152,8 @@ class Storage:
             ),
         }
         arrays |= {e.name: columns[e.name][slots] for e in self._packer.per_action}
+        if isinstance(self.sampler, PrioritizedSampler):
+            arrays["sampling_probabilities"] = self.sampler.weights[slots]
         batch = {name: _to_device(array, device) for name, array in arrays.items()}
 
         # A history that would reach back before the episode is padded with its first observation.
@@ -119,6 +162,25 @@ class Storage:
         for name, both in self._observe(moved(np.maximum(offsets, -position[:, None])), device).items():
             batch[name], batch[f"{name}_tp1"] = both[0], both[1]
         return batch
+
+    def snapshot(self) -> Snapshot:
+        # It names the episodes by a digest of their content, so that equal runs write equal checkpoints.
+        digest = hashlib.sha256(np.array([record.identity for record in self.records], "<i8").tobytes())
+        return self.sampler.state() | {
+            "episodes": torch.tensor(list(digest.digest()), dtype=torch.uint8),
+            "settings": torch.tensor(self._settings(), dtype=torch.int64),
+        }
+
+    def check_same_settings(self, state: Snapshot) -> None:
+        capacity, prioritised = state["settings"].tolist()
+        if (capacity, prioritised) != self._settings():
+            raise ArmkitError(
+                f"That snapshot was taken with replay.capacity={capacity} and "
+                f"replay.prioritisation={str(bool(prioritised)).lower()}. Use the same settings."
+            )
+
+    def _settings(self) -> tuple[int, bool]:
+        return self.config.capacity, isinstance(self.sampler, PrioritizedSampler)
 
     def _observe(self, slots: Slots, device: torch.device) -> dict[str, Any]:
         flat = slots.ravel()
@@ -142,6 +204,14 @@ class Storage:
             for part in used:
                 self._columns[name][part] = column[part]
         self.slot_count = grown
+        self.sampler.grow(grown)
+
+
+def snapshot_key(state: Snapshot) -> str:
+    """The name under which a journal keeps the snapshot's episodes."""
+    if not {"episodes", "settings", "generator"} <= state.keys():
+        raise ArmkitError("That is not a replay snapshot. Pass what pin() returned.")
+    return bytes(state["episodes"].tolist()).hex()
 
 
 def _to_device(array: NDArray[Any], device: torch.device) -> Tensor | Any:

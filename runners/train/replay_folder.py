@@ -15,8 +15,8 @@ from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import new_folder, set_aside
 from armkit.helpers.formats import REPLAY_MANIFEST
 from armkit.helpers.locks import Lock
-from armkit.replay.contents import Snapshot, snapshot_key
 from armkit.replay.journal import LOCK_FILE
+from armkit.replay.storage import Snapshot, snapshot_key
 
 logger = logging.getLogger(__name__)
 

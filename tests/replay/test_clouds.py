@@ -9,6 +9,7 @@ from armkit.helpers.observation import camera_elements
 from armkit.replay.buffers import UniformReplayBuffer
 from armkit.replay.config import ReplayConfig
 from armkit.replay.layout import Episode, ReplayLayout
+from armkit.replay.samplers import UniformSampler
 from armkit.replay.storage import Storage
 from tests.replay.episodes import DISCOUNT, ListReplay, make_buffer, make_episode, random_camera
 
@@ -61,7 +62,7 @@ def test_a_far_background_coarsens_its_own_frame_and_is_not_clipped():
 def test_frames_held_as_tensors_read_the_same():
     """The code that a GPU runs, here on the CPU."""
     buffer, cpu = make_buffer(capacity=10, timesteps=2, n_step=2), torch.device("cpu")
-    storage, model = Storage(buffer.config, buffer._packer, cpu), ListReplay(buffer.config)
+    storage, model = Storage(buffer.config, buffer._packer, UniformSampler(0), cpu), ListReplay(buffer.config)
     for number in range(9):
         model.add(episode := make_episode(number % 6, demo=number % 3 == 0))
         (steps,) = buffer._packer.pack_episodes([episode])
