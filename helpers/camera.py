@@ -18,6 +18,8 @@ from armkit.helpers.errors import ArmkitError
 FloatArray = NDArray[np.floating[Any]]
 
 MAX_IMAGE_SIDE = 4096
+LARGEST_VALUE = 1e9
+"""No real pose, joint reading or calibration has a number this large."""
 _SURFACE_TOLERANCE = 0.002
 """A pixel is on its neighbours' surface if it is off their line by less than this fraction of its depth."""
 _NEAREST_DEPTH = 1e-6

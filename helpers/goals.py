@@ -10,15 +10,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from math import dist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.paraphrases import paraphrased
 from armkit.helpers.sentences import checked_sentence, embed, spelling
+
+if TYPE_CHECKING:
+    from armkit.helpers.demos.reading import Demo  # Acting does not load the demo reader.
 
 GOAL_SIZE = 32
 _CODE_LENGTH = 3.0
@@ -65,7 +67,7 @@ class Goals:
 
     @classmethod
     def of_demos(
-        cls, demos: Sequence[Demo], steps: Sequence[int], encoder: str, earlier: "Goals | None" = None
+        cls, demos: Sequence["Demo"], steps: Sequence[int], encoder: str, earlier: "Goals | None" = None
     ) -> "Goals":
         """`steps` are the demos' numbers of actions. A goal that the `earlier` ones hold keeps its code."""
         goals = _group_into_goals(demos, steps)
@@ -189,7 +191,7 @@ def _keep_earlier_codes(codes: list[Any], goals: Sequence[Goal], earlier: Goals)
     return carried
 
 
-def _group_into_goals(demos: Sequence[Demo], steps: Sequence[int]) -> list[Goal]:
+def _group_into_goals(demos: Sequence["Demo"], steps: Sequence[int]) -> list[Goal]:
     """One goal for each variation of a task.
 
     If the task has only one variation, or its variations share a sentence, one for each set of sentences.

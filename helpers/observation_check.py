@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.camera import MAX_IMAGE_SIDE, Camera, FloatArray, is_pinhole, is_rigid, is_unit, shown
+from armkit.helpers.camera import (
+    LARGEST_VALUE,
+    MAX_IMAGE_SIDE,
+    Camera,
+    FloatArray,
+    is_pinhole,
+    is_rigid,
+    is_unit,
+    shown,
+)
 from armkit.helpers.camera_check import MOVED, CameraCheck, Expected, Fault, Seen, is_within
-from armkit.helpers.demos.trajectory import LARGEST_VALUE
 from armkit.helpers.errors import ObservationError
 from armkit.helpers.observation import Reading, has_depth, has_usable_cloud, raw_camera, read_arm, read_cloud
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts

@@ -17,9 +17,8 @@ from armkit.helpers.demos.checks.disagreement import disagreement
 from armkit.helpers.demos.checks.gripper_distance import wrong_convention, wrong_depth_unit, wrong_pose_unit
 from armkit.helpers.demos.checks.hand_path import contradiction, known_mistake
 from armkit.helpers.demos.checks.motion_fit import MotionFit, shows_motion
-from armkit.helpers.demos.checks.planes import MOST_TILT
 from armkit.helpers.demos.checks.pose_log import false_jump, frozen_poses
-from armkit.helpers.demos.checks.samples import Samples, first_middle_last, spread_frames
+from armkit.helpers.demos.checks.samples import MOST_TILT, Samples, first_middle_last, spread_frames
 from armkit.helpers.demos.checks.stalls import Repeats, find_repeats, stall
 from armkit.helpers.demos.problems import POSE_LOG_FAULTS, Cause, Problem
 from armkit.helpers.demos.reading import Demo

@@ -56,14 +56,6 @@ class Cause(Enum):
     gripper = "If that is wrong, set rlbench.gripper_threshold to the reading above which it is open."
     episode_length = "Raise it, or find fewer keypoints with rlbench.keypoints."
 
-    def __eq__(self, other: object) -> bool:
-        return self is other or self.name == other
-
-    __hash__ = Enum.__hash__
-
-
-ADVICE: dict[object, str] = {cause: cause.value for cause in Cause}
-
 
 _AT_A_FRAME = (Cause.glitch, Cause.jump, Cause.false_jump, Cause.stalled, Cause.frozen_poses)
 POSE_LOG_FAULTS = (Cause.frozen_poses, Cause.false_jump)

@@ -27,10 +27,8 @@ from armkit.helpers.demos.layout import (
     read_metadata,
     variation_folder,
 )
-from armkit.helpers.demos.selection import episode_task, episode_variation, select_episodes
-
-from armkit.helpers.demos.selection import by_variation, demo_origin, stored_tasks, variations_in_turn  # noqa: F401  # isort: skip
 from armkit.helpers.demos.pickles import read_pickle
+from armkit.helpers.demos.selection import episode_task, episode_variation, select_episodes
 from armkit.helpers.demos.trajectory import Trajectory, read_trajectory
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.lens import Lens

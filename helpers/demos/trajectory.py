@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from armkit.helpers.camera import FloatArray, is_pinhole, is_rigid, is_unit
+from armkit.helpers.camera import LARGEST_VALUE, FloatArray, is_pinhole, is_rigid, is_unit
 from armkit.helpers.demos.layout import TRAJECTORY_FILE, check_episode
 from armkit.helpers.demos.pickles import (
     OTHER_WAYS,
@@ -24,7 +24,6 @@ from armkit.helpers.observation import MAX_JOINTS
 from armkit.helpers.spaces import POSE_SIZE, Pose
 
 MAX_FRAMES = 100_000
-LARGEST_VALUE = 1e9
 JOINT_KEYS = ("gripper_joint_positions", "joint_positions", "joint_velocities")
 _MOST_PLACEMENTS = 1000
 

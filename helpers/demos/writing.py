@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from armkit.helpers.camera import Camera, rlbench_size_if_other
+from armkit.helpers.camera import LARGEST_VALUE, Camera, rlbench_size_if_other
 from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
@@ -29,7 +29,7 @@ from armkit.helpers.demos.layout import (
     variation_folder,
     write_lenses,
 )
-from armkit.helpers.demos.trajectory import JOINT_KEYS, LARGEST_VALUE, MAX_FRAMES
+from armkit.helpers.demos.trajectory import JOINT_KEYS, MAX_FRAMES
 from armkit.helpers.errors import ArmkitError, prefixed
 from armkit.helpers.files import new_folder, partial_path, writing
 from armkit.helpers.formats import DEMO_ORIGIN

@@ -7,8 +7,8 @@ import pytest
 
 from armkit.envs.config import EnvConfig
 from armkit.envs.tasks import find_task, variations_of
-from armkit.helpers import entailment, paraphrases, sentences
 from armkit.helpers import goals as module
+from armkit.helpers import paraphrases, sentences
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals, RefusedGoalError
 from tests.helpers import by_words
@@ -35,11 +35,11 @@ def words_entail(monkeypatch):
 def default_models():
     try:
         sentences.load_encoder(EnvConfig.goal_encoder)
-        entailment.load_entailment_model(entailment.DEFAULT_MODEL)
+        paraphrases.load_entailment_model(paraphrases.DEFAULT_MODEL)
     except ArmkitError as error:
         pytest.skip(str(error))
     yield
-    entailment.load_entailment_model.cache_clear()
+    paraphrases.load_entailment_model.cache_clear()
 
 
 @pytest.fixture

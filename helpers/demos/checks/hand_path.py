@@ -7,8 +7,7 @@ import numpy as np
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.checks.mistakes import Mistake, known_mistakes
 from armkit.helpers.demos.checks.motion_fit import WRIST_LENGTH, MotionFit, refitted
-from armkit.helpers.demos.checks.planes import MOST_TILT, TABLE_SHARE
-from armkit.helpers.demos.checks.samples import Samples
+from armkit.helpers.demos.checks.samples import MOST_TILT, TABLE_SHARE, Samples
 from armkit.helpers.demos.problems import Cause, Problem
 
 _MARGIN = 0.06

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.camera_recording import CameraRecording
-from armkit.helpers.demos.checks.planes import TABLE_SHARE
-from armkit.helpers.demos.checks.samples import Samples
+from armkit.helpers.demos.checks.samples import TABLE_SHARE, Samples
 from armkit.helpers.demos.problems import Cause, Problem
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.view import View
