@@ -29,14 +29,19 @@ def failure_of(rollout: Rollout, *, grasps: bool) -> Failure | None:
         return Failure("aborted", last)
     if rollout.invalid:
         return Failure("out_of_reach", last)
+    mishap = _grasp_failure(rollout.trace) if grasps else None
+    return mishap or Failure("out_of_time" if rollout.timed_out or not rollout.trace else "ended_early", last)
+
+
+def _grasp_failure(trace: Sequence[Document]) -> Failure | None:
     mishap, before = None, None
-    for index, step in enumerate(rollout.trace if grasps else ()):
+    for index, step in enumerate(trace):
         if step["gripper"] == "holding":
             mishap = None
         elif step["gripper"] == "empty" and not Action.of(step["action"]).opens:
             mishap = mishap or Failure("dropped" if before == "holding" else "closed_on_nothing", index)
         before = step["gripper"]
-    return mishap or Failure("out_of_time" if rollout.timed_out or not rollout.trace else "ended_early", last)
+    return mishap
 
 
 def in_words(kind: str) -> str:

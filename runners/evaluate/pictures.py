@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera, pixel_target, project, resize_rgb, to_camera_frame
 from armkit.helpers.demos.images import encode_png
-from armkit.helpers.heatmap import overlay_attention
+from armkit.helpers.heatmap import join_images, overlay_attention
 from armkit.helpers.rotations import pose_matrix
 from armkit.helpers.spaces import Action
 from armkit.runners.rollouts.trace import StepImage
@@ -35,13 +35,14 @@ def tile(seen: StepImage, poses: Mapping[Colour, Sequence[float]], caption: Sequ
         if seen.camera is not None:
             _draw_gripper(image, np.array(action, np.float64), seen.camera, scale, colour)
     width = max(image.shape[1], _TILE)
-    return _joined([image, *(caption_strip(line, width, _FONT_SIZE) for line in caption)], axis=0)
+    return join_images([image, *(caption_strip(line, width, _FONT_SIZE) for line in caption)], axis=0, grey=0)
 
 
 def strip_png(title: str, tiles: Sequence[Image]) -> bytes:
     starts = range(0, len(tiles), _TILES_IN_A_ROW)
-    rows = _joined([_joined(tiles[i : i + _TILES_IN_A_ROW], 1, _GAP) for i in starts], 0, _GAP)
-    return encode_png(_joined([caption_strip(title, rows.shape[1], _FONT_SIZE + 2), rows], axis=0))
+    rows = [join_images(tiles[i : i + _TILES_IN_A_ROW], axis=1, gap=_GAP, grey=0) for i in starts]
+    grid = join_images(rows, axis=0, gap=_GAP, grey=0)
+    return encode_png(np.vstack([caption_strip(title, grid.shape[1], _FONT_SIZE + 2), grid]))
 
 
 def _draw_gripper(image: Image, action: NDArray[Any], camera: Camera, scale: int, colour: Colour) -> None:
@@ -62,13 +63,3 @@ def _draw_gripper(image: Image, action: NDArray[Any], camera: Camera, scale: int
         else:
             place = ((pixel[::-1] + 0.5) * scale).astype(int).tolist()
             cv2.drawMarker(image, place, ink, cv2.MARKER_TILTED_CROSS, 20, thickness, cv2.LINE_AA)
-
-
-def _joined(images: Sequence[Image], axis: int, gap: int = 0) -> Image:
-    """One under another (axis 0) or side by side (axis 1), on black."""
-    across, padded = max(image.shape[1 - axis] for image in images), []
-    for image in images:
-        margins = [(0, 0)] * 3
-        margins[axis], margins[1 - axis] = (0, gap), (0, across - image.shape[1 - axis])
-        padded.append(np.pad(image, margins))
-    return np.concatenate(padded, axis)

@@ -64,7 +64,7 @@ class Video:
         self._show(motion, 1)
 
     def add_decision(self, rgb: Image, attention: NDArray[Any] | None) -> None:
-        """Pause on the camera's image (H, W, 3), then keep it beside the motion that follows."""
+        """Pause on the camera's image (H, W, 3), then keep it next to the motion that follows."""
         view = image = rgb.copy()
         if attention is not None:
             seen = resize_rgb(image, (attention.shape[0], attention.shape[1]))

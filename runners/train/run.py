@@ -11,7 +11,7 @@ from armkit.agents.common.compute import choose_device, cpu_threads, default_thr
 from armkit.agents.common.devices import gpu_warning
 from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.console import Bar, display
-from armkit.helpers.errors import ArmkitError, ObservationError, users_traceback
+from armkit.helpers.errors import ArmkitError, ObservationError, prefixed, users_traceback
 from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
 from armkit.helpers.seeds import scene_seed
@@ -50,10 +50,7 @@ def train(job: Job, *, more_follows: bool = False) -> list[Path]:
 
     With `more_follows`, a signal ends the program too.
     """
-    framework = job.config.framework
-    choose_device(framework.gpu, "framework.gpu")
-    choose_device(framework.env_gpu, "framework.env_gpu")
-    stop = Stop(framework.max_minutes)
+    stop = Stop(job.config.framework.max_minutes)
     folders = []
     with stop.on_signals():
         for folder, seed, first_seed in job.claim():
@@ -231,14 +228,12 @@ class _Run:
                 "`armkit eval --demos` scores those; with rlbench.backend=none they choose."
             )
             return None
-        try:
+        with prefixed(f"rlbench.{key}"):
             held_out = HeldOutDemos(Path(path), env, seed=self.seed, split=bool(env.holdout))
             if env.goals:
                 for demo in held_out.demos:
                     demo.goal_sentences()  # It refuses a demo that has none.
-            return held_out
-        except ArmkitError as error:
-            raise ArmkitError(f"rlbench.{key}: {error}") from error
+        return held_out
 
     def _evaluator(self, collector: Collector | None, held_out: HeldOutDemos | None) -> Evaluator | None:
         framework = self.config.framework

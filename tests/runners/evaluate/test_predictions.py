@@ -82,6 +82,8 @@ def test_a_pose_is_drawn_where_the_camera_sees_it(five):
     picture = tile(step_image(demo[0], spec), {CYAN: action}, [])
     row, column = 16 * (project(action[:3], demo.calibration("front", 0)) / 2 + 0.5)
     assert tuple(picture[int(row), int(column)]) == CYAN
+    no_rotation = [*action[:3], 0, 0, 0, 0, 1]
+    assert tuple(tile(step_image(demo[0], spec), {CYAN: no_rotation}, [])[int(row), int(column)]) == CYAN
     for far in (1e9, -5):
         assert (tile(step_image(demo[0], spec), {CYAN: [far, *action[1:]]}, []) == CYAN).all(2).any()
 

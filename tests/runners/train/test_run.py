@@ -21,7 +21,7 @@ from armkit.runners.train import validation
 from armkit.runners.train.learner import Learner, Progress
 from armkit.runners.train.practice import Practice
 from tests.agents import gpus
-from tests.runners.toy import ToyEnv, read_rows, train
+from tests.runners.toy import ToyEnv, overrides, read_rows, train
 
 
 def test_a_run_in_the_simulator_ends_with_its_score_weights_and_video(configure, capsys):
@@ -196,8 +196,6 @@ def test_nan_weights_are_never_saved(run_toy, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"gpu": 99}, r"framework.gpu=99.*framework.gpu=null"),
-        ({"env_gpu": 99}, r"framework.env_gpu=99"),
         ({"log_freq": 0}, r"framework.log_freq must be at least 1"),
         ({"replay_ratio": 0}, r"framework.replay_ratio must be"),
         ({"rlbench.demos": 3}, r"rlbench.demos=2"),
@@ -208,6 +206,13 @@ def test_nan_weights_are_never_saved(run_toy, tmp_path, monkeypatch):
 def test_a_refused_run_leaves_no_folder(run_toy, tmp_path, changes, message):
     with pytest.raises(ArmkitError, match=message):
         run_toy(**changes)
+    assert not list(tmp_path.glob("**/seed*"))
+
+
+@pytest.mark.parametrize("key", ["gpu", "env_gpu"])
+def test_a_run_on_a_missing_gpu_leaves_no_folder(armkit, recorded_demos, tmp_path, key):
+    printed = armkit("train", *overrides(recorded_demos, tmp_path, {key: 99}), status=2)
+    assert f"framework.{key}=99" in printed.err and f"framework.{key}=null" in printed.err
     assert not list(tmp_path.glob("**/seed*"))
 
 
