@@ -95,8 +95,9 @@ def plan_jobs(
             config = replace(config, rlbench=with_demos(config, typed, demos_of))
             if config.rlbench not in checked:
                 _check_simulator(config, elsewhere=cluster is not None)
-                # A run that goes on has its demos in its replay, wherever they were.
-                if not (saved_run and config.framework.resume) or "rlbench.demo_path" in typed:
+                # A resumed run has its demos in its replay, so the folder that it saved may be gone.
+                is_saved = config.framework.resume and (saved_run or merged.saved.get("rlbench.demo_path"))
+                if not is_saved or "rlbench.demo_path" in typed:
                     _check_demos(config)
                 checked.add(config.rlbench)
             if not _is_remote(cluster) or builds_here(config):

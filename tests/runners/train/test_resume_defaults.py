@@ -176,6 +176,13 @@ def test_only_a_typed_value_can_conflict(change_defaults):
     }
 
 
+def test_a_saved_folder_of_demos_may_be_gone():
+    demos = shutil.copytree(STORED / "v1/demos", "demos")
+    run = armkit.train([*QUICK, f"rlbench.demo_path={demos}"])
+    shutil.rmtree(demos)
+    assert armkit.train(["rlbench.task=reach_target", *LONGER]) == run
+
+
 def test_a_reference_means_the_runs_own_value(change_defaults):
     words = [*QUICK, "method.augment_shift=${method.augment_yaw}"]
     run = armkit.train(words)
