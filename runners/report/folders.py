@@ -21,8 +21,7 @@ from armkit.helpers.settings import flatten
 from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.evaluate.results import method_label
 from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.report.scores import Evaluations, read_evaluations
-from armkit.runners.report.unfinished import Unfinished, read_unfinished
+from armkit.runners.report.scores import Evaluations, Unfinished, read_evaluations, read_unfinished
 from armkit.runners.train.config import BUDGET_KEY, experiment_settings
 from armkit.runners.train.logs import warn_of_lost_rows
 from armkit.runners.train.provenance import Provenance, latest_progress, read_provenance

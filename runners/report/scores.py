@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -14,10 +15,12 @@ from armkit.envs.identity import EnvIdentity, same_env
 from armkit.envs.perturbations import FACTORS
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RESULT, Document
+from armkit.helpers.seeds import stream_of
 from armkit.helpers.spaces import Action
 from armkit.helpers.tables import Numbers
 from armkit.runners.evaluate.earlier import EARLIER
 from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
+from armkit.runners.rollouts.episode_log import read_episode_log
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +53,17 @@ class Score:
     @property
     def episodes(self) -> int:
         return len(self.outcomes)
+
+
+class Unfinished(NamedTuple):
+    """A robot's evaluation that was cut off, whose episodes are only in its episode log."""
+
+    evaluation: str
+    episodes: int
+    succeeded: int
+    aborted: int
+    failed_otherwise: int
+    folder: Path
 
 
 @dataclass
@@ -231,3 +245,28 @@ def _errors(folder: Path, result: Document, label: str) -> dict[str, Numbers]:
 
 def _unreadable(folder: Path) -> ArmkitError:
     return ArmkitError(f"{folder / RESULT.file} is not the result of an evaluation. Restore or remove it.")
+
+
+def read_unfinished(run: Path) -> list[Unfinished]:
+    """Those of any checkpoint. The validation episodes in a run's own log are left out."""
+    names = {run: "final test"} | dict.fromkeys(sorted(run.glob(f"{EARLIER}/*/")), "an earlier final test")
+    for folder in sorted(run.glob("evaluations/*/")):
+        names |= dict.fromkeys([folder, *sorted(folder.glob(f"{EARLIER}/*/"))], folder.name)
+    found = []
+    for folder, name in names.items():
+        rollouts = list(read_episode_log(folder).values())
+        if not folder.is_relative_to(run / "evaluations"):
+            rollouts = [each for each in rollouts if stream_of(each.scene) == "test"]
+        if rollouts and {(each.scene, each.success) for each in rollouts} != _in_result(folder):
+            succeeded = sum(each.success for each in rollouts)
+            aborted = sum(each.aborted for each in rollouts)
+            count = len(rollouts)
+            found.append(Unfinished(name, count, succeeded, aborted, count - succeeded - aborted, folder))
+    return found
+
+
+def _in_result(folder: Path) -> set[tuple[int, bool]]:
+    """An episode log outlasts its evaluation if the process ends just as the result is saved."""
+    with suppress(ArmkitError, LookupError, TypeError):
+        return {(each["seed"], each["success"]) for each in RESULT.read(folder)["episodes"]}
+    return set()

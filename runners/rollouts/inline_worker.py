@@ -2,7 +2,6 @@
 
 import logging
 import traceback
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
@@ -29,15 +28,18 @@ class InlineWorker:
         self._faults = (Exception,) if backend.simulated else backend.faults
         self._restarts = 0
         self._env: Env | None = None
-        self._proxy = cast(Env, _EnvProxy(self.open))
+
+    def __getattr__(self, name: str) -> Any:
+        """The worker stands for whichever environment it has open, so that a collector outlasts a restart."""
+        return getattr(self.open(), name)
 
     def collector(self, metadata: PolicyMetadata, agent: Agent) -> Collector:
         """A collector that acts with this agent. Several collectors may share the environment."""
-        return _Supervised(self, InlineCollector(self._proxy, metadata, agent))
+        return _Supervised(self, InlineCollector(cast(Env, self), metadata, agent))
 
     def standalone_collector(self, metadata: PolicyMetadata, device: str) -> Collector:
         """A collector with an agent of its own."""
-        return _Supervised(self, standalone_collector(self._proxy, metadata, device))
+        return _Supervised(self, standalone_collector(cast(Env, self), metadata, device))
 
     def collect(self, collector: InlineCollector, job: RolloutJob, weights: bytes | None) -> Rollout:
         subject = "the simulator" if self._is_simulated else "the robot"
@@ -72,16 +74,6 @@ class InlineWorker:
             with nullcontext() if self._is_simulated else motion():
                 self._env = open_env(self._make_env, self._config)
         return self._env
-
-
-@dataclass(frozen=True)
-class _EnvProxy:
-    """Stands for whichever environment the worker has open."""
-
-    open: Callable[[], Env]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.open(), name)
 
 
 @dataclass(frozen=True)

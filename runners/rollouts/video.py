@@ -35,16 +35,11 @@ _MP4_OPTIONS = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flu
 """With these options a killed process leaves a playable file, and a closed file is an ordinary MP4."""
 
 
-def _partial(path: Path) -> Path:
-    """Where a video is until it is whole."""
-    return path.with_name(f"{path.name}.partial")
-
-
 class Video:
     """H.264 in MP4, which browsers play. A thread writes it, so that a robot's control loop does not."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._partial = path, path.with_name(f"{path.name}.partial")
         self._motion: Image | None = None
         self._view: Image | None = None
         self.caption: str | None = None
@@ -80,14 +75,14 @@ class Video:
         self._end()
         with writing(self._path):
             if self._failure:
-                _partial(self._path).unlink(missing_ok=True)
+                self._partial.unlink(missing_ok=True)
                 raise self._failure
-            _partial(self._path).replace(self._path)
+            self._partial.replace(self._path)
 
     def discard(self) -> None:
         self._end()
         with suppress(OSError):
-            _partial(self._path).unlink()
+            self._partial.unlink()
 
     def _show(self, motion: Image, frames: int) -> None:
         with self._lock:
@@ -106,7 +101,7 @@ class Video:
             # The first pair may hold a camera's image, standing in for motion of another size.
             if opening := list(itertools.islice(pairs, 2)):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                _encode(_partial(self._path), self._frames(opening, pairs))
+                _encode(self._partial, self._frames(opening, pairs))
         except Exception as error:  # It is raised after the episode, and not while an arm moves.
             self._failure = error
             for _ in pairs:

@@ -1,41 +1,62 @@
-"""What becomes of a checkpoint once it is saved: it is scored if due, linked as best or last, and pruned."""
+"""What becomes of a checkpoint once it is saved: it is scored if due, linked as best or last, and pruned.
+
+A checkpoint is saved before it is scored, so a run that is killed in between scores it when it is resumed.
+"""
 
 import logging
 from dataclasses import dataclass
 
 from armkit.helpers.errors import DamagedError
 from armkit.helpers.files import set_aside
-from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, read_tensors
+from armkit.helpers.formats import PROGRESS, VALIDATION_SCORES
+from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_tensors
 from armkit.runners.train.config import FrameworkConfig
-from armkit.runners.train.logs import MetricLogs, Stopwatch
+from armkit.runners.train.logs import MetricLogs, Stopwatch, recover_rows
 from armkit.runners.train.stopping import Stop
-from armkit.runners.train.validation import Validation
+from armkit.runners.train.validation import Evaluator
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
+def recover_scores(checkpoints: Checkpoints) -> list[Score]:
+    """The run's validation scores up to its last checkpoint. Any later ones are deleted."""
+    run, saved, scores = checkpoints.run, checkpoints.updates(), checkpoints.scores()
+    last = max(saved, default=-1)
+    if not scores and (logged := recover_rows(run / "eval.csv", last)):
+        logger.warning(f"{run / VALIDATION_SCORES.file} is missing, so the checkpoints are scored again.")
+        scores = [row for row in logged if row["update"] not in saved]
+    kept = [row for row in scores if row["update"] <= last]
+    if kept != scores:
+        # Otherwise they would be taken for the scores of new checkpoints of the same updates.
+        VALIDATION_SCORES.write(run, {"rows": kept})
+    return kept
+
+
+@dataclass(kw_only=True)
 class Checkpointer:
     """It needs no learner, so a run that has made all its updates can end without a replay."""
 
     checkpoints: Checkpoints
     framework: FrameworkConfig
-    validation: Validation | None
+    evaluator: Evaluator | None
+    scores: list[Score]
     has_env: bool
     logs: MetricLogs
     stop: Stop
     stopwatch: Stopwatch
+    _scoring: int | None = None
+    """The update whose checkpoint is being scored."""
 
     def is_scored(self, update: int) -> bool:
         is_source = update == 0 and self.framework.init_from is not None
-        return self.validation is not None and (
+        return self.evaluator is not None and (
             is_source or self.framework.falls_on(self.framework.eval_freq, update)
         )
 
     def set_aside_damaged(self) -> None:
         """Check the checkpoints that are yet to be scored, and the best, which the final test needs."""
-        while self.validation:
-            best = self.validation.best
+        while self.evaluator:
+            best = self.checkpoints.best(self.scores)
             try:
                 for update in self._unscored() + ([] if best is None else [best]):
                     checkpoint = self.checkpoints.path(update)
@@ -48,7 +69,7 @@ class Checkpointer:
 
     def link_and_prune(self) -> None:
         if updates := self.checkpoints.updates():
-            scored_best = self.validation.best if self.validation else None
+            scored_best = self.checkpoints.best(self.scores)
             best = updates[-1] if scored_best is None else scored_best
             self.checkpoints.link("last", updates[-1])
             # With no simulator and no held-out demos, nothing says that any checkpoint is good.
@@ -60,21 +81,29 @@ class Checkpointer:
     def start_scoring(self) -> None:
         """Start to score each checkpoint that is due. With workers, the learner updates concurrently."""
         for update in self._unscored():
-            if self.validation and update != self.validation.scoring:
+            if self.evaluator and update != self._scoring:
                 self.collect_score(wait=True)
-                self.validation.start(update)
+                self.evaluator.start(self.checkpoints.path(update))
+                self._scoring = update
         self.collect_score(wait=False)
 
     def collect_score(self, *, wait: bool) -> None:
-        if self.validation is None:
+        """Save and log the score of the running evaluation, if it has ended or `wait` is set."""
+        if self.evaluator is None:
             return
         with self.stopwatch.measure("evaluation"):
-            row = self.validation.finish(wait=wait, tick=self.stop.check)
-        if row:
-            self.logs.log_evaluation(row)
-            self.link_and_prune()
-            logger.info(f"Evaluation at update {row['update']}: {self.validation.evaluator.describe(row)}")
+            if self._scoring is None or not (wait or self.evaluator.done()):
+                return
+            score = self.evaluator.score(self.stop.check)
+            progress = PROGRESS.read(self.checkpoints.path(self._scoring))
+            row = {key: progress[key] for key in ("update", "env_steps", "seconds")} | score
+            self.scores.append(row)
+            VALIDATION_SCORES.write(self.checkpoints.run, {"rows": self.scores})
+            self._scoring = None
+        self.logs.log_evaluation(row)
+        self.link_and_prune()
+        logger.info(f"Evaluation at update {row['update']}: {self.evaluator.describe(row)}")
 
     def _unscored(self) -> list[int]:
-        scored = {row["update"] for row in self.validation.rows} if self.validation else set()
+        scored = {row["update"] for row in self.scores}
         return [u for u in self.checkpoints.updates() if self.is_scored(u) and u not in scored]

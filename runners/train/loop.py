@@ -92,9 +92,8 @@ class TrainingLoop:
         if framework.falls_on(framework.log_freq, progress.update):
             self._log()
         self._mid_update = False
-        if framework.falls_on(framework.save_freq, progress.update) or self.checkpointer.is_scored(
-            progress.update
-        ):
+        is_save_due = framework.falls_on(framework.save_freq, progress.update)
+        if is_save_due or self.checkpointer.is_scored(progress.update):
             self._save()
             self.checkpointer.start_scoring()
         self.checkpointer.collect_score(wait=False)
@@ -127,8 +126,8 @@ class TrainingLoop:
         notes = []
         if practice := self._progress.practice_metrics():
             notes.append(f"practice success {practice['practice/success_rate']:.0%}")
-        if (validation := self.checkpointer.validation) and validation.rows:
-            notes.append(validation.evaluator.brief(validation.rows[-1]))
+        if self.checkpointer.evaluator and self.checkpointer.scores:
+            notes.append(self.checkpointer.evaluator.brief(self.checkpointer.scores[-1]))
         return ", ".join(notes)
 
     def _log(self) -> None:

@@ -26,7 +26,7 @@ from armkit.runners.policy.safety import with_safety
 from armkit.runners.rollouts.episode_log import LoggingCollector
 from armkit.runners.rollouts.jobs import Collector, RolloutJob
 from armkit.runners.train.budget import Budget, describe_cost, why_no_practice
-from armkit.runners.train.checkpointer import Checkpointer
+from armkit.runners.train.checkpointer import Checkpointer, recover_scores
 from armkit.runners.train.job import Job, is_costly
 from armkit.runners.train.learner import Learner
 from armkit.runners.train.logs import MetricLogs, Stopwatch
@@ -39,7 +39,7 @@ from armkit.runners.train.robot_use import count_lost_episodes, spent_before_ext
 from armkit.runners.train.run_folder import hold, record_start
 from armkit.runners.train.start import Start, Starter
 from armkit.runners.train.stopping import Stop
-from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator, Validation
+from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator
 from armkit.runners.train.wandb_log import WandbLog
 
 logger = logging.getLogger(__name__)
@@ -255,19 +255,15 @@ class _Run:
                 collector.submit(RolloutJob(scene=scene, variant=variant), None).result()
 
     def _train(self, start: Start, environments: Environments | None, evaluator: Evaluator | None) -> None:
-        framework = self.config.framework
-        validation = Validation(self.folder, evaluator) if evaluator else None
-        logs = MetricLogs(
-            self.folder,
-            framework,
-            update=start.progress.update,
-            scores=validation.rows if validation else [],
-            wandb=self.wandb,
-        )
+        framework, checkpoints = self.config.framework, Checkpoints(self.folder)
+        scores = recover_scores(checkpoints) if evaluator else []
+        update = start.progress.update
+        logs = MetricLogs(self.folder, framework, update=update, scores=scores, wandb=self.wandb)
         checkpointer = Checkpointer(
-            checkpoints=Checkpoints(self.folder),
+            checkpoints=checkpoints,
             framework=framework,
-            validation=validation,
+            evaluator=evaluator,
+            scores=scores,
             has_env=self.backend.has_env,
             logs=self.cleanup.enter_context(closing(logs)),
             stop=self.stop,

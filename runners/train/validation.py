@@ -1,12 +1,11 @@
 """Evaluating checkpoints during training, to choose the best: on validation scenes, or on held-out demos."""
 
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from armkit.envs.switching import Variant, in_turn
-from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES
+from armkit.helpers.formats import POLICY_METADATA
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.demos import (
     HeldOutDemos,
@@ -18,11 +17,8 @@ from armkit.runners.evaluate.demos import (
 from armkit.runners.evaluate.evaluation import rates
 from armkit.runners.evaluate.spread import standard_errors
 from armkit.runners.policy.acting import policy_of
-from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_policy
+from armkit.runners.policy.checkpoints import POLICY_FILE, Score, read_policy
 from armkit.runners.rollouts.jobs import Collector, Pending, RolloutJob
-from armkit.runners.train.logs import recover_rows
-
-logger = logging.getLogger(__name__)
 
 
 class Evaluator(Protocol):
@@ -99,41 +95,3 @@ class DemoEvaluator:
 
     def describe(self, row: Score) -> str:
         return f"mean errors on {row['episodes']} demo(s): {format_errors(row)}"
-
-
-class Validation:
-    """A checkpoint is saved before it is scored, so a run killed in between can score it when resumed."""
-
-    def __init__(self, run: Path, evaluator: Evaluator) -> None:
-        self._run, self._checkpoints, self.evaluator = run, Checkpoints(run), evaluator
-        self.scoring: int | None = None
-        """The update whose checkpoint is being scored."""
-        saved, scores = self._checkpoints.updates(), self._checkpoints.scores()
-        last = max(saved, default=-1)
-        if not scores and (logged := recover_rows(run / "eval.csv", last)):
-            logger.warning(f"{run / VALIDATION_SCORES.file} is missing, so the checkpoints are scored again.")
-            scores = [row for row in logged if row["update"] not in saved]
-        self.rows = [row for row in scores if row["update"] <= last]
-        if self.rows != scores:
-            # Otherwise they would be taken for the scores of new checkpoints of the same updates.
-            VALIDATION_SCORES.write(run, {"rows": self.rows})
-
-    @property
-    def best(self) -> int | None:
-        return self._checkpoints.best(self.rows)
-
-    def start(self, update: int) -> None:
-        self.evaluator.start(self._checkpoints.path(update))
-        self.scoring = update
-
-    def finish(self, *, wait: bool, tick: Callable[[], None]) -> Score | None:
-        """The score of the running evaluation, if there is one and it has ended or `wait` is set."""
-        if self.scoring is None or not (wait or self.evaluator.done()):
-            return None
-        score = self.evaluator.score(tick)
-        progress = PROGRESS.read(self._checkpoints.path(self.scoring))
-        row = {key: progress[key] for key in ("update", "env_steps", "seconds")}
-        self.rows.append(row | score)
-        VALIDATION_SCORES.write(self._run, {"rows": self.rows})
-        self.scoring = None
-        return self.rows[-1]
