@@ -53,7 +53,7 @@ def test_the_log_is_plain_text_with_times(finished):
 
 def test_the_manual_explains_each_logged_metric(finished, pytestconfig):
     manual = "".join(
-        (pytestconfig.rootpath / "docs" / page).read_text() for page in ("training.md", "arm.md")
+        (pytestconfig.rootpath / "docs" / page).read_text() for page in ("training.md", "methods.md")
     )
     columns = [*read_rows(finished / "train.csv")[0], *read_rows(finished / "eval.csv")[0]]
     explained = re.findall(r"`((?:\*/)?[\w/]+)`", manual)
