@@ -5,7 +5,6 @@ Both halves also get their cloning loss, if it has a weight.
 
 import math
 from dataclasses import replace
-from itertools import starmap
 
 import torch
 from torch import Tensor
@@ -18,9 +17,8 @@ from armkit.agents.arm.crops import crop
 from armkit.agents.arm.losses import pose_cloning_loss
 from armkit.agents.arm.networks import CRITICS
 from armkit.agents.arm.policy import ArmPolicy, best_pixel, best_return, pixel_values
-from armkit.agents.common.compute import Compute
 from armkit.agents.common.critics import CriticEnsemble, td_target
-from armkit.agents.common.micro_batches import MicroBatches
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Optimiser, Terms, move_target, summarise, target_copy
 from armkit.agents.common.policy_agent import Learner, Parts
@@ -37,26 +35,22 @@ class ActorCritic(Learner):
         attention: QAttentionAgent,
         config: ArmConfig,
         spec: AgentSpec,
-        device: torch.device,
-        compute: Compute,
+        executor: Executor,
     ) -> None:
         self._policy, self._attention, self._config, self._spec = policy, attention, config, spec
-        self._device, self._compute, self._micro_batches = device, compute, MicroBatches(compute, device)
+        self._executor = executor
         self._best_return = best_return(config)
         self._attention_target = target_copy(attention.network).train()
         self.critics = CriticEnsemble(
             policy.encoder,
             CRITICS[config.pose_network](config, spec),
-            device,
-            compute,
+            executor,
             lr=config.next_best_pose_critic_lr,
             weight_decay=config.next_best_pose_critic_weight_decay,
             clip=config.next_best_pose_critic_grad_clip,
             clip_by=config.grad_clip_by,
         )
-        self._sac = SoftActorCritic(
-            policy.actor, self.critics, device, alpha=config.alpha, alpha_lr=config.alpha_lr
-        )
+        self._sac = SoftActorCritic(policy.actor, self.critics, alpha=config.alpha, alpha_lr=config.alpha_lr)
         self._actor_optimiser = Optimiser(
             policy.actor.parameters(),
             lr=config.next_best_pose_actor_lr,
@@ -68,9 +62,9 @@ class ActorCritic(Learner):
             "soft": (self._sac.soft_value, (-math.inf, math.inf)),
             "clamped": (self._sac.plain_value, (0, self._best_return)),
         }[config.critic_target]
-        self._next_pose_value = compute.compiled(next_value, device)
-        self._next_pixel_value = compute.compiled(self._best_pixel_value, device)
-        self._actor_loss = compute.compiled(self._actor_loss_of, device)
+        self._next_pose_value = executor.compiled(next_value)
+        self._next_pixel_value = executor.compiled(self._best_pixel_value)
+        self._actor_loss = executor.compiled(self._actor_loss_of)
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         config, spec = self._config, self._spec
@@ -96,11 +90,11 @@ class ActorCritic(Learner):
     def attention_targets(self, images: Transitions) -> Tensor:
         """(B,), by double Q-learning over the next image's pixels."""
         with self._attention.batch_statistics():
-            value = self._attention.micro_batches.next_values(self._next_pixel_value, images)[:, 0]
+            value = self._attention.executor.next_values(self._next_pixel_value, images)[:, 0]
         return (images.reward.clamp(min=0) + images.discount * value).clamp(0, self._best_return)
 
     def _best_pixel_value(self, view: View) -> Tensor:
-        with self._compute.reduced_precision(self._device):
+        with self._executor.reduced_precision():
             pixel = best_pixel(pixel_values(self._attention.network(view), view, self._config, self._spec))
             return self._attention_target.at(view, pixel).amin(1, keepdim=True).float()
 
@@ -111,9 +105,7 @@ class ActorCritic(Learner):
         return stored_pixel(batch, self._spec, next_view, batch["action"].float(), "_tp1")
 
     def _update_critics(self, step: int, crops: Transitions, noise: Noise) -> Terms:
-        value = self._micro_batches.next_values(
-            self._next_pose_value, crops, noise.normal(*crops.action.shape)
-        )
+        value = self._executor.next_values(self._next_pose_value, crops, noise.normal(*crops.action.shape))
         # As published, the pose's losses get only the root of the importance weight.
         weight = crops.importance.sqrt() / len(crops) * (crops.td_weight > 0)
         target = td_target(crops, value).clamp(*self._target_range)
@@ -128,10 +120,10 @@ class ActorCritic(Learner):
         weights, unit = weight * (crops.importance.sqrt() * mean_weights(uses_q)), torch.ones_like(targets)
         if config.actor_q_normalised:
             unit = unit * targets.abs().mean().clamp(min=1e-3 * self._best_return)
-        pieces = self._micro_batches.pieces(crops, noise.normal(*crops.action.shape), weights, unit)
-        terms = self._actor_optimiser.minimise(
-            starmap(self._actor_loss, pieces), lr_scale=config.lr_scale(step)
+        losses = self._executor.losses(
+            self._actor_loss, crops, noise.normal(*crops.action.shape), weights, unit
         )
+        terms = self._actor_optimiser.minimise(losses, lr_scale=config.lr_scale(step))
         terms["alpha"] = self._sac.alpha()
         if config.alpha_auto_tune:
             self._sac.tune_alpha(terms["log_prob"])

@@ -13,6 +13,7 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.networks import ATTENTIONS
 from armkit.agents.arm.policy import ArmPolicy
 from armkit.agents.common.compute import Compute
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.inputs import PreprocessAgent
 from armkit.agents.common.policy_agent import PolicyAgent
 from armkit.agents.protocol import Agent, AgentSpec, Batch
@@ -33,13 +34,13 @@ class NextBestPoseAgent(PolicyAgent):
         seed: int = 0,
         compute: Compute | None = None,
     ) -> None:
-        device, compute = torch.device(device), compute or Compute()
+        executor = Executor(compute or Compute(), torch.device(device))
         self._config, self._spec, self._attention = config, spec, attention
         self._latest: Batch | None = None
         self._policy = ArmPolicy(config, spec, attention.network).to(device)
         way_of_learning = ActorCritic if config.learn_from_reward else Cloning
-        learner = way_of_learning(self._policy, attention, config, spec, device, compute)
-        super().__init__(self._policy, learner, spec, device, seed, compute)
+        learner = way_of_learning(self._policy, attention, config, spec, executor)
+        super().__init__(self._policy, learner, spec, seed, executor)
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
         self._latest = batch
@@ -57,7 +58,9 @@ class NextBestPoseAgent(PolicyAgent):
 def build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
     if compute.acts_only:
         policy = ArmPolicy(config, spec, ATTENTIONS[config.qattention_network](config, spec)).to(device)
-        return PreprocessAgent(PolicyAgent(policy, None, spec, device, seed, compute), device=device)
+        return PreprocessAgent(
+            PolicyAgent(policy, None, spec, seed, Executor(compute, device)), device=device
+        )
     attention = QAttentionAgent(config, spec, device=device, compute=compute)
     agent = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed, compute=compute)
     return PreprocessAgent(agent, device=device, next_state=config.learn_from_reward)

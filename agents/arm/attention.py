@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import starmap
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,7 @@ from armkit.agents.arm.losses import attention_loss
 from armkit.agents.arm.networks import ATTENTIONS
 from armkit.agents.arm.policy import best_pixel, best_return, heat_map, pixel_values
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.micro_batches import MicroBatches
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import with_gumbel_noise
 from armkit.agents.common.optimisation import Optimiser, Terms
 from armkit.agents.common.transitions import Transitions
@@ -32,10 +31,9 @@ class QAttentionAgent:
         compute: Compute | None = None,
     ) -> None:
         self._config, self._spec = config, spec
-        self._device, self._compute = torch.device(device), compute or Compute()
         self.network = ATTENTIONS[config.qattention_network](config, spec).to(device).eval()
         self._batch_norms = [each for each in self.network.modules() if isinstance(each, nn.BatchNorm2d)]
-        self.micro_batches = MicroBatches(self._compute, self._device, separable=not self._batch_norms)
+        self.executor = Executor(compute or Compute(), torch.device(device), separable=not self._batch_norms)
         self.optimiser = Optimiser(
             self.network.parameters(),
             lr=config.qattention_lr,
@@ -43,7 +41,7 @@ class QAttentionAgent:
             clip=config.qattention_grad_clip,
             clip_by=config.grad_clip_by,
         )
-        self._loss = self._compute.compiled(self._loss_of, self._device)
+        self._loss = self.executor.compiled(self._loss_of)
 
     @torch.no_grad()
     def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
@@ -55,8 +53,8 @@ class QAttentionAgent:
     def update(self, step: int, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""
         with self.batch_statistics():
-            pieces = starmap(self._loss, self.micro_batches.pieces(batch))
-            return self.optimiser.minimise(pieces, lr_scale=self._config.lr_scale(step))
+            losses = self.executor.losses(self._loss, batch)
+            return self.optimiser.minimise(losses, lr_scale=self._config.lr_scale(step))
 
     @contextmanager
     def batch_statistics(self) -> Iterator[None]:
@@ -70,6 +68,6 @@ class QAttentionAgent:
                 norm.eval()
 
     def _loss_of(self, batch: Transitions) -> Terms:
-        with self._compute.reduced_precision(self._device):
+        with self.executor.reduced_precision():
             maps = self.network(batch.view).float()
         return attention_loss(maps, batch, self._config)

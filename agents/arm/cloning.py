@@ -1,7 +1,6 @@
 """ARM's policy learned by cloning demos and successful practice, with no critic: the default, and BC."""
 
 from dataclasses import replace
-from itertools import starmap
 
 import torch
 from torch import Tensor
@@ -11,8 +10,7 @@ from armkit.agents.arm.batches import for_actor, for_attention, transitions_of
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.losses import pose_cloning_loss
 from armkit.agents.arm.policy import ArmPolicy
-from armkit.agents.common.compute import Compute
-from armkit.agents.common.micro_batches import MicroBatches, rows
+from armkit.agents.common.executor import Executor, rows
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Optimiser, Terms, summarise
 from armkit.agents.common.policy_agent import Learner, Parts
@@ -27,11 +25,10 @@ class Cloning(Learner):
         attention: QAttentionAgent,
         config: ArmConfig,
         spec: AgentSpec,
-        device: torch.device,
-        compute: Compute,
+        executor: Executor,
     ) -> None:
         self._policy, self._attention, self._config, self._spec = policy, attention, config, spec
-        self._device, self._compute, self._micro_batches = device, compute, MicroBatches(compute, device)
+        self._executor = executor
         self._actor_optimiser = Optimiser(
             [*policy.actor.parameters(), *policy.encoder.parameters()],
             lr=config.next_best_pose_actor_lr,
@@ -39,24 +36,23 @@ class Cloning(Learner):
             clip=config.next_best_pose_actor_grad_clip,
             clip_by=config.grad_clip_by,
         )
-        self._actor_loss = compute.compiled(self._actor_loss_of, device)
+        self._actor_loss = executor.compiled(self._actor_loss_of)
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         config, spec = self._config, self._spec
-        images = for_attention(
-            transitions_of(batch, self._policy.view(batch), config, spec), config, spec, noise
-        )
+        sample = transitions_of(batch, self._policy.view(batch), config, spec)
+        images = for_attention(sample, config, spec, noise)
         attended = _evenly_spread(images, config.attention_samples(len(images)))
         actor: Terms = {}
 
         def update_actor() -> None:
-            pieces = self._micro_batches.pieces(for_actor(images, config, spec, noise))
-            losses = starmap(self._actor_loss, pieces)
+            losses = self._executor.losses(self._actor_loss, for_actor(images, config, spec, noise))
             actor.update(self._actor_optimiser.minimise(losses, lr_scale=config.lr_scale(step)))
 
         # Neither half needs the other's step, so they can run concurrently.
-        concurrent = self._compute.uses_second_thread(self._device)
-        with self._attention.optimiser.during_backward(update_actor, if_so=concurrent):
+        with self._attention.optimiser.during_backward(
+            update_actor, if_so=self._executor.uses_second_thread()
+        ):
             attention = self._attention.update(step, attended)
         return summarise({"attention": attention, "actor": actor})
 

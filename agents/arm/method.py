@@ -16,11 +16,6 @@ def _build(*arguments: Any) -> Agent:
 
 
 ARM = Method(
-    name="ARM",
-    config_type=ArmConfig,
-    architecture_version=1,
-    build=_build,
-    takes_goals=True,
-    check=check_fit,
+    name="ARM", config_type=ArmConfig, architecture_version=1, build=_build, takes_goals=True, check=check_fit
 )
 BC = replace(ARM, name="BC", config_type=BcConfig)

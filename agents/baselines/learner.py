@@ -3,16 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
 from torch import Tensor, nn
 
 from armkit.agents.baselines.config import BaselineConfig
-from armkit.agents.baselines.networks import (
-    view_of,
-)
-from armkit.agents.common.compute import Compute
+from armkit.agents.baselines.networks import view_of
 from armkit.agents.common.critics import CriticEnsemble, td_target
-from armkit.agents.common.micro_batches import MicroBatches
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Optimiser, Terms
 from armkit.agents.common.policy_agent import Learner
@@ -31,15 +27,14 @@ class BaselineLearner(Learner):
         critics: nn.Module,
         config: BaselineConfig,
         spec: AgentSpec,
-        device: torch.device,
-        compute: Compute,
+        executor: Executor,
     ) -> None:
-        self._spec, self._discount, self._micro_batches = spec, config.discount, MicroBatches(compute, device)
+        self._spec, self._discount, self._executor = spec, config.discount, executor
         self._critics = CriticEnsemble(
             encoder,
             critics,
-            device,
-            replace(compute, precision="float32"),  # The convolutions lower their own precision.
+            # The convolutions lower their own precision, and the other layers cannot bear it.
+            replace(executor, compute=replace(executor.compute, precision="float32")),
             lr=config.critic_lr,
             weight_decay=config.critic_weight_decay,
             clip=config.critic_grad_clip,
@@ -56,5 +51,5 @@ class BaselineLearner(Learner):
         return Transitions.of(batch, view, self._spec, self._discount, next_view=next_view)
 
     def _update_critics(self, batch: Transitions, next_value: Callable[..., Tensor], noise: Noise) -> Terms:
-        value = self._micro_batches.next_values(next_value, batch, noise.normal(*batch.action.shape))
+        value = self._executor.next_values(next_value, batch, noise.normal(*batch.action.shape))
         return self._critics.update(batch, td_target(batch, value))

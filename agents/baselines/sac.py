@@ -1,7 +1,5 @@
 """SAC with an autoencoder (arXiv 1910.01741). Critics and decoder train the encoder; the actor does not."""
 
-from itertools import starmap
-
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +18,7 @@ from armkit.agents.baselines.networks import (
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.critics import ENSEMBLE_SIZE, Values
 from armkit.agents.common.distributions import SquashedGaussian, action_bounds, action_from
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Optimiser, Terms, move_target, summarise
 from armkit.agents.common.policy_agent import Decision, Parts
@@ -71,26 +70,21 @@ class SacCritics(nn.Module):
 
 
 class SacLearner(BaselineLearner):
-    def __init__(
-        self, policy: SacPolicy, config: SacConfig, spec: AgentSpec, device: torch.device, compute: Compute
-    ) -> None:
+    def __init__(self, policy: SacPolicy, config: SacConfig, spec: AgentSpec, executor: Executor) -> None:
         critics = SacCritics(config, spec)
-        super().__init__(policy.actor, policy.encoder, critics, config, spec, device, compute)
+        super().__init__(policy.actor, policy.encoder, critics, config, spec, executor)
         self._policy, self._code, self._config = policy, critics.code, config
-        self._device, self._compute = device, compute
-        self._sac = SoftActorCritic(
-            policy.actor, self._critics, device, alpha=config.alpha, alpha_lr=config.alpha_lr
-        )
-        self._decoder = Decoder(spec.observation, config.activation).to(device)
+        self._sac = SoftActorCritic(policy.actor, self._critics, alpha=config.alpha, alpha_lr=config.alpha_lr)
+        self._decoder = Decoder(spec.observation, config.activation).to(executor.device)
         self._decoder_optimiser = Optimiser(
             [*policy.encoder.parameters(), *critics.code.parameters(), *self._decoder.parameters()],
             lr=config.decoder_lr,
             weight_decay=config.decoder_weight_decay,
             clip=config.decoder_grad_clip,
         )
-        self._next_value = compute.compiled(self._sac.soft_value, device)
-        self._actor_loss = compute.compiled(self._actor_loss_of, device)
-        self._decoder_loss = compute.compiled(self._decoder_loss_of, device)
+        self._next_value = executor.compiled(self._sac.soft_value)
+        self._actor_loss = executor.compiled(self._actor_loss_of)
+        self._decoder_loss = executor.compiled(self._decoder_loss_of)
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         sample = self._transitions(batch)
@@ -98,14 +92,12 @@ class SacLearner(BaselineLearner):
         if step % ACTOR_PERIOD == 0:
             terms["actor"] = self._update_actor(sample, noise.normal(*sample.action.shape))
             self._move_targets()
-        pieces = self._micro_batches.pieces(sample)
-        terms["decoder"] = self._decoder_optimiser.minimise(starmap(self._decoder_loss, pieces))
+        losses = self._executor.losses(self._decoder_loss, sample)
+        terms["decoder"] = self._decoder_optimiser.minimise(losses)
         return {**summarise(terms), "priority": priorities(terms["critic"]["td_error"])}
 
     def _update_actor(self, batch: Transitions, noise: Tensor) -> Terms:
-        terms = self._actor_optimiser.minimise(
-            starmap(self._actor_loss, self._micro_batches.pieces(batch, noise))
-        )
+        terms = self._actor_optimiser.minimise(self._executor.losses(self._actor_loss, batch, noise))
         terms["alpha"] = self._sac.alpha()
         if self._config.alpha_auto_tune:
             self._sac.tune_alpha(terms["log_prob"])
@@ -124,7 +116,7 @@ class SacLearner(BaselineLearner):
 
     def _decoder_loss_of(self, batch: Transitions) -> Terms:
         code = self._code(self._policy.encoder(batch.view).maps)
-        with self._compute.reduced_precision(self._device):
+        with self._executor.reduced_precision():
             rebuilt = self._decoder(code).float()
         error = (rebuilt - self._policy.encoder.pixels(batch.view)).square().mean((1, 2, 3))
         penalty = self._config.decoder_latent_lambda * code.square().sum(1) / 2

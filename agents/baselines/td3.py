@@ -1,7 +1,5 @@
 """TD3 (arXiv 1802.09477). The actor and each critic have their own convolutions."""
 
-from itertools import starmap
-
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +9,7 @@ from armkit.agents.baselines.networks import CHANNELS, Convolutions, Head, scale
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.critics import Values
 from armkit.agents.common.distributions import action_bounds, to_action
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Terms, move_target, summarise, target_copy
 from armkit.agents.common.policy_agent import Decision, Parts
@@ -66,24 +65,22 @@ class Td3Policy(nn.Module):
 
 
 class Td3Learner(BaselineLearner):
-    def __init__(
-        self, policy: Td3Policy, config: Td3Config, spec: AgentSpec, device: torch.device, compute: Compute
-    ) -> None:
+    def __init__(self, policy: Td3Policy, config: Td3Config, spec: AgentSpec, executor: Executor) -> None:
         critics = Td3Critics(
-            {name: Td3Critic(ACTION_SIZE, 1, config, spec, compute) for name in ("first", "second")}
+            {name: Td3Critic(ACTION_SIZE, 1, config, spec, executor.compute) for name in ("first", "second")}
         )
-        super().__init__(policy.actor, nn.Identity(), critics, config, spec, device, compute)
+        super().__init__(policy.actor, nn.Identity(), critics, config, spec, executor)
         self._actor, self._actor_target = policy.actor, target_copy(policy.actor)
         self._first_critic, self._tau = critics["first"], config.tau
-        self._next_value = compute.compiled(self._smoothed_value, device)
-        self._actor_loss = compute.compiled(self._actor_loss_of, device)
+        self._next_value = executor.compiled(self._smoothed_value)
+        self._actor_loss = executor.compiled(self._actor_loss_of)
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         sample = self._transitions(batch)
         terms = {"critic": self._update_critics(sample, self._next_value, noise)}
         if step % ACTOR_PERIOD == 0:
-            pieces = self._micro_batches.pieces(sample)
-            terms["actor"] = self._actor_optimiser.minimise(starmap(self._actor_loss, pieces))
+            losses = self._executor.losses(self._actor_loss, sample)
+            terms["actor"] = self._actor_optimiser.minimise(losses)
             move_target(self._actor_target, self._actor, self._tau)
             move_target(self._critics.critics_target, self._critics.critics, self._tau)
         return {**summarise(terms), "priority": priorities(terms["critic"]["td_error"])}

@@ -17,9 +17,9 @@ from armkit.agents.c2farm.config import C2farmConfig
 from armkit.agents.c2farm.networks import QFunction, QInputs
 from armkit.agents.c2farm.policy import VoxelPolicy, search
 from armkit.agents.common.augmentation import augment, move_scene
-from armkit.agents.common.compute import Compute, concurrently
+from armkit.agents.common.compute import concurrently
 from armkit.agents.common.critics import td_target
-from armkit.agents.common.micro_batches import MicroBatches, rows
+from armkit.agents.common.executor import Executor, rows
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Optimiser, Terms, move_target, summarise, target_copy
 from armkit.agents.common.policy_agent import Learner, Parts
@@ -38,15 +38,10 @@ _CLONING_TEMPERATURE = 0.1
 
 class QLearning(Learner):
     def __init__(
-        self,
-        policy: VoxelPolicy,
-        config: C2farmConfig,
-        spec: AgentSpec,
-        device: torch.device,
-        compute: Compute,
+        self, policy: VoxelPolicy, config: C2farmConfig, spec: AgentSpec, executor: Executor
     ) -> None:
         self._policy, self._config, self._spec = policy, config, spec
-        self._device, self._compute, self._micro_batches = device, compute, MicroBatches(compute, device)
+        self._executor = executor
         self._q, self._target = policy.q, target_copy(policy.q)
         self._optimiser = Optimiser(
             self._q.parameters(),
@@ -55,9 +50,9 @@ class QLearning(Learner):
             clip=config.grad_clip,
             clip_by=config.grad_clip_by,
         )
-        self._next_value = compute.compiled(self._value_of, device)
-        self._heads = compute.compiled(self._heads_of, device)
-        self._terms = compute.compiled(self._loss_terms, device)
+        self._next_value = executor.compiled(self._value_of)
+        self._heads = executor.compiled(self._heads_of)
+        self._terms = executor.compiled(self._loss_terms)
         self._latest: View | None = None
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
@@ -69,7 +64,7 @@ class QLearning(Learner):
         )
 
         # Augmentation changes nothing that the targets read, so they can be worked out concurrently.
-        concurrent = self._compute.uses_second_thread(self._device)
+        concurrent = self._executor.uses_second_thread()
         with concurrently(partial(self._td_targets, sample), if_so=concurrent) as targets:
             sample = move_scene(augment(sample, config, spec, noise), config, spec, noise)
             # Practice is jittered too. Otherwise only demos would lie off-centre, which would give them away.
@@ -86,7 +81,7 @@ class QLearning(Learner):
 
     def _td_targets(self, batch: Transitions) -> Tensor:
         """(B, levels), where a success is worth 1."""
-        value = self._micro_batches.next_values(self._next_value, batch).expand(-1, self._q.depth)
+        value = self._executor.next_values(self._next_value, batch).expand(-1, self._q.depth)
         return td_target(replace(batch, reward=batch.reward / SUCCESS_REWARD), value).clamp(min=0)
 
     def _value_of(self, view: View) -> Tensor:
@@ -99,8 +94,8 @@ class QLearning(Learner):
 
     def _losses(self, batch: Transitions, jitter: Tensor, targets: Callable[[], Tensor]) -> Iterator[Terms]:
         """For each micro-batch. It waits for the targets only after the forward pass."""
-        indices = torch.arange(len(batch), device=self._device)
-        for piece, own_jitter, own in self._micro_batches.pieces(batch, jitter, indices):
+        indices = torch.arange(len(batch), device=self._executor.device)
+        for piece, own_jitter, own in self._executor.pieces(batch, jitter, indices):
             yield self._terms(piece, *self._heads(piece, own_jitter), targets()[own])
 
     def _heads_of(self, batch: Transitions, jitter: Tensor) -> tuple[list[Tensor], Tensor]:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     import torch
 
 Precision = Literal["float32", "tf32", "bf16"]
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _CPU_PIXELS = 2**17
@@ -46,10 +45,6 @@ class Compute:
     def piece_size(self, device: torch.device | str, batch_size: int, pixels: int) -> int:
         return self.micro_batch or (max(_CPU_PIXELS // pixels, 1) if str(device) == "cpu" else batch_size)
 
-    def static_shapes(self, device: torch.device) -> bool:
-        """Whether shapes must not depend on the data: that would stall a GPU, and break a compiled graph."""
-        return self.compile or device.type != "cpu"
-
     def prepare(self, device: torch.device) -> None:
         """Before an agent is built. Refuses a machine that cannot compile."""
         # glibc gives memory back to the kernel as soon as it has twice the largest block that was ever freed.
@@ -59,27 +54,11 @@ class Compute:
             check_compiler(device)
             reset_compiler()
 
-    def compiled(
-        self, function: Callable[Arguments, Result], device: torch.device
-    ) -> Callable[Arguments, Result]:
-        import torch
-
-        if not self.compile:
-            return function
-        mode = "reduce-overhead" if device.type == "cuda" else None
-        return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
-
     def reduced_precision(self, device: torch.device) -> AbstractContextManager[object]:
         """Around layers that can bear it. World coordinates cannot: bfloat16 resolves a metre to 4 mm."""
         import torch
 
         return torch.autocast(device.type, torch.bfloat16) if self.precision == "bf16" else nullcontext()
-
-    def uses_second_thread(self, device: torch.device) -> bool:
-        """Whether independent work should go to `concurrently`, as torch itself keeps to one core."""
-        import torch
-
-        return not self.static_shapes(device) and torch.get_num_threads() == 1
 
     @contextmanager
     def updating(self, device: torch.device) -> Iterator[None]:

@@ -1,15 +1,12 @@
 """An ensemble of critics, with its target networks and its TD step."""
 
-from itertools import starmap
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from armkit.agents.common.blocks import pick
-from armkit.agents.common.compute import Compute
-from armkit.agents.common.micro_batches import MicroBatches
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.optimisation import Optimiser, Terms, target_copy
 from armkit.agents.common.policy_agent import Parts
 from armkit.agents.common.transitions import Transitions
@@ -29,14 +26,12 @@ class Values(NamedTuple):
 class CriticEnsemble:
     """`critics(encoder(view), action)` gives `Values`. The TD loss trains both modules."""
 
-    def __init__(
-        self, encoder: nn.Module, critics: nn.Module, device: torch.device, compute: Compute, **adam: Any
-    ) -> None:
-        self.encoder, self.critics = encoder, critics.to(device)
+    def __init__(self, encoder: nn.Module, critics: nn.Module, executor: Executor, **adam: Any) -> None:
+        self.encoder, self.critics = encoder, critics.to(executor.device)
         self.encoder_target, self.critics_target = target_copy(encoder), target_copy(critics)
         self._optimiser = Optimiser([*encoder.parameters(), *critics.parameters()], **adam)
-        self._device, self._compute, self._micro_batches = device, compute, MicroBatches(compute, device)
-        self._loss = compute.compiled(self._td_loss, device)
+        self.executor = executor
+        self._loss = executor.compiled(self._td_loss)
 
     def value(self, features: Any, action: Tensor) -> Tensor:
         """(B,): the least of the critics' values, each taken at its most confident pixel."""
@@ -51,8 +46,8 @@ class CriticEnsemble:
 
     def update(self, batch: Transitions, target: Tensor, lr_scale: float = 1.0) -> Terms:
         """One step towards TD targets (B, pixels)."""
-        pieces = starmap(self._loss, self._micro_batches.pieces(batch, target))
-        return self._optimiser.minimise(pieces, lr_scale=lr_scale)
+        losses = self.executor.losses(self._loss, batch, target)
+        return self._optimiser.minimise(losses, lr_scale=lr_scale)
 
     def parts(self) -> Parts:
         return {
@@ -76,7 +71,7 @@ class CriticEnsemble:
         }
 
     def _run(self, critics: nn.Module, features: Any, action: Tensor) -> Values:
-        with self._compute.reduced_precision(self._device):
+        with self.executor.reduced_precision():
             return critics(features, action)
 
 

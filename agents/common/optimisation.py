@@ -40,11 +40,7 @@ class Optimiser:
         self._waiting_work: Callable[[], object] | None = None
 
     def minimise(
-        self,
-        pieces: Iterable[Terms],
-        *,
-        lr_scale: float = 1.0,
-        concurrent_parameters: int = 0,
+        self, pieces: Iterable[Terms], *, lr_scale: float = 1.0, concurrent_parameters: int = 0
     ) -> Terms:
         """One step on the sum of every micro-batch's `loss`, moving this optimiser's parameters alone.
 

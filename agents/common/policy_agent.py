@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from armkit.agents.common.compute import Compute
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.inputs import PreprocessAgent
 from armkit.agents.common.noise import Noise
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
@@ -52,21 +53,10 @@ class PolicyAgent:
     """It takes what `PreprocessAgent` makes. With no learner, it only acts."""
 
     def __init__(
-        self,
-        policy: nn.Module,
-        learner: Learner | None,
-        spec: AgentSpec,
-        device: torch.device,
-        seed: int,
-        compute: Compute,
+        self, policy: nn.Module, learner: Learner | None, spec: AgentSpec, seed: int, executor: Executor
     ) -> None:
         self.policy, self._learner = policy.eval(), learner
-        self._cameras, self._device, self._seed, self._compute = (
-            spec.observation.cameras,
-            device,
-            seed,
-            compute,
-        )
+        self._cameras, self._seed, self._executor = spec.observation.cameras, seed, executor
 
     @property
     def learner(self) -> Learner:
@@ -90,8 +80,9 @@ class PolicyAgent:
         )
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
-        with self._compute.updating(self._device):
-            return self.learner.update(step, batch, Noise(self._seed, step, self._device))
+        device = self._executor.device
+        with self._executor.compute.updating(device):
+            return self.learner.update(step, batch, Noise(self._seed, step, device))
 
     def pictures(self) -> dict[str, NDArray[Any]]:
         return self.learner.pictures()
@@ -119,9 +110,9 @@ def build_agent(
     compute: Compute,
 ) -> Agent:
     """A `Method.build`, once it is given its first two arguments."""
-    policy = policy_type(config, spec, compute).to(device)
-    learner = None if compute.acts_only else learner_type(policy, config, spec, device, compute)
-    return PreprocessAgent(PolicyAgent(policy, learner, spec, device, seed, compute), device=device)
+    policy, executor = policy_type(config, spec, compute).to(device), Executor(compute, device)
+    learner = None if compute.acts_only else learner_type(policy, config, spec, executor)
+    return PreprocessAgent(PolicyAgent(policy, learner, spec, seed, executor), device=device)
 
 
 def _gather_state(parts: Parts) -> dict[str, Tensor]:

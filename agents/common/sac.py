@@ -19,11 +19,10 @@ _LEAST_ALPHA = 1e-30
 class SoftActorCritic:
     """The actor reads the features of the critics' encoder. All noise is standard normal, (B, 8)."""
 
-    def __init__(
-        self, actor: Any, critics: CriticEnsemble, device: torch.device, *, alpha: float, alpha_lr: float
-    ) -> None:
+    def __init__(self, actor: Any, critics: CriticEnsemble, *, alpha: float, alpha_lr: float) -> None:
         self._actor, self._critics = actor, critics
-        self._log_alpha = nn.ParameterList([torch.tensor(math.log(max(alpha, _LEAST_ALPHA)), device=device)])
+        log_alpha = torch.tensor(math.log(max(alpha, _LEAST_ALPHA)), device=critics.executor.device)
+        self._log_alpha = nn.ParameterList([log_alpha])
         self._alpha_optimiser = Optimiser(self._log_alpha.parameters(), lr=alpha_lr)
 
     def alpha(self) -> Tensor:

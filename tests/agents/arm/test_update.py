@@ -12,6 +12,7 @@ from armkit.agents.arm.batches import for_attention, transitions_of
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import window_at
 from armkit.agents.common.compute import Compute
+from armkit.agents.common.executor import Executor
 from armkit.agents.common.inputs import PreprocessAgent
 from armkit.agents.common.noise import Noise
 from armkit.agents.methods import create_agent
@@ -158,7 +159,7 @@ def test_point_networks_ignore_holes_and_world_position(recipe):
 def test_the_second_thread_changes_no_bit(micro_batch, monkeypatch):
     states = []
     for used in (False, True):
-        monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device, used=used: used)
+        monkeypatch.setattr(Executor, "uses_second_thread", lambda self, used=used: used)
         config = toy.config_for("fast", learn_from_reward=False)
         agent = create_agent(config, toy.SPEC, compute=Compute(micro_batch=micro_batch))
         outputs = [agent.update(step, sample(demo=True)) for step in range(3)]
@@ -180,7 +181,7 @@ def test_the_actor_still_learns_if_the_users_attention_takes_no_step(monkeypatch
         def update(self, step, batch):
             return {}
 
-    monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device: True)
+    monkeypatch.setattr(Executor, "uses_second_thread", lambda self: True)
     config = toy.config_for("fast", learn_from_reward=False)
     agent = PreprocessAgent(NextBestPoseAgent(config, toy.SPEC, attention=Frozen(config, toy.SPEC)))
     assert agent.update(0, sample(demo=True))["actor/loss"] > 0
@@ -192,7 +193,7 @@ def test_an_attention_of_the_users_own_still_makes_its_updates(monkeypatch):
             steps.append(step)
             return super().update(step, batch)
 
-    monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device: True)
+    monkeypatch.setattr(Executor, "uses_second_thread", lambda self: True)
     config, steps = toy.config_for("fast", learn_from_reward=False), []
     agent = PreprocessAgent(NextBestPoseAgent(config, toy.SPEC, attention=Counted(config, toy.SPEC)))
     assert agent.update(7, sample(demo=True))["actor/loss"] > 0

@@ -11,6 +11,7 @@ from armkit.agents.c2farm.networks import QFunction
 from armkit.agents.c2farm.policy import search
 from armkit.agents.c2farm.voxels import OCCUPANCY, Grid
 from armkit.agents.common.compute import Compute
+from armkit.agents.common.executor import Executor
 from armkit.agents.methods import create_agent
 from armkit.conf.compose import compose_config
 from armkit.helpers.errors import ArmkitError
@@ -174,7 +175,7 @@ def test_mistakes_name_their_fix(override, message):
 def test_the_second_thread_changes_no_bit(monkeypatch):
     states = []
     for used in (False, True):
-        monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device, used=used: used)
+        monkeypatch.setattr(Executor, "uses_second_thread", lambda self, used=used: used)
         agent = create_agent(config_for(recipe="fast", include_pose=False), SPEC)
         for step in range(2):
             agent.update(step, demos(step, terminal=False))

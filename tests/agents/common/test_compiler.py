@@ -6,6 +6,7 @@ import torch
 
 from armkit.agents.common import compiler
 from armkit.agents.common.compute import Compute
+from armkit.agents.common.executor import Executor
 from armkit.agents.methods import create_agent
 from armkit.helpers.errors import ArmkitError
 from tests.agents import toy
@@ -20,7 +21,7 @@ def test_each_run_of_a_sweep_may_compile_anew(trace_only):
     for size in range(1, 11):
         build(compile=True, acts_only=True)
         # Every agent compiles the same functions. This one stands for them, and is quicker to trace.
-        double = Compute(compile=True).compiled(lambda x: 2 * x, torch.device("cpu"))
+        double = Executor(Compute(compile=True), torch.device("cpu")).compiled(lambda x: 2 * x)
         assert double(torch.ones(size)).sum() == 2 * size
 
 
