@@ -16,9 +16,9 @@ from armkit.conf.compose import compose_config
 from armkit.envs.backends import create_env
 from armkit.envs.recording import cached_demos
 from armkit.envs.stored_demos import training_demos
-from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.policy.demo_scene import scene_of
+from armkit.runners.policy.loading import policy_of
 
 TARGET_MS, CHECKS_MS = 20.0, 2.0
 EPISODES = 70

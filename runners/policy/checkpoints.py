@@ -23,6 +23,7 @@ from armkit.agents.protocol import Agent, AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.envs.switching import Variant, variants_of
 from armkit.helpers.errors import ArmkitError, unknown_choice
+from armkit.helpers.files import new_folder
 from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES, Document
 from armkit.helpers.goals import Goals
 from armkit.helpers.lens import Lens
@@ -31,6 +32,7 @@ from armkit.helpers.scene import Scene
 from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import from_plain, read_value, to_plain
 from armkit.helpers.spaces import ACTION_SIZE
+from armkit.runners.policy.acting import goals_of
 from armkit.runners.policy.demo_facts import DemoFacts
 
 if TYPE_CHECKING:
@@ -61,9 +63,9 @@ class PolicyMetadata:
     rlbench: EnvConfig
     goals: Goals | None = None
     demos: tuple[DemoFacts, ...] = ()
-    """For each task. Imported weights, and those from before version 7, have none."""
+    """For each task. Imported weights, and those of the first release, have none."""
     scene: Scene | None = None
-    """Imported weights, and those from before version 8, have none."""
+    """Imported weights, and those of the first release, have none."""
     simulated: bool = False
     """Whether it now acts where a wild move does no harm. This alone is not saved."""
 
@@ -154,16 +156,11 @@ class Checkpoints:
     def save(
         self, update: int, metadata: PolicyMetadata, files: dict[str, Tensors], progress: Document
     ) -> None:
-        partial = self.folder / f".{update}.partial"
-        partial.mkdir(parents=True)
-        try:
-            write_policy(partial, metadata, files[POLICY_FILE])
+        with new_folder(self.path(update)) as folder:
+            write_policy(folder, metadata, files[POLICY_FILE])
             PROGRESS.write(
-                partial, progress, {name: pack(files[name]) for name in (TRAINING_FILE, REPLAY_FILE)}
+                folder, progress, {name: pack(files[name]) for name in (TRAINING_FILE, REPLAY_FILE)}
             )
-            partial.rename(self.path(update))
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
 
     def scores(self) -> list[Score]:
         if not VALIDATION_SCORES.exists_in(self.run):
@@ -295,15 +292,6 @@ def use_encoder(metadata: PolicyMetadata, encoder: str | os.PathLike[str] | None
     """Have a policy read new sentences with the copy of its encoder that a user names, if any."""
     if encoder is not None:
         goals_of(metadata.goals, "an encoder").use_encoder(encoder_name(encoder))
-
-
-def goals_of(goals: Goals | None, given: str) -> Goals:
-    if goals is None:
-        raise ArmkitError(
-            f"This policy was trained without goals, so it cannot use {given}. Leave that out, or train one "
-            "with rlbench.goals=true."
-        )
-    return goals
 
 
 def is_running(run: Path) -> bool:

@@ -14,14 +14,14 @@ from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, gripper_state
-
-Action = tuple[float, float, float, float, float, float, float, float]
+from armkit.helpers.rotations import canonical
+from armkit.helpers.spaces import Action
 
 
 @dataclass(frozen=True, kw_only=True)
 class DemoFacts:
     task: str
-    mean_keypoints: tuple[Action, ...]
+    mean_keypoints: tuple[tuple[float, ...], ...]
     """The mean of the demos' first keypoints, of their second, and so on: a policy that sees nothing."""
     grasps: bool
     """Whether most demos hold something. If not, closing on nothing is no mistake."""
@@ -62,8 +62,9 @@ def _of_task(task: str, demos: Sequence[Demo], config: EnvConfig, shown: Observa
     return DemoFacts(task=task, mean_keypoints=tuple(map(_mean, steps)), grasps=fmean(holds) >= 0.5)
 
 
-def _mean(actions: np.ndarray) -> Action:
+def _mean(actions: np.ndarray) -> tuple[float, ...]:
+    positions, quats, grippers = Action.of(actions)
     # q and -q are one rotation, so the mean is their principal axis. SciPy's would be slow to import.
-    quat = np.linalg.eigh(actions[:, 3:7].T @ actions[:, 3:7]).eigenvectors[:, -1]
-    mean = [*actions[:, :3].mean(0), *quat * (-1 if quat[3] < 0 else 1), actions[:, 7].mean() >= 0.5]
-    return tuple(np.round(mean, 6).tolist())
+    quat = np.linalg.eigh(quats.T @ quats).eigenvectors[:, -1]
+    mean = Action(positions.mean(0), canonical(quat), grippers.mean(0) >= 0.5)
+    return tuple(np.concatenate(mean).round(6).tolist())

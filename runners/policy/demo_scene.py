@@ -17,7 +17,9 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, raw_camera
 from armkit.helpers.observation_check import examine
+from armkit.helpers.rotations import step_lengths
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Check, Scene
+from armkit.helpers.spaces import Pose, pose_in
 from armkit.helpers.start_view import StartView
 from armkit.helpers.view import KNOCK, View, grid_shape
 from armkit.runners.policy.checkpoints import PolicyMetadata
@@ -35,23 +37,23 @@ def scene_of(demos: Sequence[Demo], config: EnvConfig, spec: AgentSpec) -> Scene
         [first_frame(demo, config.keypoints), *keypoint_discovery(demo, config.keypoints)] for demo in demos
     ]
     poses = [
-        np.array([demo.action(i)[:7] for i in route], float)
+        pose_in(np.array([demo.action(i) for i in route], float))
         for demo, route in zip(demos, routes, strict=True)
     ]
-    every = np.concatenate(poses)
-    takes = [
+    positions, quats = Pose.of(np.concatenate(poses))
+    recordings = [
         [demos[i].without_clouds(frame) for frame in _spread(routes[i], _MOST_FRAMES)]
         for i in _spread(range(len(demos)), _MOST_DEMOS)
     ]
     scene = Scene(
-        cameras=tuple(_camera(name, demos, takes, spec) for name in spec.observation.cameras),
-        reach=(*every[:, :3].min(0).tolist(), *every[:, :3].max(0).tolist()),
-        lowest=float(every[:, 2].min()),
-        longest_step=max(float(np.linalg.norm(np.diff(each[:, :3], axis=0), axis=1).max()) for each in poses),
-        orientations=_distinct(every[:, 3:]),
+        cameras=tuple(_camera(name, demos, recordings, spec) for name in spec.observation.cameras),
+        reach=(*positions.min(0).tolist(), *positions.max(0).tolist()),
+        lowest=float(positions[:, 2].min()),
+        longest_step=max(float(step_lengths(each).max()) for each in poses),
+        orientations=_distinct(quats),
     )
-    scene = replace(scene, table=_table(takes, scene, spec))
-    fails = _failed_checks(takes, scene, config, spec)
+    scene = replace(scene, table=_table(recordings, scene, spec))
+    fails = _failed_checks(recordings, scene, config, spec)
     return replace(
         scene,
         cameras=tuple(
@@ -84,49 +86,50 @@ def placed_in(metadata: PolicyMetadata, backend: Backend) -> PolicyMetadata:
 
 
 def _camera(
-    name: str, demos: Sequence[Demo], takes: Sequence[Sequence[Observation]], spec: AgentSpec
+    name: str, demos: Sequence[Demo], recordings: Sequence[Sequence[Observation]], spec: AgentSpec
 ) -> CameraFacts:
     shape = grid_shape(spec.observation.image_shape)
-    views = [View.of(*raw_camera(take[0], name), shape) for take in takes]
+    views = [View.of(*raw_camera(recording[0], name), shape) for recording in recordings]
     # The latest calibration is the likeliest to hold still.
     lens = next((demo.lenses[name] for demo in reversed(demos) if name in demo.lenses), None)
-    return CameraFacts(
-        name=name, lens=lens, start=StartView.of(views, [take[0]["gripper_pose"][:3] for take in takes])
-    )
+    hands = [Pose.of(recording[0]["gripper_pose"]).position for recording in recordings]
+    return CameraFacts(name=name, lens=lens, start=StartView.of(views, hands))
 
 
-def _table(takes: Sequence[Sequence[Observation]], scene: Scene, spec: AgentSpec) -> float | None:
+def _table(recordings: Sequence[Sequence[Observation]], scene: Scene, spec: AgentSpec) -> float | None:
     """A surface under the hand if there is one, since one above it is a shelf or a cupboard's top."""
     expected = expected_of(spec, scene, check_calibration=False)
     low, high = expected.table_heights
     for highest in (scene.lowest + 0.02, high):
         within = replace(expected, table_heights=(low, highest))
-        seen = [examine(take[0], within, earlier=None, first=True)[0] for take in takes]
+        seen = [examine(recording[0], within, earlier=None, first=True)[0] for recording in recordings]
         if tables := [height for each in seen for height in each.tables]:
             return median_low(tables)
     return None
 
 
 def _failed_checks(
-    takes: Sequence[Sequence[Observation]], scene: Scene, config: EnvConfig, spec: AgentSpec
+    recordings: Sequence[Sequence[Observation]], scene: Scene, config: EnvConfig, spec: AgentSpec
 ) -> list[tuple[str, Check]]:
     """By camera. One demo in many may have had a mishap, which is no reason to let the next one pass."""
     expected = expected_of(spec, scene, check_calibration=True)
     counts, causes = Counter[tuple[str, Check]](), dict[tuple[str, Check], str]()
-    for take in takes:
+    for recording in recordings:
         seen: Seen | None = None
         failed: dict[tuple[str, Check], str] = {}
-        for index, frame in enumerate(take):
+        for index, frame in enumerate(recording):
             seen, faults = examine(frame, expected, earlier=seen, first=index == 0)
             # A camera's first picture may be black, which does not mean that it has no colour.
             counted = (fault for fault in faults if index or fault.check != "colour")
             failed |= {(fault.camera, fault.check): fault.message for fault in counted}
         for name in spec.observation.cameras:
-            if all(np.array_equal(frame[f"{name}_depth"], take[0][f"{name}_depth"]) for frame in take):
+            if all(
+                np.array_equal(frame[f"{name}_depth"], recording[0][f"{name}_depth"]) for frame in recording
+            ):
                 failed[name, "motion"] = f"{name}_depth stays the same however the hand moves."
         counts.update(failed.keys())
         causes |= failed
-    fails = [key for key, count in counts.items() if count > len(takes) // 6]
+    fails = [key for key, count in counts.items() if count > len(recordings) // 6]
     for key in fails:
         if config.check_calibration or key[1] not in CALIBRATION_CHECKS:
             logger.warning(

@@ -7,8 +7,6 @@
 
 import io
 import re
-import shutil
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -26,6 +24,7 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.bounded_yaml import MAX_YAML_BYTES, YamlLimitError, load_yaml
 from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import new_folder
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import from_plain, to_plain
 from armkit.helpers.spaces import ACTION_SIZE
@@ -174,15 +173,11 @@ def _group(settings: Mapping[str, Any], prefix: str, config_type: type) -> dict[
 
 
 def _write(out: Path, metadata: PolicyMetadata, weights: Tensors) -> None:
-    partial = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        partial.mkdir(parents=True)
-        write_policy(partial, metadata, weights)
-        partial.rename(out)
+        with new_folder(out) as folder:
+            write_policy(folder, metadata, weights)
     except OSError as error:
         raise ArmkitError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def find_weights(path: Path) -> Path:

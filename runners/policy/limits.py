@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.errors import ObservationError
+from armkit.helpers.rotations import canonical
+from armkit.helpers.spaces import Action, Pose
 
 _BELOW = 0.0095
 """Metres by which a target may lie below both the table and the demos' lowest pose: just under 1 cm."""
@@ -22,11 +24,11 @@ class Limits:
     lowest: float
     """The z of the demos' lowest pose."""
     table: float | None = None
-    """Its z in the demos. With none, it is where it has been seen."""
+    """The table's z in the demos. With none, the table is where it was last seen."""
     least_table: float = -math.inf
-    """It is taken to be no lower than this, wherever a camera that may have been knocked sees it."""
+    """A table that is seen is taken to be no lower than this, since the camera may have been knocked."""
     step: float | None = None
-    """Metres."""
+    """Metres that one action may move the hand."""
     orientations: Sequence[Sequence[float]] = ()
     """The demos' quaternions xyzw, from which `tilt` and `turn` are measured in degrees."""
     tilt: float | None = None
@@ -35,28 +37,30 @@ class Limits:
     def apply(
         self, action: NDArray[Any], hand: Sequence[float] | None, is_open: bool, table: float | None
     ) -> tuple[NDArray[np.float32], str | None]:
-        """The nearest action inside them, and the limit that it met. The rest is as last observed."""
+        """The nearest action inside the limits, and the limit that it met. The rest are as last observed."""
         action, met = np.array(action, np.float32), None
+        position, quat_xyzw, gripper = Action.of(action)
         low, high = np.array(self.bounds, np.float32).reshape(2, 3)
         seen = self.lowest if table is None else max(table, self.least_table)
         floor = min(self.lowest, seen if self.table is None else self.table) - _BELOW
-        if action[2] < floor - _ROUNDING and floor > low[2]:
+        if position[2] < floor - _ROUNDING and floor > low[2]:
             met = "the height of the table and of the demos' lowest pose"
-        elif (np.maximum(low - action[:3], action[:3] - high) > _ROUNDING).any():
+        elif (np.maximum(low - position, position - high) > _ROUNDING).any():
             met = "rlbench.scene_bounds"
         low[2] = min(max(low[2], floor), high[2])
         # One step inwards, since rounding a bound to float32 can move it outside.
         low, high = np.nextafter(low, high), np.nextafter(high, low)
-        action[:3] = np.clip(action[:3], low, high)
-        if self.step is not None and hand is not None and math.dist(action[:3], hand[:3]) > self.step:
-            reached = _furthest(np.array(hand[:3]), np.clip(hand[:3], low, high), action[:3], self.step)
-            action[:3], met = np.clip(reached, low, high), "rlbench.max_step"
-            # Or it would let go, or close, short of where it meant to.
-            action[7] = is_open
-        if len(self.orientations) and (length := np.linalg.norm(action[3:7])) > 0:
-            quat, turned = self._orientation(action[3:7] / length)
+        position[:] = np.clip(position, low, high)
+        start = None if hand is None else Pose.of(hand).position
+        if self.step is not None and start is not None and math.dist(position, start) > self.step:
+            reached = _furthest(start, np.clip(start, low, high), position, self.step)
+            position[:], met = np.clip(reached, low, high), "rlbench.max_step"
+            # Otherwise the gripper would open or close short of where it meant to.
+            gripper[:] = is_open
+        if len(self.orientations) and (length := np.linalg.norm(quat_xyzw)) > 0:
+            quat, turned = self._orientation(quat_xyzw / length)
             if turned:
-                action[3:7], met = quat * np.copysign(1, quat[3]), turned
+                quat_xyzw[:], met = canonical(quat), turned
         return action, met
 
     def _orientation(self, quat: FloatArray) -> tuple[FloatArray, str | None]:
@@ -65,14 +69,14 @@ class Limits:
             ups, own = _up_in_hand(shown), _up_in_hand(quat)
             nearest = ups[(ups @ own).argmax()]
             if (excess := np.arccos(np.clip(nearest @ own, -1, 1)) - np.radians(self.tilt)) > _ROUNDING:
-                # Just upside down, every way back is as short: then it takes the demos' own orientation.
+                # Exactly upside down, no way back is the shortest, so it takes a demo's orientation.
                 axis = np.cross(nearest, own)
                 if (length := np.linalg.norm(axis)) < 1e-6:
                     return shown[abs(shown @ quat).argmax()], "rlbench.max_tilt"
                 quat = _product(quat, np.append(np.sin(excess / 2) * axis / length, np.cos(excess / 2)))
                 met = "rlbench.max_tilt"
         if self.turn is not None:
-            # Only towards one that leans like it, so that the way there keeps within the tilt.
+            # It turns only towards a demo's orientation of a like tilt, so as to stay within `tilt`.
             leans = np.arccos(np.clip(_up_in_hand(shown) @ _up_in_hand(quat), -1, 1))
             most = np.radians(self.turn) / 2
             if np.arccos(min(abs(shown @ quat).max(), 1)) > most + _ROUNDING:

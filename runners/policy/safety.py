@@ -9,14 +9,13 @@ import numpy as np
 from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.helpers.camera_check import MISPLACED, Expected
-from armkit.helpers.errors import ArmkitError, ObservationError
-from armkit.helpers.observation import FINGER_TRAVEL, ObservationSpec, Reading, is_flag, read_arm
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Scene
 from armkit.helpers.settings import read_value, to_plain
+from armkit.helpers.spaces import Pose
 from armkit.helpers.view import KNOCK
 from armkit.replay.demos import BOUNDS_MARGIN
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
-from armkit.runners.policy.demo_facts import DemoFacts
 from armkit.runners.policy.limits import Limits
 
 LIMIT_SETTINGS = ("scene_bounds", "max_step", "max_tilt", "max_turn")
@@ -29,16 +28,12 @@ _ROBOT_TILT, _ROBOT_TURN = 20.0, 60.0
 _LONGER_STEP, _STEP_MARGIN = 1.25, 0.05
 
 
-def safeguards(
-    spec: AgentSpec, metadata: PolicyMetadata | None, found: Scene | None = None
-) -> tuple[Expected, Limits]:
+def safeguards(metadata: PolicyMetadata, found: Scene | None = None) -> tuple[Expected, Limits]:
     """`found` is the scene of the demos of a checkpoint that has none. It limits no step or orientation."""
-    scene = (metadata and metadata.scene) or (found and replace(found, longest_step=None))
-    scene = scene or from_action_bounds(spec)
-    config = metadata.rlbench if metadata else EnvConfig(scene_bounds=spec.scene_bounds)  # type: ignore[arg-type]
+    spec, config = metadata.spec, metadata.rlbench
+    scene = metadata.scene or (found and replace(found, longest_step=None)) or from_action_bounds(spec)
     step, tilt, turn = config.max_step, config.max_tilt, config.max_turn
-    simulated = metadata is not None and metadata.simulated
-    if scene.longest_step is not None and not simulated:
+    if scene.longest_step is not None and not metadata.simulated:
         step = _LONGER_STEP * scene.longest_step + _STEP_MARGIN if step is None else step
         tilt, turn = _ROBOT_TILT if tilt is None else tilt, _ROBOT_TURN if turn is None else turn
     limits = Limits(
@@ -47,12 +42,12 @@ def safeguards(
         table=scene.table,
         least_table=_RLBENCH_TABLE if _has_rlbench_bounds(spec) else scene.lowest - KNOCK,
         step=step,
-        orientations=np.array(_orientations(metadata)) if metadata else (),  # type: ignore[arg-type]
+        orientations=np.array(_orientations(metadata)),  # type: ignore[arg-type]
         tilt=tilt,
         turn=turn,
     )
     expected = expected_of(spec, scene, check_calibration=config.check_calibration)
-    return replace(expected, simulated=simulated), limits
+    return replace(expected, simulated=metadata.simulated), limits
 
 
 def expected_of(spec: AgentSpec, scene: Scene, *, check_calibration: bool) -> Expected:
@@ -78,9 +73,11 @@ def _has_rlbench_bounds(spec: AgentSpec) -> bool:
 
 def from_action_bounds(spec: AgentSpec) -> Scene:
     """All that is known of the demos of a checkpoint that has no scene."""
-    least = spec.action_min[2]
+    least = Pose.of(spec.action_min).position[2]
     lowest = max(least / (1 - np.copysign(BOUNDS_MARGIN, least)), least + LEAST_MARGIN)
-    corners = np.array([spec.action_min[:3], spec.action_max[:3], (spec.start_pose or spec.action_max)[:3]])
+    corners = np.array(
+        [Pose.of(each).position for each in (spec.action_min, spec.action_max, spec.start_pose) if each]
+    )
     return Scene(
         cameras=tuple(CameraFacts(name=name) for name in spec.observation.cameras),
         reach=(*corners.min(0), *corners.max(0)),
@@ -92,7 +89,7 @@ def _orientations(metadata: PolicyMetadata) -> Sequence[Sequence[float]]:
     if metadata.scene:
         return metadata.scene.orientations
     poses = [pose for facts in metadata.demos for pose in facts.mean_keypoints]
-    return [pose[3:7] for pose in (*poses, metadata.spec.start_pose) if pose]
+    return [Pose.of(pose).quat_xyzw for pose in (*poses, metadata.spec.start_pose) if pose]
 
 
 def with_safety(saved: SavedPolicy, settings: Mapping[str, Any]) -> SavedPolicy:
@@ -118,35 +115,3 @@ def with_safety(saved: SavedPolicy, settings: Mapping[str, Any]) -> SavedPolicy:
 
 def lie_within(bounds: Sequence[float], outer: Sequence[float]) -> bool:
     return all(outer[axis] <= bounds[axis] and bounds[axis + 3] <= outer[axis + 3] for axis in range(3))
-
-
-def check_gripper(
-    observation: Reading, spec: ObservationSpec, demos: Sequence[DemoFacts], *, first: bool
-) -> None:
-    """Refuse a reading that is on another scale than the demos'. Without their facts, less is known of it."""
-    arm = read_arm(observation, ("gripper_open",), ("gripper_joint_positions",))
-    reading, middle = float(arm["gripper_open"]), spec.open_above
-    if middle is None:
-        is_either = min(abs(reading), abs(reading - 1)) < 0.02
-        if not is_either and (any(each.grasps for each in demos) or not 0 < reading < 1):
-            raise ObservationError(
-                f"gripper_open is {reading:g}, and in the demos it was 1 or 0. Give True or False, or the "
-                "same flag as there."
-            )
-    elif not is_flag(observation["gripper_open"]) and _is_other_unit(reading, middle, first):
-        raise ObservationError(
-            f"gripper_open is {reading:g}, and in the demos the gripper was open above {middle:.3g}. Give it "
-            "in their unit, or as True or False."
-        )
-    if demos and spec.finger_range != () and (joints := arm.get("gripper_joint_positions")) is not None:
-        widest = np.abs(spec.finger_range or FINGER_TRAVEL).max()
-        if abs(joints).max() > 10 * widest + 0.1:
-            raise ObservationError(
-                f"gripper_joint_positions is {joints.round(3).tolist()}, and in the demos none was much over "
-                f"{widest:.3g}. Give them in the demos' unit."
-            )
-
-
-def _is_other_unit(width: float, open_above: float, first: bool) -> bool:
-    # Where the demos had millimetres, metres or a share would always read as closed.
-    return abs(width) > max(10 * abs(open_above), 1) or (first and open_above > 5 and 0.02 < width < 1)

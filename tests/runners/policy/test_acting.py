@@ -10,11 +10,11 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from armkit.agents.protocol import ActResult, AgentSpec
 from armkit.envs.protocol import StepResult
-from armkit.helpers.demos.reading import load_demos
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
-from armkit.runners.policy.acting import Policy, load_policy
+from armkit.runners.policy.loading import load_policy
 from armkit.runners.rollouts.rollout import RolloutJob, roll_out
+from tests.runners.policy.stand_alone import policy_for
 from tests.runners.toy import ToyEnv
 
 SPEC = AgentSpec(
@@ -40,7 +40,7 @@ def observation():
 
 def test_the_policy_keeps_history_and_time_until_it_is_reset():
     agent = FixedAgent()
-    policy = Policy(agent, SPEC)
+    policy = policy_for(agent, SPEC)
     frames = [ToyEnv().reset(seed=seed) for seed in range(4)]
     for frame in frames[:3]:
         policy.act(frame)
@@ -57,14 +57,14 @@ def test_the_policy_keeps_history_and_time_until_it_is_reset():
 
 
 def test_positions_stay_inside_the_scene_bounds(observation):
-    position = Policy(FixedAgent((10, -10, 10)), SPEC).act(observation)[:3].astype(float)
+    position = policy_for(FixedAgent((10, -10, 10)), SPEC).act(observation)[:3].astype(float)
     assert_allclose(position, [0.7, -0.5, 1.6], atol=1e-6)
     assert (position >= SPEC.scene_bounds[:3]).all() and (position <= SPEC.scene_bounds[3:]).all()
 
 
 def test_a_nan_action_never_reaches_the_robot(observation):
     with pytest.raises(ArmkitError, match="not finite"):
-        Policy(FixedAgent((np.nan, 0, 1)), SPEC).act(observation)
+        policy_for(FixedAgent((np.nan, 0, 1)), SPEC).act(observation)
 
 
 def test_rgb_depth_and_calibration_stand_in_for_a_cloud(finished, observation):
@@ -83,7 +83,7 @@ def test_a_larger_sensor_keeps_its_points_where_they_are(observation):
         "front_camera_intrinsics": observation["front_camera_intrinsics"] * rays,
     }
     for reading in (observation, observation | large):
-        Policy(agent, SPEC).act(reading)
+        policy_for(agent, SPEC).act(reading)
     assert_allclose(*(seen["front_point_cloud"] for seen in agent.seen), atol=1e-6)
 
 
@@ -91,7 +91,7 @@ def test_depth_holes_are_not_points(observation):
     agent = FixedAgent()
     del observation["front_point_cloud"]
     observation["front_depth"][0, :3] = 0, np.nan, np.inf
-    Policy(agent, SPEC).act(observation)
+    policy_for(agent, SPEC).act(observation)
     assert agent.seen[0]["front_point_cloud"][0, -1, 0].isnan().nonzero().tolist() == [[0, 0], [0, 1], [0, 2]]
 
 
@@ -110,7 +110,7 @@ def test_depth_holes_are_not_points(observation):
 )
 def test_a_bad_observation_is_named_and_costs_no_step(observation, change, message):
     agent = FixedAgent()
-    policy = Policy(agent, SPEC)
+    policy = policy_for(agent, SPEC)
     del observation["front_point_cloud"]
     with pytest.raises(ArmkitError, match=message):
         policy.act(observation | change)
@@ -123,7 +123,7 @@ def test_an_episode_tells_a_time_out_from_an_end_and_labels_its_last_observation
     env = ToyEnv()
     env.step = lambda _: StepResult(observation=env.observe(), reward=0, terminated=ends and next(steps) == 3)
     steps = iter([1, 2, 3])
-    episode = roll_out(env, Policy(FixedAgent(), SPEC), RolloutJob(scene=0, practice=True)).episode
+    episode = roll_out(env, policy_for(FixedAgent(), SPEC), RolloutJob(scene=0, practice=True)).episode
     assert episode.timeout != ends
     assert [frame["front_pixel_coord"][0] for frame in episode.observations] == [1, 2, 3, 4]
     assert [frame["low_dim_state"][-1] for frame in episode.observations] == [1, 0, -1, -2]
@@ -142,7 +142,7 @@ def test_a_shaped_reward_is_no_success_and_a_cut_is_no_end(last, rewards, timeou
     env, steps = ToyEnv(), iter([{}, last])
     usual = {"reward": 0.5, "success": False, "terminated": False}
     env.step = lambda _: StepResult(observation=env.observe(), **usual | next(steps))
-    rollout = roll_out(env, Policy(FixedAgent(), SPEC), RolloutJob(scene=0, practice=True))
+    rollout = roll_out(env, policy_for(FixedAgent(), SPEC), RolloutJob(scene=0, practice=True))
     assert (rollout.success, rollout.episode.timeout) == ("success" in last, timeout)
     assert rollout.episode.rewards.tolist() == rewards
 
@@ -153,7 +153,9 @@ def test_loading_a_policy_builds_only_the_weights_that_act(name, pytestconfig):
     made = []
     with register_module_parameter_registration_hook(lambda module, name, tensor: made.append(tensor)):
         policy = load_policy(run)
-    assert sum(map(torch.numel, set(made))) == sum(map(torch.numel, policy._agent.policy_state().values()))
+    assert sum(map(torch.numel, set(made))) == sum(
+        map(torch.numel, policy.runtime.agent.policy_state().values())
+    )
 
 
 def test_loading_a_policy_imports_no_simulator_and_no_hydra(finished, pytestconfig):
@@ -164,30 +166,42 @@ def test_loading_a_policy_imports_no_simulator_and_no_hydra(finished, pytestconf
     subprocess.run([sys.executable, "-c", script, finished], cwd=pytestconfig.rootpath, check=True)
 
 
-def test_the_last_action_stands_in_for_a_missing_pose_and_at_first_the_demos_start(observation, caplog):
+def test_a_policy_that_reads_the_pose_refuses_to_act_without_it(observation):
     agent, start = FixedAgent(), (0.1, 0.2, 1.4, 0, 1, 0, 0)
-    spec = replace(SPEC, observation=replace(SPEC.observation, include_pose=True))
-    policy, blind = Policy(agent, replace(spec, start_pose=start)), observation | {"gripper_pose": None}
-    for given in (blind, blind, observation):
-        policy.act(given)
-    policy.reset()
-    policy.act(blind)
-    expected = [start, agent.action[:7], observation["gripper_pose"], start]
-    assert_allclose([seen["low_dim_state"][0, -1, 1:8] for seen in agent.seen], expected, atol=1e-6)
-    assert caplog.text.count("no gripper_pose") == 1
+    spec = replace(SPEC, observation=replace(SPEC.observation, include_pose=True), start_pose=start)
+    blind = observation | {"gripper_pose": None}
     with pytest.raises(ArmkitError, match="needs 'gripper_pose'"):
-        Policy(agent, spec).act(blind)
+        policy_for(agent, spec).act(blind)
+    assert not agent.seen
+    assert policy_for(agent, SPEC).act(blind).shape == (8,)
+
+
+def test_a_policy_acts_through_a_runtime_that_has_no_torch(pytestconfig):
+    script = """
+import sys, numpy as np
+from armkit.agents.protocol import ActResult, AgentSpec
+from armkit.helpers.camera_check import Expected
+from armkit.helpers.observation import ObservationSpec
+from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.limits import Limits
+
+class Runtime:
+    def run(self, inputs, generator):
+        assert inputs["front_rgb"].shape == (1, 1, 3, 8, 8)
+        return ActResult(action=np.array([9, 0, 1, 0, 1, 0, 0, 1]))
+
+spec = AgentSpec(observation=ObservationSpec(resolution=(8, 8)), action_min=(0,) * 8, action_max=(1,) * 8)
+policy = Policy(Runtime(), spec, Expected(cameras=()), Limits(bounds=spec.scene_bounds, lowest=0.8))
+seen = {"front_rgb": np.zeros((3, 8, 8), np.uint8), "front_point_cloud": np.ones((3, 8, 8))}
+assert 0.69 < policy.act(seen | {"gripper_open": 1})[0] <= 0.7
+assert not {"torch", "gymnasium", "armkit.helpers.demos.pickles"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True)
 
 
 def test_fingers_that_are_not_reported_are_taken_to_hold_what_the_demos_held(observation):
     agent = FixedAgent()
-    policy = Policy(agent, replace(SPEC, grasp_fingers=0.02))
+    policy = policy_for(agent, replace(SPEC, grasp_fingers=0.02))
     for is_open in (0, 1):
         policy.act(observation | {"gripper_joint_positions": None, "gripper_open": is_open})
     assert_allclose([seen["low_dim_state"][0, -1, 1:3] for seen in agent.seen], [[0.02] * 2, [0.04] * 2])
-
-
-def test_a_trained_policy_acts_alike_at_the_start_with_or_without_the_pose(finished, recorded_demos):
-    start = load_demos(recorded_demos)[0][0]
-    actions = [load_policy(finished).act(each) for each in (start, start | {"gripper_pose": None})]
-    assert_allclose(*actions, atol=1e-4)

@@ -4,7 +4,8 @@ import numpy as np
 
 from armkit.envs.backends import create_env
 from armkit.envs.config import EnvConfig
-from armkit.runners.policy.acting import Policy, load_policy
+from armkit.runners.policy.loading import load_policy
+from tests.runners.policy.stand_alone import policy_for
 from tests.runners.policy.test_acting import SPEC, FixedAgent
 
 
@@ -21,7 +22,7 @@ def test_the_robot_example_moves_inside_the_workspace(finished, pytestconfig, mo
 def test_the_examples_sensor_shows_the_policy_the_points_that_it_was_trained_on(pytestconfig):
     example = runpy.run_path(str(pytestconfig.rootpath / "examples" / "robot.py"))
     agent = FixedAgent()
-    example["run_episode"](Policy(agent, SPEC), example["SimulatedRobot"](scene=3))
+    example["run_episode"](policy_for(agent, SPEC), example["SimulatedRobot"](scene=3))
     trained_on = create_env(EnvConfig(task="reach_target", camera_resolution=(32, 32))).reset(seed=3)
     errors = np.abs(agent.seen[0]["front_point_cloud"][0, -1].numpy() - trained_on["front_point_cloud"])
     assert np.nanquantile(errors, 0.95) < 0.001

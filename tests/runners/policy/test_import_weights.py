@@ -9,8 +9,8 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import window_at
 from armkit.agents.common.view import View
 from armkit.helpers.observation import ObservationSpec, low_dim_state
-from armkit.runners.policy.acting import load_policy
 from armkit.runners.policy.checkpoints import read_metadata, read_policy
+from armkit.runners.policy.loading import load_policy
 from tests.runners.policy.published import BOUNDS, save_run
 from tests.runners.toy import ToyEnv
 
@@ -70,7 +70,7 @@ def refused(armkit, out):
 def test_imported_weights_act_as_the_published_code_did(armkit, check_data, out, monkeypatch):
     folder = check_data / "published-arm"
     armkit("import-weights", folder, "--out", out)
-    agent = load_policy(out)._agent
+    agent = load_policy(out).runtime.agent
     batch, expected = np.load(folder / "batch.npz"), np.load(folder / "expected.npz")
     keys = ("front_rgb", "front_point_cloud", "low_dim_state")
     views = [{key: torch.from_numpy(batch[key][row])[None, None] for key in keys} for row in range(4)]

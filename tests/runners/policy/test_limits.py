@@ -14,9 +14,9 @@ from armkit.agents.protocol import ActResult
 from armkit.helpers.demos.layout import write_lenses
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import ObservationSpec, gripper_state
-from armkit.runners.policy.acting import policy_of
+from armkit.runners.policy.gripper_check import check_gripper
 from armkit.runners.policy.limits import Limits
-from armkit.runners.policy.safety import check_gripper
+from armkit.runners.policy.loading import policy_of
 
 DOWN = Rotation.from_quat([0, 1, 0, 0])
 SHOWN = Rotation.concatenate([DOWN, Rotation.from_euler("zy", [40, 80], degrees=True) * DOWN])
@@ -93,7 +93,7 @@ def test_no_target_is_over_a_centimetre_below_both_the_table_and_the_lowest_pose
 
 
 def test_tilt_and_step_are_limited_unless_the_arm_is_simulated(finished, start):
-    metadata = armkit.load_policy(finished)._saved.metadata
+    metadata = armkit.load_policy(finished).saved.metadata
     on_robot = policy_of(Wild(), metadata).act(start)
     assert tilt(on_robot[3:7], DOWN) < 35
     length = np.linalg.norm(on_robot[:3] - start["gripper_pose"][:3])
@@ -143,7 +143,7 @@ def test_a_released_checkpoint_makes_the_checks_unless_its_run_turned_them_off(
 
 
 def test_a_policy_undistorts_raw_images_as_its_demos_were_and_only_once(finished, start):
-    lens, metadata = Lens("equidistant", (0.1, 0, 0, 0)), armkit.load_policy(finished)._saved.metadata
+    lens, metadata = Lens("equidistant", (0.1, 0, 0, 0)), armkit.load_policy(finished).saved.metadata
     cameras = (replace(metadata.scene.cameras[0], lens=lens, start=None),)
     policy = policy_of(agent := Wild(), replace(metadata, scene=replace(metadata.scene, cameras=cameras)))
     rgb, depth = lens.undistort(
@@ -183,7 +183,7 @@ def test_a_stored_frame_of_a_measured_gripper_is_read_as_it_was(start, tmp_path)
     ],
 )
 def test_a_gripper_s_reading_in_another_unit_is_refused(finished, open_above, reading):
-    facts = [replace(each, grasps=True) for each in armkit.load_policy(finished)._saved.metadata.demos]
+    facts = [replace(each, grasps=True) for each in armkit.load_policy(finished).saved.metadata.demos]
     with pytest.raises(armkit.ArmkitError, match="in the demos"):
         check_gripper(reading, ObservationSpec(open_above=open_above), facts, first=True)
 
@@ -213,6 +213,6 @@ def test_the_lens_follows_a_demo_s_frames_into_a_policy(recorded_demos, run_toy,
     )
     settings = {"rlbench.demo_path": tmp_path / "cut", "rlbench.demos": 1, "rlbench.backend": "none"}
     policy = armkit.load_policy(run_toy(training_iterations=1, **settings))
-    assert policy._lenses == {"front": lens}
+    assert policy.lenses == {"front": lens}
     with pytest.raises(armkit.ArmkitError, match="a point cloud cannot be"):
         policy.act(demo[0] | {"front_depth": None})
