@@ -42,6 +42,9 @@ class MethodConfig:
         yield from ()
 
     # These are phrases, so that no field of a subclass is likely to hide one.
+    def check_image_shape(self, shape: tuple[int, int]) -> None:
+        """Refuses a (height, width) that building the networks would, so that a plan need not build them."""
+
     def trains_a_critic(self) -> bool:
         """Whether an update learns values from reward, and so reads each transition's next observation."""
         return True

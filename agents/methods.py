@@ -38,8 +38,6 @@ class Method:
     """Other methods whose checkpoints `armkit eval --method` may score as this one."""
     takes_goals: bool = False
     """Whether its agents read `goal`, (batch, `spec.observation.goal_size`), in acting and in updates."""
-    check: Callable[[Any, AgentSpec], None] | None = None
-    """Refuses what `build` would, so that a plan need not build the networks."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w+", self.name):
@@ -102,16 +100,17 @@ def built_in() -> list[str]:
 
 @functools.cache
 def _loaders() -> dict[str, Callable[[], Method]]:
-    """By name in capitals. Listing imports no method, so a broken one cannot take the others with it."""
+    """By name in capitals. Listing imports no plug-in, so a broken one cannot take the others with it."""
     installed = {entry.name.upper(): entry.load for entry in entry_points(group=ENTRY_POINT_GROUP)}
     return installed | _own_loaders() | {name: installed[name] for name in _GIVE_WAY if name in installed}
 
 
 @functools.cache
 def _own_loaders() -> dict[str, Callable[[], Method]]:
+    """A folder lists its `METHODS` by name. Each is in its `__init__.py`, or else in its `agent.py`."""
     return {
         name.upper(): functools.partial(
-            pkgutil.resolve_name, f"{folder.name}.{getattr(package, 'DEFINED_IN', 'agent')}:{name}"
+            pkgutil.resolve_name, f"{folder.name}{'' if hasattr(package, name) else '.agent'}:{name}"
         )
         for folder in pkgutil.iter_modules(agents.__path__, "armkit.agents.")
         for package in [importlib.import_module(folder.name)]

@@ -38,4 +38,4 @@ from armkit.replay.layout import Episode as Episode
 from armkit.replay.layout import ReplayElement as ReplayElement
 from armkit.replay.layout import ReplayLayout as ReplayLayout
 from armkit.runners.evaluate.api import evaluate as evaluate
-from armkit.runners.policy.acting import load_policy as load_policy
+from armkit.runners.policy.loading import load_policy as load_policy

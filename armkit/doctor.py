@@ -42,7 +42,7 @@ def format_diagnosis(document: dict[str, Any]) -> str:
 def _devices() -> list[Finding]:
     import torch
 
-    from armkit.agents.common.devices import gpu_fault
+    from armkit.helpers.devices import gpu_fault
 
     findings = [
         Finding("torch", True, str(torch.__version__)),

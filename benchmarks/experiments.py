@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from armkit.envs.perturbations import SIGHTS
+from armkit.envs.perturbations import VISUAL_FACTORS
 from armkit.runners.report.statistics import by_seed, lead_of_rates, rate_over_seeds
 
 HEADLINE = ("take_lid_off_saucepan", "reach_target")
@@ -85,10 +85,10 @@ class Run:
     def perturbations(self) -> list[str]:
         """What its test scenes are scored under too, as `armkit eval --perturb` takes them."""
         if self in EXPERIMENTS["ablations"]:
-            return ["+".join([*SIGHTS, "miss"])]
+            return ["+".join([*VISUAL_FACTORS, "miss"])]
         if self not in EXPERIMENTS["tasks"] + EXPERIMENTS["methods"]:
             return []
-        return ["each", "+".join([*SIGHTS, *["miss"] * (self.task != "reach_target")])]
+        return ["each", "+".join([*VISUAL_FACTORS, *["miss"] * (self.task != "reach_target")])]
 
     def table(self, results: Path) -> Path:
         return results / f"{self.name}.csv"
@@ -214,7 +214,7 @@ def targets(experiment: str, found: dict[str, Any]) -> list[dict[str, Any]]:
     if experiment == "headline":
         least = {("ARM", "mean"): 0.85, ("ARM", "worst run"): 0.7}
     elif experiment == "tasks":
-        under = dict.fromkeys(SIGHTS, found["ARM"]["mean"] - 0.1) | {
+        under = dict.fromkeys(VISUAL_FACTORS, found["ARM"]["mean"] - 0.1) | {
             "miss": 0.75,
             "slip": 0.75,
             "together": 0.7,

@@ -23,8 +23,8 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from armkit.agents.common.compute import Compute  # noqa: E402
-from armkit.agents.common.devices import check_device  # noqa: E402
 from armkit.agents.methods import built_in  # noqa: E402
+from armkit.helpers.devices import checked_device  # noqa: E402
 from armkit.helpers.errors import ArmkitError  # noqa: E402
 from armkit.helpers.files import write_atomically  # noqa: E402
 from armkit.helpers.memory import usable_cores  # noqa: E402
@@ -147,7 +147,7 @@ def check(device: str, out: Path, minutes: float) -> bool:
     import torch
 
     deadline = time.monotonic() + 60 * minutes
-    check_device(device)
+    checked_device(device)
     name = torch.cuda.get_device_name() if device == "cuda" else "cpu"
     document: dict[str, Any] = {"format_version": 1, "device": name, "torch": torch.__version__, "ok": False}
     write_atomically(out, json.dumps(document).encode())  # Now, in case it cannot be written.

@@ -46,7 +46,7 @@ def demonstrate(env: MujocoEnv, scene: int, style: Style) -> list[Observation] |
 
     def follow(path: FloatArray) -> None:
         for joints in path:
-            world._advance(joints)
+            world.advance(joints)
             frames.append(env.observe())
 
     def wait(least: int, most: int) -> None:
@@ -64,7 +64,7 @@ def demonstrate(env: MujocoEnv, scene: int, style: Style) -> list[Observation] |
             follow(_in_one_motion(arm, legs, style, rng))
             legs = []
             wait(3, 8)
-            world._command_gripper(is_open)
+            world.command_gripper(is_open)
             wait(8, 14)
     wait(10, 60)
     for frame in frames:

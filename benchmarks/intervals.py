@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
+from armkit.runners.evaluate.intervals import REPORTED_ERRORS, standard_errors
 from armkit.runners.report import statistics
 from armkit.runners.report.statistics import Interval, Rates, Successes
 

@@ -44,7 +44,7 @@ def measure(recipe, sensor=None):
     policy = policy_of(metadata.build_actor("cpu"), metadata)
     width, height = sensor or spec.observation.resolution
     env = create_env(replace(config.rlbench, camera_resolution=(width, height)))
-    readings = [env.reset(seed=0)] + [env.step(action).observation for action in env._waypoints()[:-1]]
+    readings = [env.reset(seed=0)] + [env.step(action).observation for action in env.expert_actions()[:-1]]
     readings = [each | {"front_point_cloud": None} for each in readings]
     whole, checks = [], []
     for _ in range(EPISODES):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from armkit.agents.common.compute import choose_device
-from armkit.agents.common.devices import driver_has_gpu
 from armkit.conf.estimate import TRAINED_COPIES, Need, batch_need, learner_needs, may_need_over
+from armkit.helpers.devices import driver_has_gpu
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.memory import ram_limit, shared_ram_limit
 from armkit.replay.footprint import format_bytes, observation_bytes

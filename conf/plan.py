@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from armkit.agents.common.compiler import check_compiler
 from armkit.agents.common.compute import Compute, choose_device
-from armkit.agents.methods import built_in, create_agent, find_method
+from armkit.agents.methods import built_in, create_agent
 from armkit.conf.compose import expand, merge_settings
 from armkit.conf.config_file import run_of
 from armkit.conf.demo_choice import with_demos
@@ -135,7 +135,7 @@ def _check_machine(
         from armkit.runners.ray_node import require_ray
 
         require_ray()
-    loop = _find_loop(framework.runner)
+    loop = find_loop(framework.runner)
     if framework.has_workers or (loop and framework.train_envs):
         require_parallel(config.backend, "framework.workers and framework.runner")
     if (is_sweep or framework.seeds > 1) and config.code.is_open:
@@ -182,7 +182,7 @@ def split_cluster(overrides: Sequence[str]) -> tuple[Cluster | None, list[str]]:
     return Cluster.of(name, values, options, check_memory), rest
 
 
-def _find_loop(runner: str) -> type[TrainingLoop] | None:
+def find_loop(runner: str) -> type[TrainingLoop] | None:
     if runner != "yarr":
         return None
     check_requirements()
@@ -219,13 +219,11 @@ def _check_demos(config: RunConfig) -> None:
 
 def _check_method(config: RunConfig) -> None:
     """Have the method refuse now the cameras or sizes that it cannot work with."""
-    spec = placeholder_spec(config)
-    method = find_method(config.method.name)
-    if method.check and method.name.upper() in built_in():  # A plug-in may be a copy with another `build`.
-        method.check(config.method, spec)
+    if config.method.name.upper() in built_in():
+        config.method.check_image_shape(config.observation_spec.image_shape)
         return
     with weights_within_memory():
-        create_agent(config.method, spec, compute=Compute(acts_only=True))
+        create_agent(config.method, placeholder_spec(config), compute=Compute(acts_only=True))
 
 
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:

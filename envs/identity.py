@@ -48,7 +48,7 @@ class EnvIdentity:
     def seen_from(self, folder: Path) -> "EnvIdentity":
         return replace(self, relative_file=self.file and os.path.relpath(self.file, folder.resolve()))
 
-    def succeeds(self, then: "EnvIdentity") -> bool:
+    def continues(self, then: "EnvIdentity") -> bool:
         """Whether this is still the environment `then`: unchanged, or edited, extended, renamed or moved."""
         if then.name in self.bases or self.name in then.bases:
             return True

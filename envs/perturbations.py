@@ -7,9 +7,9 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import Env
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
-SIGHTS = ("light", "table", "depth", "camera", "clutter")
-MISHAPS = ("miss", "slip")
-FACTORS = (*SIGHTS, *MISHAPS)
+VISUAL_FACTORS = ("light", "table", "depth", "camera", "clutter")
+DISTURBANCES = ("miss", "slip")
+FACTORS = (*VISUAL_FACTORS, *DISTURBANCES)
 
 Condition = tuple[str, ...]
 """Factors that hold at once, in the order of `FACTORS`."""

@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike, NDArray
 from armkit.helpers.camera import FloatArray, pixel_target, shown
 from armkit.helpers.scene import CameraFacts, Check
 from armkit.helpers.spaces import Pose
-from armkit.helpers.view import KNOCK, Level, View
+from armkit.helpers.view import CAMERA_SHIFT, Level, View
 
 _LEAST_MEASURED = 0.12
 _NEAREST_SCENE = 0.1
 """Metres. A camera that sees nothing further away is covered."""
 _BESIDE_HAND = 0.35
 """Metres within which a camera may be on the hand, or hidden by it."""
-MISPLACED = KNOCK + 0.05
+MISPLACED = CAMERA_SHIFT + 0.05
 """Metres of error in a position that a bumped camera no longer explains."""
 MOVED = 0.05
 """Metres. Any camera that has the hand in view sees a move this long."""
@@ -109,7 +109,14 @@ class CameraCheck:
             return None
         low, high = self.expected.table_heights
         levels = self.view.levels(
-            (bounds[0] - KNOCK, bounds[1] - KNOCK, low, bounds[3] + KNOCK, bounds[4] + KNOCK, high)
+            (
+                bounds[0] - CAMERA_SHIFT,
+                bounds[1] - CAMERA_SHIFT,
+                low,
+                bounds[3] + CAMERA_SHIFT,
+                bounds[4] + CAMERA_SHIFT,
+                high,
+            )
         )
         # The floor, or a bench beneath the table, may fill more of the view.
         return max((each for each in levels if each.share > levels[0].share / 4), default=None)
@@ -280,7 +287,7 @@ class CameraCheck:
         # With room for the palm, since thin fingers may fall between the pixels.
         if self.hand is None or not self.view.would_show(self.hand, self._above_table, margin=MISPLACED):
             return None
-        if self.view.gap_to(self.hand, self._above_table) <= KNOCK + 0.02:
+        if self.view.gap_to(self.hand, self._above_table) <= CAMERA_SHIFT + 0.02:
             return None
         if self.view.hides(self.hand, self._above_table):
             return None

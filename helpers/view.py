@@ -12,7 +12,7 @@ from armkit.helpers.camera import Camera, FloatArray, source_pixels, to_camera_f
 
 GRID = 48
 """The most pixels along a side of the grid."""
-KNOCK = 0.1
+CAMERA_SHIFT = 0.1
 """Metres by which a camera may have moved since it was calibrated."""
 
 FLIPS: Mapping[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
@@ -222,7 +222,7 @@ class View:
         """Metres (h, w) from each point to a position."""
         return np.sqrt(np.square(self.points - position.astype(np.float32)[:, None, None]).sum(0))
 
-    def would_show(self, position: FloatArray, above: float = -np.inf, margin: float = KNOCK) -> bool:
+    def would_show(self, position: FloatArray, above: float = -np.inf, margin: float = CAMERA_SHIFT) -> bool:
         """Whether all within `margin` metres of a position is in the image, measured and not hidden.
 
         Only what is higher than `above` counts: the near end of a table hides nothing, and what lies as low

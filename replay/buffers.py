@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from armkit.helpers.devices import checked_device
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.observation import ObservationSpec
 from armkit.replay.config import ReplayConfig
@@ -64,7 +65,7 @@ class UniformReplayBuffer:
             raise ArmkitError(f"discount must be from 0 to 1, not {discount}.")
         self.config = config
         self._packer = Packer(agent_layout(spec) if isinstance(spec, ObservationSpec) else spec)
-        self._seed, self._device, self._discount = seed, _checked_device(device), discount
+        self._seed, self._device, self._discount = seed, checked_device(device), discount
         directory = directory or config.path
         folder = Path(directory).expanduser().resolve() if directory else None
         self._name = f"The replay in {folder}" if folder else "This replay"
@@ -359,16 +360,6 @@ def create_replay(
     """
     buffer_type = PrioritizedReplayBuffer if config.prioritisation else UniformReplayBuffer
     return buffer_type(config, spec, seed=seed, device=device, directory=directory, discount=discount)
-
-
-def _checked_device(name: str | torch.device) -> torch.device:
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise ArmkitError(f"No device '{name}'. Use 'cpu', or a GPU such as 'cuda:0'.") from None
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        raise ArmkitError(f"No device '{name}': torch finds {count} GPUs here. Use 'cpu'.")
-    return device
 
 
 def _checked_indices(indices: ArrayLike | Tensor) -> NDArray[np.int64]:

@@ -109,7 +109,7 @@ def fill_replay(
     augmentation: bool = True,
     every_n: int = 10,
     look_ahead: bool = False,
-    _goals: Goals | None = None,
+    goals: Goals | None = None,
 ) -> DemoSummary:
     """Add an episode through each demo's keypoints from frame 0 and, if augmented, every nth frame.
 
@@ -126,12 +126,12 @@ def fill_replay(
     for route in routes:
         observations = {frame: route.observation(frame, spec) for frame in route.frames}
         episodes = []
-        for episode, sentence in zip(route.episodes, cycle(route.demo.descriptions if _goals else [""])):
+        for episode, sentence in zip(route.episodes, cycle(route.demo.descriptions if goals else [""])):
             actions = np.stack([route.actions[frame] for frame in episode[1:]])
             rewards = np.zeros(len(actions), np.float32)
             ends = episode[-1] == route.keypoints[-1]
             rewards[-1] = SUCCESS_REWARD if ends else 0
-            extras = _goals.extras(sentence, len(actions)) if _goals else {}
+            extras = goals.extras(sentence, len(actions)) if goals else {}
             shown = [observations[frame] for frame in episode]
             episodes.append(Episode(shown, actions, rewards, timeout=not ends, demo=True, extras=extras))
         replay.add_episodes(episodes)

@@ -52,7 +52,9 @@ def windowed(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Nois
 
     So every pixel is at times a wrong answer. The window is rolled, or the target would always be central.
     """
-    height, width = config.learned_shape(spec.observation.image_shape)
+    if config.pose_network != "object" or not config.qattention_window:
+        return batch
+    height, width = (min(size, config.qattention_window) for size in spec.observation.image_shape)
     if (height, width) == spec.observation.image_shape:
         return batch
     spans, pixel = [], []

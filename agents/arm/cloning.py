@@ -42,7 +42,7 @@ class Cloning(Learner):
         config, spec = self._config, self._spec
         sample = transitions_of(batch, self._policy.view(batch), config, spec)
         images = for_attention(sample, config, spec, noise)
-        attended = _evenly_spread(images, config.attention_samples(len(images)))
+        attended = _evenly_spread(images, max(round(len(images) * config.qattention_batch_share), 1))
         actor: Terms = {}
 
         def update_actor() -> None:

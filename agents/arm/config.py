@@ -8,6 +8,7 @@ from itertools import starmap
 from typing import Any, ClassVar, Literal
 
 from armkit.agents.common.config import Activation, Norm, Reach, RecipeConfig
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import (
     Count,
     Fraction,
@@ -216,6 +217,13 @@ class ArmConfig(RecipeConfig):
             user = "the actor's SAC loss, which here has neither practice nor demos"
             yield Idle((*keys, "method.actor_q_weight"), user, "method.actor_q_on_demos=true")
 
+    def check_image_shape(self, shape: tuple[int, int]) -> None:
+        if self.pose_network != "object" and (self.crop_shape[0] > shape[0] or self.crop_shape[1] > shape[1]):
+            raise ArmkitError(
+                f"method.crop_shape {list(self.crop_shape)} does not fit in an image {shape[0]} high and "
+                f"{shape[1]} wide. Make it smaller, or raise rlbench.camera_resolution."
+            )
+
     def trains_a_critic(self) -> bool:
         return self.learn_from_reward
 
@@ -231,17 +239,6 @@ class ArmConfig(RecipeConfig):
             "method.pose_width": (self.pose_width, ArmConfig.pose_width),
             crop_key: (crop, math.prod(ArmConfig.crop_shape)),
         }
-
-    def attention_samples(self, batch_size: int) -> int:
-        """The samples that the U-Net learns from. A critic's priorities need its error on each."""
-        return (
-            batch_size if self.learn_from_reward else max(round(batch_size * self.qattention_batch_share), 1)
-        )
-
-    def learned_shape(self, image_shape: tuple[int, int]) -> tuple[int, int]:
-        """How many of each camera's rows and columns the U-Net learns from."""
-        window = self.qattention_window if self.pose_network == "object" else None
-        return (min(image_shape[0], window), min(image_shape[1], window)) if window else image_shape
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,8 +9,8 @@ from armkit.agents.arm.networks.unet import values_at
 from armkit.agents.arm.policy import CLONING_TEMPERATURE, best_return
 from armkit.agents.common.blocks import pick
 from armkit.agents.common.critics import huber
-from armkit.agents.common.distributions import PoseDistribution
 from armkit.agents.common.optimisation import Terms
+from armkit.agents.common.outputs import PoseDistribution
 from armkit.agents.common.transitions import Transitions
 from armkit.helpers.spaces import Action
 

@@ -11,7 +11,7 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import crop
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec
-from armkit.helpers.heatmap import overlay_attention
+from armkit.helpers.drawing import overlay_attention
 
 _PICTURE_SCALE = 4
 

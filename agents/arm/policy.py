@@ -5,11 +5,9 @@ from torch import Tensor, nn
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import crop
-from armkit.agents.arm.fit import check_fit
 from armkit.agents.arm.networks import ACTORS, ENCODERS
-from armkit.agents.common.distributions import action_from
 from armkit.agents.common.noise import with_gumbel_noise
-from armkit.agents.common.policy_agent import Decision
+from armkit.agents.common.outputs import Decision, action_from
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec, Batch
 from armkit.helpers.observation import SUCCESS_REWARD
@@ -26,7 +24,7 @@ _BOUNDS_SPREAD = 0.15
 class ArmPolicy(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec, attention: nn.Module) -> None:
         super().__init__()
-        check_fit(config, spec)
+        config.check_image_shape(spec.observation.image_shape)
         self._config, self._spec = config, spec
         self.attention = attention
         self.encoder = ENCODERS[config.pose_network](config, spec)

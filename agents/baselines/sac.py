@@ -16,12 +16,18 @@ from armkit.agents.baselines.networks import (
     view_of,
 )
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.critics import ENSEMBLE_SIZE, Values
-from armkit.agents.common.distributions import SquashedGaussian, action_bounds, action_from
 from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Optimiser, Terms, move_target, summarise
-from armkit.agents.common.policy_agent import Decision, Parts
+from armkit.agents.common.outputs import (
+    ENSEMBLE_SIZE,
+    Decision,
+    SquashedGaussian,
+    Values,
+    action_bounds,
+    action_from,
+)
+from armkit.agents.common.policy_agent import Parts
 from armkit.agents.common.sac import SoftActorCritic
 from armkit.agents.common.transitions import Transitions, priorities
 from armkit.agents.protocol import AgentSpec, Batch

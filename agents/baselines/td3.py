@@ -7,12 +7,11 @@ from armkit.agents.baselines.config import Td3Config
 from armkit.agents.baselines.learner import ACTOR_PERIOD, BaselineLearner
 from armkit.agents.baselines.networks import CHANNELS, Convolutions, Head, scaled, view_of
 from armkit.agents.common.compute import Compute
-from armkit.agents.common.critics import Values
-from armkit.agents.common.distributions import action_bounds, to_action
 from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Terms, move_target, summarise, target_copy
-from armkit.agents.common.policy_agent import Decision, Parts
+from armkit.agents.common.outputs import Decision, Values, action_bounds, to_action
+from armkit.agents.common.policy_agent import Parts
 from armkit.agents.common.transitions import Transitions, priorities
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec, Batch

@@ -11,7 +11,7 @@ from armkit.agents.c2farm.networks import QFunction, QInputs
 from armkit.agents.c2farm.voxels import Grid
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.noise import with_gumbel_noise
-from armkit.agents.common.policy_agent import Decision
+from armkit.agents.common.outputs import Decision
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec, Batch
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 import numpy as np
 
 from armkit.agents.common.compiler import check_compiler, reset_compiler
-from armkit.agents.common.devices import gpu_fault, require_gpu
+from armkit.helpers.devices import gpu_fault, require_gpu
 from armkit.helpers.memory import usable_cores
 
 if TYPE_CHECKING:

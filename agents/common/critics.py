@@ -1,6 +1,6 @@
 """An ensemble of critics, with its target networks and its TD step."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,19 +8,10 @@ from torch.nn import functional
 from armkit.agents.common.blocks import pick
 from armkit.agents.common.executor import Executor
 from armkit.agents.common.optimisation import Optimiser, Terms, target_copy
+from armkit.agents.common.outputs import Values
 from armkit.agents.common.policy_agent import Parts
 from armkit.agents.common.transitions import Transitions
 from armkit.agents.common.view import View
-
-ENSEMBLE_SIZE = 2
-
-
-class Values(NamedTuple):
-    """What a module of critics returns."""
-
-    value: Tensor
-    """(B, critics, pixels). A critic without confidence has one pixel."""
-    confidence_logit: Tensor | None = None
 
 
 class CriticEnsemble:

@@ -6,7 +6,7 @@ A policy is an `nn.Module` from a preprocessed observation and an optional gener
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
@@ -16,22 +16,12 @@ from armkit.agents.common.compute import Compute
 from armkit.agents.common.executor import Executor
 from armkit.agents.common.inputs import PreprocessAgent
 from armkit.agents.common.noise import Noise
+from armkit.agents.common.outputs import Decision
 from armkit.agents.protocol import ActResult, Agent, AgentSpec, Batch
 from armkit.helpers.errors import ArmkitError
 
 Parts = Mapping[str, Any]
 """Networks and optimisers, whose names begin the keys of a checkpoint's tensors."""
-
-
-class Decision(NamedTuple):
-    action: Tensor
-    """(B, 8)."""
-    value: Tensor | None = None
-    """(B,): the Q value of what was chosen."""
-    pixels: Tensor | None = None
-    """(B, cameras, 2): the (row, column) that the attention chose, and -1 in every other camera."""
-    attention: Tensor | None = None
-    """(B, cameras, H, W) in 0..1, for pictures."""
 
 
 class Learner(ABC):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from armkit.agents.common.critics import CriticEnsemble
-from armkit.agents.common.distributions import PoseDistribution
 from armkit.agents.common.optimisation import Optimiser, Terms
+from armkit.agents.common.outputs import PoseDistribution
 from armkit.agents.common.policy_agent import Parts
 from armkit.agents.common.view import View
 

@@ -1,5 +1,5 @@
 # @package _global_
-# The published losses and schedule, at a size for a CPU. docs/arm.md explains the changes.
+# The published losses and schedule, at a size for a CPU. docs/methods.md explains the changes.
 rlbench:
   demos: 200
   camera_resolution: [64, 64]

@@ -15,7 +15,7 @@ from armkit.envs.coppelia.qt import missing_libraries, qt_variables
 from armkit.helpers.errors import ArmkitError
 
 _LIBRARY = "libcoppeliaSim.so"
-_INSTALL = "Install it as docs/coppelia.md shows."
+_INSTALL = "Install it as docs/backends.md shows."
 _DESKTOP_OPENCV = ("opencv-python", "opencv-contrib-python")
 Fork = Literal["master", "PerAct"]
 

@@ -116,7 +116,7 @@ class MujocoEnv:
         path = self._plan(action, self.workspace, speed=1.0)
         success = False
         if path is not None:
-            for _ in self._carry_out(path, gripper_open=Action.of(action).opens):
+            for _ in self.carry_out(path, gripper_open=Action.of(action).opens):
                 self._send_video_frame()
                 if success := self.succeeded():
                     break
@@ -139,11 +139,11 @@ class MujocoEnv:
         frames = [self.reset(seed=seed)]
         self._running = False
         workspace, ever_succeeded = _workspace(EnvConfig.scene_bounds), False
-        for index, waypoint in enumerate(self._waypoints()):
+        for index, waypoint in enumerate(self.expert_actions()):
             if (path := self._plan(waypoint, workspace, speed=_EXPERT_SPEED)) is None:
                 self.expert_failure = f"Waypoint {index} {_why_invalid(waypoint, workspace)}"
                 return None
-            for period, _ in enumerate(self._carry_out(path, gripper_open=Action.of(waypoint).opens)):
+            for period, _ in enumerate(self.carry_out(path, gripper_open=Action.of(waypoint).opens)):
                 self._send_video_frame()
                 if period < len(path):
                     frames.append(self.observe())
@@ -204,7 +204,7 @@ class MujocoEnv:
                 f"`{method}` of task '{self.task.name}' failed{where}: {type(error).__name__}: {error}"
             ) from error
 
-    def _waypoints(self) -> list[FloatArray]:
+    def expert_actions(self) -> list[FloatArray]:
         waypoints, whose = self._call_task("waypoints"), f"`waypoints` of task '{self.task.name}'"
         if not isinstance(waypoints, list | tuple | np.ndarray) or len(waypoints) == 0:
             raise ArmkitError(f"{whose} must return a list of one action or more, not {waypoints!r}.")
@@ -222,20 +222,20 @@ class MujocoEnv:
         joints = self.world.data.qpos[ARM].copy()
         return plan(self._kinematics, joints, normalised_action(action), speed=speed)
 
-    def _carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
+    def carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
         """Move, come to rest, then work the gripper; yields after every control period."""
         self.world.relax()
         for joints in path:
-            self.world._advance(joints)
+            self.world.advance(joints)
             yield
         yield from self._settle()
         if gripper_open != self.world.gripper_open:
-            self.world._command_gripper(gripper_open)
+            self.world.command_gripper(gripper_open)
             yield from self._settle()
 
     def _settle(self) -> Iterator[None]:
         for _ in range(_LONGEST_WAIT):
-            self.world._advance()
+            self.world.advance()
             yield
             if np.abs(self.world.data.qvel).max() < _REST_SPEED:
                 return

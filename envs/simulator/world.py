@@ -109,14 +109,14 @@ class World:
         """The last command to the gripper, wherever its fingers are."""
         return bool(self.data.ctrl[_GRIPPER_ACTUATOR] > 0)
 
-    def _command_gripper(self, gripper_open: bool) -> None:
+    def command_gripper(self, gripper_open: bool) -> None:
         self.data.ctrl[_GRIPPER_ACTUATOR] = FINGER_TRAVEL if gripper_open else _SQUEEZE
 
     def relax(self) -> None:
         """Bring the servos' set point to where the arm is, so that a blocked arm stops pushing."""
         self.data.act[ARM] = self.data.qpos[ARM]
 
-    def _advance(self, joints: FloatArray | None = None) -> None:
+    def advance(self, joints: FloatArray | None = None) -> None:
         """Simulate one control period, over which the servos' set point glides to `joints` or stays."""
         self.data.ctrl[ARM] = 0.0 if joints is None else (joints - self.data.act[ARM]) / CONTROL_PERIOD
         mujoco.mj_step(self.model, self.data, self._substeps)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from armkit.helpers.camera import Camera, FloatArray, pixel_target, project, to_camera_frame
 from armkit.helpers.demos.images import encode_png
 from armkit.helpers.demos.reading import Demo
+from armkit.helpers.drawing import join_images
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically, writing
-from armkit.helpers.heatmap import join_images
 from armkit.helpers.spaces import Action
 
 Image = NDArray[np.uint8]

@@ -17,7 +17,8 @@ from armkit.helpers.signals import closing_on_signals
 from armkit.runners.evaluate.earlier import must_keep
 from armkit.runners.evaluate.evaluation import Evaluation, check_options, create_videos_folder, run_evaluation
 from armkit.runners.evaluate.options import EvalOptions
-from armkit.runners.policy.acting import Policy, load_policy
+from armkit.runners.policy.acting import Policy
+from armkit.runners.policy.loading import load_policy
 from armkit.runners.rollouts.rollout import InlineCollector
 
 
@@ -67,7 +68,7 @@ def evaluate(
     )
     check_options(options)
     policy = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
-    if not isinstance(policy, Policy) or policy._saved is None:
+    if not isinstance(policy, Policy) or policy.saved is None:
         raise ArmkitError(
             f"evaluate takes a policy from armkit.load_policy first, not a {type(policy).__name__}."
         )
@@ -80,7 +81,7 @@ def evaluate(
     is_name = isinstance(env, str) and not names_code(env)
     code = UserCode(None if is_name else env, task if names_code(task) else None)
     backend = code.backend(env.lower() if is_name else "")
-    evaluation = Evaluation.of(policy._saved, backend, code, options)
+    evaluation = Evaluation.of(policy.saved, backend, code, options)
     folder = None if out is None else Path(out).expanduser()
     if folder and RUN_INFO.exists_in(folder) and must_keep(folder, simulated=backend.simulated):
         raise ArmkitError(

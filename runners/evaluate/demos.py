@@ -81,8 +81,8 @@ class HeldOutDemos:
         draw: Callable[[Document, list[StepImage]], None] | None = None,
     ) -> list[Document]:
         """For each demo, the errors at each of its keypoints. The goal is by default its first sentence."""
-        if policy._goals and not goal:
-            self.check_goals(policy._goals)
+        if policy.goal_set and not goal:
+            self.check_goals(policy.goal_set)
         episodes, spec = [], policy.spec.observation
         for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
             tick()

@@ -54,7 +54,7 @@ class RobotSetup:
             then = then and EnvIdentity(**then)
         except (KeyError, TypeError) as error:
             raise _SETUP.damaged(folder / _SETUP.file, repr(error)) from error
-        if then and self.environment and not self.environment.seen_from(folder).succeeds(then):
+        if then and self.environment and not self.environment.seen_from(folder).continues(then):
             return False
         return bool(settings == self.settings)
 

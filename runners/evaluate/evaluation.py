@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from armkit.envs.backends import Backend
 from armkit.envs.identity import EnvIdentity
-from armkit.envs.perturbations import MISHAPS, Condition
+from armkit.envs.perturbations import DISTURBANCES, Condition
 from armkit.envs.switching import Variant, in_turn
 from armkit.envs.user_code import UserCode
 from armkit.helpers.demos.reading import Demo
@@ -27,11 +27,12 @@ from armkit.helpers.seeds import scene_seed
 from armkit.helpers.sentences import checked_sentence
 from armkit.runners.evaluate.earlier import RobotSetup, clear_unfinished, keep_earlier_results
 from armkit.runners.evaluate.failures import Failure, count_failures, failure_of, film_strip_png
+from armkit.runners.evaluate.intervals import wilson_interval
 from armkit.runners.evaluate.options import EvalOptions, PolicyOptions
 from armkit.runners.evaluate.results import by_variant, film_strips_in, provenance, videos_in, write_result
-from armkit.runners.evaluate.spread import wilson_interval
 from armkit.runners.evaluate.untrained import check_trained
-from armkit.runners.policy.checkpoints import SavedPolicy, goals_of, pack, use_encoder
+from armkit.runners.policy.acting import goals_of
+from armkit.runners.policy.checkpoints import SavedPolicy, pack, use_encoder
 from armkit.runners.policy.demo_facts import facts_of
 from armkit.runners.policy.demo_scene import placed_in
 from armkit.runners.policy.safety import with_safety
@@ -154,7 +155,7 @@ def _job(evaluation: Evaluation, index: int, variant: Variant | None) -> Rollout
         demo=demo,
         explore=options.sampled,
         trace=True,
-        mishaps=any(factor in MISHAPS for factor in evaluation.perturbation),
+        mishaps=any(factor in DISTURBANCES for factor in evaluation.perturbation),
         variant=variant,
         goal=options.goal,
     )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import Camera, pixel_target, project, resize_rgb, to_camera_frame
 from armkit.helpers.demos.images import encode_png
-from armkit.helpers.heatmap import join_images, overlay_attention
+from armkit.helpers.drawing import join_images, overlay_attention
 from armkit.helpers.rotations import pose_matrix
 from armkit.helpers.spaces import Action
 from armkit.runners.rollouts.trace import StepImage

@@ -25,9 +25,9 @@ from armkit.runners.evaluate.evaluation import read_goal
 from armkit.runners.evaluate.options import PolicyOptions
 from armkit.runners.evaluate.pictures import CYAN, GREEN, strip_png, tile
 from armkit.runners.evaluate.results import ACTION_COLUMNS, by_variant, headline, provenance, variant_rows
-from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
 from armkit.runners.policy.demo_facts import DemoFacts, demo_facts, stored_training_demos
+from armkit.runners.policy.loading import policy_of
 from armkit.runners.policy.safety import with_safety
 from armkit.runners.rollouts.trace import StepImage
 

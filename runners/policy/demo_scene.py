@@ -21,7 +21,7 @@ from armkit.helpers.rotations import step_lengths
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Check, Scene
 from armkit.helpers.spaces import Pose, pose_in
 from armkit.helpers.start_view import StartView
-from armkit.helpers.view import KNOCK, View, grid_shape
+from armkit.helpers.view import CAMERA_SHIFT, View, grid_shape
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.policy.demo_facts import stored_training_demos
 from armkit.runners.policy.safety import expected_of, from_action_bounds
@@ -71,7 +71,7 @@ def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
         scene = scene_of(demos, metadata.rlbench, metadata.spec)
     except ArmkitError:
         return None  # Acting does not need them.
-    if abs(scene.lowest - from_action_bounds(metadata.spec).lowest) > KNOCK:
+    if abs(scene.lowest - from_action_bounds(metadata.spec).lowest) > CAMERA_SHIFT:
         return None  # Others have taken their place.
     # It was trained on images as its user gives them, whatever has been imported there since.
     return replace(scene, cameras=tuple(replace(each, lens=None) for each in scene.cameras))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armkit.agents.common.devices import check_device
 from armkit.agents.protocol import Agent
+from armkit.helpers.devices import checked_device
 from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.checkpoints import (
     PolicyMetadata,
@@ -51,7 +51,7 @@ def load_policy(
     `encoder` is where its sentence encoder is now, if not where it was in training. The arguments after it
     take the place of the run's `rlbench.*` settings. The bounds can only be narrowed.
     """
-    check_device(str(device))
+    checked_device(device)
     settings = {
         "scene_bounds": None if scene_bounds is None else np.ravel(scene_bounds).tolist(),
         "max_step": max_step,

@@ -13,7 +13,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Scene
 from armkit.helpers.settings import read_value, to_plain
 from armkit.helpers.spaces import Pose
-from armkit.helpers.view import KNOCK
+from armkit.helpers.view import CAMERA_SHIFT
 from armkit.replay.demos import BOUNDS_MARGIN
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
 from armkit.runners.policy.limits import Limits
@@ -40,7 +40,7 @@ def safeguards(metadata: PolicyMetadata, found: Scene | None = None) -> tuple[Ex
         bounds=config.scene_bounds,
         lowest=scene.lowest,
         table=scene.table,
-        least_table=_RLBENCH_TABLE if _has_rlbench_bounds(spec) else scene.lowest - KNOCK,
+        least_table=_RLBENCH_TABLE if _has_rlbench_bounds(spec) else scene.lowest - CAMERA_SHIFT,
         step=step,
         orientations=np.array(_orientations(metadata)),  # type: ignore[arg-type]
         tilt=tilt,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import fmean
 
-from armkit.runners.evaluate.spread import REPORTED_ERRORS, STANDARD_ERROR
+from armkit.runners.evaluate.intervals import REPORTED_ERRORS, STANDARD_ERROR
 from armkit.runners.report.folders import Run
 from armkit.runners.report.runs import Experiment
 from armkit.runners.report.scores import Outcome, Score

@@ -19,7 +19,7 @@ from armkit.helpers.seeds import stream_of
 from armkit.helpers.spaces import Action
 from armkit.helpers.tables import Numbers
 from armkit.runners.evaluate.earlier import EARLIER
-from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
+from armkit.runners.evaluate.intervals import REPORTED_ERRORS, standard_errors
 from armkit.runners.rollouts.episode_log import read_episode_log
 
 logger = logging.getLogger(__name__)

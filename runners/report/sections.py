@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from armkit.runners.evaluate.failures import KINDS, in_words
-from armkit.runners.evaluate.spread import REPORTED_ERRORS, STANDARD_ERROR
+from armkit.runners.evaluate.intervals import REPORTED_ERRORS, STANDARD_ERROR
 from armkit.runners.report import comparison
 from armkit.runners.report.charts import COLOURS, X_AXES, Chart, Series, curves_chart, failure_map
 from armkit.runners.report.runs import Experiment, experiments_under

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from armkit.runners.evaluate.spread import Z_95, wilson_interval
+from armkit.runners.evaluate.intervals import Z_95, wilson_interval
 
 ENOUGH_SEEDS = 3
 _LEVEL = 0.05

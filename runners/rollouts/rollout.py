@@ -12,7 +12,6 @@ from typing import cast
 
 import numpy as np
 import safetensors.torch
-import torch
 
 from armkit.agents.common.compute import cpu_threads
 from armkit.agents.protocol import ActResult, Agent
@@ -42,9 +41,10 @@ from armkit.helpers.seeds import child_seed
 from armkit.helpers.signals import motion
 from armkit.helpers.spaces import Action
 from armkit.replay.layout import Episode
-from armkit.runners.policy.acting import Policy, policy_of
+from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.policy.demo_facts import facts_of
+from armkit.runners.policy.loading import policy_of
 from armkit.runners.rollouts.jobs import Deferred, Pending, Rollout, RolloutJob
 from armkit.runners.rollouts.trace import describe_step, step_image
 from armkit.runners.rollouts.video import Video
@@ -92,7 +92,7 @@ def _recording(env: Env, job: RolloutJob) -> Iterator[Video | None]:
 
 def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) -> Rollout:
     rng = np.random.default_rng(child_seed(job.scene, "exploration"))
-    generator = torch.Generator().manual_seed(int(rng.integers(2**32))) if job.explore else None
+    generator = policy.runtime.generator(int(rng.integers(2**32))) if job.explore else None
     spec = policy.spec.observation
     observations, actions, rewards, images = [], [], [], []
     trace: list[Document] = []
@@ -100,7 +100,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         if job.variant:
             cast(SwitchingEnv, env).choose(job.variant)
         observation = env.reset(seed=job.scene) if job.demo is None else reset_to_demo(env, job.demo)
-    goals, variant = policy._goals, job.variant
+    goals, variant = policy.goal_set, job.variant
     goal = (job.goal or goal_of(env)) if goals else None
     if goals and variant and not job.practice:
         variant = _variant_shown(env, goals, variant)
@@ -108,11 +108,11 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     policy.reset(goal)
     if video:
         video.caption = goal
-    if facts := facts_of(policy._demos, job.variant.task if job.variant else None):
+    if facts := facts_of(policy.demos, job.variant.task if job.variant else None):
         require_reach(env, facts.mean_keypoints)
     for step in range(spec.episode_length):
         # The policy undistorts too. It is done here so that the replay buffer stores what the policy saw.
-        observation = cast(Observation, undistorted(observation, policy._lenses))
+        observation = cast(Observation, undistorted(observation, policy.lenses))
         clipped_before = policy.clipped
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
@@ -133,7 +133,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
             trace.append(describe_step(decision, result.observation, spec))
         # The environment may clip to its action space. An action that both have clipped counts once.
         if getattr(env, "clipped_last", False):
-            policy._clipped = clipped_before + 1
+            policy.clipped = clipped_before + 1
         actions.append(decision.action)
         rewards.append(sparse_reward(result.success))
         observation = result.observation
@@ -162,7 +162,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     if not job.practice:
         return replace(rollout, images=() if result.success else tuple(images))
     try:
-        observation = cast(Observation, undistorted(observation, policy._lenses))
+        observation = cast(Observation, undistorted(observation, policy.lenses))
         observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
     except ArmkitError as error:
         if not is_terminal(result):
@@ -204,7 +204,7 @@ def _random_action(
     drawn = rng.uniform(spec.action_min, spec.action_max)
     quat_xyzw = Action.of(drawn).quat_xyzw  # A view, so this normalises the action's own.
     quat_xyzw /= np.linalg.norm(quat_xyzw)
-    action = policy._within_limits(drawn)
+    action = policy.within_limits(drawn)
     labels = pixel_labels(action, read_cameras(observation, spec.observation), spec.observation)
     return replace(decision, action=action, elements=decision.elements | labels)
 

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from PIL import ImageDraw, ImageFont
 
 from armkit.helpers.camera import resize_rgb
+from armkit.helpers.drawing import overlay_attention
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.heatmap import overlay_attention
 
 Image = NDArray[np.uint8]
 _Pair = tuple[Image, Image, int]

@@ -31,14 +31,14 @@ if TYPE_CHECKING:
 PR_SET_PDEATHSIG = 1
 
 
-def have_kernel_kill_orphan() -> None:
+def kill_when_parent_dies() -> None:
     """Unlike a watching thread, this works even for a process that is stuck in native code."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _die_with_parent() -> None:
-    have_kernel_kill_orphan()
+    kill_when_parent_dies()
 
     def wait() -> None:
         # The parent never writes to standard input, so this returns only when the parent has gone.

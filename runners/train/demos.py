@@ -139,7 +139,7 @@ def add_demos(
     goals: Goals | None,
 ) -> tuple[AgentSpec, int]:
     """Fill the replay. Returns what the demos say about the task, and the transitions that they gave."""
-    summary = fill_replay(replay, demos, shown, _goals=goals, **_labelling(method, env))
+    summary = fill_replay(replay, demos, shown, goals=goals, **_labelling(method, env))
     if summary.out_of_view:
         logger.warning(
             f"In {summary.out_of_view} of {summary.transitions} demo transitions the target is out of view, "

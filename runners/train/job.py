@@ -85,9 +85,9 @@ class Job:
                 update = max(Checkpoints(run).updates(), default=0)
                 config = following(run, config, has_learned=update > 0)
                 if config.backend.is_robot and update < config.framework.training_iterations:
-                    from armkit.runners.train.robot_use import spent_before_extending  # It loads torch.
+                    from armkit.runners.train.robot_use import episodes_outside_plan  # It loads torch.
 
-                    spent = spent_before_extending(run, config.framework)
+                    spent = episodes_outside_plan(run, config.framework)
             if is_costly(config):
                 costs.append((most_episodes(config, spent), describe_cost(config, spent=spent)))
         return costs

@@ -75,7 +75,7 @@ class Progress:
         episodes, rate = self.variants.get(key := _key(variant), (0, 0.0))
         self.variants[key] = episodes + 1, rate + _SMOOTHING * (success - rate)
 
-    def shares(self, variants: Sequence[Variant]) -> list[float]:
+    def variant_weights(self, variants: Sequence[Variant]) -> list[float]:
         """Weights to draw variants by. A task that always fails gets 11 times that of one that never does."""
         sizes = Counter(variant.task for variant in variants)
         return [

@@ -115,7 +115,7 @@ class Practice:
         while len(self._pending) < count:
             episode = progress.episodes + len(self._pending)
             scene = scene_seed("practice", self._seed, episode)
-            variant = draw_variant(scene, progress.shares(self._variants)) if self._variants else 0
+            variant = draw_variant(scene, progress.variant_weights(self._variants)) if self._variants else 0
             self._pending.append(self._submit(episode, random_steps, weights, variant))
             self._queued.append(QueuedEpisode(random_steps, weights or b"", variant))
 

@@ -101,7 +101,7 @@ def check_same_environment(run: Path, config: RunConfig) -> None:
         return
     now = EnvIdentity.of(config.code, config.rlbench).seen_from(run)
     # A simulator with the same code is the same wherever it lies.
-    if not (now.succeeds(then) or (then.simulated and then.digest == now.digest)):
+    if not (now.continues(then) or (then.simulated and then.digest == now.digest)):
         was, now_is = (then.file, now.file) if then.name == now.name else (then.name, now.name)
         problem = f"it began in the environment {was}, and this is {now_is}. Name that one"
     elif then.digest != now.digest and then.simulated:

@@ -167,7 +167,7 @@ def _narrowed(run: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any], ba
     if not (changed and (updates := checkpoints.updates())):
         return changed
     metadata = placed_in(read_metadata(checkpoints.path(updates[-1])), backend)
-    _, limits = safeguards(metadata.spec, metadata)
+    _, limits = safeguards(metadata)
     of_policy = dict(zip(_MOVE_KEYS, (limits.step, limits.tilt, limits.turn), strict=True))
     for key in changed:
         in_force = of_policy[key] if saved[key] is None else saved[key]

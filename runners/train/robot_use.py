@@ -32,7 +32,7 @@ def count_lost_episodes(run: Path, learner: Learner) -> int:
     return sum(logged[key(episode)].aborted for episode in range(end) if key(episode) in logged)
 
 
-def spent_before_extending(run: Path, framework: FrameworkConfig) -> int:
+def episodes_outside_plan(run: Path, framework: FrameworkConfig) -> int:
     """Episodes outside the run's present plan: its tests so far, and validations at an earlier end."""
     off_plan = [
         row["episodes"]

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from armkit.agents.common.compute import choose_device, cpu_threads, default_threads
-from armkit.agents.common.devices import gpu_warning
 from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.console import Bar, display
+from armkit.helpers.devices import gpu_warning
 from armkit.helpers.errors import ArmkitError, ObservationError, prefixed, users_traceback
 from armkit.helpers.files import NO_ROOM
 from armkit.helpers.formats import RESULT, RUN_CONFIG
@@ -35,7 +35,7 @@ from armkit.runners.train.practice import Environments
 from armkit.runners.train.provenance import read_provenance
 from armkit.runners.train.replay_folder import ReplayFolder
 from armkit.runners.train.resuming import MOVE_LIMITS, resumed_config
-from armkit.runners.train.robot_use import count_lost_episodes, spent_before_extending
+from armkit.runners.train.robot_use import count_lost_episodes, episodes_outside_plan
 from armkit.runners.train.run_folder import hold, record_start
 from armkit.runners.train.start import Start, Starter
 from armkit.runners.train.stopping import Stop
@@ -186,7 +186,7 @@ class _Run:
     def _count_robot_episodes(self, learner: Learner) -> None:
         """Count every episode that the robot has done for this run, and check the budget."""
         self.aborted = count_lost_episodes(self.folder, learner)
-        self.budget = replace(self.budget, spent=spent_before_extending(self.folder, self.config.framework))
+        self.budget = replace(self.budget, spent=episodes_outside_plan(self.folder, self.config.framework))
         self.budget.check(learner.progress.episodes)
 
     def _environments(self, start: Start) -> Environments | None:
@@ -323,7 +323,7 @@ class _Run:
         )
         if not evaluation.setup.matches(self.folder):
             # The test starts again, and the robot's episodes for the unfinished one count against the budget.
-            spent = spent_before_extending(self.folder, framework)
+            spent = episodes_outside_plan(self.folder, framework)
             Budget(framework, spent).check(start.progress.episodes)
         with self.stopwatch.measure("test"):
             document = run_evaluation(evaluation, collector, self.folder, tick)

@@ -15,9 +15,9 @@ from armkit.runners.evaluate.demos import (
     format_errors,
 )
 from armkit.runners.evaluate.evaluation import rates
-from armkit.runners.evaluate.spread import standard_errors
-from armkit.runners.policy.acting import policy_of
+from armkit.runners.evaluate.intervals import standard_errors
 from armkit.runners.policy.checkpoints import POLICY_FILE, Score, read_policy
+from armkit.runners.policy.loading import policy_of
 from armkit.runners.rollouts.jobs import Collector, Pending, RolloutJob
 
 

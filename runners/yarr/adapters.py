@@ -30,8 +30,8 @@ from armkit.helpers.observation import Observation, is_flag, read_arm, read_came
 from armkit.helpers.seeds import child_seed, scene_seed
 from armkit.helpers.spaces import ACTION_SIZE
 from armkit.replay.layout import Episode
-from armkit.runners.policy.acting import policy_of
 from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, read_tensors, write_policy
+from armkit.runners.policy.loading import policy_of
 from armkit.runners.rollouts.rollout import EnvFactory, Rollout, for_replay
 from armkit.runners.rollouts.worker_pool import START_SECONDS
 from armkit.runners.train.learner import Learner
@@ -72,7 +72,7 @@ class AgentAdapter(Agent):
         if self._noise is None:
             self._policy.reset(_goal_in(frame))
             seeds = child_seed(frame["scene"].item(), "exploration")
-            self._noise = torch.Generator().manual_seed(int(seeds.generate_state(1)[0]))
+            self._noise = self._policy.runtime.generator(int(seeds.generate_state(1)[0]))
         decision = self._policy.decide(frame, generator=None if deterministic else self._noise)
         elements = for_replay(decision, frame, self._metadata.spec.observation)
         return ActResult(decision.action, observation_elements=elements)
@@ -110,7 +110,7 @@ class EnvAdapter(Env):
         self._episodes = multiprocessing.RawValue("q", episodes)
         self._lock = processes.lock("scenes")
         self._variants = variants
-        self.shares = multiprocessing.RawArray("d", [1.0] * len(variants))
+        self.variant_weights = multiprocessing.RawArray("d", [1.0] * len(variants))
         """Each variant's fraction of practice. The learner keeps them up to date."""
         self._goal: Observation = {}
 
@@ -148,7 +148,7 @@ class EnvAdapter(Env):
         with _exit_after(self._timeout):
             if not self._variants:
                 return self._label(self._env.reset(seed=self._scene))
-            variant = draw_variant(self._scene, self.shares[:])
+            variant = draw_variant(self._scene, self.variant_weights[:])
             cast(SwitchingEnv, self._env).choose(self._variants[variant])
             observation = self._env.reset(seed=self._scene)
         sentence = np.frombuffer(goal_of(self._env).encode(), np.uint8)

@@ -97,7 +97,7 @@ class YarrLoop(TrainingLoop):
             self.stop.check()
             env_runner.check()
             replay.store_finished()
-            env.shares[:] = learner.progress.shares(variants)
+            env.variant_weights[:] = learner.progress.variant_weights(variants)
 
         def around_update(update: Callable[[], None]) -> None:
             between_updates.close()

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from armkit.helpers.locks import Lock
-from armkit.runners.rollouts.worker import have_kernel_kill_orphan
+from armkit.runners.rollouts.worker import kill_when_parent_dies
 
 logger = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ class Processes:
 def _follow_parent() -> None:
     """Leave the parent's process group, since stopping is for it to decide, and die when it dies."""
     os.setsid()
-    have_kernel_kill_orphan()
+    kill_when_parent_dies()
     parent = multiprocessing.parent_process()
     assert parent is not None
 

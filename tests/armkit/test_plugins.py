@@ -80,7 +80,7 @@ def test_a_user_s_own_method_wins_over_a_baseline_of_its_name(example, train, na
     armkit.register_method(own)
     assert methods.find_method(name) is own and name.upper() not in methods.built_in()
     run = train(f"method={name}", "method.width=4", "framework.train_envs=0", "framework.eval_envs=0")
-    config = armkit.load_policy(run)._saved.metadata.method
+    config = armkit.load_policy(run).saved.metadata.method
     with pytest.raises(armkit.ArmkitError, match="already a method"):
         armkit.register_method(own)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from armkit.agents import methods
-from armkit.agents.common.compute import Compute
+from armkit.agents.common.executor import Executor
 from armkit.agents.protocol import AgentSpec
 from armkit.conf import limits, plan
 from armkit.conf.compose import compose_config
@@ -178,7 +178,7 @@ def test_a_plug_in_is_judged_by_its_own_networks_even_with_our_settings(monkeypa
 )
 def test_the_estimate_is_below_what_an_update_holds_and_not_far_below(words, monkeypatch):
     # The hooks below see only their own thread.
-    monkeypatch.setattr(Compute, "uses_second_thread", lambda self, device: False)
+    monkeypatch.setattr(Executor, "uses_second_thread", lambda self: False)
     sizes = ["replay.batch_size=2", "replay.capacity=20", "rlbench.camera_resolution=[32,32]"]
     config = compose_config([*sizes, *words.split()])
     spec, camera = config.observation_spec, random_camera(np.random.default_rng(0), 32, 32)

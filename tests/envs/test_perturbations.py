@@ -1,6 +1,6 @@
 import pytest
 
-from armkit.envs.perturbations import FACTORS, SIGHTS, read_conditions
+from armkit.envs.perturbations import FACTORS, VISUAL_FACTORS, read_conditions
 from armkit.helpers.errors import ArmkitError
 
 
@@ -19,7 +19,10 @@ def test_commas_part_conditions_and_a_plus_joins_factors(words, conditions):
 
 
 def test_each_and_all_take_only_what_the_task_has():
-    assert read_conditions(["each,all"], "reach", SIGHTS) == [*((each,) for each in SIGHTS), SIGHTS]
+    assert read_conditions(["each,all"], "reach", VISUAL_FACTORS) == [
+        *((each,) for each in VISUAL_FACTORS),
+        VISUAL_FACTORS,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -28,4 +31,4 @@ def test_each_and_all_take_only_what_the_task_has():
 )
 def test_a_wrong_factor_is_named(word, message):
     with pytest.raises(ArmkitError, match=message):
-        read_conditions([word], "reach", SIGHTS)
+        read_conditions([word], "reach", VISUAL_FACTORS)

@@ -27,7 +27,7 @@ RNG = np.random.default_rng(0)
 @cache
 def episode(seed, *condition, resolution=(64, 64)):
     env = find_backend("mujoco").perturber.make_env(replace(CONFIG, camera_resolution=resolution), condition)
-    frames = [env.reset(seed=seed)] + [env.step(action).observation for action in env._waypoints()]
+    frames = [env.reset(seed=seed)] + [env.step(action).observation for action in env.expert_actions()]
     return [{key: value for key, value in frame.items() if "cloud" not in key} for frame in frames]
 
 
@@ -298,7 +298,7 @@ def test_a_camera_that_never_saw_the_demos_move_is_not_expected_to(tmp_path):
 def test_a_hand_that_points_away_may_be_hidden_by_its_own_forearm(expected, checkpoint):
     env = MujocoEnv(CONFIG)
     env.reset(seed=0)
-    for _ in env._carry_out(
+    for _ in env.carry_out(
         np.tile([0.163, 1.189, 0.288, -1.387, 0.506, 0.769, -0.416], (40, 1)), gripper_open=True
     ):
         pass

@@ -155,7 +155,7 @@ def test_a_run_with_its_steps_and_its_blind_policy_is_read_and_continued(demo, t
     run = shutil.copytree(stored / "run", tmp_path / "run")
     policy = armkit.load_policy(run)
     assert policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
-    assert policy._saved.metadata.demos[0].mean_keypoints[-1] == pytest.approx(demo.action(-1), abs=1e-5)
+    assert policy.saved.metadata.demos[0].mean_keypoints[-1] == pytest.approx(demo.action(-1), abs=1e-5)
     assert main(["report", str(run), f"--out={tmp_path}/page.html", f"--export={tmp_path}"]) == 0
     (row,) = csv.DictReader((tmp_path / "reach_target-failures.csv").read_text().splitlines())
     assert {kind: int(row[kind]) for kind in expected["failures"]} == expected["failures"]
@@ -182,7 +182,7 @@ def test_a_baseline_acts_the_same_and_would_find_its_critics(demo, method):
         armkit.load_policy(stored / method),
     )
     assert policy.act(demo[0]) == pytest.approx(expected["action"], abs=1e-4)
-    state = policy._saved.metadata.build_learner("cpu").training_state()
+    state = policy.saved.metadata.build_learner("cpu").training_state()
     assert {name: tensor.numel() for name, tensor in state.items()} == expected["training"]
 
 

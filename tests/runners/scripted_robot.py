@@ -100,7 +100,7 @@ def result_in(folder):
 
 
 def digests(folder):
-    """Of each result, table, ledger, film strip and video under a folder."""
+    """Of each result, table, episode log, film strip and video under a folder."""
     names = ("result.json*", "episodes.csv", "steps.csv", "unfinished.csv", "*.png", "*.mp4")
     paths = (path for name in names for path in Path(folder).rglob(name))
     return {hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}

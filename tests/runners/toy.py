@@ -147,11 +147,11 @@ def overrides(demos, logdir, changes=None):
 
 def train(config, *, more_follows=False, **options):
     """Train with none of the planner's checks, which would start the real simulator."""
-    from armkit.conf.plan import _find_loop
+    from armkit.conf.plan import find_loop
     from armkit.runners.train import run
 
     return run.train(
-        run.Job(config, loop=_find_loop(config.framework.runner), **options), more_follows=more_follows
+        run.Job(config, loop=find_loop(config.framework.runner), **options), more_follows=more_follows
     )
 
 

@@ -15,7 +15,7 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.common import rotations
 from armkit.agents.common.blocks import DenseBlock
 from armkit.agents.common.config import Activation
-from armkit.agents.common.critics import ENSEMBLE_SIZE, Values
+from armkit.agents.common.outputs import ENSEMBLE_SIZE, Values
 from armkit.agents.common.proprioception import Proprioception
 from armkit.agents.common.scene import foreground_mask, height_range, normalised_colours
 from armkit.agents.common.view import View

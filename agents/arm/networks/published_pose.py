@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last, with_tiled
-from armkit.agents.common.critics import ENSEMBLE_SIZE, Values
-from armkit.agents.common.distributions import SquashedGaussian, action_bounds
+from armkit.agents.common.outputs import ENSEMBLE_SIZE, SquashedGaussian, Values, action_bounds
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import FINGER_TRAVEL

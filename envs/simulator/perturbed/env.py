@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from armkit.envs.config import EnvConfig
-from armkit.envs.perturbations import FACTORS, MISHAPS, SIGHTS, Condition
+from armkit.envs.perturbations import DISTURBANCES, FACTORS, VISUAL_FACTORS, Condition
 from armkit.envs.protocol import StepResult, checked_action
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.simulator.perturbed.visual import CLUTTER, PerturbedRenderer, add_clutter, object_geoms
@@ -47,7 +47,7 @@ class PerturbedEnv(MujocoEnv):
         return not self._pending
 
     def reset(self, *, seed: int) -> Observation:
-        self._seed, self._pending = seed, set(self._condition) & set(MISHAPS)
+        self._seed, self._pending = seed, set(self._condition) & set(DISTURBANCES)
         return super().reset(seed=seed)
 
     def step(self, action: FloatArray) -> StepResult:
@@ -71,7 +71,7 @@ class PerturbedEnv(MujocoEnv):
             if "camera" in self._condition:
                 renderer.move(self._rng("camera"), self._rng("camera", index))
         if "clutter" in self._condition:
-            add_clutter(self.world, Pose.of(self._waypoints()).position, self._rng("clutter"))
+            add_clutter(self.world, Pose.of(self.expert_actions()).position, self._rng("clutter"))
 
     def _rng(self, factor: str, *key: int) -> np.random.Generator:
         return np.random.default_rng(child_seed(self._seed, "perturbation", FACTORS.index(factor), *key))
@@ -105,7 +105,7 @@ class PerturbedEnv(MujocoEnv):
         self.world.data = copy.copy(real)
         try:
             if (path := self._plan(action, self.workspace, speed=1.0)) is not None:
-                list(super()._carry_out(path, gripper_open=Action.of(action).opens))
+                list(super().carry_out(path, gripper_open=Action.of(action).opens))
             yield path is not None
         finally:
             self.world.data = real
@@ -113,7 +113,7 @@ class PerturbedEnv(MujocoEnv):
     def _held(self) -> str | None:
         return next(filter(self.world.holding, self._loose), None)
 
-    def _carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
+    def carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
         """In a slip the fingers give way, the arm goes on, and they close again where it stops."""
         world = self.world
         if "slip" in self._pending and (held := self._held()):
@@ -121,25 +121,25 @@ class PerturbedEnv(MujocoEnv):
             knots = np.vstack([world.data.qpos[ARM], path])
             for period in range(len(path) * _SLOWER):
                 index, part = divmod(period, _SLOWER)
-                world._advance(knots[index] + (knots[index + 1] - knots[index]) * (part + 1) / _SLOWER)
+                world.advance(knots[index] + (knots[index + 1] - knots[index]) * (part + 1) / _SLOWER)
                 yield
                 if world.position(held)[2] - self._heights[held] > _SLIP_HEIGHT:
                     self._pending.remove("slip")
-                    world._command_gripper(True)
+                    world.command_gripper(True)
                     yield from self._settle()
                     break
             path = path[index:]
-        yield from super()._carry_out(path, gripper_open=gripper_open)
+        yield from super().carry_out(path, gripper_open=gripper_open)
 
 
 def factors_of(config: EnvConfig, task: Task) -> list[str]:
     """All the visual factors, and a miss or a slip if it can happen to the task's expert."""
-    found = list(SIGHTS)
-    for disturbance in MISHAPS:
+    found = list(VISUAL_FACTORS)
+    for disturbance in DISTURBANCES:
         env = PerturbedEnv(replace(config, camera_resolution=(8, 8)), task, (disturbance,))
         for seed in range(_PROBED_SCENES):
             env.reset(seed=seed)
-            for action in env._waypoints():
+            for action in env.expert_actions():
                 if env.step(action).terminated:
                     break
             if env.disturbed:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from armkit.envs.config import EnvConfig
-from armkit.envs.perturbations import MISHAPS
+from armkit.envs.perturbations import DISTURBANCES
 from armkit.envs.simulator.perturbed.env import PerturbedEnv
 from armkit.envs.simulator.perturbed.visual import PerturbedRenderer, object_geoms
 from armkit.envs.task import Task
@@ -16,7 +16,7 @@ _LEAST_CONTRAST = 20
 def fairness(config: EnvConfig, task: Task, factor: str, scenes: int) -> float:
     """The share of the scenes with seeds 0 to `scenes` - 1 in which the factor leaves the task possible."""
     env = PerturbedEnv(config, task, (factor,))
-    if factor in MISHAPS:
+    if factor in DISTURBANCES:
         return sum(_expert_recovers(env, seed, config.episode_length) for seed in range(scenes)) / scenes
     clean = PerturbedEnv(config, task, ())
     return sum(_visible(clean, seed) <= _visible(env, seed) for seed in range(scenes)) / scenes
@@ -25,12 +25,12 @@ def fairness(config: EnvConfig, task: Task, factor: str, scenes: int) -> float:
 def _expert_recovers(env: PerturbedEnv, seed: int, steps: int) -> bool:
     """After the miss or slip, the expert plans again from where the objects then are."""
     env.reset(seed=seed)
-    actions, restarted = env._waypoints(), False
+    actions, restarted = env.expert_actions(), False
     for _ in range(steps):
         if not actions or (result := env.step(actions.pop(0))).terminated:
             break
         if env.disturbed and not restarted:
-            actions, restarted = env._waypoints(), True
+            actions, restarted = env.expert_actions(), True
     return restarted and bool(result.success)
 
 

@@ -7,8 +7,8 @@ import torch
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import window_at
-from armkit.agents.common.distributions import SquashedGaussian
 from armkit.agents.common.noise import Noise
+from armkit.agents.common.outputs import SquashedGaussian
 from armkit.agents.methods import create_agent
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import ObservationSpec

@@ -152,7 +152,7 @@ def test_micro_batches_tracing_and_bfloat16_change_little(trace_only):
 def test_the_manual_explains_all_that_is_logged():
     agent = create_agent(config_for(cloning_weight=1.0), SPEC)
     names = agent.update(0, demos(0)).keys() - {"priority"} | agent.pictures().keys()
-    page = (Path(__file__).parents[3] / "docs" / "c2farm.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "methods.md").read_text()
     assert [name for name in names if f"`{name}`" not in page] == []
 
 

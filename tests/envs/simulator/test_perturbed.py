@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from armkit.envs.config import EnvConfig
-from armkit.envs.perturbations import MISHAPS, SIGHTS
+from armkit.envs.perturbations import DISTURBANCES, VISUAL_FACTORS
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.simulator.perturbed import visual
 from armkit.envs.simulator.perturbed.env import PerturbedEnv, factors_of
@@ -31,7 +31,7 @@ def pairs(factor):
 def test_with_no_factor_an_episode_is_the_ordinary_one():
     plain, other = MujocoEnv(config_of("pick_and_lift")), perturbed()
     seen = [[env.reset(seed=3)] for env in (plain, other)]
-    for action in plain._waypoints():
+    for action in plain.expert_actions():
         for env, observations in zip((plain, other), seen, strict=True):
             observations.append(env.step(action).observation)
     for expected, actual in zip(*seen, strict=True):
@@ -40,7 +40,7 @@ def test_with_no_factor_an_episode_is_the_ordinary_one():
 
 
 def test_a_scene_does_not_depend_on_those_before_it():
-    fresh, used = perturbed(*SIGHTS), perturbed(*SIGHTS)
+    fresh, used = perturbed(*VISUAL_FACTORS), perturbed(*VISUAL_FACTORS)
     used.reset(seed=1)
     expected, actual = fresh.reset(seed=2), used.reset(seed=2)
     for key in expected:
@@ -87,27 +87,27 @@ def test_clutter_is_two_things_that_are_out_of_the_experts_way(task):
     for seed in range(3):
         env.reset(seed=seed)
         assert sum(env.world.position(f"clutter/{name}")[2] > 0 for name in visual._SHAPES) == 2
-        assert [env.step(action).success for action in env._waypoints()][-1]
+        assert [env.step(action).success for action in env.expert_actions()][-1]
 
 
 def test_a_miss_lands_4_to_5_cm_off_once_and_gets_nothing():
     env = perturbed("miss")
     for seed in range(3):
         env.reset(seed=seed)
-        hover, grasp, *_ = env._waypoints()
+        hover, grasp, *_ = env.expert_actions()
         env.step(hover)
         assert not env.disturbed
         missed = env.step(grasp)
         assert env.disturbed and not missed.invalid and not env.world.holding("block")
         assert 0.037 < np.linalg.norm(missed.observation["gripper_pose"][:3] - grasp[:3]) < 0.053
-        assert [env.step(action).success for action in env._waypoints()][-1]
+        assert [env.step(action).success for action in env.expert_actions()][-1]
 
 
 def test_a_slip_drops_the_object_from_under_2_cm_and_the_arm_goes_on():
     env, heights = perturbed("slip"), []
     env.reset(seed=0)
     rest = env.world.position("block")[2]
-    hover, grasp, lift, _ = env._waypoints()
+    hover, grasp, lift, _ = env.expert_actions()
     env.step(hover), env.step(grasp)
     env._send_video_frame = lambda: heights.append(env.world.position("block")[2] - rest)
     result = env.step(lift)
@@ -118,15 +118,19 @@ def test_a_slip_drops_the_object_from_under_2_cm_and_the_arm_goes_on():
 
 @pytest.mark.parametrize("task", task_names())
 def test_a_task_has_the_disturbances_that_can_happen_to_its_expert_and_it_recovers_from_them(task):
-    expected = {"reach_target": (), "push_button": ("miss",), "open_drawer": ("miss",)}.get(task, MISHAPS)
-    assert factors_of(config_of(task), find_task(task)) == [*SIGHTS, *expected]
+    expected = {"reach_target": (), "push_button": ("miss",), "open_drawer": ("miss",)}.get(
+        task, DISTURBANCES
+    )
+    assert factors_of(config_of(task), find_task(task)) == [*VISUAL_FACTORS, *expected]
     for mishap in expected:
         assert fairness(config_of(task), find_task(task), mishap, scenes=2) == 1
 
 
 def test_the_check_of_fairness_tells_hidden_objects_and_too_short_episodes(monkeypatch):
     config, task = config_of("pick_and_lift"), find_task("pick_and_lift")
-    assert [fairness(config, task, factor, scenes=3) for factor in SIGHTS] == [1] * len(SIGHTS)
+    assert [fairness(config, task, factor, scenes=3) for factor in VISUAL_FACTORS] == [1] * len(
+        VISUAL_FACTORS
+    )
     monkeypatch.setattr(visual, "_GAIN", (0.01, 0.02))
     assert fairness(config, task, "light", scenes=3) == 0
     assert fairness(EnvConfig(task="pick_and_lift", episode_length=5), task, "miss", scenes=3) == 0

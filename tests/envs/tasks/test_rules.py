@@ -70,7 +70,7 @@ def test_the_cabinet_never_hides_the_blue_handle():
 def test_the_button_counts_only_under_a_finger():
     env, _ = start("push_button")
     env.world.data.joint("target").qpos = 0.015
-    env.world._advance()
+    env.world.advance()
     assert env.world.joint_position("target") > 0.012
     assert not env.task.success(env.world)
 
@@ -142,10 +142,10 @@ def test_rubbish_beside_the_bin_or_falling_into_it_does_not_count():
     world.place("rubbish", middle + 0.095 * world.rotation("bin")[:, 0])
     assert not env.task.success(world)
     world.place("rubbish", middle + np.array([0, 0, 0.04]))
-    world._advance()
+    world.advance()
     assert not env.task.success(world)
     for _ in range(5):
-        world._advance()
+        world.advance()
     assert env.task.success(world)
 
 

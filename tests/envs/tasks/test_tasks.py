@@ -118,7 +118,7 @@ def test_one_finger_does_not_hold():
     env.step(hover)
     env.step(changed(grasp, gripper_open=True))
     world.place("lid", world.position("lid") + 0.022 * world.rotation("tool")[:, 1])
-    world._command_gripper(False)
+    world.command_gripper(False)
     fingers = {world.model.geom(finger).id for finger in ("left_finger", "right_finger")}
     seen = set()
     for _ in range(60):

@@ -27,7 +27,7 @@ def test_the_variations_share_a_scene_in_which_each_expert_meets_its_own_goal_al
         assert all(np.array_equal(first[key], other[key]) for other in others for key in first)
         for expert in envs:
             expert.reset(seed=seed)
-            waypoints = expert._waypoints()
+            waypoints = expert.expert_actions()
             for env in envs:
                 env.reset(seed=seed)
                 assert any(env.step(action).success for action in waypoints) == (env is expert)

@@ -14,10 +14,11 @@ from armkit.helpers.demos.keypoints import keypoint_discovery
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from armkit.runners.evaluate.demos import ERRORS, HeldOutDemos, all_keypoints, mean_errors
-from armkit.runners.policy.acting import Policy, load_policy
 from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.policy.loading import load_policy
 from armkit.runners.train.validation import DemoEvaluator
 from tests.runners.policy.published import save_run
+from tests.runners.policy.stand_alone import policy_for
 from tests.runners.toy import overrides, read_rows, train
 
 LID = EnvConfig(task="take_lid_off_saucepan", camera_resolution=(32, 32), demos=1)
@@ -63,7 +64,7 @@ def lid(lid_demos):
 
 
 def means(demos, agent):
-    return mean_errors(all_keypoints(demos.score(Policy(agent, SPEC), lambda: None)))
+    return mean_errors(all_keypoints(demos.score(policy_for(agent, SPEC), lambda: None)))
 
 
 def train_offline(demos, logdir, **changes):
@@ -107,7 +108,7 @@ def test_there_is_no_pixel_error_without_attention_or_out_of_view(lid, monkeypat
 def test_training_demos_are_marked(lid, lid_demos, tmp_path):
     def marks(config, seed):
         episodes = HeldOutDemos(lid_demos, config, seed=seed).score(
-            Policy(Mimic(lid.demos), SPEC), lambda: None
+            policy_for(Mimic(lid.demos), SPEC), lambda: None
         )
         return [episode["trained_on"] for episode in episodes]
 

@@ -14,8 +14,8 @@ from armkit.helpers.errors import ArmkitError
 from armkit.runners.evaluate import api
 from armkit.runners.evaluate.command import evaluate, format_evaluation
 from armkit.runners.evaluate.evaluation import Evaluation, run_evaluation
+from armkit.runners.evaluate.intervals import wilson_interval
 from armkit.runners.evaluate.options import EvalOptions
-from armkit.runners.evaluate.spread import wilson_interval
 from armkit.runners.policy.checkpoints import Checkpoints, find_checkpoint, read_policy
 from armkit.runners.rollouts.jobs import Deferred, Rollout
 from armkit.runners.train.run_folder import hold

@@ -11,10 +11,10 @@ from armkit.envs.simulator.env import MujocoEnv
 from armkit.helpers.observation import ObservationSpec, gripper_state
 from armkit.runners.evaluate.command import evaluate, format_evaluation
 from armkit.runners.evaluate.failures import failure_of
-from armkit.runners.policy.acting import Policy
 from armkit.runners.rollouts.episode_log import LoggingCollector
 from armkit.runners.rollouts.jobs import Deferred, Rollout, RolloutJob
 from armkit.runners.rollouts.rollout import roll_out
+from tests.runners.policy.stand_alone import policy_for
 from tests.runners.toy import ToyEnv, read_rows
 
 SPEC = armkit.AgentSpec(
@@ -88,8 +88,10 @@ class Scripted:
 def test_the_simulator_s_own_failures_are_told_apart(shift, kind, reason):
     env = MujocoEnv(EnvConfig(task="take_lid_off_saucepan", camera_resolution=(32, 32)))
     env.reset(seed=1)
-    actions = [np.add(action, [*shift, 0, 0, 0, 0, 0]) for action in env._waypoints()]
-    rollout = roll_out(env, Policy(Scripted(actions + actions[-1:]), SPEC), RolloutJob(scene=1, trace=True))
+    actions = [np.add(action, [*shift, 0, 0, 0, 0, 0]) for action in env.expert_actions()]
+    rollout = roll_out(
+        env, policy_for(Scripted(actions + actions[-1:]), SPEC), RolloutJob(scene=1, trace=True)
+    )
     failure = failure_of(rollout, grasps=True)
     assert (failure and failure.kind, rollout.invalid_reason) == (kind, reason)
     if not kind:

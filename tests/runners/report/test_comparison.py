@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from armkit.runners.evaluate.spread import REPORTED_ERRORS, standard_errors
+from armkit.runners.evaluate.intervals import REPORTED_ERRORS, standard_errors
 from armkit.runners.report.statistics import error_over_seeds, lead, mean_over_tasks, rate_over_seeds
 from benchmarks import intervals
 from tests.runners.report.test_report import Page, write_run

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from armkit.runners.policy.acting import load_policy
+from armkit.runners.policy.loading import load_policy
 from armkit.runners.rollouts.rollout import RolloutJob, roll_out
 from tests.runners.toy import ToyEnv
 
@@ -14,5 +14,5 @@ def test_replay_keeps_the_undistorted_images_that_the_policy_saw(finished):
 
     policy = load_policy(finished)
     raw = first_and_last()
-    policy._lenses = {"front": SimpleNamespace(undistort=lambda rgb, depth, _: (rgb | 1, depth))}
+    policy.lenses = {"front": SimpleNamespace(undistort=lambda rgb, depth, _: (rgb | 1, depth))}
     assert (first_and_last() % 2).all() and not (raw % 2).all()

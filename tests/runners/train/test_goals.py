@@ -291,7 +291,7 @@ def test_practice_goes_to_the_task_that_fails(on_bench, tmp_path):
 
 def test_a_task_gets_no_more_practice_for_having_more_variations():
     variants = [Variant("one", 0), *(Variant("four", number) for number in range(4))]
-    shares = Progress(demo_transitions=0).shares(variants)
+    shares = Progress(demo_transitions=0).variant_weights(variants)
     drawn = Counter(variants[draw_variant(scene, shares)].task for scene in range(1000))
     assert np.isclose(drawn["one"], 500, atol=50)
 

@@ -14,8 +14,8 @@ from armkit.agents.common.inputs import PreprocessAgent
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.command import evaluate
-from armkit.runners.policy.acting import load_policy
 from armkit.runners.policy.checkpoints import Checkpoints, read_tensors
+from armkit.runners.policy.loading import load_policy
 from armkit.runners.rollouts.jobs import Deferred, Rollout
 from armkit.runners.train import validation
 from armkit.runners.train.learner import Learner, Progress

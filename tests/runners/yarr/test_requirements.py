@@ -78,4 +78,4 @@ def test_random_steps_are_refused():
 def test_the_extra_and_the_manual_pin_the_commit_that_errors_name():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert extras["yarr"] == [requirements.REQUIREMENT]
-    assert requirements.COMMIT in (ROOT / "docs" / "yarr.md").read_text()
+    assert requirements.COMMIT in (ROOT / "docs" / "from-arm.md").read_text()

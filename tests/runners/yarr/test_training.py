@@ -117,4 +117,4 @@ def test_collectors_practise_each_variation_under_its_goal(configure, encoder, t
     assert {rollout.variant.variation for rollout in rollouts} == {0, 1}
     for rollout in rollouts:
         assert rollout.goal in policy.goals[rollout.variant.variation]
-        assert_array_equal(rollout.episode.extras["goal"][0], policy._goals.code(rollout.goal))
+        assert_array_equal(rollout.episode.extras["goal"][0], policy.goal_set.code(rollout.goal))

@@ -1,7 +1,7 @@
 import pytest
 
 from armkit.agents.common.compute import choose_device
-from armkit.agents.common.devices import check_device, gpu_warning
+from armkit.helpers.devices import checked_device, gpu_warning
 from armkit.helpers.errors import ArmkitError
 from tests.agents import gpus
 
@@ -20,7 +20,7 @@ def test_an_unusable_gpu_is_passed_over_with_its_fix_or_refused_if_named(machine
     assert warning.partition("cannot be used: ")[2] in str(error.value)
     for device in ("cuda", "cuda:0"):
         with pytest.raises(ArmkitError, match=rf"^device='{device}', .*{told}.*device='cpu'"):
-            check_device(device)
+            checked_device(device)
     for chosen in (None, -1):
         assert (choose_device(chosen, "framework.gpu"), gpu_warning(chosen)) == ("cpu", None)
 
@@ -39,7 +39,7 @@ def test_each_gpu_is_judged_on_its_own(monkeypatch):
     assert [choose_device(gpu, "framework.gpu") for gpu in ("auto", 2)] == ["cuda:0", "cuda:2"]
     assert gpu_warning("auto") is None
     for device in ("cpu", "cuda", "cuda:2"):
-        check_device(device)
+        checked_device(device)
     refusals = {
         "cuda:1": "has kernels for",
         "cuda:3": "finds 3",
@@ -48,4 +48,4 @@ def test_each_gpu_is_judged_on_its_own(monkeypatch):
     }
     for device, told in refusals.items():
         with pytest.raises(ArmkitError, match=told):
-            check_device(device)
+            checked_device(device)

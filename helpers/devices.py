@@ -1,11 +1,17 @@
-"""Whether a GPU can be used and, if one is present and cannot, why not and what to do."""
+"""Whether a GPU can be used and, if not, why and what to do. Torch is imported only when asked."""
+
+from __future__ import annotations
 
 import ctypes
 import os
 import re
 import warnings
+from typing import TYPE_CHECKING
 
 from armkit.helpers.errors import ArmkitError
+
+if TYPE_CHECKING:
+    import torch
 
 _BUILDS = "https://pytorch.org/get-started/locally/"
 _NVML_VERSION_MISMATCH = 18
@@ -17,7 +23,7 @@ def gpu_warning(setting: int | str | None) -> str | None:
     return fault and f"Running on the CPU, because GPU 0 cannot be used: {fault}"
 
 
-def check_device(device: str) -> None:
+def checked_device(device: str | torch.device) -> torch.device:
     """Refuses a name that torch does not know, and a GPU that is absent or unusable."""
     import torch
 
@@ -28,6 +34,7 @@ def check_device(device: str) -> None:
     if parsed.type == "cuda":
         current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
         require_gpu(current if parsed.index is None else parsed.index, f"device='{device}'", "device='cpu'")
+    return parsed
 
 
 def require_gpu(index: int, chosen: str, for_cpu: str) -> None:

@@ -1,8 +1,8 @@
-"""What an actor returns, and the published kind: numbers that tanh squashes into the action bounds."""
+"""What policies, actors and critics return."""
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,30 @@ from armkit.agents.common import rotations
 from armkit.agents.common.config import Reach
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.spaces import ACTION_SIZE, Action
+
+ENSEMBLE_SIZE = 2
+"""How many critics a method has."""
+
+
+class Values(NamedTuple):
+    """What a module of critics returns."""
+
+    value: Tensor
+    """(B, critics, pixels). A critic without confidence has one pixel."""
+    confidence_logit: Tensor | None = None
+
+
+class Decision(NamedTuple):
+    """What a policy module returns."""
+
+    action: Tensor
+    """(B, 8)."""
+    value: Tensor | None = None
+    """(B,): the Q value of what was chosen."""
+    pixels: Tensor | None = None
+    """(B, cameras, 2): the (row, column) that the attention chose, and -1 in every other camera."""
+    attention: Tensor | None = None
+    """(B, cameras, H, W) in 0..1, for pictures."""
 
 
 class PoseDistribution(Protocol):
@@ -59,6 +83,8 @@ def to_action(squashed: Tensor, bounds: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class SquashedGaussian:
+    """The published actors' distribution, which tanh squashes into the action bounds."""
+
     mean: Tensor
     log_std: Tensor
     bounds: Tensor
