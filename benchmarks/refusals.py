@@ -26,7 +26,7 @@ from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.observation_check import check_observation
 from armkit.replay.demos import summarise_demos
 from armkit.runners.policy.demo_scene import scene_of
-from armkit.runners.policy.safety import expected_of, safeguards
+from armkit.runners.policy.safety import expected_of, from_action_bounds
 
 NOISE = 0.06
 
@@ -42,7 +42,8 @@ def expectations(demos, config):
         start_pose=tuple(demos[0].action(0)[:7].tolist()),
     )
     scene = scene_of(demos, config, spec)
-    return scene, [expected_of(spec, scene, check_calibration=True), safeguards(spec, None)[0]]
+    scenes = (scene, from_action_bounds(spec))
+    return scene, [expected_of(spec, each, check_calibration=True) for each in scenes]
 
 
 def wander(env, demo, config, seed):

@@ -22,9 +22,9 @@ _NEAREST_SCENE = 0.1
 _BESIDE_HAND = 0.35
 """Metres within which a camera may be on the hand, or hidden by it."""
 MISPLACED = CAMERA_SHIFT + 0.05
-"""Metres of error in a position that a bumped camera no longer explains."""
+"""A position error, in metres, that is too large to come from a bumped camera."""
 MOVED = 0.05
-"""Metres. Any camera that has the hand in view sees a move this long."""
+"""A move of the hand, in metres, that any camera with the hand in view must see."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,19 +105,12 @@ class CameraCheck:
 
     @cached_property
     def table(self) -> Level | None:
-        if (bounds := self.expected.bounds) is None:
+        if self.expected.bounds is None:
             return None
+        x0, y0, _, x1, y1, _ = self.expected.bounds
         low, high = self.expected.table_heights
-        levels = self.view.levels(
-            (
-                bounds[0] - CAMERA_SHIFT,
-                bounds[1] - CAMERA_SHIFT,
-                low,
-                bounds[3] + CAMERA_SHIFT,
-                bounds[4] + CAMERA_SHIFT,
-                high,
-            )
-        )
+        region = (x0 - CAMERA_SHIFT, y0 - CAMERA_SHIFT, low, x1 + CAMERA_SHIFT, y1 + CAMERA_SHIFT, high)
+        levels = self.view.levels(region)
         # The floor, or a bench beneath the table, may fill more of the view.
         return max((each for each in levels if each.share > levels[0].share / 4), default=None)
 
@@ -244,7 +237,7 @@ class CameraCheck:
             turns[self._key] = start.depth_flip(self.depth)
         for key, turn in turns.items():
             if turn:
-                return f"Beside the demos' images, {key} is {turn}. Give the images as they were recorded."
+                return f"Compared with the demos, {key} is {turn}. Give the images as they were recorded."
         # A camera on the hand may begin elsewhere over a bare table, and see just the same.
         if (shift := start.shift_of_scene(self.view)) > MISPLACED and (is_at_start or not self._is_on_hand):
             return (
@@ -270,7 +263,7 @@ class CameraCheck:
 
     def _colour_flipped(self) -> str | None:
         if turn := self.view.colour_flip():
-            return f"{self.name}_rgb is {turn} beside {self._key}. Give both as the camera takes them."
+            return f"{self.name}_rgb is {turn} relative to {self._key}. Give both as the camera takes them."
         return None
 
     def _no_table(self) -> str | None:

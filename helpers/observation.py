@@ -34,9 +34,9 @@ Observation = dict[str, NDArray[Any]]
 SUCCESS_REWARD = 100.0
 FINGER_TRAVEL = 0.04
 THINNEST = 0.0015
-"""Metres by which a finger stands off when it holds the thinnest thing that can be told from nothing."""
+"""The least opening of a finger, in metres, at which a grasp can be told from an empty gripper."""
 MAX_MEDIAN_DEPTH = 20.0
-"""Metres. No camera over a table sees this far, and in millimetres none sees this near."""
+"""Metres. No camera over a table sees this far, so a greater median means that depth is in millimetres."""
 MAX_JOINTS = 64
 CAMERA_KEYS = ("rgb", "depth", "camera_intrinsics", "camera_extrinsics")
 Reading = Mapping[str, Any]
@@ -122,7 +122,7 @@ def _fingers(observation: Observation, spec: ObservationSpec) -> FloatArray:
             f"gripper_joint_positions has {joints.size} values, and the demos' gripper had {len(ends)}."
         )
     closed, opened = ends[moves].T
-    # Room beyond the demos' range, since a gripper that has missed closes further than one that holds.
+    # The clip is wider than the demos' range, since an empty gripper closes further than one that holds.
     shares = np.clip((np.resize(joints, len(ends))[moves] - closed) / (opened - closed), -1, 2)
     return FINGER_TRAVEL * np.array([half.mean() for half in np.array_split(shares.repeat(2), 2)])
 
@@ -142,8 +142,8 @@ def gripper_state(observation: Reading, spec: ObservationSpec) -> GripperState:
     return "empty" if _fingers(arm, spec).mean() < empty_width(spec) + THINNEST / 2 else "holding"
 
 
-def _read_gripper(observation: Reading, spec: ObservationSpec, *others: str) -> Observation:
-    arm = read_arm(observation, ("gripper_open", *others), ("gripper_joint_positions",))
+def _read_gripper(observation: Reading, spec: ObservationSpec) -> Observation:
+    arm = read_arm(observation, ("gripper_open",), ("gripper_joint_positions",))
     if spec.open_above is not None and not is_flag(observation["gripper_open"]):
         arm["gripper_open"] = np.array(arm["gripper_open"] > spec.open_above, float)
     return arm
@@ -168,7 +168,9 @@ def read_frame(observation: Reading, step: int, spec: ObservationSpec) -> Observ
 
     The observation may come straight from a robot's drivers.
     """
-    arm = _read_gripper(observation, spec, *["gripper_pose"] * spec.include_pose)
+    arm = _read_gripper(observation, spec)
+    if spec.include_pose:
+        arm |= read_arm(observation, ("gripper_pose",), ())
     frame: Observation = {"low_dim_state": low_dim_state(arm, step, spec)}
     for camera in spec.cameras:
         if has_usable_cloud(observation, camera, spec.image_shape):
@@ -239,19 +241,19 @@ def read_cloud(observation: Reading, camera: str) -> tuple[NDArray[np.uint8], ND
 
 
 def has_depth(observation: Reading, camera: str) -> bool:
-    """With its calibration."""
+    """Whether the observation has this camera's RGB, depth and calibration."""
     return all(observation.get(f"{camera}_{key}") is not None for key in CAMERA_KEYS)
 
 
 def has_usable_cloud(observation: Reading, camera: str, shape: tuple[int, int]) -> bool:
-    """One of another size is used only for want of depth, from which demos' clouds are resized."""
+    """A cloud of another size is used only if there is no depth, since demos are resized from their depth."""
     if (cloud := observation.get(f"{camera}_point_cloud")) is None:
         return False
     return not has_depth(observation, camera) or np.shape(cloud) in ((3, *shape), (*shape, 3))
 
 
 def undistorted(observation: Reading, lenses: Mapping[str, Lens]) -> Reading:
-    """With these cameras' images treated as the demos' were, unless `<camera>_undistorted` is true."""
+    """Undistort these cameras' images as the demos' were, unless `<camera>_undistorted` is true."""
     for name, lens in lenses.items():
         if not np.all(observation.get(f"{name}_undistorted", False)):
             if observation.get(f"{name}_point_cloud") is not None and not has_depth(observation, name):
@@ -280,10 +282,15 @@ def _resized_camera(
     return resize_rgb(rgb, shape), depth, Camera(intrinsics, camera.extrinsics)
 
 
+def missing(observation: Reading, key: str) -> str:
+    """The message for an observation that lacks this key."""
+    given = ", ".join(str(name) for name in observation if name != key and observation[name] is not None)
+    return f"An observation needs '{key}', and this one has {given or 'nothing'}."
+
+
 def _array(observation: Reading, key: str) -> NDArray[Any]:
     if observation.get(key) is None:
-        given = ", ".join(str(name) for name in observation if observation[name] is not None)
-        raise ObservationError(f"An observation needs '{key}', and this one has {given or 'nothing'}.")
+        raise ObservationError(missing(observation, key))
     try:
         array = np.asarray(observation[key])
         return array if array.dtype.kind in "biuf" else array.astype(np.float64)

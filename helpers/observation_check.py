@@ -1,6 +1,6 @@
 """The one check of an observation, for recording, practice and acting alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -20,8 +20,18 @@ from armkit.helpers.camera import (
 )
 from armkit.helpers.camera_check import MOVED, CameraCheck, Expected, Fault, Seen, is_within
 from armkit.helpers.errors import ObservationError
-from armkit.helpers.observation import Reading, has_depth, has_usable_cloud, raw_camera, read_arm, read_cloud
-from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts
+from armkit.helpers.observation import (
+    FINGER_TRAVEL,
+    ObservationSpec,
+    Reading,
+    has_depth,
+    has_usable_cloud,
+    is_flag,
+    raw_camera,
+    read_arm,
+    read_cloud,
+)
+from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, DemoFacts
 from armkit.helpers.spaces import Pose
 from armkit.helpers.view import View, grid_shape
 
@@ -93,6 +103,38 @@ def check_pose(pose: FloatArray) -> None:
             "gripper_pose must end in a unit quaternion qx qy qz qw, not one of length "
             f"{np.linalg.norm(quat):.3g}."
         )
+
+
+def check_gripper(
+    observation: Reading, spec: ObservationSpec, demos: Sequence[DemoFacts], *, first: bool
+) -> None:
+    """Refuse a reading on another scale than the demos'. Without their facts, fewer errors can be found."""
+    arm = read_arm(observation, ("gripper_open",), ("gripper_joint_positions",))
+    reading, threshold = float(arm["gripper_open"]), spec.open_above
+    if threshold is None:
+        is_either = min(abs(reading), abs(reading - 1)) < 0.02
+        if not is_either and (any(each.grasps for each in demos) or not 0 < reading < 1):
+            raise ObservationError(
+                f"gripper_open is {reading:g}, and in the demos it was 1 or 0. Give True or False, or the "
+                "same flag as there."
+            )
+    elif not is_flag(observation["gripper_open"]) and _is_other_unit(reading, threshold, first):
+        raise ObservationError(
+            f"gripper_open is {reading:g}, and in the demos the gripper was open above {threshold:.3g}. "
+            "Give it in their unit, or as True or False."
+        )
+    if demos and spec.finger_range != () and (joints := arm.get("gripper_joint_positions")) is not None:
+        widest = np.abs(spec.finger_range or FINGER_TRAVEL).max()
+        if abs(joints).max() > 10 * widest + 0.1:
+            raise ObservationError(
+                f"gripper_joint_positions is {joints.round(3).tolist()}, and in the demos none was much over "
+                f"{widest:.3g}. Give them in the demos' unit."
+            )
+
+
+def _is_other_unit(width: float, open_above: float, first: bool) -> bool:
+    # Where the demos had millimetres, a width in metres or as a fraction would always read as closed.
+    return abs(width) > max(10 * abs(open_above), 1) or (first and open_above > 5 and 0.02 < width < 1)
 
 
 def check_camera(name: str, camera: Camera, shape: tuple[int, ...]) -> None:

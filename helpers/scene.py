@@ -1,4 +1,4 @@
-"""What a policy's demos say about its scene: what an observation should show, and where the arm went."""
+"""What a checkpoint stores of its demos: what an observation should show, and where the arm went."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,6 +12,8 @@ Check = Literal[
 """The tests of `CameraCheck`. `relief` refuses a constant depth image, and `motion` a stalled camera."""
 CALIBRATION_CHECKS: frozenset[Check] = frozenset({"size", "mirror", "alignment", "table", "hand", "start"})
 """Those that `rlbench.check_calibration=false` turns off. The others find a camera that has failed."""
+BOUNDS_MARGIN = 0.2
+"""The action bounds lie beyond the demos' keypoints by this fraction of each coordinate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,3 +41,12 @@ class Scene:
     """The longest distance in metres from a keypoint to the next."""
     orientations: tuple[tuple[float, ...], ...] = ()
     """Quaternions xyzw: those of the keypoints and first frames, without near repeats."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoFacts:
+    task: str
+    mean_keypoints: tuple[tuple[float, ...], ...]
+    """The mean of the demos' first keypoints, of their second, and so on. This is the blind baseline."""
+    grasps: bool
+    """Whether most demos hold something. If not, closing on nothing is no mistake."""

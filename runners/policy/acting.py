@@ -19,16 +19,15 @@ from armkit.helpers.camera import shown
 from armkit.helpers.camera_check import Expected, Seen
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.lens import Lens
-from armkit.helpers.observation import Observation, Reading, read_arm, read_frame, undistorted
-from armkit.helpers.observation_check import check_observation
+from armkit.helpers.observation import Observation, Reading, missing, read_arm, read_frame, undistorted
+from armkit.helpers.observation_check import check_gripper, check_observation
+from armkit.helpers.scene import DemoFacts
 from armkit.helpers.spaces import ArmState, pose_in
-from armkit.runners.policy.gripper_check import check_gripper
 from armkit.runners.policy.limits import Limits
 
 if TYPE_CHECKING:
     from armkit.helpers.goals import Goals
     from armkit.runners.policy.checkpoints import SavedPolicy
-    from armkit.runners.policy.demo_facts import DemoFacts
 
 logger = logging.getLogger(__name__)
 
@@ -132,6 +131,12 @@ class Policy:
         """The network's part of an observation. It notes the arm's state for the limits, too."""
         spec = self.spec
         measured = read_arm(observation, (), ("gripper_joint_positions", "gripper_pose"))
+        if spec.observation.include_pose and "gripper_pose" not in measured:
+            raise ObservationError(
+                f"{missing(observation, 'gripper_pose')} This policy reads the pose (method.include_pose), "
+                "and armkit no longer uses the last action in its place. Add the arm's measured pose to each "
+                "observation: x y z in metres, then qx qy qz qw."
+            )
         frame = read_frame(observation, self._step, spec.observation)
         arm = ArmState.of(frame["low_dim_state"])
         if "gripper_joint_positions" not in measured and spec.observation.finger_range != ():

@@ -28,12 +28,11 @@ from armkit.helpers.formats import POLICY_METADATA, PROGRESS, VALIDATION_SCORES,
 from armkit.helpers.goals import Goals
 from armkit.helpers.lens import Lens
 from armkit.helpers.locks import is_held
-from armkit.helpers.scene import Scene
+from armkit.helpers.scene import DemoFacts, Scene
 from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import from_plain, read_value, to_plain
 from armkit.helpers.spaces import ACTION_SIZE
 from armkit.runners.policy.acting import goals_of
-from armkit.runners.policy.demo_facts import DemoFacts
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,8 +1,8 @@
-"""What a checkpoint remembers of its training demos, so that it can be judged far from them."""
+"""Finding the `DemoFacts` of a run's demos, with which a checkpoint can be scored without them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from statistics import fmean
 
@@ -15,16 +15,8 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, gripper_state
 from armkit.helpers.rotations import canonical
+from armkit.helpers.scene import DemoFacts
 from armkit.helpers.spaces import Action
-
-
-@dataclass(frozen=True, kw_only=True)
-class DemoFacts:
-    task: str
-    mean_keypoints: tuple[tuple[float, ...], ...]
-    """The mean of the demos' first keypoints, of their second, and so on: a policy that sees nothing."""
-    grasps: bool
-    """Whether most demos hold something. If not, closing on nothing is no mistake."""
 
 
 def demo_facts(demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec) -> tuple[DemoFacts, ...]:
@@ -35,7 +27,7 @@ def demo_facts(demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec)
 
 
 def stored_training_demos(config: EnvConfig) -> list[Demo]:
-    """Those that are still there: a checkpoint is often used far from them."""
+    """The training demos that can still be read. A checkpoint is often used on a machine that has none."""
     demos: list[Demo] = []
     for each in replace(config, variation=config.variation_or_all).each_task:
         with suppress(ArmkitError):

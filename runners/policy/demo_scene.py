@@ -64,7 +64,7 @@ def scene_of(demos: Sequence[Demo], config: EnvConfig, spec: AgentSpec) -> Scene
 
 
 def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
-    """For a checkpoint that has none, if its demos are still where they were."""
+    """The scene for a checkpoint that stores none, if its demos are still where they were."""
     if not (demos := stored_training_demos(metadata.rlbench)):
         return None
     try:
@@ -72,13 +72,13 @@ def scene_of_stored_demos(metadata: PolicyMetadata) -> Scene | None:
     except ArmkitError:
         return None  # Acting does not need them.
     if abs(scene.lowest - from_action_bounds(metadata.spec).lowest) > CAMERA_SHIFT:
-        return None  # Others have taken their place.
-    # It was trained on images as its user gives them, whatever has been imported there since.
+        return None  # These are not the demos that it was trained on.
+    # Such a checkpoint was trained without undistortion, even if these demos now have a lens.
     return replace(scene, cameras=tuple(replace(each, lens=None) for each in scene.cameras))
 
 
 def placed_in(metadata: PolicyMetadata, backend: Backend) -> PolicyMetadata:
-    """To act there. A robot gets every limit, even from an older checkpoint if its demos can be found."""
+    """Metadata for acting in a backend. On a robot, even an old checkpoint is limited by its demos."""
     scene = metadata.scene
     if scene is None and backend.is_robot:
         scene = scene_of_stored_demos(metadata)
@@ -90,14 +90,14 @@ def _camera(
 ) -> CameraFacts:
     shape = grid_shape(spec.observation.image_shape)
     views = [View.of(*raw_camera(recording[0], name), shape) for recording in recordings]
-    # The latest calibration is the likeliest to hold still.
+    # The latest calibration is the likeliest to be still valid.
     lens = next((demo.lenses[name] for demo in reversed(demos) if name in demo.lenses), None)
     hands = [Pose.of(recording[0]["gripper_pose"]).position for recording in recordings]
     return CameraFacts(name=name, lens=lens, start=StartView.of(views, hands))
 
 
 def _table(recordings: Sequence[Sequence[Observation]], scene: Scene, spec: AgentSpec) -> float | None:
-    """A surface under the hand if there is one, since one above it is a shelf or a cupboard's top."""
+    """The table's z. A surface below the demos' lowest pose is preferred, as a higher one may be a shelf."""
     expected = expected_of(spec, scene, check_calibration=False)
     low, high = expected.table_heights
     for highest in (scene.lowest + 0.02, high):
@@ -111,7 +111,7 @@ def _table(recordings: Sequence[Sequence[Observation]], scene: Scene, spec: Agen
 def _failed_checks(
     recordings: Sequence[Sequence[Observation]], scene: Scene, config: EnvConfig, spec: AgentSpec
 ) -> list[tuple[str, Check]]:
-    """By camera. One demo in many may have had a mishap, which is no reason to let the next one pass."""
+    """The (camera, check) pairs that over a sixth of the demos fail. One bad demo turns no check off."""
     expected = expected_of(spec, scene, check_calibration=True)
     counts, causes = Counter[tuple[str, Check]](), dict[tuple[str, Check], str]()
     for recording in recordings:

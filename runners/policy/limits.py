@@ -37,7 +37,7 @@ class Limits:
     def apply(
         self, action: NDArray[Any], hand: Sequence[float] | None, is_open: bool, table: float | None
     ) -> tuple[NDArray[np.float32], str | None]:
-        """The nearest action inside the limits, and the limit that it met. The rest are as last observed."""
+        """The nearest action inside the limits, and any limit that it met, given the latest observation."""
         action, met = np.array(action, np.float32), None
         position, quat_xyzw, gripper = Action.of(action)
         low, high = np.array(self.bounds, np.float32).reshape(2, 3)
@@ -90,7 +90,7 @@ class Limits:
 
 
 def _furthest(hand: FloatArray, entry: FloatArray, target: FloatArray, step: float) -> FloatArray:
-    """Within a step of the hand, on the way to the target from `entry`: the nearest point in the bounds."""
+    """The point one step from the hand, on the line to the target from the hand's `entry` into the bounds."""
     offset, way = entry - hand, (target - entry).astype(np.float64)
     if (outside := np.linalg.norm(offset)) > step:
         raise ObservationError(

@@ -15,13 +15,17 @@ from armkit.runners.policy.checkpoints import (
     read_policy,
     use_encoder,
 )
-from armkit.runners.policy.demo_scene import scene_of_stored_demos
 from armkit.runners.policy.runtime import TorchRuntime
 from armkit.runners.policy.safety import safeguards, with_safety
 
 
 def policy_of(agent: Agent, metadata: PolicyMetadata, saved: SavedPolicy | None = None) -> Policy:
-    found = scene_of_stored_demos(metadata) if metadata.scene is None else None
+    found = None
+    if metadata.scene is None:
+        # Imported here, since no other checkpoint needs the demo reader.
+        from armkit.runners.policy.demo_scene import scene_of_stored_demos
+
+        found = scene_of_stored_demos(metadata)
     expected, limits = safeguards(metadata, found)
     return Policy(
         TorchRuntime(agent),

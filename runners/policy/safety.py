@@ -10,11 +10,10 @@ from armkit.agents.protocol import AgentSpec
 from armkit.envs.config import EnvConfig
 from armkit.helpers.camera_check import MISPLACED, Expected
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.scene import CALIBRATION_CHECKS, CameraFacts, Scene
+from armkit.helpers.scene import BOUNDS_MARGIN, CALIBRATION_CHECKS, CameraFacts, Scene
 from armkit.helpers.settings import read_value, to_plain
 from armkit.helpers.spaces import Pose
 from armkit.helpers.view import CAMERA_SHIFT
-from armkit.replay.demos import BOUNDS_MARGIN
 from armkit.runners.policy.checkpoints import PolicyMetadata, SavedPolicy
 from armkit.runners.policy.limits import Limits
 
@@ -22,18 +21,18 @@ LIMIT_SETTINGS = ("scene_bounds", "max_step", "max_tilt", "max_turn")
 SAFETY_SETTINGS = (*LIMIT_SETTINGS, "check_calibration")
 """The `rlbench.*` settings that can be changed for a trained policy."""
 LEAST_MARGIN = 0.02
-"""Metres from a keypoint to the action bounds. Their margin is a share of the coordinate, so none at 0."""
+"""The least metres from a keypoint to the action bounds, since `BOUNDS_MARGIN` gives none near 0."""
 _RLBENCH_TABLE = 0.75
 _ROBOT_TILT, _ROBOT_TURN = 20.0, 60.0
 _LONGER_STEP, _STEP_MARGIN = 1.25, 0.05
 
 
 def safeguards(metadata: PolicyMetadata, found: Scene | None = None) -> tuple[Expected, Limits]:
-    """`found` is the scene of the demos of a checkpoint that has none. It limits no step or orientation."""
+    """If a checkpoint stores no scene, `found` is that of its demos. It limits no step or orientation."""
     spec, config = metadata.spec, metadata.rlbench
-    scene = metadata.scene or (found and replace(found, longest_step=None)) or from_action_bounds(spec)
+    scene = metadata.scene or found or from_action_bounds(spec)
     step, tilt, turn = config.max_step, config.max_tilt, config.max_turn
-    if scene.longest_step is not None and not metadata.simulated:
+    if metadata.scene and scene.longest_step is not None and not metadata.simulated:
         step = _LONGER_STEP * scene.longest_step + _STEP_MARGIN if step is None else step
         tilt, turn = _ROBOT_TILT if tilt is None else tilt, _ROBOT_TURN if turn is None else turn
     limits = Limits(
@@ -93,7 +92,7 @@ def _orientations(metadata: PolicyMetadata) -> Sequence[Sequence[float]]:
 
 
 def with_safety(saved: SavedPolicy, settings: Mapping[str, Any]) -> SavedPolicy:
-    """With other `SAFETY_SETTINGS`. The networks still get the bounds that they were trained with."""
+    """Change a policy's `SAFETY_SETTINGS`. Its networks still get the bounds that they were trained with."""
     hints, trained = get_type_hints(EnvConfig), saved.metadata.rlbench
     config = replace(
         trained, **{key: read_value(f"rlbench.{key}", value, hints[key]) for key, value in settings.items()}

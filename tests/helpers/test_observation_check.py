@@ -17,7 +17,7 @@ from armkit.helpers.errors import ObservationError
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.observation_check import check_observation
 from armkit.runners.policy.demo_scene import scene_of
-from armkit.runners.policy.safety import expected_of, safeguards
+from armkit.runners.policy.safety import expected_of, from_action_bounds
 
 CAMERAS = ("front", "wrist")
 CONFIG = EnvConfig(task="pick_up_cup", cameras=CAMERAS, camera_resolution=(64, 64))
@@ -45,7 +45,7 @@ def learned(root, change=lambda frame: frame, cameras=CAMERAS, check_calibration
     scene = scene_of(armkit.load_demos(root, cameras=cameras), CONFIG, spec)
     return {
         "new": expected_of(spec, scene, check_calibration=check_calibration),
-        "released": safeguards(spec, None)[0],
+        "released": expected_of(spec, from_action_bounds(spec), check_calibration=True),
     }
 
 

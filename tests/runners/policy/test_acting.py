@@ -158,10 +158,10 @@ def test_loading_a_policy_builds_only_the_weights_that_act(name, pytestconfig):
     )
 
 
-def test_loading_a_policy_imports_no_simulator_and_no_hydra(finished, pytestconfig):
+def test_loading_a_policy_imports_no_simulator_no_hydra_and_no_replay_buffer(finished, pytestconfig):
     script = (
         "import sys, armkit; armkit.load_policy(sys.argv[1])\n"
-        "assert not {'mujoco', 'hydra', 'omegaconf'} & sys.modules.keys()"
+        "assert not {'mujoco', 'hydra', 'omegaconf', 'armkit.replay.layout'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, finished], cwd=pytestconfig.rootpath, check=True)
 
@@ -170,7 +170,7 @@ def test_a_policy_that_reads_the_pose_refuses_to_act_without_it(observation):
     agent, start = FixedAgent(), (0.1, 0.2, 1.4, 0, 1, 0, 0)
     spec = replace(SPEC, observation=replace(SPEC.observation, include_pose=True), start_pose=start)
     blind = observation | {"gripper_pose": None}
-    with pytest.raises(ArmkitError, match="needs 'gripper_pose'"):
+    with pytest.raises(ArmkitError, match=r"needs 'gripper_pose'.*no longer uses the last action.*Add the"):
         policy_for(agent, spec).act(blind)
     assert not agent.seen
     assert policy_for(agent, SPEC).act(blind).shape == (8,)

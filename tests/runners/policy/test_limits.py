@@ -14,7 +14,7 @@ from armkit.agents.protocol import ActResult
 from armkit.helpers.demos.layout import write_lenses
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import ObservationSpec, gripper_state
-from armkit.runners.policy.gripper_check import check_gripper
+from armkit.helpers.observation_check import check_gripper
 from armkit.runners.policy.limits import Limits
 from armkit.runners.policy.loading import policy_of
 
