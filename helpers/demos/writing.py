@@ -1,12 +1,10 @@
 """Writing an episode in RLBench's format, with no RLBench installed."""
 
 import errno
-import math
 import pickle
 import reprlib
 import shutil
-import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from numbers import Integral
@@ -56,9 +54,15 @@ _PROTOCOL = 3
 class _Demo:
     """Pickled as `rlbench.demo.Demo`."""
 
+    def __init__(self, observations: list["_Observation"]) -> None:
+        vars(self).update(_observations=observations, random_seed=None, num_reset_attempts=None)
+
 
 class _Observation:
     """Pickled as `rlbench.backend.observation.Observation`."""
+
+    def __init__(self, recorded: Mapping[str, Any]) -> None:
+        vars(self).update(dict.fromkeys(_EMPTY_FIELDS + JOINT_KEYS), **recorded)
 
 
 _RENAMED = {
@@ -153,12 +157,13 @@ class _Episode:
         self._camera_check = RecordingCheck()
         self.lenses: dict[str, Lens] = {}
         """Those that the frames of an imported demo carry."""
-        self._arm: list[bytes] = []
-        """Each frame's numbers, packed so that a long episode takes hardly more memory than a short one."""
-        self._cameras: list[dict[str, Camera]] = []
+        self._arm: dict[str, bytearray] = defaultdict(bytearray)
+        """Each key's numbers, packed so that a long episode takes hardly more memory than a short one."""
+        self._calibrations: list[dict[str, Any]] = []
+        """Each frame's cameras, as RLBench keeps them in `misc`."""
 
     def add(self, frame: Reading) -> None:
-        index = len(self._arm)
+        index = len(self._calibrations)
         with prefixed(f"Frame {index}"):
             if not isinstance(frame, Mapping):
                 raise ArmkitError(f"It must be a dict of arrays, not a {type(frame).__name__}.")
@@ -183,8 +188,9 @@ class _Episode:
                     folder = image_folder(self.folder, name, kind)
                     folder.mkdir(exist_ok=True)
                     (folder / f"{index}.png").write_bytes(encode_png(image))
-        self._arm.append(np.hstack(list(arm.values())).tobytes())
-        self._add_cameras({name: camera for name, (_, _, camera) in readings.items()})
+        for key, value in arm.items():
+            self._arm[key] += value.tobytes()
+        self._add_calibration({name: camera for name, (_, _, camera) in readings.items()})
 
     def finish(
         self,
@@ -193,14 +199,15 @@ class _Episode:
         descriptions: Sequence[str],
         keypoints: Sequence[int] | None,
     ) -> None:
-        if len(self._arm) < 2:
-            raise ArmkitError(f"A demo needs at least 2 frames, not {len(self._arm)}.")
-        observations = [self._observation(index, variation) for index in range(len(self._arm))]
+        if (count := len(self._calibrations)) < 2:
+            raise ArmkitError(f"A demo needs at least 2 frames, not {count}.")
+        miscs = [{"variation_index": variation} | calibration for calibration in self._calibrations]
         if keypoints is not None:
-            vars(observations[0])["misc"]["keypoint_idxs"] = _checked_keypoints(keypoints, len(observations))
-        demo = _Demo()
-        vars(demo).update(_observations=observations, random_seed=None, num_reset_attempts=None)
-        data = pickle.dumps(demo, _PROTOCOL)
+            miscs[0]["keypoint_idxs"] = _checked_keypoints(keypoints, count)
+        arm = {key: np.frombuffer(data).reshape(count, *self._shapes[key]) for key, data in self._arm.items()}
+        columns = arm | {"gripper_open": arm["gripper_open"].tolist(), "misc": miscs}
+        observations = [_Observation({key: columns[key][i] for key in columns}) for i in range(count)]
+        data = pickle.dumps(_Demo(observations), _PROTOCOL)
         for ours, theirs in _RENAMED.items():
             data = data.replace(f"c{ours}\n".encode(), f"c{theirs}\n".encode(), 1)
         (self.folder / TRAJECTORY_FILE).write_bytes(data)
@@ -219,35 +226,16 @@ class _Episode:
                 )
                 raise ArmkitError(f"{key} {now} here, and {then} in frame 0. Give every frame the same.")
 
-    def _add_cameras(self, cameras: dict[str, Camera]) -> None:
-        """A matrix that is unchanged since the last frame is shared with it, and so pickled once."""
-        before = self._cameras[-1] if self._cameras else cameras
-        for name, camera in cameras.items():
-            pairs = zip(vars(before[name]).values(), vars(camera).values(), strict=True)
-            cameras[name] = Camera(*(old if np.array_equal(old, new) else new for old, new in pairs))
-        self._cameras.append(cameras)
-
-    def _observation(self, index: int, variation: int) -> _Observation:
-        misc: dict[str, Any] = {"variation_index": variation}
+    def _add_calibration(self, cameras: Mapping[str, Camera]) -> None:
+        """A value that is unchanged since the last frame is shared with it, and so pickled once."""
+        calibration = dict(self._calibrations[-1]) if self._calibrations else {}
         for name, (near, far) in self._clip_planes.items():
-            camera = self._cameras[index][name]
-            values = {
-                "intrinsics": camera.intrinsics,
-                "extrinsics": camera.extrinsics,
-                "near": float(near),
-                "far": float(far),
-            }
-            misc |= {sys.intern(f"{name}_camera_{key}"): value for key, value in values.items()}
-        keys = [key for key in self._shapes if not key.endswith("_depth")]
-        ends = np.cumsum([math.prod(self._shapes[key]) for key in keys])
-        arm = dict(zip(keys, np.split(np.frombuffer(self._arm[index]).copy(), ends[:-1]), strict=True))
-        observation = _Observation()
-        vars(observation).update(
-            dict.fromkeys(_EMPTY_FIELDS + JOINT_KEYS) | arm,
-            gripper_open=arm["gripper_open"].item(),
-            misc=misc,
-        )
-        return observation
+            values = vars(cameras[name]) | {"near": float(near), "far": float(far)}
+            for field, value in values.items():
+                key = f"{name}_camera_{field}"
+                if key not in calibration or not np.array_equal(value, calibration[key]):
+                    calibration[key] = value
+        self._calibrations.append(calibration)
 
 
 def cameras_of(frame: Reading) -> list[str]:
