@@ -1,7 +1,7 @@
 """`armkit demos inspect`: every frame read, the keypoints listed, and what training needs to be told."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,19 +53,12 @@ class DemoSettings:
     def open(self, episode: Path) -> Demo:
         return open_demo(episode, **self.reading)
 
-    def rules(self, episodes: Sequence[Path]) -> dict[Path, KeypointConfig]:
-        """Each episode's keypoint settings, with the rule chosen from its whole task as in training."""
-        tasks: dict[str, list[Path]] = {}
-        for episode in episodes:
-            with suppress(ArmkitError):  # Here and below: the error is reported on opening it again.
-                tasks.setdefault(episode_task(episode), []).append(episode)
-        chosen = {task: with_rule(self.keypoints, self._readable(own)) for task, own in tasks.items()}
-        return {episode: chosen[task] for task, own in tasks.items() for episode in own}
-
-    def _readable(self, episodes: Sequence[Path]) -> Iterator[Demo]:
+    def readable(self, episodes: Sequence[Path], task: str) -> Iterator[Demo]:
+        """The task's demos, opened one at a time. Those that are broken are left out."""
         for episode in episodes:
             with suppress(ArmkitError):
-                yield self.open(episode)
+                if episode_task(episode) == task:
+                    yield self.open(episode)
 
 
 def inspect_demos(
@@ -79,14 +72,12 @@ def inspect_demos(
     rows: list[dict[str, Any]] = []
     faults: list[str] = []
     tasks: dict[str, _TaskSummary] = {}
-    rules = settings.rules(episodes)
     for episode in episodes:
         try:
             demo = settings.open(episode)
-            keypoints = keypoint_discovery(demo, rules[episode])
-            rows.append(_describe(demo, keypoints, first_frame(demo, settings.keypoints)))
-            summary = tasks.setdefault(demo.task, _TaskSummary(settings, rules[episode].rule))
-            summary.add(demo, keypoints, has_unit=not rows[-1]["needs_depth_scale"])
+            if demo.task not in tasks:
+                tasks[demo.task] = _TaskSummary(settings, settings.readable(episodes, demo.task))
+            rows.append(tasks[demo.task].add(demo))
         except ArmkitError as error:
             faults.append(str(error))
         tick()
@@ -177,28 +168,34 @@ def _describe(demo: Demo, keypoints: list[int], first: int) -> dict[str, Any]:
 class _TaskSummary:
     """Takes one demo at a time, so that a large data set needs no more memory than a small one."""
 
-    def __init__(self, settings: DemoSettings, rule: str) -> None:
-        self._settings, self._rule = settings, rule
+    def __init__(self, settings: DemoSettings, demos: Iterable[Demo]) -> None:
+        """As in training, the keypoint rule is chosen from all the task's `demos`."""
+        self._settings, self._config = settings, with_rule(settings.keypoints, demos)
         self._low, self._high = np.full(3, np.inf), np.full(3, -np.inf)
         self._episodes = self._most_keypoints = self._with_own_keypoints = 0
         self._problems: list[Problem] = []
 
-    def add(self, demo: Demo, keypoints: list[int], *, has_unit: bool) -> None:
-        positions = demo.positions[valid_frames(demo, self._settings.keypoints)]
+    def add(self, demo: Demo) -> dict[str, Any]:
+        """Returns the demo's row of the document."""
+        keypoints = keypoint_discovery(demo, self._config)
+        row = _describe(demo, keypoints, first_frame(demo, self._config))
+        positions = demo.positions[valid_frames(demo, self._config)]
         self._low = np.minimum(self._low, positions.min(axis=0))
         self._high = np.maximum(self._high, positions.max(axis=0))
         self._episodes += 1
         self._most_keypoints = max(self._most_keypoints, len(keypoints))
         self._with_own_keypoints += bool(demo.keyframes)
-        self._problems += camera_problems(demo, keypoints) if has_unit else []
+        if not row["needs_depth_scale"]:
+            self._problems += camera_problems(demo, keypoints)
         self._problems += arm_problems(
             demo, keypoints, self._settings.scene_bounds, self._settings.episode_length
         )
+        return row
 
     def document(self, advice: Mapping[Cause, str] | None) -> dict[str, Any]:
         cells = np.r_[np.floor((self._low - _MARGIN) / _GRID), np.ceil((self._high + _MARGIN) / _GRID)]
         return {
-            "rule": self._rule,
+            "rule": self._config.rule,
             "rule_was_chosen": self._settings.keypoints.rule == "auto",
             "with_own_keypoints": self._with_own_keypoints,
             "scene_bounds": (cells * _GRID + 0.0).round(2).tolist(),  # Adding 0 turns -0 into 0.

@@ -1,11 +1,14 @@
 """Keypoint discovery: the few frames of a demo whose poses are worth learning."""
 
+from __future__ import annotations
+
 import itertools
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +18,14 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.corners import GripperPath
 from armkit.helpers.demos.glitches import Jumps
 from armkit.helpers.demos.gripper import GripperTrack, changes_in
-from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation
 from armkit.helpers.rotations import step_angles, step_lengths
 from armkit.helpers.settings import check_ranges, read_value
 from armkit.helpers.spaces import Pose
+
+if TYPE_CHECKING:
+    from armkit.helpers.demos.reading import Demo  # Acting needs `KeypointConfig`, but not the demo reader.
 
 Rule = Literal["auto", "stops", "path", "all"]
 RULES = {
@@ -79,6 +84,7 @@ _DEFAULTS = KeypointConfig()
 class _Motion:
     """What the rules need of a demo, or of a list of observations."""
 
+    config: KeypointConfig
     name: str
     frames: NDArray[np.intp]
     """The frame number of each row of `arm` and `is_open`. Glitches are left out."""
@@ -90,13 +96,15 @@ class _Motion:
     """It has the negative focal lengths that only those two use."""
 
     @classmethod
-    def of(cls, demo: Demo | Sequence[Observation], config: KeypointConfig) -> "_Motion":
-        if isinstance(demo, Demo):
-            focal = demo.calibration(demo.cameras[0], 0).intrinsics[0, 0]
-            frames = valid_frames(demo, config)
-            arm = {key: column[frames] for key, column in demo.arm.items()}
-            is_open = demo.gripper.is_open[frames]
-            return cls(str(demo.path), frames, arm, is_open, demo.is_scripted, focal < 0)
+    def of(cls, demo: Demo, config: KeypointConfig) -> _Motion:
+        focal = demo.calibration(demo.cameras[0], 0).intrinsics[0, 0]
+        frames = valid_frames(demo, config)
+        arm = {key: column[frames] for key, column in demo.arm.items()}
+        is_open = demo.gripper.is_open[frames]
+        return cls(config, str(demo.path), frames, arm, is_open, demo.is_scripted, focal < 0)
+
+    @classmethod
+    def of_observations(cls, demo: Sequence[Observation], config: KeypointConfig) -> _Motion:
         if not all(isinstance(frame, Mapping) for frame in demo):
             raise ArmkitError(
                 "keypoint_discovery takes one demo, such as demos[0], or a list of observations."
@@ -111,7 +119,7 @@ class _Motion:
             arm = {key: column[frames] for key, column in arm.items()}
         is_open = GripperTrack.of(_column(arm, "gripper_open").ravel()).is_open
         focals = [np.ravel(value)[0] for key, value in demo[0].items() if key.endswith("_camera_intrinsics")]
-        return cls("A demo", frames, arm, is_open, False, min(focals, default=0) < 0)
+        return cls(config, "A demo", frames, arm, is_open, False, min(focals, default=0) < 0)
 
     @property
     def poses(self) -> FloatArray:
@@ -122,13 +130,15 @@ class _Motion:
         """Recorders that cannot measure them leave them out or fill them with zeros."""
         return bool(np.any(self.arm.get("joint_velocities", 0)))
 
-    def still(self, config: KeypointConfig) -> NDArray[np.bool_]:
+    @cached_property
+    def still(self) -> NDArray[np.bool_]:
         if self.has_velocities:
-            return np.abs(self.arm["joint_velocities"]).max(axis=1) <= config.stop_speed
-        return _gripper_is_still(self.poses, config)
+            return np.abs(self.arm["joint_velocities"]).max(axis=1) <= self.config.stop_speed
+        return _gripper_is_still(self.poses, self.config)
 
-    def path(self, config: KeypointConfig) -> GripperPath:
-        return GripperPath(self.poses, config.path_distance, config.path_angle)
+    @cached_property
+    def path(self) -> GripperPath:
+        return GripperPath(self.poses, self.config.path_distance, self.config.path_angle)
 
 
 def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfig = _DEFAULTS) -> list[int]:
@@ -136,10 +146,23 @@ def keypoint_discovery(demo: Demo | Sequence[Observation], config: KeypointConfi
 
     Keyframes stored with the demo are returned instead, if it has any. No image is decoded.
     """
+    from armkit.helpers.demos.reading import Demo
+
     if isinstance(demo, Demo) and demo.keyframes:
         return list(demo.keyframes)
-    motion = _Motion.of(demo, config)
-    return motion.frames[_by_rule(motion, config)].tolist()
+    motion = _Motion.of(demo, config) if isinstance(demo, Demo) else _Motion.of_observations(demo, config)
+    rule = _rule_for(motion) if config.rule == "auto" else config.rule
+    if rule == "all":
+        return motion.frames[1:].tolist()
+    rows = _by_path(motion) if rule == "path" else _by_stops(motion.is_open, motion.still)
+    if rule == "stops" and motion.still.mean() > 0.5 and len(rows) > 1:
+        setting = "stop_speed" if motion.has_velocities else "stop_distance"
+        _log.warning(
+            f"{motion.name} counts as stopped in {motion.still.sum()} of its {len(motion.frames)} frames, "
+            f"which gives {len(rows)} keypoints. If the arm is only slow, lower rlbench.keypoints.{setting}; "
+            "if it waits, use rlbench.keypoints.rule=path."
+        )
+    return motion.frames[rows].tolist()
 
 
 def valid_frames(demo: Demo, config: KeypointConfig) -> NDArray[np.intp]:
@@ -152,29 +175,11 @@ def first_frame(demo: Demo, config: KeypointConfig = _DEFAULTS) -> int:
     return int(valid_frames(demo, config)[0])
 
 
-def _by_rule(motion: _Motion, config: KeypointConfig) -> list[int]:
-    rule = _rule_for(motion, config) if config.rule == "auto" else config.rule
-    if rule == "all":
-        return list(range(1, len(motion.frames)))
-    if rule == "path":
-        return _by_path(motion.is_open, motion.path(config))
-    still = motion.still(config)
-    keypoints = _by_stops(motion.is_open, still)
-    if still.mean() > 0.5 and len(keypoints) > 1:
-        _log.warning(
-            f"{motion.name} counts as stopped in {still.sum()} of its {len(still)} frames, which gives "
-            f"{len(keypoints)} keypoints. If the arm is only slow, lower rlbench.keypoints."
-            f"{'stop_speed' if motion.has_velocities else 'stop_distance'}; if it waits, use "
-            "rlbench.keypoints.rule=path."
-        )
-    return keypoints
-
-
 def with_rule(config: KeypointConfig, demos: Iterable[Demo]) -> KeypointConfig:
     """The config with one rule for all these demos in place of `auto`. Where they differ, that is `path`."""
     if config.rule != "auto":
         return config
-    rules = {_rule_for(_Motion.of(demo, config), config) for demo in demos}
+    rules = {_rule_for(_Motion.of(demo, config)) for demo in demos}
     return replace(config, rule=rules.pop() if len(rules) == 1 else "path")
 
 
@@ -191,16 +196,18 @@ def distinct_starts(demo: Demo, end: int, every_n: int, config: KeypointConfig) 
     rows = range(0, max(int(motion.frames.searchsorted(end)), 1), every_n)
     if config.rule != "path":
         return motion.frames[rows].tolist()
-    path, is_open = motion.path(config), motion.is_open
     kept = [0]
     for row in rows[1:]:
-        if path.distance(kept[-1], row) > _SAME_POSE or is_open[row] != is_open[kept[-1]]:
+        if (
+            motion.path.distance(kept[-1], row) > _SAME_POSE
+            or motion.is_open[row] != motion.is_open[kept[-1]]
+        ):
             kept.append(row)
     return motion.frames[kept].tolist()
 
 
-def _rule_for(motion: _Motion, config: KeypointConfig) -> Rule:
-    poses = motion.arm.get("gripper_pose")
+def _rule_for(motion: _Motion) -> Rule:
+    config, poses = motion.config, motion.arm.get("gripper_pose")
     # A user who changes a stop_* setting wants the rule `stops`.
     tuned = any(
         value != getattr(_DEFAULTS, key) for key, value in vars(config).items() if key.startswith("stop_")
@@ -209,44 +216,43 @@ def _rule_for(motion: _Motion, config: KeypointConfig) -> Rule:
         return "stops"
     steps = step_lengths(poses)
     is_sparse = np.median(steps) >= _SPARSE_METRES
-    if (is_sparse or not motion.is_scripted) and _has_only_key_poses(motion, steps, config):
+    if (is_sparse or not motion.is_scripted) and _has_only_key_poses(motion, steps):
         return "all"
-    still = motion.still(config)
     if motion.is_scripted:
         # Neither simulator's expert waits before it starts, so a demo that waits was made by someone else.
         stays = np.ptp(Pose.of(poses).position[:_WAIT_FRAMES], axis=0).max() < config.path_distance
-        if not stays or (motion.has_velocities and not still[:_WAIT_FRAMES].all()):
+        if not stays or (motion.has_velocities and not motion.still[:_WAIT_FRAMES].all()):
             return "stops"
-    pauses = motion.has_velocities and _pauses_like_a_planner(motion, still, motion.path(config))
-    return "stops" if pauses or _brakes_like_a_planner(motion, steps, config) else "path"
+    pauses = motion.has_velocities and _pauses_like_a_planner(motion)
+    return "stops" if pauses or _brakes_like_a_planner(motion, steps) else "path"
 
 
-def _has_only_key_poses(motion: _Motion, steps: FloatArray, config: KeypointConfig) -> bool:
+def _has_only_key_poses(motion: _Motion, steps: FloatArray) -> bool:
     """Whether its frames are far apart, or mostly corners. A demo that waits was sampled at a fixed rate."""
-    idle = (steps < _SAME_POSE * config.path_distance) & ~np.diff(motion.is_open)
+    idle = (steps < _SAME_POSE * motion.config.path_distance) & ~np.diff(motion.is_open)
     if (idle[1:] & idle[:-1]).any():
         return False
     if np.median(steps) >= (_SPARSE_METRES if len(steps) <= _FEW_STEPS else 4 * _SPARSE_METRES):
         return True
-    return 2 * len(_by_path(motion.is_open, motion.path(config))) > len(steps)
+    return 2 * len(_by_path(motion)) > len(steps)
 
 
-def _pauses_like_a_planner(motion: _Motion, still: NDArray[np.bool_], path: GripperPath) -> bool:
+def _pauses_like_a_planner(motion: _Motion) -> bool:
     """A planner pauses briefly, never twice in one place, and (except in RLBench) at every bend."""
-    longest = max(map(len, _runs(still)), default=0)
-    moves = list(itertools.pairwise([0, *_by_stops(motion.is_open, still)]))
-    if any(path.distance(*move) < _SAME_POSE for move in moves):
+    longest = max(map(len, _runs(motion.still)), default=0)
+    moves = list(itertools.pairwise([0, *_by_stops(motion.is_open, motion.still)]))
+    if any(motion.path.distance(*move) < _SAME_POSE for move in moves):
         return False
     if motion.looks_scripted:
         return longest <= _FRAMES_BETWEEN_STOPS
-    return longest <= 2 and not any(path.strays(*move) for move in moves)
+    return longest <= 2 and not any(motion.path.strays(*move) for move in moves)
 
 
-def _brakes_like_a_planner(motion: _Motion, steps: FloatArray, config: KeypointConfig) -> bool:
+def _brakes_like_a_planner(motion: _Motion, steps: FloatArray) -> bool:
     """Judged by poses alone: whenever the arm is slow, it is braking evenly to a brief stop."""
-    still = _gripper_is_still(motion.poses, config)
+    still = _gripper_is_still(motion.poses, motion.config)
     changes = changes_in(motion.is_open)
-    slow = np.r_[True, steps < 3 * config.stop_distance]
+    slow = np.r_[True, steps < 3 * motion.config.stop_distance]
     at_rest = still | np.isin(np.arange(len(still)), changes)
     for run in _runs(slow)[1:]:
         stop = run[at_rest[run].argmax()]
@@ -263,9 +269,9 @@ def _runs(flags: NDArray[np.bool_]) -> list[NDArray[np.intp]]:
     return [run for run in runs if flags[run[0]]]
 
 
-def _by_path(is_open: NDArray[np.bool_], path: GripperPath) -> list[int]:
-    last = len(is_open) - 1
-    changes = changes_in(is_open).tolist()
+def _by_path(motion: _Motion) -> list[int]:
+    path, last = motion.path, len(motion.frames) - 1
+    changes = changes_in(motion.is_open).tolist()
     # What follows the last grasp or release may be only a wait.
     if not changes or path.distance(changes[-1], last) > _SAME_POSE or path.strays(changes[-1], last):
         changes.append(last)
