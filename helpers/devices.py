@@ -19,8 +19,9 @@ _NVML_VERSION_MISMATCH = 18
 
 def gpu_warning(setting: int | str | None) -> str | None:
     """What to tell a user whose `framework.gpu=auto` passes over a GPU that is present."""
-    fault = gpu_fault(0) if setting == "auto" else None
-    return fault and f"Running on the CPU, because GPU 0 cannot be used: {fault}"
+    if setting == "auto" and (fault := gpu_fault(0)):
+        return f"Running on the CPU, because GPU 0 cannot be used: {fault}"
+    return None
 
 
 def checked_device(device: str | torch.device) -> torch.device:

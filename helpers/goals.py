@@ -26,7 +26,7 @@ GOAL_SIZE = 32
 _CODE_LENGTH = 3.0
 _STORED = np.dtype("<f2")
 _SAME_ENCODER = 0.005
-"""The distance within which the same encoder repeats a stored embedding, on any machine."""
+"""The distance within which the same encoder reproduces a stored embedding, on any machine."""
 
 
 class RefusedGoalError(ArmkitError):
@@ -205,7 +205,8 @@ def _group_into_goals(demos: Sequence["Demo"], steps: Sequence[int]) -> list[Goa
     unclear = {task for (task, _), found in places.items() if len(found) > 1 or len(variations[task]) == 1}
     goals: dict[object, Goal] = {}
     for demo, count in zip(demos, steps, strict=True):
-        key = demo.task, demo.variation, demo.task in unclear and frozenset(map(spelling, demo.descriptions))
+        wording = frozenset(map(spelling, demo.descriptions)) if demo.task in unclear else None
+        key = demo.task, demo.variation, wording
         goal = goals.get(key, Goal(demo.task, demo.variation, (), 0))
         sentences = tuple(dict.fromkeys([*goal.sentences, *demo.descriptions]))
         goals[key] = replace(goal, sentences=sentences, steps=max(goal.steps, count))
@@ -213,7 +214,7 @@ def _group_into_goals(demos: Sequence["Demo"], steps: Sequence[int]) -> list[Goa
 
 
 def _spread_codes(means: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Codes (goals, GOAL_SIZE): centred and half whitened, so that like goals stay alike yet stand apart."""
+    """Codes (goals, GOAL_SIZE): centred and half whitened, so that similar goals are near but distinct."""
     directions, sizes, _ = np.linalg.svd(means - means.mean(0), full_matrices=False)
     directions *= np.sign(np.arange(1, len(means) + 1) ** 0.5 @ directions)  # LAPACK's signs are arbitrary.
     codes = (directions * np.sqrt(sizes) * (sizes > 1e-6))[:, :GOAL_SIZE]

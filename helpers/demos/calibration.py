@@ -24,7 +24,7 @@ from armkit.helpers.demos.problems import POSE_LOG_FAULTS, Cause, Problem
 from armkit.helpers.demos.reading import Demo
 
 _FEWEST_IMAGES = 6
-_judged: dict[tuple[Path, int], list[Problem]] = {}
+_cache: dict[tuple[Path, int], list[Problem]] = {}
 
 
 def camera_problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
@@ -33,9 +33,9 @@ def camera_problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
     stamps = tuple((status.st_size, status.st_mtime_ns) for status in map(os.stat, demo.files()))
     scales = tuple((name, recording.depth_scale) for name, recording in demo.recordings.items())
     key = demo.path, hash((stamps, scales, tuple(keypoints), demo.gripper.is_open.tobytes()))
-    if key not in _judged:
-        _judged[key] = _problems(demo, keypoints)
-    return [replace(problem, episodes=(str(demo.path),)) for problem in _judged[key]]
+    if key not in _cache:
+        _cache[key] = _problems(demo, keypoints)
+    return [replace(problem, episodes=(str(demo.path),)) for problem in _cache[key]]
 
 
 def _problems(demo: Demo, keypoints: Sequence[int]) -> list[Problem]:
@@ -102,9 +102,10 @@ def _wrong_geometry(demo: Demo, samples: Samples, others: Sequence[Samples]) -> 
     if fit and (problem := known_mistake(samples, fit, demo.poses, others)):
         return problem
     follows = fit is not None and fit.is_good
-    problem, gross = contradiction(samples, fit) if fit else None, None
+    problem = contradiction(samples, fit) if fit else None
+    gross = None
     if not follows:
-        # Where things move and nothing is amiss, a hand that is near no surface is only out of view.
+        # Where things move and nothing else is wrong, a hand that is near no surface is only out of view.
         if problem or not fit or not samples.is_level:
             gross = wrong_convention(samples)
         gross = gross or wrong_depth_unit(samples, demo.recordings[samples.name].depth_scale)

@@ -16,17 +16,17 @@ from armkit.helpers.observation import FINGER_TRAVEL
 FLAG_THRESHOLD = 0.5
 _LEAST_CHANGE = 0.002
 """No gripper's reading changes by less, whether it is in metres, radians, millimetres or counts."""
-_LEAST_SHARE, _LEAST_SHARE_IF_SHORT = 0.02, 0.08
+_LEAST_FRACTION, _LEAST_FRACTION_IF_SHORT = 0.02, 0.08
 """A change must also exceed this fraction of the largest reading: more in a demo too short to show noise."""
 _SETTLING = 1 / 3
 """The fraction of the fingers' closing that may come after the grasp, as a soft object gives."""
 _LONGEST_FLICKER = 6
 _FEWEST_TO_SMOOTH = 16
-"""In a shorter demo one frame may be a whole step, and is no glitch."""
+"""A demo with fewer frames is not smoothed, since one frame of it may be a whole grasp."""
 _FLAG_JITTER = 0.02
 _OVERSHOOT = 0.005
-_ON_ITS_WAY = 0.005, 0.15
-"""A grasp is placed later than its command only if the hand moves between these many metres meanwhile."""
+_LEAST_APPROACH, _MOST_APPROACH = 0.005, 0.15
+"""A grasp is placed later than its command only if the hand's travel in between is in this range, in m."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +76,10 @@ class GripperTrack:
     def moves(self) -> bool:
         return bool(np.diff(self.is_open).any())
 
-    def finger_positions(self) -> FloatArray:
-        return FINGER_TRAVEL * self.is_open[:, None].repeat(2, axis=1) if self.joints is None else self.joints
+    def observed(self) -> dict[str, FloatArray]:
+        """The gripper's keys of an observation. Fingers that were not measured are a Panda's."""
+        fingers = FINGER_TRAVEL * self.is_open[:, None].repeat(2, 1) if self.joints is None else self.joints
+        return {"gripper_open": self.is_open.astype(np.float32), "gripper_joint_positions": fingers}
 
 
 def changes_in(values: NDArray[Any]) -> NDArray[np.intp]:
@@ -91,19 +93,20 @@ def _grasp_delay(shut: FloatArray, positions: FloatArray, speed: FloatArray) -> 
     if shut.max() < _LEAST_CHANGE or begun < 2:
         return 0
     delay = begun + int(speed[begun : max(begun, _grasp(-shut[: shut.argmax() + 1])) + 1].argmin())
-    return delay if _ON_ITS_WAY[0] < np.linalg.norm(positions[delay] - positions[0]) < _ON_ITS_WAY[1] else 0
+    return delay if _LEAST_APPROACH < np.linalg.norm(positions[delay] - positions[0]) < _MOST_APPROACH else 0
 
 
 def _open_frames(width: FloatArray) -> NDArray[np.bool_] | None:
     """Whether the gripper is open in each frame, by its width. None if the width never changes."""
-    least = _LEAST_SHARE_IF_SHORT * abs(width).max()
+    least = _LEAST_FRACTION_IF_SHORT * abs(width).max()
     if len(width) >= _FEWEST_TO_SMOOTH:
         # A running median leaves steps and ramps as they are, so what it removes is noise.
         noise = np.quantile(abs(width - _running_median(width, "reflect")), 0.85)
         # A recording may well end on the first frame of a grasp or release, or begin just before one.
         width = _running_median(width, "edge")
-        least = max(_LEAST_SHARE * abs(width).max(), 0.05 * np.ptp(width), 6 * noise, 5 * _flicker(width))
-    turns = _turning_points(width, least := max(least, _LEAST_CHANGE))
+        least = max(_LEAST_FRACTION * abs(width).max(), 0.05 * np.ptp(width), 6 * noise, 5 * _flicker(width))
+    least = max(least, _LEAST_CHANGE)
+    turns = _turning_points(width, least)
     if not turns:
         return None
     swings = abs(np.diff(width[turns]))

@@ -1,11 +1,14 @@
 """A demo's PNG files, checked before they are decoded. Colour is RGB, whatever OpenCV prefers.
 
-Depth is RLBench's 24 bits between the clip planes, red most significant, or a sensor's counts.
+Depth is RLBench's 24 bits between the clip planes, red most significant, or a sensor's counts and a scale.
 The image libraries are imported late, since checking a config imports this.
 """
 
 import io
+import math
 import struct
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import MAX_IMAGE_SIDE, FloatArray
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.files import read_limited
 
 MAX_IMAGE_BYTES = 64 * 2**20
+ByCamera = tuple[tuple[str, float], ...]
+"""A depth scale for each camera, as (camera, counts per metre) pairs."""
 
 _FULL_SCALE = 2**24 - 1
 MILLIMETRE_PLANES = (0.0, _FULL_SCALE / 1000)
@@ -100,6 +105,27 @@ def decode_sensor_depth(image: NDArray[Any], counts_per_metre: float) -> FloatAr
     else:
         counts, saturated = image, np.iinfo(image.dtype).max if image.dtype.kind in "iu" else np.inf
     return np.where((counts > 0) & (counts < saturated), counts / np.float64(counts_per_metre), 0.0)
+
+
+def checked_depth_scale(scale: Any, key: str = "rlbench.depth_scale") -> float | ByCamera | None:
+    """The scale as a float or as (camera, float) pairs, which a frozen config can hold."""
+    with suppress(TypeError, ValueError):
+        if not isinstance(scale, Mapping | list | tuple):
+            if scale is None or 0 < scale < math.inf:
+                return None if scale is None else float(scale)
+        elif scale and all(0 < each < math.inf for each in dict(scale).values()):
+            return tuple(sorted((name, float(each)) for name, each in dict(scale).items()))
+    raise ArmkitError(
+        f"{key} must be above 0, or such a number by camera, as in {{front:1000,wrist:10000}}; not {scale}."
+    )
+
+
+def scales_by_camera(scale: float | ByCamera | None, cameras: Sequence[str], prefix: str) -> dict[str, Any]:
+    """A camera that `scale` does not name is left out. `prefix` starts the error for an unknown camera."""
+    scales: dict[str, Any] = dict(scale) if isinstance(scale, tuple) else dict.fromkeys(cameras, scale)
+    if unknown := scales.keys() - cameras:
+        raise ArmkitError(f"{prefix} {unknown_choice('camera', min(unknown), cameras)}")
+    return scales
 
 
 def _counts(image: NDArray[np.uint8]) -> NDArray[np.int32]:

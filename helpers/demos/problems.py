@@ -61,7 +61,7 @@ _AT_A_FRAME = (Cause.glitch, Cause.jump, Cause.false_jump, Cause.stalled, Cause.
 POSE_LOG_FAULTS = (Cause.frozen_poses, Cause.false_jump)
 """These explain a jump in the poses, and make it impossible to check any camera."""
 _MOST_LISTED = 8
-_LEAST_SHARE_INSIDE = 0.01
+_LEAST_FRACTION_INSIDE = 0.01
 """Walls and floor may fill most of a view, so only a cloud that all but misses the bounds is an error."""
 
 
@@ -191,7 +191,7 @@ def check_scene_bounds(demo: Demo, scene_bounds: Sequence[float]) -> None:
 def misses_bounds(points: FloatArray, scene_bounds: Sequence[float]) -> bool:
     """Whether almost none of a cloud (N, 3), which has NaN in its holes, is inside the bounds."""
     inside = _inside(points, np.reshape(scene_bounds, (2, 3))).sum()
-    return bool(inside < _LEAST_SHARE_INSIDE * np.isfinite(points).all(axis=1).sum())
+    return bool(inside < _LEAST_FRACTION_INSIDE * np.isfinite(points).all(axis=1).sum())
 
 
 def _inside(points: FloatArray, bounds: FloatArray) -> np.ndarray:

@@ -1,12 +1,11 @@
 """Opening episodes in RLBench's layout, with no RLBench installed. Images are decoded on use."""
 
 import gc
-import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from armkit.helpers.camera import Camera, FloatArray, camera_names, checked_reso
 from armkit.helpers.demos.camera_recording import CameraRecording
 from armkit.helpers.demos.glitches import Jumps
 from armkit.helpers.demos.gripper import GripperTrack, open_above
+from armkit.helpers.demos.images import ByCamera, checked_depth_scale, scales_by_camera
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
     ELSEWHERE,
@@ -38,7 +38,6 @@ from armkit.helpers.sentences import checked_sentence
 from armkit.helpers.spaces import Action, Pose
 
 MAX_DESCRIPTIONS = 1000
-ByCamera = tuple[tuple[str, float], ...]
 DepthScale = float | Mapping[str, float] | ByCamera | None
 """A depth image's counts per metre: one number for all cameras, or one for each."""
 
@@ -185,49 +184,19 @@ def load_demos(
     return open_demos(episodes, path, limit, gripper_threshold=gripper_threshold, **reading)
 
 
-def open_demos(
-    episodes: Sequence[Path],
-    path: Path | str,
-    limit: int | None,
-    gripper_threshold: float | None,
-    **reading: Any,
-) -> list[Demo]:
-    """Open the first `limit` of the episodes that were found under `path`."""
+def open_demos(episodes: Sequence[Path], path: Path | str, limit: int | None, **reading: Any) -> list[Demo]:
+    """Open the first `limit` of the episodes that were found under `path`, with `open_demo`'s arguments."""
     if limit is not None and len(episodes) < limit:
         raise ArmkitError(
             f"{limit} demos were asked for, but {path} has only {len(episodes)} that fit. "
             f"Set rlbench.demos={len(episodes)}, or record more."
         )
-    read: Callable[..., Demo] = partial(open_demo, **reading)
-    demos = [read(episode, gripper_threshold=gripper_threshold) for episode in episodes[:limit]]
+    demos = [open_demo(episode, **reading) for episode in episodes[:limit]]
     # A gripper width that never changes is classed as open or closed by the demos in which it does change.
-    if (threshold := open_above([demo.gripper for demo in demos if demo.gripper.moves])) is None:
+    reading["gripper_threshold"] = open_above([demo.gripper for demo in demos if demo.gripper.moves])
+    if reading["gripper_threshold"] is None:
         return demos
-    return [
-        demo if demo.gripper.unclear_width is None else read(demo.path, gripper_threshold=threshold)
-        for demo in demos
-    ]
-
-
-def checked_depth_scale(scale: Any, key: str = "rlbench.depth_scale") -> float | ByCamera | None:
-    """The scale as a float or as (camera, float) pairs, which a frozen config can hold."""
-    with suppress(TypeError, ValueError):
-        if not isinstance(scale, Mapping | list | tuple):
-            if scale is None or 0 < scale < math.inf:
-                return scale and float(scale)
-        elif scale and all(0 < each < math.inf for each in dict(scale).values()):
-            return tuple(sorted((name, float(each)) for name, each in dict(scale).items()))
-    raise ArmkitError(
-        f"{key} must be above 0, or such a number by camera, as in {{front:1000,wrist:10000}}; not {scale}."
-    )
-
-
-def scales_by_camera(scale: float | ByCamera | None, cameras: Sequence[str], prefix: str) -> dict[str, Any]:
-    """A camera that `scale` does not name is left out. `prefix` starts the error for an unknown camera."""
-    scales: dict[str, Any] = dict(scale) if isinstance(scale, tuple) else dict.fromkeys(cameras, scale)
-    for name in scales.keys() - cameras:
-        raise ArmkitError(f"{prefix} {unknown_choice('camera', name, cameras)}")
-    return scales
+    return [demo if demo.gripper.unclear_width is None else open_demo(demo.path, **reading) for demo in demos]
 
 
 @contextmanager
@@ -265,8 +234,10 @@ def open_demo(
     arm = trajectory.arm()
     origin, lenses = read_metadata(episode)
     gripper = GripperTrack.of(arm["gripper_open"], arm.get("gripper_joint_positions"), gripper_threshold)
-    ours = origin is not None and origin.simulator != ELSEWHERE and np.any(arm.get("joint_velocities", 0))
-    is_scripted, keyframes = bool(ours) or trajectory.is_from_rlbench(), trajectory.keyframes()
+    is_simulated = origin is not None and origin.simulator != ELSEWHERE
+    has_velocities = bool(np.any(arm.get("joint_velocities", 0)))
+    is_scripted = (is_simulated and has_velocities) or trajectory.is_from_rlbench()
+    keyframes = trajectory.keyframes()
     if gripper_threshold is None and not (is_scripted or keyframes):
         gripper = gripper.as_grasped(Pose.of(arm["gripper_pose"]).position)
     return Demo(
@@ -277,11 +248,7 @@ def open_demo(
         lenses={name: lens for name, lens in lenses.items() if name in recordings},
         is_scripted=is_scripted,
         keyframes=keyframes,
-        arm=arm
-        | {
-            "gripper_open": gripper.is_open.astype(np.float32),
-            "gripper_joint_positions": gripper.finger_positions(),
-        },
+        arm=arm | gripper.observed(),
         gripper=gripper,
         recordings=recordings,
     )

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -85,19 +84,18 @@ def episode_variation(episode: Path, trajectory: Trajectory | None = None) -> in
 def _of_variation(episodes: list[Path], variation: int | str | None, path: Path | str) -> list[Path]:
     if variation == "all":
         return episodes
-    numbers = [episode_variation(episode) for episode in episodes]
-    counts = Counter(numbers)
-    listing = ", ".join(f"{count} of variation {number}" for number, count in sorted(counts.items()))
+    groups = by_variation(episodes)
+    listing = ", ".join(f"{len(own)} of variation {number}" for number, own in groups.items())
     if variation is None:
-        if len(counts) > 1:
+        if len(groups) > 1:
             raise ArmkitError(
                 f"{path} mixes variations ({listing}), and the policy is not told which one is wanted. "
                 "Set rlbench.variation to one of them, or to all; or tell it, with rlbench.goals=true."
             )
         return episodes
-    if variation not in counts:
+    if variation not in groups:
         raise ArmkitError(
             f"{path} has no demos of variation {variation!r} (it has {listing}). "
             "Set rlbench.variation to one of them, or to all."
         )
-    return [episode for episode, number in zip(episodes, numbers, strict=True) if number == variation]
+    return groups[int(variation)]

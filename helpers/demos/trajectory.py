@@ -1,6 +1,7 @@
 """An episode's `low_dim_obs.pkl` as checked arrays, each with one row per frame."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ class Trajectory:
         intrinsics = self._camera_column(f"{camera}_camera_intrinsics", (3, 3))
         self._require(is_pinhole(intrinsics), f"{camera}_camera_intrinsics is not a pinhole matrix")
         extrinsics = self._camera_column(f"{camera}_camera_extrinsics", (4, 4))
-        self._require(is_rigid(extrinsics), f"{camera}_camera_extrinsics is not a rotation and a shift")
+        self._require(is_rigid(extrinsics), f"{camera}_camera_extrinsics is not a rotation and a translation")
         return intrinsics, extrinsics
 
     def has_images(self, camera: str) -> bool:
@@ -88,13 +89,8 @@ class Trajectory:
 
     def images(self, key: str) -> list[StoredArray]:
         """The images that are stored inside the pickle, not yet read."""
-        images = []
-        for index, frame in enumerate(self._frames):
-            try:
-                images.append(stored_array(frame.get(key)))
-            except ValueError:
-                raise self._no_numbers(frame.get(key), key, index) from None
-        return images
+        values = (frame.get(key) for frame in self._frames)
+        return [self._converted(stored_array, value, key, index) for index, value in enumerate(values)]
 
     def clip_planes(self, camera: str) -> FloatArray | None:
         """Near and far (N, 2) in metres, if they are stored."""
@@ -109,7 +105,7 @@ class Trajectory:
         """The keypoints that the recorder chose, if any. Frame 0 is a start, never a target."""
         for misc in (self._misc[0], self._misc[-1]):
             if misc.get("keypoint_idxs") is not None:
-                frames = self._numbers(misc["keypoint_idxs"], "keypoint_idxs").ravel()
+                frames = self._converted(to_array, misc["keypoint_idxs"], "keypoint_idxs").ravel()
                 if not np.isin(frames, np.arange(len(self))).all():
                     raise self._fault(f"has keypoint_idxs that are not frames 0 to {len(self) - 1}")
                 # A recorder that gathers them as it goes has none yet on the first frame.
@@ -154,7 +150,9 @@ class Trajectory:
                 from scipy.spatial.transform import Rotation  # Slow to import and rarely needed.
 
                 proper = np.linalg.det(matrices[:, :3, :3]) > 0
-                self._require(is_rigid(matrices) & proper, "gripper_matrix is not a rotation and a shift")
+                self._require(
+                    is_rigid(matrices) & proper, "gripper_matrix is not a rotation and a translation"
+                )
                 quats = Rotation.from_matrix(matrices[:, :3, :3]).as_quat()
                 return np.concatenate(Pose(position=matrices[:, :3, 3], quat_xyzw=quats), -1)
         if poses is None:
@@ -185,7 +183,7 @@ class Trajectory:
         rows = []
         # Check each row before converting the next, since all frames may refer to one huge value.
         for index, value in enumerate(values if stacked is None else values[:1]):
-            row = self._numbers(value, key, index)
+            row = self._converted(to_array, value, key, index)
             if shape is None:
                 shape = (min(max(row.size, 1), MAX_JOINTS),)
             if row.shape != shape and row.squeeze().shape != np.empty(shape).squeeze().shape:
@@ -197,15 +195,12 @@ class Trajectory:
         self._require(sane, f"{key} is NaN, infinite or absurdly large")
         return column
 
-    def _numbers(self, value: Any, key: str, frame: int = 0) -> FloatArray:
+    def _converted(self, convert: Callable[[Any], Any], value: Any, key: str, frame: int = 0) -> Any:
         try:
-            return to_array(value)
+            return convert(value)
         except ValueError:
-            raise self._no_numbers(value, key, frame) from None
-
-    def _no_numbers(self, value: Any, key: str, frame: int) -> ArmkitError:
-        cause = f"has no numbers for {key} in frame {frame}"
-        return self._fault(cause) if value is None else self._unreadable(f"{cause}, but {_described(value)}")
+            cause = f"has no numbers for {key} in frame {frame}"
+        raise self._fault(cause) if value is None else self._unreadable(f"{cause}, but {_described(value)}")
 
     def _lacks(self, frames: list[dict[str, Any]], key: str) -> ArmkitError:
         return self._unreadable(f"stores no {key}: its first frame is {_described(frames[0])}")
