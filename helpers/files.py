@@ -52,12 +52,14 @@ def partial_path(path: Path) -> Path:
 
 
 @contextmanager
-def writing(where: Path | str) -> Iterator[None]:
-    """Turn an OSError into a short message."""
+def writing(where: Path | str, advice: str = "") -> Iterator[None]:
+    """Turn an OSError into a short message, which ends with `advice`."""
     try:
         yield
     except OSError as error:
-        raise ArmkitError(f"Cannot write {where}: {error.strerror}.") from None
+        if not advice and error.errno in NO_ROOM:
+            advice = "Make room there, and try again."
+        raise ArmkitError(f"Cannot write {where}: {error.strerror}. {advice}".rstrip()) from None
 
 
 def set_aside(path: Path, why: str = "damaged") -> Path:
