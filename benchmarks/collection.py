@@ -92,7 +92,7 @@ def measure(folder):
     from armkit.runners.policy.checkpoints import pack
     from armkit.runners.rollouts.ray_workers import ray_workers
     from armkit.runners.rollouts.worker_pool import WorkerPool, WorkerSetup
-    from armkit.runners.train.logs import Stopwatch
+    from armkit.runners.train.context import Stopwatch
 
     require_isolation()
     config = compose_config(

@@ -67,14 +67,17 @@ def random_batch(count: int, size: int = 128) -> Tensors:
 def fast_updater(count: int, size: int, device: str, compute: Compute) -> Callable[[], object]:
     """On a sample of real demos, since its cost depends on what the images show."""
     from armkit.conf.compose import compose_config
-    from armkit.runners.train.start import Starter
+    from armkit.helpers.console import display
+    from armkit.runners.train.context import Run
+    from armkit.runners.train.start import start_afresh
+    from armkit.runners.train.stopping import Stop
 
     sizes = [f"replay.batch_size={count}", f"rlbench.camera_resolution=[{size},{size}]"]
     config = compose_config(["rlbench.task=pick_and_lift", "rlbench.demos=2", *sizes])
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        learner = Starter(Path(folder), config, 0, device, cleanup).start([], set()).learner
-        batch = learner.replay.sample_transition_batch()
-    agent = learner.metadata.build_learner(device, compute)
+    with tempfile.TemporaryDirectory() as folder, display(bar=False) as bar, ExitStack() as cleanup:
+        trainer = start_afresh(Run(Path(folder), config, 0, device, Stop(), bar, cleanup), [])
+        batch = trainer.replay.sample_transition_batch()
+    agent = trainer.metadata.build_learner(device, compute)
     return lambda: agent.update(0, batch)
 
 

@@ -10,9 +10,8 @@ from armkit.helpers.errors import DamagedError
 from armkit.helpers.files import set_aside
 from armkit.helpers.formats import PROGRESS, VALIDATION_SCORES
 from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, Score, read_tensors
-from armkit.runners.train.config import FrameworkConfig
-from armkit.runners.train.logs import MetricLogs, Stopwatch, recover_rows
-from armkit.runners.train.stopping import Stop
+from armkit.runners.train.context import Run
+from armkit.runners.train.logs import MetricLogs, recover_rows
 from armkit.runners.train.validation import Evaluator
 
 logger = logging.getLogger(__name__)
@@ -32,34 +31,29 @@ def recover_scores(checkpoints: Checkpoints) -> list[Score]:
     return kept
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Checkpointer:
-    """It needs no learner, so a run that has made all its updates can end without a replay."""
+    """It needs no trainer, so a run that has made all its updates can end without a replay."""
 
-    checkpoints: Checkpoints
-    framework: FrameworkConfig
+    run: Run
     evaluator: Evaluator | None
     scores: list[Score]
-    has_env: bool
     logs: MetricLogs
-    stop: Stop
-    stopwatch: Stopwatch
     _scoring: int | None = None
     """The update whose checkpoint is being scored."""
 
     def is_scored(self, update: int) -> bool:
-        is_source = update == 0 and self.framework.init_from is not None
-        return self.evaluator is not None and (
-            is_source or self.framework.falls_on(self.framework.eval_freq, update)
-        )
+        framework = self.run.framework
+        is_source = update == 0 and framework.init_from is not None
+        return self.evaluator is not None and (is_source or framework.falls_on(framework.eval_freq, update))
 
     def set_aside_damaged(self) -> None:
         """Check the checkpoints that are yet to be scored, and the best, which the final test needs."""
         while self.evaluator:
-            best = self.checkpoints.best(self.scores)
+            best = self.run.checkpoints.best(self.scores)
             try:
                 for update in self._unscored() + ([] if best is None else [best]):
-                    checkpoint = self.checkpoints.path(update)
+                    checkpoint = self.run.checkpoints.path(update)
                     read_tensors(checkpoint / POLICY_FILE)
                 return
             except DamagedError as error:
@@ -68,22 +62,22 @@ class Checkpointer:
                 )
 
     def link_and_prune(self) -> None:
-        if updates := self.checkpoints.updates():
-            scored_best = self.checkpoints.best(self.scores)
+        if updates := self.run.checkpoints.updates():
+            scored_best = self.run.checkpoints.best(self.scores)
             best = updates[-1] if scored_best is None else scored_best
-            self.checkpoints.link("last", updates[-1])
+            self.run.checkpoints.link("last", updates[-1])
             # With no simulator and no held-out demos, nothing says that any checkpoint is good.
-            if self.has_env or scored_best is not None:
-                self.checkpoints.link("best", best)
-            if keep := self.framework.keep_checkpoints:
-                self.checkpoints.prune(keep={best, *updates[-keep:], *self._unscored()})
+            if self.run.backend.has_env or scored_best is not None:
+                self.run.checkpoints.link("best", best)
+            if keep := self.run.framework.keep_checkpoints:
+                self.run.checkpoints.prune(keep={best, *updates[-keep:], *self._unscored()})
 
     def start_scoring(self) -> None:
         """Start to score each checkpoint that is due. With workers, the learner updates concurrently."""
         for update in self._unscored():
             if self.evaluator and update != self._scoring:
                 self.collect_score(wait=True)
-                self.evaluator.start(self.checkpoints.path(update))
+                self.evaluator.start(self.run.checkpoints.path(update))
                 self._scoring = update
         self.collect_score(wait=False)
 
@@ -91,14 +85,14 @@ class Checkpointer:
         """Save and log the score of the running evaluation, if it has ended or `wait` is set."""
         if self.evaluator is None:
             return
-        with self.stopwatch.measure("evaluation"):
+        with self.run.stopwatch.measure("evaluation"):
             if self._scoring is None or not (wait or self.evaluator.done()):
                 return
-            score = self.evaluator.score(self.stop.check)
-            progress = PROGRESS.read(self.checkpoints.path(self._scoring))
+            score = self.evaluator.score(self.run.stop.check)
+            progress = PROGRESS.read(self.run.checkpoints.path(self._scoring))
             row = {key: progress[key] for key in ("update", "env_steps", "seconds")} | score
             self.scores.append(row)
-            VALIDATION_SCORES.write(self.checkpoints.run, {"rows": self.scores})
+            VALIDATION_SCORES.write(self.run.folder, {"rows": self.scores})
             self._scoring = None
         self.logs.log_evaluation(row)
         self.link_and_prune()
@@ -106,4 +100,4 @@ class Checkpointer:
 
     def _unscored(self) -> list[int]:
         scored = {row["update"] for row in self.scores}
-        return [u for u in self.checkpoints.updates() if self.is_scored(u) and u not in scored]
+        return [u for u in self.run.checkpoints.updates() if self.is_scored(u) and u not in scored]

@@ -30,7 +30,7 @@ from armkit.runners.policy.checkpoints import (
     read_tensors,
 )
 from armkit.runners.rollouts.jobs import Rollout
-from armkit.runners.train.logs import Stopwatch
+from armkit.runners.train.context import Stopwatch
 
 logger = logging.getLogger(__name__)
 
@@ -179,6 +179,7 @@ class QueuedEpisode(NamedTuple):
 
     random_steps: int
     weights: bytes
+    """Empty if the collector shares the agent that is learning."""
     variant: int = 0
     """Its index among the run's variants."""
 
@@ -202,13 +203,17 @@ def _unpack_queue(tensors: Tensors) -> deque[QueuedEpisode]:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Learner:
+    """An agent with its replay and the run's progress: everything that a checkpoint saves."""
+
     metadata: PolicyMetadata
     agent: Agent
     replay: UniformReplayBuffer
     progress: Progress
     queue: deque[QueuedEpisode] = field(default_factory=deque)
+    aborted: int = 0
+    """Episodes of practice that a robot did not finish. A resumed run counts them in its episode log."""
 
     @classmethod
     def restore(
@@ -225,6 +230,7 @@ class Learner:
         if rollout.episode:
             self.replay.add_episode(rollout.episode)
         self.progress.count_episode(rollout)
+        self.aborted += rollout.aborted
         if self.metadata.goals and rollout.goal and rollout.variant:
             if rollout.episode:
                 self.metadata.goals.keep(rollout.goal, np.asarray(rollout.episode.extras["goal"])[0])

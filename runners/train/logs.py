@@ -1,23 +1,19 @@
-"""What a run logs: metrics as CSV tables, TensorBoard events and to W&B, and where its time goes."""
+"""What a run logs: metrics as CSV tables, TensorBoard events and to W&B."""
 
 import csv
 import io
 import logging
 import threading
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from armkit.helpers.console import clock
 from armkit.helpers.errors import DamagedError
 from armkit.helpers.files import set_aside, write_atomically
 from armkit.helpers.tables import Numbers, read_table
-from armkit.runners.train.config import FrameworkConfig
+from armkit.runners.train.context import Run
 from armkit.runners.train.wandb_log import WandbLog
 
 if TYPE_CHECKING:
@@ -94,30 +90,17 @@ def warn_of_lost_rows(path: Path, rows: Sequence[Numbers], update: int, period: 
 
 
 class MetricLogs:
-    def __init__(
-        self,
-        run: Path,
-        framework: FrameworkConfig,
-        *,
-        update: int,
-        scores: Sequence[Row],
-        wandb: WandbLog | None = None,
-    ) -> None:
+    def __init__(self, run: Run, update: int, scores: Sequence[Row], wandb: WandbLog | None) -> None:
         """Open the logs of a run that is at `update`, forgetting anything logged after it."""
         self._train: Table | None = None
         self._eval: Table | None = None
-        self._board: SummaryWriter | None = None
-        self._wandb, self._thread_hook = wandb, threading.excepthook
-        if framework.csv_logging:
-            rows = recover_rows(run / "train.csv", update)
-            warn_of_lost_rows(run / "train.csv", rows, update, framework.log_freq)
-            self._train = Table(run / "train.csv", TRAIN_COLUMNS, rows)
-            self._eval = Table(run / "eval.csv", EVAL_COLUMNS, scores)
-        if framework.tensorboard_logging:
-            from torch.utils import tensorboard
-
-            threading.excepthook = self._on_thread_failure
-            self._board = tensorboard.SummaryWriter(str(run), purge_step=update + 1)
+        if run.framework.csv_logging:
+            rows = recover_rows(run.folder / "train.csv", update)
+            warn_of_lost_rows(run.folder / "train.csv", rows, update, run.framework.log_freq)
+            self._train = Table(run.folder / "train.csv", TRAIN_COLUMNS, rows)
+            self._eval = Table(run.folder / "eval.csv", EVAL_COLUMNS, scores)
+        self._board = _open_tensorboard(run, update) if run.framework.tensorboard_logging else None
+        self._wandb = wandb
 
     def log_training(self, row: Mapping[str, float], pictures: Callable[[], dict[str, NDArray[Any]]]) -> None:
         if self._train:
@@ -142,38 +125,15 @@ class MetricLogs:
                 self._board.add_image(name, picture, update, dataformats="HWC")
             self._board.flush()
 
-    def close(self) -> None:
-        if self._board:
-            self._board.close()
-            threading.excepthook = self._thread_hook
 
-    def _on_thread_failure(self, failure: threading.ExceptHookArgs) -> None:
+def _open_tensorboard(run: Run, update: int) -> "SummaryWriter":
+    from torch.utils.tensorboard import SummaryWriter
+
+    def on_thread_failure(failure: threading.ExceptHookArgs) -> None:
         # TensorBoard's writer would print a traceback for a full disk, which the next write raises anyway.
         if not (isinstance(failure.exc_value, OSError) and "tensorboard" in type(failure.thread).__module__):
-            self._thread_hook(failure)
+            usual_hook(failure)
 
-
-class Stopwatch:
-    def __init__(self) -> None:
-        self.earlier = 0.0
-        """Seconds that the run had taken before it was resumed."""
-        self._start = time.monotonic()
-        self._spent: defaultdict[str, float] = defaultdict(float)
-
-    @property
-    def elapsed(self) -> float:
-        return self.earlier + time.monotonic() - self._start
-
-    @contextmanager
-    def measure(self, activity: str) -> Iterator[None]:
-        """Time that an inner activity takes is not counted again."""
-        start = time.monotonic() - sum(self._spent.values())
-        try:
-            yield
-        finally:
-            self._spent[activity] += time.monotonic() - sum(self._spent.values()) - start
-
-    def summary(self) -> str:
-        total = time.monotonic() - self._start
-        shares = ", ".join(f"{activity} {seconds / total:.1%}" for activity, seconds in self._spent.items())
-        return f"Took {clock(total)}: {shares}"
+    usual_hook, threading.excepthook = threading.excepthook, on_thread_failure
+    run.cleanup.callback(setattr, threading, "excepthook", usual_hook)
+    return run.cleanup.enter_context(SummaryWriter(str(run.folder), purge_step=update + 1))

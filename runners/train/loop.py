@@ -3,43 +3,29 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 
-from armkit.envs.backends import Backend
-from armkit.helpers.console import Bar, clock
+from armkit.helpers.console import clock
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.signals import StopRequested
 from armkit.runners.train.checkpointer import Checkpointer
-from armkit.runners.train.config import FrameworkConfig
+from armkit.runners.train.context import Run
 from armkit.runners.train.learner import Learner
-from armkit.runners.train.logs import MetricLogs, Stopwatch
 from armkit.runners.train.practice import Environments, Practice
-from armkit.runners.train.stopping import Stop
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
 class TrainingLoop:
     """armkit's own runner. A subclass for another runner overrides `_start_practice` and `_train`."""
 
-    folder: Path
-    device: str
-    framework: FrameworkConfig
-    backend: Backend
-    learner: Learner
-    environments: Environments | None
-    checkpointer: Checkpointer
-    logs: MetricLogs
-    bar: Bar
-    stop: Stop
-    stopwatch: Stopwatch
-    aborted: int = 0
-    """Episodes of practice so far that a robot did not finish."""
-
-    def __post_init__(self) -> None:
-        self._progress = self.learner.progress
+    def __init__(
+        self, run: Run, trainer: Learner, environments: Environments | None, checkpointer: Checkpointer
+    ) -> None:
+        self.folder, self.device = run.folder, run.device
+        self.framework, self.backend = run.framework, run.backend
+        self.bar, self.stop, self.stopwatch = run.bar, run.stop, run.stopwatch
+        self.learner, self.environments, self.checkpointer = trainer, environments, checkpointer
+        self._checkpoints, self._progress = run.checkpoints, trainer.progress
         self._practice = self._start_practice()
         self._mid_update = False
         self._last_log = self._progress.update, self.stopwatch.elapsed
@@ -101,22 +87,20 @@ class TrainingLoop:
     def _collect_practice(self) -> None:
         if self._practice:
             with self.stopwatch.measure("practice"):
-                for rollout in self._practice.due(self._progress):
+                for rollout in self._practice.due():
                     self.learner.add_rollout(rollout)
-                    self.aborted += rollout.aborted
                     if not self.backend.simulated:
                         self.learner.replay.flush()
                     self.stop.check()
 
     def _save(self) -> None:
-        checkpoints = self.checkpointer.checkpoints
         # If this update has a checkpoint, a resumed run keeps or repeats the episodes that came after it.
-        if self._progress.update not in checkpoints.updates():
+        if self._progress.update not in self._checkpoints.updates():
             self._progress.seconds = round(self.stopwatch.elapsed, 2)
             with self.stopwatch.measure("saving"):
-                self.learner.save(checkpoints)
+                self.learner.save(self._checkpoints)
                 self.checkpointer.link_and_prune()
-                self.learner.release_old_snapshots(checkpoints)
+                self.learner.release_old_snapshots(self._checkpoints)
 
     def _save_for_resuming(self) -> None:
         self._save()
@@ -138,12 +122,12 @@ class TrainingLoop:
             "episodes": progress.episodes,
             "seconds": round(elapsed, 2),
             **progress.practice_metrics(),
-            **({"practice/aborted_episodes": self.aborted} if self.aborted else {}),
+            **({"practice/aborted_episodes": self.learner.aborted} if self.learner.aborted else {}),
             "replay/transitions": len(self.learner.replay),
             **progress.take_means(),
         }
         with self.stopwatch.measure("logging"):
-            self.logs.log_training(row, self.learner.agent.pictures)
+            self.checkpointer.logs.log_training(row, self.learner.agent.pictures)
         pace = (elapsed - self._last_log[1]) / (progress.update - self._last_log[0])
         self._last_log = progress.update, elapsed
         parts = [

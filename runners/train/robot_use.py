@@ -7,20 +7,22 @@ from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.earlier import episodes_scored
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.rollouts.episode_log import read_episode_log
+from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig
+from armkit.runners.train.context import Run
 from armkit.runners.train.learner import Learner
 
 PRACTICE_FILE = "practice.csv"
 
 
-def count_lost_episodes(run: Path, learner: Learner) -> int:
-    """Count the episodes since the checkpoint that are not in replay. Returns how many the run aborted."""
-    progress, logged = learner.progress, read_episode_log(run, PRACTICE_FILE)
-    checkpoint = Checkpoints(run).path(progress.update)
+def count_lost_episodes(run: Run, trainer: Learner) -> None:
+    """Count the episodes since the checkpoint that are not in replay, and all that the run has aborted."""
+    progress, logged = trainer.progress, read_episode_log(run.folder, PRACTICE_FILE)
+    checkpoint = run.checkpoints.path(progress.update)
     saved = PROGRESS.read(checkpoint)["episodes"] if PROGRESS.exists_in(checkpoint) else 0
 
     def key(episode: int) -> tuple[int, int]:
-        return 0, scene_seed("practice", learner.metadata.seed, episode)
+        return 0, scene_seed("practice", trainer.metadata.seed, episode)
 
     end = progress.episodes
     while key(end) in logged:
@@ -28,8 +30,14 @@ def count_lost_episodes(run: Path, learner: Learner) -> int:
     since = [logged[key(episode)] for episode in range(saved, end) if key(episode) in logged]
     # The aborted ones were never in replay. Any others were lost with a damaged replay buffer.
     for rollout in sorted(since, key=lambda each: not each.aborted)[: end - progress.episodes]:
-        learner.add_rollout(rollout)
-    return sum(logged[key(episode)].aborted for episode in range(end) if key(episode) in logged)
+        trainer.add_rollout(rollout)
+    trainer.aborted = sum(logged[key(episode)].aborted for episode in range(end) if key(episode) in logged)
+
+
+def check_budget(run: Run, practised: int) -> None:
+    """Charge the run's budget with the episodes outside its plan, and refuse one that is then too small."""
+    run.budget = Budget(run.framework, episodes_outside_plan(run.folder, run.framework))
+    run.budget.check(practised)
 
 
 def episodes_outside_plan(run: Path, framework: FrameworkConfig) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from armkit.envs.switching import Variant, in_turn
 from armkit.helpers.formats import POLICY_METADATA
@@ -21,30 +20,16 @@ from armkit.runners.policy.loading import policy_of
 from armkit.runners.rollouts.jobs import Collector, Pending, RolloutJob
 
 
-class Evaluator(Protocol):
-    def start(self, checkpoint: Path) -> None: ...
-
-    def done(self) -> bool:
-        """Whether `score` would not wait for another process."""
-
-    def score(self, tick: Callable[[], None]) -> Score: ...
-
-    def brief(self, row: Score) -> str:
-        """For the progress bar."""
-
-    def describe(self, row: Score) -> str:
-        """For the log."""
+def validation_jobs(seed: int, episodes: int, variants: Sequence[Variant]) -> list[RolloutJob]:
+    return [
+        RolloutJob(scene=scene_seed("validation", seed, i), variant=variant)
+        for i, variant in enumerate(in_turn(variants, episodes))
+    ]
 
 
 class SceneEvaluator:
-    def __init__(
-        self, collector: Collector, *, seed: int, episodes: int, variants: Sequence[Variant] = ()
-    ) -> None:
-        self._collector = collector
-        self._jobs = [
-            RolloutJob(scene=scene_seed("validation", seed, i), variant=variant)
-            for i, variant in enumerate(in_turn(variants, episodes))
-        ]
+    def __init__(self, collector: Collector, jobs: Sequence[RolloutJob]) -> None:
+        self._collector, self._jobs = collector, jobs
         self._pending: list[Pending] = []
 
     def start(self, checkpoint: Path) -> None:
@@ -52,6 +37,7 @@ class SceneEvaluator:
         self._pending = [self._collector.submit(job, weights) for job in self._jobs]
 
     def done(self) -> bool:
+        """Whether `score` would not wait for another process."""
         return all(pending.done() for pending in self._pending)
 
     def score(self, tick: Callable[[], None]) -> Score:
@@ -63,9 +49,11 @@ class SceneEvaluator:
         return {**rates(rollouts), "episodes": len(rollouts), **({"aborted": aborted} if aborted else {})}
 
     def brief(self, row: Score) -> str:
+        """For the progress bar."""
         return f"eval {row['success_rate']:.0%}"
 
     def describe(self, row: Score) -> str:
+        """For the log."""
         aborted = f"{row['aborted']} aborted, " if "aborted" in row else ""
         return (
             f"success {row['success_rate']:.0%} of {row['episodes']} scenes, {aborted}"
@@ -95,3 +83,6 @@ class DemoEvaluator:
 
     def describe(self, row: Score) -> str:
         return f"mean errors on {row['episodes']} demo(s): {format_errors(row)}"
+
+
+Evaluator = SceneEvaluator | DemoEvaluator

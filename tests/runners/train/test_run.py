@@ -18,8 +18,10 @@ from armkit.runners.policy.checkpoints import Checkpoints, read_tensors
 from armkit.runners.policy.loading import load_policy
 from armkit.runners.rollouts.jobs import Deferred, Rollout
 from armkit.runners.train import validation
+from armkit.runners.train.context import Run
 from armkit.runners.train.learner import Learner, Progress
 from armkit.runners.train.practice import Practice
+from armkit.runners.train.stopping import Stop
 from tests.agents import gpus
 from tests.runners.toy import ToyEnv, overrides, read_rows, train
 
@@ -109,7 +111,7 @@ def test_random_steps_ignore_the_policy_and_then_end(run_toy):
 
 
 @pytest.mark.parametrize("wanted", [1, 4, 11, 20])
-def test_episodes_that_are_collected_ahead_take_exactly_the_random_steps(configure, wanted):
+def test_episodes_that_are_collected_ahead_take_exactly_the_random_steps(configure, tmp_path, wanted):
     lengths, taken = itertools.cycle([3, 1, 2, 3, 3]), []
 
     def submit(job, weights):
@@ -117,9 +119,11 @@ def test_episodes_that_are_collected_ahead_take_exactly_the_random_steps(configu
         taken.append(min(steps, job.random_steps))
         return Deferred(lambda: Rollout(scene=job.scene, success=False, steps=steps, invalid=False))
 
-    practice = Practice(configure(random_steps=wanted), 0, SimpleNamespace(submit=submit), ahead=6)
+    run = Run(tmp_path, configure(random_steps=wanted), 0, "cpu", Stop(), None, None)
     progress = Progress(demo_transitions=0, update=10)
-    for rollout in practice.due(progress):
+    metadata = SimpleNamespace(seed=0, variants=lambda backend: [])
+    trainer = Learner(metadata, SimpleNamespace(policy_state=dict), None, progress)
+    for rollout in Practice(run, trainer, SimpleNamespace(submit=submit), ahead=6).due():
         progress.count_episode(rollout)
     assert sum(taken) == wanted
     assert len(taken) == progress.episodes + 6
