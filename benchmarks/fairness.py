@@ -6,12 +6,54 @@ python benchmarks/fairness.py [--scenes 100] [--json] [TASK ...]
 import argparse
 import json
 
+import numpy as np
+
 from armkit.envs.config import EnvConfig
-from armkit.envs.perturbations import FACTORS
-from armkit.envs.simulator.perturbed.env import factors_of
-from armkit.envs.simulator.perturbed.fairness import fairness
+from armkit.envs.perturbations import DISTURBANCES, FACTORS
+from armkit.envs.simulator.perturbed.env import PerturbedEnv, factors_of
+from armkit.envs.simulator.perturbed.visual import PerturbedRenderer, object_geoms
+from armkit.envs.task import Task
 from armkit.envs.tasks import find_task, task_names
 from armkit.helpers.console import text_table
+
+_LEAST_PIXELS = 2
+_LEAST_CONTRAST = 20
+"""Of 255, in some channel."""
+
+
+def fairness(config: EnvConfig, task: Task, factor: str, scenes: int) -> float:
+    """The share of the scenes with seeds 0 to `scenes` - 1 in which the factor leaves the task possible."""
+    env = PerturbedEnv(config, task, (factor,))
+    if factor in DISTURBANCES:
+        return sum(_expert_recovers(env, seed, config.episode_length) for seed in range(scenes)) / scenes
+    clean = PerturbedEnv(config, task, ())
+    return sum(_visible(clean, seed) <= _visible(env, seed) for seed in range(scenes)) / scenes
+
+
+def _expert_recovers(env: PerturbedEnv, seed: int, steps: int) -> bool:
+    """After the miss or slip, the expert plans again from where the objects then are."""
+    env.reset(seed=seed)
+    actions, restarted = env.expert_actions(), False
+    for _ in range(steps):
+        if not actions or (result := env.step(actions.pop(0))).terminated:
+            break
+        if env.disturbed and not restarted:
+            actions, restarted = env.expert_actions(), True
+    return restarted and bool(result.success)
+
+
+def _visible(env: PerturbedEnv, seed: int) -> set[int]:
+    """The task's bodies with pixels in the first camera that have a depth and stand out from the table."""
+    observation, model = env.reset(seed=seed), env.world.model
+    camera, renderer = next(iter(env.renderers.items()))
+    assert isinstance(renderer, PerturbedRenderer)
+    geoms = renderer.geoms.ravel()
+    rgb = observation[f"{camera}_rgb"].reshape(3, -1).T.astype(int)
+    table = np.median(rgb[geoms == model.geom("table").id], axis=0)
+    shown = np.isin(geoms, object_geoms(env.world)) & (observation[f"{camera}_depth"].ravel() > 0)
+    shown &= abs(rgb - table).max(1) >= _LEAST_CONTRAST
+    bodies, pixels = np.unique(model.body_rootid[model.geom_bodyid[geoms[shown]]], return_counts=True)
+    return set(bodies[pixels >= _LEAST_PIXELS].tolist())
 
 
 def main() -> None:

@@ -5,8 +5,16 @@ import json
 import sys
 
 from armkit.envs import task_names
-from armkit.envs.simulator.honesty import honesty_table
+from armkit.envs.checks.task import Score, scores
+from armkit.envs.config import EnvConfig
+from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.tasks import find_task, variations_of
+
+
+def honesty_table(task: str, *, scenes: int, variation: int = 0) -> list[Score]:
+    # None of the reference policies looks at the images.
+    config = EnvConfig(task=task, variation=variation, camera_resolution=(8, 8))
+    return scores(MujocoEnv(config), config, scenes)
 
 
 def main() -> int:
@@ -19,7 +27,7 @@ def main() -> int:
         parser.error("--scenes must be 2 or more")
     targets = [
         {
-            "name": f"{task}{f', variation {variation}' * bool(variation)}: {score.policy}",
+            "name": f"{task}{f', variation {variation}' if variation else ''}: {score.policy}",
             "measured": score.success_rate,
             "target": score.least or score.most,
             "bound": "at least" if score.least else "at most",

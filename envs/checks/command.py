@@ -8,7 +8,6 @@ from armkit.envs.backends import Backend, all_backends, env_config, installed_ba
 from armkit.envs.checks.environment import check_environment
 from armkit.envs.checks.findings import as_mistake
 from armkit.envs.checks.motion import describe_motions
-from armkit.envs.checks.task import check_task
 from armkit.envs.config import EnvConfig
 from armkit.envs.tasks import task_names
 from armkit.envs.user_code import BACKEND_NAMES, TASK_NAMES, UserCode, load, named, names_code
@@ -27,6 +26,8 @@ def check(target: str, given: Mapping[str, Any], *, scenes: int, confirmed: bool
             backend = named(target, given.get("task")).backend(target.lower())
     config = env_config(backend, given)
     if is_task:
+        from armkit.envs.checks.task import check_task  # Only this check needs MuJoCo.
+
         findings = check_task(backend, config, scenes)
     elif not backend.has_env:
         raise ArmkitError(

@@ -67,7 +67,6 @@ class MujocoEnv:
             self.task = variations_of(self.task)[self.variation]
         self.goal: str | None = None
         """One of the task's sentences, for the episode that is running."""
-        self.cameras = config.cameras
         try:
             self.world = World(self.task.bodies + self._EXTRA_BODIES)
         except ValueError as error:
@@ -158,7 +157,7 @@ class MujocoEnv:
             return None
         return Demonstration(
             frames=frames,
-            clip_planes={name: (NEAR, MOUNTS[name].far) for name in self.cameras},
+            clip_planes={name: (NEAR, MOUNTS[name].far) for name in self.renderers},
             descriptions=self.task.descriptions,
             variation=self.variation,
             task_version=self.task.version,

@@ -89,7 +89,7 @@ def test_the_manuals_own_task_works_from_outside_the_package(tmp_path, installed
         (info / "entry_points.txt").write_text("[armkit.tasks]\nlift_block = my_tasks:TASK\n")
     code = f"""
 import gymnasium, armkit, armkit.envs
-from armkit.envs.simulator.honesty import honesty_table
+from benchmarks.honesty import honesty_table
 {"" if installed else "import my_tasks; armkit.register_task(my_tasks.TASK)"}
 gymnasium.make("armkit/lift_block-v0").reset(seed=0)
 assert all(score.met for score in honesty_table("lift_block", scenes=3))

@@ -7,8 +7,8 @@ from armkit.envs.perturbations import DISTURBANCES, VISUAL_FACTORS
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.simulator.perturbed import visual
 from armkit.envs.simulator.perturbed.env import PerturbedEnv, factors_of
-from armkit.envs.simulator.perturbed.fairness import fairness
 from armkit.envs.tasks import find_task, task_names
+from benchmarks.fairness import fairness
 
 SEEDS = range(6)
 

@@ -5,9 +5,9 @@ import pytest
 from armkit.envs import task_names
 from armkit.envs.backends import create_env
 from armkit.envs.config import EnvConfig
-from armkit.envs.simulator.honesty import honesty_table
 from armkit.envs.task import pointing_down, scatter
 from armkit.envs.tasks import find_task
+from benchmarks.honesty import honesty_table
 
 
 def start(task, seed=0):
