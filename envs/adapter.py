@@ -11,7 +11,6 @@ import numpy as np
 from armkit.envs.action_box import ActionBox
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import FrameSink, StepResult, checked_action, checked_flag, why_no_pose
-from armkit.envs.wrappers import layer_with, resetting_to
 from armkit.helpers.camera import FloatArray, shown
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, users_code
@@ -71,20 +70,19 @@ class AdaptedEnv:
         if isinstance(self._info, Mapping) and self._info.get("goal") is not None:
             return self._info["goal"]
         with users_code("reading the goal"):
-            return getattr(layer_with(self.inner, "goal"), "goal", None)
+            return getattr(_layer_with(self.inner, "goal"), "goal", None)
 
     def reset(self, *, seed: int) -> Observation:
         with motion(), users_code("calling reset"):
             return self._begin(self.inner.reset(seed=seed))
 
     def reset_to_demo(self, demo: Demo) -> Observation:
-        if (owner := layer_with(self.inner, "reset_to_demo")) is None:
+        if (owner := _layer_with(self.inner, "reset_to_demo")) is None:
             raise ArmkitError("The backend says restores_scenes=True, so give its environment reset_to_demo.")
         with motion(), users_code("calling reset_to_demo"):
             if owner is self.inner:
                 return self._begin(owner.reset_to_demo(demo))
-            with resetting_to(self.inner, owner, lambda: _with_info(owner.reset_to_demo(demo))):
-                return self._begin(self.inner.reset())
+            return self._begin(_reset_wrappers_to_demo(self.inner, owner, demo))
 
     def step(self, action: FloatArray) -> StepResult:
         action, self.clipped_last = checked_action(action), False
@@ -108,7 +106,7 @@ class AdaptedEnv:
         return result
 
     def record(self, sink: FrameSink | None) -> None:
-        if callable(record := getattr(layer_with(self.inner, "record"), "record", None)):
+        if callable(record := getattr(_layer_with(self.inner, "record"), "record", None)):
             with users_code("calling record"):
                 record(sink)
         else:
@@ -202,6 +200,32 @@ def _check_interface(env: Any) -> None:
             f"{ACTION_SIZE} floats, x y z, qx qy qz qw, gripper open. Wrap it so that one step drives the "
             f"arm to a pose: {_EXAMPLE}"
         )
+
+
+def _layer_with(env: Any, name: str) -> Any:
+    """The outermost layer that has the attribute, or None. Gymnasium's wrappers pass no attribute on."""
+    while not hasattr(env, name):
+        if not isinstance(env, gymnasium.Wrapper):
+            return None
+        env = env.env
+    return env
+
+
+def _reset_wrappers_to_demo(env: Any, layer: Any, demo: Demo) -> Any:
+    """`env.reset()`, with an inner layer's `reset_to_demo` in place of its `reset`.
+
+    So the wrappers around that layer begin an episode too, and transform its first observation.
+    """
+    stand_in: Any = gymnasium.Wrapper(layer)
+    stand_in.reset = lambda **options: _with_info(layer.reset_to_demo(demo))
+    around = env
+    while around.env is not layer:
+        around = around.env
+    around.env = stand_in
+    try:
+        return env.reset()
+    finally:
+        around.env = layer
 
 
 def _with_info(returned: Any) -> tuple[Any, Any]:

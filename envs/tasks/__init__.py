@@ -1,4 +1,4 @@
-"""Finds tasks by name: the modules here, installed plug-ins, and registered ones.
+"""Finds tasks by name and offers them to Gymnasium: the modules here, plug-ins, and registered ones.
 
 Each module is named after its task, and holds it as `TASK`.
 """
@@ -11,10 +11,11 @@ from importlib.metadata import entry_points
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import WrapperSpec
 
+from armkit.envs.config import EnvConfig
 from armkit.envs.fingerprint import task_fingerprint
 from armkit.envs.task import Task
-from armkit.envs.wrappers import TIME_LIMIT
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
 ENTRY_POINT_GROUP = "armkit.tasks"
@@ -84,7 +85,24 @@ def check_new_task(task: Task) -> None:
 
 
 def register_with_gymnasium(name: str) -> None:
-    gymnasium.register(f"armkit/{name}-v0", "armkit.envs.gym_env:GymEnv", kwargs={"task": name}, **TIME_LIMIT)
+    """With a time limit that gives way to `max_episode_steps` and to `episode_length` alike."""
+    gymnasium.register(
+        f"armkit/{name}-v0",
+        "armkit.envs.gym_env:GymEnv",
+        kwargs={"task": name},
+        max_episode_steps=_DefaultSteps(EnvConfig.episode_length),
+        additional_wrappers=(WrapperSpec("lift_default_limit", f"{__name__}:_lift_default_limit", {}),),
+    )
+
+
+class _DefaultSteps(int):
+    """Marks the registered default, to distinguish it from the same number given as `max_episode_steps`."""
+
+
+def _lift_default_limit(env: Any) -> Any:
+    """`gymnasium.make` never tells an environment its `max_episode_steps`, so the two meet only here."""
+    is_default = isinstance(env.spec.max_episode_steps, _DefaultSteps)
+    return env.env if is_default and env.spec.kwargs.get("episode_length") is not None else env
 
 
 def _check_members(task: Task) -> None:
