@@ -66,12 +66,8 @@ class CoppeliaEnv:
         if not self._running:
             raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
         session, refusal = self._session(), why_no_pose(action, self._workspace)
-        session.after_each_physics_step(self._send_video_frame)
-        try:
-            with self._randomness.applied():
-                moved = None if refusal else session.move(normalised_action(action))
-        finally:
-            session.after_each_physics_step(None)
+        with self._randomness.applied():
+            moved = None if refusal else session.move(normalised_action(action), self._send_video_frame)
         seen, success, ended = moved or (session.observe(), False, True)
         self._running = not ended
         self._send_video_frame()

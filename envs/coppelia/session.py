@@ -108,7 +108,9 @@ class Session:
             f"RLBench could not place {self._config.task} ({cause!r}). Try another variation or task."
         )
 
-    def move(self, action: FloatArray) -> tuple[Any, bool, bool] | None:
+    def move(
+        self, action: FloatArray, each_physics_step: Callable[[], None]
+    ) -> tuple[Any, bool, bool] | None:
         """Observation, success and whether the task has ended; None if no path was found."""
         from pyrep.errors import ConfigurationPathError, IKError
         from rlbench.backend.exceptions import InvalidActionError
@@ -116,10 +118,14 @@ class Session:
         if self._fork == "PerAct":
             # A ninth value says to ignore collisions while planning, as master does by default.
             action = np.append(action, 1.0)
+        # The one hook that both forks have. The fingers move without calling it.
+        self._task._scene.register_step_callback(each_physics_step)
         try:
             seen, reward, ended = self._task.step(action)
         except (InvalidActionError, ConfigurationPathError, IKError):
             return None
+        finally:
+            self._task._scene.register_step_callback(None)
         # RLBench reports success only as its reward. A task also ends, unrewarded, when a rule is broken.
         return seen, bool(ended and reward > 0), ended
 
@@ -156,10 +162,6 @@ class Session:
         finally:
             del scene.get_demo
         return [demo[frame] for frame in range(len(demo))]
-
-    def after_each_physics_step(self, callback: Callable[[], None] | None) -> None:
-        # The one hook that both forks have. The fingers move without calling it.
-        self._task._scene.register_step_callback(callback)
 
     def video_frame(self) -> NDArray[np.uint8]:
         if self._video_camera is None:
