@@ -9,18 +9,17 @@ from numpy.typing import ArrayLike
 
 from armkit.envs.simulator.world import World
 
-OTHER_COLOURS = (
-    (0.10, 0.70, 0.20),
-    (0.12, 0.30, 0.95),
-    (0.98, 0.85, 0.10),
-    (0.10, 0.80, 0.85),
-    (0.85, 0.20, 0.85),
-    (0.45, 0.15, 0.70),
-    (0.98, 0.55, 0.08),
-    (0.15, 0.15, 0.17),
-)
+OTHER_COLOURS = {
+    "green": (0.10, 0.70, 0.20),
+    "blue": (0.12, 0.30, 0.95),
+    "yellow": (0.98, 0.85, 0.10),
+    "cyan": (0.10, 0.80, 0.85),
+    "magenta": (0.85, 0.20, 0.85),
+    "purple": (0.45, 0.15, 0.70),
+    "orange": (0.98, 0.55, 0.08),
+    "black": (0.15, 0.15, 0.17),
+}
 """For distractors, where the object that counts is red."""
-_RGB = dict(zip(("green", "blue", "yellow", "purple"), (*OTHER_COLOURS[:3], OTHER_COLOURS[5]), strict=True))
 _SHADES = {
     "red": ("crimson", "scarlet"),
     "green": ("lime", "emerald"),
@@ -38,7 +37,7 @@ class ColourTask(ABC):
     objects: Sequence[str]
     """The names of their bodies, the red one first. In variations 1 to 3, each is named after its colour."""
     colours: Sequence[str] = ("blue", "yellow", "green")
-    distractor_colours: Sequence[tuple[float, float, float]] = OTHER_COLOURS
+    distractor_colours: Sequence[tuple[float, float, float]] = tuple(OTHER_COLOURS.values())
     other_bodies = ""
 
     def __init__(self, colour: str | None = None) -> None:
@@ -65,7 +64,7 @@ class ColourTask(ABC):
                 self.paint_object(world, name, rgb)
         else:
             for colour in self.colours:
-                self.paint_object(world, colour, _RGB[colour])
+                self.paint_object(world, colour, OTHER_COLOURS[colour])
 
 
 def _sentences(phrasings: Sequence[str], colour: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The factors under which `armkit eval --perturb` scores a policy, and how they are named."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -26,7 +27,8 @@ class Perturber(NamedTuple):
 def read_conditions(words: Sequence[str], task: str, offered: Sequence[str]) -> list[Condition]:
     """Commas separate conditions, and `+` joins one's factors. `each` and `all` use the offered factors."""
     conditions: list[Condition] = []
-    for word in "+".join(map(str.strip, " ".join(words).lower().split("+"))).replace(",", " ").split():
+    text = re.sub(r"\s*\+\s*", "+", " ".join(words).lower())
+    for word in text.replace(",", " ").split():
         if word == "each":
             conditions += [(factor,) for factor in offered]
             continue

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from armkit.helpers.seeds import child_seed
 from armkit.helpers.spaces import Action, Pose
 
 _MISS, _MISSES_TRIED = (0.04, 0.05), 24
-_NUDGE = np.array([0.002, 0.015])
+_JOINTED_NUDGE, _LOOSE_NUDGE = 0.002, 0.015
 """Metres by which a miss may move a jointed part, such as a button, and a loose body."""
 _SLIP_HEIGHT = 0.008
 _SLOWER = 8
@@ -37,7 +37,9 @@ class PerturbedEnv(MujocoEnv):
         self._condition, self._seed = condition, 0
         self._pending: set[str] = set()
         model, geoms = self.world.model, object_geoms(self.world)
-        self._movable = geoms[model.body_dofnum[model.body_weldid[model.geom_bodyid[geoms]]] > 0]
+        freedoms = model.body_dofnum[model.body_weldid[model.geom_bodyid]]
+        self._movable = geoms[freedoms[geoms] > 0]
+        self._nudges = np.where(freedoms[self._movable] == 6, _LOOSE_NUDGE, _JOINTED_NUDGE)
         self._loose = [model.body(index).name for index in np.flatnonzero(model.body_dofnum == 6)]
         self._heights: dict[str, float] = {}
 
@@ -78,45 +80,37 @@ class PerturbedEnv(MujocoEnv):
 
     def _missed(self, action: FloatArray) -> FloatArray | None:
         """If the action would grasp or press, one beside or above it that neither grasps nor disturbs."""
-        with self._dry_run(action) as valid:
-            if not (valid and not Action.of(action).opens and self.world.finger_touches(self._movable)):
-                return None
-        model, rng, before = self.world.model, self._rng("miss"), self.world.data.geom_xpos.copy()
-        is_loose = model.body_dofnum[model.body_weldid[model.geom_bodyid[self._movable]]] == 6
+        if Action.of(action).opens or self._dry_run(action) != "touches":
+            return None
+        rng = self._rng("miss")
         for _ in range(_MISSES_TRIED):
             angle, upward = rng.uniform(0, 2 * np.pi), rng.random() < 1 / 3
             direction = np.array((0, 0, 1) if upward else (np.cos(angle), np.sin(angle), 0))
             missed = action.copy()
             Pose.of(missed).position[:] += rng.uniform(*_MISS) * direction
-            with self._dry_run(missed) as valid:
-                moved = np.linalg.norm(self.world.data.geom_xpos - before, axis=1)[self._movable]
-                if (
-                    valid
-                    and not self.world.finger_touches(self._movable)
-                    and (moved < _NUDGE[is_loose.astype(int)]).all()
-                ):
-                    return missed
+            if self._dry_run(missed) == "clear":
+                return missed
         return None
 
-    @contextmanager
-    def _dry_run(self, action: FloatArray) -> Iterator[bool]:
-        """Within, the world is a copy in which the action was carried out. Yields whether it was valid."""
-        real = self.world.data
-        self.world.data = copy.copy(real)
+    def _dry_run(self, action: FloatArray) -> Literal["invalid", "touches", "disturbs", "clear"]:
+        """What the action would do to the task's movable parts. It is tried in a copy of the world."""
+        if (path := self._plan(action, self.workspace, speed=1.0)) is None:
+            return "invalid"
+        world, real = self.world, self.world.data
+        world.data = copy.copy(real)
         try:
-            if (path := self._plan(action, self.workspace, speed=1.0)) is not None:
-                list(super().carry_out(path, gripper_open=Action.of(action).opens))
-            yield path is not None
+            list(super().carry_out(path, gripper_open=Action.of(action).opens))
+            if world.finger_touches(self._movable):
+                return "touches"
+            moved = np.linalg.norm(world.data.geom_xpos - real.geom_xpos, axis=1)[self._movable]
+            return "clear" if (moved < self._nudges).all() else "disturbs"
         finally:
-            self.world.data = real
-
-    def _held(self) -> str | None:
-        return next(filter(self.world.holding, self._loose), None)
+            world.data = real
 
     def carry_out(self, path: FloatArray, *, gripper_open: bool) -> Iterator[None]:
         """In a slip the fingers give way, the arm goes on, and they close again where it stops."""
         world = self.world
-        if "slip" in self._pending and (held := self._held()):
+        if "slip" in self._pending and (held := next(filter(world.holding, self._loose), None)):
             world.relax()
             knots = np.vstack([world.data.qpos[ARM], path])
             for period in range(len(path) * _SLOWER):
