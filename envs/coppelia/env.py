@@ -41,7 +41,7 @@ class CoppeliaEnv:
         find_task_class(config.task)
         self._config = config
         self._workspace = np.reshape(config.scene_bounds, (2, 3))
-        self._started: Session | None = None
+        self._session = Session(config, self.fork)
         self._randomness = SceneRandomness(0)
         self._sink: FrameSink | None = None
         self._running = False
@@ -65,7 +65,7 @@ class CoppeliaEnv:
         action = checked_action(action)
         if not self._running:
             raise ArmkitError("No episode is running. Call reset() first, and again after an episode ends.")
-        session, refusal = self._session(), why_no_pose(action, self._workspace)
+        session, refusal = self._session.started(), why_no_pose(action, self._workspace)
         with self._randomness.applied():
             moved = None if refusal else session.move(normalised_action(action), self._send_video_frame)
         seen, success, ended = moved or (session.observe(), False, True)
@@ -82,7 +82,7 @@ class CoppeliaEnv:
 
     def demonstrate(self, *, seed: int) -> Demonstration | None:
         """RLBench's scripted expert in the scene that the seed names, or None if it failed."""
-        session, variation = self._session(), self._variation(seed)
+        session, variation = self._session.started(), self._variation(seed)
         session.choose_variation(variation)
         self._running = False
         with SceneRandomness(seed).applied():
@@ -102,42 +102,27 @@ class CoppeliaEnv:
         self._sink = sink
 
     def close(self) -> None:
-        session, self._started = self._started, None
         self._sink, self._running = None, False
-        if session is not None:
-            session.close()
+        self._session.close()
 
     def switch_to(self, config: EnvConfig) -> bool:
         """Starting CoppeliaSim again takes far longer than loading a task."""
-        is_new, self._config, self._running = config.task != self._config.task, config, False
-        if is_new and self._started is not None and self._started.ready:
-            self._started.load_task(config)
+        self._config, self._running = config, False
+        self._session.switch_to(config)
         return True
 
     def variation_count(self) -> int:
-        return self._session().variations
-
-    def _session(self) -> Session:
-        if self._started is None or not self._started.ready:
-            if self._started is not None:
-                self._started.close()
-            self._started = Session(self._config, self.fork)
-            try:
-                self._started.launch()
-            except Exception:  # After a signal, closing is left to the caller, who saves first.
-                self._started.close()
-                raise
-        return self._started
+        return self._session.started().variations
 
     def _variation(self, seed: int) -> int:
         if seed < 0:
             raise ArmkitError(f"A scene's seed must be 0 or more, not {seed}.")
         if self._config.variation == "all":
-            return int(np.random.default_rng(seed).integers(self._session().variations))
+            return int(np.random.default_rng(seed).integers(self.variation_count()))
         return self._config.variation or 0
 
     def _start(self, seed: int, variation: int, scene: object = None) -> Observation:
-        session = self._session()
+        session = self._session.started()
         session.choose_variation(variation)
         self._running, self._randomness = False, SceneRandomness(seed)
         with self._randomness.applied():
@@ -162,7 +147,7 @@ class CoppeliaEnv:
 
     def _send_video_frame(self) -> None:
         if self._sink is not None:
-            self._sink(self._session().video_frame())
+            self._sink(self._session.video_frame())
 
 
 class SceneRandomness:

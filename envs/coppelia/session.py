@@ -1,11 +1,11 @@
-"""A running CoppeliaSim: the RLBench task in it, and what differs between the forks."""
+"""Starting and stopping CoppeliaSim, the RLBench task in it, and what differs between the forks."""
 
 import logging
 import pkgutil
 from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,10 +52,25 @@ class Session:
         self._config, self._fork = config, fork
         self._environment: Any = None
         self._video_camera: Any = None
-        self.ready = False
+        self._has_task = False
 
-    def launch(self) -> None:
-        """The caller must call `close` afterwards, even if this fails."""
+    def started(self) -> Self:
+        """Start CoppeliaSim, unless it is running with its task loaded."""
+        if not self._has_task:
+            self.close()
+            try:
+                self._launch()
+            except Exception:  # After a signal, closing is left to the caller, who saves first.
+                self.close()
+                raise
+        return self
+
+    def switch_to(self, config: EnvConfig) -> None:
+        is_new, self._config = config.task != self._config.task, config
+        if is_new and self._has_task:
+            self._load_task()
+
+    def _launch(self) -> None:
         from rlbench.action_modes.action_mode import MoveArmThenGripper
         from rlbench.action_modes.arm_action_modes import EndEffectorPoseViaPlanning
         from rlbench.action_modes.gripper_action_modes import Discrete
@@ -77,15 +92,15 @@ class Session:
         # PyRep moves to CoppeliaSim's folder, and comes back only if the launch succeeds.
         with own_signal_handlers(), chdir(Path.cwd()):
             self._environment.launch()
-        self.load_task(self._config)
+        self._load_task()
 
-    def load_task(self, config: EnvConfig) -> None:
-        self._config, self.ready = config, False
-        self._task = self._environment.get_task(find_task_class(config.task))
+    def _load_task(self) -> None:
+        self._has_task = False
+        self._task = self._environment.get_task(find_task_class(self._config.task))
         self.variations = int(self._task.variation_count())
         if self._config.variation != "all":
             self.choose_variation(self._config.variation or 0)
-        self.ready = True
+        self._has_task = True
 
     def choose_variation(self, variation: int) -> None:
         if variation >= self.variations:
@@ -180,6 +195,7 @@ class Session:
     def close(self) -> None:
         if self._environment is None:
             return
+        self._has_task, self._video_camera = False, None
         with own_signal_handlers():
             environment, self._environment, Session._open = self._environment, None, False
             try:
