@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from armkit.helpers.camera import checked_resolution
+from armkit.helpers.demos.images import ByCamera, checked_depth_scale
 from armkit.helpers.demos.keypoints import KeypointConfig
-from armkit.helpers.demos.reading import ByCamera, checked_depth_scale
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.settings import Count, Positive, PositiveCount, check_ranges, read_value
 

@@ -185,7 +185,7 @@ def _parse(path: Path) -> list[ast.stmt]:
     """A file's statements, less its docstrings."""
     try:
         tree = ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # Importing it will say so, if it ever comes to that.
+    except (OSError, SyntaxError, ValueError):  # The error is reported if the file is ever imported.
         return []
     for node in ast.walk(tree):
         if isinstance(node, (ast.Module, *_DEFINITIONS)) and ast.get_docstring(node) is not None:

@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import SUCCESS_REWARD, Observation
 from armkit.helpers.sentences import checked_sentence
 from armkit.helpers.spaces import ACTION_SIZE, Action, Pose
+
+if TYPE_CHECKING:
+    from armkit.helpers.demos.reading import Demo
 
 FrameSink = Callable[[NDArray[np.uint8]], None]
 """Receives video frames, (H, W, 3) RGB."""
@@ -102,14 +104,14 @@ class Env(Protocol):
 
     if not TYPE_CHECKING:  # A type checker would require them.
 
-        def reset_to_demo(self, demo: Demo) -> Observation:
+        def reset_to_demo(self, demo: "Demo") -> Observation:
             """Start an episode in the scene that a stored demo starts in."""
 
         def record(self, sink: FrameSink | None) -> None:
             """Send the motion of later resets and steps to `sink`; None stops it. Outcomes stay the same."""
 
 
-def reset_to_demo(env: Env, demo: Demo) -> Observation:
+def reset_to_demo(env: Env, demo: "Demo") -> Observation:
     """Only for the environment of a backend with `restores_scenes`."""
     return cast(Any, env).reset_to_demo(demo)
 

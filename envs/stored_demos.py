@@ -142,7 +142,7 @@ def _counted(path: Path | str, config: EnvConfig) -> list[Path]:
 
 
 def _split(episodes: list[Path], path: Path | str, config: EnvConfig) -> tuple[list[Path], list[Path]]:
-    """Into training and held-out episodes. Those are each variation's last, whatever the seed."""
+    """The training and the held-out episodes. The last of each variation are held out, whatever the seed."""
     if not config.holdout:
         return episodes, []
     rank = {
@@ -170,5 +170,5 @@ def _opened(
     episodes: list[Path], path: Path | str, config: EnvConfig, limit: int | None = None
 ) -> list[Demo]:
     demos = open_demos(episodes, path, limit, **config.demo_reading)
-    # A folder's name may add to the task's, as Colosseum's do.
+    # A folder may be named after its task with a suffix, as Colosseum's are.
     return [replace(demo, task=config.task) for demo in demos] if config.goals else demos

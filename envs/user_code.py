@@ -74,7 +74,7 @@ class UserCode:
 
     @property
     def label(self) -> str:
-        """Tells apart, in a folder's name, the environments that the command line can name."""
+        """For a folder's name: the file or module, and the name in it. Empty unless given as text."""
         if not isinstance(self.env, str):
             return ""
         place, name = _split(self.env)
@@ -119,7 +119,7 @@ class UserCode:
         """The user's own backend, or else the one of that name."""
         backend = find_backend(name) if self.env is None else adopt(self._loaded_env)
         if self.env is not None and backend.simulated and (expert := backend.expert):
-            # A simulator's code is its task, so its cached demos follow that too.
+            # Editing a simulator's code may change its tasks, so the cached demos depend on its digest.
             labelled = replace(expert, label=lambda config: f"{expert.label(config)}-{self.env_digest}")
             backend = replace(backend, expert=labelled)
         if self.task is None:

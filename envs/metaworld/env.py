@@ -40,7 +40,7 @@ _FINGER_TRAVEL = 0.04
 """An observation gives the opening as a Panda's fingers would."""
 _LONGEST_MOVE, _LONGEST_WAIT, _AFTER_SUCCESS = 100, 20, 20
 _EXPERT_STEPS = 200
-"""An expert that needs more has missed or dropped something, and is no example."""
+"""An expert that needs more has missed or dropped something, and its episode is not kept as a demo."""
 _VIDEO_RESOLUTION, _VIDEO_PERIOD = (256, 256), 4
 """Control steps come at 80 Hz, and video frames at 20."""
 _CLIP_PLANES = (0.0, 8.0)

@@ -106,7 +106,7 @@ def _lift_default_limit(env: Any) -> Any:
 
 
 def _check_members(task: Task) -> None:
-    """Caught here, a wrong version or description is never written into a demo."""
+    """Checked early, so that a wrong version or description is never written into a demo."""
     if isinstance(task, type):
         raise ArmkitError(f"A task is an object, not its class. Offer {task.__name__}().")
     for member, (kind, wording) in _MEMBERS.items():

@@ -79,6 +79,14 @@ assert not {"mujoco", "torch"} & set(sys.modules)
     run_python(code, tmp_path)
 
 
+def test_the_settings_load_without_the_demo_reader(tmp_path):
+    code = """
+import sys, armkit.envs.config, armkit.envs.switching
+assert not {"armkit.helpers.demos.reading", "armkit.helpers.demos.pickles"} & set(sys.modules)
+"""
+    run_python(code, tmp_path)
+
+
 @pytest.mark.parametrize("installed", [False, True])
 def test_the_manuals_own_task_works_from_outside_the_package(tmp_path, installed):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "simulator.md").read_text(), re.DOTALL)
