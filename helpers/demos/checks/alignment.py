@@ -14,7 +14,7 @@ _ZOOMS = (0.55, 0.59, 0.63, 0.67, 0.71, 0.75, 0.8, 0.85, 1.0, 1.18, 1.25, 1.33, 
 _SHIFTS = (-8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8)
 """In pixels of the views."""
 _FEWEST_EDGES, _MOST_EDGES = 60, 300
-_GOOD = 0.55
+_GOOD_EDGE_MATCH = 0.55
 
 
 def colour_flip(views: Sequence[View]) -> str | None:
@@ -41,7 +41,7 @@ def flip_by_motion(first: View, last: View, moved: NDArray[np.bool_]) -> str | N
 
 
 def colour_offset(views: Sequence[View]) -> tuple[float, float] | None:
-    """The zoom, and the shift as a share of the width, that put the depth's edges on the colour's."""
+    """The zoom, and the shift as a fraction of the width, that put the depth's edges on the colour's."""
     found = [
         (index, axis, *pixel)
         for index, view in enumerate(views)
@@ -58,7 +58,7 @@ def colour_offset(views: Sequence[View]) -> tuple[float, float] | None:
     changes, shape = steps > 1.5 * steps.mean(axis=(0, 2, 3), keepdims=True), rgb.shape[2:]
 
     def fits(zoom: float, shifts: Sequence[int]) -> FloatArray:
-        """For each shift down and to the right: the share of the edges in view at which colour changes."""
+        """For each shift down and to the right: the fraction of visible edges where colour changes."""
         rows, columns = (
             np.rint((own - side / 2) * zoom + side / 2).astype(int) + np.array(shifts)[:, None]
             for own, side in zip(pixels, shape, strict=True)
@@ -69,10 +69,10 @@ def colour_offset(views: Sequence[View]) -> tuple[float, float] | None:
         return met.sum(axis=-1) / np.maximum(inside.sum(axis=-1), max(len(index) / 2, _FEWEST_EDGES))
 
     # A sensor's edges are a pixel or so out.
-    if (recorded := fits(1.0, (-1, 0, 1)).max()) > _GOOD:
+    if (recorded := fits(1.0, (-1, 0, 1)).max()) > _GOOD_EDGE_MATCH:
         return None
     every = np.array([fits(zoom, _SHIFTS) for zoom in _ZOOMS])
     zoom, down, right = list(itertools.product(_ZOOMS, _SHIFTS, _SHIFTS))[every.argmax()]
-    is_better = every.max() > max(_GOOD, recorded + 0.2)
+    is_better = every.max() > max(_GOOD_EDGE_MATCH, recorded + 0.2)
     is_far = zoom != 1 or np.hypot(down, right) > 2.5
     return (zoom, float(np.hypot(down, right) / shape[1])) if is_better and is_far else None

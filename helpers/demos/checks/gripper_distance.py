@@ -15,8 +15,8 @@ from armkit.helpers.observation import MAX_MEDIAN_DEPTH
 _USUAL_SCALES = (1, 100, 1000, 4000, 5000, 10_000)
 _NEAR = 0.13
 """Metres from the gripper's reported position within which its own body, or what it handles, is seen."""
-_AROUND = 0.15
-_ALONE = 0.25
+_SEARCH_RADIUS = 0.15
+_FLOATING_GAP = 0.25
 _WIDEST_VIEW = np.radians(55)
 _SEEN_TOO_NEAR, _ALL_TOO_NEAR, _SEEN_TOO_FAR = 0.7, 0.85, 1.6
 """Ratios of a depth that is seen to the gripper's own."""
@@ -45,14 +45,10 @@ class _Gaps:
             ahead.append(own[2] > np.cos(_WIDEST_VIEW) * np.linalg.norm(own))
             if pixel_target(gripper, camera, depth.shape)[1]:
                 aside = np.linalg.norm(seen[:, :2] * own[2] / seen[:, 2:] - own[:2], axis=1)
-                if (around := seen[aside < _AROUND, 2]).size:
+                if (around := seen[aside < _SEARCH_RADIUS, 2]).size:
                     visible.append(frame)
                     depths.append([own[2], *np.quantile(around, [0.02, 0.5]), np.median(seen[:, 2])])
         return cls(np.array(gaps), visible, np.reshape(depths, (-1, 4)), not any(ahead))
-
-    @property
-    def in_view(self) -> bool:
-        return 2 * len(self.depths) >= len(self.gaps)
 
     @property
     def is_buried(self) -> bool:
@@ -80,7 +76,8 @@ class _Gaps:
         # A thin or black gripper may not show in the depth, but the objects that it touches do.
         touches = self.gaps.min() < _NEAR / 2 and recorded.gaps.min() > _NEAR
         is_nearer = recorded.gaps.mean() > 2 * self.gaps.mean()
-        return self.in_view and is_nearer and (touches or recorded.looks_away)
+        in_view = 2 * len(self.visible) >= len(self.gaps)
+        return in_view and is_nearer and (touches or recorded.looks_away)
 
 
 def wrong_convention(samples: Samples) -> Problem | None:
@@ -129,7 +126,7 @@ def wrong_depth_unit(samples: Samples, depth_scale: float | None) -> Problem | N
     is_buried = fit.is_buried and not (
         samples.is_fixed and max(samples.clearances(), default=-np.inf) > -_NEAR
     )
-    if not (is_buried or fit.is_floating(_ALONE if samples.is_fixed else 2 * _ALONE)):
+    if not (is_buried or fit.is_floating(_FLOATING_GAP if samples.is_fixed else 2 * _FLOATING_GAP)):
         return None
     own, nearest, around, _ = fit.depths.T
     side = "behind" if is_buried else "in front of"

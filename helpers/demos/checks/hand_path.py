@@ -74,7 +74,7 @@ def contradiction(samples: Samples, recorded: MotionFit) -> Problem | None:
     if not samples.is_fixed:
         evidence = f"What the {name} camera sees does not stay in place as it moves: {_tally(recorded)}."
         # Depth that is too small puts every point behind the surface that is seen later.
-        is_lost = recorded.tried.sum() > recorded.points / 4 and recorded.matches < 0.1 * recorded.tried.sum()
+        is_lost = recorded.tried > recorded.points / 4 and recorded.matches < 0.1 * recorded.tried
         return Problem(Cause.calibration, evidence, "likely") if recorded.is_bad or is_lost else None
     if not recorded.is_good and _changed_share(samples) > 0.7:
         evidence = (
@@ -96,9 +96,9 @@ def _camera_bumped(samples: Samples, recorded: MotionFit) -> Problem | None:
     changes, depth, frames = samples.images.changes, samples.images.depth, samples.images.frames
     for row in filter(recorded.breaks_at, range(2, len(samples) - 1)):
         stays = ~changes[0, :row].any(axis=0) & ~changes[-1, row:].any(axis=0)
-        leaps = (depth[-1] - depth[0])[stays & changes[0, -1]]
+        jumps = (depth[-1] - depth[0])[stays & changes[0, -1]]
         # An arm that only leaves the image, or enters it, changes the depth one way.
-        if min((leaps > 0).sum(), (leaps < 0).sum()) > 0.005 * stays.size or len(leaps) > stays.size / 2:
+        if min((jumps > 0).sum(), (jumps < 0).sum()) > 0.005 * stays.size or len(jumps) > stays.size / 2:
             evidence = (
                 f"Between frames {frames[row - 1]} and {frames[row]}, the hand and the scene leap in the "
                 f"{samples.name} camera's images, and its calibration stays the same."
@@ -199,4 +199,4 @@ def _changed_share(samples: Samples) -> float:
 
 
 def _tally(fit: MotionFit) -> str:
-    return f"only {fit.matches} of {fit.tried.sum()} points are found again where they should be"
+    return f"only {fit.matches} of {fit.tried} points are found again where they should be"

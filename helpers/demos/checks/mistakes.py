@@ -9,7 +9,6 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.checks.motion_fit import turn_about_z
 from armkit.helpers.demos.checks.samples import Samples
 from armkit.helpers.demos.problems import Cause
-from armkit.helpers.rotations import pose_matrix
 from armkit.helpers.spaces import Pose
 from armkit.helpers.view import FLIPS
 
@@ -89,24 +88,20 @@ def _turned_images(samples: Samples) -> Iterator[Mistake]:
 
 
 def _other_poses(samples: Samples, path: FloatArray) -> Iterator[Mistake]:
-    def with_poses(poses: FloatArray) -> Samples:
-        if samples.is_fixed:
-            return replace(samples, poses=poses)
-        moves = pose_matrix(poses) @ np.linalg.inv(samples.hand_to_world)
-        return replace(samples, poses=poses, extrinsics=moves @ samples.extrinsics)
-
     (position, quat), frames = Pose.of(samples.poses), samples.images.frames
     quats = {
         "if the quaternion's w comes first": np.roll(quat, -1, axis=1),
         "if the quaternion's w came last, and was read as first": np.roll(quat, 1, axis=1),
     }
     for phrase, other in quats.items():
-        yield Mistake(Cause.quaternion, phrase, with_poses(np.concatenate(Pose(position, other), -1)))
-    inverse = with_poses(np.concatenate(Pose(position, quat * [-1, -1, -1, 1]), -1))
-    yield Mistake(Cause.rotation, "with the hand's rotation inverted", inverse)
-    yield Mistake(Cause.out_of_step, "with the poses in reverse order", with_poses(path[::-1][frames]))
+        poses = np.concatenate(Pose(position, other), -1)
+        yield Mistake(Cause.quaternion, phrase, samples.with_poses(poses))
+    inverted = np.concatenate(Pose(position, quat * [-1, -1, -1, 1]), -1)
+    yield Mistake(Cause.rotation, "with the hand's rotation inverted", samples.with_poses(inverted))
+    backwards = path[::-1][frames]
+    yield Mistake(Cause.out_of_step, "with the poses in reverse order", samples.with_poses(backwards))
     for lag in {round(sign * share * len(path)) for share in _LAGS for sign in (1, -1)} - {0}:
         phrase = f"with the poses of about {abs(lag)} frames {'later' if lag > 0 else 'earlier'}"
         poses = path.take(frames + lag, axis=0, mode="clip")
         if np.median(np.linalg.norm(Pose.of(poses).position - position, axis=1)) > _USUAL_LAG:
-            yield Mistake(Cause.out_of_step, phrase, with_poses(poses))
+            yield Mistake(Cause.out_of_step, phrase, samples.with_poses(poses))

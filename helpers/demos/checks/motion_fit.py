@@ -22,13 +22,14 @@ _CELL, _HEADINGS, _MOST_VOTERS = 0.06, 24, 150
 class MotionFit:
     """Counts of points from one image, by what another image shows where the recording predicts them."""
 
-    tried: NDArray[np.intp]
-    """(N, N), by pair of images: the points that land on a pixel with a measured depth."""
+    tried: int
+    """The points that land on a pixel with a measured depth."""
     matched: NDArray[np.intp]
-    """(N, N): the points that land on a surface."""
+    """(N, N), by pair of images: the points that land on a surface."""
     seen_through: NDArray[np.intp]
     """(N, N): the misses, which land in what the other image shows to be empty space."""
     points: int
+    """All the points that changed between images, at the hand or not."""
 
     @classmethod
     def of(cls, samples: Samples) -> "MotionFit":
@@ -53,7 +54,7 @@ class MotionFit:
         def by_pair(chosen: np.bool_ | NDArray[np.bool_]) -> NDArray[np.intp]:
             return np.bincount(pairs[chosen], minlength=count**2).reshape(count, count)
 
-        return cls(by_pair(is_measured | matched), by_pair(matched), by_pair(missed), len(pixels.source))
+        return cls(int((is_measured | matched).sum()), by_pair(matched), by_pair(missed), len(pixels.source))
 
     @property
     def misses(self) -> int:
@@ -91,15 +92,15 @@ class MotionFit:
         """Whether most of the points that could have matched are misses."""
         return self.misses >= _FEWEST_POINTS and self.miss_rate > 0.7
 
-    def counts(self, pairs: NDArray[np.bool_]) -> tuple[int, int]:
-        """The matches and the misses between these pairs of images (N, N)."""
+    def across(self, is_later: NDArray[np.bool_]) -> tuple[int, int]:
+        """The matches and the misses between the images that are marked as later and the rest."""
+        pairs = is_later[:, None] != is_later
         return int(self.matched[pairs].sum()), int(self.seen_through[pairs].sum())
 
     def breaks_at(self, row: int) -> bool:
         """Whether the images before `row` disagree with the rest, while each group agrees within itself."""
-        is_later = np.arange(len(self.matched)) >= row
-        matches, misses = self.counts(is_later[:, None] != is_later)
-        own_matches, own_misses = self.counts(is_later[:, None] == is_later)
+        matches, misses = self.across(np.arange(len(self.matched)) >= row)
+        own_matches, own_misses = self.matches - matches, self.misses - misses
         fails_across = misses > max(_FEWEST_POINTS / 2, 2 * matches)
         return fails_across and own_matches > max(_FEWEST_POINTS, 4 * own_misses)
 

@@ -1,7 +1,5 @@
 """Faults of the pose log that the images reveal: poses that freeze, and poses that jump to an offset."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,10 +21,10 @@ _IMAGES = 6
 _FINGERS, _UNDER, _IN_FRONT = 0.06, 0.03, 0.15
 """Metres from the reported point: within which fingers move, below which an object hangs, and beyond which
 a nearer surface is not the arm."""
-_FEWEST_GONE = 12
+_FEWEST_PIXELS = 12
 _LEAST_ARM, _LEAST_SCENE = 0.005, 0.1
 """Fractions of an image."""
-_MOST_OF_IT = 0.8
+_LEAST_MOVED = 0.8
 _AROUND = np.array([-9, -5, -1, 0, 4, 8])
 """The frames that are compared around a jump, counted from the first one after it."""
 _FEWEST_POINTS = 30
@@ -94,14 +92,14 @@ def _hand_leaves(wait: Samples, samples: Samples) -> bool:
     gone = (change > tolerance) & is_body
     # A pixel that has since been hidden, or become a hole, is no evidence that the hand left.
     stays = (abs(change) < 0.4 * tolerance) | (change < -_IN_FRONT)
-    least = np.maximum(_FEWEST_GONE, 2 * (stays & (is_body | hides)).sum(axis=1))
+    least = np.maximum(_FEWEST_PIXELS, 2 * (stays & (is_body | hides)).sum(axis=1))
     return bool((gone.sum(axis=1) >= least).any())
 
 
 def _arm_enters(wait: Samples) -> bool:
     """For a hand that is not seen: whether something comes into a still scene, moves there, and stays."""
     near = (np.linalg.norm(cloud - wait.positions[0], axis=1) < 2 * _FINGERS for cloud in wait.clouds)
-    if min(map(np.count_nonzero, near)) >= _FEWEST_GONE:
+    if min(map(np.count_nonzero, near)) >= _FEWEST_PIXELS:
         return False
     depth, changes = wait.images.depth, wait.images.changes
     entered = (changes[0] & (depth < depth[0])).mean(axis=(1, 2))
@@ -129,7 +127,7 @@ def _scene_moves(wait: Samples, start: Samples, samples: Samples) -> bool:
     shared = scene[:, None] & scene
     moved = shared & (abs(depth[:, None] - depth) > 0.5 * depth_tolerance(np.minimum(depth[:, None], depth)))
     sizes = shared.mean(axis=(2, 3))
-    differ = (sizes > _LEAST_SCENE) & (moved.mean(axis=(2, 3)) > _MOST_OF_IT * sizes)
+    differ = (sizes > _LEAST_SCENE) & (moved.mean(axis=(2, 3)) > _LEAST_MOVED * sizes)
     return bool((differ @ differ & differ).any())
 
 
@@ -145,15 +143,14 @@ def false_jump(demo: Demo, name: str) -> Problem | None:
         if is_later.all() or not is_later.any():
             continue
         step = demo.positions[gap] - demo.positions[gap - 1]
-        across = is_later[:, None] != is_later
-        matches, misses = MotionFit.of(samples).counts(across)
+        matches, misses = MotionFit.of(samples).across(is_later)
         # Either side may be the right one.
         for side, shift in ((is_later, -step), (~is_later, step)):
-            new_matches, new_misses = MotionFit.of(_shifted(samples, np.outer(side, shift))).counts(across)
-            finds_more = new_matches > max(2 * matches + _FEWEST_POINTS, 8 * new_misses)
-            misses_less = misses > 3 * new_misses + _FEWEST_POINTS and new_matches > max(
-                matches, 2 * new_misses
-            )
+            poses = samples.poses.copy()
+            Pose.of(poses).position[side] += shift
+            found, missed = MotionFit.of(samples.with_poses(poses)).across(is_later)
+            finds_more = found > max(2 * matches + _FEWEST_POINTS, 8 * missed)
+            misses_less = misses > 3 * missed + _FEWEST_POINTS and found > max(matches, 2 * missed)
             if finds_more or misses_less:
                 evidence = (
                     f"The poses jump by {np.linalg.norm(step):.2f} m in frame {gap}, further than an arm can "
@@ -161,11 +158,3 @@ def false_jump(demo: Demo, name: str) -> Problem | None:
                 )
                 return Problem(Cause.false_jump, evidence, "certain")
     return None
-
-
-def _shifted(samples: Samples, shifts: FloatArray) -> Samples:
-    poses, extrinsics = samples.poses.copy(), samples.extrinsics.copy()
-    Pose.of(poses).position[:] += shifts
-    if not samples.is_fixed:
-        extrinsics[:, :3, 3] += shifts
-    return replace(samples, poses=poses, extrinsics=extrinsics)

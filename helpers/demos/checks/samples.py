@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,7 +27,7 @@ _LONGEST_SIDE = 80
 _METRES_PER_RADIAN = 0.1
 """How much a rotation adds to the length of a path."""
 _MOST_PIXELS = 4000
-_BARE = 0.97
+_BARE_SHARE = 0.97
 _SHORTEST_PATH = 0.1
 _STILL_METRES, _STILL_RADIANS = 0.065, 0.15
 
@@ -73,7 +73,7 @@ class Plane:
         return float(np.degrees(np.arccos(np.clip(-away[2] / length, -1, 1)))), heights
 
 
-def find_planes(depth: FloatArray) -> list[Plane]:
+def _find_planes(depth: FloatArray) -> list[Plane]:
     """The largest first, by RANSAC. An image with the same depth everywhere is blank, and has none."""
     random = np.random.default_rng(0)
     rows, columns = random.permutation(np.argwhere(depth > 0))[:_MOST_POINTS].T
@@ -96,18 +96,6 @@ def find_planes(depth: FloatArray) -> list[Plane]:
         planes.append(Plane(weights, on.sum() / len(rows)))
         pixels, metres = pixels[~on], metres[~on]
     return planes
-
-
-def table_tilt(planes: list[Plane], camera: Camera, positions: FloatArray) -> float | None:
-    """Degrees off level of the surface that a hand at `positions` works over, if the camera sees one."""
-    tilts = []
-    for plane in planes:
-        tilt, heights = plane.placed(camera, positions)
-        if tilt <= MOST_TILT and abs(heights).min() < _ABOVE_THE_FLOOR:
-            return tilt
-        if plane.share >= TABLE_SHARE and abs(heights).min() < _BY_THE_HAND:
-            tilts.append((abs(heights).min(), tilt))
-    return min(tilts)[1] if tilts else None
 
 
 @dataclass(frozen=True)
@@ -145,7 +133,7 @@ class DepthImages:
     @cached_property
     def planes(self) -> dict[int, list[Plane]]:
         """The planes in the first, middle and last image."""
-        return {index: find_planes(self.depth[index]) for index in first_middle_last(len(self.frames))}
+        return {index: _find_planes(self.depth[index]) for index in first_middle_last(len(self.frames))}
 
     @cached_property
     def changed_scene(self) -> ChangedPixels:
@@ -202,6 +190,13 @@ class Samples:
         images = DepthImages(self.images.frames[rows], self.images.depth[rows], self.images.gripper_changes)
         return Samples(self.name, images, self.intrinsics[rows], self.extrinsics[rows], self.poses[rows])
 
+    def with_poses(self, poses: FloatArray) -> "Samples":
+        """With other poses of the hand, which a camera on the arm follows."""
+        if self.is_fixed:
+            return replace(self, poses=poses)
+        moves = pose_matrix(poses) @ np.linalg.inv(self.hand_to_world)
+        return replace(self, poses=poses, extrinsics=moves @ self.extrinsics)
+
     def __len__(self) -> int:
         return len(self.poses)
 
@@ -236,11 +231,19 @@ class Samples:
     @cached_property
     def tilts(self) -> dict[int, float]:
         """The table's tilt in degrees, for each image in which a table was found."""
-        found = {
-            index: table_tilt(planes, self.camera(index), self.positions)
-            for index, planes in self.images.planes.items()
-        }
+        found = {index: self._table_tilt(index) for index in self.images.planes}
         return {index: tilt for index, tilt in found.items() if tilt is not None}
+
+    def _table_tilt(self, index: int) -> float | None:
+        """Degrees off level of the surface that the hand works over, if this image shows one."""
+        tilts = []
+        for plane in self.images.planes[index]:
+            tilt, heights = plane.placed(self.camera(index), self.positions)
+            if tilt <= MOST_TILT and abs(heights).min() < _ABOVE_THE_FLOOR:
+                return tilt
+            if plane.share >= TABLE_SHARE and abs(heights).min() < _BY_THE_HAND:
+                tilts.append((abs(heights).min(), tilt))
+        return min(tilts)[1] if tilts else None
 
     def clearances(self, least_share: float = 0) -> list[float]:
         """Metres from each level surface up to the hand's lowest position."""
@@ -257,7 +260,7 @@ class Samples:
         """Whether it sees only a few flat surfaces that never change, which leaves nothing to check."""
         if self.images.changes.any():
             return False
-        return not self.view(0).has_edges or sum(plane.share for plane in self.images.planes[0]) > _BARE
+        return not self.view(0).has_edges or sum(plane.share for plane in self.images.planes[0]) > _BARE_SHARE
 
     @property
     def is_level(self) -> bool:

@@ -1,9 +1,10 @@
 """Finding a stalled camera: its image must change when the hand moves in view, or when the camera moves."""
 
 import filecmp
+import functools
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,21 +33,16 @@ _BEHIND, _BORDER = 0.15, 0.03
 def find_repeats(recording: CameraRecording) -> Repeats:
     """Files are compared without decoding them, and nearly all already differ in size."""
     if files := list(recording.files()):
-        streams = {"colour": files[::2], "depth": files[1::2]}
-        return {
-            kind: np.array([False, *(filecmp.cmp(*pair, shallow=False) for pair in itertools.pairwise(own))])
-            for kind, own in streams.items()
-        }
+        is_copy = functools.partial(filecmp.cmp, shallow=False)
+        return {"colour": _repeated(files[::2], is_copy), "depth": _repeated(files[1::2], is_copy)}
     # Images inside a pickle need no decoding.
     frames = range(len(recording.extrinsics))
-    images: dict[str, Iterator[NDArray[Any]]] = {
-        "colour": map(recording.rgb, frames),
-        "depth": map(recording.depth, frames),
-    }
-    return {
-        kind: np.array([False, *itertools.starmap(np.array_equal, itertools.pairwise(own))])
-        for kind, own in images.items()
-    }
+    colour, depth = map(recording.rgb, frames), map(recording.depth, frames)
+    return {"colour": _repeated(colour, np.array_equal), "depth": _repeated(depth, np.array_equal)}
+
+
+def _repeated(images: Iterable[Any], is_same: Callable[[Any, Any], bool]) -> NDArray[np.bool_]:
+    return np.array([False, *itertools.starmap(is_same, itertools.pairwise(images))])
 
 
 def stall(demo: Demo, samples: Samples, repeats: Repeats) -> Problem | None:
