@@ -30,7 +30,7 @@ class MissingColumnsError(ArmkitError):
         there = ", ".join(name[:40] for name in header[:40] if name)
         message = f"{path} has no column {', '.join(missing)}. Its header is: {there}."
         if len(header) == 1:
-            message += " Cells must be parted by commas, semicolons, tabs, bars or spaces."
+            message += " Cells must be separated by commas, semicolons, tabs, bars or spaces."
         super().__init__(message)
         self.missing, self.header = missing, header
 
@@ -42,19 +42,20 @@ class Table:
         self.path = path
         if (data := read_limited(path, MAX_TABLE_BYTES)).startswith(b"PK\x03\x04"):
             raise ArmkitError(f"{path} is an Excel workbook or another archive. Save it as CSV.")
-        lines = text_lines(data)
         try:
-            (_, header), *self._rows = _cells_or_words(lines, columns, path)
+            (_, header), *self._rows = _cells_or_words(text_lines(data), columns, path)
         except csv.Error as error:
             raise ArmkitError(f"{path} is not a table ({error}). Save it as CSV.") from None
-        self._header = list(map(_name, header))
-        width = max(index for index, name in enumerate(self._header) if name) + 1
+        names = list(map(_name, header))
+        width = max(place for place, name in enumerate(names) if name) + 1
         for index, (_, row) in enumerate(self._rows):
             if len(row) < width or any(row[len(header) :]):
                 cause = f"it has {len(row)} cells, and the header {len(header)}"
                 if len(row) > width:
                     cause += ", as if decimal commas were not quoted"
                 raise self._fault(index, cause)
+        self.columns = [(names[place], [row[place] for _, row in self._rows]) for place in range(width)]
+        """Each column's name, in lower case, and its cells."""
         self._marks = _decimal_marks([cell for name in columns for cell in self._column(name)])
 
     def __len__(self) -> int:
@@ -62,12 +63,6 @@ class Table:
 
     def where(self, row: int) -> str:
         return f"{self.path}, line {self._rows[row][0]}"
-
-    def texts(self) -> list[tuple[str, list[str]]]:
-        """Each column's name, in lower case, and cells."""
-        return list(
-            zip(self._header, map(list, zip(*(row for _, row in self._rows), strict=False)), strict=False)
-        )
 
     def numbers(
         self, columns: Sequence[str], words: Mapping[str, float] | None = None
@@ -88,11 +83,7 @@ class Table:
         return values
 
     def _column(self, name: str) -> list[str]:
-        columns = [
-            [row[place] for _, row in self._rows]
-            for place, each in enumerate(self._header)
-            if each == _name(name)
-        ]
+        columns = [cells for each, cells in self.columns if each == _name(name)]
         if any(column != columns[0] for column in columns):
             raise ArmkitError(f"{self.path} has {len(columns)} columns named {name}. Rename all but one.")
         return columns[0]

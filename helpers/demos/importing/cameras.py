@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from armkit.helpers.camera import Camera, FloatArray
-from armkit.helpers.demos.importing.documents import Keys, is_note, load_document, lower_keys, refuse_unknown
+from armkit.helpers.demos.importing.documents import Keys, is_note, load_document
 from armkit.helpers.demos.importing.extrinsics import EXTRINSICS_KEYS, CalibrationFormat, Extrinsics
 from armkit.helpers.demos.importing.intrinsics import FOCAL_KEYS, INTRINSICS_KEYS, Intrinsics, read_intrinsics
 from armkit.helpers.errors import ArmkitError, prefixed
@@ -18,7 +19,7 @@ _FORM = '{"front": {"intrinsics": [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], "extrin
 _KEYS = (*INTRINSICS_KEYS, *EXTRINSICS_KEYS)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Calibration:
     """The calibration of one camera in one recording."""
 
@@ -67,8 +68,8 @@ def read_cameras(episode: Path, files: Sequence[Path], conventions: CalibrationF
         unnamed = next(iter(entries)) if len(entries) == 1 else "front"
         for name, written in _entries(file, unnamed).items():
             with prefixed(f"{file}, camera {name}"):
-                entry = _with_paths(lower_keys(written), episode, file)
-                refuse_unknown(entry, _KEYS)
+                entry = _with_paths(Keys.of(written), episode, file)
+                entry.refuse_unknown(_KEYS)
             if name in entries and _lacking(entry):
                 entries[name] |= entry
                 sources[name].append(file)
@@ -83,18 +84,12 @@ def read_cameras(episode: Path, files: Sequence[Path], conventions: CalibrationF
             for path in named:
                 if not path.is_file():
                     raise ArmkitError(f"it names {path}, which is missing.")
-            cameras.append(
-                Calibration(
-                    name=name,
-                    intrinsics=read_intrinsics(name, entry),
-                    extrinsics=conventions.read(entry),
-                    files=(*sources[name], *named),
-                )
-            )
+            intrinsics, extrinsics = read_intrinsics(name, entry), conventions.read(entry)
+            cameras.append(Calibration(name, intrinsics, extrinsics, files=(*sources[name], *named)))
     return cameras
 
 
-def _entries(file: Path, unnamed: str) -> dict[str, Keys]:
+def _entries(file: Path, unnamed: str) -> dict[str, dict[str, Any]]:
     """A file's keys by camera. A file that names no camera describes the one called `unnamed`."""
     document = load_document(file)
     if {key.strip().lower() for key in document} & {"intrinsics", "extrinsics", *FOCAL_KEYS}:

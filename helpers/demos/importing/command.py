@@ -11,13 +11,14 @@ from typing import Any
 from armkit.helpers.console import Bar
 from armkit.helpers.demos.contact_sheet import check_sheet_name
 from armkit.helpers.demos.gripper import GripperTrack
-from armkit.helpers.demos.importing.repeats import KnownDemos
+from armkit.helpers.demos.importing.repeats import Arms, imported_as, original_of, stored_arms
 from armkit.helpers.demos.importing.source import Source, own_sentences
 from armkit.helpers.demos.inspection import DemoSettings, contact_sheet, inspect_demos
 from armkit.helpers.demos.layout import episodes_folder, next_episode_number, write_lenses
 from armkit.helpers.demos.problems import Cause
 from armkit.helpers.demos.writing import add_episode, write_demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.observation import Observation
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def import_demos(source: Source, to: Destination, bar: Bar) -> dict[str, Any]:
         raise ArmkitError(
             f"{episodes} already holds demos. Add --append to keep them too, or choose another --out."
         )
-    new = _survey(source, to, KnownDemos.in_folder(episodes), bar)
+    new = _survey(source, to, stored_arms(episodes), bar)
     if not new:
         logger.info(f"Nothing is new, so {episodes} stays as it is.")
         return inspect_demos([], DemoSettings())
@@ -87,7 +88,7 @@ def import_demos(source: Source, to: Destination, bar: Bar) -> dict[str, Any]:
     return document
 
 
-def _survey(source: Source, to: Destination, there: KnownDemos, bar: Bar) -> dict[Path, Sequence[str]]:
+def _survey(source: Source, to: Destination, there: Arms, bar: Bar) -> dict[Path, Sequence[str]]:
     """Read every table and folder, and say how they are understood. Returns the new episodes' sentences."""
     bar.begin("Reading", len(source.episodes))
     sentences = {episode: own_sentences(episode) for episode in source.episodes}
@@ -101,7 +102,7 @@ def _survey(source: Source, to: Destination, there: KnownDemos, bar: Bar) -> dic
     start_closed, by_time = True, False
     for episode in source.episodes:
         recording = source.open(episode)
-        column = recording.poses.order.column
+        column = recording.poses.sorted_by
         notes[f"Rows: {f'sorted by {column}' if column else 'as in the file'} (--time-column)"] = None
         notes[f"Poses and images: {recording.matched}"] = None
         by_time |= source.matching.is_by_time(recording.sequences, recording.poses)
@@ -109,7 +110,7 @@ def _survey(source: Source, to: Destination, there: KnownDemos, bar: Bar) -> dic
             logger.warning(f"{episode}: left out for want of a match within --tolerance: {unmatched} images.")
         is_open = GripperTrack.of(recording.poses.arm["gripper_open"]).is_open
         start_closed &= not is_open[0]
-        if demo := there.imported_as(source, recording):
+        if demo := imported_as(recording, there):
             logger.info(f"{episode} is left out: it is already there, as {demo.name}.")
         else:
             new[episode] = sentences[episode] or to.description
@@ -129,24 +130,24 @@ def _convert(
 ) -> dict[Path, Path]:
     """Each demo that was written, and the episode that it was made of."""
     written: dict[Path, Path] = {}
-    known = KnownDemos()
+    arms: dict[Path, Observation] = {}
     bar.begin("Importing", len(new))
     for done, (episode, said) in enumerate(new.items()):
         if done == _CHECKED_EARLY:
             _inspect(written, to, sheet, bar)
             bar.begin("Importing", len(new), done=done)
         recording = source.open(episode)
-        if twin := known.original_of(source, recording, said):
+        if twin := original_of(recording, said, arms):
             logger.info(f"{episode} is left out: it is a copy of {written[twin].name}.")
         else:
-            frames = source.observations(recording)
+            frames = recording.observations()
             try:
                 demo = write_demo(staging, frames, task=to.task, variation=to.variation, descriptions=said)
             except ArmkitError as error:
                 message = str(error) if str(episode) in str(error) else f"{episode}: {error}"
                 raise ArmkitError(message) from None
             write_lenses(demo, recording.lenses)
-            known.add(demo, recording.arm)
+            arms[demo] = recording.arm
             written[demo] = episode
         bar.advance()
     return written

@@ -1,23 +1,13 @@
 """A camera's pose: a matrix, a position and quaternion, or a file of easy_handeye 1 or 2."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from armkit.helpers.camera import FloatArray, is_rigid, is_unit
 from armkit.helpers.demos.checks.mistakes import OPENGL_AXES, ROS_AXES
-from armkit.helpers.demos.importing.documents import (
-    Keys,
-    boolean,
-    load_document,
-    lower_keys,
-    named_numbers,
-    numbers,
-    refuse_unknown,
-    renamed,
-)
+from armkit.helpers.demos.importing.documents import Keys, numbers
 from armkit.helpers.demos.importing.poses import METRES
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.rotations import pose_matrix
@@ -58,9 +48,9 @@ class CalibrationFormat:
         if mount and mount not in _MOUNTS.values():
             raise unknown_choice("mounted_on", mount, _MOUNTS.values())
         conventions = {"--extrinsics": "camera-to-world", "--extrinsics-unit": "m", "--camera-axes": "opencv"}
-        keys = lower_keys(load_document(value) if isinstance(value, Path) else value)
+        keys = Keys.of(value)
         pose = _pose(keys.get("transformation", keys.get("transform", keys or value)))
-        parameters = keys | lower_keys(keys.get("parameters"))
+        parameters = keys | Keys.of(keys.get("parameters"))
         if parameters.keys() & {"eye_on_hand", "calibration_type"}:
             mount = _hand_eye_mount(parameters, mount)
             conventions["--camera-axes"] = self._hand_eye_axes(str(parameters.get("tracking_base_frame")))
@@ -86,7 +76,7 @@ class CalibrationFormat:
 
 def _hand_eye_mount(parameters: Keys, given: str) -> str:
     if "eye_on_hand" in parameters:
-        mount = "gripper" if boolean(parameters["eye_on_hand"], "eye_on_hand") else "world"
+        mount = "gripper" if parameters.boolean("eye_on_hand") else "world"
     elif (kind := str(parameters["calibration_type"])) in _MOUNTS:
         mount = _MOUNTS[kind]
     else:
@@ -100,7 +90,7 @@ def _hand_eye_mount(parameters: Keys, given: str) -> str:
 
 
 def _pose(value: Any) -> FloatArray:
-    if (keys := lower_keys(value)) and "data" not in keys:
+    if (keys := Keys.of(value)) and "data" not in keys:
         return _named_pose(keys)
     pose = np.r_[numbers(value, "extrinsics", 16, 12), 0, 0, 0, 1][:16].reshape(4, 4)
     if not is_rigid(pose):
@@ -113,19 +103,17 @@ def _pose(value: Any) -> FloatArray:
 
 def _named_pose(keys: Keys) -> FloatArray:
     """By name only, since a list does not say whether w is first or last."""
-    if parts := renamed(keys, _NESTED):
-        refuse_unknown(keys, [*_NESTED["position"], *_NESTED["rotation"]])
-        turn = {f"q{axis}": each for axis, each in lower_keys(parts.get("rotation")).items()}
-        keys = lower_keys(parts.get("position")) | turn
+    if parts := keys.renamed(_NESTED):
+        keys.refuse_unknown([*_NESTED["position"], *_NESTED["rotation"]])
+        turn = {f"q{axis}": each for axis, each in Keys.of(parts.get("rotation")).items()}
+        keys = Keys.of(parts.get("position")) | turn
     if not keys.keys() >= set(_FLAT):
         raise ArmkitError(
             f"extrinsics must be a matrix, {', '.join(_FLAT)} by name, or a file that easy_handeye saved."
         )
-    refuse_unknown(keys, _FLAT)
-    values = named_numbers(keys, *_FLAT)
+    keys.refuse_unknown(_FLAT)
+    values = keys.numbers(*_FLAT)
     if not is_unit(quat := Pose.of(values).quat_xyzw):
-        raise ArmkitError(
-            f"the quaternion of its extrinsics has length {np.linalg.norm(quat):.3g}, not 1. Check its "
-            "digits."
-        )
+        length = np.linalg.norm(quat)
+        raise ArmkitError(f"the extrinsics' quaternion has length {length:.3g}, not 1. Check its digits.")
     return pose_matrix(values)

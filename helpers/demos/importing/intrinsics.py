@@ -1,7 +1,7 @@
 """A camera's intrinsics: as written in the calibration, or as ROS, OpenCV or Kalibr saved them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,7 @@ import cv2
 import numpy as np
 
 from armkit.helpers.camera import FloatArray, is_pinhole, is_rigid
-from armkit.helpers.demos.importing.documents import (
-    Keys,
-    boolean,
-    load_document,
-    lower_keys,
-    named_numbers,
-    numbers,
-    refuse_unknown,
-    renamed,
-)
+from armkit.helpers.demos.importing.documents import Keys, numbers
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.lens import COEFFICIENT_COUNTS, Lens
 
@@ -77,54 +68,52 @@ def read_intrinsics(camera: str, entry: Keys) -> Intrinsics:
             raise ArmkitError(f"its {key} is {entry[key]}, and in {where} it is {given[key]}. {fix}")
     size = None
     if given.keys() & {"width", "height"}:
-        width, height = named_numbers(given, "width", "height")
+        width, height = given.numbers("width", "height")
         size = int(width), int(height)
     to_image = np.diag([*1 / binning, 1]) @ [[1, 0, -corner[0]], [0, 1, -corner[1]], [0, 0, 1]]
-    matrix, lens = to_image @ _matrix(given), _lens(given)
-    offset: FloatArray = np.eye(4)
+    raw = Intrinsics(matrix=to_image @ _matrix(given), size=size, lens=_lens(given), offset=np.eye(4))
     projection = numbers(given.get("projection", [0] * 12), "projection_matrix", 12).reshape(3, 4)
-    rectified = boolean(entry["rectified"], "rectified") if "rectified" in entry else None
+    rectified = entry.boolean("rectified")
     if projection.any():
         projection, rotation = to_image @ projection, _rectification(given)
         _check_pinhole(projection[:, :3], "the left of projection_matrix")
-        if (
-            rectified is None
-            and _rectifying_angle(matrix, lens, rotation, projection, size) > _HARMLESS_ANGLE
-        ):
+        if rectified:
+            offset = _stereo_offset(entry, rotation, projection)
+            return replace(raw, matrix=projection[:, :3], lens=None, offset=offset)
+        if rectified is None and _rectifying_angle(raw, rotation, projection) > _HARMLESS_ANGLE:
             raise ArmkitError(
                 f"{where} describes both raw images (K and D) and rectified ones (P), and they differ. Add "
                 '"rectified": false to the camera for those of image_raw, or true for those of image_rect.'
             )
-        if rectified:
-            matrix, lens, offset = projection[:, :3], None, _stereo_offset(entry, rotation, projection)
-    elif rectified and lens:
+    elif rectified and raw.lens:
         raise ArmkitError(
             "its images are rectified, but it gives distortion and no projection_matrix. Give as intrinsics "
             "the matrix that they were rectified to, and no distortion."
         )
-    if "extrinsics_of" in entry and not (rectified and projection.any()):
+    if "extrinsics_of" in entry:
         raise ArmkitError("extrinsics_of is only for rectified images with a projection_matrix. Remove it.")
-    return Intrinsics(matrix=matrix, size=size, lens=lens, offset=offset)
+    return raw
 
 
 def _given(camera: str, entry: Keys) -> Keys:
     """What `intrinsics` holds or names, under the names of `_SPELLINGS`."""
     value = entry.get("intrinsics", {})
-    keys = lower_keys(load_document(value) if isinstance(value, Path) else value)
+    keys = Keys.of(value)
     if chain := {name: each for name, each in keys.items() if re.fullmatch(r"cam\d+", name)}:
         return _kalibr_camera(chain, str(entry.get("kalibr_camera", camera if camera in chain else "")))
     if "kalibr_camera" in entry:
         raise ArmkitError("kalibr_camera is only for intrinsics that name a Kalibr chain. Remove it.")
     if not isinstance(value, Path | dict) or "data" in keys:
-        return {"matrix": value}
-    given = renamed(keys, _SPELLINGS)
+        return Keys(matrix=value)
+    given = keys.renamed(_SPELLINGS)
     if isinstance(value, Path) and not given.keys() & {"matrix", "fx"}:
         raise ArmkitError(f"{value} has no camera_matrix, K, fx or cam0, so it gives no intrinsics.")
     if isinstance(value, dict) and "matrix" not in given:
-        refuse_unknown(keys, [*_SPELT, "model"])
+        keys.refuse_unknown([*_SPELT, "model"])
     else:
         # A tool's own keys are passed over, unless they would change the geometry.
-        refuse_unknown([key for key in keys if _ABOUT_THE_LENS.fullmatch(key) and keys[key]], _SPELT)
+        about_the_lens = {key: each for key, each in keys.items() if _ABOUT_THE_LENS.fullmatch(key) and each}
+        Keys(about_the_lens).refuse_unknown(_SPELT)
     if not given.get("distortion_model"):
         given.pop("distortion_model", None)
         # RealSense says `model` beside `coeffs`, and some of ROS's tools `camera_model`.
@@ -133,20 +122,20 @@ def _given(camera: str, entry: Keys) -> Keys:
     return given
 
 
-def _kalibr_camera(chain: Keys, name: str) -> Keys:
+def _kalibr_camera(chain: dict[str, Any], name: str) -> Keys:
     if not name and len(chain) > 1:
         cameras = ", ".join(
-            f"{key} ({lower_keys(each).get('rostopic', 'no topic')})" for key, each in chain.items()
+            f"{key} ({Keys.of(each).get('rostopic', 'no topic')})" for key, each in chain.items()
         )
         raise ArmkitError(f'its Kalibr chain has {cameras}. Say which it is, as in "kalibr_camera": "cam0".')
     if name and name not in chain:
         raise unknown_choice("kalibr_camera", name, chain)
-    keys = lower_keys(chain[name or next(iter(chain))])
+    keys = Keys.of(chain[name or next(iter(chain))])
     if (model := keys.get("camera_model", "pinhole")) != "pinhole":
         raise ArmkitError(
             f"Kalibr's camera model {model} is not supported. Calibrate as pinhole-radtan or pinhole-equi."
         )
-    given = renamed(keys, _SPELLINGS)
+    given = keys.renamed(_SPELLINGS)
     given.update(zip(FOCAL_KEYS, numbers(keys.get("intrinsics"), "Kalibr's intrinsics", 4), strict=True))
     if "resolution" in keys:
         given["width"], given["height"] = map(int, numbers(keys["resolution"], "resolution", 2))
@@ -156,13 +145,13 @@ def _kalibr_camera(chain: Keys, name: str) -> Keys:
 def _window(given: Keys) -> tuple[FloatArray, FloatArray]:
     """The corner (x, y) of the region of interest, and the binning. Makes the size that of the images."""
     binning = numbers([given.get(f"binning_{axis}") or 1 for axis in "xy"], "binning_x, binning_y", 2)
-    roi = lower_keys(given.get("roi"))
+    roi = Keys.of(given.get("roi"))
     region = numbers([roi.get(key, 0) for key in ("x_offset", "y_offset", "width", "height")], "roi", 4)
     if (binning < 1).any() or (region < 0).any() or ("roi" in given and not roi):
         raise ArmkitError("binning and roi must be as in a CameraInfo message, and not negative.")
     for key, side, factor in zip(("width", "height"), region[2:], binning, strict=True):
         if side or key in given:
-            given[key] = int((side or named_numbers(given, key)[0]) // factor)
+            given[key] = int((side or given.numbers(key)[0]) // factor)
     return region[:2], binning
 
 
@@ -177,7 +166,7 @@ def _agree(one: Any, other: Any) -> bool:
 def _matrix(given: Keys) -> FloatArray:
     matrices = [numbers(given["matrix"], "intrinsics", 9).reshape(3, 3)] if "matrix" in given else []
     if given.keys() & FOCAL_KEYS or not matrices:
-        fx, fy, cx, cy = named_numbers(given, *FOCAL_KEYS)
+        fx, fy, cx, cy = given.numbers(*FOCAL_KEYS)
         matrices.append(np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]))
     if not np.allclose(matrices[0], matrices[-1]):
         raise ArmkitError("its fx, fy, cx and cy are not those of its matrix. Remove one or the other.")
@@ -223,21 +212,16 @@ def _rectification(given: Keys) -> FloatArray:
     return rotation
 
 
-def _rectifying_angle(
-    matrix: FloatArray,
-    lens: Lens | None,
-    rotation: FloatArray,
-    projection: FloatArray,
-    size: tuple[int, int] | None,
-) -> float:
+def _rectifying_angle(raw: Intrinsics, rotation: FloatArray, projection: FloatArray) -> float:
     """About the most that rectifying moves a pixel, in radians."""
-    width, height = size or 2 * matrix[:2, 2]
+    matrix, lens = raw.matrix, raw.lens
+    width, height = raw.size or 2 * matrix[:2, 2]
     pixels = np.reshape(np.meshgrid(np.linspace(0, width, 9), np.linspace(0, height, 9)), (2, -1)).T
     rays = np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(projection[:, :3]).T @ rotation[:3, :3]
     project = cv2.fisheye.projectPoints if lens and lens.model == "equidistant" else cv2.projectPoints
     coefficients = np.array(lens.coefficients) if lens else np.zeros(4)
-    raw = project(rays[:, None], np.zeros(3), np.zeros(3), matrix, coefficients)[0].reshape(-1, 2)
-    return float(np.linalg.norm((raw - pixels) / matrix.diagonal()[:2], axis=1).max())
+    distorted = project(rays[:, None], np.zeros(3), np.zeros(3), matrix, coefficients)[0].reshape(-1, 2)
+    return float(np.linalg.norm((distorted - pixels) / matrix.diagonal()[:2], axis=1).max())
 
 
 def _stereo_offset(entry: Keys, rotation: FloatArray, projection: FloatArray) -> FloatArray:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import FloatArray, is_unit
@@ -37,56 +37,31 @@ _SHORTEST_REACH, _LONGEST_REACH = 0.002, 5.0
 """Metres. A demo's travel lies between these, unless its unit is wrong by a factor of 1000."""
 
 
-@dataclass(frozen=True)
-class RowOrder:
-    rows: NDArray[np.intp]
-    column: str | None = None
-    """The column that gave the order. None if the rows stay in the file's order."""
-    times: FloatArray | None = None
-    """Sorted, in the file's own unit."""
+def _sort_key(table: Table, time_column: str | None, others: Collection[str]) -> tuple[str | None, Any, bool]:
+    """The column that orders the rows, if any; its values; and whether the column holds numeric times.
 
-    @property
-    def time_unit(self) -> str | None:
-        """As the column's name states it."""
-        if not (named := _TIME.fullmatch((self.column or "").lower())) or not named[1]:
-            return None
-        return "s" if named[1].startswith("s") else named[1]
-
-
-def _row_order(table: Table, time_column: str | None, others: Collection[str]) -> RowOrder:
-    """Sorts only by a column that is named as a time or a frame number: any other may count down, or rank.
-
-    `others` are the columns that are read as something else.
+    It must be named as a time or a frame number, since any other may count down, or rank. `others` are the
+    columns that are read as something else.
     """
     taken = {name.lower() for name in others}
-    texts = table.texts()
-    columns = {name: cells for name, cells in texts if name and name not in taken}
-    numeric = (
-        name
-        for name, cells in columns.items()
-        if _TIME.fullmatch(name) and any(map(_NUMBER.fullmatch, cells))
-    )
+    columns = {name: cells for name, cells in table.columns if name and name not in taken}
     if time_column and (dates := _dates(columns.get(time_column.lower(), []))):
-        return _sorted_by(time_column, dates)
-    if clock := time_column or next(numeric, None):
-        times = table.numbers([clock])[:, 0]
-        return RowOrder(np.argsort(times, kind="stable"), clock, np.sort(times))
+        return time_column, dates, False
+    clocks = (name for name in filter(_TIME.fullmatch, columns) if any(map(_NUMBER.fullmatch, columns[name])))
+    if clock := time_column or next(clocks, None):
+        return clock, table.numbers([clock])[:, 0], True
     for pattern in _COUNTERS:
-        for name, cells in columns.items():
-            if pattern.fullmatch(name) and (counts := _counts(cells)):
-                return _sorted_by(name, counts)
-    for name, cells in columns.items():
-        if _DATE.fullmatch(name) and (dates := _dates(cells)):
-            return _sorted_by(name, dates)
+        for name in filter(pattern.fullmatch, columns):
+            if counts := _counts(columns[name]):
+                return name, counts, False
+    for name in filter(_DATE.fullmatch, columns):
+        if dates := _dates(columns[name]):
+            return name, dates, False
     # pandas writes its index first, with no name.
-    first, cells = texts[0]
+    first, cells = table.columns[0]
     if not first and (counts := _counts(cells)) and max(counts) - min(counts) == len(counts) - 1:
-        return _sorted_by("the unnamed index", counts)
-    return RowOrder(np.arange(len(table)))
-
-
-def _sorted_by(column: str, values: list[float]) -> RowOrder:
-    return RowOrder(np.argsort(values, kind="stable"), column)
+        return "the unnamed index", counts, False
+    return None, range(len(table)), False
 
 
 def _counts(cells: list[str]) -> list[float]:
@@ -111,15 +86,25 @@ class Poses:
 
     path: Path
     arm: Observation
-    order: RowOrder
     where: Callable[[int], str]
     """The file and line of a row."""
+    sorted_by: str | None
+    """The column that gave the order. None if the rows stay in the file's order."""
+    times: FloatArray | None
+    """In the file's own unit, if that column holds numeric times."""
 
     def __len__(self) -> int:
-        return len(self.order.rows)
+        return len(self.arm["gripper_pose"])
+
+    @property
+    def time_unit(self) -> str | None:
+        """As the column's name states it."""
+        if not (named := _TIME.fullmatch((self.sorted_by or "").lower())) or not named[1]:
+            return None
+        return "s" if named[1].startswith("s") else named[1]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class PoseFormat:
     """Each field is the flag of that name."""
 
@@ -135,12 +120,25 @@ class PoseFormat:
     time_column: str | None
 
     def __post_init__(self) -> None:
+        self._kind = self.rotation or "xyzw"
+        self._is_quaternion = self._kind in ("xyzw", "wxyz")
+        self._axes = "xyz" if self._kind == "rotvec" else self._kind.removeprefix("euler-")
+        self._rotation_names = self.rotation_columns or self._usual_rotation_names()
+        self._gripper_names = [] if self.gripper_column.lower() == "none" else [self.gripper_column]
+        self._check_flags()
+
+    def _usual_rotation_names(self) -> list[str]:
+        if self._is_quaternion:
+            return [f"q{axis}" for axis in self._axes]
+        if self._kind != "rotvec" and sorted(self._axes.lower()) == ["x", "y", "z"]:
+            return [_ANGLES[axis] for axis in self._axes.lower()]
+        return ["rx", "ry", "rz"]
+
+    def _check_flags(self) -> None:
         if self.rotation is None and self.rotation_columns:
             raise ArmkitError("Say what --rotation-columns hold: --rotation xyzw, wxyz, rotvec or euler-xyz.")
-        axes = self._kind.removeprefix("euler-")
-        is_euler = (
-            axes != self._kind and re.fullmatch(r"[xyz]{3}|[XYZ]{3}", axes) and axes[0] != axes[1] != axes[2]
-        )
+        axes = self._axes
+        is_euler = re.fullmatch(r"euler-([xyz]{3}|[XYZ]{3})", self._kind) and axes[0] != axes[1] != axes[2]
         if not (is_euler or self._is_quaternion or self._kind == "rotvec"):
             raise ArmkitError(
                 f"--rotation must be xyzw, wxyz, rotvec, or euler- and three axes, not {self._kind}. "
@@ -159,7 +157,13 @@ class PoseFormat:
             raise ArmkitError("--gripper-range would not be used with --gripper-column none. Remove one.")
         if self.gripper_range and not 0 < abs(self.gripper_range[1] - self.gripper_range[0]) < np.inf:
             raise ArmkitError("--gripper-range takes two different readings: when closed, then when open.")
-        self._check_rotation_names()
+        named = {angle: axis for axis, angle in _ANGLES.items()}
+        letters = "".join(named.get(name.lower(), name[-1:].lower()) for name in self._rotation_names)
+        if sorted(letters) == sorted(axes.lower()) and letters != axes.lower():
+            raise ArmkitError(
+                f"--rotation-columns {' '.join(self._rotation_names)} are not in the order of --rotation "
+                f"{self._kind}."
+            )
 
     def describe(self) -> list[str]:
         rotation = (
@@ -191,9 +195,11 @@ class PoseFormat:
         joints = {"gripper_joint_positions": self.finger_columns, "joint_velocities": self.velocity_columns}
         arm |= {key: table.numbers(names) for key, names in joints.items() if names}
         read = [name for flag, names in self._columns.items() if flag != "--time-column" for name in names]
-        order = _row_order(table, self.time_column, read)
-        arm = {name: column[order.rows] for name, column in arm.items()}
-        return Poses(path, arm, order, lambda row: table.where(order.rows[row]))
+        sorted_by, values, is_time = _sort_key(table, self.time_column, read)
+        rows = np.argsort(values, kind="stable")
+        arm = {name: column[rows] for name, column in arm.items()}
+        times = values[rows] if is_time else None
+        return Poses(path, arm, lambda row: table.where(rows[row]), sorted_by, times)
 
     def _check_reach(self, table: Table, positions: FloatArray) -> None:
         reach = np.ptp(positions, axis=0).max()
@@ -214,37 +220,6 @@ class PoseFormat:
             f"In {table.path} the gripper travels {distance} along its longest axis. Is --position-unit "
             f"{self.position_unit} right?"
         )
-
-    @property
-    def _kind(self) -> str:
-        return self.rotation or "xyzw"
-
-    @property
-    def _is_quaternion(self) -> bool:
-        return self._kind in ("xyzw", "wxyz")
-
-    @property
-    def _rotation_names(self) -> Sequence[str]:
-        if self.rotation_columns:
-            return self.rotation_columns
-        if self._is_quaternion:
-            return [f"q{axis}" for axis in self._kind]
-        axes = self._kind.removeprefix("euler-").lower()
-        return [_ANGLES[axis] for axis in axes] if sorted(axes) == ["x", "y", "z"] else ["rx", "ry", "rz"]
-
-    @property
-    def _gripper_names(self) -> list[str]:
-        return [] if self.gripper_column.lower() == "none" else [self.gripper_column]
-
-    def _check_rotation_names(self) -> None:
-        named = {angle: axis for axis, angle in _ANGLES.items()}
-        letters = "".join(named.get(name.lower(), name[-1:].lower()) for name in self._rotation_names)
-        axes = "xyz" if self._kind == "rotvec" else self._kind.removeprefix("euler-").lower()
-        if sorted(letters) == sorted(axes) and letters != axes:
-            raise ArmkitError(
-                f"--rotation-columns {' '.join(self._rotation_names)} are not in the order of --rotation "
-                f"{self._kind}."
-            )
 
     @property
     def _columns(self) -> dict[str, Sequence[str]]:
@@ -287,7 +262,7 @@ class PoseFormat:
             )
         if self._kind == "rotvec":
             return Rotation.from_rotvec(values, degrees=degrees).as_quat()
-        return Rotation.from_euler(self._kind.removeprefix("euler-"), values, degrees=degrees).as_quat()
+        return Rotation.from_euler(self._axes, values, degrees=degrees).as_quat()
 
     def _opening(self, table: Table) -> FloatArray:
         if not self._gripper_names:

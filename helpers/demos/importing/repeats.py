@@ -1,13 +1,13 @@
 """Telling, by its content, whether a recording has been imported already."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demos.importing.source import Recording, Source
+from armkit.helpers.demos.importing.source import Recording
 from armkit.helpers.demos.layout import entries
 from armkit.helpers.demos.reading import Demo, open_demo
 from armkit.helpers.demos.trajectory import read_trajectory
@@ -17,59 +17,53 @@ from armkit.helpers.spaces import Pose
 
 _ROUNDING = 1e-3
 """A table that a spreadsheet saved again may have lost digits."""
+Arms = Mapping[Path, Observation]
+"""For each demo, the arm's keys of its observations, with a row for each frame."""
 
 
-class KnownDemos:
-    """Paths are compared first, and then images, since a scripted motion has the same path each time."""
-
-    def __init__(self) -> None:
-        self._positions: dict[Path, FloatArray] = {}
-
-    @classmethod
-    def in_folder(cls, episodes: Path) -> "KnownDemos":
-        known = cls()
-        for episode in entries(episodes):
-            with suppress(ArmkitError):  # What cannot be opened is no copy of a recording.
-                known.add(episode, read_trajectory(episode).arm())
-        return known
-
-    def add(self, episode: Path, arm: Observation) -> None:
-        self._positions[episode] = Pose.of(arm["gripper_pose"]).position
-
-    def imported_as(self, source: Source, recording: Recording) -> Path | None:
-        """The demo that an earlier import made of it. It is an error if it would now be read differently."""
-        refusal = None
-        for demo in self._along(recording):
-            if not _has_same_colour(demo, source, recording):
-                continue
-            if not (what := _difference(demo, source, recording)):
-                return demo.path
-            if not _is_still(demo):
-                refusal = ArmkitError(
-                    f"{recording.poses.path.parent} is already there as {demo.path}, but the {what} would "
-                    "now differ. Remove that demo to import it anew, or move the recording away to keep the "
-                    "demo."
-                )
-        if refusal:
-            raise refusal
-        return None
-
-    def original_of(self, source: Source, recording: Recording, sentences: Sequence[str]) -> Path | None:
-        """The demo of this import that the recording would repeat in every respect."""
-        for demo in self._along(recording):
-            if demo.descriptions == tuple(sentences) and not (
-                _difference(demo, source, recording) or _is_still(demo)
-            ):
-                return demo.path
-        return None
-
-    def _along(self, recording: Recording) -> Iterator[Demo]:
-        """The demos in which the gripper takes the same path."""
-        path = Pose.of(recording.arm["gripper_pose"]).position
-        return (open_demo(episode) for episode, known in self._positions.items() if _close(known, path))
+def stored_arms(episodes: Path) -> Arms:
+    arms = {}
+    for episode in entries(episodes):
+        with suppress(ArmkitError):  # What cannot be opened is no copy of a recording.
+            arms[episode] = read_trajectory(episode).arm()
+    return arms
 
 
-def _has_same_colour(demo: Demo, source: Source, recording: Recording) -> bool:
+def imported_as(recording: Recording, demos: Arms) -> Path | None:
+    """The demo that an earlier import made of it. It is an error if it would now be read differently."""
+    refusal = None
+    for demo in _with_same_path(recording, demos):
+        if not _has_same_colour(demo, recording):
+            continue
+        if not (what := _difference(demo, recording)):
+            return demo.path
+        if not _is_still(demo):
+            refusal = ArmkitError(
+                f"{recording.poses.path.parent} is already there as {demo.path}, but the {what} would now "
+                "differ. Remove that demo to import it anew, or move the recording away to keep the demo."
+            )
+    if refusal:
+        raise refusal
+    return None
+
+
+def original_of(recording: Recording, sentences: Sequence[str], demos: Arms) -> Path | None:
+    """The demo of this import that the recording would repeat in every respect."""
+    for demo in _with_same_path(recording, demos):
+        if demo.descriptions == tuple(sentences) and not (_difference(demo, recording) or _is_still(demo)):
+            return demo.path
+    return None
+
+
+def _with_same_path(recording: Recording, demos: Arms) -> Iterator[Demo]:
+    """Only these are worth decoding. Their images must match too, since a scripted path is the same twice."""
+    path = Pose.of(recording.arm["gripper_pose"]).position
+    for episode, arm in demos.items():
+        if _close(Pose.of(arm["gripper_pose"]).position, path):
+            yield open_demo(episode)
+
+
+def _has_same_colour(demo: Demo, recording: Recording) -> bool:
     """Compares the cameras that both have, undistorting by the present lens or by the demo's."""
     cameras = [camera.name for camera in recording.cameras if camera.name in demo.cameras]
 
@@ -82,7 +76,7 @@ def _has_same_colour(demo: Demo, source: Source, recording: Recording) -> bool:
             for lens, view in ways
         )
 
-    frames = enumerate(source.observations(recording, undistort=False))
+    frames = enumerate(recording.observations(undistort=False))
     return bool(cameras) and all(matches(index, frame, name) for index, frame in frames for name in cameras)
 
 
@@ -95,7 +89,7 @@ def _is_still(demo: Demo) -> bool:
     )
 
 
-def _difference(demo: Demo, source: Source, recording: Recording) -> str | None:
+def _difference(demo: Demo, recording: Recording) -> str | None:
     """What would differ from the demo if the recording were imported now, or None."""
     if {camera.name for camera in recording.cameras} != set(demo.cameras):
         return "set of cameras"
@@ -103,7 +97,7 @@ def _difference(demo: Demo, source: Source, recording: Recording) -> str | None:
     for key in arm | recording.arm:
         if key not in arm or key not in recording.arm or not _close(arm[key], recording.arm[key]):
             return key
-    for index, frame in enumerate(source.observations(recording)):
+    for index, frame in enumerate(recording.observations()):
         for name in demo.cameras:
             rgb, depth, camera = read_camera(frame, name)
             stored = demo.calibration(name, index)

@@ -16,7 +16,7 @@ from armkit.helpers.demos.layout import entries
 from armkit.helpers.demos.trajectory import MAX_FRAMES
 from armkit.helpers.errors import ArmkitError
 
-SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 _TOLERANCE = 0.05
 _MOST_UNMATCHED = 0.1
@@ -75,12 +75,12 @@ class Matching:
         )
 
     def is_by_time(self, sequences: Sequence[ImageSequence], poses: Poses) -> bool:
-        both_have_times = poses.order.times is not None and not sequences[0].is_counted
+        both_have_times = poses.times is not None and not sequences[0].is_counted
         return self.match == "time" or (self.match == "auto" and both_have_times)
 
     def seconds(self, poses: Poses) -> FloatArray | None:
         """The time of each row, if the log has times as numbers."""
-        return None if poses.order.times is None else poses.order.times * SECONDS[self._units(poses)[0]]
+        return None if poses.times is None else poses.times * _SECONDS[self._units(poses)[0]]
 
     def refuse_time_flags(self) -> None:
         """Refuse the flags of matching by time, in an import that matches no recording that way."""
@@ -97,7 +97,7 @@ class Matching:
 
     def _units(self, poses: Poses) -> tuple[str, str]:
         """The units of the poses' times, and of the times in the images' names."""
-        rows = self.time_unit or poses.order.time_unit or "s"
+        rows = self.time_unit or poses.time_unit or "s"
         return rows, self.image_time_unit or rows
 
     def _by_time(self, sequences: Sequence[ImageSequence], poses: Poses) -> NDArray[np.intp]:
@@ -105,7 +105,7 @@ class Matching:
             raise ArmkitError(f"{poses.path} has no column of times, as numbers. Name it with --time-column.")
         _, names = self._units(poses)
         clocks: dict[Path, FloatArray] = {
-            each.folder: np.array(each.numbers, np.float64) * SECONDS[names] for each in sequences
+            each.folder: np.array(each.numbers, np.float64) * _SECONDS[names] for each in sequences
         }
         clocks[poses.path] = seconds
         lead = clocks[sequences[0].folder]

@@ -41,6 +41,7 @@ class Recording:
 
     poses: Poses
     cameras: list[Calibration]
+    depth_scales: dict[str, float]
     sequences: list[ImageSequence]
     """Each camera's colour, then its depth."""
     frames: NDArray[np.intp]
@@ -56,6 +57,35 @@ class Recording:
     @property
     def lenses(self) -> dict[str, Lens]:
         return {camera.name: lens for camera in self.cameras if (lens := camera.intrinsics.lens)}
+
+    def observations(self, *, undistort: bool = True) -> Iterator[Observation]:
+        for *images, row in self.frames:
+            frame = {key: column[row] for key, column in self.poses.arm.items()}
+            files = [sequence.files[index] for sequence, index in zip(self.sequences, images, strict=True)]
+            for calibration, colour, depth in zip(self.cameras, files[::2], files[1::2], strict=True):
+                name, camera = calibration.name, calibration.camera(frame["gripper_pose"])
+                rgb, metres = self._images(calibration, colour, depth)
+                if undistort and (lens := calibration.intrinsics.lens):
+                    rgb, metres = lens.undistort(rgb, metres, camera.intrinsics)
+                frame |= {
+                    f"{name}_rgb": rgb,
+                    f"{name}_depth": metres,
+                    f"{name}_camera_intrinsics": camera.intrinsics,
+                    f"{name}_camera_extrinsics": camera.extrinsics,
+                }
+            yield frame
+
+    def _images(self, camera: Calibration, colour: Path, depth: Path) -> tuple[NDArray[Any], NDArray[Any]]:
+        (rgb, counts), scale = read_images(colour, depth), self.depth_scales[camera.name]
+        metres = decode_sensor_depth(counts, scale)
+        camera.check_size(colour, rgb.shape[1], rgb.shape[0])
+        sample = metres[::4, ::4][metres[::4, ::4] > 0]
+        if sample.size and not 0.02 < np.median(sample) <= MAX_MEDIAN_DEPTH:
+            raise ArmkitError(
+                f"At --depth-scale {scale:g}, the median depth in {depth} is {np.median(sample):.3g} m. "
+                "Give the counts in a metre: 1000 for millimetres, 1 for metres."
+            )
+        return rgb, metres
 
 
 class Source:
@@ -82,8 +112,8 @@ class Source:
             read_value("--depth-scale", depth_scale, float | ByCamera), "--depth-scale"
         )
         self._scales = scales_by_camera(scale, names, "--depth-scale:")
-        for name in names - self._scales.keys():
-            raise ArmkitError(f"--depth-scale names some cameras, but not {name}. Give each its own.")
+        if lacking := [name for name in names if name not in self._scales]:
+            raise ArmkitError(f"--depth-scale names some cameras, but not {lacking[0]}. Give each its own.")
 
     def describe(self) -> list[str]:
         scales = ", ".join(f"{name} {scale:g}" for name, scale in self._scales.items())
@@ -112,41 +142,10 @@ class Source:
             for camera in cameras
             for kind in _FOLDER_NAMES
         ]
-        recording = Recording(poses, cameras, sequences, *self.matching.frames(sequences, poses))
+        frames, matched = self.matching.frames(sequences, poses)
         if (seconds := self.matching.seconds(poses)) is not None:
-            _check_speed(poses, seconds, recording.frames[:, -1])
-        return recording
-
-    def observations(self, recording: Recording, *, undistort: bool = True) -> Iterator[Observation]:
-        for *images, row in recording.frames:
-            frame = {key: column[row] for key, column in recording.poses.arm.items()}
-            files = [
-                sequence.files[index] for sequence, index in zip(recording.sequences, images, strict=True)
-            ]
-            for calibration, colour, depth in zip(recording.cameras, files[::2], files[1::2], strict=True):
-                name, camera = calibration.name, calibration.camera(frame["gripper_pose"])
-                rgb, metres = self._images(calibration, colour, depth)
-                if undistort and (lens := calibration.intrinsics.lens):
-                    rgb, metres = lens.undistort(rgb, metres, camera.intrinsics)
-                frame |= {
-                    f"{name}_rgb": rgb,
-                    f"{name}_depth": metres,
-                    f"{name}_camera_intrinsics": camera.intrinsics,
-                    f"{name}_camera_extrinsics": camera.extrinsics,
-                }
-            yield frame
-
-    def _images(self, camera: Calibration, colour: Path, depth: Path) -> tuple[NDArray[Any], NDArray[Any]]:
-        (rgb, counts), scale = read_images(colour, depth), self._scales[camera.name]
-        metres = decode_sensor_depth(counts, scale)
-        camera.check_size(colour, rgb.shape[1], rgb.shape[0])
-        sample = metres[::4, ::4][metres[::4, ::4] > 0]
-        if sample.size and not 0.02 < np.median(sample) <= MAX_MEDIAN_DEPTH:
-            raise ArmkitError(
-                f"At --depth-scale {scale:g}, the median depth in {depth} is {np.median(sample):.3g} m. "
-                "Give the counts in a metre: 1000 for millimetres, 1 for metres."
-            )
-        return rgb, metres
+            _check_speed(poses, seconds, frames[:, -1])
+        return Recording(poses, cameras, self._scales, sequences, frames, matched)
 
     def _image_folder(self, episode: Path, camera: str, kind: str) -> Path:
         words = _FOLDER_NAMES[kind]
@@ -162,7 +161,7 @@ class Source:
 
 
 def own_sentences(episode: Path) -> list[str]:
-    """An episode's own sentences, one to a line. Only a policy with goals would miss them."""
+    """An episode's descriptions, one to a line. A bad file is only a warning, as only goals need it."""
     if not (file := _child(episode, "description.txt", "descriptions.txt")):
         return []
     try:

@@ -154,7 +154,7 @@ def test_fingers_are_kept_and_a_tool_needs_no_gripper(importer):
         (CLEAN, "--rotation-columns qx qy qz qw", "Say what --rotation-columns hold"),
         (CLEAN, "--rotation wxyz --rotation-columns qx qy qz qw", "not in the order"),
         (CLEAN, "--rotation euler-ZYX --angle-unit rad --rotation-columns rx ry rz", "not in the order"),
-        (CLEAN.replace(",", ":"), "", "parted by commas"),
+        (CLEAN.replace(",", ":"), "", "separated by commas"),
         (CLEAN.replace(",", " ").replace("0.27 ", " "), "", "line 4 .*7 cells, and the header 8"),
         (CLEAN.replace(",", " ").replace("qw", "w"), "", "no column qw. Its header is: x, y, z"),
         (CLEAN.partition("\n")[2], "", "no header row"),
