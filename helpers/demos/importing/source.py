@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.glitches import too_fast
-from armkit.helpers.demos.images import decode_sensor_depth
+from armkit.helpers.demos.images import ByCamera, checked_depth_scale, decode_sensor_depth, scales_by_camera
 from armkit.helpers.demos.importing.cameras import CALIBRATION_FILES, Calibration, read_cameras
 from armkit.helpers.demos.importing.decoding import read_images
 from armkit.helpers.demos.importing.extrinsics import CalibrationFormat
 from armkit.helpers.demos.importing.poses import PoseFormat, Poses
 from armkit.helpers.demos.importing.sequences import ImageSequence, Matching
 from armkit.helpers.demos.layout import entries
-from armkit.helpers.demos.reading import ByCamera, checked_depth_scale, scales_by_camera
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import read_limited
 from armkit.helpers.lens import Lens
