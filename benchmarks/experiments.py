@@ -1,14 +1,16 @@
 """The learning experiments: their runs, and the figures that their result tables give."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from armkit.envs.perturbations import VISUAL_FACTORS
-from armkit.runners.report.statistics import by_seed, lead_of_rates, rate_over_seeds
+from armkit.runners.report.statistics import Interval, by_seed, lead_interval, rate_over_seeds, seeds_test
 
 HEADLINE = ("take_lid_off_saucepan", "reach_target")
 HARD = ("pick_up_cup", "pick_and_lift", "put_rubbish_in_bin", "open_drawer")
@@ -157,6 +159,13 @@ def lead(first: Mapping[Run, float], second: Mapping[Run, float], scenes: int) -
     sides = (by_seed((run.seed, rate) for run, rate in side.items()).values() for side in (first, second))
     gap, limits = lead_of_rates(*map(list, sides), scenes)
     return gap, list(limits)
+
+
+def lead_of_rates(first: Sequence[float], second: Sequence[float], scenes: int) -> tuple[float, Interval]:
+    """From the same seeds' rates alone. The two are taken to differ in as many scenes as those allow."""
+    ours, theirs = fmean(first), fmean(second)
+    margin, _ = seeds_test(np.array(first), np.array(second), paired=True)
+    return ours - theirs, lead_interval(ours - theirs, margin, min(ours + theirs, 2 - ours - theirs), scenes)
 
 
 def figures(runs: list[Run], results: Path) -> dict[str, Any]:

@@ -18,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from armkit.runners.evaluate.intervals import REPORTED_ERRORS, standard_errors
 from armkit.runners.report import statistics
 from armkit.runners.report.statistics import Interval, Rates, Successes
+from benchmarks.experiments import lead_of_rates
 
 TASKS, DEMOS = 3, 8
 FIGURES = (
@@ -64,8 +65,8 @@ def draw(case: Case, rates: list[float], rng: np.random.Generator) -> NDArray[np
 
     spread = math.hypot(case.seed_sd, case.scene_sd, case.episode_sd)
     centres = np.array([spread * NormalDist().inv_cdf(rate) for rate in rates])[:, None, None]
-    luck = case.episode_sd * rng.normal(size=(len(rates), case.seeds, case.scenes))
-    ease = centres + effect(case.seed_sd, case.seeds, 1) + effect(case.scene_sd, 1, case.scenes) + luck
+    noise = case.episode_sd * rng.normal(size=(len(rates), case.seeds, case.scenes))
+    ease = centres + effect(case.seed_sd, case.seeds, 1) + effect(case.scene_sd, 1, case.scenes) + noise
     return (ease > 0) & (rng.random((len(rates), case.seeds, 1)) >= case.lost_seeds)
 
 
@@ -81,7 +82,7 @@ def trial(case: Case, rng: np.random.Generator) -> dict[str, tuple[float, Interv
         (truths[0], statistics.rate_over_seeds(first[0]).interval),
         (fmean(truths), statistics.mean_over_tasks(tasks).interval),
         (gap, statistics.lead(first[1], second[1]).interval),
-        (gap, statistics.lead_of_rates(*wins[:2].mean(2), case.scenes)[1]),
+        (gap, lead_of_rates(*wins[:2].mean(2), case.scenes)[1]),
         _error(case, rng),
     ]
     return dict(zip(FIGURES, found, strict=True))

@@ -21,7 +21,7 @@ from armkit.runners.rollouts.jobs import Rollout
 
 logger = logging.getLogger(__name__)
 
-EARLIER = "earlier"
+_EARLIER = "earlier"
 """The folder that a robot's results move to when others take their place."""
 _SETUP = Format(file="unfinished.json", fix="Restore it, or remove it if this is the same evaluation.")
 _SETUP_SETTINGS = ("backend", "task", "tasks", "variation", *LIMIT_SETTINGS)
@@ -106,10 +106,15 @@ def remove_evaluation(folder: Path) -> None:
         path.unlink()
 
 
+def with_earlier(folder: Path) -> list[Path]:
+    """The folder, and then those that its earlier results were moved to."""
+    return [folder, *sorted(folder.glob(f"{_EARLIER}/*/"))]
+
+
 def episodes_scored(folder: Path) -> int:
     """The episodes of the evaluation in a folder, finished or not, and of those in its `earlier/`."""
     count = 0
-    for each in [folder, *folder.glob(f"{EARLIER}/*")]:
+    for each in with_earlier(folder):
         try:
             count += len(RESULT.read(each)["episodes"])
         except (ArmkitError, KeyError, TypeError):
@@ -118,7 +123,7 @@ def episodes_scored(folder: Path) -> int:
 
 
 def _move(paths: list[Path], folder: Path) -> None:
-    places = (folder / EARLIER / str(number) for number in itertools.count(1))
+    places = (folder / _EARLIER / str(number) for number in itertools.count(1))
     place = next(each for each in places if not each.exists())
     try:
         for path in paths:

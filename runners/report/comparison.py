@@ -8,25 +8,17 @@ from statistics import fmean
 from armkit.envs.identity import same_env
 from armkit.envs.perturbations import FACTORS
 from armkit.runners.evaluate.failures import KINDS, in_words
-from armkit.runners.report.estimates import (
-    cells,
-    errors,
-    success,
-    success_in,
-    success_over_tasks,
-    successes_by_scene,
-)
-from armkit.runners.report.folders import Run
+from armkit.runners.report.estimates import cells, errors, success, success_over_tasks, successes_by_scene
 from armkit.runners.report.runs import Experiment
-from armkit.runners.report.scores import VALIDATION, Outcome, Score
+from armkit.runners.report.scores import VALIDATION
 from armkit.runners.report.statistics import ENOUGH_SEEDS, Estimate, lead
-from armkit.runners.report.table import Cell, Column, Row, Table, estimate, number, text
+from armkit.runners.report.table import Row, Table, number, text
 from armkit.runners.train.config import OUTPUT_SETTINGS
 
 _MOST_IN_ALL_PAIRS = 4
 _EXPERIMENT, _SEEDS = text("Experiment", "experiment"), number("Seeds", "seeds")
-_EPISODES = number("Episodes", "episodes")
-_POSITION = estimate("Position error (mm)", "position_error_m", ".1f", 1000)
+_EPISODES, _SUCCESS = number("Episodes", "episodes"), number("Success", "success", ".1%")
+_POSITION = number("Position error (mm)", "position_error_m", ".1f", 1000)
 _BLIND_POSITION = number("Blind (mm)", "blind_position_error_m", ".1f", 1000)
 _WITHHELD = " An experiment has no success rate while the final test of one of its runs is unfinished."
 _OVER_SEEDS = "Means over training seeds. With two or more, a 95% interval covers both seeds and scenes."
@@ -36,22 +28,21 @@ def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
     """What `--csv` prints."""
     rows = []
     for experiment in experiments:
-        runs, settings = experiment.runs, experiment.settings
-        scores = [score for run in runs if (score := experiment.test_of(run))]
-        rates = [score.success_rate for score in scores]
-        tested = success(experiment)
+        runs, tests = experiment.runs, experiment.tests
+        rates = [score.success_rate for _, score in tests]
+        tested = success(tests)
         row = {
             "task": experiment.task,
             "method": experiment.method,
-            "recipe": settings["recipe"],
-            "backend": settings["rlbench.backend"],
+            "recipe": experiment.recipe,
+            "backend": experiment.backend,
             "differences": experiment.differences,
             "runs": len(runs),
             "tested_runs": sum(run.evaluations.test is not None for run in runs),
             "success_mean": tested and tested.mean,
             "success_min": min(rates, default=None),
             "success_max": max(rates, default=None),
-            "invalid_action_rate": _mean(score.invalid_action_rate for score in scores),
+            "invalid_action_rate": _mean(score.invalid_action_rate for _, score in tests),
             "updates": _mean(run.total("update") for run in runs),
             "env_steps": _mean(run.total("env_steps") for run in runs),
             "seconds": _mean(run.total("seconds") for run in runs),
@@ -72,21 +63,15 @@ def conditions(experiments: Sequence[Experiment]) -> list[str]:
 
 
 def others(experiments: Sequence[Experiment]) -> list[str]:
-    return list(
-        dict.fromkeys(name for each in experiments for run in each.runs for name in run.evaluations.others)
-    )
-
-
-def with_steps(experiment: Experiment, case: str) -> list[tuple[Run, Score]]:
-    """The scores that say why episodes failed. A case is a condition, another evaluation, or "" for clean."""
-    return [(run, score) for run in experiment.runs if (score := run.evaluations.with_steps(case))]
+    names = (name for each in experiments for run in each.runs for name in run.evaluations.others)
+    return list(dict.fromkeys(names))
 
 
 def overview(experiments: Sequence[Experiment]) -> Table:
     rows: dict[str, Row] = {each.task: {"task": each.task} for each in experiments}
     by_label: dict[str, list[Experiment]] = {}
     for each in experiments:
-        rows[each.task] |= cells(each.label, success(each))
+        rows[each.task] |= cells(each.label, success(each.tests))
         by_label.setdefault(each.label, []).append(each)
     means: Row = {}
     for label, own in by_label.items():
@@ -101,7 +86,7 @@ def overview(experiments: Sequence[Experiment]) -> Table:
         "All tasks",
         note,
         [*rows.values(), *([{"task": "Mean", **means}] if means else [])],
-        [text("Task", "task"), *(estimate(label, label) for label in by_label)],
+        [text("Task", "task"), *(number(label, label, ".1%") for label in by_label)],
     )
 
 
@@ -124,7 +109,7 @@ def comparison(experiments: Sequence[Experiment]) -> Table:
         )
     columns = [
         *(_EXPERIMENT, number("Runs", "runs"), number("Seeds scored", "seeds"), *unfinished),
-        estimate("Success", "success", mean="success_mean"),
+        number("Success", "success", ".1%", mean="success_mean"),
         *(number("Lowest", "success_min", ".1%"), number("Highest", "success_max", ".1%")),
         *(number("Invalid actions", "invalid_action_rate", ".1%"), _POSITION, _BLIND_POSITION),
         *(number("Updates", "updates"), number("Environment steps", "env_steps")),
@@ -170,7 +155,7 @@ def paired(experiments: Sequence[Experiment], baseline: Experiment | None) -> Ta
         rows.append(row | {"verdict": found.verdict if found else "no scenes in common"})
     columns = [
         *(_EXPERIMENT, text("Against", "against"), _SEEDS, number("Scenes", "scenes")),
-        *(estimate("Lead (points)", "lead", "+.1f", 100), number("p, seeds", "p_seeds", ".2g")),
+        *(number("Lead (points)", "lead", "+.1f", 100), number("p, seeds", "p_seeds", ".2g")),
         *(number("Scenes won", "scenes_won"), number("Lost", "scenes_lost")),
         *(number("p, scenes", "p_scenes", ".2g"), text("Verdict", "verdict")),
     ]
@@ -205,9 +190,9 @@ def errors_on_demos(experiments: Sequence[Experiment]) -> Table:
     ]
     columns = [
         *(_EXPERIMENT, text("Demos", "demos"), _SEEDS, _POSITION, _BLIND_POSITION),
-        estimate("Rotation error (deg)", "rotation_error_deg", ".1f"),
+        number("Rotation error (deg)", "rotation_error_deg", ".1f"),
         number("Blind (deg)", "blind_rotation_error_deg", ".1f"),
-        *(estimate("Gripper wrong", "gripper_error"), number("Blind", "blind_gripper_error", ".1%")),
+        *(number("Gripper wrong", "gripper_error", ".1%"), number("Blind", "blind_gripper_error", ".1%")),
     ]
     note = (
         "From each keypoint to the next, so small errors are not a success rate. The blind policy gives the "
@@ -219,27 +204,20 @@ def errors_on_demos(experiments: Sequence[Experiment]) -> Table:
 def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
     rows = []
     for experiment in experiments:
-        groups: dict[tuple[str, int], dict[tuple[int, int], list[Outcome]]] = {}
-        for index, run in enumerate(experiment.runs):
-            if (test := experiment.test_of(run)) is None:
-                continue
-            for outcome in filter(lambda each: each.task, test.outcomes):
-                # Variation -1 stands for the whole task.
-                for variation in {-1, -1 if outcome.variation is None else outcome.variation}:
-                    by_run = groups.setdefault((str(outcome.task), variation), {})
-                    by_run.setdefault((index, run.seed), []).append(outcome)
-        sizes = Counter(task for task, _ in groups)
-        for (task, variation), by_run in sorted(groups.items()):
-            if variation >= 0 and sizes[task] == 2:
-                continue  # The task's only variation needs no row of its own.
-            first, *_ = by_run.values()
-            goal = first[0].goal if variation >= 0 or sizes[task] == 2 else None
-            about = {"task": task, "variation": None if variation < 0 else variation, "goal": goal}
-            found = cells("success", success_in([(seed, own) for (_, seed), own in by_run.items()]))
-            rows.append({"experiment": experiment.label, **about, "scenes": len(first), **found})
+        tests = experiment.tests
+        seen = {(each.task, each.variation) for _, test in tests for each in test.outcomes if each.task}
+        for task in sorted({task for task, _ in seen}):
+            variations = sorted(variation for own, variation in seen if own == task and variation is not None)
+            # None stands for the whole task. A task's only variation needs no row of its own.
+            for variation in [None, *variations] if len(variations) > 1 else [None]:
+                scores = [(seed, part) for seed, test in tests if (part := test.within(task, variation))]
+                _, first = scores[0]
+                goal = first.outcomes[0].goal if variation is not None or len(variations) == 1 else None
+                row = {"experiment": experiment.label, "task": task, "variation": variation, "goal": goal}
+                rows.append(row | {"scenes": first.episodes} | cells("success", success(scores)))
     columns = [
         *(_EXPERIMENT, text("Task", "task"), number("Variation", "variation"), text("Example goal", "goal")),
-        *(number("Scenes", "scenes"), estimate("Success", "success")),
+        *(number("Scenes", "scenes"), _SUCCESS),
     ]
     return Table("goals", "Tasks and goals", f"The final test's episodes. {_OVER_SEEDS}", rows, columns)
 
@@ -247,37 +225,26 @@ def tasks_and_goals(experiments: Sequence[Experiment]) -> Table:
 def perturbations(experiments: Sequence[Experiment]) -> Table:
     names, rows = conditions(experiments), []
     for each in experiments:
-        row = {"experiment": each.label, **cells("none", success(each))}
+        row = {"experiment": each.label, **cells("none", success(each.tests))}
         for name in names:
             found = _perturbed(each, name)
             row |= cells(name, found) | {f"{name}_seeds": found and found.seeds}
         rows.append(row)
-
-    def column(name: str) -> Column:
-        def cell(row: Row) -> Cell:
-            shown = estimate(name, name).cell(row)
-            return shown._replace(aside=shown.aside or "1 seed") if shown.text else shown
-
-        return Column(name.replace("+", " + "), cell)
-
     note = f"The tested checkpoint's success in the same scenes, from armkit eval --perturb. {_OVER_SEEDS}"
-    columns = [_EXPERIMENT, *map(column, ["none", *names])]
-    return Table("perturbations", "Under perturbations", note, rows if names else [], columns)
+    rates = [number(name.replace("+", " + "), name, ".1%", no_interval="1 seed") for name in ["none", *names]]
+    return Table("perturbations", "Under perturbations", note, rows if names else [], [_EXPERIMENT, *rates])
 
 
 def other_evaluations(experiments: Sequence[Experiment]) -> Table:
     rows = []
     for each in experiments:
         for name in others([each]):
-            scores = {run.path: score for run in each.runs if (score := run.evaluations.others.get(name))}
-            found = success(each, lambda run, scores=scores: scores.get(run.path))  # type: ignore[misc]
+            scores = [(run.seed, score) for run in each.runs if (score := run.evaluations.others.get(name))]
+            found = success(scores)
             row = {"experiment": each.label, "evaluation": name, "seeds": found and found.seeds}
-            episodes = sum(score.episodes for score in scores.values())
+            episodes = sum(score.episodes for _, score in scores)
             rows.append(row | cells("success", found) | {"episodes": episodes})
-    columns = [
-        *(_EXPERIMENT, text("Evaluation", "evaluation"), _SEEDS),
-        *(_EPISODES, estimate("Success", "success")),
-    ]
+    columns = [_EXPERIMENT, text("Evaluation", "evaluation"), _SEEDS, _EPISODES, _SUCCESS]
     note = (
         "The best checkpoint in other scenes, backends or tasks, with other goals, or on a robot again; and "
         "a robot's earlier final tests. "
@@ -289,7 +256,7 @@ def other_evaluations(experiments: Sequence[Experiment]) -> Table:
 def failures(experiments: Sequence[Experiment]) -> Table:
     rows, cases = [], [*conditions(experiments), *others(experiments)]
     for experiment, condition in itertools.product(experiments, ["", *cases]):
-        outcomes = [each for _, score in with_steps(experiment, condition) for each in score.outcomes]
+        outcomes = [each for _, score in experiment.with_steps(condition) for each in score.outcomes]
         kinds = Counter(each.failure for each in outcomes if not each.success)
         if outcomes and (kinds or not condition):
             reasons = Counter(each.invalid_reason for each in outcomes if each.invalid_reason)
@@ -303,9 +270,8 @@ def failures(experiments: Sequence[Experiment]) -> Table:
         text("Why out of reach", "invalid_reasons"),
     ]
     note = "Episodes of all seeds together, by what the arm itself could tell."
-    if any(
-        run.evaluations.test and not run.evaluations.with_steps("") for e in experiments for run in e.runs
-    ):
+    evaluations = [run.evaluations for each in experiments for run in each.runs]
+    if any(each.test and not each.with_steps("") for each in evaluations):
         note += " A run that an earlier release tested is counted once armkit eval has scored it again."
     return Table("failures", "Why episodes fail", note, rows, columns)
 
@@ -321,7 +287,7 @@ def each_run(experiments: Sequence[Experiment]) -> Table:
             row["position_error_m"] = run.evaluations.errors.get(VALIDATION, {}).get("position_error_m")
             rows.append(row | {"updates": run.total("update"), "seconds": run.total("seconds")})
     columns = [
-        *(text("Folder", "folder"), number("Seed", "seed", ".0f"), estimate("Success", "success")),
+        *(text("Folder", "folder"), number("Seed", "seed", ".0f"), _SUCCESS),
         *(number("Test episodes", "episodes"), _POSITION, number("Updates", "updates")),
         number("Minutes", "seconds", ",.1f", 1 / 60),
     ]
@@ -329,7 +295,7 @@ def each_run(experiments: Sequence[Experiment]) -> Table:
 
 
 def _perturbed(experiment: Experiment, condition: str) -> Estimate | None:
-    return success(experiment, lambda run: run.evaluations.perturbed.get(condition))
+    return success(experiment.scores(lambda each: each.perturbed.get(condition)))
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

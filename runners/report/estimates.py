@@ -1,12 +1,11 @@
 """An experiment's scores as means with their intervals."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from statistics import fmean
 
 from armkit.runners.evaluate.intervals import REPORTED_ERRORS, STANDARD_ERROR
-from armkit.runners.report.folders import Run
-from armkit.runners.report.runs import Experiment
-from armkit.runners.report.scores import Outcome, Score
+from armkit.runners.report.runs import Experiment, Scores
+from armkit.runners.report.scores import Outcome
 from armkit.runners.report.statistics import (
     Estimate,
     Rates,
@@ -19,19 +18,12 @@ from armkit.runners.report.statistics import (
 from armkit.runners.report.table import Row
 
 
-def success(experiment: Experiment, score_of: Callable[[Run], Score | None] | None = None) -> Estimate | None:
-    """In the final test, unless `score_of` gives another evaluation."""
-    return rate_over_seeds(*_tally(experiment, score_of or experiment.test_of))
+def success(scores: Scores) -> Estimate | None:
+    return rate_over_seeds(*_tally(scores))
 
 
 def success_over_tasks(experiments: Sequence[Experiment]) -> Estimate | None:
-    return mean_over_tasks([_tally(each, each.test_of) for each in experiments])
-
-
-def success_in(episodes: Sequence[tuple[int, Sequence[Outcome]]]) -> Estimate | None:
-    """From each run's seed and some of its episodes."""
-    rates = [(seed, fmean(each.success for each in own), _scenes(own)) for seed, own in episodes]
-    return rate_over_seeds(rates, _by_scene(episodes, lambda outcome: outcome.scene))
+    return mean_over_tasks([_tally(each.tests) for each in experiments])
 
 
 def successes_by_scene(experiment: Experiment) -> Successes:
@@ -43,9 +35,7 @@ def successes_by_scene(experiment: Experiment) -> Successes:
         task = outcome.task or settings["rlbench.task"]
         return settings["rlbench.backend"], task, variation or 0, outcome.scene
 
-    return _by_scene(
-        [(run.seed, test.outcomes) for run in experiment.runs if (test := experiment.test_of(run))], scene
-    )
+    return _by_scene(experiment.tests, scene)
 
 
 def errors(experiment: Experiment, demos: str) -> Row:
@@ -58,9 +48,8 @@ def errors(experiment: Experiment, demos: str) -> Row:
             if name in own
         ]
         blind = by_seed((seed, own[f"blind_{name}"]) for seed, own in found if f"blind_{name}" in own)
-        row |= cells(name, error_over_seeds(runs)) | {
-            f"blind_{name}": fmean(blind.values()) if blind else None
-        }
+        row |= cells(name, error_over_seeds(runs))
+        row[f"blind_{name}"] = fmean(blind.values()) if blind else None
     return row
 
 
@@ -69,10 +58,9 @@ def cells(key: str, found: Estimate | None) -> Row:
     return {key: found and found.mean, f"{key}_low": low, f"{key}_high": high}
 
 
-def _tally(experiment: Experiment, score_of: Callable[[Run], Score | None]) -> tuple[Rates, Successes]:
-    scored = [(run.seed, score) for run in experiment.runs if (score := score_of(run))]
-    rates = [(seed, score.success_rate, _scenes(score.outcomes)) for seed, score in scored]
-    return rates, _by_scene([(seed, score.outcomes) for seed, score in scored], lambda outcome: outcome.scene)
+def _tally(scores: Scores) -> tuple[Rates, Successes]:
+    rates = [(seed, score.success_rate, _scenes(score.outcomes)) for seed, score in scores]
+    return rates, _by_scene(scores, lambda outcome: outcome.scene)
 
 
 def _scenes(outcomes: Sequence[Outcome]) -> int:
@@ -80,13 +68,11 @@ def _scenes(outcomes: Sequence[Outcome]) -> int:
     return len({each.scene for each in outcomes} - {None}) or len(outcomes)
 
 
-def _by_scene(
-    episodes: Iterable[tuple[int, Sequence[Outcome]]], key: Callable[[Outcome], Hashable]
-) -> Successes:
+def _by_scene(scores: Scores, key: Callable[[Outcome], Hashable]) -> Successes:
     seen: dict[int, dict[Hashable, list[bool]]] = {}
-    for seed, outcomes in episodes:
+    for seed, score in scores:
         own = seen.setdefault(seed, {})
-        for each in outcomes:
+        for each in score.outcomes:
             if each.scene is not None:
                 own.setdefault(key(each), []).append(each.success)
     return {seed: {scene: fmean(tries) for scene, tries in own.items()} for seed, own in seen.items()}

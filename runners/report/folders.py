@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,10 +20,10 @@ from armkit.helpers.settings import flatten
 from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.evaluate.results import method_label
 from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.report.scores import Evaluations, Unfinished, read_evaluations, read_unfinished
+from armkit.runners.report.scores import read_evaluations, read_unfinished
 from armkit.runners.train.config import BUDGET_KEY, experiment_settings
 from armkit.runners.train.logs import warn_of_lost_rows
-from armkit.runners.train.provenance import Provenance, latest_progress, read_provenance
+from armkit.runners.train.provenance import latest_progress, read_provenance
 from armkit.runners.train.run_folder import read_start
 
 logger = logging.getLogger(__name__)
@@ -34,35 +33,42 @@ Columns = dict[str, NDArray[np.float64]]
 _IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
 
 
-@dataclass(frozen=True)
 class Run:
-    path: Path
-    settings: dict[str, Any]
-    train: Columns
-    eval: Columns
-    start: tuple[str, int] | None
-    provenance: Provenance
-    practised: bool
-    evaluations: Evaluations
-    unfinished: list[Unfinished]
+    """What a report needs of a run's folder."""
 
-    @property
-    def seed(self) -> int:
-        return self.settings["framework.start_seed"]
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = settings = _read_settings(path)
+        self.seed: int = settings["framework.start_seed"]
 
-    @property
-    def task(self) -> str:
-        tasks = list(map(str, self.settings.get("rlbench.tasks") or ()))
-        return tasks_title(str(self.settings["rlbench.task"]), tasks)
+        checkpoints = Checkpoints(path)
+        last_update, saved_scores = max(checkpoints.updates(), default=0), _saved_scores(checkpoints)
+        train, scores = (
+            read_table(log, "update", whole_until=last_update) if log.is_file() else []
+            for log in (path / "train.csv", path / "eval.csv")
+        )
+        period = settings.get("framework.log_freq")
+        if settings.get("framework.csv_logging") and isinstance(period, int):
+            warn_of_lost_rows(path / "train.csv", train, last_update, period)
+            last_scored = max((int(score["update"]) for score in saved_scores), default=0)
+            warn_of_lost_rows(path / "eval.csv", scores, last_scored, 1)
+        self.train, self.eval = _columns(train), _columns(scores)
+        validations = scores or saved_scores
 
-    @property
-    def method(self) -> str:
-        return method_label(str(self.settings["method.name"]), practised=self.practised)
+        try:
+            self.start = read_start(path)
+        except DamagedError as error:
+            logger.warning(str(error))
+            self.start = None
+        self.provenance = read_provenance(path, settings)
+        self.evaluations = read_evaluations(path, validations, last_update, self.provenance.environment)
+        self.unfinished = read_unfinished(path)
 
-    @cached_property
-    def kind(self) -> tuple[str, str, str, str]:
-        """Its task, method, recipe and backend."""
-        return self.task, self.method, str(self.settings["recipe"]), str(self.settings["rlbench.backend"])
+        tasks = list(map(str, settings.get("rlbench.tasks") or ()))
+        self.task = tasks_title(str(settings["rlbench.task"]), tasks)
+        practised = _has_practised(settings, [*train[-1:], *validations[-1:], latest_progress(path)])
+        self.method = method_label(str(settings["method.name"]), practised=practised)
+        self.kind = self.task, self.method, str(settings["recipe"]), str(settings["rlbench.backend"])
 
     @property
     def has_unfinished_test(self) -> bool:
@@ -87,8 +93,14 @@ class Run:
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
     """Every run at or under the paths, each counted once, and sorted by kind and seed."""
-    folders = {folder.resolve(): folder for path in paths for folder in _find_runs(path)}
-    runs = _without_copies([_read_run(folder) for folder in folders.values()])
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        if not path.is_dir():
+            raise ArmkitError(f"{path} is not a folder. Give a run, or a folder that holds runs.")
+        if not (found := _runs_under(path, set())):
+            raise ArmkitError(f"No runs under {path}: a run is a folder with config.yaml and train.log.")
+        folders |= {folder.resolve(): folder for folder in found}
+    runs = _without_copies([Run(folder) for folder in folders.values()])
     return sorted(runs, key=lambda run: (run.kind, run.seed))
 
 
@@ -99,7 +111,7 @@ def _without_copies(runs: Sequence[Run]) -> list[Run]:
         return run.total("update") or 0, run.evaluations.test is not None, run.has_unfinished_test
 
     kept = []
-    for same in merged([[run] for run in runs], lambda one, other: _are_copies(one[0], other[0])):
+    for same in grouped(runs, _are_copies):
         furthest, *rest = sorted(same, key=progress, reverse=True)
         for run in rest:
             logger.warning(
@@ -121,7 +133,12 @@ def _are_copies(one: Run, other: Run) -> bool:
     return seconds[0] == seconds[1] and settings[0] == settings[1]
 
 
+def grouped(runs: Sequence[Run], belong: Callable[[Run, Run], bool]) -> list[list[Run]]:
+    return merged([[run] for run in runs], lambda one, other: belong(one[0], other[0]))
+
+
 def merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]], bool]) -> list[list[Run]]:
+    """Each group joins the first earlier one that it belongs with. A joined group is sorted by seed."""
     merged: list[list[Run]] = []
     for group in groups:
         if same := next((earlier for earlier in merged if belong(earlier, group)), None):
@@ -130,15 +147,6 @@ def merged(groups: Sequence[list[Run]], belong: Callable[[list[Run], list[Run]],
         else:
             merged.append(group)
     return merged
-
-
-def _find_runs(path: Path) -> list[Path]:
-    if not path.is_dir():
-        raise ArmkitError(f"{path} is not a folder. Give a run, or a folder that holds runs.")
-    runs = _runs_under(path, set())
-    if not runs:
-        raise ArmkitError(f"No runs under {path}: a run is a folder with config.yaml and train.log.")
-    return runs
 
 
 def _runs_under(folder: Path, seen: set[Path]) -> list[Path]:
@@ -152,30 +160,6 @@ def _runs_under(folder: Path, seen: set[Path]) -> list[Path]:
         logger.warning(f"{folder / RUN_CONFIG.file} is missing, so that run is left out.")
     children = [child for child in sorted(folder.iterdir()) if child.is_dir() and child.name[0] != "."]
     return [run for child in children for run in _runs_under(child, seen)]
-
-
-def _read_run(folder: Path) -> Run:
-    settings, checkpoints = _read_settings(folder), Checkpoints(folder)
-    saved = max(checkpoints.updates(), default=0)
-    train, scores = (
-        read_table(path, "update", whole_until=saved) if path.is_file() else []
-        for path in (folder / "train.csv", folder / "eval.csv")
-    )
-    period = settings.get("framework.log_freq")
-    if settings.get("framework.csv_logging") and isinstance(period, int):
-        warn_of_lost_rows(folder / "train.csv", train, saved, period)
-        scored = max((int(score["update"]) for score in _saved_scores(checkpoints)), default=0)
-        warn_of_lost_rows(folder / "eval.csv", scores, scored, 1)
-    try:
-        start = read_start(folder)
-    except DamagedError as error:
-        logger.warning(str(error))
-        start = None
-    provenance, validations = read_provenance(folder, settings), scores or _saved_scores(checkpoints)
-    evaluations = read_evaluations(folder, validations, saved, provenance.environment)
-    practised = _has_practised(settings, [*train[-1:], *validations[-1:], latest_progress(folder)])
-    logs = _columns(train), _columns(scores)
-    return Run(folder, settings, *logs, start, provenance, practised, evaluations, read_unfinished(folder))
 
 
 def _has_practised(settings: Mapping[str, Any], counters: Sequence[Mapping[str, Any]]) -> bool:

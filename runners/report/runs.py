@@ -3,14 +3,13 @@
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from armkit.envs.identity import EnvIdentity, same_env
+from armkit.envs.identity import same_env
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.report.folders import Run, merged, read_runs
-from armkit.runners.report.scores import Score
+from armkit.runners.report.folders import Run, grouped, merged, read_runs
+from armkit.runners.report.scores import Evaluations, Score
 from armkit.runners.train.config import (
     DEMOS_KEY,
     MACHINE_SETTINGS,
@@ -20,7 +19,7 @@ from armkit.runners.train.config import (
 )
 from armkit.runners.train.provenance import Source
 
-_DEMO_PATHS = ("rlbench.demo_path", "rlbench.eval_demo_path")
+_DEMO_PATH, _HELD_OUT_PATH = "rlbench.demo_path", "rlbench.eval_demo_path"
 _GLITCHES_KEY = "rlbench.keypoints.skip_glitches"
 _BY_EFFECT = (SOURCE_KEY, DEMOS_KEY, _GLITCHES_KEY)
 """Runs may differ in these settings, and still have learnt from the same."""
@@ -28,45 +27,42 @@ _UNKNOWN = "not recorded"
 _HEADINGS = ("task", "setting")
 """No experiment can have these names, which head columns in tables that have one for each experiment."""
 
+Scores = list[tuple[int, Score]]
+"""One evaluation of several runs, each with its training seed."""
 
-@dataclass(frozen=True)
+
 class Experiment:
-    runs: list[Run]
-    differences: str = ""
-    """Its values of the settings that differ among experiments of one task, method, recipe and backend."""
-    departures: str = ""
-    """Those of its `differences` that most of these experiments do not share."""
-    name: str = ""
-    """From `--name`, if any."""
+    """Runs that are seeds of one setup. `read_experiments` fills in what sets it apart from others."""
+
+    def __init__(self, runs: list[Run]) -> None:
+        self.runs = runs
+        self.task, self.method, self.recipe, self.backend = runs[0].kind
+        self.unfinished_tests = sum(run.has_unfinished_test for run in runs)
+        self.environment = next(filter(None, (run.provenance.environment for run in runs)), None)
+
+        self.settings = dict(runs[0].settings)
+        if any(run.settings.get(_GLITCHES_KEY) for run in runs):
+            self.settings[_GLITCHES_KEY] = True
+        if len({run.settings.get(SOURCE_KEY) for run in runs}) > 1:
+            self.settings[SOURCE_KEY] = _any_seed(self.settings[SOURCE_KEY])
+
+        self.differences = ""
+        """Its values of what differs among experiments of one task, method, recipe and backend."""
+        self.departures = ""
+        """Those of its `differences` that most of these experiments do not share."""
+        self.name = ""
+        """From `--name`, if any."""
+
+    def scores(self, pick: Callable[[Evaluations], Score | None]) -> Scores:
+        return [(run.seed, score) for run in self.runs if (score := pick(run.evaluations))]
 
     @property
-    def settings(self) -> dict[str, Any]:
-        settings = self.runs[0].settings
-        if any(run.settings.get(_GLITCHES_KEY) for run in self.runs):
-            settings = settings | {_GLITCHES_KEY: True}
-        if len({run.settings.get(SOURCE_KEY) for run in self.runs}) > 1:
-            return settings | {SOURCE_KEY: _any_seed(settings[SOURCE_KEY])}
-        return settings
+    def tests(self) -> Scores:
+        """Empty while any run's test is unfinished, since a mean of the finished ones would be biased."""
+        return [] if self.unfinished_tests else self.scores(lambda each: each.test)
 
-    @property
-    def unfinished_tests(self) -> int:
-        return sum(run.has_unfinished_test for run in self.runs)
-
-    def test_of(self, run: Run) -> Score | None:
-        """None while any run's test is unfinished, since a mean of the finished ones would be biased."""
-        return None if self.unfinished_tests else run.evaluations.test
-
-    @property
-    def task(self) -> str:
-        return self.runs[0].task
-
-    @property
-    def method(self) -> str:
-        return self.runs[0].method
-
-    @property
-    def environment(self) -> EnvIdentity | None:
-        return next(filter(None, (run.provenance.environment for run in self.runs)), None)
+    def with_steps(self, case: str) -> Scores:
+        return self.scores(lambda each: each.with_steps(case))
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -74,33 +70,26 @@ class Experiment:
         found = {}
         if environment := self.environment:
             found = {"environment": environment.title, "task_version": environment.task_version}
-        for known, settings in ((run.provenance, run.settings) for run in self.runs):
-            if settings.get("rlbench.demo_path") and known.demo_digest:
-                found["demos"] = known.demo_digest[:6]
-            if settings.get("rlbench.eval_demo_path") and known.held_out_digest:
-                found["held_out_demos"] = known.held_out_digest[:6]
+        for run in self.runs:
+            found |= {name: digest[:6] for name, digest in _demo_digests(run).items()}
         return found
 
     @property
     def label(self) -> str:
-        _, method, recipe, backend = self.runs[0].kind
-        title = f"{method} ({recipe})" if method == self.settings["method.name"] else f"{method}, {recipe}"
-        return self.name or ", ".join(filter(None, (title, backend, self.departures)))
+        is_plain = self.method == self.settings["method.name"]
+        title = f"{self.method} ({self.recipe})" if is_plain else f"{self.method}, {self.recipe}"
+        return self.name or ", ".join(filter(None, (title, self.backend, self.departures)))
 
 
 def read_experiments(paths: Sequence[Path], names: Sequence[Sequence[str]] = ()) -> list[Experiment]:
     """Every run at or under the paths, each counted once. Each of `names` is a folder and a name."""
-    found = [Experiment(runs) for runs in _group_runs(read_runs(paths))]
-    robots = {each.environment.name for each in found if each.environment and each.environment.digest}
-    experiments = [
-        described
-        for _, peers in itertools.groupby(found, key=lambda each: each.runs[0].kind)
-        for described in _with_differences(list(peers), always_says_where=len(robots) > 1)
-    ]
+    experiments = [Experiment(runs) for runs in _group_runs(read_runs(paths))]
+    robots = {each.environment.name for each in experiments if each.environment and each.environment.digest}
+    for _, peers in itertools.groupby(experiments, key=lambda each: each.runs[0].kind):
+        _note_differences(list(peers), always_says_where=len(robots) > 1)
     for folder, name in names:
-        experiments = _named(experiments, Path(folder).expanduser(), " ".join(name.split()))
-    if names:
-        _check_names(experiments)
+        _give_name(experiments, Path(folder).expanduser(), " ".join(name.split()))
+    _check_names(experiments)
     return experiments
 
 
@@ -118,23 +107,21 @@ def experiments_under(folder: Path, experiments: Sequence[Experiment], option: s
     return found
 
 
-def _with_differences(peers: Sequence[Experiment], *, always_says_where: bool) -> list[Experiment]:
+def _note_differences(peers: Sequence[Experiment], *, always_says_where: bool) -> None:
     settings = [each.settings for each in peers]
     compared = [key for key in _differing(settings) if key not in OUTPUT_SETTINGS]
     facts = [{key: own.get(key) for key in compared} for own in settings]
-    if not all(
-        same_env(one.environment, other.environment) for one, other in itertools.combinations(peers, 2)
-    ):
+    environments = [each.environment for each in peers]
+    if not all(same_env(*pair) for pair in itertools.combinations(environments, 2)):
         facts = [own | _environment_facts(each, peers) for own, each in zip(facts, peers, strict=True)]
     # Digests and folders say little, so they serve only where nothing else tells two apart.
     for key in ("demos", "held_out_demos", "first_run"):
         values = [(each.inputs | {"first_run": str(each.runs[0].path)}).get(key, _UNKNOWN) for each in peers]
         tied = [{value for other, value in zip(facts, values, strict=True) if other == own} for own in facts]
-        facts = [
-            own | {key: value} if len(among) > 1 else own
-            for own, value, among in zip(facts, values, tied, strict=True)
-        ]
-    described, keys = [], _differing(facts)
+        for own, value, among in zip(facts, values, tied, strict=True):
+            if len(among) > 1:
+                own[key] = value
+    keys = _differing(facts)
     for each, own in zip(peers, facts, strict=True):
         differences = {key: f"{key}={own[key]}" for key in keys if key in own}
         departures = {
@@ -145,9 +132,7 @@ def _with_differences(peers: Sequence[Experiment], *, always_says_where: bool) -
         if always_says_where and each.environment and each.environment.digest:
             where = {"environment": differences.get("environment", f"environment={each.environment.name}")}
             differences, departures = differences | where, departures | where
-        texts = {"differences": ", ".join(differences.values()), "departures": ", ".join(departures.values())}
-        described.append(Experiment(each.runs, **texts))
-    return described
+        each.differences, each.departures = ", ".join(differences.values()), ", ".join(departures.values())
 
 
 def _environment_facts(experiment: Experiment, peers: Sequence[Experiment]) -> dict[str, str]:
@@ -169,13 +154,13 @@ def _differing(facts: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(each.get(key) != facts[0].get(key) for each in facts)]
 
 
-def _named(experiments: Sequence[Experiment], folder: Path, name: str) -> list[Experiment]:
+def _give_name(experiments: Sequence[Experiment], folder: Path, name: str) -> None:
     if not name:
         raise ArmkitError(f"--name {folder} needs a name that is not blank.")
-    meant = {id(each): each for each in experiments_under(folder, experiments, "--name")}
-    if earlier := next((each.name for each in meant.values() if each.name not in ("", name)), None):
-        raise ArmkitError(f"--name calls the experiment of {folder} both '{earlier}' and '{name}'. Keep one.")
-    return [replace(each, name=name) if id(each) in meant else each for each in experiments]
+    for each in experiments_under(folder, experiments, "--name"):
+        if each.name not in ("", name):
+            raise ArmkitError(f"--name calls {folder} both '{each.name}' and '{name}'. Keep one.")
+        each.name = name
 
 
 def _check_names(experiments: Sequence[Experiment]) -> None:
@@ -193,15 +178,10 @@ def _check_names(experiments: Sequence[Experiment]) -> None:
 
 def _group_runs(runs: Sequence[Run]) -> list[list[Run]]:
     """The runs of each experiment, in the order of their first runs."""
-
-    def have_same_settings(one: list[Run], other: list[Run]) -> bool:
-        ours, theirs = ((group[0].method, _compared(group[0].settings)) for group in (one, other))
-        return ours == theirs
-
-    alike = merged([[run] for run in runs], have_same_settings)
+    compared = {run: (run.method, _compared(run.settings)) for run in runs}
+    alike = grouped(runs, lambda one, other: compared[one] == compared[other])
     groups = [group for each in alike for agreeing in _by_inputs(each) for group in _by_machine(agreeing)]
-    places = {run.path: place for place, run in enumerate(runs)}
-    return sorted(groups, key=lambda group: places[group[0].path])
+    return sorted(groups, key=lambda group: runs.index(group[0]))
 
 
 def _any_seed(path: str) -> str:
@@ -210,28 +190,19 @@ def _any_seed(path: str) -> str:
 
 def _by_inputs(runs: Sequence[Run]) -> list[list[Run]]:
     """Group by demos, environment and source. A run that recorded less joins the one group that it fits."""
-
-    def are_alike(one: list[Run], other: list[Run]) -> bool:
-        ours, theirs = (
-            [each is None for each in vars(group[0].provenance).values()] for group in (one, other)
-        )
-        return ours == theirs and _same_inputs(one[0], other[0])
-
-    groups = merged([[run] for run in runs], are_alike)
-    fits: dict[Path, list[bool]] = {}
+    missing = {run: [value is None for value in vars(run.provenance).values()] for run in runs}
+    groups = grouped(runs, lambda one, other: missing[one] == missing[other] and _same_inputs(one, other))
+    fits: dict[Run, list[bool]] = {}
     for group in groups:
         row = [any(_same_inputs(*pair) for pair in itertools.product(group, other)) for other in groups]
-        fits |= {run.path: row for run in group}
-    return merged(groups, lambda one, other: fits[one[0].path] == fits[other[0].path])
+        fits |= dict.fromkeys(group, row)
+    return merged(groups, lambda one, other: fits[one[0]] == fits[other[0]])
 
 
 def _by_machine(runs: Sequence[Run]) -> list[list[Run]]:
     """Runs with other machine settings are more seeds of one experiment, unless they share a seed."""
-
-    def machine(run: Run) -> list[Any]:
-        return [run.settings.get(key) for key in MACHINE_SETTINGS.difference(_DEMO_PATHS)]
-
-    alike = merged([[run] for run in runs], lambda one, other: machine(one[0]) == machine(other[0]))
+    keys = MACHINE_SETTINGS - {_DEMO_PATH, _HELD_OUT_PATH}
+    alike = grouped(runs, lambda one, other: all(one.settings.get(k) == other.settings.get(k) for k in keys))
     return merged(alike, lambda one, other: not {run.seed for run in one} & {run.seed for run in other})
 
 
@@ -242,38 +213,38 @@ def _compared(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _same_inputs(one: Run | Source, other: Run | Source) -> bool:
     return (
         same_env(one.provenance.environment, other.provenance.environment)
-        and _same_demos(one, other, _DEMO_PATHS[0], lambda run: run.provenance.demo_digest)
-        and _same_demos(one, other, _DEMO_PATHS[1], lambda run: run.provenance.held_out_digest)
-        and _same_count(one, other)
+        and _same_demos(one, other, "demos", [_DEMO_PATH, DEMOS_KEY])
+        and _same_demos(one, other, "held_out_demos", [_HELD_OUT_PATH])
         and _same_frames(one, other)
         and _same_source(one, other)
     )
 
 
-def _same_count(one: Run | Source, other: Run | Source) -> bool:
-    """Digests cover the count: with `holdout`, two values of `rlbench.demos` can give the same demos."""
-    pair = one, other
-    has_digests = all(run.settings.get(_DEMO_PATHS[0]) and run.provenance.demo_digest for run in pair)
-    return has_digests or one.settings.get(DEMOS_KEY) == other.settings.get(DEMOS_KEY)
+def _demo_digests(run: Run | Source) -> dict[str, str]:
+    """Only stored demos have one that counts, since an expert records other demos for each seed."""
+    digests = {
+        "demos": run.settings.get(_DEMO_PATH) and run.provenance.demo_digest,
+        "held_out_demos": run.settings.get(_HELD_OUT_PATH) and run.provenance.held_out_digest,
+    }
+    return {name: digest for name, digest in digests.items() if digest}
+
+
+def _same_demos(one: Run | Source, other: Run | Source, name: str, keys: Sequence[str]) -> bool:
+    """By digest if both have one, since other paths and counts can give the same demos; else by `keys`."""
+    ours, theirs = _demo_digests(one).get(name), _demo_digests(other).get(name)
+    if ours and theirs:
+        return ours == theirs
+    return all(one.settings.get(key) == other.settings.get(key) for key in keys)
 
 
 def _same_frames(one: Run | Source, other: Run | Source) -> bool:
     """Skipping glitches changes nothing in demos that have none, such as a built-in expert's."""
     if bool(one.settings.get(_GLITCHES_KEY)) == bool(other.settings.get(_GLITCHES_KEY)):
         return True
-    if not one.settings.get(_DEMO_PATHS[0]):
+    if not one.settings.get(_DEMO_PATH):
         return not (one.provenance.environment and one.provenance.environment.digest)
     ours, theirs = (run.demo_targets if isinstance(run, Run) else None for run in (one, other))
     return ours is not None and ours == theirs
-
-
-def _same_demos(
-    one: Run | Source, other: Run | Source, key: str, digest_of: Callable[[Run | Source], str | None]
-) -> bool:
-    """An expert records other demos for each seed. Stored ones are known by digest, or else by path."""
-    paths, digests = [run.settings.get(key) for run in (one, other)], [digest_of(one), digest_of(other)]
-    ours, theirs = digests if all(paths) and all(digests) else paths
-    return ours == theirs
 
 
 def _same_source(one: Run | Source, other: Run | Source) -> bool:

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -18,7 +18,7 @@ from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import stream_of
 from armkit.helpers.spaces import Action
 from armkit.helpers.tables import Numbers
-from armkit.runners.evaluate.earlier import EARLIER
+from armkit.runners.evaluate.earlier import with_earlier
 from armkit.runners.evaluate.intervals import REPORTED_ERRORS, standard_errors
 from armkit.runners.rollouts.episode_log import read_episode_log
 
@@ -54,6 +54,13 @@ class Score:
     def episodes(self) -> int:
         return len(self.outcomes)
 
+    def within(self, task: str, variation: int | None) -> "Score | None":
+        """The score in one task, or in one variation of it. None if it has no such episodes."""
+        own = tuple(
+            each for each in self.outcomes if each.task == task and variation in (None, each.variation)
+        )
+        return replace(self, success_rate=fmean(each.success for each in own), outcomes=own) if own else None
+
 
 class Unfinished(NamedTuple):
     """A robot's evaluation that was cut off, whose episodes are only in its episode log."""
@@ -84,6 +91,7 @@ class Evaluations:
         self.others[label] = _pooled(self.others[label], score) if label in self.others else score
 
     def with_steps(self, case: str) -> Score | None:
+        """One that says why episodes failed. A case is a condition, another evaluation, or "" for clean."""
         choices = [self.perturbed.get(case), self.others.get(case)] if case else [self.test, self.retest]
         return next((score for score in choices if score and score.has_steps), None)
 
@@ -98,22 +106,39 @@ def read_evaluations(
     elif in_scenes := [row for row in validations if "success_rate" in row]:
         update = f"{max(in_scenes, key=lambda row: (row['success_rate'], row['update']))['update']:.0f}"
     if RESULT.exists_in(run):
-        test = RESULT.read(run)
-        found.test = _score(run, test)
-        update, seed = Path(str(test.get("checkpoint"))).name, test.get("seed", 0)
+        with _reading(run) as test:
+            found.test = _score(run, test)
+            update, seed = _update_of(test), test.get("seed", 0)
     elif (run / "episodes.csv").exists():
         logger.warning(f"{run / RESULT.file} is missing, so that run has no score. Resuming tests it again.")
-    tests = sorted(run.glob(f"{EARLIER}/*"))
-    for folder in [*tests, *sorted((run / "evaluations").glob(f"{update}-*"))]:
-        for each in filter(RESULT.exists_in, [folder, *sorted(folder.glob(f"{EARLIER}/*"))]):
+    _, *earlier_tests = with_earlier(run)
+    for folder in [*earlier_tests, *sorted(run.glob(f"evaluations/{update}-*"))]:
+        for each in filter(RESULT.exists_in, with_earlier(folder)):
             try:
-                if folder in tests:
-                    _add_earlier_test(found, each)
-                else:
-                    _add(found, each, _name(folder).removeprefix(f"{update}-"), seed, trained_in)
+                with _reading(each) as result:
+                    if folder in earlier_tests:
+                        label = f"an earlier final test, of update {_update_of(result)}"
+                        found.add_other(label, _score(each, result))
+                    else:
+                        _add(found, each, result, _name(folder).removeprefix(f"{update}-"), seed, trained_in)
             except ArmkitError as error:
                 logger.warning(f"An evaluation is left out: {error}")
     return found
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[Document]:
+    """The result in a folder. A field that the block finds missing or malformed gives a short error."""
+    try:
+        yield RESULT.read(folder)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ArmkitError(
+            f"{folder / RESULT.file} is not the result of an evaluation. Restore or remove it."
+        ) from error
+
+
+def _update_of(result: Document) -> str:
+    return Path(str(result.get("checkpoint"))).name
 
 
 def _name(folder: Path) -> str:
@@ -123,23 +148,22 @@ def _name(folder: Path) -> str:
     return first if is_repeat and "environment" in RESULT.read(folder) else folder.name
 
 
-def _add_earlier_test(found: Evaluations, folder: Path) -> None:
-    result = RESULT.read(folder)
-    update = Path(str(result.get("checkpoint"))).name
-    found.add_other(f"an earlier final test, of update {update}", _score(folder, result))
-
-
-def _add(found: Evaluations, folder: Path, name: str, test_seed: int, trained_in: EnvIdentity | None) -> None:
-    result = RESULT.read(folder)
+def _add(
+    found: Evaluations,
+    folder: Path,
+    result: Document,
+    name: str,
+    test_seed: int,
+    trained_in: EnvIdentity | None,
+) -> None:
     suffix = f', goal "{result["goal"]}"' if "goal" in result else ""
     suffix += "".join(f", {key}={value}" for key, value in result.get("overrides", {}).items())
     name = re.sub(r"-(goal|overrides)[0-9a-f]{6}", "", name)
     if "demos" in result:
-        label = f"{result['demos']}{re.sub('^demos[0-9a-f]+', '', name)}{suffix}"
-        found.errors |= _errors(folder, result, label)
+        found.errors |= _errors(result, f"{result['demos']}{re.sub('^demos[0-9a-f]+', '', name)}{suffix}")
         return
     score, plain = _score(folder, result), re.fullmatch(rf"seed{test_seed}-\d+episodes-?([a-z+]*)", name)
-    suffix += _elsewhere(folder, result, trained_in)
+    suffix += _elsewhere(result, trained_in)
     is_on_test_scenes = plain and found.test and not suffix and _repeats_episodes(result)
     if not (plain and is_on_test_scenes) or (plain[1] and not set(plain[1].split("+")) <= set(FACTORS)):
         words = re.sub(r"^seed(\d+)-(\d+)episodes", r"\2 scenes of set \1", name).replace(" of set 0", "")
@@ -150,18 +174,15 @@ def _add(found: Evaluations, folder: Path, name: str, test_seed: int, trained_in
         found.retest = _longest(score, found.retest)
 
 
-def _elsewhere(folder: Path, result: Document, trained_in: EnvIdentity | None) -> str:
+def _elsewhere(result: Document, trained_in: EnvIdentity | None) -> str:
     """What its folder's name does not say: which of the user's code it ran in, or which task version."""
     if not (recorded := result.get("environment")):
         return ""
-    try:
-        where = EnvIdentity(**recorded)
-        is_elsewhere = trained_in is None or where.name != trained_in.name
-        if same_env(where, trained_in) or (is_elsewhere and not where.has_users_code):
-            return ""
-        return f", in {where.title}" if where.digest else f", task {where.task_version}"
-    except (TypeError, AttributeError) as error:
-        raise _unreadable(folder) from error
+    where = EnvIdentity(**recorded)
+    is_elsewhere = trained_in is None or where.name != trained_in.name
+    if same_env(where, trained_in) or (is_elsewhere and not where.has_users_code):
+        return ""
+    return f", in {where.title}" if where.digest else f", task {where.task_version}"
 
 
 def _repeats_episodes(result: Document) -> bool:
@@ -186,21 +207,18 @@ def _longest(score: Score, other: Score | None) -> Score:
 
 
 def _score(folder: Path, result: Document) -> Score:
-    try:
-        for name in (Path(video).name for video in result.get("videos", ())):
-            if not (folder / "videos" / name).exists():
-                logger.warning(f"{folder / 'videos' / name} is missing.")
-        low, high = result["interval"]
-        return Score(
-            folder,
-            float(result["success_rate"]),
-            (float(low), float(high)),
-            float(result["invalid_action_rate"]),
-            tuple(map(_outcome, result["episodes"])),
-            "failures" in result,
-        )
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise _unreadable(folder) from error
+    for name in (Path(video).name for video in result.get("videos", ())):
+        if not (folder / "videos" / name).exists():
+            logger.warning(f"{folder / 'videos' / name} is missing.")
+    low, high = result["interval"]
+    return Score(
+        folder,
+        float(result["success_rate"]),
+        (float(low), float(high)),
+        float(result["invalid_action_rate"]),
+        tuple(map(_outcome, result["episodes"])),
+        "failures" in result,
+    )
 
 
 def _outcome(episode: Document) -> Outcome:
@@ -216,7 +234,7 @@ def _outcome(episode: Document) -> Outcome:
     return Outcome._make((episode.get("seed"), bool(episode.get("success")), *about, place))
 
 
-def _errors(folder: Path, result: Document, label: str) -> dict[str, Numbers]:
+def _errors(result: Document, label: str) -> dict[str, Numbers]:
     """The errors by label. Demos that were trained on are left out, unless all were."""
 
     def numbers(errors: Mapping[str, Any], episodes: Sequence[Document]) -> Numbers:
@@ -225,33 +243,25 @@ def _errors(folder: Path, result: Document, label: str) -> dict[str, Numbers]:
             found |= {f"blind_{name}": float(errors["blind"][name]) for name in REPORTED_ERRORS}
         return {**found, "episodes": len(episodes), **standard_errors(episodes)}
 
-    try:
-        episodes = result["episodes"]
-        if "held_out" in result:
-            unseen = [each for each in episodes if not each["trained_on"]]
-            return {f"{label}, less the training demos": numbers(result["held_out"], unseen)}
-        if episodes[0]["trained_on"]:
-            label += ", the training demos"
-        found, groups = {label: numbers(result, episodes)}, result.get("by_variation", [])
-        if len(groups) < 2:
-            return found
+    episodes = result["episodes"]
+    if "held_out" in result:
+        unseen = [each for each in episodes if not each["trained_on"]]
+        return {f"{label}, less the training demos": numbers(result["held_out"], unseen)}
+    if episodes[0]["trained_on"]:
+        label += ", the training demos"
+    found, groups = {label: numbers(result, episodes)}, result.get("by_variation", [])
+    if len(groups) > 1:
         for group in groups:
             own = [each for each in episodes if all(each[key] == group[key] for key in ("task", "variation"))]
             found[f"{label}: {group['task']}, variation {group['variation']}"] = numbers(group, own)
-        return found
-    except (ValueError, LookupError, TypeError) as error:
-        raise _unreadable(folder) from error
-
-
-def _unreadable(folder: Path) -> ArmkitError:
-    return ArmkitError(f"{folder / RESULT.file} is not the result of an evaluation. Restore or remove it.")
+    return found
 
 
 def read_unfinished(run: Path) -> list[Unfinished]:
     """Those of any checkpoint. The validation episodes in a run's own log are left out."""
-    names = {run: "final test"} | dict.fromkeys(sorted(run.glob(f"{EARLIER}/*/")), "an earlier final test")
+    names = dict.fromkeys(with_earlier(run), "an earlier final test") | {run: "final test"}
     for folder in sorted(run.glob("evaluations/*/")):
-        names |= dict.fromkeys([folder, *sorted(folder.glob(f"{EARLIER}/*/"))], folder.name)
+        names |= dict.fromkeys(with_earlier(folder), folder.name)
     found = []
     for folder, name in names.items():
         rollouts = list(read_episode_log(folder).values())

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,20 +21,33 @@ class Media(NamedTuple):
     path: Path
 
 
-@dataclass(frozen=True)
 class Section:
-    task: str
-    experiments: Sequence[Experiment]
-    colours: dict[str, str]
-    """By an experiment's label, as are the next three."""
-    maps: dict[str, list[Chart]]
-    film_strips: dict[str, list[Media]]
-    videos: dict[str, list[Media]]
-    scores: list[Table]
-    failures: Table
-    runs: Table
-    learning: list[Chart]
-    metrics: list[Chart]
+    """One task's part of the report. Its dictionaries are by an experiment's label."""
+
+    def __init__(self, task: str, experiments: Sequence[Experiment], baseline: Experiment | None) -> None:
+        self.task, self.experiments = task, experiments
+        self.colours = colours = dict(zip((each.label for each in experiments), itertools.cycle(COLOURS)))
+        self.maps = {each.label: _maps(each) for each in experiments}
+        self.film_strips = {each.label: _film_strips(each) for each in experiments}
+        self.videos = {each.label: _videos(each) for each in experiments}
+
+        self.scores = [
+            comparison.comparison(experiments),
+            comparison.unfinished_evaluations(experiments),
+            comparison.paired(experiments, baseline),
+            comparison.differing_settings(experiments),
+            comparison.errors_on_demos(experiments),
+            comparison.tasks_and_goals(experiments),
+            comparison.perturbations(experiments),
+            comparison.other_evaluations(experiments),
+        ]
+        self.failures = comparison.failures(experiments)
+        self.runs = comparison.each_run(experiments)
+
+        training = [Series(e.label, colours[e.label], [run.train for run in e.runs]) for e in experiments]
+        validation = [Series(e.label, colours[e.label], [run.eval for run in e.runs]) for e in experiments]
+        self.learning = _learning_curves(validation)
+        self.metrics = _metric_curves(training, "") + _metric_curves(validation, "eval/")
 
     @property
     def tables(self) -> list[Table]:
@@ -46,72 +58,42 @@ class Section:
         return [*self.learning, *itertools.chain(*self.maps.values()), *self.metrics]
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     overview: Table | None
     sections: list[Section]
 
 
 def build_report(experiments: Sequence[Experiment], baseline: Path | None = None) -> Report:
     """`baseline` is a folder at or above the runs that the others of each task are compared with."""
-    baselines = (
-        {e.task: e for e in experiments_under(baseline, experiments, "--baseline")} if baseline else {}
-    )
+    baselines = experiments_under(baseline, experiments, "--baseline") if baseline else []
+    baseline_of = {each.task: each for each in baselines}
     sections = [
-        _section(task, list(own), baselines.get(task))
+        Section(task, list(own), baseline_of.get(task))
         for task, own in itertools.groupby(experiments, key=lambda experiment: experiment.task)
     ]
-    has_overview = len(sections) > 1 and any(
-        run.evaluations.test for each in experiments for run in each.runs
-    )
-    return Report(comparison.overview(experiments) if has_overview else None, sections)
+    is_tested = any(run.evaluations.test for each in experiments for run in each.runs)
+    return Report(comparison.overview(experiments) if is_tested and len(sections) > 1 else None, sections)
 
 
-def _section(task: str, experiments: Sequence[Experiment], baseline: Experiment | None) -> Section:
-    colours = dict(zip((each.label for each in experiments), itertools.cycle(COLOURS)))
-    training = [Series(e.label, colours[e.label], [run.train for run in e.runs]) for e in experiments]
-    validation = [Series(e.label, colours[e.label], [run.eval for run in e.runs]) for e in experiments]
-    learning = [
+def _learning_curves(validation: Sequence[Series]) -> list[Chart]:
+    charts = [
         curves_chart(f"success-{x}", f"Success against {label}", validation, x, "success_rate")
         for x, label in X_AXES.items()
     ]
     caption = "Position error in metres; dashed, the blind policy's"
-    learning.append(curves_chart("position-error", caption, validation, "update", "position_error_m"))
-    metrics = [curves_chart(y, y, training, "update", y) for y in _metrics(training)]
-    metrics += [curves_chart(f"eval/{y}", f"eval/{y}", validation, "update", y) for y in _metrics(validation)]
-    scores = [
-        comparison.comparison(experiments),
-        comparison.unfinished_evaluations(experiments),
-        comparison.paired(experiments, baseline),
-        comparison.differing_settings(experiments),
-        comparison.errors_on_demos(experiments),
-        comparison.tasks_and_goals(experiments),
-        comparison.perturbations(experiments),
-        comparison.other_evaluations(experiments),
-    ]
-    return Section(
-        task=task,
-        experiments=experiments,
-        colours=colours,
-        maps={each.label: _maps(each) for each in experiments},
-        film_strips={each.label: _film_strips(each) for each in experiments},
-        videos={each.label: _videos(each) for each in experiments},
-        scores=[table for table in scores if table.rows],
-        failures=comparison.failures(experiments),
-        runs=comparison.each_run(experiments),
-        learning=list(filter(None, learning)),
-        metrics=list(filter(None, metrics)),
-    )
+    charts.append(curves_chart("position-error", caption, validation, "update", "position_error_m"))
+    return list(filter(None, charts))
 
 
-def _metrics(series: Sequence[Series]) -> list[str]:
+def _metric_curves(series: Sequence[Series], prefix: str) -> list[Chart]:
     columns = dict.fromkeys(column for each in series for log in each.logs for column in log)
-    return [column for column in columns if column not in _NOT_METRICS and not column.startswith("blind_")]
+    metrics = [column for column in columns if column not in _NOT_METRICS and not column.startswith("blind_")]
+    return list(filter(None, (curves_chart(prefix + y, prefix + y, series, "update", y) for y in metrics)))
 
 
 def _maps(experiment: Experiment) -> list[Chart]:
     def draw(name: str, where: str, conditions: Sequence[str]) -> Chart | None:
-        scores = (score for each in conditions for _, score in comparison.with_steps(experiment, each))
+        scores = (score for each in conditions for _, score in experiment.with_steps(each))
         outcomes = [outcome for score in scores for outcome in score.outcomes]
         return failure_map(f"{name}-{experiment.label}", f"Where it fails{where}", outcomes)
 
@@ -124,11 +106,9 @@ def _film_strips(experiment: Experiment) -> list[Media]:
     """One for each kind of failure, from clean scenes if they have one."""
     found: dict[str, Media] = {}
     for condition in ("", *comparison.conditions([experiment]), *comparison.others([experiment])):
-        for (run, score), kind in itertools.product(comparison.with_steps(experiment, condition), KINDS):
+        for (seed, score), kind in itertools.product(experiment.with_steps(condition), KINDS):
             for path in sorted(score.folder.glob(f"failures/{kind}_*.png"))[:1]:
-                found.setdefault(
-                    kind, Media(_caption(in_words(kind).capitalize(), condition, run.seed), path)
-                )
+                found.setdefault(kind, Media(_caption(in_words(kind).capitalize(), condition, seed), path))
     return list(found.values())
 
 

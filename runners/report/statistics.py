@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import stats
 
 from armkit.runners.evaluate.intervals import Z_95, wilson_interval
@@ -21,6 +21,7 @@ ENOUGH_SEEDS = 3
 _LEVEL = 0.05
 _TOLERANCE = 1e-12
 
+Array = NDArray[np.float64]
 Interval = tuple[float, float]
 Successes = Mapping[int, Mapping[Hashable, float]]
 """By training seed, then by scene."""
@@ -73,12 +74,9 @@ def rate_over_seeds(rates: Rates, successes: Successes | None = None) -> Estimat
     mean, scenes = fmean(means), max(min(count for _, _, count in rates), 1)
     if len(means) < 2:
         return Estimate(1, mean, None)
-    shared = _shared_scenes(successes) if successes else []
-    effective = (
-        _effective_scenes(_table(successes, shared).mean(0))
-        if successes and len(shared) == scenes
-        else scenes
-    )
+    effective = float(scenes)
+    if successes and len(shared := _shared_scenes(successes)) == scenes:
+        effective = _effective_scenes(_table(successes, shared).mean(0))
     over_scenes = wilson_interval(mean * effective, effective)
     return Estimate(len(means), mean, _combined(mean, _rates_interval(means), over_scenes, (0, 1)))
 
@@ -124,20 +122,32 @@ def lead(first: Successes, second: Successes) -> Lead | None:
     by_scene, seeds = ours.mean(0) - theirs.mean(0), min(len(first), len(second))
     mean, interval, p_seeds = float(by_scene.mean()), None, None
     if seeds > 1:
-        margin, p_seeds = _seeds_test(ours.mean(1), theirs.mean(1), paired=first.keys() == second.keys())
-        over_scenes = _paired_scenes(mean, float(np.mean(by_scene**2)), len(scenes))
-        interval = _combined(mean, _around(mean, margin), over_scenes, (-1, 1))
+        margin, p_seeds = seeds_test(ours.mean(1), theirs.mean(1), paired=first.keys() == second.keys())
+        interval = lead_interval(mean, margin, float(np.mean(by_scene**2)), len(scenes))
     won, lost = int((by_scene > _TOLERANCE).sum()), int((by_scene < -_TOLERANCE).sum())
     p_scenes = float(stats.binomtest(won, won + lost).pvalue) if won + lost else 1.0
     return Lead(seeds, len(scenes), mean, interval, p_seeds, won, lost, p_scenes)
 
 
-def lead_of_rates(first: Sequence[float], second: Sequence[float], scenes: int) -> tuple[float, Interval]:
-    """From the same seeds' rates alone. The two are taken to differ in as many scenes as those allow."""
-    ours, theirs = fmean(first), fmean(second)
-    margin, _ = _seeds_test(np.array(first), np.array(second), paired=True)
-    over_scenes = _paired_scenes(ours - theirs, min(ours + theirs, 2 - ours - theirs), scenes)
-    return ours - theirs, _combined(ours - theirs, _around(ours - theirs, margin), over_scenes, (-1, 1))
+def lead_interval(mean: float, seeds_margin: float, mean_square: float, scenes: int) -> Interval:
+    """From the mean and the mean square of the scenes' differences, and the margin of `seeds_test`."""
+    # Bonett and Price's interval for a mean difference, which adds one scene won and one lost.
+    centre = mean * scenes / (scenes + 2)
+    variance = (mean_square * scenes + 2) / (scenes + 2) - centre**2
+    margin = Z_95 * math.sqrt(variance / (scenes + 2))
+    over_scenes = min(centre - margin, mean), max(centre + margin, mean)
+    return _combined(mean, _around(mean, seeds_margin), over_scenes, (-1, 1))
+
+
+def seeds_test(ours: Array, theirs: Array, *, paired: bool) -> tuple[float, float | None]:
+    """The margin of the difference, and its p. The same seeds are paired, since a seed fixes the demos."""
+    samples = [ours - theirs] if paired else [ours, theirs]
+    if all(np.ptp(each) <= _TOLERANCE for each in samples):
+        return 0.0, None
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # One side may not vary.
+        test = stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
+    low, high = test.confidence_interval()
+    return float(high - low) / 2, float(test.pvalue)
 
 
 def _shared_scenes(*sides: Successes) -> list[Hashable]:
@@ -145,35 +155,15 @@ def _shared_scenes(*sides: Successes) -> list[Hashable]:
     return [scene for scene in runs[0] if all(scene in run for run in runs)] if all(sides) else []
 
 
-def _table(successes: Successes, scenes: Sequence[Hashable]) -> NDArray[np.float64]:
+def _table(successes: Successes, scenes: Sequence[Hashable]) -> Array:
     return np.array([[successes[seed][scene] for scene in scenes] for seed in sorted(successes)], np.float64)
 
 
-def _effective_scenes(by_scene: NDArray[np.float64]) -> float:
-    """How many scenes that every seed wins or loses alike would give a mean as steady as these do."""
-    # Two such scenes of each kind are added, as by Agresti and Coull: a sample can miss the rare ones.
+def _effective_scenes(by_scene: Array) -> float:
+    """The effective sample size: how many scenes of outcome 0 or 1 would give a mean of this variance."""
+    # Two scenes of each outcome are added, as by Agresti and Coull, since a sample can miss the rare one.
     padded = np.concatenate([by_scene, [0, 0, 1, 1]])
     return float(len(by_scene) * padded.mean() * (1 - padded.mean()) / padded.var())
-
-
-def _paired_scenes(mean: float, mean_square: float, scenes: int) -> Interval:
-    """Bonett and Price's interval for a mean difference, which adds one scene won and one lost."""
-    centre = mean * scenes / (scenes + 2)
-    variance = (mean_square * scenes + 2) / (scenes + 2) - centre**2
-    margin = Z_95 * math.sqrt(variance / (scenes + 2))
-    return min(centre - margin, mean), max(centre + margin, mean)
-
-
-def _seeds_test(
-    ours: NDArray[np.float64], theirs: NDArray[np.float64], *, paired: bool
-) -> tuple[float, float | None]:
-    """The margin of the difference, and its p. The same seeds are paired, since a seed fixes the demos."""
-    if not (_varies(ours - theirs) if paired else _varies(ours) or _varies(theirs)):
-        return 0.0, None
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # One side may not vary.
-        test = stats.ttest_rel(ours, theirs) if paired else stats.ttest_ind(ours, theirs, equal_var=False)
-    low, high = test.confidence_interval()
-    return float(high - low) / 2, float(test.pvalue)
 
 
 def _rates_interval(rates: Sequence[float]) -> Interval:
@@ -193,11 +183,7 @@ def _combined(mean: float, over_seeds: Interval, over_scenes: Interval, limits: 
     return max(mean - below, float(limits[0])), min(mean + above, float(limits[1]))
 
 
-def _varies(values: ArrayLike) -> bool:
-    return bool(np.ptp(values) > _TOLERANCE)
-
-
-def _student_margin(values: Sequence[float] | NDArray[np.float64]) -> float:
+def _student_margin(values: Sequence[float] | Array) -> float:
     return _student(len(values)) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
 
 

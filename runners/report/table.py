@@ -1,7 +1,7 @@
 """A table of the report, which the page shows and which can be saved as CSV and LaTeX."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,19 +65,18 @@ def text(header: str, key: str) -> Column:
     return Column(header, lambda row: Cell("" if row.get(key) is None else str(row[key])), is_text=True)
 
 
-def number(header: str, key: str, form: str = ",.0f", unit: float = 1.0) -> Column:
-    return Column(header, lambda row: Cell("" if row.get(key) is None else f"{unit * row[key]:{form}}"))
+def number(
+    header: str, key: str, form: str = ",.0f", unit: float = 1.0, *, mean: str = "", no_interval: str = ""
+) -> Column:
+    """A row's `mean` or else its `key`, with the interval from `<key>_low` to `<key>_high` if it has one."""
 
-
-def estimate(header: str, key: str, form: str = ".1%", unit: float = 1.0, *, mean: str = "") -> Column:
-    """A number with its interval, which is under `<key>_low` and `<key>_high`."""
-
-    def cell(row: Mapping[str, Any]) -> Cell:
+    def cell(row: Row) -> Cell:
         middle, low, high = (
             "" if row.get(name) is None else f"{unit * row[name]:{form}}"
             for name in (mean or key, f"{key}_low", f"{key}_high")
         )
-        return Cell(middle, f"{low} to {high}".replace("%", "") if low else "")
+        aside = f"{low} to {high}".replace("%", "") if low else no_interval
+        return Cell(middle, aside) if middle else Cell()
 
     return Column(header, cell)
 
