@@ -1,5 +1,6 @@
 """Scoring a policy with no simulator, by how far its actions are from the keypoints of demos."""
 
+import itertools
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals, RefusedGoalError
 from armkit.helpers.observation import ObservationSpec
+from armkit.helpers.rotations import angle_between
 from armkit.helpers.seeds import DEMO_ATTEMPTS, scene_seed
 from armkit.helpers.spaces import Action
 from armkit.runners.policy.acting import Policy
@@ -57,10 +59,10 @@ class HeldOutDemos:
         if (config := with_rule(config, self.demos)) == self._rule:
             return
         self._rule = config
-        self._keypoints = [keypoint_discovery(demo, config) for demo in self.demos]
-        self._first_frames = {demo.path: first_frame(demo, config) for demo in self.demos}
-        for demo, keypoints in zip(self.demos, self._keypoints, strict=True):
-            for frame in _start_frames(self._first_frames[demo.path], keypoints):
+        self._stops = [[first_frame(demo, config), *keypoint_discovery(demo, config)] for demo in self.demos]
+        """For each demo, its first frame and then its keypoints. Each is predicted from the one before."""
+        for demo, stops in zip(self.demos, self._stops, strict=True):
+            for frame in stops[:-1]:
                 demo[frame]  # Decoding it finds a damaged image now, rather than hours into a run.
 
     def check_goals(self, goals: Goals) -> None:
@@ -78,19 +80,18 @@ class HeldOutDemos:
         goal: str | None = None,
         *,
         facts: Sequence[DemoFacts] = (),
-        draw: Callable[[Document, list[StepImage]], None] | None = None,
+        draw: Callable[[int, Document, list[StepImage]], None] | None = None,
     ) -> list[Document]:
         """For each demo, the errors at each of its keypoints. The goal is by default its first sentence."""
         if policy.goal_set and not goal:
             self.check_goals(policy.goal_set)
         episodes, spec = [], policy.spec.observation
-        for demo, keypoints, trained_on in zip(self.demos, self._keypoints, self._trained_on, strict=True):
+        for demo, stops, trained_on in zip(self.demos, self._stops, self._trained_on, strict=True):
             tick()
             sentence = goal or (demo.goal_sentences()[0] if policy.goals else None)
             policy.reset(sentence)
-            starts = _start_frames(self._first_frames[demo.path], keypoints)
             known, points, images = facts_of(facts, demo.task), [], []
-            for step, (start, keypoint) in enumerate(zip(starts, keypoints, strict=True)):
+            for step, (start, keypoint) in enumerate(itertools.pairwise(stops)):
                 observation = demo[start]
                 try:
                     with cpu_threads(1):  # The thread count changes how sums round.
@@ -108,7 +109,7 @@ class HeldOutDemos:
                 about["goal"] = sentence
             episodes.append({**about, "trained_on": trained_on, "keypoints": points})
             if draw:
-                draw(episodes[-1], images)
+                draw(len(episodes) - 1, episodes[-1], images)
         return episodes
 
 
@@ -148,11 +149,6 @@ def format_errors(errors: Document) -> str:
     )
 
 
-def _start_frames(first: int, keypoints: list[int]) -> list[int]:
-    """The frame from which each keypoint is predicted."""
-    return [first, *keypoints[:-1]]
-
-
 def _keypoint_errors(
     decision: ActResult,
     blind: Sequence[float] | None,
@@ -170,8 +166,7 @@ def _keypoint_errors(
     def errors(action: Any, looked_at: Any) -> Document:
         predicted, true = (Action.of(np.array(each, np.float64)) for each in (action, target))
         metres = math.dist(predicted.position, true.position)
-        ours, theirs = (quat / np.linalg.norm(quat) for quat in (predicted.quat_xyzw, true.quat_xyzw))
-        radians = 2 * math.acos(min(abs(float(ours @ theirs)), 1.0))  # q and -q are one rotation.
+        radians = float(angle_between(predicted.quat_xyzw, true.quat_xyzw))
         wrong = int(predicted.opens != true.opens)
         return {
             "pixel_error": math.dist(looked_at, wanted) if has_pixel else None,
@@ -209,7 +204,7 @@ def _load(path: Path, config: EnvConfig, *, other_tasks: bool) -> list[Demo]:
 
 
 def _trained_on(demos: Sequence[Demo], config: EnvConfig, seed: int) -> list[bool]:
-    """Which demos the policy learnt from, as far as can be sentence. A copy elsewhere counts."""
+    """Which demos the policy learnt from, as far as is known. A copy elsewhere counts."""
     if config.demo_path is None:
         seeds = (scene_seed("demo", seed, i) for i in range(config.demos * DEMO_ATTEMPTS))
         scenes = {(config.backend, task, scene) for scene in seeds for task in config.task_names}

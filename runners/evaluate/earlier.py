@@ -4,14 +4,14 @@ import itertools
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from armkit.envs.backends import all_backends
 from armkit.envs.identity import EnvIdentity
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import set_aside
-from armkit.helpers.formats import RESULT, Document, Format
+from armkit.helpers.formats import RESULT, Format
 from armkit.helpers.settings import to_plain
 from armkit.runners.evaluate.results import TABLES, film_strips_in, relocated, videos_in
 from armkit.runners.policy.checkpoints import SavedPolicy
@@ -27,18 +27,13 @@ _SETUP = Format(file="unfinished.json", fix="Restore it, or remove it if this is
 _SETUP_SETTINGS = ("backend", "task", "tasks", "variation", *LIMIT_SETTINGS)
 
 
-@dataclass(frozen=True)
 class RobotSetup:
     """The environment, task and limits of a robot's episodes. One score never mixes two setups."""
 
-    environment: EnvIdentity | None
-    settings: Document
-
-    @classmethod
-    def of(cls, environment: EnvIdentity | None, saved: SavedPolicy) -> "RobotSetup":
+    def __init__(self, environment: EnvIdentity | None, saved: SavedPolicy) -> None:
         config = to_plain(saved.metadata.rlbench)
-        settings = {f"rlbench.{name}": config[name] for name in _SETUP_SETTINGS}
-        return cls(environment, settings | dict(saved.overrides))
+        self.environment = environment
+        self.settings = {f"rlbench.{name}": config[name] for name in _SETUP_SETTINGS} | dict(saved.overrides)
 
     def write(self, folder: Path) -> None:
         environment = self.environment and asdict(self.environment.seen_from(folder))

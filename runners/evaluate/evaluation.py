@@ -26,7 +26,7 @@ from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.sentences import checked_sentence
 from armkit.runners.evaluate.earlier import RobotSetup, clear_unfinished, keep_earlier_results
-from armkit.runners.evaluate.failures import Failure, count_failures, failure_of, film_strip_png
+from armkit.runners.evaluate.failures import KINDS, Failure, failure_of, film_strip_png
 from armkit.runners.evaluate.intervals import wilson_interval
 from armkit.runners.evaluate.options import EvalOptions, PolicyOptions
 from armkit.runners.evaluate.results import by_variant, film_strips_in, provenance, videos_in, write_result
@@ -87,7 +87,7 @@ class Evaluation:
 
     @property
     def setup(self) -> RobotSetup:
-        return RobotSetup.of(self.environment, self.saved)
+        return RobotSetup(self.environment, self.saved)
 
     @property
     def variants(self) -> list[Variant]:
@@ -103,11 +103,9 @@ def run_evaluation(
     The result, its tables, film strips and videos are saved in `out`. A robot's episodes are logged there as
     they run, so that an interrupted evaluation can continue.
     """
-    options, simulated = evaluation.options, evaluation.backend.simulated
-    jobs = [_job(evaluation, *each) for each in enumerate(in_turn(evaluation.variants, evaluation.episodes))]
-    episodes = _Episodes(evaluation.saved, jobs, out, tick)
+    simulated, episodes = evaluation.backend.simulated, _Episodes(evaluation, out, tick)
     if out:
-        continued = jobs if evaluation.setup.matches(out) else []
+        continued = episodes.jobs if evaluation.setup.matches(out) else []
         keep_earlier_results(out, (key_of(job, episodes.weights) for job in continued), simulated=simulated)
 
     with ExitStack() as cleanup:
@@ -116,12 +114,12 @@ def run_evaluation(
             evaluation.setup.write(log_folder)
             collector = LoggingCollector(collector, log_folder)
         try:
-            if not options.video:
+            if not evaluation.options.video:
                 episodes.run(collector)
             elif simulated:
-                episodes.run_then_record(collector, options.videos_per_outcome)
+                episodes.run_then_record(collector)
             else:
-                episodes.run_while_recording(collector, options.videos_per_outcome)
+                episodes.run_while_recording(collector)
         except ObservationError as error:
             if simulated or out is None or evaluation.is_final_test:
                 raise
@@ -174,31 +172,31 @@ def _writable(out: Path, cleanup: ExitStack) -> Path:
 class _Episodes:
     """Runs an evaluation's jobs, and keeps their outcomes and the paths of their videos and film strips."""
 
-    def __init__(
-        self, saved: SavedPolicy, jobs: Sequence[RolloutJob], out: Path | None, tick: Callable[[], None]
-    ) -> None:
-        self.weights = pack(saved.weights)
+    def __init__(self, evaluation: Evaluation, out: Path | None, tick: Callable[[], None]) -> None:
+        variants = in_turn(evaluation.variants, evaluation.episodes)
+        self.jobs = [_job(evaluation, index, variant) for index, variant in enumerate(variants)]
+        self.weights = pack(evaluation.saved.weights)
         self.rollouts: list[Rollout] = []
         self.failures: list[Failure | None] = []
         self.videos: dict[int, Path] = {}
         self.film_strips: dict[str, Path] = {}
-        self._facts, self._jobs, self._tick = saved.metadata.demos, jobs, tick
+        self._options, self._facts, self._tick = evaluation.options, evaluation.saved.metadata.demos, tick
         self._saves_files, self._out = out is not None, (out or Path()).resolve()
 
     def run(self, collector: Collector) -> None:
-        waiting = deque(collector.submit(job, self.weights) for job in self._jobs)
+        waiting = deque(collector.submit(job, self.weights) for job in self.jobs)
         while waiting:  # A finished job holds images, so it is dropped at once.
             self._add(waiting.popleft().result())
             self._tick()
 
-    def run_then_record(self, collector: Collector, count: int) -> None:
+    def run_then_record(self, collector: Collector) -> None:
         """Recording is slow, so a simulator runs only the chosen episodes again with it."""
         for stale in videos_in(self._out):
             stale.unlink()
         self.run(collector)
-        self._choose_videos(count)
+        self._choose_videos()
         reruns = {
-            index: collector.submit(replace(self._jobs[index], video=path), self.weights)
+            index: collector.submit(replace(self.jobs[index], video=path), self.weights)
             for index, path in self.videos.items()
         }
         for index, pending in reruns.items():
@@ -207,13 +205,13 @@ class _Episodes:
                 outcome = "success" if success else "failure"
                 self.videos[index] = self.videos[index].replace(self._video_path(outcome, index))
 
-    def run_while_recording(self, collector: Collector, count: int) -> None:
+    def run_while_recording(self, collector: Collector) -> None:
         """A robot cannot repeat an episode, so each is recorded, and the videos not chosen are deleted."""
-        for index, job in enumerate(self._jobs):
+        for index, job in enumerate(self.jobs):
             # Nothing runs after an abort that could rename the video, so it starts under that name.
             recorded = self._video_path("aborted", index)
             self._add(collector.submit(replace(job, video=recorded), self.weights).result())
-            self._choose_videos(count)
+            self._choose_videos()
             if index not in self.videos:
                 recorded.unlink(missing_ok=True)
             elif recorded.exists():  # It does not if the episode ran before an interruption.
@@ -239,8 +237,9 @@ class _Episodes:
         self.rollouts.append(replace(rollout, images=()))
         self.failures.append(failure)
 
-    def _choose_videos(self, count: int) -> None:
-        """The first `count` successes and failures, and every episode that was aborted."""
+    def _choose_videos(self) -> None:
+        """The first few successes and failures, and every episode that was aborted."""
+        count = self._options.videos_per_outcome
         outcomes = ["aborted" if r.aborted else "success" if r.success else "failure" for r in self.rollouts]
         self.videos = {
             index: self._video_path(outcome, index)
@@ -273,7 +272,7 @@ def _describe(evaluation: Evaluation, episodes: _Episodes) -> Document:
             **rates(rollouts),
             "clipped_action_rate": sum(r.clipped for r in rollouts) / sum(r.steps for r in rollouts),
             **_success(rows),
-            "failures": count_failures(rows),
+            "failures": {kind: sum(row["failure"] == kind for row in rows) for kind in KINDS},
             **provenance(evaluation.saved, evaluation.device),
             "environment": evaluation.environment and asdict(evaluation.environment),
             "seed": int(options.seed),

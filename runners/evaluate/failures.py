@@ -48,10 +48,6 @@ def in_words(kind: str) -> str:
     return kind.replace("_", " ")
 
 
-def count_failures(episodes: Sequence[Document]) -> dict[str, int]:
-    return {kind: sum(episode["failure"] == kind for episode in episodes) for kind in KINDS}
-
-
 def film_strip_png(rollout: Rollout, failure: Failure, episode: int) -> bytes:
     """The policy's images at the steps around the failure. If time ran out, they span the episode."""
     count, tiles = min(_STEPS_SHOWN, rollout.steps), []

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +59,10 @@ def evaluate_on_demos(path: Path, demos: Path, **flags: Any) -> Document:
             labels = [f"demos{short_hash(bytes(demos.resolve()))}"]
             if options.method:
                 labels.append(metadata.method.name)
-            files = _Files(evaluation_folder(saved, labels, sentence))
-            episodes = held_out.score(
-                policy_of(saved.agent, metadata), bar.advance, sentence, facts=facts, draw=files.draw
-            )
+            out, policy = evaluation_folder(saved, labels, sentence), policy_of(saved.agent, metadata)
+            episodes = held_out.score(policy, bar.advance, sentence, facts=facts, draw=partial(_draw, out))
             documents.append(_describe(saved, demos, episodes, sentence))
-            files.save(documents[-1])
+            _save(out, documents[-1])
             if options.watch:
                 logger.info(_errors_line(documents[-1]))
     return {**documents[-1], "checkpoints": documents} if options.scores_several else documents[0]
@@ -79,7 +78,7 @@ def format_demo_evaluation(document: Document) -> str:
     groups["all"] = all_keypoints(document["episodes"])
     if "held_out" in document:
         groups["not trained on"] = all_keypoints(_held_out(document["episodes"]))
-    rows = [_cells(label, len(points), errors_and_baseline(points)) for label, points in groups.items()]
+    rows = [[label, str(len(own)), *_cells(errors_and_baseline(own))] for label, own in groups.items()]
     blind = document["blind"]
     lines = [
         *map(_errors_line, document.get("checkpoints", [])),
@@ -90,7 +89,7 @@ def format_demo_evaluation(document: Document) -> str:
         else "The training demos are not at hand, so there is no blind policy to compare with.",
         text_table(("Keypoint", "Count", *_COLUMNS), rows, numeric=True),
     ]
-    if by_task := [_cells(label, errors["episodes"], errors) for label, errors in variant_rows(document)]:
+    if by_task := [[label, str(row["episodes"]), *_cells(row)] for label, row in variant_rows(document)]:
         lines.append(text_table(("Task", "Demos", *_COLUMNS), by_task, numeric=True))
     baseline = f" ({blind['pose_error']:.4f})" if blind else ""
     lines.append(f"Pose error: {document['pose_error']:.4f}{baseline}")
@@ -99,41 +98,38 @@ def format_demo_evaluation(document: Document) -> str:
     return "\n".join([*lines, f"Weights: {document['checkpoint']}"])
 
 
-class _Files:
-    """Saves the pictures and the result. A failure to write is no error, so the scores are still printed."""
+def _draw(out: Path, index: int, episode: Document, images: Sequence[StepImage]) -> None:
+    tiles = [
+        tile(image, {GREEN: point["true"], CYAN: point["predicted"]}, _caption(number, point))
+        for number, (image, point) in enumerate(zip(images, episode["keypoints"], strict=True), start=1)
+    ]
+    about = f"{episode['task']}, variation {episode['variation']}, {Path(episode['path']).name}"
+    if episode["trained_on"]:
+        about += ", trained on"
+    if "goal" in episode:
+        about += f', "{episode["goal"]}"'
+    path = out / "predictions" / f"demo{index}.png"
+    with suppress(OSError):  # Saving the result will report the same error.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, strip_png(f"{about}. Blue: predicted. Green: true.", tiles))
+        episode["picture"] = str(path)
 
-    def __init__(self, out: Path) -> None:
-        self._out, self._pictures = out, list[Path]()
 
-    def draw(self, episode: Document, images: Sequence[StepImage]) -> None:
-        tiles = [
-            tile(image, {GREEN: point["true"], CYAN: point["predicted"]}, _caption(number, point))
-            for number, (image, point) in enumerate(zip(images, episode["keypoints"], strict=True), start=1)
-        ]
-        about = f"{episode['task']}, variation {episode['variation']}, {Path(episode['path']).name}"
-        if episode["trained_on"]:
-            about += ", trained on"
-        if "goal" in episode:
-            about += f', "{episode["goal"]}"'
-        path = self._out / "predictions" / f"demo{len(self._pictures)}.png"
-        self._pictures.append(path)
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, strip_png(f"{about}. Blue: predicted. Green: true.", tiles))
-            episode["picture"] = str(path)
-
-    def save(self, document: Document) -> None:
-        try:
-            self._out.mkdir(parents=True, exist_ok=True)
-            for stale in set(self._out.glob("predictions/demo[0-9]*.png")) - set(self._pictures):
-                stale.unlink()
-            table = csv_text(_keypoint_rows(document["episodes"]))
-            write_atomically(self._out / "keypoints.csv", table.encode(errors="replace"))
-            RESULT.write(self._out, document)
-        except OSError as error:
-            logger.warning(f"The results could not be saved in {self._out}: {error.strerror}.")
-        else:
-            logger.info(f"Each keypoint's result: {self._out / 'keypoints.csv'}")
+def _save(out: Path, document: Document) -> None:
+    """A failure to write is no error, so that the scores are still printed."""
+    pictures = {f"demo{index}.png" for index in range(len(document["episodes"]))}
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for path in out.glob("predictions/demo[0-9]*.png"):
+            if path.name not in pictures:
+                path.unlink()
+        table = csv_text(_keypoint_rows(document["episodes"]))
+        write_atomically(out / "keypoints.csv", table.encode(errors="replace"))
+        RESULT.write(out, document)
+    except OSError as error:
+        logger.warning(f"The results could not be saved in {out}: {error.strerror}.")
+    else:
+        logger.info(f"Each keypoint's result: {out / 'keypoints.csv'}")
 
 
 def _facts_from_the_demos(metadata: PolicyMetadata) -> tuple[DemoFacts, ...]:
@@ -187,7 +183,7 @@ def _keypoint_rows(episodes: Sequence[Document]) -> list[Document]:
 
 
 def _caption(number: int, point: Document) -> list[str]:
-    _, position, rotation, _ = _cells("", 1, point)[2:]
+    _, position, rotation, _ = _cells(point)
     wrong = ", wrong gripper" if point["gripper_error"] else ""
     blind = " (blind)" if point["blind"] else ""
     return [f"Keypoint {number}{wrong}", f"mm{blind}: {position}", f"degrees{blind}: {rotation}"]
@@ -197,11 +193,11 @@ def _errors_line(document: Document) -> str:
     return f"Checkpoint {Path(document['checkpoint']).name}: {format_errors(as_columns(document))}"
 
 
-def _cells(label: str, count: int, errors: Document) -> list[str]:
+def _cells(errors: Document) -> list[str]:
     def cell(name: str, unit: float, form: str) -> str:
         if errors[name] is None:
             return "-"
         blind = f" ({unit * errors['blind'][name]:{form}})" if errors["blind"] else ""
         return f"{unit * errors[name]:{form}}{blind}"
 
-    return [label, str(count), *(cell(*column) for column in _COLUMNS.values())]
+    return [cell(*column) for column in _COLUMNS.values()]

@@ -34,7 +34,7 @@ def summary_rows(experiments: Sequence[Experiment]) -> list[Row]:
         row = {
             "task": experiment.task,
             "method": experiment.method,
-            "recipe": experiment.recipe,
+            "recipe": experiment.settings["recipe"],
             "backend": experiment.backend,
             "differences": experiment.differences,
             "runs": len(runs),
@@ -96,9 +96,7 @@ def comparison(experiments: Sequence[Experiment]) -> Table:
     if any(row["position_error_m"] is not None for row in rows):
         note += " Errors are on the held-out demos that chose that checkpoint, so they flatter it a little."
     if any(0 < (row["seeds"] or 0) < ENOUGH_SEEDS for row in rows):
-        note += (
-            f" Under {ENOUGH_SEEDS} are too few seeds to tell a method from its luck; see framework.seeds."
-        )
+        note += f" Under {ENOUGH_SEEDS} are too few seeds to rule out chance; see framework.seeds."
     unfinished = []
     if any(row["unfinished_tests"] for row in rows):
         note += _WITHHELD

@@ -162,6 +162,7 @@ def _add(
     if "demos" in result:
         found.errors |= _errors(result, f"{result['demos']}{re.sub('^demos[0-9a-f]+', '', name)}{suffix}")
         return
+    # A plain name has only the test's seed, a count, and at most one word, which may be a perturbation.
     score, plain = _score(folder, result), re.fullmatch(rf"seed{test_seed}-\d+episodes-?([a-z+]*)", name)
     suffix += _elsewhere(result, trained_in)
     is_on_test_scenes = plain and found.test and not suffix and _repeats_episodes(result)
