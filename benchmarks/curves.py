@@ -19,7 +19,7 @@ PICTURES = {
     "few-demos": ("few_demos",),
     "published": ("published", "published_reach"),
 }
-LOOKS = {
+STYLES = {
     "ARM": ("ARM", "#0072b2"),
     "BC": ("BC", "#777777"),
     "C2FARM": ("C2FARM", "#009e73"),
@@ -35,7 +35,7 @@ def draw_task(axes: Axes, runs: list[Run]) -> None:
         tables = [run.rows(RESULTS, "selection") for run in runs if run.variant == variant]
         updates = [int(row["update"]) for row in tables[0]]
         rates = np.array([[float(row["success_rate"]) for row in rows] for rows in tables])
-        label, colour = LOOKS[variant]
+        label, colour = STYLES[variant]
         axes.plot(updates, rates.T, color=colour, linewidth=0.6, alpha=0.5)
         axes.plot(updates, rates.mean(0), color=colour, linewidth=2, marker="o", markersize=3, label=label)
     axes.set(title=runs[0].task, xlabel="updates", xlim=(0, None), ylim=(-0.03, 1.03))

@@ -50,7 +50,7 @@ Figures = dict[str, float]
 
 
 def ceiling(task: str, seed: int) -> Figures:
-    """It records the very demos that both methods then learn from, so their minutes hold no recording."""
+    """Success when the demos' keypoints are replayed. Recording them here keeps it out of a run's time."""
     demos = cached_demos(env_config(find_backend("metaworld"), {"task": task}), seed=seed)
     (row,) = json.loads(python("-m", "armkit", "demos", "replay", demos, "--json").stdout)["tasks"].values()
     return {"episodes": row["episodes"], "success_rate": row["success_rate"]}
@@ -94,7 +94,7 @@ def figures(task: str, seed: int, results: Path) -> Figures | None:
 
 
 def means(by_task: dict[str, Figures]) -> dict[str, Figures]:
-    """Of each group that is whole."""
+    """The means of each group whose tasks have all finished."""
     groups = {
         "6 tuned": TUNED,
         "16 untouched": [task for task in DP3 if task not in TUNED],
@@ -129,7 +129,7 @@ def targets(by_task: dict[str, Figures]) -> list[dict[str, Any]]:
 def markdown(by_task: dict[str, Figures]) -> str:
     lines = [["Task", *_COLUMNS], ["---"] * (1 + len(_COLUMNS))]
     for task, row in by_task.items():
-        name = f"`{task}`" + " (tuned)" * (task in TUNED)
+        name = f"`{task}` (tuned)" if task in TUNED else f"`{task}`"
         lines.append([name, *(form.format(row[column]) for column, form in _COLUMNS.items())])
     for group, row in means(by_task).items():
         cells = (form.replace(".0%", ".1%").format(row[column]) for column, form in _COLUMNS.items())
@@ -173,7 +173,9 @@ def main() -> None:
         found = {"targets": targets(by_task), "figures": by_task | means(by_task), "unfinished": unfinished}
         print(json.dumps({"format_version": 1, **found}, indent=2))
         return
-    print(markdown(by_task) + f"\n\nNot finished: {', '.join(unfinished)}" * bool(unfinished))
+    print(markdown(by_task))
+    if unfinished:
+        print(f"\nNot finished: {', '.join(unfinished)}")
 
 
 if __name__ == "__main__":
