@@ -64,7 +64,30 @@ class LoggingCollector:
             return Deferred(lambda: self._known[key])
         provisional = ProvisionalResult(self._path.with_suffix(f".{key[0]}-{key[1]}.csv"), key)
         pending = self._collector.submit(replace(job, provisional=provisional), weights)
-        return _LoggedPending(self._path, provisional, pending)
+        return Deferred(lambda: self._log_result(pending, provisional), pending.done)
+
+    def _log_result(self, pending: Pending, provisional: "ProvisionalResult") -> Rollout:
+        try:
+            rollout = pending.result()
+        except BaseException:
+            if begun := provisional.read():
+                self._append(begun, provisional)
+            raise
+        self._append(rollout, provisional)
+        return rollout
+
+    def _append(self, rollout: Rollout, provisional: "ProvisionalResult") -> None:
+        try:
+            with self._path.open("a+b") as file:
+                file.seek(max(file.tell() - 1, 0))
+                # A row that a crash has cut short must not run into the next.
+                start = {b"": _HEADER, b"\n": ""}.get(file.read(), "?\n")
+                file.write(f"{start}{_row(provisional.key, rollout)}".encode())
+                file.flush()
+                os.fsync(file.fileno())
+            provisional.remove()
+        except OSError as error:
+            logger.warning(f"This episode's result could not be kept in {self._path}: {error.strerror}.")
 
 
 @dataclass(frozen=True)
@@ -83,44 +106,6 @@ class ProvisionalResult:
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
-
-    @property
-    def is_reachable(self) -> bool:
-        """False on a machine that does not share the run's folder."""
-        return self.path.parent.is_dir()
-
-
-@dataclass(frozen=True)
-class _LoggedPending:
-    log: Path
-    provisional: ProvisionalResult
-    pending: Pending
-
-    def done(self) -> bool:
-        return self.pending.done()
-
-    def result(self) -> Rollout:
-        try:
-            rollout = self.pending.result()
-        except BaseException:
-            if begun := self.provisional.read():
-                self._append(begun)
-            raise
-        self._append(rollout)
-        return rollout
-
-    def _append(self, rollout: Rollout) -> None:
-        try:
-            with self.log.open("a+b") as file:
-                file.seek(max(file.tell() - 1, 0))
-                # A row that a crash has cut short must not run into the next.
-                start = {b"": _HEADER, b"\n": ""}.get(file.read(), "?\n")
-                file.write(f"{start}{_row(self.provisional.key, rollout)}".encode())
-                file.flush()
-                os.fsync(file.fileno())
-            self.provisional.remove()
-        except OSError as error:
-            logger.warning(f"This episode's result could not be kept in {self.log}: {error.strerror}.")
 
 
 def _row(key: Key, rollout: Rollout) -> str:

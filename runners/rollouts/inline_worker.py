@@ -16,7 +16,7 @@ from armkit.helpers.signals import motion
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.rollouts.jobs import Collector, Deferred, Pending, Rollout, RolloutJob
 from armkit.runners.rollouts.rollout import EnvFactory, InlineCollector, standalone_collector
-from armkit.runners.rollouts.worker_pool import WorkerError
+from armkit.runners.rollouts.worker_pool import Restarts
 
 logger = logging.getLogger(__name__)
 
@@ -24,9 +24,9 @@ logger = logging.getLogger(__name__)
 class InlineWorker:
     def __init__(self, make_env: EnvFactory, config: EnvConfig, backend: Backend, restarts: int) -> None:
         self._make_env, self._config = make_env, config
-        self._max_restarts, self._is_simulated = restarts, backend.simulated
+        self._is_simulated = backend.simulated
         self._faults = (Exception,) if backend.simulated else backend.faults
-        self._restarts = 0
+        self._restarts = Restarts("the simulator" if backend.simulated else "the robot", restarts)
         self._env: Env | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -42,21 +42,14 @@ class InlineWorker:
         return _Supervised(self, standalone_collector(cast(Env, self), metadata, device))
 
     def collect(self, collector: InlineCollector, job: RolloutJob, weights: bytes | None) -> Rollout:
-        subject = "the simulator" if self._is_simulated else "the robot"
         while True:
             try:
                 # On a robot, an episode that a fault has cut off comes back as aborted.
-                return collector.submit(job, weights).result()
+                return collector.collect(job, weights)
             except ArmkitError:
                 raise  # No restart fixes a wrong setting.
-            except self._faults as error:
-                cause = f"it raised an error:\n{traceback.format_exc().rstrip()}"
-                if self._restarts >= self._max_restarts:
-                    raise WorkerError(
-                        f"Gave up on {subject} after {self._restarts} restarts: {cause}"
-                    ) from error
-            self._restarts += 1
-            logger.warning(f"Restarting {subject}: {cause}")
+            except self._faults:
+                self._restarts.use_one(f"it raised an error:\n{traceback.format_exc().rstrip()}")
             self.close()
 
     def close(self) -> None:

@@ -79,12 +79,7 @@ class Collector(Protocol):
 
 @dataclass(frozen=True)
 class Deferred:
-    """A `Pending` whose episode runs when its result is asked for."""
+    """A `Pending` that does its work when its result is asked for."""
 
-    run: Callable[[], Rollout]
-
-    def done(self) -> bool:
-        return True
-
-    def result(self) -> Rollout:
-        return self.run()
+    result: Callable[[], Rollout]
+    done: Callable[[], bool] = lambda: True

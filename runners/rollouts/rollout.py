@@ -32,6 +32,7 @@ from armkit.helpers.goals import Goals
 from armkit.helpers.observation import (
     Observation,
     ObservationSpec,
+    Reading,
     pixel_labels,
     read_cameras,
     read_rgb,
@@ -96,6 +97,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     spec = policy.spec.observation
     observations, actions, rewards, images = [], [], [], []
     trace: list[Document] = []
+    observation: Reading
     with motion():
         if job.variant:
             cast(SwitchingEnv, env).choose(job.variant)
@@ -112,7 +114,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         require_reach(env, facts.mean_keypoints)
     for step in range(spec.episode_length):
         # The policy undistorts too. It is done here so that the replay buffer stores what the policy saw.
-        observation = cast(Observation, undistorted(observation, policy.lenses))
+        observation = undistorted(observation, policy.lenses)
         clipped_before = policy.clipped
         decision = policy.decide(observation, generator=generator)
         if step < job.random_steps:
@@ -139,6 +141,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         observation = result.observation
         if is_terminal(result) or result.truncated:
             break
+    reason = str(result.invalid_reason or "no reason given")[:_MAX_REASON_LENGTH]
     rollout = outcome(
         success=bool(result.success),
         steps=len(actions),
@@ -146,9 +149,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         clipped=policy.clipped,
         control_steps=result.control_steps,
         disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
-        invalid_reason=str(result.invalid_reason or "no reason given")[:_MAX_REASON_LENGTH]
-        if result.invalid
-        else None,
+        invalid_reason=reason if result.invalid else None,
         timed_out=not is_terminal(result),
         trace=tuple(trace),
     )
@@ -162,7 +163,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
     if not job.practice:
         return replace(rollout, images=() if result.success else tuple(images))
     try:
-        observation = cast(Observation, undistorted(observation, policy.lenses))
+        observation = undistorted(observation, policy.lenses)
         observations.append(for_replay(policy.decide(observation, generator=generator), observation, spec))
     except ArmkitError as error:
         if not is_terminal(result):
@@ -190,14 +191,14 @@ def _variant_shown(env: Env, goals: Goals, asked: Variant) -> Variant:
     return meant.pop() if len(meant) == 1 and asked.task in {goal.task for goal in goals.goals} else asked
 
 
-def for_replay(decision: ActResult, observation: Observation, spec: ObservationSpec) -> Observation:
+def for_replay(decision: ActResult, observation: Reading, spec: ObservationSpec) -> Observation:
     """What the replay buffer stores of an observation. If the agent picks no pixel, its action's is used."""
     cameras = read_cameras(observation, spec)
     return cameras | pixel_labels(decision.action, cameras, spec) | decision.elements
 
 
 def _random_action(
-    decision: ActResult, observation: Observation, policy: Policy, rng: np.random.Generator
+    decision: ActResult, observation: Reading, policy: Policy, rng: np.random.Generator
 ) -> ActResult:
     """A uniform action within the agent's bounds, labelled with its pixel as a demo's keypoint is."""
     spec = policy.spec
@@ -220,9 +221,9 @@ class InlineCollector:
         self._loaded: bytes | None = None
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Pending:
-        return Deferred(lambda: self._collect(job, weights))
+        return Deferred(lambda: self.collect(job, weights))
 
-    def _collect(self, job: RolloutJob, weights: bytes | None) -> Rollout:
+    def collect(self, job: RolloutJob, weights: bytes | None) -> Rollout:
         if weights is not None and weights is not self._loaded:
             self._agent.load_policy_state(safetensors.torch.load(weights))
             self._loaded = weights

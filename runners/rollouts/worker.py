@@ -1,6 +1,7 @@
 """What runs inside a worker: a process, whose argument is a channel to its parent, or a Ray actor.
 
-Both import torch late: a process then notices its parent's death early, and an actor answers once placed.
+Torch is imported only when the `WorkerSetup` arrives. So a process notices its parent's death early, and an
+actor answers as soon as it is placed.
 """
 
 import ctypes
@@ -12,7 +13,8 @@ import sys
 import tempfile
 import threading
 import traceback
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
@@ -31,38 +33,30 @@ if TYPE_CHECKING:
 PR_SET_PDEATHSIG = 1
 
 
-def kill_when_parent_dies() -> None:
-    """Unlike a watching thread, this works even for a process that is stuck in native code."""
+def die_with_parent(wait_for_parent: Callable[[], object]) -> None:
+    """End this process, which leads its own process group, once its parent has gone."""
     if sys.platform == "linux":
+        # Unlike the thread, this works even for a process that is stuck in native code.
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
+    def watch() -> None:
+        wait_for_parent()
+        os.killpg(os.getpid(), signal.SIGKILL)
 
-def _die_with_parent() -> None:
-    kill_when_parent_dies()
-
-    def wait() -> None:
-        # The parent never writes to standard input, so this returns only when the parent has gone.
-        os.read(0, 1)
-        os._exit(1)
-
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _serve(channel: Connection) -> None:
-    from armkit.envs.switching import open_env
-    from armkit.runners.rollouts.rollout import standalone_collector
-
     # Warnings go to the parent, and so into its log.
     logging.getLogger("armkit").addHandler(QueueHandler(cast(Any, SimpleNamespace(put_nowait=channel.send))))
-    metadata, make_env, device = channel.recv()
-    with closing(open_env(make_env, metadata.rlbench)) as env:
-        collector = standalone_collector(env, metadata, device)
+    setup: WorkerSetup = channel.recv()
+    with setup.collector() as collector:
         # SIGINT is the parent's way to end an episode that is under way.
         watch = SignalWatch()
         with suppress(EOFError, StopRequested), watch.watching([signal.SIGINT]), watch.at_once():
             channel.send(None)
             while True:
-                channel.send(collector.submit(*channel.recv()).result())
+                channel.send(collector.collect(*channel.recv()))
 
 
 def portable(error: ArmkitError) -> ArmkitError:
@@ -71,7 +65,8 @@ def portable(error: ArmkitError) -> ArmkitError:
 
 
 def main() -> None:
-    _die_with_parent()
+    # The parent never writes to standard input, so this read returns only when the parent has gone.
+    die_with_parent(lambda: os.read(0, 1))
     # Schedulers signal every process of a job. Stopping is for the parent to decide, once it has saved.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
@@ -89,25 +84,22 @@ class RayActor:
         return socket.gethostname()
 
     def start(self, setup: "WorkerSetup") -> None:
-        from armkit.envs.switching import open_env
-        from armkit.runners.rollouts.rollout import standalone_collector
-
-        self._env = open_env(setup.make_env, setup.metadata.rlbench)
-        self._collector = standalone_collector(self._env, setup.metadata, setup.device)
+        self._cleanup = ExitStack()
+        self._collector = self._cleanup.enter_context(setup.collector())
 
     def roll_out(self, job: "RolloutJob", weights: bytes | None) -> tuple["Rollout", bytes | None]:
         """The rollout, and its video if the job asks for one: the job's path is on the learner's machine."""
-        if job.provisional and not job.provisional.is_reachable:
-            job = replace(job, provisional=None)
+        if job.provisional and not job.provisional.path.parent.is_dir():
+            job = replace(job, provisional=None)  # This machine does not share the run's folder.
         if job.video is None:
-            return self._collector.submit(job, weights).result(), None
+            return self._collector.collect(job, weights), None
         with tempfile.TemporaryDirectory() as folder:
             video = Path(folder) / job.video.name
-            rollout = self._collector.submit(replace(job, video=video), weights).result()
+            rollout = self._collector.collect(replace(job, video=video), weights)
             return rollout, video.read_bytes() if video.exists() else None
 
     def close(self) -> None:
-        self._env.close()
+        self._cleanup.close()
 
 
 if __name__ == "__main__":

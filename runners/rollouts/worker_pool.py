@@ -9,18 +9,19 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
+from armkit.envs.switching import open_env
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.rollouts import worker
 from armkit.runners.rollouts.jobs import Rollout, RolloutJob
-from armkit.runners.rollouts.rollout import EnvFactory
+from armkit.runners.rollouts.rollout import EnvFactory, InlineCollector, standalone_collector
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,26 @@ class WorkerSetup:
     device: str = "cpu"
     timeout: float = 60.0
     restarts: int = 3
+
+    @contextmanager
+    def collector(self) -> Iterator[InlineCollector]:
+        """What a worker runs its episodes with, in an environment of its own."""
+        with closing(open_env(self.make_env, self.metadata.rlbench)) as env:
+            yield standalone_collector(env, self.metadata, self.device)
+
+
+@dataclass
+class Restarts:
+    name: str
+    allowed: int
+    used: int = 0
+
+    def use_one(self, cause: str) -> None:
+        """Log a restart, or raise `WorkerError` if none is left."""
+        if self.used >= self.allowed:
+            raise WorkerError(f"Gave up on {self.name} after {self.used} restarts: {cause}")
+        self.used += 1
+        logger.warning(f"Restarting {self.name}: {cause}")
 
 
 class Worker(Protocol):
@@ -80,43 +101,42 @@ class _Process:
         )
         theirs.close()
         self._hung = False
-        self._deadline = math.inf
+        self._stop_by = math.inf
 
     def start(self, setup: WorkerSetup, timeout: float) -> None:
-        self._ask((setup.metadata, setup.make_env, setup.device), timeout)
+        self._ask(setup, timeout)
 
     def roll_out(self, job: RolloutJob, weights: bytes | None, timeout: float) -> Rollout:
         return self._ask((job, weights), timeout)
 
     def _ask(self, message: object, timeout: float) -> Any:
-        # Killing a hung worker ends a blocked send as well as a blocked receive.
-        watchdog = threading.Timer(timeout, self._give_up)
-        watchdog.daemon = True
-        watchdog.start()
+        answered = threading.Event()
+        threading.Thread(target=self._watch, args=(answered, time.monotonic() + timeout), daemon=True).start()
         try:
             self._channel.send(message)
-            while isinstance(reply := self._receive(), logging.LogRecord):
+            while isinstance(reply := self._channel.recv(), logging.LogRecord):
                 logger.handle(reply)
         except (EOFError, OSError):
             raise WorkerError(self._cause_of_death(timeout)) from None
         finally:
-            watchdog.cancel()
+            answered.set()
         if isinstance(reply, ArmkitError):
             raise reply
         if isinstance(reply, str):
             raise WorkerError(f"it raised an error:\n{reply.rstrip()}")
         return reply
 
-    def _receive(self) -> Any:
-        while not self._channel.poll(_POLL_SECONDS):
-            if time.monotonic() > self._deadline:
+    def _watch(self, answered: threading.Event, answer_by: float) -> None:
+        """Kill a worker that hangs or ignores an interrupt. That ends a blocked send or receive."""
+        while not answered.wait(_POLL_SECONDS):
+            self._hung = time.monotonic() > answer_by
+            if self._hung or time.monotonic() > self._stop_by:
                 self.kill()
-        return self._channel.recv()
 
     def interrupt(self) -> None:
         """As Ctrl-C would, so that it closes its environment. It is killed if it does not do so promptly."""
-        if self._process.returncode is None and self._deadline == math.inf:
-            self._deadline = time.monotonic() + CLOSE_SECONDS
+        if self._process.returncode is None and self._stop_by == math.inf:
+            self._stop_by = time.monotonic() + CLOSE_SECONDS
             with suppress(ProcessLookupError):
                 os.kill(self._process.pid, signal.SIGINT)
 
@@ -134,10 +154,6 @@ class _Process:
         self.kill()
         self._process.communicate()
 
-    def _give_up(self) -> None:
-        self._hung = True
-        self.kill()
-
     def _cause_of_death(self, timeout: float) -> str:
         status = self._process.wait()
         if self._hung:
@@ -145,6 +161,21 @@ class _Process:
         if status < 0:
             return f"it was killed by signal {-status} ({signal.strsignal(-status)})."
         return f"it exited with status {status}."
+
+
+@dataclass
+class _Slot:
+    """A place in the pool, which outlasts the workers that fill it."""
+
+    restarts: Restarts
+    worker: Worker | None = None
+    weights: bytes | None = None
+    is_busy: bool = False
+
+    def close_worker(self) -> None:
+        closed, self.worker, self.weights = self.worker, None, None
+        if closed:
+            closed.close()
 
 
 class WorkerPool:
@@ -156,13 +187,10 @@ class WorkerPool:
         """`spawn` makes a worker; by default, a process."""
         self._name, self._setup, self._spawn = name, setup, spawn or _Process
         self._threads = ThreadPoolExecutor(size, thread_name_prefix=name)
-        self._processes: list[Worker | None] = [None] * size
-        self._weights: list[bytes | None] = [None] * size
-        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for slot in range(size):
+        self._slots = [_Slot(Restarts(f"{name} worker {index}", setup.restarts)) for index in range(size)]
+        self._idle: queue.SimpleQueue[_Slot] = queue.SimpleQueue()
+        for slot in self._slots:
             self._idle.put(slot)
-        self._busy: set[int] = set()
-        self._restarts = [0] * size
         self._failure: BaseException | None = None
 
     def submit(self, job: RolloutJob, weights: bytes | None) -> Future[Rollout]:
@@ -171,59 +199,45 @@ class WorkerPool:
     def abort(self, failure: BaseException) -> None:
         """Make every unfinished job raise `failure` at once. Takes no lock: a signal handler calls it."""
         self._failure = self._failure or failure
-        for slot in self._busy.copy():
-            if process := self._processes[slot]:
-                process.interrupt()
+        for slot in self._slots:
+            if slot.is_busy and (running := slot.worker):
+                running.interrupt()
 
     def close(self) -> None:
         self.abort(WorkerError(f"The {self._name} workers have been closed."))
         # Taking a slot waits for its thread to let go. The threads end last, as their workers die with them.
-        slots = [self._idle.get() for _ in self._processes]
+        slots = [self._idle.get() for _ in self._slots]
         for slot in slots:
-            self._retire(slot)
+            slot.close_worker()
             self._idle.put(slot)
         self._threads.shutdown(cancel_futures=True)
 
     def _roll_out(self, job: RolloutJob, weights: bytes | None) -> Rollout:
         slot = self._idle.get()
-        self._busy.add(slot)
+        slot.is_busy = True
         try:
             while self._failure is None:
                 try:
                     return self._attempt(slot, job, weights)
                 except WorkerError as cause:
-                    self._retire(slot)
-                    self._count_failure(slot, cause)
-                except ArmkitError as mistake:
-                    # No restart fixes a wrong setting.
-                    self.abort(mistake)
-            raise self._failure
+                    slot.close_worker()
+                    if self._failure is None:
+                        slot.restarts.use_one(str(cause))
+        except ArmkitError as error:
+            # No restart is left, or a setting is wrong, which no restart fixes.
+            self.abort(error)
         finally:
-            self._busy.discard(slot)
+            slot.is_busy = False
             self._idle.put(slot)
+        raise cast(BaseException, self._failure)
 
-    def _attempt(self, slot: int, job: RolloutJob, weights: bytes | None) -> Rollout:
-        setup, process = self._setup, self._processes[slot]
-        if process is None:
-            process = self._processes[slot] = self._spawn()
-            self._weights[slot] = None
+    def _attempt(self, slot: _Slot, job: RolloutJob, weights: bytes | None) -> Rollout:
+        if slot.worker is None:
+            slot.worker = self._spawn()
             if self._failure:
                 # An abort came while it was being started, and could not see it.
-                process.interrupt()
-            process.start(setup, max(START_SECONDS, setup.timeout))
-        changed = None if weights == self._weights[slot] else weights
-        self._weights[slot] = weights
-        return process.roll_out(job, changed, setup.timeout)
-
-    def _count_failure(self, slot: int, cause: WorkerError) -> None:
-        name, restarts = f"{self._name} worker {slot}", self._restarts[slot]
-        if restarts >= self._setup.restarts:
-            self.abort(WorkerError(f"Gave up on {name} after {restarts} restarts: {cause}"))
-        elif self._failure is None:
-            self._restarts[slot] += 1
-            logger.warning(f"Restarting {name}: {cause}")
-
-    def _retire(self, slot: int) -> None:
-        process, self._processes[slot] = self._processes[slot], None
-        if process:
-            process.close()
+                slot.worker.interrupt()
+            slot.worker.start(self._setup, max(START_SECONDS, self._setup.timeout))
+        changed = None if weights == slot.weights else weights
+        slot.weights = weights
+        return slot.worker.roll_out(job, changed, self._setup.timeout)

@@ -32,7 +32,8 @@ from armkit.helpers.spaces import ACTION_SIZE
 from armkit.replay.layout import Episode
 from armkit.runners.policy.checkpoints import POLICY_FILE, PolicyMetadata, read_tensors, write_policy
 from armkit.runners.policy.loading import policy_of
-from armkit.runners.rollouts.rollout import EnvFactory, Rollout, for_replay
+from armkit.runners.rollouts.jobs import Rollout
+from armkit.runners.rollouts.rollout import EnvFactory, for_replay
 from armkit.runners.rollouts.worker_pool import START_SECONDS
 from armkit.runners.train.learner import Learner
 from armkit.runners.yarr.processes import Processes

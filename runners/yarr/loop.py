@@ -8,8 +8,8 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -60,7 +60,13 @@ class YarrLoop(TrainingLoop):
         shutil.rmtree(self._exchange, ignore_errors=True)
         self._exchange.mkdir()
         processes = Processes(self._exchange)
-        with ExitStack() as cleanup, _patching_yarr(processes):
+        with (
+            # YARR has no option for how it makes its processes and locks.
+            patch.object(_env_runner, "Process", processes.collector),
+            patch.object(_env_runner, "Manager", processes.manager),
+            patch.object(pytorch_train_runner, "Lock", partial(processes.lock, "weights")),
+            ExitStack() as cleanup,
+        ):
             cleanup.callback(shutil.rmtree, self._exchange)
             self._run_yarr(update - self.learner.progress.update, collectors, processes)
 
@@ -125,17 +131,6 @@ class YarrLoop(TrainingLoop):
         with between_updates:
             between_updates.enter_context(self.stopwatch.measure("in YARR"))
             train_runner.start()
-
-
-@contextmanager
-def _patching_yarr(processes: Processes) -> Iterator[None]:
-    """Have YARR make its processes and locks through `processes`. It has no option for that."""
-    with (
-        patch.object(_env_runner, "Process", processes.collector),
-        patch.object(_env_runner, "Manager", processes.manager),
-        patch.object(pytorch_train_runner, "Lock", partial(processes.lock, "weights")),
-    ):
-        yield
 
 
 class SupervisedEnvRunner(EnvRunner):

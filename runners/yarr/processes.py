@@ -5,25 +5,24 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from multiprocessing.context import SpawnProcess
 from multiprocessing.managers import SyncManager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from armkit.helpers.locks import Lock
-from armkit.runners.rollouts.worker import kill_when_parent_dies
+from armkit.runners.rollouts.worker import die_with_parent
 
 logger = logging.getLogger(__name__)
 
 LOCK_SECONDS = 120.0
 """Far longer than saving weights or handing over episodes takes."""
-
-_SPAWN = multiprocessing.get_context("spawn")
 
 
 class PortableLock:
@@ -43,31 +42,38 @@ class PortableLock:
         self._lock.release()
 
 
-class CollectorProcess:
-    """A collector's process, with as much of a `multiprocessing.Process` as YARR uses."""
+class CollectorProcess(SpawnProcess):
+    """A collector, which leaves the traceback of its error in a file."""
 
-    def __init__(
-        self, name: str, target: Callable[..., None], args: tuple[Any, ...], error_file: Path
-    ) -> None:
-        self.name, self._error_file = name, error_file
+    def __init__(self, name: str, collect: Callable[[], None], error_file: Path) -> None:
+        super().__init__(name=name)
+        self._collect, self._error_file = collect, error_file
         self.dismissed = False
-        self._process = _SPAWN.Process(target=_collect, args=(target, args, error_file), name=name)
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid
+    def run(self) -> None:
+        _follow_parent()
+        # Imported here, since the manager's process loads this file too and needs no torch.
+        import torch
+
+        torch.set_num_threads(1)
+        warnings.filterwarnings("ignore", "Creating a tensor from a list", module="yarr")
+        try:
+            self._collect()
+        except Exception:
+            self._error_file.write_text(traceback.format_exc(), encoding="utf-8")
+            sys.exit(1)
 
     @property
     def exitcode(self) -> int | None:
         """0 for a collector that was dismissed and for no other, since YARR restarts all the rest."""
-        status = self._process.exitcode
+        status = super().exitcode
         if status is None:
             return None
         return 0 if self.dismissed else status or 1
 
     @property
     def cause_of_death(self) -> str:
-        status = self._process.exitcode or 0
+        status = super().exitcode or 0
         if self._error_file.exists():
             return f"it raised an error:\n{self._error_file.read_text(encoding='utf-8').rstrip()}"
         if status < 0:
@@ -81,20 +87,17 @@ class CollectorProcess:
         # The mask is inherited, so Ctrl-C cannot reach a collector that is still loading torch.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
-            self._process.start()
+            super().start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def kill(self) -> None:
-        """End the collector, and any process that its simulator started."""
+        """End the collector and any process that its simulator started, and wait until it has gone."""
         if self.pid is not None:
-            self._process.kill()
+            super().kill()
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
-
-    def join(self) -> None:
-        if self.pid is not None:
-            self._process.join()
+            self.join()
 
 
 class Processes:
@@ -109,7 +112,7 @@ class Processes:
         return PortableLock(self._folder / f"{name}.lock")
 
     def manager(self) -> SimpleNamespace:
-        manager = SyncManager(ctx=_SPAWN)
+        manager = SyncManager(ctx=multiprocessing.get_context("spawn"))
         manager.start(_follow_parent)
         self._manager = manager
         return SimpleNamespace(list=manager.list, Lock=lambda: self.lock("transitions"))
@@ -118,10 +121,9 @@ class Processes:
         if earlier := self.collectors.get(name):
             logger.warning(f"Restarting YARR's collector {name}: {earlier.cause_of_death}")
             earlier.kill()
-            earlier.join()
         error_file = self._folder / f"{name}.error"
         error_file.unlink(missing_ok=True)
-        self.collectors[name] = CollectorProcess(name, target, args, error_file)
+        self.collectors[name] = CollectorProcess(name, partial(target, *args), error_file)
         return self.collectors[name]
 
     def dismiss(self, *, kill: bool) -> None:
@@ -132,8 +134,6 @@ class Processes:
 
     def close(self) -> None:
         self.dismiss(kill=True)
-        for collector in self.collectors.values():
-            collector.join()
         if self._manager:
             self._manager.shutdown()
 
@@ -141,26 +141,6 @@ class Processes:
 def _follow_parent() -> None:
     """Leave the parent's process group, since stopping is for it to decide, and die when it dies."""
     os.setsid()
-    kill_when_parent_dies()
     parent = multiprocessing.parent_process()
     assert parent is not None
-
-    def wait() -> None:
-        parent.join()
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
-def _collect(target: Callable[..., None], args: tuple[Any, ...], error_file: Path) -> None:
-    _follow_parent()
-    # Imported here, since the manager's process loads this file too and needs no torch.
-    import torch
-
-    torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "Creating a tensor from a list", module="yarr")
-    try:
-        target(*args)
-    except Exception:
-        error_file.write_text(traceback.format_exc(), encoding="utf-8")
-        sys.exit(1)
+    die_with_parent(parent.join)
