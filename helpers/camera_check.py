@@ -4,7 +4,7 @@ Each needs positive evidence to refuse: a hidden hand, or an image unlike the de
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from armkit.helpers.camera import FloatArray, pixel_target, shown
 from armkit.helpers.scene import CameraFacts, Check
 from armkit.helpers.spaces import Pose
-from armkit.helpers.view import CAMERA_SHIFT, Level, View
+from armkit.helpers.view import CAMERA_SHIFT, GRID, Level, View
 
 _LEAST_MEASURED = 0.12
 _NEAREST_SCENE = 0.1
@@ -33,8 +33,8 @@ class Expected:
 
     cameras: tuple[CameraFacts, ...]
     off: Collection[Check] = ()
-    image_shape: tuple[int, int] | None = None
-    """The policy's (height, width). With None, a point cloud is not read."""
+    image_shape: tuple[int, int] = (GRID, GRID)
+    """The policy's (height, width)."""
     bounds: Sequence[float] | None = None
     """Where the table and the hand are: the least x, y and z, then the greatest."""
     table_heights: tuple[float, float] = (-np.inf, np.inf)
@@ -48,8 +48,8 @@ class Seen:
     """What the next observation is compared with."""
 
     hand: FloatArray | None
-    views: Mapping[str, View] = field(default_factory=dict)
-    tables: Sequence[float] = ()
+    views: Mapping[str, View]
+    tables: Sequence[float]
     """The height of the table in each view that shows one."""
 
 
@@ -122,13 +122,12 @@ class CameraCheck:
     @cached_property
     def _is_beside_hand(self) -> bool:
         """Whether the camera is so near the hand that it may see no table, or just one surface."""
+        hand = self.hand
         start = self.expected.start_pose if self.first else None
-        if start is not None and (
-            self.hand is None or is_within(self.hand, Pose.of(start).position, MISPLACED)
-        ):
+        if start is not None and (hand is None or is_within(hand, Pose.of(start).position, MISPLACED)):
             return False  # From the usual start, it sees the whole scene.
-        if self.view.camera is not None and self.hand is not None:
-            return is_within(self.view.camera.extrinsics[:3, 3], self.hand, _BESIDE_HAND)
+        if self.view.camera is not None and hand is not None:
+            return is_within(self.view.camera.extrinsics[:3, 3], hand, _BESIDE_HAND)
         return self._is_on_hand
 
     @cached_property

@@ -181,21 +181,21 @@ def _check_place(pose: Pose, expected: Expected, first: bool) -> None:
 
 
 def _sources(
-    observation: Reading, name: str, image_shape: tuple[int, int] | None
+    observation: Reading, name: str, image_shape: tuple[int, int]
 ) -> Iterator[tuple[View, NDArray[np.uint8], NDArray[Any] | None]]:
     """A policy acts on a cloud if it is given one, and replay stores the depth. So both have to be right."""
-    shape, view = image_shape and grid_shape(image_shape), None
-    has_cloud = image_shape is not None and has_usable_cloud(observation, name, image_shape)
+    shape, view = grid_shape(image_shape), None
+    has_cloud = has_usable_cloud(observation, name, image_shape)
     if not has_cloud or has_depth(observation, name):
         rgb, depth, camera = raw_camera(observation, name)
         check_camera(name, camera, depth.shape)
         yield (view := View.of(rgb, depth, camera, shape)), rgb, depth
-    if has_cloud and shape:
+    if has_cloud:
         rgb, cloud = read_cloud(observation, name)
         of_cloud = View.of_cloud(rgb, cloud, shape)
-        if (
-            view is None
-            or (of_cloud.measured != view.measured).any()
-            or (abs(of_cloud.points - view.points) > 1e-3).any()
-        ):
+        if view is None or _differ(of_cloud, view):
             yield of_cloud, rgb, None
+
+
+def _differ(one: View, other: View) -> bool:
+    return bool((one.measured != other.measured).any() or (abs(one.points - other.points) > 1e-3).any())

@@ -50,14 +50,11 @@ def _grid_pixels(source: int, size: int, via: int | None = None) -> NDArray[np.i
 
 
 def on_grid(image: NDArray[Any], shape: tuple[int, int], via: Sequence[int] = ()) -> NDArray[np.float32]:
-    """Subsample (H, W) to (h, w), or (H, W, 3) to (3, h, w), as if first resized to any `via`."""
+    """Subsample (H, W) to (h, w), or (H, W, 3) to (3, h, w), as if it were first resized to `via`."""
     rows, columns = (_grid_pixels(image.shape[axis], shape[axis], *via[axis : axis + 1]) for axis in (0, 1))
-    # Whole rows are quicker to take first, if they are short and lie together.
-    grid = (
-        image[rows][:, columns]
-        if abs(image.strides[1]) * image.shape[1] < 1024
-        else image[rows[:, None], columns]
-    )
+    # Taking whole rows first is quicker if they are short and contiguous.
+    has_short_rows = abs(image.strides[1]) * image.shape[1] < 1024
+    grid = image[rows][:, columns] if has_short_rows else image[rows[:, None], columns]
     return np.ascontiguousarray(grid.transpose(2, 0, 1) if grid.ndim == 3 else grid, np.float32)
 
 
@@ -150,9 +147,8 @@ class View:
         grey = self.rgb.sum(0) / 3
         off = abs(grey - upper_median(grey))
         noise = upper_median(abs(np.diff(grey)))
-        return (
-            bool((off < 1 + 3 * noise).mean() > 0.85) and self.has_edges and self._edge_match(self.rgb) < 0.2
-        )
+        is_uniform = bool((off < 1 + 3 * noise).mean() > 0.85)
+        return is_uniform and self.has_edges and self._edge_match(self.rgb) < 0.2
 
     @cached_property
     def edges(self) -> list[NDArray[np.bool_]]:
@@ -178,10 +174,9 @@ class View:
         """The horizontal surfaces that it sees from above inside the bounds, the largest first."""
         step = max(min(self.measured.shape) // 16, 1)
         corner = self.points[:, :-step, :-step]
-        (ax, ay, az), (bx, by, bz) = (
-            self.points[:, :-step, step:] - corner,
-            self.points[:, step:, :-step] - corner,
-        )
+        ax, ay, az = self.points[:, :-step, step:] - corner
+        bx, by, bz = self.points[:, step:, :-step] - corner
+        # The squared z of each patch's normal, which is the cross product of its two sides.
         up = np.square(ax * by - ay * bx)
         is_level = up > _LEVEL**2 * (up + np.square(ay * bz - az * by) + np.square(az * bx - ax * bz))
         low, high = np.array(bounds, np.float32).reshape(2, 3, 1, 1)

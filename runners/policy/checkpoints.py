@@ -66,15 +66,15 @@ class PolicyMetadata:
     scene: Scene | None = None
     """Imported weights, and those of the first release, have none."""
     simulated: bool = False
-    """Whether it now acts where a wild move does no harm. This alone is not saved."""
+    """Whether it now acts in a simulator, where a wild move does no harm. This field is not saved."""
 
     @property
     def lenses(self) -> dict[str, Lens]:
-        """Of the cameras whose images were undistorted in the demos."""
+        """The lenses of the cameras whose images were undistorted in the demos."""
         return {each.name: each.lens for each in self.scene.cameras if each.lens} if self.scene else {}
 
     def variants(self, backend: Backend) -> list[Variant]:
-        """Where a policy with goals practises and is scored."""
+        """The tasks and variations in which a policy with goals practises and is scored."""
         if self.goals is None:
             return []
         shown = (Variant(goal.task, goal.variation) for goal in self.goals.goals)
@@ -129,7 +129,7 @@ def pack(tensors: Tensors) -> bytes:
 
 
 def read_tensors(path: Path) -> Tensors:
-    """One of a checkpoint's files, if it is whole."""
+    """Read one of a checkpoint's tensor files, and verify its checksum."""
     from safetensors.torch import load
 
     document = POLICY_METADATA if path.name == POLICY_FILE else PROGRESS
@@ -186,7 +186,7 @@ class Checkpoints:
             partial.symlink_to(str(update), target_is_directory=True)
             partial.replace(link)
         except OSError:
-            # Some file systems have no links. None is better than one that is out of date.
+            # Some file systems have no links. A missing link is better than one that is out of date.
             link.unlink(missing_ok=True)
 
     def prune(self, *, keep: Collection[int]) -> None:
@@ -194,7 +194,7 @@ class Checkpoints:
             shutil.rmtree(self.path(update).rename(self.folder / f".{update}.partial"))
 
     def remove_partial(self) -> None:
-        """Clear away what a killed run was in the middle of."""
+        """Remove the half-written files and folders that a killed run left."""
         for path in self.folder.glob(".*.partial"):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
@@ -215,11 +215,10 @@ def find_checkpoint(path: str | os.PathLike[str], which: str | int = "best") -> 
     if folder.name in ("best", "last") and folder.parent.name == "checkpoints":
         folder, which = folder.parents[1], folder.name
     checkpoints = Checkpoints(folder)
-    found = {each.name: each for each in checkpoints.folder.glob("[!.]*") if _is_checkpoint(each)}
-    if updates := checkpoints.updates():
-        found = (
-            {"last": checkpoints.path(updates[-1])} | {str(u): checkpoints.path(u) for u in updates} | found
-        )
+    found = {str(update): checkpoints.path(update) for update in checkpoints.updates()}
+    if found:
+        found["last"] = list(found.values())[-1]
+    found |= {each.name: each for each in checkpoints.folder.glob("[!.]*") if _is_checkpoint(each)}
     if not found:
         below = next(folder.glob("seed*/checkpoints"), None)
         example = below.parent if below else "runs/<task>/<method>-<recipe>-<backend>/seed0"
@@ -262,7 +261,7 @@ class SavedPolicy:
 
 
 def read_policy(checkpoint: Path, method: str | None = None, *, device: str = "cpu") -> SavedPolicy:
-    """Refuses files that disagree. With a `method`, the weights act as that one."""
+    """Read a checkpoint, and refuse files that disagree. With a `method`, its weights act as that method."""
     metadata, weights = read_metadata(checkpoint), read_tensors(checkpoint / POLICY_FILE)
     if method is not None:
         metadata = _as_method(metadata, method)

@@ -24,11 +24,11 @@ from armkit.envs.config import EnvConfig
 from armkit.helpers.bounded_yaml import MAX_YAML_BYTES, YamlLimitError, load_yaml
 from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import new_folder
+from armkit.helpers.files import new_folder, writing
 from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.settings import from_plain, to_plain
 from armkit.helpers.spaces import ACTION_SIZE
-from armkit.runners.policy.checkpoints import PolicyMetadata, Tensors, write_policy
+from armkit.runners.policy.checkpoints import PolicyMetadata, write_policy
 
 _REPORTED = (
     "rlbench.task",
@@ -96,33 +96,34 @@ def import_weights(
     config: Path | None = None,
     bounds: Path | None = None,
 ) -> Imported:
-    """Write the checkpoint `out`. `settings`, by dotted key, beat the run's Hydra config."""
+    """Write the checkpoint `out`. `settings`, by dotted key, override the run's Hydra config."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise ArmkitError(f"{out} exists already. Give a new or empty folder as --out.")
-    folder = find_weights(path)
-    config = config or find_above(folder, HYDRA_FILE)
+    folder = _find_weights(path)
+    config = config or _find_above(folder, HYDRA_FILE)
     saved = read_hydra_config(config) if config else {}
     if (method := saved.get("method.name", "ARM")) != "ARM":
         raise ArmkitError(f"{config} is of a {method} run. Only weights of method=ARM can be imported.")
     weights = read_published_weights(folder)
-    bounds = bounds or find_above(folder, BOUNDS_FILE)
+    bounds = bounds or _find_above(folder, BOUNDS_FILE)
     if bounds is None:
         raise ArmkitError(
             f"No {BOUNDS_FILE} in or above {folder}, and the actor's output means nothing without it. "
             "It lies in the run's seed folder; give it as --action-bounds."
         )
-    # The weights beat the config, which every later launch of the same task and method overwrites.
+    # The weights override the config, which every later launch of the same task and method overwrites.
     layers = {
         "Hydra config": saved,
-        "weights": {f"method.{key}": value for key, value in settings_shown_by(weights).items()},
+        "weights": {f"method.{key}": value for key, value in _settings_shown_by(weights).items()},
         "given": settings or {},
     }
     merged = {key: value for layer in layers.values() for key, value in layer.items()}
-    metadata = _metadata(merged, read_bounds(bounds), run_seed(folder))
+    metadata = _metadata(merged, read_bounds(bounds), _run_seed(folder))
     agent = metadata.build_learner("cpu")
-    check_fit(weights, agent, folder)
+    _check_fit(weights, agent, folder)
     agent.load_policy_state(weights)
-    _write(out.resolve(), metadata, agent.policy_state())
+    with writing(out.resolve(), "Choose another --out."), new_folder(out.resolve()) as checkpoint:
+        write_policy(checkpoint, metadata, agent.policy_state())
     sources = {key: name for name, layer in layers.items() for key in layer}
     return Imported(
         checkpoint=out, weights=folder, bounds=bounds, config=config, metadata=metadata, sources=sources
@@ -143,16 +144,14 @@ def format_import(imported: Imported) -> str:
     return "\n".join([*lines, f"Checkpoint:    {imported.checkpoint}"])
 
 
-def _metadata(settings: Mapping[str, Any], bounds: Bounds, seed: int) -> PolicyMetadata:
-    method = from_plain(
-        ArmConfig, _group(settings, "method.", ArmConfig) | {"published_crop": True}, prefix="method."
-    )
-    env = from_plain(
-        EnvConfig,
-        _group(settings, "rlbench.", EnvConfig)
-        | {"backend": coppelia.SIMULATOR, "keypoints": {"rule": "stops"}},
-        prefix="rlbench.",
-    )
+def _metadata(settings: dict[str, Any], bounds: Bounds, seed: int) -> PolicyMetadata:
+    published = {
+        "method.published_crop": True,
+        "rlbench.backend": coppelia.SIMULATOR,
+        "rlbench.keypoints": {"rule": "stops"},
+    }
+    method = _read_group(settings | published, "method.", ArmConfig)
+    env = _read_group(settings | published, "rlbench.", EnvConfig)
     observation = ObservationSpec(
         cameras=env.cameras,
         resolution=env.camera_resolution,
@@ -166,21 +165,14 @@ def _metadata(settings: Mapping[str, Any], bounds: Bounds, seed: int) -> PolicyM
     return PolicyMetadata(recipe="paper", seed=seed, device="unknown", method=method, spec=spec, rlbench=env)
 
 
-def _group(settings: Mapping[str, Any], prefix: str, config_type: type) -> dict[str, Any]:
-    """The settings that we have too. Forks of the published code add keys of their own."""
+def _read_group(settings: Mapping[str, Any], prefix: str, config_type: Any) -> Any:
+    """A config from the settings that armkit has too. Forks of the published code add keys of their own."""
     names = (field.name for field in fields(config_type))
-    return {name: settings[prefix + name] for name in names if prefix + name in settings}
+    group = {name: settings[prefix + name] for name in names if prefix + name in settings}
+    return from_plain(config_type, group, prefix=prefix)
 
 
-def _write(out: Path, metadata: PolicyMetadata, weights: Tensors) -> None:
-    try:
-        with new_folder(out) as folder:
-            write_policy(folder, metadata, weights)
-    except OSError as error:
-        raise ArmkitError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from error
-
-
-def find_weights(path: Path) -> Path:
+def _find_weights(path: Path) -> Path:
     """The folder of `.pt` files that `path` is, or else the latest of the one run under it."""
     if not path.is_dir():
         raise ArmkitError(f"{path} is not a folder. Give a run's weights/<N> folder.")
@@ -196,13 +188,13 @@ def find_weights(path: Path) -> Path:
     raise ArmkitError(f"No .pt files in {weights}. Give a run's weights/<N> folder.")
 
 
-def find_above(weights: Path, name: str) -> Path | None:
+def _find_above(weights: Path, name: str) -> Path | None:
     """The nearest file of that name, looking no higher than the folder that holds the run's seeds."""
     files = (folder / name for folder in (weights, *weights.parents[:3]))
     return next((file for file in files if file.is_file()), None)
 
 
-def run_seed(weights: Path) -> int:
+def _run_seed(weights: Path) -> int:
     """The number in `seed<S>`, or 0 if the weights have been moved out of it."""
     names = (re.fullmatch(r"seed(\d+)", folder.name) for folder in weights.parents[:2])
     return next((int(name[1]) for name in names if name), 0)
@@ -250,7 +242,7 @@ def read_published_weights(folder: Path) -> dict[str, Tensor]:
     }
 
 
-def settings_shown_by(weights: dict[str, Tensor]) -> dict[str, object]:
+def _settings_shown_by(weights: dict[str, Tensor]) -> dict[str, object]:
     """The `method.*` settings that can be told from the names and shapes of the weights."""
     stem = weights.get("actor.stem.conv.weight")
     return {
@@ -259,7 +251,7 @@ def settings_shown_by(weights: dict[str, Tensor]) -> dict[str, object]:
     }
 
 
-def check_fit(weights: dict[str, Tensor], agent: Agent, folder: Path) -> None:
+def _check_fit(weights: dict[str, Tensor], agent: Agent, folder: Path) -> None:
     """Refuse weights that are not, tensor for tensor, those of the agent's networks."""
     critics = {key: value for key, value in agent.training_state().items() if key.startswith("critic.")}
     wanted = agent.policy_state() | critics

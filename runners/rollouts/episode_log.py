@@ -11,9 +11,8 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from armkit.envs.switching import Variant
-from armkit.helpers.files import write_atomically
+from armkit.helpers.files import write_atomically, writing
 from armkit.runners.rollouts.jobs import Collector, Deferred, Pending, Rollout, RolloutJob
-from armkit.runners.rollouts.video import writing
 
 logger = logging.getLogger(__name__)
 

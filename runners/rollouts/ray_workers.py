@@ -15,11 +15,10 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import write_atomically
+from armkit.helpers.files import write_atomically, writing
 from armkit.helpers.signals import handling
 from armkit.runners.ray_node import loopback_only, private_ray
 from armkit.runners.rollouts.jobs import Rollout, RolloutJob
-from armkit.runners.rollouts.video import writing
 from armkit.runners.rollouts.worker import RayActor, portable
 from armkit.runners.rollouts.worker_pool import CLOSE_SECONDS, Worker, WorkerError, WorkerSetup, hung
 

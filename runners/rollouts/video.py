@@ -6,7 +6,7 @@ import queue
 import textwrap
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from PIL import ImageDraw, ImageFont
 from armkit.helpers.camera import resize_rgb
 from armkit.helpers.drawing import overlay_attention
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import writing
 
 Image = NDArray[np.uint8]
 _Pair = tuple[Image, Image, int]
@@ -73,6 +74,7 @@ class Video:
 
     def save(self) -> None:
         self._end()
+        # As an `OSError`, a failure would be taken for the simulator's, and the episode would be run again.
         with writing(self._path):
             if self._failure:
                 self._partial.unlink(missing_ok=True)
@@ -144,17 +146,6 @@ def caption_strip(text: str | None, width: int, size: int) -> Image:
             middle = (width / 2, (row + 0.5) * strip.height / len(lines))
             ImageDraw.Draw(strip).text(middle, line, fill="white", font=font, anchor="mm")
     return np.asarray(strip, np.uint8).reshape(strip.height, width, 3)
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Raise `ArmkitError` for a failed write. An `OSError` would be taken for a simulator's, and retried."""
-    try:
-        yield
-    except OSError as error:
-        raise ArmkitError(
-            f"Cannot write {path}: {error.strerror}. Make room there, and try again."
-        ) from error
 
 
 def _even(size: float) -> int:

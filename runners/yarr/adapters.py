@@ -113,7 +113,6 @@ class EnvAdapter(Env):
         self._variants = variants
         self.variant_weights = multiprocessing.RawArray("d", [1.0] * len(variants))
         """Each variant's fraction of practice. The learner keeps them up to date."""
-        self._goal: Observation = {}
 
     @property
     def env(self) -> protocol.Env:
@@ -144,48 +143,37 @@ class EnvAdapter(Env):
 
     def reset(self) -> Observation:
         with self._lock:
-            self._scene = scene_seed("practice", self._metadata.seed, self._episodes.value)
+            scene = scene_seed("practice", self._metadata.seed, self._episodes.value)
             self._episodes.value += 1
+        self._labels: dict[str, Any] = {"scene": np.int64(scene)}
         with _exit_after(self._timeout):
-            if not self._variants:
-                return self._label(self._env.reset(seed=self._scene))
-            variant = draw_variant(self._scene, self.variant_weights[:])
-            cast(SwitchingEnv, self._env).choose(self._variants[variant])
-            observation = self._env.reset(seed=self._scene)
-        sentence = np.frombuffer(goal_of(self._env).encode(), np.uint8)
-        self._goal = {"sentence": sentence, "variant": np.array(variant, np.int64)}
-        return self._label(observation)
+            if self._variants:
+                variant = draw_variant(scene, self.variant_weights[:])
+                cast(SwitchingEnv, self._env).choose(self._variants[variant])
+            observation = self._env.reset(seed=scene)
+        if self._variants:
+            sentence = np.frombuffer(goal_of(self._env).encode(), np.uint8)
+            self._labels |= {"sentence": sentence, "variant": np.int64(variant)}
+        return self._labelled(observation)
 
     def step(self, act_result: ActResult) -> Transition:
         with _exit_after(self._timeout):
             result = self._env.step(act_result.action)
         terminal = is_terminal(result)
-        observation = self._label(
-            result.observation, result.success, result.invalid, result.truncated and not terminal
-        )
-        return Transition(observation, sparse_reward(result.success), terminal or result.truncated)
+        truncated = result.truncated and not terminal
+        self._labels |= {"success": result.success, "invalid": result.invalid, "truncated": truncated}
+        observation = self._labelled(result.observation)
+        return Transition(observation, sparse_reward(result.success), terminal or truncated)
 
-    def _label(
-        self,
-        observation: Observation,
-        success: bool | None = False,
-        invalid: bool = False,
-        truncated: bool = False,
-    ) -> Observation:
-        labels = {
-            "scene": np.array(self._scene, np.int64),
-            "success": np.array(success, bool),
-            "invalid": np.array(invalid, bool),
-            "truncated": np.array(truncated, bool),
-        }
-        # YARR makes a tensor of every value, and fails on an array that has no axes.
+    def _labelled(self, observation: Observation) -> Observation:
         seen = read_arm(observation, ("gripper_open",), ("gripper_pose", "gripper_joint_positions"))
         if is_flag(observation["gripper_open"]):
             seen["gripper_open"] = seen["gripper_open"].astype(bool)
         lenses = self._metadata.lenses
         seen |= read_cameras(undistorted(observation, lenses), self._metadata.spec.observation)
         seen |= {f"{name}_undistorted": np.array(True) for name in lenses}
-        return {key: np.atleast_1d(value) for key, value in (seen | labels | self._goal).items()}
+        # YARR makes a tensor of every value, and fails on an array that has no axes.
+        return {key: np.atleast_1d(value) for key, value in (seen | self._labels).items()}
 
 
 def _goal_in(frame: Observation) -> str | None:
