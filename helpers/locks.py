@@ -9,14 +9,14 @@ import errno
 import fcntl
 import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from armkit.helpers.errors import ArmkitError
 
 if TYPE_CHECKING:
-    from filelock import BaseFileLock, LeaseCompromise
+    from filelock import LeaseCompromise
 
 LEASE_SECONDS = 10.0
 _TOUCHES_PER_LEASE = 10
@@ -27,32 +27,31 @@ _KERNEL_ENOTSUPP = 524
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, _KERNEL_ENOTSUPP)
 
 
-class Lock:
-    """Held from its creation until `release`, which any thread may call."""
+class Lock(ExitStack):
+    """Held from its creation until its `with` block ends, or any thread calls `release`."""
 
     def __init__(self, path: Path, *, busy: str, timeout: float = 0.0) -> None:
-        """Raises `busy` if a live process still holds it after `timeout` seconds."""
+        """Fails with the message `busy` if a live process still holds it after `timeout` seconds."""
         from filelock import FileLock, Timeout
 
+        super().__init__()
         self._path, self._taken_over = path, False
-        self._held: list[BaseFileLock] = []
+        flock = FileLock(path, thread_local=False, fallback_to_soft=False)
         try:
-            flock = FileLock(path, thread_local=False, fallback_to_soft=False)
             try:
-                flock.acquire(timeout, _POLL_SECONDS)
-                self._held.append(flock)
+                self.enter_context(flock.acquire(timeout, _POLL_SECONDS))
             except OSError as error:
                 if error.errno not in _NO_FLOCK:
                     raise
             # Hosts may mount one folder with and without flock.
-            if not self._held or _lease_file(path).exists():
-                self._held.append(self._lease(timeout))
+            if not flock.is_locked or _lease_file(path).exists():
+                self._take_lease(timeout)
         except Timeout:
             self.release()
             raise ArmkitError(busy) from None
 
     def check(self) -> None:
-        """Before a write. A process that was suspended for longer than its lease may have a successor."""
+        """Call this before a write. A process that was suspended for long may have lost its lease."""
         if self._taken_over:
             raise ArmkitError(
                 f"Another process took over {self._path.parent} while this one was suspended. "
@@ -60,16 +59,9 @@ class Lock:
             )
 
     def release(self) -> None:
-        while self._held:
-            self._held.pop().release()
+        self.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
-
-    def _lease(self, timeout: float) -> "BaseFileLock":
+    def _take_lease(self, timeout: float) -> None:
         """Waits for a dead holder's lease to run out, whatever the timeout."""
         from filelock import SoftFileLease, Timeout
 
@@ -84,8 +76,8 @@ class Lock:
         start, first = time.monotonic(), _last_touch(file)
         while True:
             try:
-                lease.acquire(_LEASE_POLL_SECONDS, _LEASE_POLL_SECONDS)
-                return lease
+                self.enter_context(lease.acquire(_LEASE_POLL_SECONDS, _LEASE_POLL_SECONDS))
+                return
             except Timeout:
                 waited = time.monotonic() - start
                 if waited >= timeout and _last_touch(file) not in (first, None):

@@ -57,9 +57,7 @@ class Checkpointer:
                     read_tensors(checkpoint / POLICY_FILE)
                 return
             except DamagedError as error:
-                logger.warning(
-                    f"{error.problem} It is passed over, and kept in {set_aside(checkpoint).name}."
-                )
+                logger.warning(f"{error.problem} It is skipped, and kept in {set_aside(checkpoint).name}.")
 
     def link_and_prune(self) -> None:
         if updates := self.run.checkpoints.updates():

@@ -1,4 +1,4 @@
-"""From a run's settings to demos in its replay, and knowing those demos again wherever they lie."""
+"""Finding a run's demos, filling its replay with them, and recognising them when it is resumed."""
 
 from __future__ import annotations
 
@@ -42,16 +42,15 @@ logger = logging.getLogger(__name__)
 
 def find_demos(run: RunConfig, seed: int) -> list[Demo]:
     """The stored demos that the settings name, or else the expert's."""
-    return [demo for config in run.rlbench.each_task for demo in _demos_of_task(config, run.backend, seed)]
-
-
-def _demos_of_task(config: EnvConfig, backend: Backend, seed: int) -> list[Demo]:
-    if config.demo_path is not None:
-        path = Path(config.demo_path).expanduser()
-    else:
-        path = cached_demos(config, seed=seed, backend=backend)
-    demos = training_demos(path, config)
-    check_demos(config, demos, backend)
+    demos = []
+    for config in run.rlbench.each_task:
+        if config.demo_path is not None:
+            path = Path(config.demo_path).expanduser()
+        else:
+            path = cached_demos(config, seed=seed, backend=run.backend)
+        of_task = training_demos(path, config)
+        check_demos(config, of_task, run.backend)
+        demos += of_task
     return demos
 
 
@@ -68,7 +67,7 @@ def vet_demos(demos: Sequence[Demo], config: EnvConfig) -> list[str]:
     problems, rule = [], with_rule(config.keypoints, demos)
     for demo in demos:
         if config.goals:
-            demo.goal_sentences()
+            demo.goal_sentences()  # It refuses a demo that has none.
         keypoints = keypoint_discovery(demo, rule)
         if config.check_calibration and config.demo_path is not None:
             problems += camera_problems(demo, keypoints)
@@ -100,7 +99,7 @@ def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, O
 def find_goals(
     demos: Sequence[Demo], config: EnvConfig, backend: Backend, earlier: Goals | None
 ) -> Goals | None:
-    """`earlier` are those of the weights that the run starts from."""
+    """The demos' goals, if the run has any. `earlier` are the goals of `framework.init_from`."""
     if not config.goals:
         if config.variation == "all":
             meaning = "does not tell the policy which variation is wanted"
@@ -117,7 +116,7 @@ def find_goals(
     logger.info(f"Goals: {len(goals.goals)}, said in {len(sentences)} sentence(s)")
     if not others:
         logger.warning(
-            f"Every demo has the goal {first.sentences[0]!r}, so the policy can be told nothing else. "
+            f"Every demo has the goal {first.sentences[0]!r}, so the policy learns no other goal. "
             "Set rlbench.variation=all, or give demos with other sentences."
         )
     elif alike := next(
@@ -135,11 +134,11 @@ def add_demos(
     demos: list[Demo],
     method: MethodConfig,
     env: EnvConfig,
-    shown: ObservationSpec,
+    observation: ObservationSpec,
     goals: Goals | None,
 ) -> tuple[AgentSpec, int]:
     """Fill the replay. Returns what the demos say about the task, and the transitions that they gave."""
-    summary = fill_replay(replay, demos, shown, goals=goals, **_labelling(method, env))
+    summary = fill_replay(replay, demos, observation, goals=goals, **_labelling(method, env))
     if summary.out_of_view:
         logger.warning(
             f"In {summary.out_of_view} of {summary.transitions} demo transitions the target is out of view, "
@@ -147,13 +146,13 @@ def add_demos(
         )
     low, high = _with_margin(summary, keypoint_positions(demos, env))
     spec = AgentSpec(
-        observation=shown,
+        observation=observation,
         action_min=low,
         action_max=high,
         scene_bounds=env.scene_bounds,
         demo_steps=summary.demo_steps,
         start_pose=_usual_start(demos),
-        grasp_fingers=_usual_grasp(demos) if shown.finger_range is None else None,
+        grasp_fingers=_usual_grasp(demos) if observation.finger_range is None else None,
         follows_path=env.keypoints.rule == "path",
     )
     return spec, summary.transitions
@@ -199,7 +198,7 @@ def check_same_demos(demos: Sequence[Demo], config: RunConfig, saved: SavedState
     if saved.progress.demo_digest is not None:
         same = demo_digest(demos, config.rlbench) == saved.progress.demo_digest
     else:
-        # A run from before digests knows them by the transitions and action bounds that they gave.
+        # An older run has no digest, so its demos are recognised by their transitions and action bounds.
         spec = saved.metadata.spec
         now = summarise_demos(demos, spec.observation, **_labelling(config.method, config.rlbench))
         reached = keypoint_positions(demos, config.rlbench)
@@ -211,7 +210,7 @@ def check_same_demos(demos: Sequence[Demo], config: RunConfig, saved: SavedState
 
 
 def check_same_held_out(demos: Sequence[Demo], config: RunConfig, saved: SavedState) -> None:
-    """Scores on other demos could not be compared with those so far."""
+    """Refuse other held-out demos, whose scores could not be compared with the run's earlier ones."""
     env, digest = saved.metadata.rlbench, saved.progress.held_out_digest
     had_some = bool(env.holdout) or env.eval_demo_path is not None
     if bool(demos) != had_some or (digest is not None and digest != demo_digest(demos, config.rlbench)):

@@ -83,7 +83,7 @@ def recover_rows(path: Path, update: int) -> list[Numbers]:
 
 
 def warn_of_lost_rows(path: Path, rows: Sequence[Numbers], update: int, period: int) -> None:
-    """For a log that gets a row every `period` updates, of a run that has saved at `update`."""
+    """Warn if a log that gets a row every `period` updates ends before the checkpoint of `update`."""
     if update - (rows[-1]["update"] if rows else 0) >= period > 0:
         found = f"ends at update {rows[-1]['update']:.0f}" if rows else "is missing or empty"
         logger.warning(f"{path} {found}, though the run has come to update {update}.")

@@ -53,7 +53,7 @@ class TrainingLoop:
 
     @property
     def _saves_before_training(self) -> bool:
-        """So that weights from `init_from` are scored, or episodes that cannot be repeated are kept."""
+        """A checkpoint at update 0 lets `init_from`'s weights be scored, and a robot's episodes be kept."""
         framework = self.framework
         practises_first = (
             self.environments and framework.train_envs and framework.demo_iterations < framework.save_freq

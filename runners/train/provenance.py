@@ -1,4 +1,4 @@
-"""What a run learnt from, which its settings only name: its environment, demos and initial weights."""
+"""What a run learnt from: its environment, demos and initial weights. Its settings only name them."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def check_same_environment(run: Path, config: RunConfig) -> None:
     if recorded is None or (then := recorded.environment) is None:
         return
     now = EnvIdentity.of(config.code, config.rlbench).seen_from(run)
-    # A simulator with the same code is the same wherever it lies.
+    # A simulator with the same code is the same simulator, even if its file has moved.
     if not (now.continues(then) or (then.simulated and then.digest == now.digest)):
         was, now_is = (then.file, now.file) if then.name == now.name else (then.name, now.name)
         problem = f"it began in the environment {was}, and this is {now_is}. Name that one"

@@ -45,11 +45,9 @@ class RunGroup:
 
     def claim(self) -> Iterator[tuple[Path, int, int]]:
         """For each seed in turn: its folder, the seed, and the first seed of this series."""
-        first = self._framework.start_seed
-        if first is None and self._framework.resume:
-            first = self._latest_series()
-        for offset in range(self._framework.seeds):
-            if first is None or not (self._framework.resume or self._framework.start_seed is not None):
+        framework, first = self._framework, self._first_seed()
+        for offset in range(framework.seeds):
+            if first is None or (framework.start_seed is None and not framework.resume):
                 run, seed = self._next_free_seed()
                 first = seed if first is None else first
             else:
@@ -59,8 +57,8 @@ class RunGroup:
 
     def resumed(self) -> dict[int, Path]:
         """The runs that have begun and that `claim` will go on with, by their place among its seeds."""
-        first, seeds = self._framework.start_seed, self._framework.seeds
-        if not self._framework.resume or (first is None and (first := self._latest_series()) is None):
+        first, seeds = self._first_seed(), self._framework.seeds
+        if first is None or not self._framework.resume:
             return {}
         latest = {seed - first: run for (seed, _), run in sorted(self._runs().items())}
         return {
@@ -71,7 +69,10 @@ class RunGroup:
         matches = ((_RUN_NAME.fullmatch(path.name), path) for path in self.folder.glob("seed*"))
         return {(int(match[1]), int(match[2] or 1)): path for match, path in matches if match}
 
-    def _latest_series(self) -> int | None:
+    def _first_seed(self) -> int | None:
+        """The seed that was given, or else that of the latest series to resume. None takes a free one."""
+        if self._framework.start_seed is not None or not self._framework.resume:
+            return self._framework.start_seed
         runs = self._runs()
         if not runs:
             return None
@@ -106,13 +107,13 @@ class RunGroup:
 
 
 def hold(run: Path) -> Lock:
-    """Be the run's only writer."""
+    """Lock the run, so that this process is its only writer."""
     busy = f"Another process is training in {run}. Stop it, or leave out framework.resume for a new run."
     return Lock(run / RUN_LOCK, busy=busy, timeout=_LOCK_SECONDS)
 
 
 def is_run(folder: Path) -> bool:
-    """By what only armkit writes. A user's own folder may well hold a config.yaml, a log and checkpoints."""
+    """Looks for files that only armkit writes. A user's folder may have a config.yaml and checkpoints."""
     if any(folder.glob(f"checkpoints/[0-9]*/{TRAINING_FILE}")):
         return True
     with suppress(ArmkitError):
@@ -132,7 +133,7 @@ def read_start(run: Path) -> tuple[str, int] | None:
 
 def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: str, first_seed: int) -> None:
     """Write config.yaml, and run.json: when and where the run began, with which code, and on what."""
-    # A user has to ask each time for a replay to be given up.
+    # `refill_replay` discards practice, so it is never saved: a user has to ask each time.
     RUN_CONFIG.write(
         run, replace(config, framework=replace(config.framework, refill_replay=False)).settings()
     )
@@ -164,7 +165,7 @@ def _provenance(run: Path, config: RunConfig, progress: "Progress") -> Provenanc
         )
     awaits_test = framework.test_episodes and not RESULT.exists_in(run)
     if progress.update >= framework.training_iterations and not awaits_test:
-        return known  # Nothing more happens in the environment, so a driver that was mended since is not its.
+        return known  # The run has ended, so it keeps the environment that it ran in.
     return replace(known, environment=EnvIdentity.of(config.code, config.rlbench).seen_from(run))
 
 

@@ -63,13 +63,13 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Learner:
     source, demos = read_source(config), find_demos(config, run.seed)
     if held_out and config.rlbench.holdout:
         logger.info(f"Learning from {len(demos)} demo(s), and validating on {len(held_out)} held out.")
-    env, shown = settle_demos(demos, config)
+    env, observation = settle_demos(demos, config)
     if source:
-        shown = carry_gripper(source, shown)
+        observation = carry_gripper(source, observation)
     goals = find_goals(demos, env, run.backend, source.metadata.goals if source else None)
     # Any replay that the run has was left by a start that died before its first checkpoint.
     replay = _open_replay(run, ReplayFolder(run.folder, config.replay.path).create())
-    spec, transitions = add_demos(replay, demos, config.method, env, shown, goals)
+    spec, transitions = add_demos(replay, demos, config.method, env, observation, goals)
     if source:
         spec = carry_bounds(source, spec, keypoint_positions(demos, env))
     metadata = PolicyMetadata(
@@ -80,7 +80,7 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Learner:
         spec=spec,
         rlbench=env,
         goals=goals,
-        demos=demo_facts(demos, env, shown),
+        demos=demo_facts(demos, env, observation),
         scene=scene_of(demos, env, spec),
         simulated=run.backend.simulated,
     )

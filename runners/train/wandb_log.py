@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
@@ -50,10 +51,11 @@ def require_wandb() -> None:
         raise ArmkitError("framework.wandb_logging needs Weights & Biases: pip install 'armkit[wandb]'")
 
 
-class WandbLog:
+class WandbLog(AbstractContextManager["WandbLog"]):
     def __init__(self, folder: Path, config: RunConfig) -> None:
         self._folder, self._config = folder.resolve(), config
         self._waiting: queue.SimpleQueue[Send | int] = queue.SimpleQueue()
+        """What is yet to be sent, and at last the run's exit status."""
         self._thread = threading.Thread(target=self._serve, name="wandb", daemon=True)
         self._thread.start()
 
@@ -73,9 +75,6 @@ class WandbLog:
             run.log({"update": update} | {f"test/{name}": each for name, each in media.items()})
 
         self._send(send)
-
-    def __enter__(self) -> "WandbLog":
-        return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._waiting.put(int(failure is not None))
@@ -131,7 +130,7 @@ def _project(framework: FrameworkConfig) -> str:
 
 
 def _shortened(name: str, end: str = "") -> str:
-    """Names that differ only in what is cut off still differ. Counting bytes is safe for any server."""
+    """Cut a name to W&B's limit, counted in bytes to be safe. A digest keeps different names apart."""
     if len(f"{name}{end}".encode()) <= _LONGEST_NAME:
         return f"{name}{end}"
     tail = f"-{sha256(name.encode()).hexdigest()[:8]}{end}"
