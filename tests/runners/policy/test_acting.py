@@ -158,10 +158,11 @@ def test_loading_a_policy_builds_only_the_weights_that_act(name, pytestconfig):
     )
 
 
-def test_loading_a_policy_imports_no_simulator_no_hydra_and_no_replay_buffer(finished, pytestconfig):
+def test_loading_a_policy_imports_no_simulator_hydra_replay_buffer_or_demo_unpickler(finished, pytestconfig):
     script = (
         "import sys, armkit; armkit.load_policy(sys.argv[1])\n"
-        "assert not {'mujoco', 'hydra', 'omegaconf', 'armkit.replay.layout'} & sys.modules.keys()"
+        "assert not {'mujoco', 'hydra', 'omegaconf'} & sys.modules.keys()\n"
+        "assert not {'armkit.replay.layout', 'armkit.helpers.demos.pickles'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, finished], cwd=pytestconfig.rootpath, check=True)
 
