@@ -111,9 +111,10 @@ def low_dim_state(observation: Observation, step: int, spec: ObservationSpec) ->
 
 def _fingers(observation: Observation, spec: ObservationSpec) -> FloatArray:
     """Any gripper as two fingers that go from 0 to `FINGER_TRAVEL`."""
-    joints, ends = observation.get("gripper_joint_positions"), np.reshape(spec.finger_range or (), (-1, 2))
+    joints = observation.get("gripper_joint_positions")
     if joints is not None and spec.finger_range is None:
         return np.clip(np.resize(joints, 2), 0.0, FINGER_TRAVEL)
+    ends = np.reshape(spec.finger_range or (), (-1, 2))
     moves = ends[:, 0] != ends[:, 1]
     if joints is None or not moves.any():
         return np.full(2, FINGER_TRAVEL * observation["gripper_open"])

@@ -55,11 +55,12 @@ def examine(
     observation: Reading, expected: Expected, *, earlier: Seen | None, first: bool
 ) -> tuple[Seen, Iterator[Fault]]:
     """As `check_observation`, but it raises only for malformed arrays, and returns the other faults."""
-    pose = read_arm(observation, (), ("gripper_pose",)).get("gripper_pose")
-    if pose is not None:
-        check_pose(pose)
-        _check_place(Pose.of(pose), expected, first)
-    hand = None if pose is None else Pose.of(pose).position
+    hand = None
+    if (vector := read_arm(observation, (), ("gripper_pose",)).get("gripper_pose")) is not None:
+        check_pose(vector)
+        pose = Pose.of(vector)
+        _check_place(pose, expected, first)
+        hand = pose.position
     checks = [
         CameraCheck(facts, expected, *source, hand, earlier, first)
         for facts in expected.cameras
@@ -172,7 +173,7 @@ def _check_place(pose: Pose, expected: Expected, first: bool) -> None:
     if first and expected.start_pose is not None and "hand" not in expected.off:
         usual = Pose.of(expected.start_pose).quat_xyzw
         # The cosine of half the angle to the usual start: as given, and if w came first.
-        given, reordered = (abs(np.roll(pose.quat_xyzw, shift) @ usual) for shift in (0, -1))
+        given, reordered = (abs(each.quat_xyzw @ usual) for each in (pose, Pose.from_wxyz(*pose)))
         if given < np.cos(np.radians(30)) and reordered > np.cos(np.radians(5)):
             raise ObservationError(
                 f"gripper_pose ends in {shown(pose.quat_xyzw)}, which is how the demos begin if w comes "

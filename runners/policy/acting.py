@@ -65,14 +65,18 @@ class Policy:
         self._forget_episode()
 
     def _forget_episode(self) -> None:
-        self.clipped = 0
-        """How many actions since `reset` lay outside the limits, and were moved onto them."""
+        self._clipped = 0
         self._history.clear()
         self._step, self._was_open = 0, True
         self._commanded: Any = self.spec.start_pose
         self._hand: Any = None
         self._table: float | None = None
         self._goal_code: NDArray[np.float32] | None = None
+
+    @property
+    def clipped(self) -> int:
+        """How many actions since `reset` lay outside the limits, and were moved onto them."""
+        return self._clipped
 
     @property
     def goals(self) -> tuple[tuple[str, ...], ...]:
@@ -167,7 +171,7 @@ class Policy:
             raise ArmkitError(f"The policy's action is not finite: {wanted}. Use an earlier checkpoint.")
         action, limit = self._limits.apply(wanted, self._hand, self._was_open, self._table)
         if limit:
-            self.clipped += 1
+            self._clipped += 1
             self._warn_once(
                 "clipped",
                 f"An action was clipped to {limit}: {shown(pose_in(wanted))} to {shown(pose_in(action))}. A "

@@ -112,11 +112,14 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         video.caption = goal
     if facts := facts_of(policy.demos, job.variant.task if job.variant else None):
         require_reach(env, facts.mean_keypoints)
+    clipped = 0
     for step in range(spec.episode_length):
         # The policy undistorts too. It is done here so that the replay buffer stores what the policy saw.
         observation = undistorted(observation, policy.lenses)
         clipped_before = policy.clipped
         decision = policy.decide(observation, generator=generator)
+        was_clipped = policy.clipped > clipped_before
+        clipped += was_clipped
         if step < job.random_steps:
             decision = _random_action(decision, observation, policy, rng)
         if video:
@@ -129,13 +132,13 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
             if job.provisional:
                 steps = (*trace, describe_step(decision, {}, spec)) if job.trace else ()
                 aborted = partial(outcome, success=False, invalid=False, aborted=True)
-                job.provisional.write(aborted(steps=step + 1, clipped=policy.clipped, trace=steps))
+                job.provisional.write(aborted(steps=step + 1, clipped=clipped, trace=steps))
             result = env.step(decision.action)
         if job.trace:
             trace.append(describe_step(decision, result.observation, spec))
         # The environment may clip to its action space. An action that both have clipped counts once.
-        if getattr(env, "clipped_last", False):
-            policy.clipped = clipped_before + 1
+        if getattr(env, "clipped_last", False) and not was_clipped:
+            clipped += 1
         actions.append(decision.action)
         rewards.append(sparse_reward(result.success))
         observation = result.observation
@@ -146,7 +149,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         success=bool(result.success),
         steps=len(actions),
         invalid=bool(result.invalid),
-        clipped=policy.clipped,
+        clipped=clipped,
         control_steps=result.control_steps,
         disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
         invalid_reason=reason if result.invalid else None,
