@@ -1,6 +1,7 @@
 """Typed text and stored values to checked, frozen dataclasses, and back.
 
-pydantic converts and checks. What is here is the forms that people type, and the wording of errors.
+One pydantic validation builds a whole dataclass. This module adds the forms that people type, such as `4e4`
+and `[64,64]`, and the wording of errors.
 """
 
 import dataclasses
@@ -14,7 +15,8 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter
+from pydantic_core import CoreSchema, PydanticCustomError, SchemaValidator, ValidationError, core_schema
 
 from armkit.helpers.errors import ArmkitError, unknown_choice
 
@@ -29,9 +31,9 @@ Fraction = Annotated[float, Field(ge=0, le=1, description="from 0 to 1")]
 _SIZES = Field(gt=0, description="a list of sizes above 0")
 Sizes = Annotated[tuple[int, ...], _SIZES]
 Shape = Annotated[tuple[int, int], _SIZES]
-_NOT_EMPTY = Field(min_length=1)
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text", Path: "a path"}
+_before = core_schema.no_info_before_validator_function
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,46 +52,22 @@ def from_plain(cls: type[Config], data: Any, *, prefix: str = "") -> Config:
 
     Missing keys take their defaults.
     """
-    if not isinstance(data, Mapping):
-        raise ArmkitError(f"{prefix.rstrip('.') or 'The config'} must be a group of keys, not {data!r}.")
-    hints = get_type_hints(cls)
-    fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
-    for name in data:
-        if name not in fields:
-            raise unknown_choice("key", f"{prefix}{name}", (prefix + known for known in fields))
-    for name, field in fields.items():
-        if name not in data and field.default is field.default_factory is dataclasses.MISSING:
-            raise ArmkitError(f"{prefix}{name} is missing. Give it a value.")
-    return cls(**{name: read_value(prefix + name, value, hints[name]) for name, value in data.items()})
+    return cast(Config, read_value(prefix.rstrip("."), data, cls))
 
 
 def read_value(key: str, value: Any, hint: Any) -> Any:
-    """One setting as its type, from text or from what YAML and JSON hold."""
-    if isinstance(value, str):
-        value = re.sub(r"""\A'([^']*)'\Z|\A"([^"]*)"\Z""", r"\1\2", value)
-    options = _options(hint)
-    if NoneType in options and str(value).lower() in ("null", "none", "") and value not in _choices(options):
-        return None
-    errors = []
-    # Any text fits str and Path, so they come last.
-    for option in sorted((each for each in options if each is not NoneType), key=(str, Path).__contains__):
-        try:
-            return _read_as(key, value, option)
-        except ArmkitError as error:
-            errors.append(error)
-    # What is written as a list or a mapping was meant as one.
-    raise errors[-1 if isinstance(value, list) or str(value)[:1] in ("{", "[") else 0]
+    """A setting, or a group of them, as its type: from text, or from what YAML and JSON hold."""
+    return _validated(_validator(hint), key, value)
 
 
 def check_ranges(config: Any, prefix: str) -> None:
-    """For `__post_init__`. Types are not enforced: Python callers pass NumPy numbers, lists and paths."""
-    for name, numbers, rule in _ranges(cast(Any, type(config))):
-        if (value := getattr(config, name)) is not None and not isinstance(value, str):
-            try:
-                numbers.validate_python(np.ravel(value).tolist())
-            except ValidationError:
-                shown = list(value) if isinstance(value, tuple) else value
-                raise ArmkitError(f"{prefix}{name} must be {rule}, not {shown}.") from None
+    """For `__post_init__`, so that the ranges also hold for a config that is built in Python.
+
+    Types are not enforced there: Python callers pass NumPy numbers, lists and paths.
+    """
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    numbers = {name: value for name, value in values.items() if not isinstance(value, str | None)}
+    _validated(_range_validator(cast(Any, type(config))), prefix.rstrip("."), numbers)
 
 
 def to_plain(value: Any) -> Any:
@@ -140,48 +118,141 @@ def split_commas(text: str) -> list[str]:
     return [item.strip() for item in items]
 
 
-def _read_as(key: str, value: Any, kind: Any) -> Any:
-    if get_origin(kind) is Literal:
-        for choice in get_args(kind):
-            if str(choice).lower() == str(value).lower():
-                return choice
-        raise unknown_choice(key, value, map(str, get_args(kind)))
-    if get_origin(kind) is tuple and (hints := get_args(kind)):
-        items = _items(value)
-        hints = hints[:1] * len(items) if hints[-1] is Ellipsis else hints
-        if len(items) != len(hints):
-            raise ArmkitError(f"{key} must be a list of {len(hints)} values, not {value!r}.")
-        return tuple(read_value(key, item, hint) for item, hint in zip(items, hints, strict=True))
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return value if isinstance(value, kind) else from_plain(kind, value, prefix=f"{key}.")
-    if kind not in _KINDS:
-        raise ArmkitError(
-            f"{key} is declared as {kind}, which a setting cannot be. Declare it as bool, int, float, "
-            "str, Path, a Literal, a dataclass, a tuple such as tuple[int, ...], or a union of those."
-        )
-    # "none" stays a name here: it is one of the backends.
-    value = None if isinstance(value, str) and value in ("", "null") else value
+def _validated(validator: SchemaValidator, key: str, value: Any) -> Any:
+    """pydantic's first error is raised in our words, with its dotted key."""
     try:
-        # pydantic reads no 4e4 as a whole number, and would take true for 1 and 1 for true.
-        # It would also work out 1e-999999999 exactly, which takes hours.
-        number = kind is int and isinstance(value, str) and math.isfinite(float(value))
-        number = number and (float(value) != 0 or Decimal(value) == 0)
-        read = _adapter(kind).validate_python(
-            Decimal(value) if number else value,
-            strict=isinstance(value, bool) or (kind is bool and not isinstance(value, str)),
-        )
-    except ValueError:
-        raise ArmkitError(f"{key} must be {_KINDS[kind]}, not {value!r}.") from None
-    return read.expanduser() if kind is Path else read
+        return validator.validate_python(value)
+    except ValidationError as error:
+        # What is written as a list or a mapping was meant as one, so a union's scalars are reported last.
+        first = min(error.errors(), key=lambda each: each["type"] == "scalar" and _is_listed(each["input"]))
+    key = ".".join(part for part in (key, *first["loc"]) if part and isinstance(part, str))
+    match first["type"]:
+        case "missing":
+            raise ArmkitError(f"{key} is missing. Give it a value.")
+        case "unknown_key":
+            name, *known = (f"{key}.{each}".lstrip(".") for each in first["ctx"]["names"])
+            raise unknown_choice("key", name, known)
+        case "unknown_choice":
+            raise unknown_choice(key, first["input"], first["ctx"]["choices"])
+        case "unusable_type":
+            raise ArmkitError(
+                f"{key} is declared as {first['msg']}, which a setting cannot be. Declare it as bool, int, "
+                "float, str, Path, a Literal, a dataclass, a tuple such as tuple[int, ...], or a union of "
+                "those."
+            )
+        case "value_error" | "assertion_error":  # A dataclass's own `__post_init__` raised it.
+            raise first["ctx"]["error"]
+        case "range":
+            raise ArmkitError(f"{key} must be {first['msg']}, not {to_plain(first['input'])}.")
+    raise ArmkitError(f"{key or 'The config'} must be {first['msg']}, not {first['input']!r}.")
 
 
-def _items(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        if value[:1] + value[-1:] == "{}":
-            return [[part.strip() for part in item.rsplit(":", 1)] for item in split_commas(value[1:-1])]
+@functools.cache
+def _validator(hint: Any) -> SchemaValidator:
+    return SchemaValidator(_schema(hint))
+
+
+def _schema(hint: Any) -> CoreSchema:
+    """The schema of a type, or of a union of types. Text may be in quotes, and may spell None."""
+    options = _options(hint)
+
+    def unquoted(value: Any) -> Any:
+        if isinstance(value, str):
+            value = re.sub(r"""\A'([^']*)'\Z|\A"([^"]*)"\Z""", r"\1\2", value)
+            if (
+                NoneType in options
+                and value.lower() in ("null", "none", "")
+                and value not in _choices(options)
+            ):
+                return None
+        return value
+
+    # Any text fits str and Path, so they come last. An empty label keeps a member's name out of the key.
+    kinds = sorted((each for each in options if each is not NoneType), key=(str, Path).__contains__)
+    union = core_schema.union_schema([(_member(kind), "") for kind in kinds], mode="left_to_right")
+    return _before(unquoted, core_schema.nullable_schema(union) if NoneType in options else union)
+
+
+def _member(kind: Any) -> CoreSchema:
+    """The schema of a type that is not a union."""
+    origin, args = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return _before(functools.partial(_choice, args), core_schema.any_schema())
+    if origin is tuple and args[1:] == (...,):
+        return _before(_items, core_schema.tuple_schema([_schema(args[0])], variadic_item_index=0))
+    if origin is tuple and args:
+        items = core_schema.tuple_schema([_schema(each) for each in args])
+        return _before(functools.partial(_items, count=len(args)), items)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return _group(kind)
+    if kind in _KINDS:
+        return _failing_as("scalar", _KINDS[kind], _scalar(kind))
+    return _failing_as("unusable_type", str(kind), core_schema.is_instance_schema(()))
+
+
+def _group(cls: type) -> CoreSchema:
+    hints, fields = get_type_hints(cls), {}
+    for field in dataclasses.fields(cls):
+        required = field.default is field.default_factory is dataclasses.MISSING
+        fields[field.name] = core_schema.typed_dict_field(_schema(hints[field.name]), required=required)
+
+    def build(value: Any, validate: core_schema.ValidatorFunctionWrapHandler) -> Any:
+        if isinstance(value, cls):
+            return value
+        if not isinstance(value, Mapping):
+            raise PydanticCustomError("group", "a group of keys")
+        for name in value:
+            if name not in fields:
+                raise PydanticCustomError("unknown_key", "", {"names": [name, *fields]})
+        return cls(**validate(value))
+
+    return core_schema.no_info_wrap_validator_function(build, core_schema.typed_dict_schema(fields))
+
+
+@functools.cache
+def _scalar(kind: type) -> CoreSchema:
+    adapter: TypeAdapter[Any] = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+
+    def read(value: Any) -> Any:
+        # Unless it is strict, pydantic takes true for 1 and 1 for true.
+        strict = isinstance(value, bool) or (kind is bool and not isinstance(value, str))
+        if isinstance(value, str) and value in (
+            "",
+            "null",
+        ):  # "none" stays a name: it is one of the backends.
+            value = None
+        # pydantic reads no 4e4 as a whole number, and would take hours to work out 1e-999999999 exactly.
+        if kind is int and isinstance(value, str) and math.isfinite(float(value)):
+            value = Decimal(value) if float(value) != 0 or Decimal(value) == 0 else value
+        result = adapter.validate_python(value, strict=strict)
+        return result.expanduser() if kind is Path else result
+
+    return core_schema.no_info_plain_validator_function(read)
+
+
+def _choice(choices: tuple[Any, ...], value: Any) -> Any:
+    for choice in choices:
+        if str(choice).lower() == str(value).lower():
+            return choice
+    raise PydanticCustomError("unknown_choice", "", {"choices": [str(choice) for choice in choices]})
+
+
+def _items(value: Any, count: int | None = None) -> list[Any]:
+    """A list may be typed as `[a,b]`, `(a,b)` or `a,b`, and a list of pairs as `{a:1,b:2}`."""
+    if not isinstance(value, str):
+        items = list(value) if isinstance(value, list | tuple) else [value]
+    elif value[:1] + value[-1:] == "{}":
+        items = [[part.strip() for part in item.rsplit(":", 1)] for item in split_commas(value[1:-1])]
+    else:
         text = value[1:-1] if value[:1] + value[-1:] in ("[]", "()") else value
-        return split_commas(text) if text.strip() else []
-    return list(value) if isinstance(value, list | tuple) else [value]
+        items = split_commas(text) if text.strip() else []
+    if count not in (None, len(items)):
+        raise PydanticCustomError("length", "a list of {count} values", {"count": count})
+    return items
+
+
+def _is_listed(value: Any) -> bool:
+    return isinstance(value, list) or str(value)[:1] in ("{", "[")
 
 
 def _options(hint: Any) -> tuple[Any, ...]:
@@ -193,22 +264,27 @@ def _choices(options: tuple[Any, ...]) -> list[Any]:
     return [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]
 
 
-@functools.cache
-def _adapter(kind: Any, *, finite: bool = True) -> TypeAdapter[Any]:
-    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=not finite))
+def _failing_as(error_type: str, message: str, schema: CoreSchema) -> CoreSchema:
+    return core_schema.custom_error_schema(schema, error_type, custom_error_message=message)
 
 
 @functools.cache
-def _ranges(cls: type) -> list[tuple[str, TypeAdapter[Any], str]]:
-    """Each range's field, check and wording. A plug-in that gives a field a new default keeps its range."""
+def _range_validator(cls: type) -> SchemaValidator:
+    """A plug-in that gives one of our fields a new default keeps its range."""
     ours = next(base for base in cls.__mro__ if base.__module__.startswith("armkit."))
-    ranges, hints = [], get_type_hints(ours, include_extras=True)
-    for field in dataclasses.fields(ours):
-        options = _options(hints[field.name])
+    fields = {}
+    for name, hint in get_type_hints(ours, include_extras=True).items():
+        options = _options(hint)
         for limits in getattr(options[0], "__metadata__", ()):
             allowed = [limits.description, *_choices(options)]
             if NoneType in options:
                 allowed.append("null")
-            numbers = _adapter(Annotated[list[Annotated[float, limits]], _NOT_EMPTY], finite=False)
-            ranges.append((field.name, numbers, ", or ".join(allowed)))
-    return ranges
+            schema = _failing_as("range", ", or ".join(allowed), _numbers_within(limits))
+            fields[name] = core_schema.typed_dict_field(schema, required=False)
+    return SchemaValidator(core_schema.typed_dict_schema(fields))
+
+
+@functools.cache
+def _numbers_within(limits: Any) -> CoreSchema:
+    numbers = core_schema.list_schema(TypeAdapter(Annotated[float, limits]).core_schema, min_length=1)
+    return _before(lambda value: np.ravel(value).tolist(), numbers)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, make_dataclass
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -208,19 +209,9 @@ class RunConfig:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], given: frozenset[str], code: UserCode) -> "RunConfig":
-        """From every setting by its dotted key."""
-        tree = nest(settings)
-        return cls(
-            recipe=tree["recipe"],
-            method=from_plain(
-                find_method(tree["method"]["name"]).config_type, tree["method"], prefix="method."
-            ),
-            rlbench=from_plain(EnvConfig, tree["rlbench"], prefix="rlbench."),
-            replay=from_plain(ReplayConfig, tree["replay"], prefix="replay."),
-            framework=from_plain(FrameworkConfig, tree["framework"], prefix="framework."),
-            given=given,
-            code=code,
-        )
+        """From every setting by its dotted key, in one validation."""
+        method: type = find_method(settings["method.name"]).config_type
+        return cls(**vars(from_plain(_groups(method), nest(settings))), given=given, code=code)
 
     def settings(self) -> dict[str, Any]:
         """As plain values in their groups, which is how a config file holds them."""
@@ -258,3 +249,10 @@ class RunConfig:
             include_pose=self.method.include_pose,
             goal_size=GOAL_SIZE if self.rlbench.goals else 0,
         )
+
+
+@cache
+def _groups(method: type) -> type:
+    """A dataclass of the fields of `RunConfig` that hold settings, with this method's type of config."""
+    types = {each.name: each.type for each in fields(RunConfig) if each.compare}
+    return make_dataclass("Settings", (types | {"method": method}).items())
