@@ -82,9 +82,11 @@ def plan_jobs(
             if read_value("framework.resume", merged.settings["framework.resume"], bool):
                 in_place = saved_run if names_no_other_run and not varied else None
                 found = Resumed(in_place) if in_place else find_resumed(merged, label, jobs)
-            if found:
+            if found and found.former_names:
                 run_overrides = [*run_overrides, *found.former_names]
-                merged = merge(run_overrides, found.settings_for(merge(run_overrides, {})))
+                merged = merge(run_overrides, {})
+            if found:
+                merged = merge(run_overrides, found.settings_for(merged))
             config = merged.validated()
             loop = _check_machine(config, cluster, is_sweep=multirun)
             # With no run of its own experiment, a job takes the budget of another in the sweep.
@@ -100,12 +102,7 @@ def plan_jobs(
                 if not is_saved or "rlbench.demo_path" in typed:
                     _check_demos(config)
                 checked.add(config.rlbench)
-            if not _is_remote(cluster) or builds_here(config):
-                _check_method(config)
-                if not config.framework.resume:
-                    read_source(config)
-            if not config.framework.resume:
-                check_learns_first(config)
+            _check_method(config, cluster)
             again = partial(merge, saved=merged.saved)
             uses.append(Use.of(config, parse_overrides(run_overrides), varied, resumed, again))
         except ArmkitError as error:
@@ -116,8 +113,11 @@ def plan_jobs(
             values = " ".join(f"{key}={value}" for key, value in varied.items())
             raise ArmkitError(f"Nothing was started. In the run with {values}: {error}") from error
         jobs.append(replace(job, config=config))
+    jobs = share_episodes(jobs)
+    for job in jobs:
+        job.planned()  # A conflict with a saved run comes first, since no other setting would mend it.
     check_used(uses)
-    return share_episodes(jobs)
+    return jobs
 
 
 def _check_machine(
@@ -217,13 +217,19 @@ def _check_demos(config: RunConfig) -> None:
         find_episodes(config.rlbench.eval_demo_path)
 
 
-def _check_method(config: RunConfig) -> None:
-    """Have the method refuse now the cameras or sizes that it cannot work with."""
-    if config.method.name.upper() in built_in():
-        config.method.check_image_shape(config.observation_spec.image_shape)
-        return
-    with weights_within_memory():
-        create_agent(config.method, placeholder_spec(config), compute=Compute(acts_only=True))
+def _check_method(config: RunConfig, cluster: Cluster | None) -> None:
+    """Refuse cameras, sizes or first weights that the method cannot work with."""
+    is_new = not config.framework.resume
+    if not _is_remote(cluster) or builds_here(config):
+        if config.method.name.upper() in built_in():
+            config.method.check_image_shape(config.observation_spec.image_shape)
+        else:
+            with weights_within_memory():
+                create_agent(config.method, placeholder_spec(config), compute=Compute(acts_only=True))
+        if is_new:
+            read_source(config)
+    if is_new:
+        check_learns_first(config)
 
 
 def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:

@@ -50,11 +50,8 @@ class Resumed:
         """What the command inherits. A warning says where a new run would differ."""
         saved = read_saved(self.run, merged.settings)
         kept = inherited(saved, merged.settings, merged.given, merged.backend)
-        derived = {
-            *SCHEDULE,
-            *SHARED_OUT,
-            EPISODES_KEY,
-        }  # They follow the budget, so a difference is no news.
+        # These follow the budget, so it is normal for them to differ from the defaults.
+        derived = {*SCHEDULE, *SHARED_OUT, EPISODES_KEY}
         if own := [key for key in kept if key not in derived and kept[key] != to_plain(merged.settings[key])]:
             logger.warning(
                 f"{self.run} did not begin with today's defaults. It keeps its own {', '.join(own)}."

@@ -15,7 +15,7 @@ from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.train.budget import Budget, OverBudgetError, describe_cost, fit_evaluation, most_episodes
 from armkit.runners.train.config import EPISODES_KEY, RunConfig
-from armkit.runners.train.resuming import following, with_budget_of
+from armkit.runners.train.resuming import continuing, following, with_budget_of
 from armkit.runners.train.run_folder import RunGroup
 
 if TYPE_CHECKING:
@@ -67,27 +67,26 @@ class Job:
         return replace(self, config=replace(config, given=config.given - {EPISODES_KEY}), sharing=1)
 
     def config_for(self, run: Path | None, seed: int | None = None) -> RunConfig:
-        """The config of one seed. If its run has begun, `resumed_config` still has to be applied."""
+        """The config of one seed. If its run has begun, `continuing` still has to be applied."""
         framework = replace(self.run_config.framework, seeds=1, start_seed=seed, resume=False)
         config = replace(self.config, framework=framework)
         if _if_begun(run) or self.begun is None:
             return config
         return following(self.begun, config) if self.series else with_budget_of(self.begun, config)
 
+    def planned(self) -> list[tuple[Path | None, RunConfig]]:
+        """For each seed, its run if that has begun, and its config. Refuses what a run cannot resume with."""
+        planned = []
+        for run in self.runs():
+            config = self.for_run(run).config_for(run)
+            planned.append((run, continuing(run, config) if run else config))
+        return planned
+
     def costs(self) -> list[tuple[int, str]]:
         """For each run that reports its cost: the most episodes that it takes, and a line that says so."""
-        if not self.config.backend.has_env:
-            return []
         costs = []
-        for run in self.runs():
-            config, spent = self.for_run(run).config_for(run), 0
-            if run:
-                update = max(Checkpoints(run).updates(), default=0)
-                config = following(run, config, has_learned=update > 0)
-                if config.backend.is_robot and update < config.framework.training_iterations:
-                    from armkit.runners.train.robot_use import episodes_outside_plan  # It loads torch.
-
-                    spent = episodes_outside_plan(run, config.framework)
+        for run, config in self.planned():
+            spent = _spent_on_robot(run, config) if run and config.backend.is_robot else 0
             if is_costly(config):
                 costs.append((most_episodes(config, spent), describe_cost(config, spent=spent)))
         return costs
@@ -144,6 +143,15 @@ def share_episodes(jobs: Sequence[Job]) -> list[Job]:
 def is_costly(config: RunConfig) -> bool:
     """Whether a run says beforehand how many episodes it takes."""
     return config.backend.is_robot or (config.backend.has_env and config.framework.max_episodes is not None)
+
+
+def _spent_on_robot(run: Path, config: RunConfig) -> int:
+    """The episodes that an unfinished run has used, and that are not in its plan."""
+    if max(Checkpoints(run).updates(), default=0) >= config.framework.training_iterations:
+        return 0
+    from armkit.runners.train.robot_use import episodes_outside_plan  # It loads torch.
+
+    return episodes_outside_plan(run, config.framework)
 
 
 def _if_begun(run: Path | None) -> Path | None:

@@ -1,7 +1,7 @@
 """A resumed run starts from its saved config, and only the keys that the user gave override that."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -79,17 +79,9 @@ def inherited(
     return {key: saved[key] for key in settings if key in saved and key not in left_out}
 
 
-def following(run: Path, config: RunConfig, *, has_learned: bool = False) -> RunConfig:
-    """The config with all that it inherits from this run: for the run itself, or for a later seed."""
-    wanted = config.by_key()
-    saved = read_saved(run, wanted)
-    own: list[str] = []
-    if not (_may_share_anew(run, config) and any(wanted[k] != saved[k] for k in (EPISODES_KEY, BUDGET_KEY))):
-        own += SHARED_OUT
-    if has_learned:
-        own.append(DEMO_UPDATES_KEY)
-    wanted |= inherited(saved, wanted, config.given, config.backend)
-    return _with(config, wanted | {key: saved[key] for key in own if key not in config.given})
+def following(run: Path, config: RunConfig) -> RunConfig:
+    """The config of a later seed, with all that it inherits from this run."""
+    return _with(config, _inheriting(run, read_saved(run, config.by_key()), config))
 
 
 def with_budget_of(run: Path, config: RunConfig) -> RunConfig:
@@ -101,20 +93,27 @@ def with_budget_of(run: Path, config: RunConfig) -> RunConfig:
 
 
 def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
-    """The config to go on with, and the keys in which it differs from the run's.
-
-    A given value that would make it another experiment is refused.
-    """
-    updates = Checkpoints(run).updates()
-    if not RUN_CONFIG.exists_in(run):
-        if updates:
+    """For a run that is about to go on: its config, and the keys in which that differs from the saved one."""
+    saved = {}
+    if RUN_CONFIG.exists_in(run):
+        config = continuing(run, config, warn=logger.warning)
+        saved = flatten(RUN_CONFIG.read(run))
+    if Checkpoints(run).updates():
+        if not saved:
             logger.warning(f"{run / RUN_CONFIG.file} is missing, so these settings are taken for the run's.")
-            check_same_environment(run, config)
-        return config, set(config.by_key())
-    wanted = following(run, config, has_learned=any(updates)).by_key()
-    saved = read_saved(run, wanted)
-    # Or demos that were added since would join in. An earlier release did not count them.
-    wanted |= {key: saved[key] for key in FROM_DEMOS if key not in config.given}
+        check_same_environment(run, config)
+    return config, {key for key, value in config.by_key().items() if not saved or value != saved.get(key)}
+
+
+def continuing(run: Path, config: RunConfig, warn: Callable[[str], None] = logger.debug) -> RunConfig:
+    """The config with which a run goes on. A given value that would make it another experiment is refused."""
+    has_learned = any(Checkpoints(run).updates())
+    saved = read_saved(run, config.by_key())
+    # Without FROM_DEMOS, demos that were added since would join in.
+    its_own = (*FROM_DEMOS, DEMO_UPDATES_KEY) if has_learned else FROM_DEMOS
+    wanted = _inheriting(run, saved, config) | {key: saved[key] for key in its_own if key not in config.given}
+    wanted = _with(config, wanted).by_key()  # A damaged value is refused before it is compared.
+    # An earlier release did not count its demos.
     wanted[COUNTS_KEY] = saved[COUNTS_KEY] or config.rlbench.demo_counts
     if wanted[_RULE_KEY] == "auto":
         wanted[_RULE_KEY] = saved[_RULE_KEY]
@@ -127,13 +126,13 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
     if config.backend.is_robot:
         for key in _narrowed(run, saved, wanted, config.backend):
             may_change.add(key)
-            if RESULT.exists_in(run) and not is_extended:  # The command's later seeds may have need of it.
-                logger.warning(f"{run} has finished, so it keeps its own {key}.")
+            if RESULT.exists_in(run) and not is_extended:  # The command's later seeds may still need it.
+                warn(f"{run} has finished, so it keeps its own {key}.")
                 wanted[key] = saved[key]
     first = wanted[DEMO_UPDATES_KEY]
-    if first and _would_practise_untrained(saved, config.backend) and not any(updates):
+    if first and _would_practise_untrained(saved, config.backend) and not has_learned:
         may_change.add(DEMO_UPDATES_KEY)
-        logger.warning(f"{run} has made no update, so it makes {first} on its demos before it practises.")
+        warn(f"{run} has made no update, so it makes {first} on its demos before it practises.")
 
     then, now = experiment_settings(saved), experiment_settings(wanted)
     if changed := [key for key in now if key not in may_change and now[key] != then.get(key, now[key])]:
@@ -143,10 +142,15 @@ def resumed_config(run: Path, config: RunConfig) -> tuple[RunConfig, set[str]]:
             "may rise, and settings of the machine and of logging may change, but not those of the "
             "experiment. Restore them, or leave out framework.resume for a new run."
         )
-    if updates:
-        check_same_environment(run, config)
-    config = _with(config, wanted)
-    return config, {key for key, value in config.by_key().items() if value != saved.get(key)}
+    return _with(config, wanted)
+
+
+def _inheriting(run: Path, saved: Mapping[str, Any], config: RunConfig) -> dict[str, Any]:
+    """The config's settings, with those that it inherits from a run."""
+    wanted = config.by_key()
+    if not (_may_share_anew(run, config) and any(wanted[k] != saved[k] for k in (EPISODES_KEY, BUDGET_KEY))):
+        wanted |= {key: saved[key] for key in SHARED_OUT if key not in config.given}
+    return wanted | inherited(saved, wanted, config.given, config.backend)
 
 
 def _may_share_anew(run: Path, config: RunConfig) -> bool:

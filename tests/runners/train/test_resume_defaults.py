@@ -176,6 +176,13 @@ def test_only_a_typed_value_can_conflict(change_defaults):
     }
 
 
+@pytest.mark.parametrize("conflict", ["framework.training_iterations=2", "method.discount=0.5"])
+def test_a_conflict_is_refused_before_any_run_starts(conflict):
+    copy_of("v10/run")  # It has no critic, so its discount also has no effect.
+    with pytest.raises(armkit.ArmkitError, match=f"Cannot resume .* {conflict.partition('=')[0]} was"):
+        plan_jobs([*RELEASED["v10/run"].split(), *RESUME, conflict])
+
+
 def test_a_saved_folder_of_demos_may_be_gone():
     demos = shutil.copytree(STORED / "v1/demos", "demos")
     run = armkit.train([*QUICK, f"rlbench.demo_path={demos}"])
