@@ -85,7 +85,7 @@ def merge_settings(
     # The backend follows the demos and the recipe follows the backend, so both are settled before Hydra runs.
     values = expand(defaults | {"rlbench.backend": None} | given)
     code = _user_code(values, env, typed)
-    chosen_backend = _backend_name(values, code)
+    chosen_backend = _backend_name(values, given, code)
     backend = code.backend(chosen_backend or EnvConfig.backend)
     for key in backend.settings:  # A plug-in method need not have the built-in methods' settings.
         _check_key(key, defaults | _defaults(RecipeConfig, "method."))
@@ -218,7 +218,7 @@ def _user_code(values: Mapping[str, Any], env: Any, typed: Mapping[str, str]) ->
     return UserCode(env, task if is_file else None)
 
 
-def _backend_name(values: Mapping[str, Any], code: UserCode) -> str | None:
+def _backend_name(values: Mapping[str, Any], given: Mapping[str, Any], code: UserCode) -> str | None:
     """The one that is named, else the one that owns the stored demos. None leaves it to the default."""
     if values["rlbench.backend"] not in (None, "null", ""):
         return read_value("rlbench.backend", values["rlbench.backend"], str).lower()
@@ -227,7 +227,12 @@ def _backend_name(values: Mapping[str, Any], code: UserCode) -> str | None:
     if (path := _text(values, "rlbench.demo_path")) is None:
         return None
     task, *_ = _named_tasks(values) or [read_value("rlbench.task", values["rlbench.task"], str)]
-    return backend_of(demo_origin(path, task=stored_tasks(path)[0] if task.lower() == "all" else task)).name
+    # A resumed run may have begun under another default task, which is known only once the run is found.
+    resumes = read_value("framework.resume", values["framework.resume"], bool)
+    is_guess = resumes and given.keys().isdisjoint(("rlbench.task", _TASKS_KEY))
+    if task.lower() == "all" or (is_guess and task not in stored_tasks(path)):
+        task = stored_tasks(path)[0]
+    return backend_of(demo_origin(path, task=task)).name
 
 
 def _check_recipe_change(from_file: Mapping[str, Any], method: str, recipe: str) -> None:

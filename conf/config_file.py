@@ -18,7 +18,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     """The file's settings by dotted key, each as text or a list of texts.
 
     YAML's own typing would read `4e4` as text and `010` as eight, so the type of the setting decides instead.
-    A config that a run saved is lifted to the present version; a hand-written one is taken as it is.
+    A config that a run saved is upgraded to the present version; a hand-written one is taken as it is.
     """
     path = _file(path)
     root = _parse(path)

@@ -59,7 +59,7 @@ class Use:
             _warn_of_file(config, idle, config.given - typed.keys())
         if not (keys := [key for key in typed if any(key in each.keys for each in idle)]):
             return cls({}, varied, resumed)
-        # Typing the value that is in force anyway asks for nothing.
+        # A typed value is not refused if the setting would have that value anyway.
         rest = merge([f"{key}={text}" for key, text in typed.items() if key not in keys])
         in_force = rest.validated().by_key()
         ignored = {
@@ -72,7 +72,7 @@ class Use:
 
 def check_used(uses: Sequence[Use]) -> None:
     """Refuse a swept value that any run ignores, and a shared value that every run ignores."""
-    # The command that began a run continues it, with the rest of its sweep.
+    # A value that a resumed run began with is never refused, in any run of the sweep.
     resumed = set[str]().union(*(use.resumed for use in uses))
     for use in uses:
         for key, refusal in use.ignored.items():

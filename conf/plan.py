@@ -71,7 +71,7 @@ def plan_jobs(
     checked: set[EnvConfig] = set()
     merge = partial(merge_settings, config_file=config_file, env=env)
     typed, saved_run = parse_overrides(overrides), run_of(Path(config_file)) if config_file else None
-    # A run's own code has to be named again, so that does not mean another run.
+    # The file of a user's own task or backend has to be named again, which does not choose another run.
     names_no_other_run = all(
         names_code(typed[key]) and key.startswith("rlbench.") for key in typed.keys() & _CHOOSE_THE_RUN
     )
@@ -201,7 +201,7 @@ def _check_devices(framework: FrameworkConfig) -> None:
 
 
 def _check_simulator(config: RunConfig, *, elsewhere: bool) -> None:
-    """Have it refuse now what it would refuse at the run's start. A robot is opened only to be used."""
+    """Open and close a simulator, so that it refuses bad settings now. A robot is not opened early."""
     backend = config.backend
     if backend.has_env and backend.simulated and not (elsewhere and backend.needs_own_install):
         for each in config.rlbench.each_task:
@@ -210,7 +210,7 @@ def _check_simulator(config: RunConfig, *, elsewhere: bool) -> None:
 
 def _check_demos(config: RunConfig) -> None:
     if config.rlbench.demo_path is not None or config.backend.expert is None or config.backend.is_robot:
-        # A run that goes on has learned from them already. One that starts after all checks them itself.
+        # A resumed run has already passed the calibration check. If it starts afresh, it checks then.
         env = replace(config.rlbench, check_calibration=False) if config.framework.resume else config.rlbench
         vet_demos(find_demos(config, seed=0), env)
     if config.rlbench.eval_demo_path is not None:
@@ -238,7 +238,7 @@ def _sweep_hint(overrides: Sequence[str], error: ArmkitError) -> str:
 
 
 def _source_hint(saved_run: Path | None, given: Mapping[str, str], error: ArmkitError) -> str:
-    """Nobody typed a run's saved config, so nobody would think of looking there."""
+    """Name the saved config in an error that is not about a typed setting."""
     if saved_run is None or any(word in str(error) for word in (RUN_CONFIG.file, *given)):
         return ""
     return f" The settings come from {saved_run / RUN_CONFIG.file}."

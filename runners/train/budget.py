@@ -18,7 +18,7 @@ _BY_PAIRS = (
 )
 MOST_TEST_EPISODES = 10_000
 _FEWEST_TO_CHOOSE_BY = 5
-"""Validation episodes. With fewer, the last checkpoint is a better choice than the luckiest."""
+"""With fewer validation episodes than this, the scores are too noisy to choose a checkpoint by."""
 
 
 def fit_schedule(recipe: Mapping[str, Any], updates: int) -> dict[str, int]:
@@ -58,6 +58,8 @@ class OverBudgetError(ArmkitError):
 
 @dataclass(frozen=True)
 class Budget:
+    """How a run's episodes divide into practice, validation and test."""
+
     framework: FrameworkConfig
     spent: int = 0
     """Episodes of evaluation that a robot ran before the run was extended, and that are not in its plan."""

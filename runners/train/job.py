@@ -53,7 +53,7 @@ class Job:
 
     @property
     def series(self) -> Path | None:
-        """`begun`, if that is this job's experiment at some seed."""
+        """`begun`, if that is a seed of this job's experiment and not of another in the sweep."""
         is_own = self.begun and self.begun.parent == self._group.folder
         return self.begun if is_own else None
 

@@ -148,6 +148,16 @@ def test_a_run_is_found_under_a_former_default_only_if_that_was_not_typed(change
     assert resumed(*QUICK).parent.name == "ARM-paper_small-mujoco"
 
 
+def test_a_run_is_found_though_its_demos_lack_todays_default_task(change_defaults):
+    words = [word for word in QUICK if not word.startswith("rlbench.task=")]
+    change_defaults({"rlbench.task": "reach_target"})
+    run = armkit.train(words)
+    change_defaults({"rlbench.task": "open_drawer"})
+    assert armkit.train([*words, *LONGER]) == run
+    with pytest.raises(armkit.ArmkitError, match="No demos of task 'open_drawer'"):
+        plan_jobs([*words, *RESUME, "framework.logdir=empty"])
+
+
 def test_a_saved_default_never_names_code():
     run = shutil.move(copy_of("v10/run").parents[1], "runs/mine.py") + "/ARM-fast-mujoco/seed0"
     Path("mine.py").write_text("raise SystemExit('it ran')")
