@@ -16,7 +16,7 @@ from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import crop
 from armkit.agents.arm.losses import pose_cloning_loss
 from armkit.agents.arm.networks import CRITICS
-from armkit.agents.arm.policy import ArmPolicy, best_pixel, best_return, pixel_values
+from armkit.agents.arm.policy import ArmPolicy, attend, best_return
 from armkit.agents.common.critics import CriticEnsemble, td_target
 from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
@@ -95,7 +95,7 @@ class ActorCritic(Learner):
 
     def _best_pixel_value(self, view: View) -> Tensor:
         with self._executor.reduced_precision():
-            pixel = best_pixel(pixel_values(self._attention.network(view), view, self._config, self._spec))
+            pixel, _ = attend(self._attention.network, view, self._config, self._spec)
             return self._attention_target.at(view, pixel).amin(1, keepdim=True).float()
 
     def _next_pixel(self, batch: Batch, next_view: View) -> Tensor:

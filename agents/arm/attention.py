@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.losses import attention_loss
 from armkit.agents.arm.networks import ATTENTIONS
-from armkit.agents.arm.policy import best_pixel, best_return, heat_map, pixel_values
+from armkit.agents.arm.policy import attend, heat_map
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.executor import Executor
-from armkit.agents.common.noise import with_gumbel_noise
 from armkit.agents.common.optimisation import Optimiser, Terms
 from armkit.agents.common.transitions import Transitions
 from armkit.agents.common.view import View
@@ -46,9 +45,8 @@ class QAttentionAgent:
     @torch.no_grad()
     def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """The (row, column) that the policy would choose in each sample, and the heat maps (B, H, W)."""
-        q = pixel_values(self.network(view), view, self._config, self._spec)
-        temperature = self._config.attention_noise * best_return(self._config)
-        return best_pixel(with_gumbel_noise(q, temperature, generator)), heat_map(q)
+        pixel, q = attend(self.network, view, self._config, self._spec, generator)
+        return pixel, heat_map(q)
 
     def update(self, step: int, batch: Transitions) -> Terms:
         """One gradient step. Returns each sample's losses and errors."""

@@ -32,8 +32,7 @@ class ArmPolicy(nn.Module):
 
     def forward(self, observation: Batch, generator: torch.Generator | None = None) -> Decision:
         config, spec, view = self._config, self._spec, self.view(observation)
-        q = pixel_values(self.attention(view), view, config, spec)
-        pixel = best_pixel(with_gumbel_noise(q, config.attention_noise * best_return(config), generator))
+        pixel, q = attend(self.attention, view, config, spec, generator)
         poses = self.actor(self.encoder(crop(view, pixel, config, spec)))
         return Decision(
             action_from(poses, generator),
@@ -56,14 +55,20 @@ def best_return(config: ArmConfig) -> float:
     return SUCCESS_REWARD * config.reward_scale
 
 
-def pixel_values(maps: Tensor, view: View, config: ArmConfig, spec: AgentSpec) -> Tensor:
-    """(B, H, W): the lesser of the two Q maps, and minus infinity where there can be no object."""
-    q = maps[:, :2].amin(1)
-    if config.attention_target == "pose":
-        return q
-    if spec.observation.goal_size:
-        q = q - CLONING_TEMPERATURE * best_return(config) * _out_of_bounds_penalty(view, spec)
-    return q.masked_fill(view.inside(spec.scene_bounds)[:, -1] == 0, -torch.inf)
+def attend(
+    network: nn.Module,
+    view: View,
+    config: ArmConfig,
+    spec: AgentSpec,
+    generator: torch.Generator | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Each sample's chosen (row, column), and the values (B, H, W) of all: the lesser of the two Q maps."""
+    q = network(view)[:, :2].amin(1)
+    if config.attention_target == "object":
+        if spec.observation.goal_size:
+            q = q - CLONING_TEMPERATURE * best_return(config) * _out_of_bounds_penalty(view, spec)
+        q = q.masked_fill(view.inside(spec.scene_bounds)[:, -1] == 0, -torch.inf)
+    return best_pixel(with_gumbel_noise(q, config.attention_noise * best_return(config), generator)), q
 
 
 def best_pixel(q: Tensor) -> Tensor:
