@@ -74,7 +74,7 @@ def _evaluate_on_demos(arguments: Namespace) -> None:
 
 
 def import_weights(arguments: Namespace) -> None:
-    from armkit.runners.policy.import_weights import format_import, import_weights
+    from armkit.runners.policy.import_weights import import_weights
 
     flags = {
         "rlbench.task": arguments.task,
@@ -84,14 +84,14 @@ def import_weights(arguments: Namespace) -> None:
         "method.activation": arguments.activation,
         "method.crop_shape": arguments.crop_shape,
     }
-    imported = import_weights(
+    report = import_weights(
         arguments.path,
         arguments.out,
         settings={key: value for key, value in flags.items() if value},
         config=arguments.config,
         bounds=arguments.action_bounds,
     )
-    print(format_import(imported))
+    print(report)
 
 
 def generate(arguments: Namespace) -> None:

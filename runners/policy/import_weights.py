@@ -8,7 +8,7 @@
 import io
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from armkit.helpers.demos.pickles import read_pickle, to_array
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import new_folder, writing
 from armkit.helpers.observation import ObservationSpec
-from armkit.helpers.settings import from_plain, to_plain
+from armkit.helpers.settings import flatten, from_plain, to_plain
 from armkit.helpers.spaces import ACTION_SIZE
 from armkit.runners.policy.checkpoints import PolicyMetadata, write_policy
 
@@ -77,17 +77,6 @@ _RENAMES = (
 _ACTOR_INPUTS_WITH_POSE = 64 + 11
 
 
-@dataclass(frozen=True, kw_only=True)
-class Imported:
-    checkpoint: Path
-    weights: Path
-    bounds: Path
-    config: Path | None
-    metadata: PolicyMetadata
-    sources: Mapping[str, str]
-    """Where each setting came from, unless it is the published default."""
-
-
 def import_weights(
     path: Path,
     out: Path,
@@ -95,8 +84,8 @@ def import_weights(
     settings: Mapping[str, Any] | None = None,
     config: Path | None = None,
     bounds: Path | None = None,
-) -> Imported:
-    """Write the checkpoint `out`. `settings`, by dotted key, override the run's Hydra config."""
+) -> str:
+    """Write the checkpoint `out`, and return a report. `settings`, by dotted key, override the run's own."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise ArmkitError(f"{out} exists already. Give a new or empty folder as --out.")
     folder = _find_weights(path)
@@ -124,24 +113,16 @@ def import_weights(
     agent.load_policy_state(weights)
     with writing(out.resolve(), "Choose another --out."), new_folder(out.resolve()) as checkpoint:
         write_policy(checkpoint, metadata, agent.policy_state())
-    sources = {key: name for name, layer in layers.items() for key in layer}
-    return Imported(
-        checkpoint=out, weights=folder, bounds=bounds, config=config, metadata=metadata, sources=sources
-    )
-
-
-def format_import(imported: Imported) -> str:
-    values = to_plain(imported.metadata)
     lines = [
-        f"Weights:       {imported.weights}",
-        f"Action bounds: {imported.bounds}",
-        f"Hydra config:  {imported.config or 'none found, so check the defaults below against the run'}",
+        f"Weights:       {folder}",
+        f"Action bounds: {bounds}",
+        f"Hydra config:  {config or 'none found, so check the defaults below against the run'}",
     ]
+    sources = {key: name for name, layer in layers.items() for key in layer}
+    values = flatten(to_plain(metadata))
     for key in _REPORTED:
-        group, name = key.split(".")
-        source = imported.sources.get(key, "published default")
-        lines.append(f"  {key:<26} {values[group][name]!s:<22} ({source})")
-    return "\n".join([*lines, f"Checkpoint:    {imported.checkpoint}"])
+        lines.append(f"  {key:<26} {values[key]!s:<22} ({sources.get(key, 'published default')})")
+    return "\n".join([*lines, f"Checkpoint:    {out}"])
 
 
 def _metadata(settings: dict[str, Any], bounds: Bounds, seed: int) -> PolicyMetadata:
