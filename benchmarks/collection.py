@@ -46,11 +46,11 @@ class SlowEnv:
         pass
 
 
-def make_learner(config, folder):
+def make_trainer(config, folder):
     from armkit.replay.buffers import create_replay
     from armkit.runners.policy.checkpoints import PolicyMetadata
     from armkit.runners.train.demos import add_demos, find_demos, settle_demos
-    from armkit.runners.train.learner import Learner, Progress
+    from armkit.runners.train.trainer import Progress, Trainer
 
     replay = create_replay(config.replay, config.observation_spec, directory=folder)
     demos = find_demos(config, 0)
@@ -58,16 +58,16 @@ def make_learner(config, folder):
     metadata = PolicyMetadata(
         recipe=config.recipe, seed=0, device="cpu", method=config.method, spec=spec, rlbench=config.rlbench
     )
-    return Learner(metadata, metadata.build_learner("cpu"), replay, Progress(demo_transitions=transitions))
+    return Trainer(metadata, metadata.build_learner("cpu"), replay, Progress(demo_transitions=transitions))
 
 
-def collect(pool, workers, learner):
+def collect(pool, workers, trainer):
     """Transitions per second into replay, the learner's CPU seconds for each, and the bytes of each."""
     from armkit.runners.policy.checkpoints import pack
     from armkit.runners.rollouts.rollout import RolloutJob
 
     def roll_out(count):
-        pending, state = [], learner.agent.policy_state()
+        pending, state = [], trainer.agent.policy_state()
         for scene in range(count):
             # The worst case: every episode has weights of its own.
             weights = pack(
@@ -75,7 +75,7 @@ def collect(pool, workers, learner):
             )
             pending.append(pool.submit(RolloutJob(scene=scene, explore=True, practice=True), weights))
         for future in pending:
-            learner.add_rollout(future.result())
+            trainer.add_rollout(future.result())
         return [future.result() for future in pending]
 
     roll_out(workers)  # Starts every worker.
@@ -100,20 +100,20 @@ def measure(folder):
     )
     with closing(create_env(config.rlbench)) as env:
         frame = dict(env.reset(seed=0))
-    learner, rates = make_learner(config, folder), {}
-    setup = WorkerSetup(metadata=learner.metadata, make_env=partial(SlowEnv, frame))
+    trainer, rates = make_trainer(config, folder), {}
+    setup = WorkerSetup(metadata=trainer.metadata, make_env=partial(SlowEnv, frame))
     with ray_workers(None, WORKERS) as spawn:
         for workers in (1, WORKERS):
             with closing(WorkerPool("practice", workers, setup, spawn=spawn)) as pool:
-                rates[workers], intake, frame_bytes = collect(pool, workers, learner)
-    learner.update(Stopwatch())
+                rates[workers], intake, frame_bytes = collect(pool, workers, trainer)
+    trainer.update(Stopwatch())
     start = time.process_time()
     for _ in range(UPDATES):
-        learner.update(Stopwatch())
+        trainer.update(Stopwatch())
     update = (time.process_time() - start) / UPDATES
     learning = update * config.framework.replay_ratio / config.replay.batch_size
-    weight_bytes = len(pack(learner.agent.policy_state())) / EPISODE_STEPS
-    learner.replay.shutdown()
+    weight_bytes = len(pack(trainer.agent.policy_state())) / EPISODE_STEPS
+    trainer.replay.shutdown()
     return {
         "transitions_per_second_1": rates[1],
         f"transitions_per_second_{WORKERS}": rates[WORKERS],

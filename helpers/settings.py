@@ -216,10 +216,8 @@ def _scalar(kind: type) -> CoreSchema:
     def read(value: Any) -> Any:
         # Unless it is strict, pydantic takes true for 1 and 1 for true.
         strict = isinstance(value, bool) or (kind is bool and not isinstance(value, str))
-        if isinstance(value, str) and value in (
-            "",
-            "null",
-        ):  # "none" stays a name: it is one of the backends.
+        # "none" stays a name: it is one of the backends.
+        if isinstance(value, str) and value in ("", "null"):
             value = None
         # pydantic reads no 4e4 as a whole number, and would take hours to work out 1e-999999999 exactly.
         if kind is int and isinstance(value, str) and math.isfinite(float(value)):

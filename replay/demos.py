@@ -20,6 +20,7 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
 from armkit.helpers.observation import SUCCESS_REWARD, Observation, ObservationSpec, low_dim_state
+from armkit.helpers.scene import BOUNDS_MARGIN
 from armkit.helpers.spaces import Action
 from armkit.replay.footprint import format_bytes
 from armkit.replay.layout import Episode
@@ -27,7 +28,6 @@ from armkit.replay.layout import Episode
 if TYPE_CHECKING:
     from armkit.replay.buffers import UniformReplayBuffer
 
-BOUNDS_MARGIN = 0.2
 _ARRIVED_METRES, _ARRIVED_FRACTION, _ARRIVED_RADIANS = 0.03, 0.35, 0.3
 """Within this distance, this fraction of the move and this angle, a start counts as at its keypoint."""
 _WHOLE_PER_START = 4

@@ -35,7 +35,7 @@ from armkit.runners.train.config import RunConfig
 
 if TYPE_CHECKING:
     from armkit.replay.buffers import UniformReplayBuffer
-    from armkit.runners.train.learner import SavedState
+    from armkit.runners.train.trainer import SavedState
 
 logger = logging.getLogger(__name__)
 

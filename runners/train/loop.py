@@ -9,8 +9,8 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.signals import StopRequested
 from armkit.runners.train.checkpointer import Checkpointer
 from armkit.runners.train.context import Run
-from armkit.runners.train.learner import Learner
 from armkit.runners.train.practice import Environments, Practice
+from armkit.runners.train.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -19,12 +19,12 @@ class TrainingLoop:
     """armkit's own runner. A subclass for another runner overrides `_start_practice` and `_train`."""
 
     def __init__(
-        self, run: Run, trainer: Learner, environments: Environments | None, checkpointer: Checkpointer
+        self, run: Run, trainer: Trainer, environments: Environments | None, checkpointer: Checkpointer
     ) -> None:
         self.folder, self.device = run.folder, run.device
         self.framework, self.backend = run.framework, run.backend
         self.bar, self.stop, self.stopwatch = run.bar, run.stop, run.stopwatch
-        self.learner, self.environments, self.checkpointer = trainer, environments, checkpointer
+        self.trainer, self.environments, self.checkpointer = trainer, environments, checkpointer
         self._checkpoints, self._progress = run.checkpoints, trainer.progress
         self._practice = self._start_practice()
         self._mid_update = False
@@ -61,11 +61,11 @@ class TrainingLoop:
         return bool(framework.init_from or (practises_first and not self.backend.repeats_seeds))
 
     def _start_practice(self) -> Practice | None:
-        return self.environments.practice(self.learner) if self.environments else None
+        return self.environments.practice(self.trainer) if self.environments else None
 
     def _train(self) -> None:
         while self._progress.update < self.framework.training_iterations:
-            self._step(lambda: self.learner.update(self.stopwatch))
+            self._step(lambda: self.trainer.update(self.stopwatch))
 
     def _step(self, update: Callable[[], None]) -> None:
         framework, progress = self.framework, self._progress
@@ -88,9 +88,9 @@ class TrainingLoop:
         if self._practice:
             with self.stopwatch.measure("practice"):
                 for rollout in self._practice.due():
-                    self.learner.add_rollout(rollout)
+                    self.trainer.add_rollout(rollout)
                     if not self.backend.simulated:
-                        self.learner.replay.flush()
+                        self.trainer.replay.flush()
                     self.stop.check()
 
     def _save(self) -> None:
@@ -98,9 +98,9 @@ class TrainingLoop:
         if self._progress.update not in self._checkpoints.updates():
             self._progress.seconds = round(self.stopwatch.elapsed, 2)
             with self.stopwatch.measure("saving"):
-                self.learner.save(self._checkpoints)
+                self.trainer.save(self._checkpoints)
                 self.checkpointer.link_and_prune()
-                self.learner.release_old_snapshots(self._checkpoints)
+                self.trainer.release_old_snapshots(self._checkpoints)
 
     def _save_for_resuming(self) -> None:
         self._save()
@@ -122,12 +122,12 @@ class TrainingLoop:
             "episodes": progress.episodes,
             "seconds": round(elapsed, 2),
             **progress.practice_metrics(),
-            **({"practice/aborted_episodes": self.learner.aborted} if self.learner.aborted else {}),
-            "replay/transitions": len(self.learner.replay),
+            **({"practice/aborted_episodes": self.trainer.aborted} if self.trainer.aborted else {}),
+            "replay/transitions": len(self.trainer.replay),
             **progress.take_means(),
         }
         with self.stopwatch.measure("logging"):
-            self.checkpointer.logs.log_training(row, self.learner.agent.pictures)
+            self.checkpointer.logs.log_training(row, self.trainer.agent.pictures)
         pace = (elapsed - self._last_log[1]) / (progress.update - self._last_log[0])
         self._last_log = progress.update, elapsed
         parts = [

@@ -22,8 +22,8 @@ from armkit.runners.rollouts.rollout import EnvFactory
 from armkit.runners.rollouts.worker_pool import Worker, WorkerPool, WorkerSetup
 from armkit.runners.train.config import RunConfig
 from armkit.runners.train.context import Run
-from armkit.runners.train.learner import Learner, QueuedEpisode
 from armkit.runners.train.robot_use import PRACTICE_FILE
+from armkit.runners.train.trainer import QueuedEpisode, Trainer
 
 _AHEAD = 4
 """Under `workers=auto`, four to eight episodes are queued, each with the weights of when it was queued."""
@@ -35,7 +35,7 @@ class Practice:
     """Gives episodes in the order of their index, whichever worker collects them."""
 
     def __init__(
-        self, run: Run, trainer: Learner, collector: Collector, *, ahead: int, overlaps: bool = False
+        self, run: Run, trainer: Trainer, collector: Collector, *, ahead: int, overlaps: bool = False
     ) -> None:
         """Keep `ahead` episodes queued during updates. With none, the collector shares the trainer's agent.
 
@@ -162,7 +162,7 @@ class Environments:
         helper = self._helper if next(self._helpers_turn) else None
         return (helper or self._evaluation).submit(job, weights)
 
-    def practice(self, trainer: Learner) -> Practice | None:
+    def practice(self, trainer: Trainer) -> Practice | None:
         run, count = self._run, self._run.framework.train_envs
         if count == 0:
             return None

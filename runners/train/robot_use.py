@@ -10,12 +10,12 @@ from armkit.runners.rollouts.episode_log import read_episode_log
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import FrameworkConfig
 from armkit.runners.train.context import Run
-from armkit.runners.train.learner import Learner
+from armkit.runners.train.trainer import Trainer
 
 PRACTICE_FILE = "practice.csv"
 
 
-def count_lost_episodes(run: Run, trainer: Learner) -> None:
+def count_lost_episodes(run: Run, trainer: Trainer) -> None:
     """Count the episodes since the checkpoint that are not in replay, and all that the run has aborted."""
     progress, logged = trainer.progress, read_episode_log(run.folder, PRACTICE_FILE)
     checkpoint = run.checkpoints.path(progress.update)

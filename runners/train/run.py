@@ -27,7 +27,6 @@ from armkit.runners.train.budget import describe_cost, why_no_practice
 from armkit.runners.train.checkpointer import Checkpointer, recover_scores
 from armkit.runners.train.context import Run
 from armkit.runners.train.job import Job, is_costly
-from armkit.runners.train.learner import Learner
 from armkit.runners.train.logs import MetricLogs
 from armkit.runners.train.loop import TrainingLoop
 from armkit.runners.train.practice import Environments
@@ -38,6 +37,7 @@ from armkit.runners.train.robot_use import check_budget, count_lost_episodes
 from armkit.runners.train.run_folder import hold, record_start
 from armkit.runners.train.start import Start, start_run
 from armkit.runners.train.stopping import Stop
+from armkit.runners.train.trainer import Trainer
 from armkit.runners.train.validation import DemoEvaluator, Evaluator, SceneEvaluator, validation_jobs
 from armkit.runners.train.wandb_log import WandbLog
 
@@ -123,12 +123,12 @@ def _execute(run: Run, job: Job, first_seed: int, changed: set[str]) -> None:
             if start.metadata.goals:
                 held_out.check_goals(start.metadata.goals)
         run.stopwatch.earlier = start.progress.seconds
-        if isinstance(start, Learner) and run.backend.is_robot:
+        if isinstance(start, Trainer) and run.backend.is_robot:
             count_lost_episodes(run, start)
             check_budget(run, start.progress.episodes)
         environments = _environments(run, job, start) if run.backend.has_env else None
         evaluator = _evaluator(run, start, environments, held_out)
-        if environments and isinstance(start, Learner) and run.backend.needs_own_install:
+        if environments and isinstance(start, Trainer) and run.backend.needs_own_install:
             _try_an_episode(run, start, environments, validates=evaluator is not None)
         record_start(run.folder, config, start.progress, device=run.device, first_seed=first_seed)
         wandb = None
@@ -169,7 +169,7 @@ def _execute(run: Run, job: Job, first_seed: int, changed: set[str]) -> None:
 
 
 def _environments(run: Run, job: Job, start: Start) -> Environments:
-    trains = isinstance(start, Learner)
+    trains = isinstance(start, Trainer)
     if trains and is_costly(run.config):
         steps, practised = start.metadata.spec.demo_steps, start.progress.episodes
         if job.command_cost:
@@ -227,7 +227,7 @@ def _try_an_episode(run: Run, start: Start, collector: Collector, *, validates: 
 def _train(
     run: Run, job: Job, start: Start, environments: Environments | None, checkpointer: Checkpointer
 ) -> None:
-    if isinstance(start, Learner):
+    if isinstance(start, Trainer):
         checkpointer.set_aside_damaged()
         # If a finished run is being extended, its score is out of date.
         keep_earlier_results(run.folder, simulated=run.backend.simulated)

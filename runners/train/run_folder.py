@@ -23,7 +23,7 @@ from armkit.runners.train.config import FOLDER_KEYS, SOURCE_KEY, FrameworkConfig
 from armkit.runners.train.provenance import Provenance, find_source, read_provenance
 
 if TYPE_CHECKING:
-    from armkit.runners.train.learner import Progress
+    from armkit.runners.train.trainer import Progress
 
 _RUN_NAME = re.compile(r"seed(\d+)(?:-(\d+))?")
 _LOCK_SECONDS = 0.5

@@ -29,13 +29,13 @@ from armkit.runners.train.demos import (
     settle_demos,
 )
 from armkit.runners.train.init_from import carry_bounds, carry_gripper, load_weights, read_source
-from armkit.runners.train.learner import Learner, Progress, SavedState
 from armkit.runners.train.replay_folder import ReplayFolder
 from armkit.runners.train.resuming import MOVE_LIMITS
+from armkit.runners.train.trainer import Progress, SavedState, Trainer
 
 logger = logging.getLogger(__name__)
 
-Start = Learner | SavedState
+Start = Trainer | SavedState
 """A trainer, or only the last checkpoint if every update has been made."""
 
 
@@ -53,7 +53,7 @@ def start_run(run: Run, held_out: Sequence[Demo], changed: set[str]) -> Start:
     return _resumed(run, saved)
 
 
-def start_afresh(run: Run, held_out: Sequence[Demo]) -> Learner:
+def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     config = run.config
     if run.backend.has_env:
         run.budget.check()
@@ -92,7 +92,7 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Learner:
     agent = metadata.build_learner(run.device, run.framework.compute)
     if source:
         load_weights(source, agent, config.method, spec)
-    return Learner(metadata, agent, replay, progress)
+    return Trainer(metadata, agent, replay, progress)
 
 
 def _resumed(run: Run, saved: SavedState) -> Start:
@@ -114,7 +114,7 @@ def _resumed(run: Run, saved: SavedState) -> Start:
     replay = _restored_replay(run, saved)
     if run.backend.has_env and run.backend.simulated:  # A robot's is checked with its episode logs.
         run.budget.check(saved.progress.episodes)
-    trainer = Learner.restore(resumed, replay, run.device, framework.compute)
+    trainer = Trainer.restore(resumed, replay, run.device, framework.compute)
     for damaged in (later for later in run.checkpoints.updates() if later > update):
         logger.warning(f"The damaged checkpoint is kept as {set_aside(run.checkpoints.path(damaged))}.")
     logger.info(f"Resuming from update {update}")

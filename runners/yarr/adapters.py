@@ -35,16 +35,16 @@ from armkit.runners.policy.loading import policy_of
 from armkit.runners.rollouts.jobs import Rollout
 from armkit.runners.rollouts.rollout import EnvFactory, for_replay
 from armkit.runners.rollouts.worker_pool import START_SECONDS
-from armkit.runners.train.learner import Learner
+from armkit.runners.train.trainer import Trainer
 from armkit.runners.yarr.processes import Processes
 
 STDERR = 2
 
 
 class AgentAdapter(Agent):
-    def __init__(self, metadata: PolicyMetadata, learner: Learner | None = None) -> None:
-        """With a learner it trains that learner's agent. Without, it can be sent to a collector."""
-        self._metadata, self._learner = metadata, learner
+    def __init__(self, metadata: PolicyMetadata, trainer: Trainer | None = None) -> None:
+        """With a trainer it trains that trainer's agent. Without, it can be sent to a collector."""
+        self._metadata, self._trainer = metadata, trainer
         self._noise: torch.Generator | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -53,14 +53,14 @@ class AgentAdapter(Agent):
 
     def build(self, training: bool, device: torch.device | None = None) -> None:
         self._agent = (
-            self._learner.agent if self._learner else self._metadata.build_actor(str(device or "cpu"))
+            self._trainer.agent if self._trainer else self._metadata.build_actor(str(device or "cpu"))
         )
         self._policy = policy_of(self._agent, self._metadata)
 
     def update(self, step: int, replay_sample: Batch) -> Batch:
-        assert self._learner is not None
+        assert self._trainer is not None
         # YARR stacks the samples of its buffers along axis 1, and there is one buffer.
-        priority = self._learner.learn({key: value[:, 0] for key, value in replay_sample.items()})
+        priority = self._trainer.learn({key: value[:, 0] for key, value in replay_sample.items()})
         return {} if priority is None else {"priority": priority}
 
     def reset(self) -> None:
@@ -193,9 +193,9 @@ def _exit_after(seconds: float) -> Iterator[None]:
 class ReplayAdapter(ReplayBuffer):
     """YARR adds from a thread. Episodes are queued, so that a checkpoint's counts match its replay."""
 
-    def __init__(self, learner: Learner, variants: Sequence[Variant] = ()) -> None:
+    def __init__(self, trainer: Trainer, variants: Sequence[Variant] = ()) -> None:
         self._variants = variants
-        self._learner, self._replay = learner, learner.replay
+        self._trainer, self._replay = trainer, trainer.replay
         self._steps: list[tuple[Observation, NDArray[Any], float]] = []
         self._timeout = False
         self._finished: queue.SimpleQueue[Rollout] = queue.SimpleQueue()
@@ -211,7 +211,7 @@ class ReplayAdapter(ReplayBuffer):
     @property
     def add_count(self) -> np.int64:
         """Transitions. Counting final observations too, as YARR's buffers do, would change the ratio."""
-        return np.int64(self._learner.progress.demo_transitions + self._learner.progress.env_steps)
+        return np.int64(self._trainer.progress.demo_transitions + self._trainer.progress.env_steps)
 
     def add(self, action: NDArray[Any], reward: float, terminal: bool, timeout: bool, **frame: Any) -> None:
         if self._steps and self._steps[0][0]["scene"] != frame["scene"]:
@@ -224,7 +224,7 @@ class ReplayAdapter(ReplayBuffer):
         frames, actions, rewards = zip(*self._steps, strict=True)
         self._steps = []
         goal = _goal_in(frame)
-        goals = self._learner.metadata.goals if goal else None
+        goals = self._trainer.metadata.goals if goal else None
         episode = Episode(
             observations=[*frames, frame],
             actions=np.stack(actions),
@@ -247,7 +247,7 @@ class ReplayAdapter(ReplayBuffer):
     def store_finished(self) -> None:
         """Store the episodes that have arrived."""
         for _ in range(self._finished.qsize()):
-            self._learner.add_rollout(self._finished.get())
+            self._trainer.add_rollout(self._finished.get())
 
     def sample_transition_batch(self, pack_in_dict: bool = True) -> Batch:
         return self._replay.sample_transition_batch(pack_in_dict=pack_in_dict)

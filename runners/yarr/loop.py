@@ -54,7 +54,7 @@ class YarrLoop(TrainingLoop):
         self._train_until(framework.training_iterations, collectors=collectors)
 
     def _train_until(self, update: int, *, collectors: int) -> None:
-        if update <= self.learner.progress.update:
+        if update <= self.trainer.progress.update:
             return
         # Collectors load the highest-numbered weights, so none may be left from a run that was killed.
         shutil.rmtree(self._exchange, ignore_errors=True)
@@ -68,18 +68,18 @@ class YarrLoop(TrainingLoop):
             ExitStack() as cleanup,
         ):
             cleanup.callback(shutil.rmtree, self._exchange)
-            self._run_yarr(update - self.learner.progress.update, collectors, processes)
+            self._run_yarr(update - self.trainer.progress.update, collectors, processes)
 
     def _run_yarr(self, updates: int, collectors: int, processes: Processes) -> None:
-        framework, learner, metadata = self.framework, self.learner, self.learner.metadata
+        framework, trainer, metadata = self.framework, self.trainer, self.trainer.metadata
         variants = metadata.variants(self.backend)
-        replay, weights = ReplayAdapter(learner, variants), str(self._exchange / "weights")
+        replay, weights = ReplayAdapter(trainer, variants), str(self._exchange / "weights")
         ratio = framework.replay_ratio if collectors else None
         env = EnvAdapter(
             metadata,
             self.environments.make_env if self.environments else create_env,
             processes,
-            episodes=learner.progress.episodes,
+            episodes=trainer.progress.episodes,
             timeout=framework.worker_timeout,
             variants=variants,
         )
@@ -103,7 +103,7 @@ class YarrLoop(TrainingLoop):
             self.stop.check()
             env_runner.check()
             replay.store_finished()
-            env.variant_weights[:] = learner.progress.variant_weights(variants)
+            env.variant_weights[:] = trainer.progress.variant_weights(variants)
 
         def around_update(update: Callable[[], None]) -> None:
             between_updates.close()
@@ -113,7 +113,7 @@ class YarrLoop(TrainingLoop):
         train_runner = SupervisedTrainRunner(
             poll=poll,
             around_update=around_update,
-            agent=AgentAdapter(metadata, learner),
+            agent=AgentAdapter(metadata, trainer),
             env_runner=env_runner,
             wrapped_replay_buffer=[UnpinnedReplay(replay)],
             train_device=torch.device(self.device),

@@ -18,24 +18,24 @@ import ray
 from armkit.conf.compose import compose_config
 from armkit.envs.backends import create_env
 from armkit.runners.rollouts import ray_workers
-from armkit.runners.train.learner import Learner
+from armkit.runners.train.trainer import Trainer
 from benchmarks.loopback import ADDRESS, HEAD, WORKER, node
 from tests.runners.toy import ToyEnv, train
 
 
 def main(folder, episode, kind, *overrides):
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex()
-    folder, seen, add_rollout = Path(folder), {"scenes": [], "steps": []}, Learner.add_rollout
+    folder, seen, add_rollout = Path(folder), {"scenes": [], "steps": []}, Trainer.add_rollout
     settings = ["framework.workers=ray", f"framework.ray_address={ADDRESS}", f"framework.logdir={folder}"]
     config = compose_config([*overrides, *settings])
     cpus = config.framework.train_envs + config.framework.eval_envs
 
-    def watch(learner, rollout):
-        add_rollout(learner, rollout)
+    def watch(trainer, rollout):
+        add_rollout(trainer, rollout)
         seen["scenes"].append(rollout.scene)
         seen["steps"].append(rollout.steps)
         if len(seen["scenes"]) == int(episode):
-            seen["killed_at_update"] = learner.progress.update
+            seen["killed_at_update"] = trainer.progress.update
             worker.kill()
             if kind == "toy":
                 ray_workers.PLACE_SECONDS = 0.5
@@ -45,7 +45,7 @@ def main(folder, episode, kind, *overrides):
     with (
         node(HEAD, "--head", "--num-cpus=0", hide=folder),
         node(WORKER, f"--address={ADDRESS}", f"--num-cpus={cpus}", hide=folder) as worker,
-        patch.object(Learner, "add_rollout", watch),
+        patch.object(Trainer, "add_rollout", watch),
     ):
         train(config, make_env=ToyEnv if kind == "toy" else create_env)
     (folder / "seen.json").write_text(json.dumps(seen))

@@ -18,7 +18,7 @@ from armkit.envs.tasks import task_names
 from armkit.helpers.demos.layout import DESCRIPTIONS_FILE
 from armkit.runners.report.runs import read_experiments
 from armkit.runners.train.demos import find_demos
-from armkit.runners.train.learner import Progress
+from armkit.runners.train.trainer import Progress
 from tests.envs import bench
 from tests.helpers import by_words
 from tests.runners.toy import outcome, read_rows

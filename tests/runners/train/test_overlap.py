@@ -9,7 +9,7 @@ import armkit
 from armkit.conf.compose import compose_config
 from armkit.runners.rollouts import worker_pool
 from armkit.runners.train import practice
-from armkit.runners.train.learner import Learner
+from armkit.runners.train.trainer import Trainer
 from tests.runners.toy import outcome
 
 
@@ -51,14 +51,14 @@ def helpers(monkeypatch):
 
 
 def at_episode(monkeypatch, number, act):
-    add = Learner.add_rollout
+    add = Trainer.add_rollout
 
     def add_and_act(self, rollout):
         add(self, rollout)
         if self.progress.episodes == number:
             act()
 
-    monkeypatch.setattr(Learner, "add_rollout", add_and_act)
+    monkeypatch.setattr(Trainer, "add_rollout", add_and_act)
 
 
 def test_a_helper_changes_no_bit_even_if_it_is_killed(run, in_one_process, helpers, monkeypatch):

@@ -12,8 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from armkit.conf.compose import compose_config
 from armkit.helpers.errors import ArmkitError
 from armkit.runners.policy.checkpoints import Checkpoints
-from armkit.runners.train.learner import Learner
 from armkit.runners.train.run_folder import hold
+from armkit.runners.train.trainer import Trainer
 from tests.runners.toy import Faulty, ToyEnv, fails_at, outcome, overrides, read_rows, train
 
 QUICK = {"training_iterations": 1, "eval_freq": 0, "test_episodes": 0}
@@ -94,10 +94,10 @@ def test_other_changes_are_refused_and_change_nothing(run_toy, key):
 
 
 def test_a_crash_doubles_no_log_row(run_toy, monkeypatch):
-    update = Learner.update
+    update = Trainer.update
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
-            Learner,
+            Trainer,
             "update",
             lambda self, watch: 1 / 0 if self.progress.update == 11 else update(self, watch),
         )

@@ -19,9 +19,9 @@ from armkit.runners.policy.loading import load_policy
 from armkit.runners.rollouts.jobs import Deferred, Rollout
 from armkit.runners.train import validation
 from armkit.runners.train.context import Run
-from armkit.runners.train.learner import Learner, Progress
 from armkit.runners.train.practice import Practice
 from armkit.runners.train.stopping import Stop
+from armkit.runners.train.trainer import Progress, Trainer
 from tests.agents import gpus
 from tests.runners.toy import ToyEnv, overrides, read_rows, train
 
@@ -122,7 +122,7 @@ def test_episodes_that_are_collected_ahead_take_exactly_the_random_steps(configu
     run = Run(tmp_path, configure(random_steps=wanted), 0, "cpu", Stop(), None, None)
     progress = Progress(demo_transitions=0, update=10)
     metadata = SimpleNamespace(seed=0, variants=lambda backend: [])
-    trainer = Learner(metadata, SimpleNamespace(policy_state=dict), None, progress)
+    trainer = Trainer(metadata, SimpleNamespace(policy_state=dict), None, progress)
     for rollout in Practice(run, trainer, SimpleNamespace(submit=submit), ahead=6).due():
         progress.count_episode(rollout)
     assert sum(taken) == wanted
@@ -180,16 +180,16 @@ def test_a_nan_loss_stops_the_run_and_spares_the_last_checkpoint(run_toy, tmp_pa
 
 
 def test_nan_weights_are_never_saved(run_toy, tmp_path, monkeypatch):
-    save = Learner.save
+    save = Trainer.save
 
-    def poison_then_save(learner, checkpoints):
-        if learner.progress.update == 6:
-            state = learner.agent.policy_state()
+    def poison_then_save(trainer, checkpoints):
+        if trainer.progress.update == 6:
+            state = trainer.agent.policy_state()
             name = next(name for name in state if name.endswith("weight"))
-            learner.agent.load_policy_state(state | {name: state[name] * torch.nan})
-        save(learner, checkpoints)
+            trainer.agent.load_policy_state(state | {name: state[name] * torch.nan})
+        save(trainer, checkpoints)
 
-    monkeypatch.setattr(Learner, "save", poison_then_save)
+    monkeypatch.setattr(Trainer, "save", poison_then_save)
     with pytest.raises(ArmkitError, match=r"diverged at update 6: \S*weight"):
         run_toy()
     (last,) = tmp_path.glob("**/checkpoints/last")

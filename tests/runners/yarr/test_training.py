@@ -11,16 +11,16 @@ from armkit import load_policy
 from armkit.helpers.seeds import scene_seed
 from armkit.runners.evaluate.command import evaluate
 from armkit.runners.policy.checkpoints import POLICY_FILE, Checkpoints, pack, read_tensors
-from armkit.runners.train.learner import Learner
+from armkit.runners.train.trainer import Trainer
 from tests.runners.toy import ToyEnv, read_rows, train
 
 pytestmark = pytest.mark.usefixtures("real_yarr")
 
 
 def test_a_run_practises_at_the_ratio_and_saves_what_eval_and_load_policy_read(configure, monkeypatch):
-    rollouts, add_rollout = [], Learner.add_rollout
+    rollouts, add_rollout = [], Trainer.add_rollout
     monkeypatch.setattr(
-        Learner, "add_rollout", lambda self, new: (rollouts.append(new), add_rollout(self, new))
+        Trainer, "add_rollout", lambda self, new: (rollouts.append(new), add_rollout(self, new))
     )
     handler = signal.getsignal(signal.SIGINT)
     config = configure(demo_iterations=4, **{"replay.timesteps": 2, "replay.prioritisation": True})
@@ -107,9 +107,9 @@ def test_half_an_episode_from_a_dead_collector_is_dropped():
 
 def test_collectors_practise_each_variation_under_its_goal(configure, encoder, tmp_path, monkeypatch):
     monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path))
-    rollouts, add_rollout = [], Learner.add_rollout
+    rollouts, add_rollout = [], Trainer.add_rollout
     monkeypatch.setattr(
-        Learner, "add_rollout", lambda self, new: (rollouts.append(new), add_rollout(self, new))
+        Trainer, "add_rollout", lambda self, new: (rollouts.append(new), add_rollout(self, new))
     )
     goals = {"goals": True, "variation": "all", "goal_encoder": encoder, "demo_path": None}
     [run] = train(configure(**{f"rlbench.{key}": value for key, value in goals.items()}))

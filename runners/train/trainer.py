@@ -204,7 +204,7 @@ def _unpack_queue(tensors: Tensors) -> deque[QueuedEpisode]:
 
 
 @dataclass
-class Learner:
+class Trainer:
     """An agent with its replay and the run's progress: everything that a checkpoint saves."""
 
     metadata: PolicyMetadata
@@ -218,7 +218,7 @@ class Learner:
     @classmethod
     def restore(
         cls, saved: SavedState, replay: UniformReplayBuffer, device: str, compute: Compute
-    ) -> "Learner":
+    ) -> "Trainer":
         agent = saved.metadata.build_learner(device, compute)
         agent.load_policy_state(saved.tensors[POLICY_FILE])
         training = saved.tensors[TRAINING_FILE]
