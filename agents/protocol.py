@@ -27,9 +27,9 @@ class AgentSpec:
     demo_steps: int = 1
     """The most actions that any demo takes."""
     start_pose: tuple[float, ...] | None = None
-    """Where the gripper usually is when a demo begins. It stands in where an observation does not say."""
+    """Where the gripper usually is when a demo begins. Without a measured pose, a first step starts here."""
     grasp_fingers: float | None = None
-    """What a Panda's fingers usually read while closed in the demos. It stands in likewise."""
+    """What a Panda's fingers usually read while closed in the demos. Used if an arm does not report them."""
     follows_path: bool = False
     """Whether the demos' keypoints are the corners of a path, many of which lie in mid-air."""
 

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from armkit.helpers.errors import ArmkitError
+
 Array = Any
 """A NumPy array or a torch tensor, which this module does not import."""
 
@@ -55,6 +57,8 @@ class Action(NamedTuple):
     @classmethod
     def of(cls, vector: Array) -> "Action":
         vector = _sliceable(vector)
+        if vector.shape[-1] != ACTION_SIZE:
+            raise ArmkitError(f"One arm's action is {ACTION_SIZE} numbers, not {vector.shape[-1]}.")
         return cls(vector[..., :3], vector[..., 3:POSE_SIZE], vector[..., POSE_SIZE:])
 
     @property

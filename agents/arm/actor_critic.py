@@ -14,7 +14,7 @@ from armkit.agents.arm.attention_targets import stored_pixel
 from armkit.agents.arm.batches import for_actor, for_attention, transitions_of
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import crop
-from armkit.agents.arm.losses import pose_cloning_loss
+from armkit.agents.arm.losses import attention_td_loss, pose_cloning_loss
 from armkit.agents.arm.networks import CRITICS
 from armkit.agents.arm.policy import ArmPolicy, attend, best_return
 from armkit.agents.common.critics import CriticEnsemble, td_target
@@ -40,6 +40,8 @@ class ActorCritic(Learner):
         self._policy, self._attention, self._config, self._spec = policy, attention, config, spec
         self._executor = executor
         self._best_return = best_return(config)
+        attention.loss = attention_td_loss
+        # In training mode, so that any batch norm in it uses the batch's statistics, as published.
         self._attention_target = target_copy(attention.network).train()
         self.critics = CriticEnsemble(
             policy.encoder,
@@ -51,13 +53,7 @@ class ActorCritic(Learner):
             clip_by=config.grad_clip_by,
         )
         self._sac = SoftActorCritic(policy.actor, self.critics, alpha=config.alpha, alpha_lr=config.alpha_lr)
-        self._actor_optimiser = Optimiser(
-            policy.actor.parameters(),
-            lr=config.next_best_pose_actor_lr,
-            weight_decay=config.next_best_pose_actor_weight_decay,
-            clip=config.next_best_pose_actor_grad_clip,
-            clip_by=config.grad_clip_by,
-        )
+        self._actor_optimiser = Optimiser(policy.actor.parameters(), **config.actor_optimiser_settings())
         next_value, self._target_range = {
             "soft": (self._sac.soft_value, (-math.inf, math.inf)),
             "clamped": (self._sac.plain_value, (0, self._best_return)),
@@ -101,7 +97,8 @@ class ActorCritic(Learner):
     def _next_pixel(self, batch: Batch, next_view: View) -> Tensor:
         """Replay's pixels mark poses, so an attention that learns objects has to pick its own."""
         if self._config.attention_target == "object":
-            return self._attention.look(next_view)[0]
+            with torch.no_grad():
+                return attend(self._attention.network, next_view, self._config, self._spec)[0]
         return stored_pixel(batch, self._spec, next_view, batch["action"].float(), "_tp1")
 
     def _update_critics(self, step: int, crops: Transitions, noise: Noise) -> Terms:
@@ -117,11 +114,11 @@ class ActorCritic(Learner):
         """`uses_q` marks the samples that the SAC loss covers, and `targets` are the critics' TD targets."""
         config = self._config
         weight = config.actor_q_weight if step >= config.actor_q_start else 0.0
-        weights, unit = weight * (crops.importance.sqrt() * mean_weights(uses_q)), torch.ones_like(targets)
+        weights, scale = weight * (crops.importance.sqrt() * mean_weights(uses_q)), torch.ones_like(targets)
         if config.actor_q_normalised:
-            unit = unit * targets.abs().mean().clamp(min=1e-3 * self._best_return)
+            scale = scale * targets.abs().mean().clamp(min=1e-3 * self._best_return)
         losses = self._executor.losses(
-            self._actor_loss, crops, noise.normal(*crops.action.shape), weights, unit
+            self._actor_loss, crops, noise.normal(*crops.action.shape), weights, scale
         )
         terms = self._actor_optimiser.minimise(losses, lr_scale=config.lr_scale(step))
         terms["alpha"] = self._sac.alpha()
@@ -129,11 +126,11 @@ class ActorCritic(Learner):
             self._sac.tune_alpha(terms["log_prob"])
         return terms
 
-    def _actor_loss_of(self, crops: Transitions, noise: Tensor, weight: Tensor, unit: Tensor) -> Terms:
+    def _actor_loss_of(self, crops: Transitions, noise: Tensor, weight: Tensor, value_scale: Tensor) -> Terms:
         with torch.no_grad():  # Only the critics train the encoder.
             features = self._policy.encoder(crops.view)
         poses = self._policy.actor(features)
-        terms = self._sac.actor_loss(features, poses, noise, weight, unit)
+        terms = self._sac.actor_loss(features, poses, noise, weight, value_scale)
         if self._config.pose_cloning_weight:
             terms["cloning_loss"] = pose_cloning_loss(poses, crops)
             terms["loss"] = terms["loss"] + self._config.pose_cloning_weight * terms["cloning_loss"]

@@ -39,7 +39,8 @@ class NextBestPoseAgent(PolicyAgent):
         self._latest: Batch | None = None
         self._policy = ArmPolicy(config, spec, attention.network).to(device)
         way_of_learning = ActorCritic if config.learn_from_reward else Cloning
-        learner = way_of_learning(self._policy, attention, config, spec, executor)
+        acts_only = executor.compute.acts_only
+        learner = None if acts_only else way_of_learning(self._policy, attention, config, spec, executor)
         super().__init__(self._policy, learner, spec, seed, executor)
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:

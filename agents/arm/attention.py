@@ -40,11 +40,13 @@ class QAttentionAgent:
             clip=config.qattention_grad_clip,
             clip_by=config.grad_clip_by,
         )
+        self.loss = attention_loss
+        """Of the maps, the batch and the config. A learner may put its own here."""
         self._loss = self.executor.compiled(self._loss_of)
 
     @torch.no_grad()
     def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
-        """The (row, column) that the policy would choose in each sample, and the heat maps (B, H, W)."""
+        """For pictures: the (row, column) that the policy would choose, and the heat maps (B, H, W)."""
         pixel, q = attend(self.network, view, self._config, self._spec, generator)
         return pixel, heat_map(q)
 
@@ -56,7 +58,7 @@ class QAttentionAgent:
 
     @contextmanager
     def batch_statistics(self) -> Iterator[None]:
-        """Batch norms are in training mode within. They are the only layers that have one."""
+        """Batch norms are in training mode within. No other layer here behaves differently in training."""
         for norm in self._batch_norms:
             norm.train()
         try:
@@ -68,4 +70,4 @@ class QAttentionAgent:
     def _loss_of(self, batch: Transitions) -> Terms:
         with self.executor.reduced_precision():
             maps = self.network(batch.view).float()
-        return attention_loss(maps, batch, self._config)
+        return self.loss(maps, batch, self._config)

@@ -74,7 +74,7 @@ def hand_penalty(view: View, hand: Tensor | None) -> Tensor:
     x, y, z = offsets.unbind(1)
     square = (x * x).addcmul_(y, y).addcmul_(z, z)
     own = (ahead < _PAST_FINGERTIPS) & (square - ahead * ahead < _HAND_RADIUS**2)
-    held = (square < _HELD_RADIUS**2) & (arm.gripper < 0.5)
+    held = (square < _HELD_RADIUS**2) & ~arm.is_open[:, None]
     return torch.maximum(_HAND * own, _HELD * held).unflatten(1, view.cloud.shape[2:])
 
 

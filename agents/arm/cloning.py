@@ -30,11 +30,7 @@ class Cloning(Learner):
         self._policy, self._attention, self._config, self._spec = policy, attention, config, spec
         self._executor = executor
         self._actor_optimiser = Optimiser(
-            [*policy.actor.parameters(), *policy.encoder.parameters()],
-            lr=config.next_best_pose_actor_lr,
-            weight_decay=config.next_best_pose_actor_weight_decay,
-            clip=config.next_best_pose_actor_grad_clip,
-            clip_by=config.grad_clip_by,
+            [*policy.actor.parameters(), *policy.encoder.parameters()], **config.actor_optimiser_settings()
         )
         self._actor_loss = executor.compiled(self._actor_loss_of)
 

@@ -240,6 +240,14 @@ class ArmConfig(RecipeConfig):
             crop_key: (crop, math.prod(ArmConfig.crop_shape)),
         }
 
+    def actor_optimiser_settings(self) -> dict[str, Any]:
+        return {
+            "lr": self.next_best_pose_actor_lr,
+            "weight_decay": self.next_best_pose_actor_weight_decay,
+            "clip": self.next_best_pose_actor_grad_clip,
+            "clip_by": self.grad_clip_by,
+        }
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.learn_from_reward:

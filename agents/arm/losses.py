@@ -18,12 +18,8 @@ _PER_METRE, _PER_RADIAN = 10.0, 0.5
 
 
 def attention_loss(maps: Tensor, batch: Transitions, config: ArmConfig) -> Terms:
-    """The TD error if the batch has targets, a penalty on large Q values, and the cloning loss."""
-    q = values_at(maps, batch.pixel)
-    terms, loss = {"q": q.mean(1)}, torch.zeros_like(batch.reward)
-    if batch.td_target is not None:
-        terms["td_error"] = huber(q, batch.td_target[:, None]).sum(1)
-        loss = batch.td_weight * terms["td_error"]
+    """A penalty on large Q values and the cloning loss, each if it has a weight."""
+    terms, loss = {"q": values_at(maps, batch.pixel).mean(1)}, torch.zeros_like(batch.reward)
     if config.qattention_lambda_qreg:
         terms["regulariser_loss"] = config.qattention_lambda_qreg * maps.square().sum((1, 2, 3)) / 2
         loss = loss + terms["regulariser_loss"]
@@ -31,6 +27,13 @@ def attention_loss(maps: Tensor, batch: Transitions, config: ArmConfig) -> Terms
         terms["cloning_loss"] = batch.cloning_weight * _pixel_cross_entropy(maps, batch, config)
         loss = loss + config.attention_cloning_weight * terms["cloning_loss"]
     return {**terms, "loss": loss}
+
+
+def attention_td_loss(maps: Tensor, batch: Transitions, config: ArmConfig) -> Terms:
+    """`attention_loss`, plus the TD error of both Q values at the chosen pixel."""
+    error = huber(values_at(maps, batch.pixel), batch.td_target[:, None]).sum(1)
+    terms = attention_loss(maps, batch, config)
+    return {**terms, "td_error": error, "loss": batch.td_weight * error + terms["loss"]}
 
 
 def _pixel_cross_entropy(maps: Tensor, batch: Transitions, config: ArmConfig) -> Tensor:
@@ -46,7 +49,7 @@ def pose_cloning_loss(poses: PoseDistribution, batch: Transitions) -> Tensor:
     """(B,): the weighted errors of position, rotation and gripper, as one number."""
     target = Action.of(batch.action)
     metres = functional.l1_loss(poses.position, target.position, reduction="none").sum(1)
-    opens = (target.gripper[:, 0] > 0.5).float()
+    opens = target.opens.float()
     gripper = functional.binary_cross_entropy_with_logits(poses.gripper_logit, opens, reduction="none")
     error = gripper.add(metres, alpha=_PER_METRE).add(poses.radians_from(target.quat_xyzw), alpha=_PER_RADIAN)
     return batch.cloning_weight * error

@@ -22,7 +22,7 @@ from armkit.helpers.spaces import Action, ArmState
 def augment(
     batch: Transitions, config: RecipeConfig, spec: AgentSpec, noise: Noise, *, max_pixels: int = 0
 ) -> Transitions:
-    """Misses, a shift of the image by up to `max_pixels`, and photometric changes."""
+    """Simulated failed grasps, a shift of the image by up to `max_pixels`, and photometric changes."""
     if config.augment_misses:
         batch = with_misses(batch, spec.observation, noise)
     if max_pixels:

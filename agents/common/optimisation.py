@@ -50,7 +50,7 @@ class Optimiser:
         """
         if not self._state:
             self._allocate()
-        # The first parameters may be another optimiser's too.
+        # Another optimiser may have taken the gradients, as SAC's decoder shares its critics' encoder.
         if self._parameters[0].grad is not self._gradients[0]:
             for parameter, gradient in zip(self._parameters, self._gradients, strict=True):
                 parameter.grad = gradient

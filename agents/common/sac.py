@@ -44,12 +44,12 @@ class SoftActorCritic:
         poses: PoseDistribution,
         noise: Tensor,
         weight: Tensor,
-        unit: Tensor | float = 1.0,
+        value_scale: Tensor | float = 1.0,
     ) -> Terms:
-        """Lower for actions of higher value, in that `unit`, and for more entropy."""
+        """Lower for actions of higher value and for more entropy."""
         action, log_prob = poses.sample(noise)
         value = self._critics.value(features, action)
-        return {"log_prob": log_prob, "loss": weight * (self.alpha() * log_prob - value / unit)}
+        return {"log_prob": log_prob, "loss": weight * (self.alpha() * log_prob - value / value_scale)}
 
     def tune_alpha(self, log_prob: Tensor) -> None:
         """One step: up while the entropy is below the actor's `target_entropy`, and otherwise down."""

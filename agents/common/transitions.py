@@ -40,7 +40,7 @@ class Transitions:
     """(B, 2): the (row, column) that the attention should pick."""
     pixel_label: Tensor = _ABSENT
     """(B, H, W): a distribution over such pixels."""
-    td_target: Tensor | None = None
+    td_target: Tensor = _ABSENT
     """(B,): what the attention's value at `pixel` should be."""
     clean_view: View | None = None
     """`view` before photometric augmentation, from which labels are made."""
@@ -70,23 +70,23 @@ class Transitions:
 
 
 def imitated(batch: Batch, config: RecipeConfig, spec: AgentSpec) -> Tensor:
-    """Which samples are cloned."""
+    """Which samples are cloned: demos, and the steps of successful practice that led straight to its end."""
     demo = batch["demo"].bool()
     if not config.self_imitation:
         return demo
     remaining, longest = batch["steps_to_success"], batch.get("goal_steps", spec.demo_steps)
     arm = ArmState.of(batch["low_dim_state"])
     if config.include_time:
-        # A longer episode holds a failed try, and only its last action is known to be right.
-        direct = actions_taken(arm, spec.observation) + remaining <= longest
+        # An episode longer than any demo holds a failed attempt, so only its last action is surely right.
+        straight = actions_taken(arm, spec.observation) + remaining <= longest
     else:
-        # The last try is right, whatever went before it. Cloning a stand-still would make the policy stick.
-        direct = remaining <= longest
+        # The last attempt is right, whatever went before it. Cloning a stand-still would teach it to stall.
+        straight = remaining <= longest
         if spec.observation.include_pose:
             action = Action.of(batch["action"])
             moves = (arm.position - action.position).norm(dim=1) > _LEAST_MOVE
-            direct &= moves | (arm.is_open != action.opens)
-    return demo | (remaining == 1) | ((remaining > 0) & direct)
+            straight &= moves | (arm.is_open != action.opens)
+    return demo | (remaining == 1) | ((remaining > 0) & straight)
 
 
 def mean_weights(mask: Tensor) -> Tensor:

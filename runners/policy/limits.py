@@ -35,7 +35,7 @@ class Limits:
     turn: float | None = None
 
     def apply(
-        self, action: NDArray[Any], hand: Sequence[float] | None, is_open: bool, table: float | None
+        self, action: NDArray[Any], gripper_pose: Sequence[float] | None, is_open: bool, table: float | None
     ) -> tuple[NDArray[np.float32], str | None]:
         """The nearest action inside the limits, and any limit that it met, given the latest observation."""
         action, met = np.array(action, np.float32), None
@@ -51,7 +51,7 @@ class Limits:
         # One step inwards, since rounding a bound to float32 can move it outside.
         low, high = np.nextafter(low, high), np.nextafter(high, low)
         position[:] = np.clip(position, low, high)
-        start = None if hand is None else Pose.of(hand).position
+        start = None if gripper_pose is None else Pose.of(gripper_pose).position
         if self.step is not None and start is not None and math.dist(position, start) > self.step:
             reached = _furthest(start, np.clip(start, low, high), position, self.step)
             position[:], met = np.clip(reached, low, high), "rlbench.max_step"

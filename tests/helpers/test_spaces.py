@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec, low_dim_state
 from armkit.helpers.spaces import Action, ArmState, Pose, by_arm, pose_in, xyz_in
 
@@ -54,6 +55,8 @@ def test_two_arms_are_an_axis_of_every_part():
     right, left = ACTION, [0.4, 0.5, 0.6, 0, 1, 0, 0, 0]
     both = Action.of(by_arm(np.array([right + left] * 5), arms=2))
     assert both.position.shape == (5, 2, 3) and both.position[0].tolist() == [right[:3], left[:3]]
+    with pytest.raises(ArmkitError, match="8 numbers, not 16"):
+        Action.of(right + left)
     assert both.opens[0].tolist() == [True, False]
     assert np.concatenate(both, -1).reshape(5, 16)[0].tolist() == right + left
 

@@ -34,7 +34,7 @@ def test_on_a_path_a_short_move_is_labelled_with_an_object_and_not_with_the_hand
     view = tabletop()
     view.low_dim[:, 0] = 1
     view.cloud[:, 2, 12:14, 5:7] = 0.95
-    hand, target = (torch.tensor([[x, -0.09, 0.92, 0, 1, 0, 0]]) for x in (0.05, 0.01))
+    hand, target = (torch.tensor([[x, -0.09, 0.92, 0, 1, 0, 0, 1]]) for x in (0.05, 0.01))
     batch = toy.transitions(
         view, hand=hand, action=target, pixel=torch.zeros(1, 2).long(), cloning_weight=torch.ones(1)
     )

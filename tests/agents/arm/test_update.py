@@ -16,6 +16,7 @@ from armkit.agents.common.executor import Executor
 from armkit.agents.common.inputs import PreprocessAgent
 from armkit.agents.common.noise import Noise
 from armkit.agents.methods import create_agent
+from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import ObservationSpec
 from tests.agents import toy
 
@@ -185,6 +186,13 @@ def test_the_actor_still_learns_if_the_users_attention_takes_no_step(monkeypatch
     config = toy.config_for("fast", learn_from_reward=False)
     agent = PreprocessAgent(NextBestPoseAgent(config, toy.SPEC, attention=Frozen(config, toy.SPEC)))
     assert agent.update(0, sample(demo=True))["actor/loss"] > 0
+
+
+def test_an_agent_that_is_put_together_by_hand_only_to_act_has_no_learner():
+    config, compute = toy.config_for("paper"), Compute(acts_only=True)
+    agent = NextBestPoseAgent(config, toy.SPEC, attention=QAttentionAgent(config, toy.SPEC), compute=compute)
+    with pytest.raises(ArmkitError, match="only to act"):
+        agent.training_state()
 
 
 def test_an_attention_of_the_users_own_still_makes_its_updates(monkeypatch):
