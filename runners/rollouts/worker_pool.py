@@ -128,10 +128,11 @@ class _Process:
 
     def _watch(self, answered: threading.Event, answer_by: float) -> None:
         """Kill a worker that hangs or ignores an interrupt. That ends a blocked send or receive."""
-        while not answered.wait(_POLL_SECONDS):
-            self._hung = time.monotonic() > answer_by
+        while not answered.wait(min(_POLL_SECONDS, answer_by - time.monotonic())):
+            self._hung = time.monotonic() >= answer_by
             if self._hung or time.monotonic() > self._stop_by:
                 self.kill()
+                return
 
     def interrupt(self) -> None:
         """As Ctrl-C would, so that it closes its environment. It is killed if it does not do so promptly."""
