@@ -1,1 +1,1 @@
-"""Everything that runs an agent. Order: report, yarr > train > evaluate > play > policy."""
+"""Everything that runs an agent. docs/architecture.md gives the order of its layers."""

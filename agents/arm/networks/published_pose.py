@@ -17,7 +17,7 @@ from armkit.helpers.spaces import ACTION_SIZE, Action, ArmState
 _UNIT = 0.1
 """Metres from the crop's centre that count as 1."""
 _FURTHEST = 4.0
-"""Points are clamped to so many units, so that the far background cannot dominate a layer's norm."""
+"""Points are clamped to this many units, so that the far background cannot dominate a layer's norm."""
 _NEAR_BOUND = 0.95
 """The actor starts no nearer to a bound than this share of the way, where tanh still has a slope."""
 
