@@ -54,7 +54,7 @@ def make_trainer(config, folder):
 
     replay = create_replay(config.replay, config.observation_spec, directory=folder)
     demos = find_demos(config, 0)
-    spec, transitions = add_demos(replay, demos, config.method, *settle_demos(demos, config))
+    spec, transitions = add_demos(replay, demos, config.method, *settle_demos(demos, config), goals=None)
     metadata = PolicyMetadata(
         recipe=config.recipe, seed=0, device="cpu", method=config.method, spec=spec, rlbench=config.rlbench
     )

@@ -5,6 +5,7 @@ The weights are untrained, which costs the same.
 
 import argparse
 import json
+import logging
 import statistics
 import time
 from dataclasses import replace
@@ -70,6 +71,7 @@ def target(name, seconds, most):
 
 
 def main():
+    logging.disable(logging.WARNING)  # Untrained weights have most of their actions clipped.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     as_json = parser.parse_args().json

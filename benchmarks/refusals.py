@@ -3,7 +3,7 @@
 With --backend NAME, each of its tasks, under each of its perturbations. The arm goes to the demos' poses,
 in other scenes and with noise, so that it also ends up where no expert does. With --backend FILE.py and
 --demos, your own environment. With --demos alone, every frame of those demos.
-Each observation is checked as a new checkpoint would, and as one from before policy.json version 8.
+Each observation is checked as a new checkpoint would, and as one of an earlier release would.
 """
 
 import argparse
