@@ -36,6 +36,7 @@ class NextBestPoseAgent(PolicyAgent):
     ) -> None:
         executor = Executor(compute or Compute(), torch.device(device))
         self._config, self._spec, self._attention = config, spec, attention
+        self.reads_next_state = config.trains_a_critic()
         self._latest: Batch | None = None
         self._policy = ArmPolicy(config, spec, attention.network).to(device)
         way_of_learning = ActorCritic if config.learn_from_reward else Cloning
@@ -64,4 +65,4 @@ def build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, c
         )
     attention = QAttentionAgent(config, spec, device=device, compute=compute)
     agent = NextBestPoseAgent(config, spec, attention=attention, device=device, seed=seed, compute=compute)
-    return PreprocessAgent(agent, device=device, next_state=config.learn_from_reward)
+    return PreprocessAgent(agent, device=device)

@@ -123,14 +123,13 @@ class QFunction(nn.Module):
 
     def choices_for(self, action: Tensor, jitter: Tensor) -> tuple[list[Grid], Tensor]:
         """The grids and choices that lead to an action, with cubes moved by (B, depth - 1, 3) half-widths."""
-        position, quat_xyzw, gripper = Action.of(action)
-        grids = [self.scene(len(action))]
+        target, grids = Action.of(action), [self.scene(len(action))]
         for level, half_width in enumerate(self._config.bounds_offset, start=1):
-            centre = grids[-1].centre_of(grids[-1].voxel_at(position))
+            centre = grids[-1].centre_of(grids[-1].voxel_at(target.position))
             grids.append(self.cube(level, centre + half_width * jitter[:, level - 1]))
-        voxels = torch.stack([grid.voxel_at(position) for grid in grids], 1)
-        angles = quaternion_to_bins(quat_xyzw, self._config.angle_bins)
-        return grids, torch.cat([voxels, angles, gripper > 0.5], 1)
+        voxels = torch.stack([grid.voxel_at(target.position) for grid in grids], 1)
+        angles = quaternion_to_bins(target.quat_xyzw, self._config.angle_bins)
+        return grids, torch.cat([voxels, angles, target.opens[:, None]], 1)
 
 
 class VoxelUNet(nn.Module):

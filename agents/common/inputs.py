@@ -15,11 +15,12 @@ class PreprocessAgent:
 
     RGB is scaled to -1..1 and history is stacked on channels, oldest first. Clouds stay in world metres, with
     holes at 0 and marked False in `<camera>_valid` (batch, timesteps, H, W). Proprioception and pixels are
-    the latest frame's. Without `next_state`, the keys that end in `_tp1` are dropped.
+    the latest frame's. Keys that end in `_tp1` are dropped for an agent whose `reads_next_state` is False.
     """
 
-    def __init__(self, agent: Agent, *, device: torch.device | str = "cpu", next_state: bool = True) -> None:
-        self._agent, self._device, self._next_state = agent, torch.device(device), next_state
+    def __init__(self, agent: Agent, *, device: torch.device | str = "cpu") -> None:
+        self._agent, self._device = agent, torch.device(device)
+        self._reads_next_state = getattr(agent, "reads_next_state", True)  # It is no part of `Agent`.
 
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         return self._agent.act(self._prepare(observation), generator=generator)
@@ -45,7 +46,7 @@ class PreprocessAgent:
     def _prepare(self, batch: Batch) -> Batch:
         prepared = {}
         for key, raw in batch.items():
-            if key.endswith("_tp1") and not self._next_state:
+            if key.endswith("_tp1") and not self._reads_next_state:
                 continue
             value, name = raw.to(self._device), key.removesuffix("_tp1")
             if name.endswith("_rgb"):

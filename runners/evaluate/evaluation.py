@@ -21,7 +21,7 @@ from armkit.envs.switching import Variant, in_turn
 from armkit.envs.user_code import UserCode
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, ObservationError
-from armkit.helpers.files import write_atomically
+from armkit.helpers.files import write_atomically, writing
 from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.sentences import checked_sentence
@@ -330,9 +330,5 @@ def read_goal(saved: SavedPolicy, options: PolicyOptions) -> str | None:
 
 def create_videos_folder(out: Path) -> None:
     """Call it before an environment is opened, so that a folder that cannot be written costs no episode."""
-    try:
+    with writing(f"videos in {out}", "Copy the checkpoint to a folder of your own."):
         (out / "videos").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ArmkitError(
-            f"Cannot write videos in {out}: {error.strerror}. Copy the checkpoint to a folder of your own."
-        ) from error

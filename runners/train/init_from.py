@@ -48,7 +48,7 @@ def source_settings(
     taken = {
         key: theirs[key]
         for key in LIMIT_KEYS
-        if theirs[key] is not None and is_within(theirs[key], backend.settings.get(key))
+        if theirs[key] is not None and is_no_wider(theirs[key], backend.settings.get(key))
     }
     # To name another recipe is to ask for its networks.
     if not _share_networks(type(source.method), config_type) or typed_recipe not in (None, source.recipe):
@@ -62,7 +62,7 @@ def source_settings(
     return taken | {key: value for key, value in acting.items() if key not in backend.settings}
 
 
-def is_within(limit: Any, other: Any) -> bool:
+def is_no_wider(limit: Any, other: Any) -> bool:
     """Whether a limit on moves, or a pair of scene bounds, allows no more than another. None is no limit."""
     if limit is None or other is None:
         return other is None

@@ -25,7 +25,7 @@ from armkit.runners.train.config import (
     RunConfig,
     experiment_settings,
 )
-from armkit.runners.train.init_from import LIMIT_KEYS, is_within
+from armkit.runners.train.init_from import LIMIT_KEYS, is_no_wider
 from armkit.runners.train.provenance import check_same_environment
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def inherited(
     if EPISODES_KEY in given:
         left_out.update(SHARED_OUT)
     if backend.is_robot:  # A limit that its driver has narrowed since counts as given.
-        left_out.update(key for key in LIMIT_KEYS if not is_within(saved[key], backend.settings.get(key)))
+        left_out.update(key for key in LIMIT_KEYS if not is_no_wider(saved[key], backend.settings.get(key)))
     if _would_practise_untrained(saved, backend):
         left_out.add(DEMO_UPDATES_KEY)
     return {key: saved[key] for key in settings if key in saved and key not in left_out}
@@ -175,7 +175,7 @@ def _narrowed(run: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any], ba
     of_policy = dict(zip(_MOVE_KEYS, (limits.step, limits.tilt, limits.turn), strict=True))
     for key in changed:
         in_force = of_policy[key] if saved[key] is None else saved[key]
-        if is_within(in_force, wanted[key]):
+        if is_no_wider(in_force, wanted[key]):
             raise ArmkitError(
                 f"Cannot resume {run} with {key}={wanted[key]}: its limit is {in_force:.3g}, and may only be "
                 "narrowed. Give less, or leave that setting out."

@@ -145,7 +145,11 @@ def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: 
             "seed": config.framework.start_seed,
             "first_seed": first_seed,
             # So that the same command finds this folder after one of these defaults has changed.
-            "folder_defaults": {key: config.by_key()[key] for key in FOLDER_KEYS if key not in config.given},
+            "folder_defaults": {
+                key: value
+                for key, value in config.by_key().items()
+                if key in FOLDER_KEYS and key not in config.given
+            },
             "device": device,
             "versions": _versions(),
             "git_commit": _git_commit(),

@@ -195,6 +195,13 @@ def test_an_agent_that_is_put_together_by_hand_only_to_act_has_no_learner():
         agent.training_state()
 
 
+@pytest.mark.parametrize("critic", [False, True])
+def test_next_states_are_prepared_only_for_a_critic_however_the_agent_was_put_together(critic):
+    config = toy.config_for("fast", learn_from_reward=critic)
+    agent = PreprocessAgent(NextBestPoseAgent(config, toy.SPEC, attention=QAttentionAgent(config, toy.SPEC)))
+    assert ("front_rgb_tp1" in agent._prepare(sample())) == critic
+
+
 def test_an_attention_of_the_users_own_still_makes_its_updates(monkeypatch):
     class Counted(QAttentionAgent):
         def update(self, step, batch):
