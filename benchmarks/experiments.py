@@ -50,7 +50,7 @@ VARIANTS = {
     "goals": _WITH_GOALS,
     "BC_goals": f"method=BC {_WITH_GOALS}",
     "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
-    "many_tasks": "rlbench.tasks=all",
+    "many_tasks": f"rlbench.tasks=[{','.join(sorted(ALL))}]",
     "published": "recipe=paper_small",
     **{name: f"recipe=paper_small {settings}" for name, settings in DEPARTURES.items()},
 }

@@ -8,8 +8,10 @@ import json
 
 import numpy as np
 
+from armkit.envs.backends import env_config
 from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import DISTURBANCES, FACTORS
+from armkit.envs.simulator.backend import BACKEND
 from armkit.envs.simulator.perturbed.env import PerturbedEnv, factors_of
 from armkit.envs.simulator.perturbed.visual import PerturbedRenderer, object_geoms
 from armkit.envs.task import Task
@@ -64,7 +66,7 @@ def main() -> None:
     options = parser.parse_args()
     shares = {}
     for name in options.tasks:
-        config, task = EnvConfig(task=name, camera_resolution=(64, 64)), find_task(name)
+        config, task = env_config(BACKEND, {"task": name, "camera_resolution": (64, 64)}), find_task(name)
         shares[name] = {
             each: fairness(config, task, each, options.scenes) for each in factors_of(config, task)
         }

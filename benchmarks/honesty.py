@@ -5,15 +5,16 @@ import json
 import sys
 
 from armkit.envs import task_names
+from armkit.envs.backends import env_config
 from armkit.envs.checks.task import Score, scores
-from armkit.envs.config import EnvConfig
+from armkit.envs.simulator.backend import BACKEND
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.tasks import find_task, variations_of
 
 
 def honesty_table(task: str, *, scenes: int, variation: int = 0) -> list[Score]:
     # None of the reference policies looks at the images.
-    config = EnvConfig(task=task, variation=variation, camera_resolution=(8, 8))
+    config = env_config(BACKEND, {"task": task, "variation": variation, "camera_resolution": (8, 8)})
     return scores(MujocoEnv(config), config, scenes)
 
 

@@ -47,6 +47,7 @@ def demonstrate(env: MujocoEnv, scene: int, style: Style) -> list[Observation] |
     def follow(path: FloatArray) -> None:
         for joints in path:
             world.advance(joints)
+            env.succeeded()  # A task may count events as it is asked.
             frames.append(env.observe())
 
     def wait(least: int, most: int) -> None:

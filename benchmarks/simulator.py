@@ -13,7 +13,8 @@ import mujoco
 import numpy as np
 
 from armkit.envs import task_names
-from armkit.envs.config import EnvConfig
+from armkit.envs.backends import env_config
+from armkit.envs.simulator.backend import BACKEND
 from armkit.envs.simulator.env import MujocoEnv
 
 TARGET_MS = 50.0
@@ -23,7 +24,7 @@ QUATERNION_NOISE = 0.1
 
 def measure(task: str, side: int, episodes: int) -> dict[str, float]:
     """Follow the expert's waypoints with noise, as a learner does: it misses, collides and tries again."""
-    config = EnvConfig(task=task, camera_resolution=(side, side))
+    config = env_config(BACKEND, {"task": task, "camera_resolution": (side, side)})
     env, rng = MujocoEnv(config), np.random.default_rng(0)
     noise = np.array([POSITION_NOISE] * 3 + [QUATERNION_NOISE] * 4 + [0.0])
     steps, baseline = [], 0.0

@@ -51,6 +51,8 @@ class Merged:
     backend: Backend
     saved: Mapping[str, Any]
     """Those that come from the run that is resumed."""
+    takes_all_tasks: bool
+    """Whether `rlbench.tasks=all` stood for the backend's tasks, which may be more than they once were."""
 
     def validated(self) -> RunConfig:
         for key in sorted(self.given):
@@ -96,6 +98,10 @@ def merge_settings(
     given |= {"rlbench.backend": backend.name, "recipe": recipe, **of_tasks}
     given_keys |= {*of_tasks, "rlbench.backend"} if chosen_backend else {*of_tasks}
 
+    if backend.episode_length is not None:
+        names = of_tasks.get(_TASKS_KEY) or [read_value("rlbench.task", values["rlbench.task"], str)]
+        of_backend = {"rlbench.episode_length": max(map(backend.episode_length, names))} | of_backend
+
     tuned = preset(method.name, recipe)
     if tasks := given.get(_TASKS_KEY):
         tuned = tuned | fit_tasks(defaults | tuned, len(tasks))
@@ -111,7 +117,8 @@ def merge_settings(
     settings["rlbench.task"] = backend.task_name(read_value("rlbench.task", settings["rlbench.task"], str))
     if _ENCODER_KEY in of_backend | given:
         settings[_ENCODER_KEY] = encoder_name(read_value(_ENCODER_KEY, settings[_ENCODER_KEY], str))
-    return Merged(settings, frozenset(given_keys), code, backend, saved)
+    takes_all = _is_all(_named_tasks(values)) and _text(values, "rlbench.demo_path") is None
+    return Merged(settings, frozenset(given_keys), code, backend, saved, takes_all)
 
 
 def _only(settings: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,7 +139,7 @@ def _tasks(
         raise ArmkitError(
             f"{_TASKS_KEY} takes names, not {code}. Offer it with register_task, or as an entry point."
         )
-    if [name.lower() for name in names] == ["all"]:
+    if _is_all(names):
         path = _text(values, "rlbench.demo_path")
         if not (names := list(backend.tasks()) if path is None else stored_tasks(path)):
             raise ArmkitError(f"{backend.title} lists no tasks. Name them, or set rlbench.demo_path.")
@@ -147,6 +154,10 @@ def _tasks(
     if _GOALS_KEY not in (typed if _TASKS_KEY in typed else given):
         follows[_GOALS_KEY] = True
     return follows
+
+
+def _is_all(names: Sequence[str]) -> bool:
+    return [name.lower() for name in names] == ["all"]
 
 
 def _named_tasks(values: Mapping[str, Any]) -> list[str]:

@@ -28,7 +28,7 @@ from armkit.conf.limits import (
     weights_within_memory,
 )
 from armkit.conf.overrides import SBATCH_OPTIONS, expand_sweep, parse_overrides, sbatch_options, shell_lines
-from armkit.conf.resumed import Resumed, find_resumed
+from armkit.conf.resumed import find_resumed, resumed_in_place
 from armkit.envs.backends import create_env, require_parallel
 from armkit.envs.config import EnvConfig
 from armkit.envs.user_code import names_code
@@ -81,7 +81,7 @@ def plan_jobs(
             merged = merge(run_overrides, {})
             if read_value("framework.resume", merged.settings["framework.resume"], bool):
                 in_place = saved_run if names_no_other_run and not varied else None
-                found = Resumed(in_place) if in_place else find_resumed(merged, label, jobs)
+                found = resumed_in_place(in_place, merged) if in_place else find_resumed(merged, label, jobs)
             if found and found.former_names:
                 run_overrides = [*run_overrides, *found.former_names]
                 merged = merge(run_overrides, {})

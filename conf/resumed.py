@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from armkit.conf.compose import Merged
+from armkit.envs.tasks import RESERVED
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.formats import RUN_INFO
+from armkit.helpers.formats import RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import read_value, to_plain
 from armkit.runners.train.budget import SCHEDULE, SHARED_OUT
 from armkit.runners.train.config import EPISODES_KEY, FOLDER_KEYS
@@ -61,11 +62,16 @@ class Resumed:
         return kept
 
 
+def resumed_in_place(run: Path, merged: Merged) -> Resumed:
+    """The run that `--config` names."""
+    return Resumed(run, former_names=_overrides(_former_tasks(run, merged)))
+
+
 def find_resumed(merged: Merged, label: str, earlier: Sequence[Job]) -> Resumed | None:
     """The latest of the job's own seeds that has begun, or else that of an earlier job of the sweep."""
     for names in itertools.chain([{}], _former_names(merged, label)):
         group = RunGroup(merged.settings | names, label)
-        overrides = tuple(f"{key}={value}" for key, value in names.items())
+        overrides = _overrides(names)
         if own := list(group.resumed().values()):
             return Resumed(own[-1], former_names=overrides)
         if seeds := [job for job in earlier if job.begun and job.begun.parent == group.folder]:
@@ -74,6 +80,10 @@ def find_resumed(merged: Merged, label: str, earlier: Sequence[Job]) -> Resumed 
             demo_path = read_value("rlbench.demo_path", merged.settings["rlbench.demo_path"], str | None)
             return Resumed(run, demo_path is None or demo_path in paths, overrides)
     return None
+
+
+def _overrides(names: dict[str, str]) -> tuple[str, ...]:
+    return tuple(f"{key}={value}" for key, value in names.items())
 
 
 def _former_names(merged: Merged, label: str) -> Iterator[dict[str, str]]:
@@ -87,9 +97,22 @@ def _former_names(merged: Merged, label: str) -> Iterator[dict[str, str]]:
                 key: value
                 for key, value in _folder_defaults(file.parent, merged).items()
                 if key in FOLDER_KEYS and key not in merged.given and value != today[key]
-            }
+            } | _former_tasks(file.parent, merged)
             if names and RunGroup(today | names, label).folder == file.parents[1]:
                 yield names
+
+
+def _former_tasks(run: Path, merged: Merged) -> dict[str, str]:
+    """What this command's `rlbench.tasks=all` meant when the run began, if the run took all."""
+    if not merged.takes_all_tasks:
+        return {}
+    with suppress(ArmkitError, LookupError, TypeError):  # As for the defaults, it may be another's file.
+        tasks = RUN_CONFIG.read(run)["rlbench"]["tasks"]
+        # A release did not record it. There, it was the reserved tasks and any of the user's, sorted.
+        meant = RUN_INFO.read(run).get("all_tasks", sorted({*RESERVED, *tasks}))
+        if tasks and tasks == meant and all(re.fullmatch(r"[\w-]+", task) for task in tasks):
+            return {"rlbench.tasks": f"[{','.join(tasks)}]", "rlbench.task": tasks[0]}
+    return {}
 
 
 def _folder_defaults(run: Path, merged: Merged) -> dict[str, str]:

@@ -94,6 +94,8 @@ class Backend:
     """For `armkit doctor` and `armkit check`."""
     task_name: Callable[[str], str] = str
     """The name under which it lists a task, from any other spelling that it accepts."""
+    episode_length: Callable[[str], int] | None = None
+    """The default of `rlbench.episode_length` for the task of that name, if its tasks differ in that."""
     expert: Expert | None = None
     """None if a run needs stored demos."""
     owns: Callable[[DemoOrigin | None], bool] | None = None
@@ -240,7 +242,10 @@ def env_config(backend: Backend, given: Mapping[str, Any]) -> EnvConfig:
     """For a command other than `train`: the backend's defaults and the given `rlbench.*` settings."""
     settings = nest(backend.settings).get("rlbench", {}) | dict(given) | {"backend": backend.name}
     config = from_plain(EnvConfig, settings, prefix="rlbench.")
-    return replace(config, task=backend.task_name(config.task))
+    config = replace(config, task=backend.task_name(config.task))
+    if backend.episode_length is None or "episode_length" in settings:
+        return config
+    return replace(config, episode_length=max(map(backend.episode_length, config.task_names)))
 
 
 def create_env(config: EnvConfig, backend: Backend | None = None) -> Env:

@@ -26,7 +26,7 @@ class EnvConfig:
     demo_path: str | None = None
     """A folder of stored demos. With `null`, the simulator records and caches them."""
     episode_length: PositiveCount = 10
-    """Actions before an episode times out."""
+    """Actions before an episode times out. A task may have a default of its own."""
     cameras: tuple[str, ...] = ("front",)
     """The cameras that the agent sees."""
     camera_resolution: tuple[int, int] = (128, 128)

@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 PLACEMENT_LOW = (0.10, -0.25)
 PLACEMENT_HIGH = (0.40, 0.25)
 """With `PLACEMENT_LOW`, the x and y over which objects are placed: in reach, and in the front view."""
+FIRST_SHARED_VERSION = 1001
+"""Of a built-in task whose name a user's task may have too. A demo's version then tells whose it is."""
 
 
 class Task(Protocol):
     """A task keeps no state of its own: all that changes is in the world.
 
     It is its own variation 0. It may have `variations`: tasks of the same name, which count from 1.
+    It may have an `episode_length`, which is then the default of `rlbench.episode_length`.
     """
 
     name: str

@@ -10,8 +10,8 @@ from armkit.envs.config import EnvConfig
 from armkit.envs.perturbations import Condition, Perturber
 from armkit.envs.protocol import Env
 from armkit.envs.simulator.scene import SIMULATOR
-from armkit.envs.task import Task
-from armkit.envs.tasks import code_of, find_task, task_names
+from armkit.envs.task import FIRST_SHARED_VERSION, Task
+from armkit.envs.tasks import code_of, episode_length_of, find_task, task_names
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 
@@ -19,7 +19,17 @@ from armkit.helpers.errors import ArmkitError
 def _with_task(task: Task) -> Backend:
     """For a task from a user's file."""
     backend = _backend(lambda name: task)
-    return replace(backend, task_name=lambda text: task.name, tasks=lambda: [task.name])
+    return replace(
+        backend,
+        task_name=lambda text: task.name,
+        tasks=lambda: [task.name],
+        episode_length=lambda name: episode_length_of(task),
+    )
+
+
+def _episode_length(name: str) -> int:
+    """An unknown task is refused later, by whatever opens it."""
+    return episode_length_of(find_task(name)) if name in task_names() else EnvConfig.episode_length
 
 
 def _backend(task_called: Callable[[str], Task]) -> Backend:
@@ -48,6 +58,7 @@ def _backend(task_called: Callable[[str], Task]) -> Backend:
         title="the embedded simulator",
         make_env=make_env,
         tasks=task_names,
+        episode_length=_episode_length,
         expert=Expert(
             demonstrate=lambda env, seed: env.demonstrate(seed=seed) or env.expert_failure,
             label=lambda config: _version(task_called(config.task)) + _of_variation(config),
@@ -83,6 +94,11 @@ def _check_demo(task: Task, demo: Demo) -> None:
     if origin.task != task.name:
         raise ArmkitError(
             f"{demo.path} shows {origin.task}, not {task.name}. Use rlbench.task={origin.task}."
+        )
+    if origin.task_version < FIRST_SHARED_VERSION <= task.version and code_of(task) is None:
+        raise ArmkitError(
+            f"{demo.path} shows a {task.name} of your own, not the built-in task. Name its file in "
+            "rlbench.task, or register it."
         )
     if origin.task_version != task.version:
         raise ArmkitError(

@@ -71,7 +71,7 @@ class MujocoEnv:
             self.world = World(self.task.bodies + self._EXTRA_BODIES)
         except ValueError as error:
             raise ArmkitError(f"Fix the bodies of task '{config.task}'. MuJoCo says: {error}") from None
-        self._kinematics = Kinematics(self.world.model)
+        self._kinematics = Kinematics(self.world.model, locks_elbow=getattr(self.task, "locks_elbow", False))
         self.renderers = {
             name: self._RENDERER(self.world, MOUNTS[name], config.camera_resolution)
             for name in config.cameras

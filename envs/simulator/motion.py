@@ -5,7 +5,7 @@ import math
 import mujoco
 import numpy as np
 
-from armkit.envs.simulator.scene import BASE, JOINT_SPEED_LIMITS
+from armkit.envs.simulator.scene import BASE, HOME, JOINT_SPEED_LIMITS
 from armkit.envs.simulator.world import ARM, CONTROL_PERIOD
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.spaces import Pose
@@ -13,6 +13,8 @@ from armkit.helpers.spaces import Pose
 _DAMPING = 1e-4 * np.eye(6)
 _LARGEST_STEP = 0.5
 _LIMIT_MARGIN = 0.01
+_SWIVEL = 2
+"""The joint that swings the elbow sideways."""
 TOOL_SPEED = 0.8
 """Metres a second, at most, along a straight line."""
 _KNOT_DISTANCE = 0.05
@@ -38,13 +40,16 @@ _POSTURES = np.array(
 class Kinematics:
     """Works on a state of its own, so it never disturbs the simulation."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
+    def __init__(self, model: mujoco.MjModel, *, locks_elbow: bool = False) -> None:
+        """With seven free joints, the elbow drifts a little each time the tool returns to a pose."""
         self._model = model
         self._data = mujoco.MjData(model)
         self._tool = self._data.body("tool")
         self._jacobian = np.zeros((6, model.nv))
         self._low = model.jnt_range[ARM, 0] + _LIMIT_MARGIN
         self._high = model.jnt_range[ARM, 1] - _LIMIT_MARGIN
+        if locks_elbow:
+            self._low[_SWIVEL] = self._high[_SWIVEL] = HOME[_SWIVEL]
 
     def forward(self, joints: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The tool's position and quaternion (wxyz)."""

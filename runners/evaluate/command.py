@@ -36,6 +36,7 @@ from armkit.runners.policy.checkpoints import (
     is_running,
     read_policy,
 )
+from armkit.runners.policy.own_tasks import check_own_tasks_named
 from armkit.runners.rollouts.inline_worker import InlineWorker
 from armkit.runners.rollouts.jobs import Collector
 from armkit.runners.rollouts.rollout import EnvFactory
@@ -62,6 +63,8 @@ def evaluate(path: str | os.PathLike[str], *, make_env: EnvFactory | None = None
         for trained in saved_policies(Path(path).expanduser(), options):
             backend = code.backend((options.backend or trained.metadata.rlbench.backend).lower())
             _check_backend(backend, options.workers)
+            if options.task is None and backend.is_default:
+                check_own_tasks_named(_home(trained.folder), trained.metadata.rlbench, code)
             try:
                 clean = Evaluation.of(trained, backend, code, options)
             except UntrainedError as error:

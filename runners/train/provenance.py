@@ -16,6 +16,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import PROGRESS, RUN_CONFIG, RUN_INFO, Document
 from armkit.helpers.settings import flatten
 from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.policy.own_tasks import check_own_tasks_named
 from armkit.runners.train.config import SOURCE_KEY, RunConfig
 
 
@@ -96,6 +97,7 @@ def find_source(path: str | None, later: frozenset[Path] = frozenset()) -> Sourc
 
 def check_same_environment(run: Path, config: RunConfig) -> None:
     """Refuse to resume in another environment. A robot's driver may change, but a simulator's code not."""
+    check_own_tasks_named(run, config.rlbench, config.code)
     recorded = recorded_provenance(run)
     if recorded is None or (then := recorded.environment) is None:
         return

@@ -140,6 +140,7 @@ def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: 
     if RUN_INFO.exists_in(run):
         notes = RUN_INFO.read(run)
     else:
+        env = config.rlbench
         notes = {
             "started": datetime.now(UTC).isoformat(timespec="microseconds"),
             "seed": config.framework.start_seed,
@@ -150,6 +151,8 @@ def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: 
                 for key, value in config.by_key().items()
                 if key in FOLDER_KEYS and key not in config.given
             },
+            # Likewise after `rlbench.tasks=all` has come to mean more.
+            "all_tasks": list(config.backend.tasks()) if env.tasks and env.demo_path is None else [],
             "device": device,
             "versions": _versions(),
             "git_commit": _git_commit(),

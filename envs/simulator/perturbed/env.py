@@ -40,6 +40,7 @@ class PerturbedEnv(MujocoEnv):
         freedoms = model.body_dofnum[model.body_weldid[model.geom_bodyid]]
         self._movable = geoms[freedoms[geoms] > 0]
         self._nudges = np.where(freedoms[self._movable] == 6, _LOOSE_NUDGE, _JOINTED_NUDGE)
+        self._springs = model.jnt_qposadr[model.jnt_stiffness > 0]
         self._loose = [model.body(index).name for index in np.flatnonzero(model.body_dofnum == 6)]
         self._heights: dict[str, float] = {}
 
@@ -99,11 +100,13 @@ class PerturbedEnv(MujocoEnv):
         world, real = self.world, self.world.data
         world.data = copy.copy(real)
         try:
-            list(super().carry_out(path, gripper_open=Action.of(action).opens))
+            periods = super().carry_out(path, gripper_open=Action.of(action).opens)
+            # A part on a spring may be pressed on the way, and be back in its place by the end.
+            sprung = [np.abs(world.data.qpos - real.qpos)[self._springs].max(initial=0) for _ in periods]
             if world.finger_touches(self._movable):
                 return "touches"
             moved = np.linalg.norm(world.data.geom_xpos - real.geom_xpos, axis=1)[self._movable]
-            return "clear" if (moved < self._nudges).all() else "disturbs"
+            return "clear" if (moved < self._nudges).all() and max(sprung) < _JOINTED_NUDGE else "disturbs"
         finally:
             world.data = real
 

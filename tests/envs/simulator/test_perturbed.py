@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,7 +9,7 @@ from armkit.envs.perturbations import DISTURBANCES, VISUAL_FACTORS
 from armkit.envs.simulator.env import MujocoEnv
 from armkit.envs.simulator.perturbed import visual
 from armkit.envs.simulator.perturbed.env import PerturbedEnv, factors_of
-from armkit.envs.tasks import find_task, task_names
+from armkit.envs.tasks import episode_length_of, find_task, task_names
 from benchmarks.fairness import fairness
 
 SEEDS = range(6)
@@ -118,12 +120,12 @@ def test_a_slip_drops_the_object_from_under_2_cm_and_the_arm_goes_on():
 
 @pytest.mark.parametrize("task", task_names())
 def test_a_task_has_the_disturbances_that_can_happen_to_its_expert_and_it_recovers_from_them(task):
-    expected = {"reach_target": (), "push_button": ("miss",), "open_drawer": ("miss",)}.get(
-        task, DISTURBANCES
-    )
+    lifts_nothing = dict.fromkeys(("push_button", "open_drawer", "press_twice"), ("miss",))
+    expected = {"reach_target": (), "push_home": (), **lifts_nothing}.get(task, DISTURBANCES)
+    config = replace(config_of(task), episode_length=episode_length_of(find_task(task)))
     assert factors_of(config_of(task), find_task(task)) == [*VISUAL_FACTORS, *expected]
     for mishap in expected:
-        assert fairness(config_of(task), find_task(task), mishap, scenes=2) == 1
+        assert fairness(config, find_task(task), mishap, scenes=2) == 1
 
 
 def test_the_check_of_fairness_tells_hidden_objects_and_too_short_episodes(monkeypatch):

@@ -8,6 +8,7 @@ from armkit.envs import task_names
 from armkit.envs.backends import create_env
 from armkit.envs.config import EnvConfig
 from armkit.envs.task import TABLE_HEIGHT, pointing, pointing_down
+from armkit.envs.tasks import episode_length_of
 from armkit.helpers.demos.keypoints import keypoint_discovery
 
 
@@ -35,9 +36,13 @@ def swap(world, first, second):
 
 
 @pytest.mark.parametrize("task", task_names())
-def test_the_expert_has_a_keypoint_per_waypoint_and_at_most_eight(task):
+def test_the_expert_has_a_keypoint_per_waypoint_and_two_actions_to_spare(task):
     env, waypoints = start(task)
-    assert len(keypoint_discovery(env.demonstrate(seed=0).frames)) == len(waypoints) <= 8
+    assert (
+        len(keypoint_discovery(env.demonstrate(seed=0).frames))
+        == len(waypoints)
+        <= episode_length_of(env.task) - 2
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from armkit.envs.switching import Variant, draw_variant
 from armkit.envs.tasks import task_names
 from armkit.helpers.demos.layout import DESCRIPTIONS_FILE
 from armkit.runners.report.runs import read_experiments
+from armkit.runners.train.budget import MOST_TEST_EPISODES
 from armkit.runners.train.demos import find_demos
 from armkit.runners.train.trainer import Progress
 from tests.envs import bench
@@ -302,9 +303,9 @@ def test_all_names_the_tasks_implies_goals_and_lengthens_the_run(tmp_path):
     assert (
         config.framework.training_iterations
         == config.method.lr_decay_updates
-        == 4 * one.framework.training_iterations
+        == 7 * one.framework.training_iterations
     )
-    assert config.framework.test_episodes == 8 * one.framework.test_episodes
+    assert config.framework.test_episodes == min(14 * one.framework.test_episodes, MOST_TEST_EPISODES)
     (tmp_path / "saved.yaml").write_text(yaml.safe_dump(config.settings()))
     assert compose_config([], config_file=tmp_path / "saved.yaml") == config
 
@@ -317,7 +318,7 @@ def test_all_names_the_tasks_implies_goals_and_lengthens_the_run(tmp_path):
         ("rlbench.tasks=[reach_target,mine.py]", "takes names"),
         ("rlbench.tasks=all rlbench.goals=false", "rlbench.goals=true"),
         ("rlbench.tasks=all rlbench.task=stack_wine", "both say what to learn"),
-        ("rlbench.tasks=all rlbench.variation=1", "put_rubbish_in_bin has only"),
+        ("rlbench.tasks=all rlbench.variation=1", "between has only"),
         ("rlbench.goals=true rlbench.goal_encoder=./nowhere", "nowhere is missing"),
     ],
 )
