@@ -4,6 +4,10 @@
 simulator shades its own, in `simulator/cameras.py`.
 """
 
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +20,9 @@ Hits = tuple[NDArray[np.int32], FloatArray]
 MUJOCO_VERSION = tuple(map(int, mujoco.__version__.split(".")[:2]))
 VISIBLE_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
 """As in MuJoCo's viewer, geoms of group 3 and above collide but are not drawn."""
-_FIXED, _MOVING = 0, 1
+_FIXED, _MOVING, _HIDDEN = 0, 1, 5
+_BOX_CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
+_NEAREST = 1e-6
 _SKY = (0.5, 0.495, 0.48)
 _UNCOLOURED = np.array([0.5, 0.5, 0.5, 1.0], np.float32)
 """The rgba of a geom that names none, which then has its material's."""
@@ -71,6 +77,7 @@ class RayCaster:
         self._model, self._data = model, data
         self._origin = np.array(extrinsics[:3, 3], np.float64)
         self._rays = pixel_rays(resolution[::-1], Camera(intrinsics, extrinsics))
+        self._projection = intrinsics @ np.linalg.inv(extrinsics[:3, :3])
         self._colours = _geom_colours(model)
         shown, bodies = VISIBLE_GROUPS[model.geom_group] > 0, model.geom_bodyid
         moves = (model.body_weldid[bodies] > 0) | (model.body_mocapid[bodies] >= 0)
@@ -96,10 +103,38 @@ class RayCaster:
         return self._fixed_hits
 
     def _cast(self, group: int) -> Hits:
-        groups = (np.arange(mujoco.mjNGROUP) == group).astype(np.uint8)
-        geoms, depth = cast_rays(self._model, self._data, self._origin, self._rays, groups)
-        depth[geoms < 0] = np.inf
+        """One geom at a time, through the pixels that its bounding box covers."""
+        model, shape = self._model, self._rays.shape[:2]
+        geoms, depth = np.full(shape, -1, np.int32), np.full(shape, np.inf)
+        windows = self._windows(np.flatnonzero(model.geom_group == group))
+        with _unculled_and_hidden(model):
+            for geom, window in windows.items():
+                model.geom_group[geom] = _FIXED
+                hits, distances = cast_rays(model, self._data, self._origin, self._rays[window])
+                model.geom_group[geom] = _HIDDEN
+                nearer = (hits >= 0) & (distances < depth[window])
+                geoms[window][nearer], depth[window][nearer] = geom, distances[nearer]
         return geoms, depth
+
+    def _windows(self, geoms: NDArray[np.intp]) -> dict[int, tuple[slice, slice]]:
+        """The rows and columns in which each geom may show. Those out of view are left out."""
+        boxes, size = self._model.geom_aabb[geoms, None], np.array(self._rays.shape[1::-1])
+        rotations = self._data.geom_xmat[geoms].reshape(-1, 3, 3)
+        corners = (boxes[..., :3] + _BOX_CORNERS * boxes[..., 3:]) @ rotations.transpose(0, 2, 1)
+        projected = (corners + self._data.geom_xpos[geoms, None] - self._origin) @ self._projection.T
+        scaled, depth = projected[..., :2], projected[..., 2:]
+        is_outside = ((scaled < -depth).all(axis=1) | (scaled > size * depth).all(axis=1)).any(axis=1)
+        is_outside |= (depth <= 0).all(axis=(1, 2))
+        # A box that reaches behind the camera may cover any pixel.
+        is_ahead = (depth > _NEAREST).all(axis=1)
+        pixels = scaled / depth.clip(min=_NEAREST)
+        starts = np.where(is_ahead, np.floor(pixels.min(axis=1)), 0).clip(0, size).astype(int)
+        stops = np.where(is_ahead, np.ceil(pixels.max(axis=1)) + 1, size).clip(0, size).astype(int)
+        return {
+            geom: (slice(start[1], stop[1]), slice(start[0], stop[0]))
+            for geom, start, stop, outside in zip(geoms, starts, stops, is_outside, strict=True)
+            if not outside and (start < stop).all()
+        }
 
     def _draw_sites(self, rgb: FloatArray, depth: FloatArray) -> None:
         """Rays pass through sites, which are drawn all the same: a goal's marker is usually one."""
@@ -116,6 +151,20 @@ class RayCaster:
                 if hit > 0 and not depth[pixel] < hit:
                     rgb[pixel] += alpha * (np.array(colour) - rgb[pixel])
                     depth[pixel] = hit
+
+
+@contextmanager
+def _unculled_and_hidden(model: mujoco.MjModel) -> Iterator[None]:
+    """Hide every geom, and stop `mj_multiRay` from culling by the bodies' bounding volumes.
+
+    In MuJoCo 3.3 that culling drops rays that do hit, and so leaves out parts of a hand or a table.
+    """
+    groups, volumes = model.geom_group.copy(), model.body_bvhadr.copy()
+    model.geom_group[:], model.body_bvhadr[:] = _HIDDEN, -1
+    try:
+        yield
+    finally:
+        model.geom_group[:], model.body_bvhadr[:] = groups, volumes
 
 
 def _geom_colours(model: mujoco.MjModel) -> FloatArray:
