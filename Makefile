@@ -3,8 +3,9 @@ DEVICE ?= cuda
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 METAWORLD := .venv-metaworld
+ROBOSUITE := .venv-robosuite
 
-.PHONY: train test lint setup gpu-check metaworld test-metaworld
+.PHONY: train test lint setup gpu-check metaworld test-metaworld robosuite test-robosuite
 
 # The main job. Further settings go in ARGS, as in: make train ARGS="rlbench.task=reach_target"
 train: setup
@@ -32,9 +33,22 @@ metaworld: $(METAWORLD)/.installed
 test-metaworld: metaworld
 	OMP_NUM_THREADS=1 $(METAWORLD)/bin/pytest tests/envs/metaworld tests/envs/test_contract.py $(ARGS)
 
+# So has robosuite, which needs that MuJoCo too, and NumPy 1.
+robosuite: $(ROBOSUITE)/.headless
+
+test-robosuite: robosuite
+	OMP_NUM_THREADS=1 $(ROBOSUITE)/bin/pytest tests/envs/robosuite tests/envs/test_contract.py $(ARGS)
+
+# robosuite requires opencv-python, which overwrites the headless build's files with ones that need libGL.
+$(ROBOSUITE)/.headless: $(ROBOSUITE)/.installed
+	$(@D)/bin/python -m pip uninstall --yes opencv-python
+	$(@D)/bin/python -m pip install --force-reinstall --no-deps $$($(@D)/bin/python -m pip freeze | grep ^opencv-python-headless)
+	touch $@
+
 $(INSTALLED): PACKAGES := --editable ".[dev]" "mujoco>=4.2"
 $(METAWORLD)/.installed: PACKAGES := --editable ".[metaworld]" pytest hypothesis
-$(INSTALLED) $(METAWORLD)/.installed: pyproject.toml constraints.txt
+$(ROBOSUITE)/.installed: PACKAGES := --editable ".[robosuite]" pytest hypothesis
+$(INSTALLED) $(METAWORLD)/.installed $(ROBOSUITE)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "armkit needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --constraint constraints.txt $(PACKAGES)

@@ -53,7 +53,7 @@ class MujocoEnv:
         if MUJOCO_VERSION < _OLDEST_MUJOCO:
             raise ArmkitError(
                 f"The embedded simulator needs MuJoCo 4.2 or later, and this is {mujoco.__version__}. Use "
-                "the environment of `make setup`; that of `make metaworld` is for rlbench.backend=metaworld."
+                "the environment of `make setup`; those of Meta-World and robosuite run only their backends."
             )
         for name in config.cameras:
             if name not in MOUNTS:

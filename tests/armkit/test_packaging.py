@@ -136,7 +136,7 @@ def test_the_declared_dependencies_are_the_ones_that_are_imported():
     imported = (
         (imported | {"tensorboard"})
         - sys.stdlib_module_names
-        - {"armkit", "metaworld", "pyrep", "ray", "rlbench", "submitit", "wandb", "yarr"}
+        - {"armkit", "metaworld", "pyrep", "ray", "rlbench", "robosuite", "submitit", "wandb", "yarr"}
         - {"huggingface_hub", "sentence_transformers", "transformers"}
     )
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]

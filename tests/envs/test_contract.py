@@ -20,10 +20,12 @@ from tests.envs.coppelia.conftest import install  # noqa: F401
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "own_robot.py")
 ON_THE_BENCH = [f"{key}={value}" for key, value in bench.SETTINGS.items()]
+BENCHMARKS = ("metaworld", "robosuite")
 SETTINGS = {
     "mujoco": ["rlbench.task=open_drawer"],
     "coppelia": ["rlbench.task=open_drawer"],
     "metaworld": ["rlbench.task=pick-place-v3"],
+    "robosuite": ["rlbench.task=square"],
     EXAMPLE: ["rlbench.cameras=[kinect]", "rlbench.scene_bounds=[-0.5,0,-0.15,0.5,1,0.85]"],
     f"{bench.FILE}:make_env": ON_THE_BENCH,
     f"{bench.FILE}:GymBench": ON_THE_BENCH,
@@ -35,8 +37,9 @@ SETTINGS = {
 def run(request, tmp_path, monkeypatch):
     name = request.param
     # The stand-in for CoppeliaSim and the example are both made of the embedded simulator.
-    if bench.FILE not in name and (name == "metaworld") != any(distributions(name="metaworld")):
-        pytest.skip("Meta-World and the embedded simulator need different versions of MuJoCo")
+    installed = [benchmark for benchmark in BENCHMARKS if any(distributions(name=benchmark))]
+    if bench.FILE not in name and name not in installed and (installed or name in BENCHMARKS):
+        pytest.skip("Meta-World, robosuite and the embedded simulator each have an environment of their own")
     if name == "coppelia":
         request.getfixturevalue("install")()
     monkeypatch.setenv("ARMKIT_CACHE", str(tmp_path / "cache"))

@@ -68,6 +68,7 @@ def test_doctor_reports_each_part(install, monkeypatch, capsys):
         "rlbench.backend=mujoco": True,
         "rlbench.backend=coppelia": True,
         "rlbench.backend=metaworld": False,
+        "rlbench.backend=robosuite": False,
         "framework.runner=yarr": False,
     }
     monkeypatch.delenv("COPPELIASIM_ROOT")
