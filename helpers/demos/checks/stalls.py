@@ -47,7 +47,8 @@ def _repeated(images: Iterable[Any], is_same: Callable[[Any, Any], bool]) -> NDA
 
 def stall(demo: Demo, samples: Samples, repeats: Repeats) -> Problem | None:
     recording, positions, valid = demo.recordings[samples.name], demo.positions, demo.valid_frames
-    for kind, first, last, is_long in sorted(_spans(recording, repeats, samples), key=lambda span: span[1]):
+    spans = _spans(recording, repeats, samples, positions)
+    for kind, first, last, is_long in sorted(spans, key=lambda span: span[1]):
         frames = valid[(valid >= first) & (valid <= last)]
         least = _LEAST_METRES if is_long else _ALWAYS_METRES
         if _extent(positions[frames]) < least:
@@ -75,7 +76,7 @@ def stall(demo: Demo, samples: Samples, repeats: Repeats) -> Problem | None:
 
 
 def _spans(
-    recording: CameraRecording, repeats: Repeats, samples: Samples
+    recording: CameraRecording, repeats: Repeats, samples: Samples, positions: FloatArray
 ) -> Iterator[tuple[str, int, int, bool]]:
     """Each run of a repeated image: its kind, its first and last frame, and whether it is unusually long."""
     for kind, same in repeats.items():
@@ -91,7 +92,11 @@ def _spans(
         if not is_copy and changes[index, index + 1].mean() < 0.002:
             view = _view(recording, frame)
             if _same_image(view, _view(recording, before)):
-                yield "depth", *_whole_run(recording, view, before, frame), frame - before >= _LEAST_FRAMES
+                first, last = _whole_run(recording, view, before, frame)
+                # A hand that goes away and comes back, as in a second press, also gives the same image twice.
+                away = np.linalg.norm(positions[first : last + 1] - positions[frame], axis=1)
+                if _same_image(view, _view(recording, first + int(away.argmax()))):
+                    yield "depth", first, last, frame - before >= _LEAST_FRAMES
 
 
 def _whole_run(recording: CameraRecording, view: View, before: int, frame: int) -> tuple[int, int]:
