@@ -53,6 +53,10 @@ class MethodConfig:
         """Whether the policy sees the episode's step count. If not, demos are labelled by what is in view."""
         return True
 
+    def may_remember(self) -> bool:
+        """Whether its agent reads `memory`, which a run then gives it if the demos have look-alike steps."""
+        return False
+
     def scales_actions_to_demos(self) -> bool:
         """Whether the actor's output is scaled to the range of the demos' keypoints."""
         return False

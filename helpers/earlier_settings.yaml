@@ -24,4 +24,4 @@
     rlbench: {keypoints.skip_glitches: false, max_step: null, max_tilt: null, max_turn: null, demo_counts: []}
 - methods: [ARM, BC]
   settings:
-    method: {pose_coordinates: world}
+    method: {memory: false, pose_coordinates: world}

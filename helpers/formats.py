@@ -162,6 +162,11 @@ def _lift_first_policy(document: Document) -> Document:
     return fill_settings(document, 1) | {"goals": None, "demos": []}
 
 
+def _lift_second_policy(document: Document) -> Document:
+    spec = document["spec"] | {"observation": document["spec"]["observation"] | {"memory_size": 0}}
+    return fill_settings(document, 10) | {"spec": spec, "scene": None}
+
+
 RUN_CONFIG = Format(
     file="config.yaml",
     version=11,
@@ -179,7 +184,7 @@ RESULT = Format(file="result.json", version_optional=True, fix="Restore or remov
 POLICY_METADATA = Format(
     file="policy.json",
     version=8,
-    steps={1: _lift_first_policy, 7: lambda policy: fill_settings(policy, 10) | {"scene": None}},
+    steps={1: _lift_first_policy, 7: _lift_second_policy},
     has_checksums=True,
     fix="Restore it from a copy, or use another checkpoint.",
 )

@@ -63,6 +63,8 @@ class ObservationSpec:
     """For a `gripper_open` that is a measured width: the reading above which the gripper is open."""
     goal_size: int = 0
     """The numbers in `goal`, which says what to do. 0 for a policy without goals."""
+    memory_size: int = 0
+    """The numbers in `memory`, which tells look-alike steps apart. 0 for a policy without one."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cameras", camera_names(self.cameras))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import pixel_target
 from armkit.helpers.demos.keypoints import KeypointConfig, distinct_starts, keypoint_discovery, with_rule
+from armkit.helpers.demos.look_alikes import memories
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.goals import Goals
@@ -99,6 +100,15 @@ class _Route:
         pixels = {f"{camera}_pixel_coord": self.pixel(frame, camera, spec)[0] for camera in spec.cameras}
         return {**seen, **pixels, "low_dim_state": low_dim_state(seen, self.step(frame), spec)}
 
+    def observations(self, spec: ObservationSpec) -> dict[int, Observation]:
+        """A frame between keypoints has the memory of the stop whose label it has."""
+        observations = {frame: self.observation(frame, spec) for frame in self.frames}
+        if spec.memory_size:
+            at_stops = memories(self.demo, [self.starts[0], *self.keypoints], spec.memory_size)
+            for frame, observation in observations.items():
+                observation["memory"] = at_stops[self.step(frame)]
+        return observations
+
 
 def fill_replay(
     replay: UniformReplayBuffer,
@@ -124,7 +134,7 @@ def fill_replay(
     size = format_bytes(frames * replay.footprint.observation_bytes)
     log.info("Replay: %d demos give %d transitions in %s", len(demos), summary.transitions, size)
     for route in routes:
-        observations = {frame: route.observation(frame, spec) for frame in route.frames}
+        observations = route.observations(spec)
         episodes = []
         for episode, sentence in zip(route.episodes, cycle(route.demo.descriptions if goals else [""])):
             actions = np.stack([route.actions[frame] for frame in episode[1:]])

@@ -84,11 +84,12 @@ def agent_layout(spec: ObservationSpec) -> ReplayLayout:
     """The layout that the agents learn from."""
     pixels = (ReplayElement(f"{camera}_pixel_coord", (2,), np.int32) for camera in spec.cameras)
     low_dim = ReplayElement("low_dim_state", (spec.low_dim_size,), np.float32)
+    memory = [ReplayElement("memory", (spec.memory_size,), np.float32)] if spec.memory_size else []
     goal = ReplayElement("goal", (spec.goal_size,), np.float32), ReplayElement("goal_steps", (), np.int32)
     return ReplayLayout(
         cameras=spec.cameras,
         image_shape=spec.image_shape,
-        observations=(low_dim, *pixels),
+        observations=(low_dim, *pixels, *memory),
         extras=goal if spec.goal_size else (),
     )
 

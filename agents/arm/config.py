@@ -46,6 +46,7 @@ _POSE_NOISE = ("method.position_noise", "method.rotation_noise")
 class ArmConfig(RecipeConfig):
     ACTING_SETTINGS = (
         *RecipeConfig.ACTING_SETTINGS,
+        "memory",
         *("activation", "crop_shape", "published_crop", "pose_network", "pose_width", "crop_points"),
         *("qattention_network", "qattention_filters", "qattention_norm", "attention_target", "action_bounds"),
         "pose_coordinates",
@@ -56,6 +57,8 @@ class ArmConfig(RecipeConfig):
     name: str = "ARM"
     activation: Activation = "lrelu"
     """The activation function of every network. `lrelu` has a slope of 0.02."""
+    memory: bool = False
+    """Whether the policy remembers how often it has come to a place, if the demos have look-alike steps."""
     crop_shape: Shape = (16, 16)
     """(height, width) in pixels of the crop that `conv` and `point` networks see."""
     crop_points: PositiveCount = 128
@@ -180,6 +183,9 @@ class ArmConfig(RecipeConfig):
                 yield replace(no_practice, keys=_POSE_NOISE)
         if no_practice:
             yield replace(no_practice, keys=("method.attention_noise", "method.self_imitation"))
+        if self.include_time or not self.include_pose:
+            fix = "method.include_time=false method.include_pose=true"
+            yield Idle(("method.memory",), "a policy that has the pose and no clock", fix)
         if not self.alpha_auto_tune:
             yield Idle(("method.alpha_lr",), "a tuned alpha", "method.alpha_auto_tune=true")
         if self.attention_target == "pose" and not (
@@ -226,6 +232,9 @@ class ArmConfig(RecipeConfig):
 
     def trains_a_critic(self) -> bool:
         return self.learn_from_reward
+
+    def may_remember(self) -> bool:
+        return self.memory and self.include_pose and not self.include_time
 
     def scales_actions_to_demos(self) -> bool:
         return self.pose_network == "conv" and self.action_bounds == "demos"

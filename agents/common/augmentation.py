@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from armkit.agents.common import rotations
+from armkit.agents.common import event_memory, rotations
 from armkit.agents.common.config import RecipeConfig
 from armkit.agents.common.misses import with_misses
 from armkit.agents.common.noise import Noise
@@ -50,7 +50,7 @@ def move_scene(batch: Transitions, config: RecipeConfig, spec: AgentSpec, noise:
         quat_xyzw = rotations.multiply(quaternion, pose.quat_xyzw)
         return torch.cat(pose._replace(position=position, quat_xyzw=quat_xyzw), 1)
 
-    view = batch.view
+    view = replace(batch.view, memory=event_memory.turned(batch.view.memory, matrix))
     points = view.cloud.flatten(2).unflatten(1, (-1, 3))
     points = points + motion[:, None] @ points + translation[:, None, :, None]
     cloud = (points * view.valid.flatten(2)[:, :, None]).reshape(view.cloud.shape)

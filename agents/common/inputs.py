@@ -56,7 +56,7 @@ class PreprocessAgent:
                     sum_of_three(value, 2)[:, :, 0].abs_() < torch.inf
                 )
                 value = value.flatten(1, 2).float().nan_to_num(0.0, 0.0, 0.0)
-            elif name == "low_dim_state" or name.endswith("_pixel_coord"):
+            elif name in ("low_dim_state", "memory") or name.endswith("_pixel_coord"):
                 value = value[:, -1]
             prepared[key] = value
         return prepared

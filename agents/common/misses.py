@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from armkit.agents.common.event_memory import after_miss
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.proprioception import closed_on_nothing
 from armkit.agents.common.scene import sum_of_three
@@ -64,6 +65,12 @@ def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Tran
 
         action = torch.cat(Action(arm.position, arm.quat_xyzw, arm.gripper), 1).where(retreats, action)
         view = replace(view, cloud=_with_hand_moved(view, hand, shift))
+        if view.memory is not None:
+            # Other steps are shown as the second try, back from a miss beside their target.
+            missed = restarts | retreats
+            returned = (chance > 1 - _RETREAT) & (approach.norm(dim=1, keepdim=True) > _LEAST_APPROACH)
+            origin = arm.position.where(missed, target.position + beside) - position
+            view = replace(view, memory=after_miss(view.memory, missed, returned, origin))
         batch = replace(batch, hand=torch.cat(Pose(arm.position + shift, arm.quat_xyzw), 1))
         arm = arm._replace(position=position, quat_xyzw=turned.where(restarts | retreats, arm.quat_xyzw))
     shut = (restarts & closes) | retreats

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from armkit.agents.common import rotations
 from armkit.agents.common.scene import height_range
-from armkit.agents.common.view import View
+from armkit.agents.common.view import View, appended_size
 from armkit.helpers.observation import FINGER_TRAVEL, THINNEST, ObservationSpec, empty_width
 from armkit.helpers.spaces import ArmState
 
 
 @dataclass(frozen=True)
 class Proprioception:
-    """Encodes a view's `low_dim`, and appends any goal."""
+    """Encodes a view's `low_dim`, and appends any memory and goal."""
 
     spec: ObservationSpec
     relative: bool = False
@@ -25,8 +25,8 @@ class Proprioception:
     def size(self) -> int:
         spec = self.spec
         if not self.relative:
-            return spec.low_dim_size - 1 + spec.episode_length + spec.goal_size
-        return 3 + 5 * spec.include_pose + spec.episode_length * self.timed + spec.goal_size
+            return spec.low_dim_size - 1 + spec.episode_length + appended_size(spec)
+        return 3 + 5 * spec.include_pose + spec.episode_length * self.timed + appended_size(spec)
 
     def __call__(self, view: View) -> Tensor:
         arm, spec = ArmState.of(view.low_dim), self.spec

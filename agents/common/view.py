@@ -7,9 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from armkit.agents.common import event_memory
 from armkit.agents.common.blocks import channels_last
 from armkit.agents.common.scene import bare_table, table_height, within
 from armkit.agents.protocol import AgentSpec, Batch
+from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.spaces import ArmState
 
 
@@ -29,6 +31,8 @@ class View:
     """(B,): the height of the table, as it is seen."""
     goal: Tensor | None = None
     """(B, G), for a policy with goals."""
+    memory: Tensor | None = None
+    """(B, M): a `Memory`, for a policy that has one."""
 
     @classmethod
     def of(cls, batch: Batch, spec: AgentSpec, suffix: str = "", *, axis: int, timed: bool) -> "View":
@@ -41,9 +45,8 @@ class View:
         if not timed:
             low_dim = low_dim.clone()
             ArmState.of(low_dim).time.fill_(1.0)
-        return cls(
-            rgb, cloud, valid, low_dim, table_height(cloud, valid, spec.scene_bounds), batch.get("goal")
-        )
+        table = table_height(cloud, valid, spec.scene_bounds)
+        return cls(rgb, cloud, valid, low_dim, table, batch.get("goal"), batch.get(f"memory{suffix}"))
 
     @property
     def heights(self) -> Tensor:
@@ -56,6 +59,9 @@ class View:
         return bare_table(self.rgb, self.heights, self.valid)
 
     def with_goal(self, state: Tensor) -> Tensor:
+        """The state with any memory and any goal appended: `appended_size` more numbers."""
+        if self.memory is not None:
+            state = torch.cat([state, event_memory.features(self.memory)], 1)
         return state if self.goal is None else torch.cat([state, self.goal], 1)
 
     def inside(self, bounds: tuple[float, ...]) -> Tensor:
@@ -74,7 +80,7 @@ class View:
             for image in (self.rgb, self.cloud, self.valid)
         )
         # Torch 2.6 cannot compile `replace`.
-        return View(rgb, cloud, valid, self.low_dim, self.table, self.goal)
+        return View(rgb, cloud, valid, self.low_dim, self.table, self.goal, self.memory)
 
     def around(self, pixel: Tensor, shape: tuple[int, int]) -> list[Tensor]:
         """The rows and columns of a slice centred on each (row, column), moved to stay inside the image."""
@@ -83,6 +89,10 @@ class View:
             + torch.arange(size, device=pixel.device)
             for axis, (size, whole) in enumerate(zip(shape, self.rgb.shape[2:], strict=True))
         ]
+
+
+def appended_size(spec: ObservationSpec) -> int:
+    return event_memory.feature_size(spec) + spec.goal_size
 
 
 def joined(tensors: Sequence[Tensor], axis: int) -> Tensor:

@@ -9,6 +9,7 @@ method:
   lr_decay_updates: 2000
   include_pose: true
   include_time: false
+  memory: true
 
   qattention_network: relief
   attention_target: object

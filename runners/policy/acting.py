@@ -18,6 +18,7 @@ from armkit.agents.protocol import ActResult, AgentSpec
 from armkit.helpers.camera import shown
 from armkit.helpers.camera_check import Expected, Seen
 from armkit.helpers.errors import ArmkitError, ObservationError
+from armkit.helpers.event_memory import recall
 from armkit.helpers.lens import Lens
 from armkit.helpers.observation import Observation, Reading, missing, read_arm, read_frame, undistorted
 from armkit.helpers.observation_check import check_gripper, check_observation
@@ -67,6 +68,7 @@ class Policy:
     def _forget_episode(self) -> None:
         self._clipped = 0
         self._history.clear()
+        self._states: list[NDArray[np.float32]] = []
         self._step, self._was_open = 0, True
         self._commanded: Any = self.spec.start_pose
         self._hand: Any = None
@@ -111,11 +113,11 @@ class Policy:
         action = self._limited(np.array(result.action, np.float32))
 
         self._history.append(frame)
+        self._states.append(frame["low_dim_state"])
         self._commanded = pose_in(action).copy()
         self._step = min(self._step + 1, self.spec.observation.episode_length)
-        return replace(
-            result, action=action, elements={**result.elements, "low_dim_state": frame["low_dim_state"]}
-        )
+        stored = {key: value for key, value in frame.items() if key in ("low_dim_state", "memory")}
+        return replace(result, action=action, elements={**result.elements, **stored})
 
     def within_limits(self, action: NDArray[Any]) -> NDArray[np.float32]:
         """Any action, made safe to take from the latest observation."""
@@ -152,6 +154,9 @@ class Policy:
                 "The observation has no gripper_joint_positions, so gripper_open stands in for them. "
                 "If the demos had them, give them too.",
             )
+        if spec.observation.memory_size:
+            stops = ArmState.of(np.stack([*self._states, frame["low_dim_state"]]))
+            frame["memory"] = recall(stops.position, stops.is_open, spec.observation.memory_size)
         # A policy that does not read the pose may be given none. Its steps then start at its last action.
         self._hand, self._was_open = measured.get("gripper_pose", self._commanded), arm.is_open
         return frame

@@ -9,6 +9,7 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.files import set_aside
+from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.sentences import load_encoder
 from armkit.replay.buffers import UniformReplayBuffer, create_replay
 from armkit.runners.policy.checkpoints import REPLAY_FILE, PolicyMetadata
@@ -28,6 +29,7 @@ from armkit.runners.train.demos import (
     keypoint_positions,
     settle_demos,
 )
+from armkit.runners.train.event_memory import choose_memory
 from armkit.runners.train.init_from import carry_bounds, carry_gripper, load_weights, read_source
 from armkit.runners.train.replay_folder import ReplayFolder
 from armkit.runners.train.resuming import MOVE_LIMITS
@@ -66,9 +68,10 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     env, observation = settle_demos(demos, config)
     if source:
         observation = carry_gripper(source, observation)
+    observation = replace(observation, memory_size=choose_memory(demos, config.method, env.keypoints, source))
     goals = find_goals(demos, env, run.backend, source.metadata.goals if source else None)
     # Any replay that the run has was left by a start that died before its first checkpoint.
-    replay = _open_replay(run, ReplayFolder(run.folder, config.replay.path).create())
+    replay = _open_replay(run, ReplayFolder(run.folder, config.replay.path).create(), observation)
     spec, transitions = add_demos(replay, demos, config.method, env, observation, goals)
     if source:
         spec = carry_bounds(source, spec, keypoint_positions(demos, env))
@@ -127,7 +130,7 @@ def _restored_replay(run: Run, saved: SavedState) -> UniformReplayBuffer:
     config, snapshot, replay = run.config, saved.tensors[REPLAY_FILE], None
     folder = ReplayFolder(run.folder, config.replay.path)
     try:
-        replay = _open_replay(run, folder.find(snapshot))
+        replay = _open_replay(run, folder.find(snapshot), saved.metadata.spec.observation)
         if run.backend.repeats_seeds or not run.backend.has_env:
             replay.restore(snapshot)
         else:
@@ -150,8 +153,8 @@ def _restored_replay(run: Run, saved: SavedState) -> UniformReplayBuffer:
     if config.rlbench.demo_path is not None:
         check_same_demos(demos, config, saved)
     folder.set_aside()
-    replay = _open_replay(run, folder.create())
     metadata = saved.metadata
+    replay = _open_replay(run, folder.create(), metadata.spec.observation)
     add_demos(replay, demos, config.method, metadata.rlbench, metadata.spec.observation, metadata.goals)
     return replay
 
@@ -166,10 +169,10 @@ def _count_episodes(kept: list[FloatArray], progress: Progress) -> None:
         logger.info(f"The {len(kept)} episode(s) of practice since the checkpoint are kept.")
 
 
-def _open_replay(run: Run, folder: Path) -> UniformReplayBuffer:
+def _open_replay(run: Run, folder: Path, observation: ObservationSpec) -> UniformReplayBuffer:
     replay = create_replay(
         run.config.replay,
-        run.config.observation_spec,
+        observation,
         seed=run.seed,
         device=run.device,
         directory=folder,

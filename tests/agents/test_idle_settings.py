@@ -89,7 +89,12 @@ OTHER_VALUES = {
     "method.tree_search_breadth": [1, 40],
     "replay.demo_fraction": [0.9],
 }
-NOT_THE_AGENTS = ("method.name", "method.demo_augmentation", "method.demo_augmentation_every_n")
+NOT_THE_AGENTS = (
+    "method.name",
+    "method.demo_augmentation",
+    "method.demo_augmentation_every_n",
+    "method.memory",
+)
 OF_REPLAY = ("replay.n_step", "replay.prioritisation", "replay.demo_fraction", "replay.sample_failures")
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last, with_tiled
 from armkit.agents.common.outputs import ENSEMBLE_SIZE, SquashedGaussian, Values, action_bounds
-from armkit.agents.common.view import View
+from armkit.agents.common.view import View, appended_size
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.observation import FINGER_TRAVEL
 from armkit.helpers.spaces import ACTION_SIZE, Action, ArmState
@@ -30,7 +30,7 @@ class ConvFeatures(NamedTuple):
 
 
 def _state_size(spec: AgentSpec) -> int:
-    return spec.observation.low_dim_size + spec.observation.goal_size
+    return spec.observation.low_dim_size + appended_size(spec.observation)
 
 
 def _centre(crop: View) -> Tensor:

@@ -7,6 +7,7 @@ method:
   demo_augmentation: true
   demo_augmentation_every_n: 10
   include_time: false
+  memory: true
   self_imitation: true
   augment_looks: true
   augment_misses: true
