@@ -20,6 +20,8 @@ _APPROACH_RATE = 14.0
 """The servo's speed for each unit of distance that is left, in 1/s."""
 _BRAKING = 0.25
 """The fraction of a full command with which the servo plans to brake. A stretched arm brakes weakly."""
+_FASTEST_TURN = 1.15
+"""In rad/s. The wrist's torque limit allows little more, and a turn that lags adds a corner to a demo."""
 _ARRIVED = np.array([0.001, np.radians(0.5)])
 _SLOW = np.array([0.02, 0.15])
 _STILL = np.array([0.004, 0.03])
@@ -55,12 +57,12 @@ class Arm:
         """The controller's six inputs, with which the hand moves along a line and turns evenly."""
         from_velocity, from_command = self._response()
         inverse = np.linalg.pinv(from_command, rcond=1e-4)
-        to_stop, to_go = (
-            -inverse @ from_velocity @ self._velocity(),
-            inverse @ self._error(position, rotation),
-        )
+        error = self._error(position, rotation)
+        to_stop, to_go = -inverse @ from_velocity @ self._velocity(), inverse @ error
         # The speed from which steady braking stops at the pose, as in v = sqrt(2 a d).
-        to_go *= min(_APPROACH_RATE, np.sqrt(2 * _BRAKING * CONTROL_HZ / max(abs(to_go).max(), 1e-9)))
+        braking_rate = np.sqrt(2 * _BRAKING * CONTROL_HZ / max(abs(to_go).max(), 1e-9))
+        turning_rate = _FASTEST_TURN / max(float(np.linalg.norm(error[3:])), 1e-9)
+        to_go *= min(_APPROACH_RATE, braking_rate, turning_rate)
         # As much of that velocity as commands between -1 and 1 can give.
         room = (1 - np.sign(to_go) * to_stop) / abs(to_go).clip(min=1e-9)
         command = to_stop + np.clip(room.min(), 0, 1) * to_go

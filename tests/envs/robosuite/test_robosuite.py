@@ -154,8 +154,9 @@ def test_the_square_expert_takes_the_nearer_grasp_and_more_than_one_alignment():
 
 @pytest.mark.parametrize("task", EXPERTS)
 def test_a_demos_keypoints_are_its_experts_waypoints(task):
+    """In this scene the nut is turned far enough for a lagging wrist to add a corner."""
     with opened(task) as env:
-        waypoints, frames = expert_actions(env, task, 0), env.demonstrate(0).frames
+        waypoints, frames = expert_actions(env, task, 3), env.demonstrate(3).frames
         assert len(frames) == env.sim.timestep - 7
     found = [frames[frame]["gripper_pose"][:3] for frame in armkit.keypoint_discovery(frames)]
     assert_allclose(found, waypoints[:, :3], atol=0.005)
