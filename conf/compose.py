@@ -28,7 +28,14 @@ from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
 from armkit.runners.train.budget import fit_evaluation, fit_schedule, fit_tasks
-from armkit.runners.train.config import BUDGET_KEY, DEMO_UPDATES_KEY, SOURCE_KEY, FrameworkConfig, RunConfig
+from armkit.runners.train.config import (
+    BUDGET_KEY,
+    CEILING_KEY,
+    DEMO_UPDATES_KEY,
+    SOURCE_KEY,
+    FrameworkConfig,
+    RunConfig,
+)
 from armkit.runners.train.init_from import source_settings
 
 _DEFAULT_METHOD = "ARM"
@@ -59,7 +66,10 @@ class Merged:
             _check_key(key, self.settings)
         config = RunConfig.of(self.settings, self.given, self.code)
         framework = fit_evaluation(config.framework, {*self.given, *self.saved})
-        return dataclasses.replace(config, framework=framework)
+        config = dataclasses.replace(config, framework=framework)
+        if config.can_extend or CEILING_KEY in self.given:
+            return config
+        return dataclasses.replace(config, framework=dataclasses.replace(framework, max_iterations=None))
 
 
 def compose_config(
@@ -75,7 +85,7 @@ def merge_settings(
     """Overrides beat the file, which beats what a resumed run has `saved`, which beats every default."""
     from_file = {} if config_file is None else read_config_file(Path(config_file))
     typed = parse_overrides(overrides)
-    given = gather_depth_scales(from_file | typed)
+    given = gather_depth_scales(_exact(from_file) | _exact(typed))
     check_nesting({**saved, **given})
     method = find_method(_text({"method": given.get("method.name", _DEFAULT_METHOD)}, "method") or "")
     defaults = all_settings(method.config_type)
@@ -91,7 +101,7 @@ def merge_settings(
     backend = code.backend(chosen_backend or EnvConfig.backend)
     for key in backend.settings:  # A plug-in method need not have the built-in methods' settings.
         _check_key(key, defaults | _defaults(RecipeConfig, "method."))
-    of_backend = _only(backend.settings, defaults)
+    of_backend = _only(_exact(backend.settings), defaults)
     recipe = _find_recipe(_text(values, "recipe") or backend.recipe)
     _check_recipe_change(from_file, method.name, recipe)
     of_tasks = _tasks(values, given, typed, backend)
@@ -119,6 +129,11 @@ def merge_settings(
         settings[_ENCODER_KEY] = encoder_name(read_value(_ENCODER_KEY, settings[_ENCODER_KEY], str))
     takes_all = _is_all(_named_tasks(values)) and _text(values, "rlbench.demo_path") is None
     return Merged(settings, frozenset(given_keys), code, backend, saved, takes_all)
+
+
+def _exact(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A number of updates is exact, unless the same source of settings gives a ceiling too."""
+    return {CEILING_KEY: None, **settings} if BUDGET_KEY in settings else dict(settings)
 
 
 def _only(settings: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:

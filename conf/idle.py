@@ -16,7 +16,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG
 from armkit.helpers.settings import Idle, flatten, to_plain
 from armkit.runners.train.budget import SCHEDULE, Budget
-from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, RunConfig
+from armkit.runners.train.config import BUDGET_KEY, CEILING_KEY, EPISODES_KEY, RunConfig
 from armkit.runners.train.demos import find_demos
 
 logger = logging.getLogger(__name__)
@@ -103,6 +103,8 @@ def idle_settings(config: RunConfig) -> Iterator[Idle]:
     if not (framework.eval_freq and framework.eval_envs):
         fix = "framework.eval_envs=1" if framework.eval_freq else "framework.eval_freq=500"
         yield Idle(("rlbench.eval_demo_path",), "validation", fix)
+    if framework.max_iterations and not config.can_extend:
+        yield Idle((CEILING_KEY,), "a run that validates in a simulator or on demos", f"{BUDGET_KEY} instead")
     if not framework.wandb_logging:
         yield Idle(("framework.wandb_project",), "Weights & Biases", "framework.wandb_logging=true")
 
@@ -117,7 +119,7 @@ def _idle_if_swept(config: RunConfig) -> Iterator[Idle]:
     pace = "replay_ratio transitions_before_train"
     if no_practice := _no_practice(config):
         yield idle(f"{pace} demo_iterations", no_practice.user, no_practice.fix)
-    elif not Budget(framework).practice_updates:
+    elif not Budget.of(config).practice_updates:
         fix = f"{BUDGET_KEY} above framework.demo_iterations"
         yield idle(f"{pace} random_steps", "a run that practises", fix)
     if not framework.eval_freq:

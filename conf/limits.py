@@ -27,6 +27,7 @@ MAX_COUNTS = {
     "framework.train_envs": 512,
     "framework.eval_envs": 512,
     "framework.threads": 512,
+    "framework.max_iterations": 10**9,
     "framework.eval_episodes": 10_000,
     "framework.test_episodes": MOST_TEST_EPISODES,
     "framework.seeds": 500,

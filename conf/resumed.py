@@ -19,7 +19,7 @@ from armkit.helpers.errors import ArmkitError
 from armkit.helpers.formats import RUN_CONFIG, RUN_INFO
 from armkit.helpers.settings import read_value, to_plain
 from armkit.runners.train.budget import SCHEDULE, SHARED_OUT
-from armkit.runners.train.config import EPISODES_KEY, FOLDER_KEYS
+from armkit.runners.train.config import CEILING_KEY, EPISODES_KEY, FOLDER_KEYS
 from armkit.runners.train.job import Job
 from armkit.runners.train.resuming import FROM_DEMOS, inherited, read_saved
 from armkit.runners.train.run_folder import RunGroup
@@ -52,7 +52,7 @@ class Resumed:
         saved = read_saved(self.run, merged.settings)
         kept = inherited(saved, merged.settings, merged.given, merged.backend)
         # These follow the budget, so it is normal for them to differ from the defaults.
-        derived = {*SCHEDULE, *SHARED_OUT, EPISODES_KEY}
+        derived = {*SCHEDULE, *SHARED_OUT, EPISODES_KEY, CEILING_KEY}
         if own := [key for key in kept if key not in derived and kept[key] != to_plain(merged.settings[key])]:
             logger.warning(
                 f"{self.run} did not begin with today's defaults. It keeps its own {', '.join(own)}."

@@ -62,6 +62,9 @@ class Bar:
             self._task, description=stage, total=total, completed=done, visible=True, note=""
         )
 
+    def set_total(self, total: int) -> None:
+        self._progress.update(self._task, total=total)
+
     def advance(self, note: str = "") -> None:
         self._progress.update(self._task, advance=1, note=note)
 

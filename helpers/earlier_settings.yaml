@@ -22,6 +22,7 @@
 10:
 - settings:
     rlbench: {keypoints.skip_glitches: false, max_step: null, max_tilt: null, max_turn: null, demo_counts: []}
+    framework: {max_iterations: null}
 - methods: [ARM, BC]
   settings:
     method: {memory: false, pose_coordinates: world}

@@ -1,6 +1,8 @@
 # @package _global_
 replay:
   sample_failures: false
+framework:
+  max_iterations: 10000
 method:
   activation: relu
   discount: 0.9

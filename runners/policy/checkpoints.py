@@ -202,9 +202,14 @@ class Checkpoints:
                 path.unlink()
 
 
+def merit(score: Score) -> float:
+    """Higher is better."""
+    return score["success_rate"] if "success_rate" in score else -score["pose_error"]
+
+
 def _rank(score: Score) -> tuple[float, float]:
-    """Higher is better. A tie goes to the later checkpoint, which has learnt from more."""
-    return score["success_rate"] if "success_rate" in score else -score["pose_error"], score["update"]
+    """A tie goes to the later checkpoint, which has learnt from more."""
+    return merit(score), score["update"]
 
 
 def find_checkpoint(path: str | os.PathLike[str], which: str | int = "best") -> Path:

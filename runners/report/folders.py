@@ -21,7 +21,7 @@ from armkit.helpers.tables import Numbers, read_table
 from armkit.runners.evaluate.results import method_label
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.report.scores import read_evaluations, read_unfinished
-from armkit.runners.train.config import BUDGET_KEY, experiment_settings
+from armkit.runners.train.config import BUDGET_KEY, CEILING_KEY, experiment_settings
 from armkit.runners.train.logs import warn_of_lost_rows
 from armkit.runners.train.provenance import latest_progress, read_provenance
 from armkit.runners.train.run_folder import read_start
@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 Columns = dict[str, NDArray[np.float64]]
 
 _IDENTITY = ("rlbench.task", "method.name", "recipe", "rlbench.backend")
+_ANY_LENGTH = {BUDGET_KEY: None, CEILING_KEY: None}
 
 
 class Run:
@@ -126,10 +127,10 @@ def _are_copies(one: Run, other: Run) -> bool:
     if one.seed != other.seed:
         return False
     if one.start and other.start:
-        settings = [experiment_settings(run.settings) | {BUDGET_KEY: None} for run in (one, other)]
+        settings = [experiment_settings(run.settings) | _ANY_LENGTH for run in (one, other)]
         return one.start == other.start and settings[0] == settings[1]
     seconds = [list(run.train.get("seconds", ()))[:1] for run in (one, other)]
-    settings = [run.settings | {BUDGET_KEY: None} for run in (one, other)]
+    settings = [run.settings | _ANY_LENGTH for run in (one, other)]
     return seconds[0] == seconds[1] and settings[0] == settings[1]
 
 

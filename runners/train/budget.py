@@ -1,12 +1,13 @@
 """What follows from a run's budgets: its schedule, its cost in episodes, and how those are shared out."""
 
 import math
+from bisect import bisect
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.train.config import BUDGET_KEY, EPISODES_KEY, FrameworkConfig, RunConfig
+from armkit.runners.train.config import BUDGET_KEY, CEILING_KEY, EPISODES_KEY, FrameworkConfig, RunConfig
 
 SHARED_OUT = ("framework.eval_episodes", "framework.test_episodes")
 """These shrink to fit `framework.max_episodes`, unless the user has set them."""
@@ -14,6 +15,7 @@ SCHEDULE = ("method.lr_decay_updates", "method.actor_q_start")
 """A recipe's values of these are scaled to the updates that a run is first given."""
 _BY_PAIRS = (
     BUDGET_KEY,
+    CEILING_KEY,
     *(f"framework.{key}" for key in ("demo_iterations", "save_freq", "eval_freq", "eval_episodes")),
 )
 MOST_TEST_EPISODES = 10_000
@@ -29,7 +31,7 @@ def fit_schedule(recipe: Mapping[str, Any], updates: int) -> dict[str, int]:
 def fit_tasks(recipe: Mapping[str, Any], tasks: int) -> dict[str, int]:
     """Scale a recipe to several tasks. Its updates and validation suffice for two, and its test for one."""
     pairs = math.ceil(tasks / 2)
-    fitted = {key: recipe[key] * pairs for key in (*_BY_PAIRS, *SCHEDULE) if key in recipe}
+    fitted = {key: recipe[key] * pairs for key in (*_BY_PAIRS, *SCHEDULE) if recipe.get(key)}
     return fitted | {
         "framework.test_episodes": min(recipe["framework.test_episodes"] * tasks, MOST_TEST_EPISODES)
     }
@@ -63,20 +65,30 @@ class Budget:
     framework: FrameworkConfig
     spent: int = 0
     """Episodes of evaluation that a robot ran before the run was extended, and that are not in its plan."""
+    extension: int = 0
+    """The most updates that the run may add to its planned ones."""
+
+    @classmethod
+    def of(cls, config: RunConfig, spent: int = 0) -> "Budget":
+        """For the longest that the run may become."""
+        return cls(config.framework, spent, _longest_extension(config))
+
+    @property
+    def updates(self) -> int:
+        return self.framework.training_iterations + self.extension
 
     @property
     def practice_updates(self) -> int:
-        framework = self.framework
-        return (
-            max(framework.training_iterations - framework.demo_iterations, 0) if framework.train_envs else 0
-        )
+        return max(self.updates - self.framework.demo_iterations, 0) if self.framework.train_envs else 0
 
     @property
     def validations(self) -> int:
         framework = self.framework
         if not (framework.eval_envs and framework.eval_freq and framework.eval_episodes):
             return 0
-        return math.ceil(framework.training_iterations / framework.eval_freq) + bool(framework.init_from)
+        ends = {framework.training_iterations, self.updates}
+        off_period = sum(end % framework.eval_freq > 0 for end in ends)
+        return self.updates // framework.eval_freq + off_period + bool(framework.init_from)
 
     @property
     def evaluation_episodes(self) -> int:
@@ -119,8 +131,24 @@ def _practice_cost(config: RunConfig, budget: Budget, demo_steps: int | None = N
     return int(min(most, allowed)), int(min(usual, allowed))
 
 
+def _longest_extension(config: RunConfig) -> int:
+    """Up to `max_iterations`, or as far as `max_episodes` covers the most that it could cost."""
+    framework = config.framework
+    if not (framework.max_iterations and config.can_extend):
+        return 0
+    most, period = framework.max_iterations - framework.training_iterations, framework.eval_freq
+    if framework.max_episodes is None or not config.backend.has_env:
+        return most
+
+    def cost(extension: int) -> int:
+        budget = Budget(replace(framework, max_episodes=None), extension=min(extension, most))
+        return _practice_cost(config, budget)[0] + budget.evaluation_episodes
+
+    return min(period * bisect(range(period, most + period, period), framework.max_episodes, key=cost), most)
+
+
 def most_episodes(config: RunConfig, spent: int) -> int:
-    budget = Budget(config.framework, spent)
+    budget = Budget.of(config, spent)
     return _practice_cost(config, budget)[0] + budget.evaluation_episodes + spent
 
 
@@ -142,7 +170,7 @@ def describe_cost(
     config: RunConfig, *, demo_steps: int | None = None, practised: int = 0, spent: int = 0
 ) -> str:
     """One line. `demo_steps` is how many actions a demo takes, if the demos have been read."""
-    framework, budget = config.framework, Budget(config.framework, spent)
+    framework, budget = config.framework, Budget.of(config, spent)
     most, usual = _practice_cost(config, budget, demo_steps)
     length = "is as long as a demo" if demo_steps else "runs to rlbench.episode_length"
     practice = f"{most:,} of practice" + (f" (about {usual:,} if each {length})" if usual < most else "")

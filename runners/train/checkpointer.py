@@ -43,9 +43,9 @@ class Checkpointer:
     """The update whose checkpoint is being scored."""
 
     def is_scored(self, update: int) -> bool:
-        framework = self.run.framework
+        framework, length = self.run.framework, self.run.length
         is_source = update == 0 and framework.init_from is not None
-        return self.evaluator is not None and (is_source or framework.falls_on(framework.eval_freq, update))
+        return self.evaluator is not None and (is_source or length.falls_on(framework.eval_freq, update))
 
     def set_aside_damaged(self) -> None:
         """Check the checkpoints that are yet to be scored, and the best, which the final test needs."""

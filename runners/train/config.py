@@ -33,6 +33,7 @@ from armkit.runners.evaluate.options import EvalOptions
 _Gpu = Annotated[int, Field(ge=-1, description="at least -1")]
 
 BUDGET_KEY, EPISODES_KEY = "framework.training_iterations", "framework.max_episodes"
+CEILING_KEY = "framework.max_iterations"
 DEMOS_KEY, COUNTS_KEY = "rlbench.demos", "rlbench.demo_counts"
 SOURCE_KEY, DEMO_UPDATES_KEY = "framework.init_from", "framework.demo_iterations"
 FOLDER_KEYS = ("framework.logdir", "rlbench.task", "method.name", "recipe", "rlbench.backend")
@@ -71,7 +72,10 @@ class FrameworkConfig:
     runner: Literal["armkit", "yarr"] = "armkit"
     """Whose loop makes the updates and collects practice: `armkit`'s own, or `yarr`'s."""
     training_iterations: PositiveCount = 40_000
-    """Updates in all, `demo_iterations` included."""
+    """The planned updates, `demo_iterations` included. Set without `max_iterations`, it is exact."""
+    max_iterations: PositiveCount | None = None
+    """The most updates that a run may extend itself to, while validation improves and the task is not
+    solved; `null` ends it at `training_iterations`. A robot's run never extends itself."""
     demo_iterations: Count = 0
     """Updates on the demos alone, before practice starts."""
     replay_ratio: Positive | None = 128.0
@@ -154,13 +158,14 @@ class FrameworkConfig:
     def has_workers(self) -> bool:
         return self.workers in ("process", "ray")
 
-    def falls_on(self, period: int, update: int) -> bool:
-        """Whether something that is done every `period` updates, and at the end, is due."""
-        return update > 0 and (update % period == 0 or update == self.training_iterations)
-
     def __post_init__(self) -> None:
         check_ranges(self, "framework.")
         self._check_ray()
+        if self.max_iterations and self.max_iterations < self.training_iterations:
+            raise ArmkitError(
+                f"{CEILING_KEY}={self.max_iterations} is below {BUDGET_KEY}={self.training_iterations}. "
+                f"Raise it, or set only {BUDGET_KEY} for an exact number of updates."
+            )
         if self.runner == "yarr" and self.random_steps:
             raise ArmkitError(
                 f"framework.runner=yarr cannot honour framework.random_steps={self.random_steps}: YARR's "
@@ -206,6 +211,15 @@ class RunConfig:
     @property
     def backend(self) -> Backend:
         return self.code.backend(self.rlbench.backend)
+
+    @property
+    def can_extend(self) -> bool:
+        """Whether `framework.max_iterations` counts. It needs validation, and no robot's time."""
+        framework, env = self.framework, self.rlbench
+        validates_on = framework.eval_episodes if self.backend.has_env else env.holdout or env.eval_demo_path
+        return (
+            bool(framework.eval_envs and framework.eval_freq and validates_on) and not self.backend.is_robot
+        )
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], given: frozenset[str], code: UserCode) -> "RunConfig":

@@ -10,6 +10,7 @@ from armkit.helpers.console import Bar, clock
 from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.train.budget import Budget
 from armkit.runners.train.config import RunConfig
+from armkit.runners.train.length import Length
 from armkit.runners.train.stopping import Stop
 
 
@@ -57,4 +58,5 @@ class Run:
         self.seed, self.device = seed, device
         self.stop, self.bar, self.cleanup = stop, bar, cleanup
         self.stopwatch = Stopwatch()
-        self.budget = Budget(config.framework)
+        self.budget = Budget.of(config)
+        self.length = Length(config.framework, self.budget.updates)

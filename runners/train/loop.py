@@ -22,7 +22,7 @@ class TrainingLoop:
         self, run: Run, trainer: Trainer, environments: Environments | None, checkpointer: Checkpointer
     ) -> None:
         self.folder, self.device = run.folder, run.device
-        self.framework, self.backend = run.framework, run.backend
+        self.framework, self.backend, self._length = run.framework, run.backend, run.length
         self.bar, self.stop, self.stopwatch = run.bar, run.stop, run.stopwatch
         self.trainer, self.environments, self.checkpointer = trainer, environments, checkpointer
         self._checkpoints, self._progress = run.checkpoints, trainer.progress
@@ -32,15 +32,19 @@ class TrainingLoop:
 
     def run(self) -> None:
         """Train to the end of the budget. A request to stop, or a failure between updates, saves first."""
-        framework, progress = self.framework, self._progress
-        self.bar.begin("Training", framework.training_iterations, progress.update)
+        length, progress = self._length, self._progress
+        if length.extends and progress.update < (planned := self.framework.training_iterations):
+            logger.info(f"Training for {planned} updates, and up to {length.most} while validation improves.")
+        self.bar.begin("Training", length.next_end(progress.update), progress.update)
         try:
             if progress.update == 0 and self._saves_before_training:
                 self._save()
             self.checkpointer.link_and_prune()
             self.checkpointer.start_scoring()
-            self._train()
-            self.checkpointer.collect_score(wait=True)
+            while self._goes_on():
+                end = length.next_end(progress.update)
+                self.bar.set_total(end)
+                self._train(end)
         except StopRequested:
             self._save_for_resuming()
             raise
@@ -63,8 +67,19 @@ class TrainingLoop:
     def _start_practice(self) -> Practice | None:
         return self.environments.practice(self.trainer) if self.environments else None
 
-    def _train(self) -> None:
-        while self._progress.update < self.framework.training_iterations:
+    def _goes_on(self) -> bool:
+        """Where the run may end, this waits for the score, so that timing never decides."""
+        update = self._progress.update
+        if self._length.may_end_at(update):
+            self.checkpointer.collect_score(wait=True)
+        if (decision := self._length.decide(update, self.checkpointer.scores)) is None:
+            return True
+        if self._length.extends:
+            logger.info(decision.message)
+        return not decision.stops
+
+    def _train(self, end: int) -> None:
+        while self._progress.update < end:
             self._step(lambda: self.trainer.update(self.stopwatch))
 
     def _step(self, update: Callable[[], None]) -> None:
@@ -75,10 +90,10 @@ class TrainingLoop:
         with self.stopwatch.measure("updates"):
             update()
         self.bar.advance(self._success_note())
-        if framework.falls_on(framework.log_freq, progress.update):
+        if self._length.falls_on(framework.log_freq, progress.update):
             self._log()
         self._mid_update = False
-        is_save_due = framework.falls_on(framework.save_freq, progress.update)
+        is_save_due = self._length.falls_on(framework.save_freq, progress.update)
         if is_save_due or self.checkpointer.is_scored(progress.update):
             self._save()
             self.checkpointer.start_scoring()
@@ -115,7 +130,8 @@ class TrainingLoop:
         return ", ".join(notes)
 
     def _log(self) -> None:
-        progress, elapsed, budget = self._progress, self.stopwatch.elapsed, self.framework.training_iterations
+        progress, elapsed = self._progress, self.stopwatch.elapsed
+        end = self._length.next_end(progress.update - 1)
         row = {
             "update": progress.update,
             "env_steps": progress.env_steps,
@@ -131,10 +147,10 @@ class TrainingLoop:
         pace = (elapsed - self._last_log[1]) / (progress.update - self._last_log[0])
         self._last_log = progress.update, elapsed
         parts = [
-            f"Update {progress.update}/{budget}",
+            f"Update {progress.update}/{end}",
             f"{progress.episodes} episodes",
             self._success_note(),
             f"elapsed {clock(elapsed)}",
-            f"remaining {clock(pace * (budget - progress.update))}",
+            f"remaining {clock(pace * (end - progress.update))}",
         ]
         logger.info(", ".join(filter(None, parts)))

@@ -182,8 +182,7 @@ class Environments:
 
     def _start_helper(self, update: int) -> WorkerPool | None:
         """Start a helper process if that will save time. An episode is the same in either process."""
-        framework = self._run.framework
-        left = framework.training_iterations - max(framework.demo_iterations, update)
+        left = self._run.length.most - max(self._run.framework.demo_iterations, update)
         if usable_cores() < 2 or left < _MIN_UPDATES_FOR_HELPER:
             return None
         # Like the learner's own process, it has no timeout.

@@ -13,9 +13,10 @@ from armkit.helpers.settings import flatten, read_value
 from armkit.runners.policy.checkpoints import Checkpoints, read_metadata
 from armkit.runners.policy.demo_scene import placed_in
 from armkit.runners.policy.safety import safeguards
-from armkit.runners.train.budget import SHARED_OUT, fit_evaluation
+from armkit.runners.train.budget import SHARED_OUT, Budget, fit_evaluation
 from armkit.runners.train.config import (
     BUDGET_KEY,
+    CEILING_KEY,
     COUNTS_KEY,
     DEMO_UPDATES_KEY,
     DEMOS_KEY,
@@ -118,7 +119,7 @@ def continuing(run: Path, config: RunConfig, warn: Callable[[str], None] = logge
     if wanted[_RULE_KEY] == "auto":
         wanted[_RULE_KEY] = saved[_RULE_KEY]
 
-    may_change = {EPISODES_KEY}  # A robot's time may run short, or more may be found.
+    may_change = {EPISODES_KEY, CEILING_KEY}  # Time may run short, or more may be found.
     if _may_share_anew(run, config):
         may_change.update(SHARED_OUT)
     if is_extended := isinstance(saved[BUDGET_KEY], int) and wanted[BUDGET_KEY] > saved[BUDGET_KEY]:
@@ -142,7 +143,14 @@ def continuing(run: Path, config: RunConfig, warn: Callable[[str], None] = logge
             "may rise, and settings of the machine and of logging may change, but not those of the "
             "experiment. Restore them, or leave out framework.resume for a new run."
         )
-    return _with(config, wanted)
+    config = _with(config, wanted)
+    made, allowed = max(Checkpoints(run).updates(), default=0), Budget.of(config).updates
+    if saved[CEILING_KEY] and made > allowed:
+        raise ArmkitError(
+            f"Cannot resume {run} with a budget of {allowed} updates, since it has extended itself to "
+            f"{made}. Leave the budget as it was, or set {BUDGET_KEY} to {made} or more."
+        )
+    return config
 
 
 def _inheriting(run: Path, saved: Mapping[str, Any], config: RunConfig) -> dict[str, Any]:

@@ -130,7 +130,14 @@ def _execute(run: Run, job: Job, first_seed: int, changed: set[str]) -> None:
         evaluator = _evaluator(run, start, environments, held_out)
         if environments and isinstance(start, Trainer) and run.backend.needs_own_install:
             _try_an_episode(run, start, environments, validates=evaluator is not None)
-        record_start(run.folder, config, start.progress, device=run.device, first_seed=first_seed)
+        record_start(
+            run.folder,
+            config,
+            start.progress,
+            device=run.device,
+            first_seed=first_seed,
+            trains=isinstance(start, Trainer),
+        )
         wandb = None
         if run.framework.wandb_logging:
             wandb = run.cleanup.enter_context(WandbLog(run.folder, config))

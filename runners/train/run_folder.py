@@ -131,7 +131,9 @@ def read_start(run: Path) -> tuple[str, int] | None:
     raise RUN_INFO.damaged(run / RUN_INFO.file, "it does not say when the run began")
 
 
-def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: str, first_seed: int) -> None:
+def record_start(
+    run: Path, config: RunConfig, progress: "Progress", *, device: str, first_seed: int, trains: bool
+) -> None:
     """Write config.yaml, and run.json: when and where the run began, with which code, and on what."""
     # `refill_replay` discards practice, so it is never saved: a user has to ask each time.
     RUN_CONFIG.write(
@@ -157,10 +159,10 @@ def record_start(run: Path, config: RunConfig, progress: "Progress", *, device: 
             "versions": _versions(),
             "git_commit": _git_commit(),
         }
-    RUN_INFO.write(run, notes | {"provenance": asdict(_provenance(run, config, progress))})
+    RUN_INFO.write(run, notes | {"provenance": asdict(_provenance(run, config, progress, trains))})
 
 
-def _provenance(run: Path, config: RunConfig, progress: "Progress") -> Provenance:
+def _provenance(run: Path, config: RunConfig, progress: "Progress", trains: bool) -> Provenance:
     framework = config.framework
     if Checkpoints(run).updates():
         known = read_provenance(run, {SOURCE_KEY: framework.init_from})
@@ -171,7 +173,7 @@ def _provenance(run: Path, config: RunConfig, progress: "Progress") -> Provenanc
             source=find_source(framework.init_from),
         )
     awaits_test = framework.test_episodes and not RESULT.exists_in(run)
-    if progress.update >= framework.training_iterations and not awaits_test:
+    if not (trains or awaits_test):
         return known  # The run has ended, so it keeps the environment that it ran in.
     return replace(known, environment=EnvIdentity.of(config.code, config.rlbench).seen_from(run))
 

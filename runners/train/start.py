@@ -31,6 +31,7 @@ from armkit.runners.train.demos import (
 )
 from armkit.runners.train.event_memory import choose_memory
 from armkit.runners.train.init_from import carry_bounds, carry_gripper, load_weights, read_source
+from armkit.runners.train.logs import recover_rows
 from armkit.runners.train.replay_folder import ReplayFolder
 from armkit.runners.train.resuming import MOVE_LIMITS
 from armkit.runners.train.trainer import Progress, SavedState, Trainer
@@ -45,7 +46,7 @@ def start_run(run: Run, held_out: Sequence[Demo], changed: set[str]) -> Start:
     """Stored demos must be the ones that the run began with. Under the same path, they may be gone."""
     config = run.config
     run.checkpoints.remove_partial()
-    saved = SavedState.latest(run.checkpoints, run.framework.training_iterations)
+    saved = SavedState.latest(run.checkpoints, lambda update: bool(_why_ended(run, update)))
     if saved is None:
         return start_afresh(run, held_out)
     if "rlbench.demo_path" in changed or has_stored_demos(config.rlbench):
@@ -98,6 +99,17 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     return Trainer(metadata, agent, replay, progress)
 
 
+def _why_ended(run: Run, update: int) -> str | None:
+    """None if the run goes on from this update, or has yet to score it to find out."""
+    scores = []
+    if run.length.extends:
+        scores = run.checkpoints.scores() or recover_rows(
+            run.folder / "eval.csv", max(run.checkpoints.updates())
+        )
+    decision = run.length.decide(update, scores)
+    return decision.message if decision and decision.stops else None
+
+
 def _resumed(run: Run, saved: SavedState) -> Start:
     now, framework, update = run.config.rlbench, run.framework, saved.progress.update
     env = replace(
@@ -109,8 +121,8 @@ def _resumed(run: Run, saved: SavedState) -> Start:
     )
     metadata = placed_in(replace(saved.metadata, device=run.device, rlbench=env), run.backend)
     resumed = replace(saved, metadata=metadata)
-    if update >= framework.training_iterations:
-        logger.info(f"The run has made all its {update} updates.")
+    if reason := _why_ended(run, update):
+        logger.info(reason)
         return resumed
     if update == 0:
         check_learns_first(run.config)

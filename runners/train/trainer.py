@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -143,12 +143,12 @@ class SavedState:
     """By file name. Only the policy's file is read if no update is left to make."""
 
     @classmethod
-    def latest(cls, checkpoints: Checkpoints, budget: int) -> "SavedState | None":
+    def latest(cls, checkpoints: Checkpoints, ends_at: Callable[[int], bool]) -> "SavedState | None":
         """The latest checkpoint that is not damaged. None if the run has saved none."""
         problems = []
         for update in reversed(checkpoints.updates()):
             try:
-                saved = cls._read(checkpoints.path(update), finished=update >= budget)
+                saved = cls._read(checkpoints.path(update), finished=ends_at(update))
             except DamagedError as error:
                 problems.append(error.problem)
             else:

@@ -46,12 +46,12 @@ class YarrLoop(TrainingLoop):
     def _start_practice(self) -> None:
         """YARR's collectors practise instead."""
 
-    def _train(self) -> None:
+    def _train(self, end: int) -> None:
         framework = self.framework
         collectors = framework.train_envs if self.environments else 0
         # YARR cannot hold its collectors back, so the updates on demos alone get runners without any.
-        self._train_until(min(framework.demo_iterations, framework.training_iterations), collectors=0)
-        self._train_until(framework.training_iterations, collectors=collectors)
+        self._train_until(min(framework.demo_iterations, end), collectors=0)
+        self._train_until(end, collectors=collectors)
 
     def _train_until(self, update: int, *, collectors: int) -> None:
         if update <= self.trainer.progress.update:

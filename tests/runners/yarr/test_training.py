@@ -118,3 +118,11 @@ def test_collectors_practise_each_variation_under_its_goal(configure, encoder, t
     for rollout in rollouts:
         assert rollout.goal in policy.goals[rollout.variant.variation]
         assert_array_equal(rollout.episode.extras["goal"][0], policy.goal_set.code(rollout.goal))
+
+
+def test_a_run_extends_itself_and_practises_on(configure, monkeypatch):
+    monkeypatch.setattr("armkit.runners.train.length._SOLVED", 2)
+    [run] = train(configure(training_iterations=4, max_iterations=12), make_env=ToyEnv)
+    steps = {int(row["update"]): int(row["env_steps"]) for row in read_rows(run / "train.csv")}
+    assert 0 < steps[4] < steps[8] < steps[12]
+    assert [row["update"] for row in read_rows(run / "eval.csv")] == ["4", "8", "12"]

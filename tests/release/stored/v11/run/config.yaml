@@ -117,6 +117,7 @@ replay:
 framework:
   runner: armkit
   training_iterations: 4
+  max_iterations: null
   demo_iterations: 2
   replay_ratio: 2.0
   transitions_before_train: 0
