@@ -27,7 +27,7 @@ from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.sentences import encoder_name
 from armkit.helpers.settings import flatten, nest, read_value
 from armkit.replay.config import ReplayConfig
-from armkit.runners.train.budget import fit_evaluation, fit_schedule, fit_tasks
+from armkit.runners.train.budget import Budget, fit_evaluation, fit_schedule, fit_tasks
 from armkit.runners.train.config import (
     BUDGET_KEY,
     CEILING_KEY,
@@ -65,9 +65,12 @@ class Merged:
         for key in sorted(self.given):
             _check_key(key, self.settings)
         config = RunConfig.of(self.settings, self.given, self.code)
-        framework = fit_evaluation(config.framework, {*self.given, *self.saved})
+        chosen = {*self.given, *self.saved}
+        framework = fit_evaluation(config.framework, chosen)
         config = dataclasses.replace(config, framework=framework)
-        if config.can_extend or CEILING_KEY in self.given:
+        # Extending a plan that ends within its updates on demos would add practice that nobody asked for.
+        ends_before_practice = framework.train_envs and not Budget(framework).practice_updates
+        if CEILING_KEY in chosen or (config.can_extend and not ends_before_practice):
             return config
         return dataclasses.replace(config, framework=dataclasses.replace(framework, max_iterations=None))
 

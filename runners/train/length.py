@@ -11,7 +11,7 @@ from armkit.runners.policy.checkpoints import Score, merit
 from armkit.runners.train.config import FrameworkConfig
 
 _SOLVED = 0.975
-"""At most one failure in 40."""
+"""At most one failure in 40, by the best checkpoint, since that is the one that a run delivers."""
 _DECIDE_EVERY, _PATIENCE = 2, 6
 """In validations: the time between decisions, and the time without a new best score that ends a run."""
 
@@ -56,10 +56,10 @@ class Length:
         so_far = {int(row["update"]): row for row in scores if row["update"] <= update}
         if not (self.may_end_at(update) and update in so_far):
             return None
-        if (success := so_far[update].get("success_rate", 0)) >= _SOLVED:
-            return Decision(True, f"Stopping at update {update}: solved, with {success:.1%} in validation.")
         # Equalling the best score is no improvement, so the earliest counts.
         best = max(sorted(so_far), key=lambda each: merit(so_far[each]))
+        if (success := so_far[best].get("success_rate", 0)) >= _SOLVED:
+            return Decision(True, f"Stopping at update {update}: solved, with {success:.1%} in validation.")
         if update - best >= _PATIENCE * self.framework.eval_freq:
             return Decision(True, f"Stopping at update {update}: validation has not improved since {best}.")
         return Decision(

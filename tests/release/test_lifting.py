@@ -68,6 +68,18 @@ def test_an_old_run_learns_on_as_it_would_have(copy_run, change_default, through
     assert THEN.items() <= saved().items() and saved()["format_version"] == RUN_CONFIG.version
 
 
+@pytest.mark.parametrize("through", ["its folder", "its command line"])
+def test_an_old_run_keeps_its_budget_and_does_not_extend_itself(copy_run, through):
+    copy_run()
+    before = weights()
+    if through == "its folder":
+        armkit.train(["framework.resume=true"], config_file=RUN)
+    else:
+        armkit.train([*command_line(without=["framework.training_iterations"]), "framework.resume=true"])
+    assert weights() == before
+    assert (saved()["framework.training_iterations"], saved()["framework.max_iterations"]) == (4, None)
+
+
 def test_the_same_text_written_by_hand_takes_the_present_default(copy_run, change_default):
     copy_run()
     change_default()

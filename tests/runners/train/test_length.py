@@ -10,7 +10,7 @@ from armkit.conf.compose import compose_config
 from armkit.conf.plan import plan_jobs
 from armkit.helpers.console import Bar
 from armkit.helpers.errors import ArmkitError
-from armkit.runners.policy.checkpoints import Checkpoints
+from armkit.runners.policy.checkpoints import Checkpoints, find_checkpoint
 from armkit.runners.report.runs import read_experiments
 from armkit.runners.train.budget import Budget, describe_cost, most_episodes
 from armkit.runners.train.length import Length
@@ -47,7 +47,8 @@ def end_of(values, *words, column="success_rate"):
     [
         ([40], 2000),
         ([10, 20, 30, 39], 2000),
-        ([10, 20, 30, 38, 40, 38, 38, 39], 4000),
+        ([40, 40, 39, 37], 2000),
+        ([10, 20, 30, 38, 40, 38], 3000),
         ([0], 4000),
         ([10, 20, 30, 38], 5000),
         ([10, 20, 30, 35, 30, 30, 30, 30, 30, 36, 30], 8000),
@@ -86,6 +87,7 @@ def test_the_later_of_equal_checkpoints_is_best(tmp_path):
         ("rlbench.backend=none rlbench.demo_path=demos rlbench.holdout=0.2", True),
         ("method=C2FARM framework.max_iterations=9e4", True),
         ("framework.training_iterations=2000", False),
+        ("framework.demo_iterations=9e4", False),
         ("method=C2FARM", False),
         ("recipe=paper_small", False),
         ("framework.eval_freq=0", False),
@@ -167,6 +169,15 @@ def last(run):
 def resume(run, *words, make_env=ToyEnv):
     config = compose_config(["framework.resume=true", *words], config_file=run)
     train(config, run=run, make_env=make_env)
+
+
+@pytest.mark.parametrize("method", ["ARM", "BC"])
+def test_a_run_that_no_longer_improves_stops_and_delivers_its_best(script, run_toy, method):
+    script.update({8: 0.2, 10: 0.2, 12: 0.2})
+    changes = {"method.name": method, "max_iterations": 40, "train_envs": int(method == "ARM")}
+    run = run_toy(**SMALL | changes)
+    assert "Stopping at update 20: validation has not improved since 6." in (run / "train.log").read_text()
+    assert (last(run), find_checkpoint(run).resolve().name) == (20, "6")
 
 
 def test_a_run_practises_on_until_solved_and_says_why(script, run_toy, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 import armkit
 from armkit.conf.compose import compose_config
+from armkit.runners.policy.checkpoints import Checkpoints
 from armkit.runners.rollouts import worker_pool
 from armkit.runners.train import practice
 from armkit.runners.train.trainer import Trainer
@@ -71,6 +72,15 @@ def test_the_episodes_under_way_at_a_stop_keep_their_weights(run, in_one_process
     at_episode(monkeypatch, 3, lambda: os.kill(os.getpid(), signal.SIGINT))
     assert not (run(tmp_path) / "result.json").exists()
     assert outcome(run(tmp_path, resume=True)) == in_one_process
+
+
+def test_a_stop_during_an_extension_changes_no_bit(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("armkit.runners.train.length._SOLVED", 2)
+    extending = {"training_iterations": 4, "max_iterations": 16, "eval_freq": 4}
+    whole = outcome(run(**extending))
+    at_episode(monkeypatch, 6, lambda: os.kill(os.getpid(), signal.SIGINT))
+    assert 4 < Checkpoints(run(tmp_path, **extending)).updates()[-1] < 16
+    assert outcome(run(tmp_path, **extending, resume=True)) == whole
 
 
 def test_practice_lags_only_under_auto(run, in_one_process):
