@@ -14,6 +14,9 @@ CALIBRATION_CHECKS: frozenset[Check] = frozenset({"size", "mirror", "alignment",
 """Those that `rlbench.check_calibration=false` turns off. The others find a camera that has failed."""
 BOUNDS_MARGIN = 0.2
 """The action bounds lie beyond the demos' keypoints by this fraction of each coordinate."""
+StageKind = Literal["grasp", "release", "withdraw", "keypoint", "finish"]
+SAME_COLOUR = 0.15
+"""The distance between two colours' shares of red, green and blue within which light may explain it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +47,30 @@ class Scene:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stage:
+    """One thing that the demos do, and how to recognise it in another scene."""
+
+    kind: StageKind
+    colours: tuple[tuple[float, ...], ...] = ()
+    """Of what lay in or under the hand, as shares of red, green and blue. Empty if that tells nothing."""
+    heights: tuple[float, float] | None = None
+    """The least and greatest z of the hand at a keypoint."""
+    fingers: tuple[float, float] | None = None
+    """The least and greatest opening of a finger in a grasp, on the scale of a Panda's metres."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    variation: int
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class DemoFacts:
     task: str
     mean_keypoints: tuple[tuple[float, ...], ...]
     """The mean of the demos' first keypoints, of their second, and so on. This is the blind baseline."""
     grasps: bool
     """Whether most demos hold something. If not, closing on nothing is no mistake."""
+    routes: tuple[Route, ...] = ()
+    """One for each variation. A checkpoint of an earlier release has none."""

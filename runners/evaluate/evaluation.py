@@ -14,7 +14,7 @@ from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from armkit.envs.backends import Backend
+from armkit.envs.backends import NONE, Backend
 from armkit.envs.identity import EnvIdentity
 from armkit.envs.perturbations import DISTURBANCES, Condition
 from armkit.envs.switching import Variant, in_turn
@@ -26,15 +26,17 @@ from armkit.helpers.formats import RESULT, Document
 from armkit.helpers.seeds import scene_seed
 from armkit.helpers.sentences import checked_sentence
 from armkit.runners.evaluate.earlier import RobotSetup, clear_unfinished, keep_earlier_results
-from armkit.runners.evaluate.failures import KINDS, Failure, failure_of, film_strip_png
+from armkit.runners.evaluate.failures import KINDS, failure_of, film_strip_png
 from armkit.runners.evaluate.intervals import wilson_interval
 from armkit.runners.evaluate.options import EvalOptions, PolicyOptions
+from armkit.runners.evaluate.progress import Failure, Progress, progress_of, stage_counts
 from armkit.runners.evaluate.results import by_variant, film_strips_in, provenance, videos_in, write_result
 from armkit.runners.evaluate.untrained import check_trained
 from armkit.runners.policy.acting import goals_of
 from armkit.runners.policy.checkpoints import SavedPolicy, pack, use_encoder
 from armkit.runners.policy.demo_facts import facts_of
 from armkit.runners.policy.demo_scene import placed_in
+from armkit.runners.policy.demo_stages import stages_of
 from armkit.runners.policy.safety import with_safety
 from armkit.runners.rollouts.episode_log import LoggingCollector, key_of
 from armkit.runners.rollouts.jobs import Collector, Rollout, RolloutJob
@@ -72,7 +74,12 @@ class Evaluation:
             tasks=() if options.task else tuple(map(backend.task_name, config.tasks)),
             variation=config.variation if options.variation is None else options.variation,
         )
-        saved = replace(saved, metadata=replace(placed_in(saved.metadata, backend), rlbench=config))
+        demos = saved.metadata.demos
+        if saved.metadata.rlbench.backend not in (backend.name, NONE.name):
+            # There the right objects may have other colours and sizes.
+            demos = tuple(replace(facts, routes=()) for facts in demos)
+        metadata = replace(placed_in(saved.metadata, backend), rlbench=config, demos=demos)
+        saved = replace(saved, metadata=metadata)
         return cls(
             saved=saved,
             backend=backend,
@@ -178,9 +185,10 @@ class _Episodes:
         self.weights = pack(evaluation.saved.weights)
         self.rollouts: list[Rollout] = []
         self.failures: list[Failure | None] = []
+        self.progress: list[Progress] = []
         self.videos: dict[int, Path] = {}
         self.film_strips: dict[str, Path] = {}
-        self._options, self._facts, self._tick = evaluation.options, evaluation.saved.metadata.demos, tick
+        self._options, self._metadata, self._tick = evaluation.options, evaluation.saved.metadata, tick
         self._saves_files, self._out = out is not None, (out or Path()).resolve()
 
     def run(self, collector: Collector) -> None:
@@ -226,16 +234,23 @@ class _Episodes:
 
     def _add(self, rollout: Rollout) -> None:
         """The first failure of each kind is drawn now, so that no episode's images have to be kept."""
-        facts = facts_of(self._facts, rollout.variant.task if rollout.variant else None)
-        failure, index = failure_of(rollout, grasps=facts is None or facts.grasps), len(self.rollouts)
+        config = self._metadata.rlbench
+        task, variation = rollout.variant or (config.task, config.variation)
+        facts = facts_of(self._metadata.demos, task)
+        # The stages of one task say nothing of another, in which `--task` may score the policy.
+        known = variation if isinstance(variation, int) else None
+        stages = stages_of(facts, known) if facts and facts.task == task else ()
+        progress = progress_of(rollout, stages, grasps=facts is None or facts.grasps)
+        failure, index = failure_of(rollout, progress, facts), len(self.rollouts)
         if failure and self._saves_files and failure.kind not in self.film_strips:
             path = self.film_strips[failure.kind] = self._out / "failures" / f"{failure.kind}_{index}.png"
             with suppress(OSError):  # Saving the result will report the same error.
                 if rollout.images:  # It has none if it ran, and was drawn, before an interruption.
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    write_atomically(path, film_strip_png(rollout, failure, index))
+                    write_atomically(path, film_strip_png(rollout, failure, progress, index))
         self.rollouts.append(replace(rollout, images=()))
         self.failures.append(failure)
+        self.progress.append(progress)
 
     def _choose_videos(self) -> None:
         """The first few successes and failures, and every episode that was aborted."""
@@ -262,17 +277,21 @@ def _describe(evaluation: Evaluation, episodes: _Episodes) -> Document:
         | {
             "failure": failure and failure.kind,
             "failure_step": failure and failure.step,
+            "stages_passed": len(progress.passed_at) if progress.names else None,
+            "next_stage": progress.next_stage,
             "invalid_reason": r.invalid_reason,
             "trace": list(r.trace),
         }
-        for r, failure in zip(rollouts, episodes.failures, strict=True)
+        for r, failure, progress in zip(rollouts, episodes.failures, episodes.progress, strict=True)
     ]
+    tasks = [r.variant.task if r.variant else evaluation.saved.metadata.rlbench.task for r in rollouts]
     return RESULT.stamp(
         {
             **rates(rollouts),
             "clipped_action_rate": sum(r.clipped for r in rollouts) / sum(r.steps for r in rollouts),
             **_success(rows),
             "failures": {kind: sum(row["failure"] == kind for row in rows) for kind in KINDS},
+            "stages": stage_counts(tasks, episodes.progress),
             **provenance(evaluation.saved, evaluation.device),
             "environment": evaluation.environment and asdict(evaluation.environment),
             "seed": int(options.seed),

@@ -134,6 +134,8 @@ def _step_cells(step: Document) -> Document:
             for name, cell in zip(ACTION_COLUMNS, step["reached"] or [None] * POSE_SIZE, strict=False)
         },
         "gripper": step["gripper"],
+        "fingers": step.get("fingers"),
+        **dict(zip(("red", "green", "blue"), step.get("colour") or [None] * 3, strict=True)),
     }
 
 
@@ -148,6 +150,7 @@ def format_result(document: Document) -> str:
     lines = [headline(document), success]
     if failures := [f"{n} {in_words(kind)}" for kind, n in document.get("failures", {}).items() if n]:
         lines.append(f"Failures: {', '.join(failures)}")
+    lines += _stage_lines(document.get("stages", []))
     if "goal" in document:
         lines.append(f"Goal in every scene: {document['goal']}")
     if rows := [
@@ -161,6 +164,20 @@ def format_result(document: Document) -> str:
     lines += [f"Video:   {video}" for each in (document, *perturbed) for video in each["videos"]]
     lines += [f"Film strip: {path}" for path in document.get("films", [])]
     return "\n".join(lines)
+
+
+def _stage_lines(stages: Sequence[Document]) -> list[str]:
+    """One for each task, unless its only stage is to succeed."""
+    by_task: dict[str, list[str]] = {}
+    for each in stages:
+        by_task.setdefault(each["task"], []).append(
+            f"{each['stage']} {each['passed'] / each['episodes']:.0%}"
+        )
+    return [
+        f"Stages passed{f' in {task}' if len(by_task) > 1 else ''}: {', '.join(shares)}"
+        for task, shares in by_task.items()
+        if len(shares) > 1
+    ]
 
 
 def interval_text(score: Document) -> str:

@@ -17,6 +17,7 @@ from armkit.helpers.observation import ObservationSpec, gripper_state
 from armkit.helpers.rotations import canonical
 from armkit.helpers.scene import DemoFacts
 from armkit.helpers.spaces import Action
+from armkit.runners.policy.demo_stages import routes_of
 
 
 def demo_facts(demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec) -> tuple[DemoFacts, ...]:
@@ -41,17 +42,22 @@ def facts_of(facts: Sequence[DemoFacts], task: str | None) -> DemoFacts | None:
 
 
 def _of_task(task: str, demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec) -> DemoFacts:
-    routes, holds = [], []
+    actions, holds = [], []
     for demo in demos:
         frames = keypoint_discovery(demo, config.keypoints)
-        routes.append(list(map(demo.action, frames)))
+        actions.append(list(map(demo.action, frames)))
         arm = {**demo.arm, "gripper_open": demo.gripper.is_open}
         states = {gripper_state({key: rows[i] for key, rows in arm.items()}, shown) for i in frames}
         holds.append(bool(states - {"open", "empty"}))
     steps = (
-        np.array([each for each in step if each is not None], np.float64) for step in zip_longest(*routes)
+        np.array([each for each in step if each is not None], np.float64) for step in zip_longest(*actions)
     )
-    return DemoFacts(task=task, mean_keypoints=tuple(map(_mean, steps)), grasps=fmean(holds) >= 0.5)
+    return DemoFacts(
+        task=task,
+        mean_keypoints=tuple(map(_mean, steps)),
+        grasps=fmean(holds) >= 0.5,
+        routes=routes_of(demos, config.keypoints, shown),
+    )
 
 
 def _mean(actions: np.ndarray) -> tuple[float, ...]:

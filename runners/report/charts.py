@@ -24,7 +24,7 @@ Curve = tuple[Array, Array]
 X_AXES = {"update": "updates", "env_steps": "environment steps", "seconds": "wall time (minutes)"}
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_MARKS = [(None, "#aaaaaa", "."), *zip(KINDS, COLOURS, "^XvosD", strict=False)]
+_MARKS = [(None, "#aaaaaa", "."), *zip(KINDS, (*COLOURS, "#882255"), "^XvP*hosD", strict=True)]
 _MAX_POINTS = 400
 _MAX_MARKERS = 25
 # A fixed salt makes files repeatable, a `$` in a label is plain text, and publishers refuse Type 3 fonts.

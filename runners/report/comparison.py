@@ -264,7 +264,7 @@ def failures(experiments: Sequence[Experiment]) -> Table:
             rows.append(row | counts | {"invalid_reasons": listed})
     columns = [
         *(_EXPERIMENT, text("Evaluation", "under"), _EPISODES, number("Failed", "failed")),
-        *(number(in_words(kind).capitalize(), kind) for kind in KINDS),
+        *(number(in_words(kind).capitalize(), kind) for kind in KINDS if any(row[kind] for row in rows)),
         text("Why out of reach", "invalid_reasons"),
     ]
     note = "Episodes of all seeds together, by what the arm itself could tell."
@@ -272,6 +272,34 @@ def failures(experiments: Sequence[Experiment]) -> Table:
     if any(each.test and not each.with_steps("") for each in evaluations):
         note += " A run that an earlier release tested is counted once armkit eval has scored it again."
     return Table("failures", "Why episodes fail", note, rows, columns)
+
+
+def stages(experiments: Sequence[Experiment]) -> Table:
+    rows, cases, names = [], [*conditions(experiments), *others(experiments)], list[str]()
+    for experiment, condition in itertools.product(experiments, ["", *cases]):
+        counts = [each for _, score in experiment.with_steps(condition) for each in score.stages]
+        tasks = dict.fromkeys(each.task for each in counts)
+        for task in tasks:
+            passed, episodes = Counter[str](), Counter[str]()
+            for each in counts:
+                if each.task == task:
+                    passed[each.stage] += each.passed
+                    episodes[each.stage] += each.episodes
+            if len(episodes) > 1:
+                names += episodes
+                row = {
+                    "experiment": experiment.label,
+                    "under": (condition or "final test") if cases else None,
+                }
+                about = {"task": task if len(tasks) > 1 else None, "episodes": max(episodes.values())}
+                rows.append(row | about | {name: passed[name] / episodes[name] for name in episodes})
+    in_order = sorted(dict.fromkeys(names), key=lambda name: name in ("withdraw", "finish"))
+    columns = [
+        *(_EXPERIMENT, text("Evaluation", "under"), text("Task", "task"), _EPISODES),
+        *(number(name.capitalize(), name, ".0%") for name in in_order),
+    ]
+    note = "The share of episodes that passed each stage of the demos. Only success passes the last."
+    return Table("stages", "How far episodes get", note, rows, columns)
 
 
 def each_run(experiments: Sequence[Experiment]) -> Table:

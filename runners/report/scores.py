@@ -38,7 +38,14 @@ class Outcome(NamedTuple):
     failure: str | None
     invalid_reason: str | None
     place: tuple[float, float] | None
-    """x and y of the miss, drop or invalid action; else of where the gripper first closed, or last went."""
+    """x and y of the mistake or the repeated pose; else of where the gripper first closed, or last went."""
+
+
+class StageCount(NamedTuple):
+    task: str
+    stage: str
+    episodes: int
+    passed: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Score:
     invalid_action_rate: float
     outcomes: tuple[Outcome, ...]
     has_steps: bool
+    stages: tuple[StageCount, ...] = ()
 
     @property
     def episodes(self) -> int:
@@ -93,7 +101,9 @@ class Evaluations:
     def with_steps(self, case: str) -> Score | None:
         """One that says why episodes failed. A case is a condition, another evaluation, or "" for clean."""
         choices = [self.perturbed.get(case), self.others.get(case)] if case else [self.test, self.retest]
-        return next((score for score in choices if score and score.has_steps), None)
+        known = [score for score in choices if score and score.has_steps]
+        # A release's result has no stages, and names fewer kinds of failure.
+        return max(known, key=lambda score: bool(score.stages), default=None)
 
 
 def read_evaluations(
@@ -200,6 +210,7 @@ def _pooled(one: Score, other: Score) -> Score:
         invalid_action_rate=fmean((one.invalid_action_rate, other.invalid_action_rate), weights),
         outcomes=one.outcomes + other.outcomes,
         has_steps=one.has_steps and other.has_steps,
+        stages=one.stages + other.stages,
     )
 
 
@@ -219,6 +230,10 @@ def _score(folder: Path, result: Document) -> Score:
         float(result["invalid_action_rate"]),
         tuple(map(_outcome, result["episodes"])),
         "failures" in result,
+        tuple(
+            StageCount(str(each["task"]), str(each["stage"]), int(each["episodes"]), int(each["passed"]))
+            for each in result.get("stages", ())
+        ),
     )
 
 
@@ -226,7 +241,7 @@ def _outcome(episode: Document) -> Outcome:
     actions, place = [Action.of(step["action"]) for step in episode.get("trace", ())], None
     if actions:
         action = next((each for each in actions if not each.opens), actions[-1])
-        if episode["failure"] in ("out_of_reach", "closed_on_nothing", "dropped"):
+        if episode["failure"] not in (None, "out_of_time", "ended_early", "aborted"):
             # An object is dropped during a move, so it was last known to be held at the action before.
             action = actions[episode["failure_step"] - (episode["failure"] == "dropped")]
         x, y, _ = action.position

@@ -42,6 +42,7 @@ class Section:
             comparison.other_evaluations(experiments),
         ]
         self.failures = comparison.failures(experiments)
+        self.stages = comparison.stages(experiments)
         self.runs = comparison.each_run(experiments)
 
         training = [Series(e.label, colours[e.label], [run.train for run in e.runs]) for e in experiments]
@@ -51,7 +52,7 @@ class Section:
 
     @property
     def tables(self) -> list[Table]:
-        return [table for table in (*self.scores, self.failures, self.runs) if table.rows]
+        return [table for table in (*self.scores, self.stages, self.failures, self.runs) if table.rows]
 
     @property
     def charts(self) -> list[Chart]:

@@ -4,7 +4,7 @@ The job and the weights determine the episode, so it is the same in any process.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -46,6 +46,7 @@ from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.checkpoints import PolicyMetadata
 from armkit.runners.policy.demo_facts import facts_of
 from armkit.runners.policy.loading import policy_of
+from armkit.runners.policy.sensing import Senses
 from armkit.runners.rollouts.jobs import Deferred, Pending, Rollout, RolloutJob
 from armkit.runners.rollouts.trace import describe_step, step_image
 from armkit.runners.rollouts.video import Video
@@ -112,7 +113,9 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         video.caption = goal
     if facts := facts_of(policy.demos, job.variant.task if job.variant else None):
         require_reach(env, facts.mean_keypoints)
-    clipped = 0
+    clipped, senses = 0, Senses(spec)
+    if job.trace:
+        _sense(senses, observation, policy)
     for step in range(spec.episode_length):
         # The policy undistorts too. It is done here so that the replay buffer stores what the policy saw.
         observation = undistorted(observation, policy.lenses)
@@ -135,7 +138,8 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
                 job.provisional.write(aborted(steps=step + 1, clipped=clipped, trace=steps))
             result = env.step(decision.action)
         if job.trace:
-            trace.append(describe_step(decision, result.observation, spec))
+            sensed = _sense(senses, result.observation, policy)
+            trace.append(describe_step(decision, result.observation, spec) | sensed)
         # The environment may clip to its action space. An action that both have clipped counts once.
         if getattr(env, "clipped_last", False) and not was_clipped:
             clipped += 1
@@ -182,6 +186,14 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         extras=goals.extras(goal, len(actions)) if goals and goal else {},
     )
     return replace(rollout, episode=episode)
+
+
+def _sense(senses: Senses, observation: Reading, policy: Policy) -> Document:
+    """Empty for an observation that is incomplete, which is the policy's to refuse."""
+    with suppress(ArmkitError):
+        if isinstance(observation, Mapping):
+            return senses.add(undistorted(observation, policy.lenses))
+    return {}
 
 
 def _variant_shown(env: Env, goals: Goals, asked: Variant) -> Variant:

@@ -51,6 +51,8 @@ def describe_step(decision: ActResult, after: Reading, spec: ObservationSpec) ->
         "value": round(value, 5) if math.isfinite(value) else None,
         "reached": None,
         "gripper": None,
+        "fingers": None,
+        "colour": None,
     }
     with suppress(ArmkitError):  # An episode's last observation may be incomplete.
         step["gripper"] = gripper_state(after, spec)

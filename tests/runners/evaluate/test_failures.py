@@ -11,6 +11,7 @@ from armkit.envs.simulator.env import MujocoEnv
 from armkit.helpers.observation import ObservationSpec, gripper_state
 from armkit.runners.evaluate.command import evaluate, format_evaluation
 from armkit.runners.evaluate.failures import failure_of
+from armkit.runners.evaluate.progress import progress_of
 from armkit.runners.rollouts.episode_log import LoggingCollector
 from armkit.runners.rollouts.jobs import Deferred, Rollout, RolloutJob
 from armkit.runners.rollouts.rollout import roll_out
@@ -22,6 +23,10 @@ SPEC = armkit.AgentSpec(
     action_min=(0.0, -0.3, 0.6, -1, -1, -1, 0, 0),
     action_max=(0.5, 0.3, 1.3, 1, 1, 1, 1, 1),
 )
+
+
+def failure_without_demos(rollout, grasps=True):
+    return failure_of(rollout, progress_of(rollout, (), grasps=grasps), None)
 
 
 def episode(states, **ending):
@@ -44,11 +49,11 @@ def episode(states, **ending):
     ],
 )
 def test_a_failure_is_named_by_what_the_arm_could_tell(states, ending, failure):
-    assert failure_of(episode(states, **ending), grasps=True) == failure
+    assert failure_without_demos(episode(states, **ending)) == failure
 
 
 def test_closing_on_nothing_is_no_mistake_where_the_demos_do_it():
-    assert failure_of(episode("empty empty"), grasps=False) == ("out_of_time", 1)
+    assert failure_without_demos(episode("empty empty"), grasps=False) == ("out_of_time", 1)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +97,7 @@ def test_the_simulator_s_own_failures_are_told_apart(shift, kind, reason):
     rollout = roll_out(
         env, policy_for(Scripted(actions + actions[-1:]), SPEC), RolloutJob(scene=1, trace=True)
     )
-    failure = failure_of(rollout, grasps=True)
+    failure = failure_without_demos(rollout)
     assert (failure and failure.kind, rollout.invalid_reason) == (kind, reason)
     if not kind:
         assert [step["gripper"] for step in rollout.trace] == ["open", "holding", "holding"]
@@ -122,7 +127,7 @@ def test_an_evaluation_keeps_each_step_and_a_film_strip_of_each_kind(finished, t
     )
     invalid = sum(each["invalid"] for each in episodes)
     late = sum(not each["success"] for each in episodes) - invalid
-    assert f"Failures: {invalid} out of reach, {late} out of time" in format_evaluation(document)
+    assert f"Failures: {invalid} out of reach, {late} repeated pose" in format_evaluation(document)
     reasons = {row["invalid_reason"] for row in read_rows(out / "episodes.csv")}
     assert reasons == {"", "'=joint 4, at its limit"}
     strips = sorted((out / "failures").iterdir())
