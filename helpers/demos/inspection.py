@@ -12,6 +12,7 @@ import numpy as np
 from armkit.helpers.camera import pixel_target
 from armkit.helpers.console import text_table
 from armkit.helpers.demos.calibration import camera_problems
+from armkit.helpers.demos.checks.contradictions import Contradictions
 from armkit.helpers.demos.contact_sheet import draw_contact_sheet
 from armkit.helpers.demos.keypoints import (
     KeypointConfig,
@@ -174,11 +175,13 @@ class _TaskSummary:
         self._low, self._high = np.full(3, np.inf), np.full(3, -np.inf)
         self._episodes = self._most_keypoints = self._with_own_keypoints = 0
         self._problems: list[Problem] = []
+        self._contradictions = Contradictions(by_goal=True)
 
     def add(self, demo: Demo) -> dict[str, Any]:
         """Returns the demo's row of the document."""
         keypoints = keypoint_discovery(demo, self._config)
-        row = _describe(demo, keypoints, first_frame(demo, self._config))
+        first = first_frame(demo, self._config)
+        row = _describe(demo, keypoints, first)
         positions = demo.positions[valid_frames(demo, self._config)]
         self._low = np.minimum(self._low, positions.min(axis=0))
         self._high = np.maximum(self._high, positions.max(axis=0))
@@ -187,6 +190,7 @@ class _TaskSummary:
         self._with_own_keypoints += bool(demo.keyframes)
         if not row["needs_depth_scale"]:
             self._problems += camera_problems(demo, keypoints)
+            self._contradictions.add(demo, [first, *keypoints])
         self._problems += arm_problems(
             demo, keypoints, self._settings.scene_bounds, self._settings.episode_length
         )
@@ -194,6 +198,10 @@ class _TaskSummary:
 
     def document(self, advice: Mapping[Cause, str] | None) -> dict[str, Any]:
         cells = np.r_[np.floor((self._low - _MARGIN) / _GRID), np.ceil((self._high + _MARGIN) / _GRID)]
+        problems = merge_problems(self._problems, self._episodes)
+        # Images from a faulty camera may look alike for that reason alone.
+        if not any(each.stops_training for each in problems):
+            problems += self._contradictions.problems(self._settings.open)
         return {
             "rule": self._config.rule,
             "rule_was_chosen": self._settings.keypoints.rule == "auto",
@@ -207,6 +215,6 @@ class _TaskSummary:
                     "stops_training": each.stops_training,
                     "episodes": list(each.episodes),
                 }
-                for each in merge_problems(self._problems, self._episodes)
+                for each in problems
             ],
         }

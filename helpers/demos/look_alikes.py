@@ -17,12 +17,14 @@ from armkit.helpers.spaces import Action
 
 APART, _TURNED = 2 * SAME_PLACE, 0.5
 """Metres and radians beyond which two poses clearly differ."""
-_SHAPE = (64, 64)
-"""Images are compared at this size, at which a pixel on the table is a little under `SAME_PLACE`."""
+SIDE = 64
+"""The default size to compare images at, where a pixel on the table is a little under `SAME_PLACE`."""
 _NOISE = np.array([30, 30, 30, 0.025], np.float32)[:, None, None]
 """What a sensor's noise may add to red, green and blue, of 255, and to depth in metres."""
 _MOST_CHANGED = 2
 """Pixels of what lies below the hand, and so is no part of the arm."""
+_CHANGED_AT_REST = 12
+"""Pixels of the arm that may change with the hand in one pose, since the elbow need not return exactly."""
 _CHANGED_PER_METRE, _LEVER, _FINGERTIPS = 3000, 0.05, 0.01
 """Pixels of the arm that may change as the hand moves; metres per radian; metres of finger below it."""
 
@@ -73,12 +75,12 @@ def poses_alike(
     return near & (first.opens == second.opens) & (angle_between(first.quat_xyzw, second.quat_xyzw) < _TURNED)
 
 
-def images_of(demo: Demo, frame: int) -> Images:
-    pose, values, heights = demo.action(frame), [], []
+def images_of(demo: Demo, frame: int, side: int = SIDE) -> Images:
+    pose, shape, values, heights = demo.action(frame), (side, side), [], []
     for _, camera in sorted(demo.recordings.items()):
-        rgb, depth = resize_rgb(camera.rgb(frame), _SHAPE), camera.depth(frame, _SHAPE)
+        rgb, depth = resize_rgb(camera.rgb(frame), shape), camera.depth(frame, shape)
         values.append([*rgb.transpose(2, 0, 1), np.where(depth > 0, depth, np.nan)])
-        heights.append(back_project(depth, camera.calibration(frame, _SHAPE))[..., 2])
+        heights.append(back_project(depth, camera.calibration(frame, shape))[..., 2])
     below = np.array(heights) < Action.of(pose).position[2] - _FINGERTIPS
     return Images(np.array(values, np.float32) / _NOISE, below, pose)
 
@@ -91,7 +93,8 @@ def images_alike(one: Images, other: Images) -> bool:
     moved = math.dist(first.position, second.position) + _LEVER * angle_between(
         first.quat_xyzw, second.quat_xyzw
     )
-    of_arm = len(changed) * (2 * _MOST_CHANGED + _CHANGED_PER_METRE * moved)
+    area = one.below_hand.size / SIDE**2
+    of_arm = area * (_CHANGED_AT_REST + _CHANGED_PER_METRE * moved)
     return bool((changed & below).sum() <= _MOST_CHANGED and changed.sum() <= of_arm)
 
 
@@ -116,13 +119,13 @@ def look_alikes(demo: Demo, steps: Sequence[Step]) -> Iterator[tuple[Step, Step]
                 yield earlier, step
 
 
-def told_apart(one: Step, other: Step, memory_size: int) -> bool:
-    first, second = (Memory.of(step.memory[:memory_size]) for step in (one, other))
-    return bool(
-        np.any(first.arrivals != second.arrivals) or np.linalg.norm(first.origin - second.origin) > APART
-    )
+def memories_differ(one: NDArray[np.floating], other: NDArray[np.floating], size: int) -> np.ndarray:
+    """Whether a memory of this size tells steps apart. For `Step.memory` (..., 4), which are broadcast."""
+    change = Memory.of((one - other)[..., :size])
+    return change.arrivals.any(-1) | (np.linalg.norm(change.origin, axis=-1) > APART)
 
 
 def memory_needed(one: Step, other: Step) -> int:
     """The least `memory_size` that tells two steps apart, or 0 if none does."""
-    return next((size for size in (COUNT_ONLY, WITH_ORIGIN) if told_apart(one, other, size)), 0)
+    sizes = COUNT_ONLY, WITH_ORIGIN
+    return next((size for size in sizes if memories_differ(one.memory, other.memory, size)), 0)

@@ -55,6 +55,12 @@ class Cause(Enum):
     bounds = "Widen rlbench.scene_bounds: no action leaves them. `armkit demos inspect` suggests some."
     gripper = "If that is wrong, set rlbench.gripper_threshold to the reading above which it is open."
     episode_length = "Raise it, or find fewer keypoints with rlbench.keypoints."
+    no_memory = "A memory would tell them apart: train ARM or BC from scratch with method.memory=true."
+    look_alike = "No memory tells them apart. Let a camera see what differs, or set method.include_time=true."
+    contradiction = (
+        "Unless both are right, remove the wrong demo, let a camera see what differs, or give each its own "
+        "goal (rlbench.goals=true)."
+    )
 
 
 _AT_A_FRAME = (Cause.glitch, Cause.jump, Cause.false_jump, Cause.stalled, Cause.frozen_poses)

@@ -21,6 +21,7 @@ from armkit.envs.recording import cached_demos
 from armkit.envs.stored_demos import training_demos
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.calibration import camera_problems
+from armkit.helpers.demos.checks.contradictions import Contradictions
 from armkit.helpers.demos.gripper import finger_range, open_above
 from armkit.helpers.demos.keypoints import describe_rule, first_frame, keypoint_discovery, with_rule
 from armkit.helpers.demos.problems import arm_problems, check_scene_bounds, merge_problems
@@ -94,6 +95,19 @@ def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, O
     tracks = [demo.gripper for demo in demos]
     threshold = open_above(tracks) if env.gripper_threshold is None else env.gripper_threshold
     return env, replace(config.observation_spec, finger_range=finger_range(tracks), open_above=threshold)
+
+
+def warn_of_contradictions(
+    demos: Sequence[Demo], method: MethodConfig, env: EnvConfig, observation: ObservationSpec
+) -> None:
+    """Name the demo steps that lead apart, and that this run's policy cannot tell apart."""
+    found = Contradictions(
+        by_goal=env.goals, timed=method.is_told_the_time(), timesteps=observation.timesteps
+    )
+    for demo in demos:
+        found.add(demo, [first_frame(demo, env.keypoints), *keypoint_discovery(demo, env.keypoints)])
+    for problem in found.problems({demo.path: demo for demo in demos}.__getitem__, observation.memory_size):
+        logger.warning(problem.message())
 
 
 def find_goals(

@@ -28,6 +28,7 @@ from armkit.runners.train.demos import (
     has_stored_demos,
     keypoint_positions,
     settle_demos,
+    warn_of_contradictions,
 )
 from armkit.runners.train.event_memory import choose_memory
 from armkit.runners.train.init_from import carry_bounds, carry_gripper, load_weights, read_source
@@ -70,6 +71,7 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     if source:
         observation = carry_gripper(source, observation)
     observation = replace(observation, memory_size=choose_memory(demos, config.method, env.keypoints, source))
+    warn_of_contradictions(demos, config.method, env, observation)
     goals = find_goals(demos, env, run.backend, source.metadata.goals if source else None)
     # Any replay that the run has was left by a start that died before its first checkpoint.
     replay = _open_replay(run, ReplayFolder(run.folder, config.replay.path).create(), observation)

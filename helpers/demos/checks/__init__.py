@@ -1,1 +1,1 @@
-"""Checks that a demo's calibration, images and poses agree with each other. `calibration.py` runs them."""
+"""Checks that a demo's calibration, images and poses agree (run by `calibration.py`), and that demos do."""
