@@ -32,6 +32,8 @@ class AgentSpec:
     """What a Panda's fingers usually read while closed in the demos. Used if an arm does not report them."""
     follows_path: bool = False
     """Whether the demos' keypoints are the corners of a path, many of which lie in mid-air."""
+    table_height: float | None = None
+    """The table's z in the demos. If it is not known, the commonest height in view is taken for the table."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,11 +15,20 @@ from armkit.runners.report.statistics import Interval, by_seed, lead_interval, r
 HEADLINE = ("take_lid_off_saucepan", "reach_target")
 HARD = ("pick_up_cup", "pick_and_lift", "put_rubbish_in_bin", "open_drawer")
 ALL = (*HEADLINE, *HARD, "push_button", "stack_wine")
+HARDER = ("socket_fit", "between", "push_home", "tower", "either_side", "press_twice")
+ROBOSUITE = ("stack", "can", "square")
 COMPARED = ("pick_and_lift", "open_drawer")
 ABLATED = ("pick_and_lift", "put_rubbish_in_bin")
 TOLD = ("reach_target", "pick_and_lift", "open_drawer")
 TASK_FILES = {"screened_lid": "benchmarks/screened_lid.py"}
 
+OBJECT_NETWORKS = (
+    "method.pose_network=object method.qattention_network=relief method.augment_shift=0.1 "
+    "method.augment_yaw=0.6 rlbench.camera_resolution=[64,64] framework.max_iterations=null"
+)
+_PRACTICE_OF_OBJECT_NETWORKS = (
+    "method.noisy_share=1 framework.replay_ratio=8 replay.capacity=20000 replay.demo_fraction=0.35"
+)
 _WITH_GOALS = "rlbench.goals=true rlbench.variation=all framework.test_episodes=200"
 ABLATIONS = {
     "conv_actor": "method.pose_network=conv method.action_bounds=scene",
@@ -30,6 +39,17 @@ ABLATIONS = {
     "no_misses": "method.augment_misses=false",
     "no_moves": "method.augment_shift=0 method.augment_yaw=0 method.augment_pixels=0",
 }
+PARTS = {
+    "no_marks": (("tower",), "method.qattention_network=relief"),
+    "no_zoom": (("socket_fit",), "rlbench.camera_resolution=[64,64]"),
+    "no_moved_load": (("socket_fit",), "method.augment_misses=false"),
+    "no_memory": (("press_twice",), "method.memory=false"),
+    "object_actor": (
+        ("between", "either_side"),
+        "method.pose_network=object method.augment_shift=0.1 method.augment_yaw=0.6",
+    ),
+}
+"""Each takes one part from BC, on the tasks that the part is for."""
 DEPARTURES = {
     "published_coordinates": "method.pose_coordinates=world",
     "published_regulariser": "method.qattention_lambda_qreg=1e-7",
@@ -51,6 +71,10 @@ VARIANTS = {
     "BC_goals": f"method=BC {_WITH_GOALS}",
     "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
     "many_tasks": f"rlbench.tasks=[{','.join(sorted(ALL))}]",
+    **{
+        name: f"method=BC {settings} framework.training_iterations=2000 framework.eval_freq=2000"
+        for name, (_, settings) in PARTS.items()
+    },
     "published": "recipe=paper_small",
     **{name: f"recipe=paper_small {settings}" for name, settings in DEPARTURES.items()},
 }
@@ -71,6 +95,8 @@ class Run:
     variant: str
     demos: int
     seed: int
+    object_networks: bool = False
+    """Whether ARM and BC have the smaller `object` networks in place of the default ones."""
 
     @property
     def name(self) -> str:
@@ -81,19 +107,24 @@ class Run:
         task = TASK_FILES.get(self.task, self.task)
         named = f"rlbench.task={task}" * (task != "all")
         chosen = f"{named} rlbench.demos={self.demos} framework.start_seed={self.seed}"
-        return [*chosen.split(), *VARIANTS[SETTINGS_OF.get(self.variant, self.variant)].split()]
+        if self.task in ROBOSUITE:
+            chosen += " rlbench.backend=robosuite"
+        varied = VARIANTS[SETTINGS_OF.get(self.variant, self.variant)]
+        if self.object_networks and "C2FARM" not in varied:
+            chosen += f" {OBJECT_NETWORKS} {'' if 'method=BC' in varied else _PRACTICE_OF_OBJECT_NETWORKS}"
+        # A variant's value replaces any earlier one.
+        return list({word.partition("=")[0]: word for word in f"{chosen} {varied}".split()}.values())
 
     @property
     def perturbations(self) -> list[str]:
         """What its test scenes are scored under too, as `armkit eval --perturb` takes them."""
-        if self in EXPERIMENTS["ablations"]:
-            return ["+".join([*VISUAL_FACTORS, "miss"])]
-        if self not in EXPERIMENTS["tasks"] + EXPERIMENTS["methods"]:
-            return []
-        return ["each", "+".join([*VISUAL_FACTORS, *["miss"] * (self.task != "reach_target")])]
+        together = "+".join(VISUAL_FACTORS if self.task == "reach_target" else [*VISUAL_FACTORS, "miss"])
+        if self in EXPERIMENTS["methods"]:
+            return ["each", together]
+        return [together] if self in EXPERIMENTS["tasks"] + EXPERIMENTS["ablations"] else []
 
     def table(self, results: Path) -> Path:
-        return results / f"{self.name}.csv"
+        return (results / "object_networks" if self.object_networks else results) / f"{self.name}.csv"
 
     def rows(self, results: Path, stage: str) -> list[dict[str, str]]:
         return [row for row in read_rows(self.table(results)) if row["stage"] == stage]
@@ -128,23 +159,32 @@ def _runs(tasks: tuple[str, ...], variants: tuple[str, ...], *, demos: int, seed
     return [Run(task, each, demos, seed) for seed in range(seeds) for task in tasks for each in variants]
 
 
-EXPERIMENTS = {
-    "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=3),
-    "tasks": _runs(ALL, ("ARM",), demos=10, seeds=2),
+_WITH_OBJECT_NETWORKS = {
     "few_demos": _runs(HARD, ("ARM", "BC", "critic"), demos=3, seeds=3),
     "methods": _runs(COMPARED, ("C2FARM", "ARM", "BC"), demos=10, seeds=1),
-    "baselines": _runs(HEADLINE, ("SAC", "TD3"), demos=10, seeds=1),
     "ablations": _runs(ABLATED, ("ARM", "BC", "critic", *ABLATIONS), demos=3, seeds=3),
     "budget": _runs(("pick_and_lift", "stack_wine"), ("ARM", "five_budgets"), demos=10, seeds=1),
     "cameras": _runs(("screened_lid",), ("ARM", "two_cameras"), demos=10, seeds=2),
-    "published": _runs(HEADLINE[:1], ("published",), demos=200, seeds=3),
-    "published_reach": _runs(HEADLINE[1:], ("published",), demos=200, seeds=1),
-    "departures": _runs(HEADLINE[:1], tuple(DEPARTURES), demos=200, seeds=1),
     "init_from": _runs(("put_rubbish_in_bin",), ("from_BC",), demos=3, seeds=3),
     "own_robot": _runs(("lid",), ("own_robot",), demos=10, seeds=3),
     "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=2),
     "goals": _runs(TOLD, ("goals",), demos=40, seeds=2),
     "goal_methods": _runs(COMPARED, ("C2FARM_goals", "BC_goals"), demos=40, seeds=1),
+}
+EXPERIMENTS = {
+    "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=1),
+    "tasks": _runs(ALL, ("ARM",), demos=10, seeds=1),
+    "harder": _runs(HARDER, ("ARM", "BC"), demos=10, seeds=2),
+    "parts": [Run(task, name, 10, 0) for name, (tasks, _) in PARTS.items() for task in tasks],
+    "robosuite": _runs(ROBOSUITE, ("ARM", "BC"), demos=10, seeds=1),
+    "baselines": _runs(HEADLINE, ("SAC", "TD3"), demos=10, seeds=1),
+    "published": _runs(HEADLINE[:1], ("published",), demos=200, seeds=3),
+    "published_reach": _runs(HEADLINE[1:], ("published",), demos=200, seeds=1),
+    "departures": _runs(HEADLINE[:1], tuple(DEPARTURES), demos=200, seeds=1),
+    **{
+        name: [replace(run, object_networks=True) for run in runs]
+        for name, runs in _WITH_OBJECT_NETWORKS.items()
+    },
 }
 
 
@@ -223,13 +263,11 @@ def targets(experiment: str, found: dict[str, Any]) -> list[dict[str, Any]]:
     if experiment == "headline":
         least = {("ARM", "mean"): 0.85, ("ARM", "worst run"): 0.7}
     elif experiment == "tasks":
-        under = dict.fromkeys(VISUAL_FACTORS, found["ARM"]["mean"] - 0.1) | {
-            "miss": 0.75,
-            "slip": 0.75,
-            "together": 0.7,
-        }
-        least = {("ARM", f"under {name}"): rate for name, rate in under.items()}
-        least |= {("ARM", "mean"): 0.95, ("ARM", "worst task"): 0.85}
+        least = {("ARM", "mean"): 0.99, ("ARM", "worst task"): 0.85, ("ARM", "under together"): 0.97}
+    elif experiment == "harder":
+        least = {("BC", "mean"): 0.8, ("ARM", "mean"): 0.9, ("ARM", "worst task"): 0.75}
+    elif experiment == "robosuite":
+        least = {("BC", "worst task"): 0.7, ("ARM", "worst task"): 0.75}
     elif experiment == "few_demos":
         least = {("ARM", "mean"): 0.9, ("ARM", "worst run"): 0.5}
     elif experiment == "methods":

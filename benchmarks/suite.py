@@ -1,7 +1,8 @@
 """Train and score the learning experiments. Stop it at any time; the same command continues.
 
-python benchmarks/suite.py headline            # the default run, on two tasks and three seeds
+python benchmarks/suite.py headline            # the default run, on two tasks
 python benchmarks/suite.py --jobs 2            # all of them: hours
+.venv-robosuite/bin/python benchmarks/suite.py robosuite
 python benchmarks/suite.py --score-only --json
 """
 
@@ -82,6 +83,7 @@ def train(run: Run, logdir: Path, table: Path) -> None:
         rows.append(final | group | {"stage": stage, "under": group[stage], "invalid_action_rate": None})
     if run.variant.endswith("goals"):
         rows += [final | row for row in told(result.parent, run.task)]
+    table.parent.mkdir(exist_ok=True)
     write_atomically(table, csv_text(rows, COLUMNS).encode())
 
 
@@ -89,7 +91,7 @@ def train_missing(runs: list[Run], logdir: Path, results: Path, jobs: int) -> No
     missing = [run for run in dict.fromkeys(runs) if not run.table(results).exists()]
     with ThreadPoolExecutor(jobs) as pool:
         # Reading the results raises a failure or a Ctrl-C, which cancels the runs that have not begun.
-        list(pool.map(lambda run: train(run, logdir / run.name, run.table(results)), missing))
+        list(pool.map(lambda run: train(run, run.table(logdir).with_suffix(""), run.table(results)), missing))
 
 
 def main() -> None:
@@ -114,7 +116,9 @@ def main() -> None:
     )
     if not options.score_only:
         results.mkdir(parents=True, exist_ok=True)
-        runs = [run for runs in chosen.values() for run in runs]
+        # robosuite has an environment of its own, so it runs only when it is named.
+        named = options.experiments or [name for name in chosen if name != "robosuite"]
+        runs = [run for name in named for run in chosen[name]]
         train_missing(runs, options.logdir.resolve(), results, options.jobs)
     unfinished = [
         name for name, runs in chosen.items() if not all(run.table(results).exists() for run in runs)

@@ -164,7 +164,7 @@ def _lift_first_policy(document: Document) -> Document:
 
 def _lift_second_policy(document: Document) -> Document:
     spec = document["spec"] | {"observation": document["spec"]["observation"] | {"memory_size": 0}}
-    return fill_settings(document, 10) | {"spec": spec, "scene": None}
+    return fill_settings(document, 10) | {"spec": spec | {"table_height": None}, "scene": None}
 
 
 RUN_CONFIG = Format(

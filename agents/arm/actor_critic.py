@@ -14,9 +14,10 @@ from armkit.agents.arm.attention_targets import stored_pixel
 from armkit.agents.arm.batches import for_actor, for_attention, transitions_of
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import crop
-from armkit.agents.arm.losses import attention_td_loss, pose_cloning_loss
+from armkit.agents.arm.losses import attention_td_loss, cloning_loss, pose_cloning_loss
 from armkit.agents.arm.networks import CRITICS
 from armkit.agents.arm.policy import ArmPolicy, attend, best_return
+from armkit.agents.arm.zoom import overview, stride_of
 from armkit.agents.common.critics import CriticEnsemble, td_target
 from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
@@ -66,14 +67,16 @@ class ActorCritic(Learner):
         config, spec = self._config, self._spec
         sample = transitions_of(batch, self._policy.view(batch), config, spec)
         next_view = self._policy.view(batch, "_tp1")
-        sample = replace(sample, reward=sample.reward * config.reward_scale, next_view=next_view)
+        sample = replace(
+            sample, reward=sample.reward * config.reward_scale, next_view=overview(next_view, config, spec)
+        )
 
         images = for_attention(sample, config, spec, noise)
         attention = self._attention.update(step, replace(images, td_target=self.attention_targets(images)))
         move_target(self._attention_target, self._attention.network, config.qattention_tau)
 
-        next_crop = crop(next_view, self._next_pixel(batch, next_view), config, spec, noise)
-        crops = for_actor(replace(images, next_view=next_crop), config, spec, noise)
+        next_crop = crop(next_view, self._next_pixel(batch, next_view, sample.next_view), config, spec, noise)
+        crops = for_actor(replace(images, next_view=next_crop), sample, config, spec, noise)
         critic = self._update_critics(step, crops, noise)
         uses_q = ~batch["demo"].bool() | config.actor_q_on_demos
         actor = self.update_actor(step, crops, noise, uses_q, critic["target"])
@@ -94,12 +97,13 @@ class ActorCritic(Learner):
             pixel, _ = attend(self._attention.network, view, self._config, self._spec)
             return self._attention_target.at(view, pixel).amin(1, keepdim=True).float()
 
-    def _next_pixel(self, batch: Batch, next_view: View) -> Tensor:
+    def _next_pixel(self, batch: Batch, next_view: View, whole: View) -> Tensor:
         """Replay's pixels mark poses, so an attention that learns objects has to pick its own."""
         if self._config.attention_target == "object":
             with torch.no_grad():
-                return attend(self._attention.network, next_view, self._config, self._spec)[0]
-        return stored_pixel(batch, self._spec, next_view, batch["action"].float(), "_tp1")
+                return attend(self._attention.network, whole, self._config, self._spec)[0]
+        pixel = stored_pixel(batch, self._spec, next_view, batch["action"].float(), "_tp1")
+        return pixel // stride_of(self._config, self._spec)
 
     def _update_critics(self, step: int, crops: Transitions, noise: Noise) -> Terms:
         value = self._executor.next_values(self._next_pose_value, crops, noise.normal(*crops.action.shape))
@@ -132,7 +136,11 @@ class ActorCritic(Learner):
         poses = self._policy.actor(features)
         terms = self._sac.actor_loss(features, poses, noise, weight, value_scale)
         if self._config.pose_cloning_weight:
-            terms["cloning_loss"] = pose_cloning_loss(poses, crops)
+            # An actor that zooms is cloned at the demonstrated heading, and not at the one that it chose.
+            zooms, actor = self._config.zooms, self._policy.actor
+            terms["cloning_loss"] = (
+                cloning_loss(actor, features, crops) if zooms else pose_cloning_loss(poses, crops)
+            )
             terms["loss"] = terms["loss"] + self._config.pose_cloning_weight * terms["cloning_loss"]
         return terms
 

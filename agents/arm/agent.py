@@ -12,6 +12,7 @@ from armkit.agents.arm.cloning import Cloning
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.networks import ATTENTIONS
 from armkit.agents.arm.policy import ArmPolicy
+from armkit.agents.arm.zoom import overview
 from armkit.agents.common.compute import Compute
 from armkit.agents.common.executor import Executor
 from armkit.agents.common.inputs import PreprocessAgent
@@ -54,7 +55,8 @@ class NextBestPoseAgent(PolicyAgent):
         if self._latest is None:
             return {}
         view = self._policy.view({key: value[:_PICTURED_SAMPLES] for key, value in self._latest.items()})
-        return attention_pictures(view, *self._attention.look(view), self._config, self._spec)
+        pixel, heat_maps = self._attention.look(overview(view, self._config, self._spec))
+        return attention_pictures(view, pixel, heat_maps, self._config, self._spec)
 
 
 def build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:

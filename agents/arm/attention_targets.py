@@ -9,18 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.held import from_hand, holds
 from armkit.agents.arm.policy import NOT_CHOSEN, pixel_of
-from armkit.agents.common import rotations
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.transitions import Transitions
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec, Batch
+from armkit.helpers.observation import ObservationSpec
 from armkit.helpers.spaces import Action, ArmState, Pose
 
 _BELOW = 0.3
 """How much the height of an action above a point counts, since a gripper works from above its object."""
 _BARE, _UNSEEN = 0.15, 10.0
 """Metres that are added to the distance of the bare table, and of a pixel that shows nothing in the scene."""
+_BARE_BESIDE_MARKS, _CARRIED = 0.5, 0.3
+"""The same for an attention that sees marks: for the bare table, and for what moves with the hand."""
 _HAND, _HELD = 0.12, 0.06
 """Metres that are added to that of the hand's own points, and of those around its closed fingers."""
 _HAND_RADIUS, _HELD_RADIUS, _PAST_FINGERTIPS = 0.1, 0.12, 0.01
@@ -41,11 +45,14 @@ def stored_pixel(batch: Batch, spec: AgentSpec, view: View, action: Tensor, suff
     return pixel_of(index.gather(1, camera)[:, 0], view.rgb.shape[3])
 
 
-def with_object_target(batch: Transitions, spec: AgentSpec, noise: Noise) -> Transitions:
+def with_object_target(batch: Transitions, config: ArmConfig, spec: AgentSpec, noise: Noise) -> Transitions:
     """Labels the pixels of the object that each action is nearest, and makes one of them the target."""
     clean = batch.clean_view or batch.view
-    distance = target_distance(clean, Action.of(batch.action).position)
-    if spec.follows_path and spec.observation.include_pose:
+    target = Action.of(batch.action).position
+    distance = target_distance(clean, target, _BARE_BESIDE_MARKS if config.sees_marks else _BARE)
+    if spec.observation.include_pose and config.sees_marks:
+        distance += carried_penalty(clean, batch.hand, target, spec.observation)
+    if spec.observation.include_pose and spec.follows_path:
         distance += hand_penalty(clean, batch.hand)
     seen = batch.view.inside(spec.scene_bounds)[:, -1]
     label, pixel = object_target(distance, seen, noise)
@@ -55,11 +62,11 @@ def with_object_target(batch: Transitions, spec: AgentSpec, noise: Noise) -> Tra
     return replace(batch, pixel_label=label, pixel=batch.pixel.where(keeps[:, None], pixel), clean_view=None)
 
 
-def target_distance(view: View, position: Tensor) -> Tensor:
+def target_distance(view: View, position: Tensor, bare: float) -> Tensor:
     """Metres (B, H, W) from each point to an action's position. Its object's points have the least."""
     x, y, z = (view.cloud[:, -3:] - position[:, :, None, None]).unbind(1)
     z = functional.leaky_relu_(z, _BELOW)
-    return (x * x).addcmul_(y, y).addcmul_(z, z).sqrt_().add_(view.bare_table[:, -1], alpha=_BARE)
+    return (x * x).addcmul_(y, y).addcmul_(z, z).sqrt_().add_(view.bare_table[:, -1], alpha=bare)
 
 
 def hand_penalty(view: View, hand: Tensor | None) -> Tensor:
@@ -67,15 +74,30 @@ def hand_penalty(view: View, hand: Tensor | None) -> Tensor:
 
     The hand is the nearest thing to a short move in mid-air, and says nothing of where that move leads.
     """
-    arm = ArmState.of(view.low_dim)
-    pose = arm if hand is None else Pose.of(hand)
-    offsets = view.cloud[:, -3:].flatten(2) - pose.position[:, :, None]
-    ahead = (rotations.quaternion_to_matrix(pose.quat_xyzw)[:, None, :, 2] @ offsets)[:, 0]
-    x, y, z = offsets.unbind(1)
-    square = (x * x).addcmul_(y, y).addcmul_(z, z)
+    ahead, square = from_hand(view.cloud[:, -3:].flatten(2), _hand_seen(view, hand))
     own = (ahead < _PAST_FINGERTIPS) & (square - ahead * ahead < _HAND_RADIUS**2)
-    held = (square < _HELD_RADIUS**2) & ~arm.is_open[:, None]
+    held = (square < _HELD_RADIUS**2) & ~ArmState.of(view.low_dim).is_open[:, None]
     return torch.maximum(_HAND * own, _HELD * held).unflatten(1, view.cloud.shape[2:])
+
+
+def carried_penalty(view: View, hand: Tensor | None, target: Tensor, spec: ObservationSpec) -> Tensor:
+    """Metres (B, H, W) to add to the distance of what moves with the hand, and so shows no place to go.
+
+    When the hand backs away to the `target`, what it holds is spared, since a lift has no other object. If it
+    carries that back at a slant, all is spared, since the place that it goes to may lie beside the wrist.
+    """
+    ahead, square = from_hand(view.cloud[:, -3:].flatten(2), _hand_seen(view, hand))
+    aside = square - ahead * ahead
+    advance, reach = from_hand(target[:, :, None], _hand_seen(view, hand))
+    arm, backs_away = ArmState.of(view.low_dim), advance < -0.02
+    slants = holds(arm, spec) & backs_away & (reach - advance * advance > 0.025**2)
+    own = (ahead < -0.03) & (aside < 0.12**2) & ~slants
+    held = (ahead < 0.03) & (aside < 0.06**2) & ~(arm.is_open[:, None] | backs_away)
+    return _CARRIED * (own | held).unflatten(1, view.cloud.shape[2:])
+
+
+def _hand_seen(view: View, hand: Tensor | None) -> Pose | ArmState:
+    return ArmState.of(view.low_dim) if hand is None else Pose.of(hand)
 
 
 def object_target(distance: Tensor, seen: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:

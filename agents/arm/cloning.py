@@ -8,7 +8,7 @@ from torch import Tensor
 from armkit.agents.arm.attention import QAttentionAgent
 from armkit.agents.arm.batches import for_actor, for_attention, transitions_of
 from armkit.agents.arm.config import ArmConfig
-from armkit.agents.arm.losses import pose_cloning_loss
+from armkit.agents.arm.losses import cloning_loss
 from armkit.agents.arm.policy import ArmPolicy
 from armkit.agents.common.executor import Executor, rows
 from armkit.agents.common.noise import Noise
@@ -42,7 +42,7 @@ class Cloning(Learner):
         actor: Terms = {}
 
         def update_actor() -> None:
-            losses = self._executor.losses(self._actor_loss, for_actor(images, config, spec, noise))
+            losses = self._executor.losses(self._actor_loss, for_actor(images, sample, config, spec, noise))
             actor.update(self._actor_optimiser.minimise(losses, lr_scale=config.lr_scale(step)))
 
         # Neither half needs the other's step, so they can run concurrently.
@@ -56,7 +56,7 @@ class Cloning(Learner):
         return {"attention_optimiser": self._attention.optimiser, "actor_optimiser": self._actor_optimiser}
 
     def _actor_loss_of(self, crops: Transitions) -> Terms:
-        loss = pose_cloning_loss(self._policy.actor(self._policy.encoder(crops.view)), crops)
+        loss = cloning_loss(self._policy.actor, self._policy.encoder(crops.view), crops)
         return {"cloning_loss": loss, "loss": self._config.pose_cloning_weight * loss}
 
 

@@ -39,6 +39,7 @@ _FOR_CRITICS = (
     *("method.discount", "replay.n_step", "method.qattention_tau", "method.q_conf", *_POSE_CRITICS),
     *("method.actor_q_weight", "method.actor_q_on_demos", *_Q_LOSS, *_ENTROPY),
 )
+_USE_DEFAULT = "method.pose_network=equivariant"
 _POSE_NOISE = ("method.position_noise", "method.rotation_noise")
 
 
@@ -49,7 +50,7 @@ class ArmConfig(RecipeConfig):
         "memory",
         *("activation", "crop_shape", "published_crop", "pose_network", "pose_width", "crop_points"),
         *("qattention_network", "qattention_filters", "qattention_norm", "attention_target", "action_bounds"),
-        "pose_coordinates",
+        *("pose_coordinates", "qattention_resolution"),
     )
 
     ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
@@ -62,13 +63,14 @@ class ArmConfig(RecipeConfig):
     crop_shape: Shape = (16, 16)
     """(height, width) in pixels of the crop that `conv` and `point` networks see."""
     crop_points: PositiveCount = 128
-    """How many points `object` networks see."""
+    """How many points `object` and `equivariant` networks see of the object."""
     published_crop: bool = False
     """Whether the crop is one pixel off past the image's centre, as imported weights expect."""
 
-    qattention_network: Literal["twin", "compact", "relief"] = "twin"
+    qattention_network: Literal["twin", "compact", "relief", "marks"] = "twin"
     """`twin` is two independent U-Nets. `compact` is one small U-Net with two heads, which also takes
-    proprioception. `relief` is `compact` without world coordinates, and values each pixel by itself."""
+    proprioception. `relief` is `compact` without world coordinates, and values each pixel by itself.
+    `marks` is `relief` that also sees what lies flat on the table."""
     attention_target: Literal["pose", "object"] = "pose"
     """What the attention learns to select: the pixel of the next `pose`, or the `object` nearest to it."""
     qattention_filters: Sizes = (16, 16)
@@ -78,7 +80,9 @@ class ArmConfig(RecipeConfig):
     qattention_batch_share: Fraction = 1.0
     """With no critic, the fraction of each batch that trains the U-Net. The actor learns from all of it."""
     qattention_window: PositiveCount | None = None
-    """`object` networks train on this many rows and columns of an image, and act on all. `null` is all."""
+    """Networks that see an object's points train on this many rows and columns of an image. `null` is all."""
+    qattention_resolution: PositiveCount | None = None
+    """With `equivariant` networks, the attention takes about this many rows and columns. `null` is all."""
     qattention_lr: Positive = 5e-4
     """Adam's learning rate for the U-Net."""
     qattention_tau: Fraction = 0.005
@@ -93,9 +97,10 @@ class ArmConfig(RecipeConfig):
     """Practice samples its pixel from a softmax of Q at this temperature, which is a fraction of the success
     reward. 0 takes the best pixel."""
 
-    pose_network: Literal["conv", "point", "object"] = "conv"
+    pose_network: Literal["conv", "point", "object", "equivariant"] = "conv"
     """The actor and critics. `conv` is convolutions on a crop, `point` is point networks on a crop, and
-    `object` is point networks on the points around an object."""
+    `object` is point networks on the points around an object. `equivariant` takes those points at full
+    resolution and others from the whole scene, and chooses among several poses."""
     pose_coordinates: Literal["world", "crop"] = "world"
     """Whether `conv` networks measure positions from the `world`'s origin, or from the `crop`'s centre."""
     action_bounds: Reach = "demos"
@@ -111,6 +116,8 @@ class ArmConfig(RecipeConfig):
     e."""
     rotation_noise: Positive = 0.08
     """The same for rotation, in radians."""
+    noisy_share: Fraction = 1.0
+    """The fraction of practice actions whose pixel and pose are sampled. The others take the likeliest."""
     next_best_pose_critic_lr: Positive = 2.5e-3
     """Adam's learning rate for the critics."""
     next_best_pose_critic_weight_decay: NonNegative = 1e-5
@@ -182,7 +189,9 @@ class ArmConfig(RecipeConfig):
             if no_practice:
                 yield replace(no_practice, keys=_POSE_NOISE)
         if no_practice:
-            yield replace(no_practice, keys=("method.attention_noise", "method.self_imitation"))
+            yield replace(
+                no_practice, keys=("method.attention_noise", "method.noisy_share", "method.self_imitation")
+            )
         if self.include_time or not self.include_pose:
             fix = "method.include_time=false method.include_pose=true"
             yield Idle(("method.memory",), "a policy that has the pose and no clock", fix)
@@ -194,14 +203,16 @@ class ArmConfig(RecipeConfig):
             yield Idle(("method.self_imitation",), "a cloning loss", "method.pose_cloning_weight=1")
 
     def _idle_in_networks(self) -> Iterator[Idle]:
-        if self.pose_network == "object":
+        if self.sees_points:
             keys = ("method.crop_shape", "method.published_crop", "method.crop_jitter")
             yield Idle(keys, "networks that see a window of the image", "method.pose_network=conv")
         else:
             keys_of_points = ("method.crop_points", "method.qattention_window")
-            yield Idle(keys_of_points, "networks that see an object's points", "method.pose_network=object")
+            yield Idle(keys_of_points, "networks that see an object's points", _USE_DEFAULT)
+        if not self.zooms:
+            yield Idle(("method.qattention_resolution",), "equivariant networks", _USE_DEFAULT)
         if self.pose_network == "conv":
-            yield Idle(_POSE_NOISE, "point networks", "method.pose_network=object")
+            yield Idle(_POSE_NOISE, "point networks", _USE_DEFAULT)
         else:
             keys = ("method.action_bounds", "method.pose_coordinates", "method.q_conf")
             yield Idle(keys, "conv networks", "method.pose_network=conv")
@@ -224,11 +235,25 @@ class ArmConfig(RecipeConfig):
             yield Idle((*keys, "method.actor_q_weight"), user, "method.actor_q_on_demos=true")
 
     def check_image_shape(self, shape: tuple[int, int]) -> None:
-        if self.pose_network != "object" and (self.crop_shape[0] > shape[0] or self.crop_shape[1] > shape[1]):
+        if not self.sees_points and (self.crop_shape[0] > shape[0] or self.crop_shape[1] > shape[1]):
             raise ArmkitError(
                 f"method.crop_shape {list(self.crop_shape)} does not fit in an image {shape[0]} high and "
                 f"{shape[1]} wide. Make it smaller, or raise rlbench.camera_resolution."
             )
+
+    @property
+    def sees_points(self) -> bool:
+        """Whether the actor takes the points around an object, and not a rectangle of the image."""
+        return self.pose_network in ("object", "equivariant")
+
+    @property
+    def zooms(self) -> bool:
+        """Whether the actor takes its points at full resolution, so that the attention need not."""
+        return self.pose_network == "equivariant"
+
+    @property
+    def sees_marks(self) -> bool:
+        return self.qattention_network == "marks"
 
     def trains_a_critic(self) -> bool:
         return self.learn_from_reward
@@ -241,7 +266,7 @@ class ArmConfig(RecipeConfig):
 
     def sizes_of_networks(self) -> dict[str, tuple[int, int]]:
         crop_key, crop = "method.crop_shape", math.prod(self.crop_shape)
-        if self.pose_network == "object":
+        if self.sees_points:
             crop_key, crop = "method.crop_points", self.crop_points
         return {
             "method.qattention_filters": (sum(self.qattention_filters), sum(ArmConfig.qattention_filters)),

@@ -1,22 +1,30 @@
 """What the actor and critics see around the pixel that the attention chose."""
 
-import torch
 from torch import Tensor
 
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.zoom import (
+    CORE,
+    TABLE_THINNING,
+    dither,
+    overview,
+    point_at,
+    squared_distance,
+    windows,
+    zoom,
+)
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.scene import foreground_mask
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec
 
-_CORE = 0.03
-"""Metres from a crop's centre within which points are equally likely to be in it."""
-_TABLE_THINNING = 60
-_GOLDEN_RATIO = 0.618034
-
 
 def crop(view: View, pixel: Tensor, config: ArmConfig, spec: AgentSpec, noise: Noise | None = None) -> View:
-    """The kind of crop that the pose network takes, around each (row, column)."""
+    """The kind of crop that the pose network takes, around each (row, column) of the view's `overview`."""
+    if config.zooms:
+        whole = overview(view, config, spec)
+        centre = point_at(whole, pixel)
+        return zoom(windows(view, centre, spec), whole, centre, config.crop_points, spec, noise)
     if config.pose_network == "object":
         return points_around(view, pixel, view.inside(spec.scene_bounds)[:, -1], config.crop_points, noise)
     return window_at(view, pixel, config)
@@ -41,12 +49,8 @@ def points_around(view: View, pixel: Tensor, seen: Tensor, count: int, noise: No
     """
     cloud = view.cloud[:, -3:].flatten(2)
     centre = pixel[:, :1] * view.rgb.shape[3] + pixel[:, 1:]
-    x, y, z = (cloud - cloud.gather(2, centre[:, None].expand(-1, 3, 1))).unbind(1)
-    thinning = (
-        foreground_mask(view.heights[:, -1].flatten(1)).mul_(-_TABLE_THINNING).add_(1 + _TABLE_THINNING)
-    )
-    dither = (torch.arange(cloud.shape[2], device=cloud.device) * _GOLDEN_RATIO).frac_()
-    dither = (dither + noise.fraction(1)).frac_() if noise else dither
-    rank = (x * x).addcmul_(y, y).addcmul_(z, z).add_(_CORE**2).mul_(thinning).mul_(dither + 0.02)
+    rank = squared_distance(cloud, point_at(view, pixel)).add_(CORE**2)
+    thinning = foreground_mask(view.heights[:, -1].flatten(1)).mul_(-TABLE_THINNING).add_(1 + TABLE_THINNING)
+    rank = rank.mul_(thinning).mul_(dither(rank, noise.fraction(1) if noise else None))
     rank = rank.div_(seen.flatten(1)).scatter_(1, centre, -1.0)
     return view.at(rank.topk(min(count, rank.shape[1]), largest=False).indices[:, None])

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import crop
 from armkit.agents.arm.networks import ACTORS, ENCODERS
+from armkit.agents.arm.zoom import overview, stride_of
 from armkit.agents.common.noise import with_gumbel_noise
 from armkit.agents.common.outputs import Decision, action_from
 from armkit.agents.common.view import View
@@ -32,13 +33,17 @@ class ArmPolicy(nn.Module):
 
     def forward(self, observation: Batch, generator: torch.Generator | None = None) -> Decision:
         config, spec, view = self._config, self._spec, self.view(observation)
-        pixel, q = attend(self.attention, view, config, spec, generator)
+        if generator and config.noisy_share < 1 and torch.rand((), generator=generator) >= config.noisy_share:
+            generator = None
+        pixel, q = attend(self.attention, overview(view, config, spec), config, spec, generator)
         poses = self.actor(self.encoder(crop(view, pixel, config, spec)))
+        stride, (rows, columns) = stride_of(config, spec), view.rgb.shape[2:]
+        heat = heat_map(q).repeat_interleave(stride, 1).repeat_interleave(stride, 2)[:, :rows, :columns]
         return Decision(
             action_from(poses, generator),
             value=q[torch.arange(len(q), device=q.device), *pixel.T],
-            pixels=self._by_camera(pixel),
-            attention=heat_map(q).unflatten(1, (len(spec.observation.cameras), -1)),
+            pixels=self._by_camera(pixel * stride),
+            attention=heat.unflatten(1, (len(spec.observation.cameras), -1)),
         )
 
     def view(self, batch: Batch, suffix: str = "") -> View:

@@ -35,9 +35,14 @@ class RecipeConfig(MethodConfig):
     lr_decay_updates: Count = 0
     """Updates over which learning rates fall to a tenth; 0 keeps them constant. A recipe's value is scaled
     with `framework.training_iterations`."""
+    lr_restart_updates: Count = 0
+    """After `lr_decay_updates`, learning rates rise to 0.6 of their first value at each multiple of this many
+    updates, and fall again. 0 leaves them at a tenth."""
 
     def is_told_the_time(self) -> bool:
         return self.include_time
 
     def lr_scale(self, step: int) -> float:
+        if self.lr_restart_updates and step >= self.lr_decay_updates > 0:
+            return 0.6 - 0.5 * (step / self.lr_restart_updates % 1)
         return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

@@ -61,10 +61,9 @@ def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Tran
         jittered = arm.position + _JITTER * noise.normal(count, 3)
         position = (target.position + offset).where(restarts | retreats, jittered)
         shift = (position - arm.position) * approaches
-        hand = arm.position + _HAND_BEHIND * functional.normalize(approach, dim=1)
 
         action = torch.cat(Action(arm.position, arm.quat_xyzw, arm.gripper), 1).where(retreats, action)
-        view = replace(view, cloud=_with_hand_moved(view, hand, shift))
+        view = with_hand_moved(view, batch, shift)
         if view.memory is not None:
             # Other steps are shown as the second try, back from a miss beside their target.
             missed = restarts | retreats
@@ -82,9 +81,13 @@ def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Tran
     return replace(batch, view=replace(view, low_dim=torch.cat(arm, 1)), action=action, td_weight=td_weight)
 
 
-def _with_hand_moved(view: View, hand: Tensor, shift: Tensor) -> Tensor:
-    """The cloud with the hand's points shifted. Otherwise they would give away where the retreat leads."""
+def with_hand_moved(view: View, stored: Transitions, shift: Tensor) -> View:
+    """A view of `stored` with the hand's points shifted. Otherwise they would show where a retreat leads."""
+    fingertips = ArmState.of(stored.view.low_dim).position
+    hand = fingertips + _HAND_BEHIND * functional.normalize(
+        fingertips - Action.of(stored.action).position, dim=1
+    )
     frames = view.cloud.unflatten(1, (-1, 3))
     hand, shift = hand[:, None, :, None, None], shift[:, None, :, None, None]
     inside = sum_of_three((frames - hand).square_(), 2).lt_(_HAND_RADIUS**2).mul_(view.valid[:, :, None])
-    return frames.addcmul(inside, shift).flatten(1, 2)
+    return replace(view, cloud=frames.addcmul(inside, shift).flatten(1, 2))

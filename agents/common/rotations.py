@@ -64,3 +64,14 @@ def angle_between_matrices(a: Tensor, b: Tensor) -> Tensor:
 def _cross_matrix(vector: Tensor) -> Tensor:
     basis = torch.eye(3, device=vector.device).expand(len(vector), 3, 3)
     return basis.cross(vector[:, None].expand(-1, 3, -1), dim=2)
+
+
+def pointing_down(heading: Tensor) -> Tensor:
+    """The quaternions (B, 4) of a gripper that points down, turned about the vertical by radians (B,)."""
+    zero = torch.zeros_like(heading)
+    return torch.stack([-(heading / 2).sin(), (heading / 2).cos(), zero, zero], 1)
+
+
+def heading_of(quat_xyzw: Tensor) -> Tensor:
+    """The heading (B,) of the nearest `pointing_down`. Only a gripper that points straight up has none."""
+    return 2 * torch.atan2(-quat_xyzw[:, 0], quat_xyzw[:, 1])

@@ -11,6 +11,8 @@ from armkit.helpers.observation import ObservationSpec
 _FLAT = 0.012
 """Metres from the table's height within which a point counts as part of it."""
 _HEIGHT_BINS, _BIN = 256, 0.01
+_TABLE_DRIFT = 0.012
+"""Metres from the table's usual height at which points count half."""
 _MARK = 0.24
 """How far in some channel, of -1 to 1, a mark on the table is from the table's usual colour."""
 _DIMMED = 0.25
@@ -28,14 +30,21 @@ def within(cloud: Tensor, bounds: tuple[float, ...]) -> Tensor:
     return x.mul_(y).mul_(z)
 
 
-def table_height(cloud: Tensor, valid: Tensor, bounds: tuple[float, ...]) -> Tensor:
-    """The most common height (B,) among the points inside the bounds, or just under them."""
+def table_height(cloud: Tensor, valid: Tensor, bounds: tuple[float, ...], usual: float | None) -> Tensor:
+    """The most common height (B,) among the points inside the bounds, or just under them.
+
+    Heights count for less the further they are from the `usual` one, so a floor may fill more of the view.
+    """
     cloud, low = cloud[:, :, ::3, ::3].contiguous(), bounds[2] - 0.1
     seen = within(cloud, (*bounds[:2], low, *bounds[3:])).mul_(valid[:, :, ::3, ::3]).flatten(1)
     heights = cloud[:, 2::3].flatten(1) - low
     bins = (heights / _BIN).long().clamp(0, _HEIGHT_BINS - 1)
     counts = seen.new_zeros(len(seen), _HEIGHT_BINS).scatter_add_(1, bins, seen)
-    rough = ((counts[:, :-1] + counts[:, 1:]).argmax(1, keepdim=True) + 1) * _BIN
+    counts = counts[:, :-1] + counts[:, 1:]
+    if usual is not None:
+        levels = low + _BIN * torch.arange(1, _HEIGHT_BINS, device=counts.device)
+        counts = counts / (1 + ((levels - usual) / _TABLE_DRIFT).square())
+    rough = (counts.argmax(1, keepdim=True) + 1) * _BIN
     near = (heights - rough).abs_().lt_(1.5 * _BIN).mul_(seen)
     return low + (heights * near).sum(1) / near.sum(1).clamp(min=1)
 

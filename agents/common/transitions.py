@@ -36,10 +36,13 @@ class Transitions:
     # The learner or an augmentation sets these, where it needs them.
     next_view: View = _ABSENT
     cloning_weight: Tensor = _ABSENT
+    is_demo: Tensor = _ABSENT
     pixel: Tensor = _ABSENT
     """(B, 2): the (row, column) that the attention should pick."""
     pixel_label: Tensor = _ABSENT
     """(B, H, W): a distribution over such pixels."""
+    turns: Tensor = _ABSENT
+    """(B, K): radians from the action's heading, at which an actor that scores headings is asked."""
     td_target: Tensor = _ABSENT
     """(B,): what the attention's value at `pixel` should be."""
     clean_view: View | None = None

@@ -45,7 +45,7 @@ class View:
         if not timed:
             low_dim = low_dim.clone()
             ArmState.of(low_dim).time.fill_(1.0)
-        table = table_height(cloud, valid, spec.scene_bounds)
+        table = table_height(cloud, valid, spec.scene_bounds, spec.table_height)
         return cls(rgb, cloud, valid, low_dim, table, batch.get("goal"), batch.get(f"memory{suffix}"))
 
     @property
@@ -79,6 +79,10 @@ class View:
             image.flatten(2).gather(2, flat.expand(-1, image.shape[1], -1)).unflatten(2, index.shape[1:])
             for image in (self.rgb, self.cloud, self.valid)
         )
+        return self.showing(rgb, cloud, valid)
+
+    def showing(self, rgb: Tensor, cloud: Tensor, valid: Tensor) -> "View":
+        """The view with other images."""
         # Torch 2.6 cannot compile `replace`.
         return View(rgb, cloud, valid, self.low_dim, self.table, self.goal, self.memory)
 

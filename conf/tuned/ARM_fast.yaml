@@ -1,30 +1,37 @@
 # @package _global_
 replay:
   sample_failures: false
+  capacity: 10000
+  demo_fraction: 0.5
 framework:
   max_iterations: 10000
+  replay_ratio: 16
+rlbench:
+  camera_resolution: [128, 128]
 method:
   activation: relu
   discount: 0.9
   reward_scale: 0.01
   grad_clip_by: norm
   lr_decay_updates: 2000
+  lr_restart_updates: 1000
   include_pose: true
   include_time: false
   memory: true
 
-  qattention_network: relief
+  qattention_network: marks
   attention_target: object
   qattention_filters: [16, 24, 32]
   qattention_batch_share: 0.5
-  qattention_window: 64
+  qattention_resolution: 64
   qattention_lr: 2.0e-3
   qattention_tau: 0.02
   qattention_lambda_qreg: 0.0
   qattention_grad_clip: 10.0
   attention_noise: 0.1
 
-  pose_network: object
+  pose_network: equivariant
+  noisy_share: 0.25
   next_best_pose_actor_lr: 2.0e-3
   next_best_pose_actor_grad_clip: 10.0
 
@@ -45,7 +52,5 @@ method:
 
   augment_looks: true
   augment_misses: true
-  augment_shift: 0.1
-  augment_yaw: 0.6
   augment_pixels: 4
   crop_jitter: 2

@@ -78,6 +78,10 @@ BACKEND = Backend(
         "rlbench.scene_bounds": (-0.35, -0.55, 0.75, 0.4, 0.55, 1.25),
         "rlbench.episode_length": 15,
         "framework.test_episodes": 50,
+        # An action costs as much as five updates here.
+        "framework.replay_ratio": 64,
+        "framework.eval_freq": 1000,
+        "framework.max_iterations": 6000,
     },
     tasks=_tasks,
     task_name=_task_name,

@@ -78,6 +78,8 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     spec, transitions = add_demos(replay, demos, config.method, env, observation, goals)
     if source:
         spec = carry_bounds(source, spec, keypoint_positions(demos, env))
+    scene = scene_of(demos, env, spec)
+    spec = replace(spec, table_height=scene.table)
     metadata = PolicyMetadata(
         recipe=config.recipe,
         seed=run.seed,
@@ -87,7 +89,7 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
         rlbench=env,
         goals=goals,
         demos=demo_facts(demos, env, observation),
-        scene=scene_of(demos, env, spec),
+        scene=scene,
         simulated=run.backend.simulated,
     )
     progress = Progress(

@@ -80,6 +80,8 @@ OTHER_VALUES = {
     "method.voxel_features": ["plain", "relief"],
     "method.rotation_resolution": [30],
     "method.qattention_window": [8],
+    "method.qattention_resolution": [6],
+    "method.noisy_share": [0.0],
     "method.image_crop_size": [4],
     "method.crop_points": [8],
     "method.lr_decay_updates": [2],

@@ -23,7 +23,8 @@ SPEC = AgentSpec(
 )
 GRIPPER_DOWN = torch.tensor([0.0, 1.0, 0.0, 0.0])
 RECIPES = ["paper", "paper_small", "fast"]
-WINDOWED = {
+OBJECT = {"qattention_network": "relief", "pose_network": "object", "augment_shift": 0.1, "augment_yaw": 0.6}
+WINDOWED = OBJECT | {
     "qattention_network": "compact",
     "attention_target": "pose",
     "pose_network": "point",
@@ -34,10 +35,11 @@ WINDOWED = {
 
 
 def config_for(recipe, **changes):
-    """With a critic, unless `changes` say otherwise. `windowed` is `fast` with the networks of version 1."""
-    config = compose_config([f"recipe={'fast' if recipe == 'windowed' else recipe}"]).method
+    """With a critic, unless `changes` say otherwise. `windowed` and `object` are older networks."""
+    earlier = {"windowed": WINDOWED, "object": OBJECT}
+    config = compose_config([f"recipe={'fast' if recipe in earlier else recipe}"]).method
     changes = {"crop_shape": (4, 4), "crop_points": 16, "learn_from_reward": True} | changes
-    return replace(config, **(WINDOWED if recipe == "windowed" else {}) | changes)
+    return replace(config, **earlier.get(recipe, {}) | changes)
 
 
 def view(rgb, cloud, valid):

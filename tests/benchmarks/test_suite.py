@@ -11,6 +11,14 @@ def test_each_variant_is_a_valid_config_of_its_own():
     )
 
 
+def test_runs_with_the_object_networks_have_them_unless_their_variant_says_otherwise():
+    def networks(variant):
+        run = experiments.Run("reach_target", variant, 3, 0, object_networks=True)
+        return compose_config(run.settings).method.pose_network
+
+    assert [networks(variant) for variant in ("ARM", "BC", "conv_actor")] == ["object", "object", "conv"]
+
+
 def test_a_lead_pairs_seeds_and_allows_for_the_scenes():
     runs = experiments._runs(("reach_target", "pick_and_lift"), ("ARM",), demos=10, seeds=3)
     first = dict(zip(runs, [0.9, 0.5, 1.0, 0.7, 0.8, 0.8], strict=True))

@@ -46,7 +46,7 @@ def begin_unchecked(plan, words):
         ),
         ("method=BC", "replay.prioritisation=true", "method=ARM method.learn_from_reward=true"),
         ("method=BC", "replay.demo_fraction=0.9", "method=ARM framework.train_envs=1"),
-        ("recipe=paper", "method.crop_points=64", "method.pose_network=object"),
+        ("recipe=paper", "method.crop_points=64", "method.pose_network=equivariant"),
         ("method=C2FARM recipe=paper", "method.angle_smoothing=5", "method.cloning_weight=1"),
         (
             "method=QTE method.tree_during_act=false",

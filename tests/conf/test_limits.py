@@ -126,7 +126,7 @@ def test_a_submitted_job_is_held_to_what_it_asks_for_and_not_to_this_machine():
     pytest.importorskip("submitit")
 
     def planned(*words):
-        cluster, rest = split_cluster(["cluster=slurm", "replay.batch_size=200000", *words])
+        cluster, rest = split_cluster(["cluster=slurm", "replay.batch_size=50000", *words])
         return plan_jobs(rest, cluster=cluster)
 
     no_gpu = "cluster.gpus_per_node=null"
@@ -137,7 +137,7 @@ def test_a_submitted_job_is_held_to_what_it_asks_for_and_not_to_this_machine():
         with pytest.raises(ArmkitError, match=r"cluster\.mem_gb asks for 34\.4 GB"):
             planned(cpu)
     with pytest.raises(ArmkitError, match="on the GPU"):
-        planned("replay.batch_size=16000000")
+        planned("replay.batch_size=4000000")
     with pytest.raises(ArmkitError, match=r"this process may use 16\.0 GB"):
         planned("cluster=local")
 
@@ -164,7 +164,7 @@ def test_a_plug_in_is_judged_by_its_own_networks_even_with_our_settings(monkeypa
     [
         "recipe=fast method.qattention_filters=[64,96,128] replay.timesteps=2",
         "recipe=fast method.qattention_filters=[4] method.pose_width=256",
-        "recipe=fast framework.precision=bf16 replay.batch_size=8 framework.micro_batch=4",
+        "method.pose_network=object framework.precision=bf16 replay.batch_size=8 framework.micro_batch=4",
         "recipe=paper method.qattention_filters=[48,64] method.pose_width=2",
         "recipe=paper",
         "recipe=paper method=BC method.qattention_filters=[2] method.pose_width=64 method.crop_shape=[32,32]",

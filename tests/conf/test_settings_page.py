@@ -36,7 +36,5 @@ def test_a_setting_needs_a_docstring_of_its_own_or_an_inherited_one():
 
 
 def test_a_row_shows_what_a_recipe_changes_for_each_method():
-    assert (
-        "| `rlbench.camera_resolution` | `[128,128]` | `[64,64]`; C2FARM, QTE: `[80,80]` | `[64,64]` |"
-        in PAGE
-    )
+    fast = "`[128,128]`; C2FARM, QTE: `[80,80]`; SAC, TD3: `[64,64]`"
+    assert f"| `rlbench.camera_resolution` | `[128,128]` | {fast} | `[64,64]` |" in PAGE

@@ -83,6 +83,8 @@ def shortened(words, encoder):
         words = words + SHORT_TRAINING.split() + upgrades.split()
         if any(word.startswith(("rlbench.goals=", "rlbench.tasks=")) for word in words):
             words.append(f"rlbench.goal_encoder={encoder}")
+        if "rlbench.tasks=all" in words:
+            words.append("rlbench.episode_length=18")  # A demo of the tower has so many keypoints.
         if "rlbench.variation=all" in words:
             words.append("rlbench.demos=4")  # Or a goal that the page names is not taught.
     elif words[0] == "eval" and "--demos" not in words:

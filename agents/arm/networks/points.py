@@ -28,7 +28,7 @@ _REACH = 4.0
 """Scaled offsets are clamped to this, so that the far background cannot dominate."""
 _NEAR = 0.065
 """Metres past the nearest point at which others fade out."""
-_OBJECT = 0.085
+OBJECT = 0.085
 """Metres from where an `object` actor looks at which points fade out."""
 _ABSENT = -1e4
 """Added to a hole's features and votes, so that pooling and softmax pass it over."""
@@ -52,17 +52,17 @@ class Points(NamedTuple):
 
 
 def proprioception(config: ArmConfig, spec: AgentSpec) -> Proprioception:
-    return Proprioception(spec.observation, config.pose_network == "object", config.include_time)
+    return Proprioception(spec.observation, config.sees_points, config.include_time)
 
 
-def _appearance_size(config: ArmConfig) -> int:
-    return 6 if config.pose_network == "object" else 4
+def appearance_size(config: ArmConfig) -> int:
+    return 6 if config.sees_points else 4
 
 
 class PointEncoder(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__()
-        self._state = proprioception(config, spec)
+        self._state, self._dims_table = proprioception(config, spec), not config.zooms
 
     def forward(self, crop: View) -> Points:
         frames = crop.valid.shape[1]
@@ -72,7 +72,8 @@ class PointEncoder(nn.Module):
             heights = crop.heights
             foreground = foreground_mask(heights)
             height = (heights / 0.1).clamp(-3, 3 * height_range(self._state.spec))
-            rgb, others = normalised_colours(rgb, foreground), [foreground, height, age]
+            rgb = normalised_colours(rgb, foreground if self._dims_table else torch.ones_like(foreground))
+            others = [foreground, height, age]
         position, colour = (
             image.flatten(2).unflatten(1, (-1, 3)).mT.flatten(1, 2) for image in (crop.cloud, rgb)
         )
@@ -117,7 +118,7 @@ def _faded(points: Points, absent: Tensor) -> Points:
     return Points(points.position, points.appearance, absent, points.state, points.gripper)
 
 
-def _length(vectors: Tensor) -> Tensor:
+def length(vectors: Tensor) -> Tensor:
     """(B, N, 1). `norm` is slow along so short an axis."""
     return (vectors.square() @ vectors.new_ones(vectors.shape[2], 1)).sqrt()
 
@@ -133,7 +134,7 @@ class PointCritic(nn.Module):
         super().__init__()
         width, context = config.pose_width, proprioception(config, spec).size + 1
         self.bodies = nn.ModuleList(
-            PointLayer(3 + _appearance_size(config), context, width, config.activation)
+            PointLayer(3 + appearance_size(config), context, width, config.activation)
             for _ in range(ENSEMBLE_SIZE)
         )
         self.heads = nn.ModuleList(
@@ -193,16 +194,23 @@ class PoseGaussian:
         return rotations.angle_between_matrices(self.frame, rotations.quaternion_to_matrix(quat_xyzw))
 
 
-class AnchoredActor(nn.Module):
-    """Points vote for an anchor among themselves; a second pass, centred there, gives the pose."""
+class GaussianActor(nn.Module):
+    """An actor that gives a `PoseGaussian`."""
 
     target_entropy = GAUSSIAN_SIZE * math.log(2 * math.pi * math.e) / 2
 
     def __init__(self, config: ArmConfig) -> None:
         super().__init__()
-        self.gripper_down = nn.Buffer(torch.tensor([0.0, 0, -1, -1, 0, 0]), persistent=False)
         std = torch.tensor([config.position_noise, config.rotation_noise]).repeat_interleave(3)
         self.base_std = nn.Buffer(std, persistent=False)
+
+
+class AnchoredActor(GaussianActor):
+    """Points vote for an anchor among themselves; a second pass, centred there, gives the pose."""
+
+    def __init__(self, config: ArmConfig) -> None:
+        super().__init__(config)
+        self.gripper_down = nn.Buffer(torch.tensor([0.0, 0, -1, -1, 0, 0]), persistent=False)
 
     def poses(self, anchor: Tensor, output: Tensor, *, turns_offset: bool) -> PoseGaussian:
         offset, axes, gripper, spread = output.split([3, 6, 1, GAUSSIAN_SIZE], 1)
@@ -222,7 +230,7 @@ class ObjectActor(AnchoredActor):
 
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         super().__init__(config)
-        width, activation, appearance = config.pose_width, config.activation, _appearance_size(config)
+        width, activation, appearance = config.pose_width, config.activation, appearance_size(config)
         state, self._has_pose = proprioception(config, spec).size, spec.observation.include_pose
         self._frames = spec.observation.timesteps
         self.coarse = PointLayer(3 + appearance + 1 + 2 * self._has_pose, state, width, activation)
@@ -239,13 +247,13 @@ class ObjectActor(AnchoredActor):
     def forward(self, points: Points) -> PoseGaussian:
         centre = points.position.chunk(self._frames, 1)[-1][:, :1]
         centred = points.position - centre
-        distances = [_length(centred)]
+        distances = [length(centred)]
         if self._has_pose:
             across, up = (points.position - points.gripper).split([2, 1], 2)
-            distances += [_length(across), up]
+            distances += [length(across), up]
         features = [scaled(centred, 0.1), points.appearance, (torch.cat(distances, 2) / 0.1).tanh()]
         votes = 4 * self.vote(self.coarse(torch.cat(features, 2), points.state)) + points.absent
-        votes = (votes - (distances[0] / _OBJECT).clamp(max=5.0).square()).softmax(1).mT
+        votes = (votes - (distances[0] / OBJECT).clamp(max=5.0).square()).softmax(1).mT
         anchor = centre + votes @ centred
 
         offsets = scaled(points.position - anchor, FINE)
@@ -254,8 +262,8 @@ class ObjectActor(AnchoredActor):
         # At twice the angle, so that the two ends of a long object add up instead of cancelling.
         axis = torch.cat([x * x - y * y, 2 * x * y], 2) / radius
         fine = self.fine(torch.cat([offsets, points.appearance, radius, axis], 2), points.state)
-        away = _length(points.position - anchor.detach())
-        near = _faded(points, points.absent - (away / _OBJECT).clamp(max=2.5).square().square())
+        away = length(points.position - anchor.detach())
+        near = _faded(points, points.absent - (away / OBJECT).clamp(max=2.5).square().square())
         landmarks = (self.landmark_votes(fine) + near.absent).mT.softmax(2) @ torch.cat([offsets, axis], 2)
         summary = [pool(fine, near), (votes @ fine).squeeze(1), landmarks.flatten(1), points.state]
         if self._has_pose:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.common.blocks import ConvBlock, DenseBlock, channels_last, pick
 from armkit.agents.common.proprioception import Proprioception
-from armkit.agents.common.scene import foreground_mask, height_range, normalised_colours
+from armkit.agents.common.scene import bare_table, foreground_mask, height_range, normalised_colours
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec
 from armkit.helpers.spaces import ArmState
@@ -73,7 +73,7 @@ class HeightUNet(SmallUNet):
     def __init__(self, config: ArmConfig, spec: AgentSpec) -> None:
         channels = 7 * spec.observation.timesteps + 2 * spec.observation.include_pose
         super().__init__(config, spec, channels, relative=True)
-        width = config.qattention_filters[0]
+        width, self._sees_marks = config.qattention_filters[0], config.sees_marks
         self.own_features = DenseBlock(channels, width)
         self.own_weights = nn.Sequential(
             DenseBlock(self.state.size, 2 * width, config.activation),
@@ -93,7 +93,10 @@ class HeightUNet(SmallUNet):
         inside = view.inside(self._spec.scene_bounds)
         heights = view.heights.mul_(inside)
         foreground = foreground_mask(heights)
-        colours = normalised_colours(view.rgb, foreground, inside)
+        bright = foreground
+        if self._sees_marks:  # Torch cannot compile the view's cached property.
+            bright = torch.maximum(foreground, 1 - bare_table(view.rgb, view.heights, view.valid))
+        colours = normalised_colours(view.rgb, bright, inside)
         height = heights.div_(0.15).clamp_(-2, 2 * height_range(self._spec.observation))
         channels = [colours, foreground, height, inside, (~view.valid).float()]
         if self._spec.observation.include_pose:

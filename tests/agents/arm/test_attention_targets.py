@@ -23,7 +23,7 @@ TWO = replace(toy.SPEC, observation=ObservationSpec(cameras=("front", "side"), r
 def test_a_pose_in_the_air_is_labelled_with_the_thing_under_or_beside_it(position, part):
     view = tabletop(8)
     view.valid[..., 7, 5] = view.valid[..., 21, 22] = False
-    distance = target_distance(view, torch.tensor([position]).expand(8, -1))
+    distance = target_distance(view, torch.tensor([position]).expand(8, -1), 0.15)
     label, pixel = object_target(distance, view.valid[:, 0].float(), Noise(0, 0, torch.device("cpu")))
     assert label[part].sum((1, 2)).min() > 0.95 and label[~view.valid[:, 0]].max() < 1e-9
     assert (label[torch.arange(8), *pixel.T] > 1e-6).all() and len(pixel.unique(dim=0)) > 1
@@ -38,12 +38,30 @@ def test_on_a_path_a_short_move_is_labelled_with_an_object_and_not_with_the_hand
     batch = toy.transitions(
         view, hand=hand, action=target, pixel=torch.zeros(1, 2).long(), cloning_weight=torch.ones(1)
     )
-    spec = replace(toy.SPEC, observation=ObservationSpec(include_pose=True), follows_path=follows_path)
+    spec = replace(
+        toy.SPEC,
+        observation=ObservationSpec(resolution=(32, 32), include_pose=True),
+        follows_path=follows_path,
+    )
     config = toy.config_for(
         "fast", augment_pixels=0, augment_looks=False, augment_misses=False, qattention_window=None
     )
     label = for_attention(batch, config, spec, Noise(0, 0, torch.device("cpu"))).pixel_label
     assert label[BLOCK].sum().item() == pytest.approx(on_block, abs=0.15)
+
+
+@pytest.mark.parametrize(("target", "on_ball"), [((0.1, -0.09, 1.05), 1), ((0.05, -0.09, 1.0), 0)])
+def test_a_place_beside_the_wrist_is_labelled_but_a_straight_lift_keeps_to_its_object(target, on_ball):
+    view, ball = tabletop(), (..., slice(15, 17), slice(5, 7))
+    view.low_dim[:, 1:3], view.cloud[:, 2][ball], view.cloud[:, 2, 12:14, 5:7] = 0.02, 1.05, 0.91
+    hand, action = (torch.tensor([[*place, 0, 1, 0, 0, 0]]) for place in ((0.05, -0.09, 0.92), target))
+    batch = toy.transitions(
+        view, hand=hand, action=action, pixel=torch.zeros(1, 2).long(), cloning_weight=torch.ones(1)
+    )
+    spec = replace(toy.SPEC, observation=ObservationSpec(resolution=(32, 32), include_pose=True))
+    config = toy.config_for("fast", augment_pixels=0, augment_looks=False, augment_misses=False)
+    label = for_attention(batch, config, spec, Noise(0, 0, torch.device("cpu"))).pixel_label
+    assert label[ball].sum().item() == pytest.approx(on_ball, abs=0.05)
 
 
 def test_a_window_has_the_target_s_surroundings_at_any_place_and_in_time_every_other_pixel():

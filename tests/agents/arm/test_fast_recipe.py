@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pytest
 import torch
 
 from armkit.agents.arm.networks.points import PointCritic, PointEncoder
@@ -51,12 +52,27 @@ def test_practice_varies_its_pixel_only_with_attention_noise():
     observation, _ = toy.scenes(1, torch.Generator().manual_seed(0))
 
     def pixels(noise):
-        agent = create_agent(toy.config_for("fast", attention_noise=noise), toy.SPEC)
+        agent = create_agent(toy.config_for("fast", attention_noise=noise, noisy_share=1.0), toy.SPEC)
         acts = (agent.act(observation, generator=torch.Generator().manual_seed(seed)) for seed in range(5))
         return {tuple(result.elements["front_pixel_coord"]) for result in acts}
 
     assert len(pixels(0.0)) == 1
     assert len(pixels(0.1)) > 1
+
+
+def test_only_a_share_of_practice_actions_get_noise():
+    observation, _ = toy.scenes(1, torch.Generator().manual_seed(0))
+    agent = create_agent(toy.config_for("fast", attention_noise=0.0, noisy_share=0.25), toy.SPEC)
+    mode = agent.act(observation).action
+    acts = [agent.act(observation, generator=torch.Generator().manual_seed(seed)) for seed in range(80)]
+    assert 10 < sum((result.action != mode).any() for result in acts) < 30
+
+
+def test_learning_rates_restart_after_the_plan_and_are_lowest_where_a_run_may_end():
+    config = toy.config_for("fast")
+    rates = [config.lr_scale(step) for step in (0, 1999, 2000, 2999, 3000)]
+    assert rates == pytest.approx([1, 0.1, 0.6, 0.1, 0.6], abs=0.001)
+    assert replace(config, lr_restart_updates=0).lr_scale(2500) == pytest.approx(0.1)
 
 
 def test_the_pixels_own_values_have_the_gradients_that_autograd_gives():

@@ -91,7 +91,7 @@ def test_targets_move_by_tau(recipe):
         torch.testing.assert_close(after[key], before[key].lerp(after[key.replace("_target.", ".")], tau))
 
 
-@pytest.mark.parametrize(("recipe", "q_conf"), [("paper", True), ("paper", False), ("fast", True)])
+@pytest.mark.parametrize(("recipe", "q_conf"), [("paper", True), ("paper", False), ("object", True)])
 def test_the_actor_step_lowers_its_loss_and_changes_nothing_else(recipe, q_conf):
     config = toy.config_for(recipe, q_conf=q_conf, actor_q_start=0, next_best_pose_actor_lr=1e-4)
     agent = create_agent(config, toy.SPEC)
@@ -140,7 +140,7 @@ def test_augmentation_moves_cloud_pixel_and_action_together():
     np.testing.assert_allclose(*map(target_point_in_the_action_frame, (before, after)), atol=1e-5)
 
 
-@pytest.mark.parametrize("recipe", ["windowed", "fast"])
+@pytest.mark.parametrize("recipe", ["windowed", "object"])
 def test_point_networks_ignore_holes_and_world_position(recipe):
     agent = create_agent(toy.config_for(recipe), toy.SPEC)
     policy, critics, batch = agent._agent.policy, agent._agent.learner.critics.critics, sample()
@@ -220,7 +220,7 @@ def test_an_attention_of_the_users_own_still_makes_its_updates(monkeypatch):
     [(0.5, False, {0, 2, 4, 6}), (0.0, False, {0}), (1.0, False, {*range(8)}), (0.5, True, {*range(8)})],
 )
 def test_the_attention_learns_from_its_share_of_a_batch_and_the_actor_from_all(share, critic, attended):
-    config = toy.config_for("fast", learn_from_reward=critic, qattention_batch_share=share)
+    config = toy.config_for("object", learn_from_reward=critic, qattention_batch_share=share)
 
     def losses(inverted):
         batch = sample(demo=True)

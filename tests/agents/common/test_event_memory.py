@@ -35,7 +35,7 @@ def came_from(batch):
 def test_the_origin_turns_with_the_scene():
     batch = presses([0.1, 0.0, -0.1])
     batch = replace(batch, action=torch.cat(Action.of(batch.action)._replace(position=came_from(batch)), 1))
-    moved = move_scene(batch, toy.config_for("fast"), SPEC, Noise(0, 0, torch.device("cpu")))
+    moved = move_scene(batch, toy.config_for("object"), SPEC, Noise(0, 0, torch.device("cpu")))
     assert moved.view.memory[:, 2].std() > 0.02
     torch.testing.assert_close(came_from(moved), Action.of(moved.action).position)
 

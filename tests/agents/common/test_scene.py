@@ -28,12 +28,25 @@ def test_the_table_is_found_behind_a_larger_wall_and_through_noise(height):
     view, generator = tabletop(height=height), torch.Generator().manual_seed(0)
     view.cloud[:, 2, :20] = height + 0.02 * torch.arange(1, 21)[:, None]
     view.cloud[:, 2] += 0.004 * torch.randn(32, 32, generator=generator)
-    assert table_height(view.cloud, view.valid, BOUNDS).item() == pytest.approx(height, abs=0.003)
+    assert table_height(view.cloud, view.valid, BOUNDS, None).item() == pytest.approx(height, abs=0.003)
+
+
+@pytest.mark.parametrize("lower", [0.05, 0.1, 0.14])
+@pytest.mark.parametrize("bump", [-0.01, 0.0, 0.02])
+def test_the_table_is_found_near_its_usual_height_though_a_floor_fills_most_of_the_view(lower, bump):
+    view = tabletop(height=0.75 + bump)
+    view.cloud[:, 2, 12:] -= lower
+    assert table_height(view.cloud, view.valid, BOUNDS, 0.75).item() == pytest.approx(0.75 + bump, abs=0.001)
+
+
+def test_a_table_that_was_raised_is_still_found():
+    view = tabletop(height=0.85)
+    assert table_height(view.cloud, view.valid, BOUNDS, 0.75).item() == pytest.approx(0.85, abs=0.001)
 
 
 def test_a_view_of_nothing_has_a_finite_table():
     view = tabletop()
-    assert table_height(view.cloud, ~view.valid, BOUNDS).isfinite().all()
+    assert table_height(view.cloud, ~view.valid, BOUNDS, None).isfinite().all()
 
 
 def test_half_the_light_changes_a_colour_less_than_another_hue_does():

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -126,12 +127,14 @@ def test_an_evaluation_keeps_each_step_and_a_film_strip_of_each_kind(finished, t
         0 <= int(row["row"]) < 32 and row["gripper"] == "open" and float(row["value"]) for row in steps
     )
     invalid = sum(each["invalid"] for each in episodes)
-    late = sum(not each["success"] for each in episodes) - invalid
-    assert f"Failures: {invalid} out of reach, {late} repeated pose" in format_evaluation(document)
+    kinds = Counter(each["failure"] for each in episodes if not each["success"])
+    assert kinds["out_of_reach"] == invalid > 0 and len(kinds) > 1
+    for kind, count in kinds.items():
+        assert f"{count} {kind.replace('_', ' ')}" in format_evaluation(document)
     reasons = {row["invalid_reason"] for row in read_rows(out / "episodes.csv")}
     assert reasons == {"", "'=joint 4, at its limit"}
     strips = sorted((out / "failures").iterdir())
-    assert sorted(document["films"]) == list(map(str, strips)) and len(strips) == 2
+    assert sorted(document["films"]) == list(map(str, strips)) and len(strips) == len(kinds)
     for strip in strips:
         kind, _, index = strip.stem.rpartition("_")
         assert episodes[int(index)]["failure"] == kind and Image.open(strip).width > 256

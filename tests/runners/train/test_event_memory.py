@@ -89,7 +89,7 @@ def test_acting_remembers_what_the_replay_stored_with_each_label(presses):
             "framework.workers=inline",
         )
     )
-    demo = armkit.load_demos(presses)[0]
+    demo = armkit.load_demos(presses, resolution=policy.spec.observation.resolution)[0]
     stops = [0, *keypoint_discovery(demo)]
     for _ in range(2):
         policy.reset()

@@ -134,7 +134,11 @@ def test_a_ceiling_that_cannot_count_is_refused(recorded_demos, tmp_path):
 
 @pytest.mark.parametrize(("episodes", "updates"), [(200, 2000), (5339, 2500), (5340, 3000), (10**6, 10000)])
 def test_max_episodes_lowers_the_ceiling_and_the_cost_covers_it(episodes, updates):
-    words = ["framework.training_iterations=2000", "framework.max_iterations=10000"]
+    words = [
+        "framework.training_iterations=2000",
+        "framework.max_iterations=10000",
+        "framework.replay_ratio=8",
+    ]
     config = compose_config([*words, f"framework.max_episodes={episodes}"])
     # Two practice steps for each update after the first 500, 40 scenes every 500 updates, and the test.
     cost = min(2 * (updates - 500) + 40 * updates // 500 + 100, episodes)

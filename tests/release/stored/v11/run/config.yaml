@@ -39,6 +39,9 @@ method:
   pose_coordinates: world
   action_bounds: scene
   q_conf: true
+  noisy_share: 1.0
+  qattention_resolution: null
+  lr_restart_updates: 0
   pose_width: 2
   position_noise: 0.004
   rotation_noise: 0.08
