@@ -1,5 +1,7 @@
 """Where ARM looks in a few samples, and what its actor sees there, as images for the logs."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -31,10 +33,15 @@ def attention_pictures(
 
 def _only_crop_pixels(view: View, pixel: Tensor, config: ArmConfig, spec: AgentSpec) -> Tensor:
     """The images, black but for the pixels in the crop. A set of points makes no picture by itself."""
-    latest = view.valid[:, -1:]
-    taken = crop(view, pixel, config, spec).cloud[:, -3:].flatten(2).mT
-    distance = torch.cdist(view.cloud[:, -3:].flatten(2).mT, taken, p=1).amin(2)
-    return view.rgb.where(latest & (distance == 0).view_as(latest), -1.0)
+    points, taken = (_keys(each) for each in (view, crop(view, pixel, config, spec)))
+    is_taken = torch.stack([torch.isin(*pair) for pair in zip(points, taken, strict=True)])
+    return view.rgb.where(is_taken[:, None] & view.valid[:, -1:], -1.0)
+
+
+def _keys(view: View) -> Tensor:
+    """One number (B, H, W) for each point, which other points are very unlikely to share."""
+    x, y, z = view.cloud[:, -3:].unbind(1)
+    return x + math.e * y + math.pi * z
 
 
 def _frames(rgb: Tensor) -> NDArray[np.uint8]:

@@ -12,6 +12,7 @@ from armkit.agents.arm.crops import crop
 from armkit.agents.arm.losses import cloning_loss, heading_turns
 from armkit.agents.arm.networks.equivariant import EquivariantActor
 from armkit.agents.arm.networks.scene_reader import SceneEncoder
+from armkit.agents.arm.pictures import attention_pictures
 from armkit.agents.arm.zoom import WIDE_POINTS, overview
 from armkit.agents.common import rotations
 from armkit.agents.common.noise import Noise
@@ -88,6 +89,18 @@ def test_the_actor_gets_every_pixel_of_the_object_and_of_a_distant_mark():
     assert near[0].tolist() == pytest.approx(RED)
     assert (near == torch.tensor(RED)).all(1).sum() >= 15
     assert (wide == torch.tensor(GREEN)).all(1).sum() == 4
+
+
+def test_the_logged_crop_shows_the_pixels_that_the_actor_got_and_no_others():
+    block, mark = torch.tensor([[5, 5]]), torch.tensor([[40, 40]])
+    heat = torch.zeros(1, SIZE // 2, SIZE // 2)
+    picture = attention_pictures(table_with(block, mark), (block + 1) // 2, heat, CONFIG, SPEC)[
+        "attention/crop"
+    ]
+    shown = picture[::4, ::4].any(2)
+    assert (
+        shown.sum() == len(seen(block, mark).cloud[0, :, 0].unique(dim=1).T) and shown[6, 6] and shown[40, 40]
+    )
 
 
 @settings(max_examples=10, deadline=None)
