@@ -15,7 +15,7 @@ from benchmarks.experiments import EXPERIMENTS, Run  # noqa: E402
 
 RESULTS = ROOT / "benchmarks" / "results"
 PICTURES = {
-    "tasks": ("tasks", "methods"),
+    "tasks": ("tasks",),
     "few-demos": ("few_demos",),
     "published": ("published", "published_reach"),
 }
