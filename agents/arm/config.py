@@ -255,6 +255,9 @@ class ArmConfig(RecipeConfig):
     def sees_marks(self) -> bool:
         return self.qattention_network == "marks"
 
+    def presses_on(self) -> bool:
+        return self.zooms
+
     def trains_a_critic(self) -> bool:
         return self.learn_from_reward
 

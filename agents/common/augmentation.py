@@ -24,7 +24,7 @@ def augment(
 ) -> Transitions:
     """Simulated failed grasps, a shift of the image by up to `max_pixels`, and photometric changes."""
     if config.augment_misses:
-        batch = with_misses(batch, spec.observation, noise)
+        batch = with_misses(batch, spec.observation, noise, presses_on=config.presses_on())
     if max_pixels:
         batch = _shift_image(batch, noise.integers(max_pixels, len(batch), 2))
     if config.augment_looks:

@@ -42,6 +42,10 @@ class RecipeConfig(MethodConfig):
     def is_told_the_time(self) -> bool:
         return self.include_time
 
+    def presses_on(self) -> bool:
+        """Whether the synthetic misses include a press that falls short, as an error in depth makes it."""
+        return False
+
     def lr_scale(self, step: int) -> float:
         if self.lr_restart_updates and step >= self.lr_decay_updates > 0:
             return 0.6 - 0.5 * (step / self.lr_restart_updates % 1)

@@ -21,6 +21,8 @@ from armkit.helpers.spaces import Action, ArmState, Pose
 
 _RESTART, _RETREAT = 0.5, 0.25
 """The chances that a first step is shown as a second try, and that an approach is shown as having missed."""
+_FALLS_SHORT, _FURTHER = 0.15, 0.007
+"""The chance that a last press is shown as made in vain, and the metres by which it then goes on."""
 _SPREAD, _BESIDE = 0.04, 0.03
 """Metres: the usual size of a miss along each axis, and the least that counts as beside a target."""
 _LEAST_APPROACH = 0.05
@@ -29,8 +31,13 @@ _HAND_BEHIND, _HAND_RADIUS = 0.1, 0.12
 """Metres: the hand is what lies in a ball behind the fingertips."""
 
 
-def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Transitions:
-    """Some first steps start near their target. Some grasps and last presses fail, and are taken back."""
+def with_misses(
+    batch: Transitions, spec: ObservationSpec, noise: Noise, *, presses_on: bool = False
+) -> Transitions:
+    """Some first steps start near their target. Some grasps and last presses fail, and are taken back.
+
+    With `presses_on`, others of those presses reach their pose without effect, and go a little further.
+    """
     view, action, count = batch.view, batch.action, len(batch)
     arm, target = ArmState.of(view.low_dim), Action.of(action)
     first, ends_open = batch.step[:, None] == 0, target.opens[:, None]
@@ -39,6 +46,7 @@ def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Tran
     has_fingers = spec.finger_range != ()
     closes = noise.fraction(count, 1) < 0.75 * has_fingers
     restarts, retreats = first & (chance < _RESTART), torch.zeros_like(first)
+    in_vain = retreats
     if not spec.include_pose:
         restarts &= closes & ends_open
     else:
@@ -52,6 +60,7 @@ def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Tran
         approaches = ~first & ~ends_open & (grasps | presses)
         approaches &= approach.norm(dim=1, keepdim=True) > _LEAST_APPROACH
         retreats = approaches & (chance < _RETREAT)
+        in_vain = approaches & presses & ~retreats & (chance < _RETREAT + _FALLS_SHORT * presses_on)
         sideways = functional.normalize(approach.cross(offset, dim=1), dim=1)
         beside = sideways * (_BESIDE - _JITTER + _SPREAD * noise.fraction(count, 1)) + offset / 4
 
@@ -60,8 +69,11 @@ def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Tran
         turned = functional.normalize(target.quat_xyzw + 0.1 * noise.normal(count, 4), dim=1)
         jittered = arm.position + _JITTER * noise.normal(count, 3)
         position = (target.position + offset).where(restarts | retreats, jittered)
+        position = (target.position + (jittered - arm.position) / 2).where(in_vain, position)
         shift = (position - arm.position) * approaches
 
+        further = target._replace(position=target.position - _FURTHER * functional.normalize(approach, dim=1))
+        action = torch.cat(further, 1).where(in_vain, action)
         action = torch.cat(Action(arm.position, arm.quat_xyzw, arm.gripper), 1).where(retreats, action)
         view = with_hand_moved(view, batch, shift)
         if view.memory is not None:
@@ -76,8 +88,8 @@ def with_misses(batch: Transitions, spec: ObservationSpec, noise: Noise) -> Tran
     # How far a gripper with a `finger_range` closes past its demos' grasp is not known.
     empty = empty_width(spec) - noise.fraction(count, 1) * FINGER_TRAVEL * bool(spec.finger_range)
     arm = arm._replace(gripper=arm.gripper * ~shut, fingers=empty.where(shut, arm.fingers))
-    # A retreat replaces the action, so the stored reward and next state no longer belong to it.
-    td_weight = batch.td_weight * ~retreats[:, 0]
+    # The stored reward and next state do not belong to an action that was replaced.
+    td_weight = batch.td_weight * ~(retreats | in_vain)[:, 0]
     return replace(batch, view=replace(view, low_dim=torch.cat(arm, 1)), action=action, td_weight=td_weight)
 
 

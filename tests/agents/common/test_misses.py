@@ -21,7 +21,7 @@ POINTS = torch.tensor(
 """A finger at HIGH, the side of its hand, a hole there, the object at LOW, and something else."""
 
 
-def imagined(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
+def imagined(gripper, start, target, *, opens, step=1, last=False, spec=SPEC, presses_on=False):
     """Many draws for one step."""
     state = [gripper[0], *(start + DOWN) * spec.include_pose, gripper[1], gripper[1], 1 - 2 * step / 9]
     batch = {
@@ -33,7 +33,7 @@ def imagined(gripper, start, target, *, opens, step=1, last=False, spec=SPEC):
     view = View(torch.zeros_like(cloud), cloud, valid, batch["low_dim_state"], torch.full((400,), 0.75))
     given = {key: batch[key] for key in ("action", "steps_to_success")}
     before = toy.transitions(view, step=torch.full((400,), step), td_weight=torch.ones(400), **given)
-    return batch, with_misses(before, spec, Noise(0, 0, torch.device("cpu")))
+    return batch, with_misses(before, spec, Noise(0, 0, torch.device("cpu")), presses_on=presses_on)
 
 
 def emptiness(state, spec):
@@ -74,6 +74,23 @@ def test_a_last_press_is_taken_back_only_from_beside_its_target():
     assert undone.any() and (action[undone] == torch.tensor([*HIGH, *DOWN, 0])).all()
     assert (state[undone, 1:3] - torch.tensor(LOW[:2])).norm(dim=1).quantile(0.1) > 0.02
     assert imagined(EMPTY, HIGH, LOW, opens=0)[1].td_weight.all()
+
+
+def test_a_last_press_made_in_vain_goes_on_to_a_fixed_depth():
+    _, (state, action, changed) = missed(EMPTY, HIGH, LOW, opens=0, last=True, presses_on=True)
+    deeper = action[:, 2] < LOW[2] - 1e-4
+    assert 0.1 < deeper.float().mean() < 0.2 and changed[deeper].all()
+    assert torch.allclose(action[deeper], torch.tensor([0.2, 0.1, 0.793, *DOWN, 0]))
+    assert (state[deeper, 1:4] - torch.tensor(LOW)).norm(dim=1).max() < 0.015
+
+
+@pytest.mark.parametrize(
+    ("gripper", "last", "presses_on"),
+    [(EMPTY, True, False), (EMPTY, False, True), (HOLDING, True, True), (OPEN, True, True)],
+)
+def test_no_other_step_goes_past_its_pose(gripper, last, presses_on):
+    _, (_, action, _) = missed(gripper, HIGH, LOW, opens=0, last=last, presses_on=presses_on)
+    assert action[:, 2].min() == pytest.approx(LOW[2])
 
 
 def test_a_first_step_keeps_its_action_from_wherever_it_is_shown():
