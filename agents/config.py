@@ -34,6 +34,11 @@ class MethodConfig:
         """Defaults that follow from the settings that a user has given, both by dotted key."""
         return {}
 
+    @classmethod
+    def fitted_recipe(cls, recipe: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """A recipe's settings, adapted to those that were chosen in place of some of them."""
+        return dict(recipe)
+
     def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         """The settings that the agent ignores. One that has no effect for two reasons is yielded twice.
 

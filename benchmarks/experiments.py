@@ -23,8 +23,8 @@ TOLD = ("reach_target", "pick_and_lift", "open_drawer")
 TASK_FILES = {"screened_lid": "benchmarks/screened_lid.py"}
 
 OBJECT_NETWORKS = (
-    "method.pose_network=object method.qattention_network=relief method.augment_shift=0.1 "
-    "method.augment_yaw=0.6 rlbench.camera_resolution=[64,64] framework.max_iterations=null"
+    "method.pose_network=object method.qattention_network=relief rlbench.camera_resolution=[64,64] "
+    "framework.max_iterations=null"
 )
 _PRACTICE_OF_OBJECT_NETWORKS = (
     "method.noisy_share=1 framework.replay_ratio=8 replay.capacity=20000 replay.demo_fraction=0.35"
@@ -44,10 +44,7 @@ PARTS = {
     "no_zoom": (("socket_fit",), "rlbench.camera_resolution=[64,64]"),
     "no_moved_load": (("socket_fit",), "method.augment_misses=false"),
     "no_memory": (("press_twice",), "method.memory=false"),
-    "object_actor": (
-        ("between", "either_side"),
-        "method.pose_network=object method.augment_shift=0.1 method.augment_yaw=0.6",
-    ),
+    "object_actor": (("between", "either_side"), "method.pose_network=object"),
 }
 """Each takes one part from BC, on the tasks that the part is for."""
 DEPARTURES = {

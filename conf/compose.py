@@ -116,6 +116,8 @@ def merge_settings(
         of_backend = {"rlbench.episode_length": max(map(backend.episode_length, names))} | of_backend
 
     tuned = preset(method.name, recipe)
+    if CEILING_KEY not in tuned and BUDGET_KEY not in of_backend:
+        of_backend.pop(CEILING_KEY, None)  # By itself, a backend's ceiling only replaces a recipe's.
     if tasks := given.get(_TASKS_KEY):
         tuned = tuned | fit_tasks(defaults | tuned, len(tasks))
     source = _text(values, SOURCE_KEY)
@@ -124,6 +126,7 @@ def merge_settings(
     implied = method.config_type.implied_settings({key: values[key] for key in given})
     of_source = source_settings(source, method.config_type, backend, recipe if values["recipe"] else None)
     chosen = implied | of_backend | _only(of_source | dict(saved), defaults) | given
+    tuned = method.config_type.fitted_recipe(tuned, chosen)
     updates = read_value(BUDGET_KEY, expand(defaults | tuned | chosen)[BUDGET_KEY], int)
     settings = expand(defaults | tuned | fit_schedule(tuned, max(updates, 1)) | chosen)
 

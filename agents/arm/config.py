@@ -39,6 +39,12 @@ _FOR_CRITICS = (
     *("method.discount", "replay.n_step", "method.qattention_tau", "method.q_conf", *_POSE_CRITICS),
     *("method.actor_q_weight", "method.actor_q_on_demos", *_Q_LOSS, *_ENTROPY),
 )
+_WITHOUT_EQUIVARIANCE = {
+    "method.augment_shift": 0.1,
+    "method.augment_yaw": 0.6,
+    "method.qattention_window": 64,
+}
+"""What other pose networks need in place of the default one's equivariance, and of its strided attention."""
 _USE_DEFAULT = "method.pose_network=equivariant"
 _POSE_NOISE = ("method.position_noise", "method.rotation_noise")
 
@@ -177,6 +183,12 @@ class ArmConfig(RecipeConfig):
         needed = any(map(_OF_CRITICS.match, given)) or any(starmap(says, _NEED_CRITICS.items()))
         wanted = says(switch, True) if switch in given else needed and cls.learn_from_reward
         return {switch: True, "replay.sample_failures": True} if wanted else {}
+
+    @classmethod
+    def fitted_recipe(cls, recipe: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
+        key = "method.pose_network"
+        replaced = recipe.get(key) == "equivariant" != chosen.get(key, "equivariant")
+        return {**recipe, **_WITHOUT_EQUIVARIANCE} if replaced else dict(recipe)
 
     def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         yield from self._idle_in_networks()

@@ -47,6 +47,6 @@ class RecipeConfig(MethodConfig):
         return False
 
     def lr_scale(self, step: int) -> float:
-        if self.lr_restart_updates and step >= self.lr_decay_updates > 0:
+        if self.lr_restart_updates and step >= self.lr_decay_updates:
             return 0.6 - 0.5 * (step / self.lr_restart_updates % 1)
         return 1.0 - 0.9 * min(step / self.lr_decay_updates, 1.0) if self.lr_decay_updates else 1.0

@@ -13,6 +13,8 @@ _FLAT = 0.012
 _HEIGHT_BINS, _BIN = 256, 0.01
 _TABLE_DRIFT = 0.012
 """Metres from the table's usual height at which points count half."""
+_LOWERED = 0.1
+"""The least that lower points count, or on a table that was lowered an object's top could pass for it."""
 _MARK = 0.24
 """How far in some channel, of -1 to 1, a mark on the table is from the table's usual colour."""
 _DIMMED = 0.25
@@ -43,7 +45,8 @@ def table_height(cloud: Tensor, valid: Tensor, bounds: tuple[float, ...], usual:
     counts = counts[:, :-1] + counts[:, 1:]
     if usual is not None:
         levels = low + _BIN * torch.arange(1, _HEIGHT_BINS, device=counts.device)
-        counts = counts / (1 + ((levels - usual) / _TABLE_DRIFT).square())
+        weights = 1 / (1 + ((levels - usual) / _TABLE_DRIFT).square())
+        counts = counts * weights.maximum(_LOWERED * (levels < usual))
     rough = (counts.argmax(1, keepdim=True) + 1) * _BIN
     near = (heights - rough).abs_().lt_(1.5 * _BIN).mul_(seen)
     return low + (heights * near).sum(1) / near.sum(1).clamp(min=1)

@@ -175,6 +175,11 @@ def first_frame(demo: Demo, config: KeypointConfig = _DEFAULTS) -> int:
     return int(valid_frames(demo, config)[0])
 
 
+def stops_of(demo: Demo, config: KeypointConfig) -> list[int]:
+    """The frames at which the demo's actions begin and end: its first, and then its keypoints."""
+    return [first_frame(demo, config), *keypoint_discovery(demo, config)]
+
+
 def with_rule(config: KeypointConfig, demos: Iterable[Demo]) -> KeypointConfig:
     """The config with one rule for all these demos in place of `auto`. Where they differ, that is `path`."""
     if config.rule != "auto":

@@ -16,7 +16,7 @@ from armkit.agents.protocol import ActResult
 from armkit.envs.config import EnvConfig
 from armkit.envs.stored_demos import held_out_demos, scored_demos
 from armkit.helpers.camera import Camera, FloatArray, pixel_target
-from armkit.helpers.demos.keypoints import KeypointConfig, first_frame, keypoint_discovery, with_rule
+from armkit.helpers.demos.keypoints import KeypointConfig, stops_of, with_rule
 from armkit.helpers.demos.reading import Demo, load_demos
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
@@ -59,7 +59,7 @@ class HeldOutDemos:
         if (config := with_rule(config, self.demos)) == self._rule:
             return
         self._rule = config
-        self._stops = [[first_frame(demo, config), *keypoint_discovery(demo, config)] for demo in self.demos]
+        self._stops = [stops_of(demo, config) for demo in self.demos]
         """For each demo, its first frame and then its keypoints. Each is predicted from the one before."""
         for demo, stops in zip(self.demos, self._stops, strict=True):
             for frame in stops[:-1]:

@@ -12,7 +12,7 @@ from armkit.agents.protocol import AgentSpec
 from armkit.envs.backends import Backend
 from armkit.envs.config import EnvConfig
 from armkit.helpers.camera_check import Seen
-from armkit.helpers.demos.keypoints import first_frame, keypoint_discovery
+from armkit.helpers.demos.keypoints import stops_of
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import Observation, raw_camera
@@ -33,9 +33,7 @@ _SAME_ORIENTATION = np.cos(np.radians(5) / 2)
 
 
 def scene_of(demos: Sequence[Demo], config: EnvConfig, spec: AgentSpec) -> Scene:
-    routes = [
-        [first_frame(demo, config.keypoints), *keypoint_discovery(demo, config.keypoints)] for demo in demos
-    ]
+    routes = [stops_of(demo, config.keypoints) for demo in demos]
     poses = [
         pose_in(np.array([demo.action(i) for i in route], float))
         for demo, route in zip(demos, routes, strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import dist
 
-from armkit.helpers.demos.keypoints import KeypointConfig, first_frame, keypoint_discovery
+from armkit.helpers.demos.keypoints import KeypointConfig, stops_of
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.formats import Document
 from armkit.helpers.observation import ObservationSpec, gripper_state
@@ -44,7 +44,7 @@ def stages_of(facts: DemoFacts, variation: int | None) -> tuple[Stage, ...]:
 
 def _keypoints(demo: Demo, config: KeypointConfig, shown: ObservationSpec) -> list[Document]:
     senses, keypoints = Senses(shown), []
-    for index in (first_frame(demo, config), *keypoint_discovery(demo, config)):
+    for index in stops_of(demo, config):
         seen = {**demo[index], "gripper_open": demo.gripper.is_open[index]}
         sensed = senses.add(seen)
         table = senses.background()

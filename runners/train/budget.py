@@ -16,6 +16,7 @@ SCHEDULE = ("method.lr_decay_updates", "method.actor_q_start")
 _BY_PAIRS = (
     BUDGET_KEY,
     CEILING_KEY,
+    "method.lr_restart_updates",
     *(f"framework.{key}" for key in ("demo_iterations", "save_freq", "eval_freq", "eval_episodes")),
 )
 MOST_TEST_EPISODES = 10_000

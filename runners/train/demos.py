@@ -23,7 +23,7 @@ from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.checks.contradictions import Contradictions
 from armkit.helpers.demos.gripper import finger_range, open_above
-from armkit.helpers.demos.keypoints import describe_rule, first_frame, keypoint_discovery, with_rule
+from armkit.helpers.demos.keypoints import describe_rule, first_frame, keypoint_discovery, stops_of, with_rule
 from armkit.helpers.demos.problems import arm_problems, check_scene_bounds, merge_problems
 from armkit.helpers.demos.reading import Demo, select_episodes
 from armkit.helpers.errors import ArmkitError
@@ -92,6 +92,12 @@ def settle_demos(demos: Sequence[Demo], config: RunConfig) -> tuple[EnvConfig, O
     logger.info(describe_rule(env.keypoints.rule, chosen=asked.rule == "auto", given=given))
     for warning in vet_demos(demos, env):
         logger.warning(warning)
+    height, width = min(each.stored_shape for demo in demos for each in demo.recordings.values())
+    if config.backend.has_env and width < env.camera_resolution[0] and height < env.camera_resolution[1]:
+        logger.warning(
+            f"The demos' {width}x{height} images are enlarged, so they are coarser than what the policy may "
+            f"see later, and it will be less precise. Set rlbench.camera_resolution=[{width},{height}]."
+        )
     tracks = [demo.gripper for demo in demos]
     threshold = open_above(tracks) if env.gripper_threshold is None else env.gripper_threshold
     return env, replace(config.observation_spec, finger_range=finger_range(tracks), open_above=threshold)
@@ -105,7 +111,7 @@ def warn_of_contradictions(
         by_goal=env.goals, timed=method.is_told_the_time(), timesteps=observation.timesteps
     )
     for demo in demos:
-        found.add(demo, [first_frame(demo, env.keypoints), *keypoint_discovery(demo, env.keypoints)])
+        found.add(demo, stops_of(demo, env.keypoints))
     for problem in found.problems({demo.path: demo for demo in demos}.__getitem__, observation.memory_size):
         logger.warning(problem.message())
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from armkit.agents.config import MethodConfig
-from armkit.helpers.demos.keypoints import KeypointConfig, first_frame, keypoint_discovery
+from armkit.helpers.demos.keypoints import KeypointConfig, stops_of
 from armkit.helpers.demos.look_alikes import look_alikes, memory_needed, steps_of
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.event_memory import WITH_ORIGIN
@@ -18,10 +18,11 @@ def choose_memory(
     demos: Sequence[Demo], method: MethodConfig, rule: KeypointConfig, source: SavedPolicy | None
 ) -> int:
     """The least `memory_size` that the demos need. Weights from `source` fit only the one that they had."""
+    if not method.may_remember():
+        return 0
     size, evidence = 0, ""
-    for demo in demos if method.may_remember() else ():
-        stops = [first_frame(demo, rule), *keypoint_discovery(demo, rule)]
-        for one, other in look_alikes(demo, steps_of(demo, stops)):
+    for demo in demos:
+        for one, other in look_alikes(demo, steps_of(demo, stops_of(demo, rule))):
             if (needed := memory_needed(one, other)) > size:
                 size, evidence = needed, f"frames {one.frame} and {other.frame} of {demo.path} look alike"
     if source:

@@ -56,9 +56,10 @@ def source_settings(
     acting = _acting_settings(source.method, source.rlbench, source.spec.observation)
     if source.goals:
         acting["rlbench.goal_encoder"] = source.rlbench.goal_encoder
+    acting["rlbench.camera_resolution"] = theirs["rlbench.camera_resolution"]
     if source.rlbench.backend == backend.name:
-        return taken | acting | {key: theirs[key] for key in ("rlbench.cameras", "rlbench.camera_resolution")}
-    # Another backend has its own cameras, and may have its own limit on an episode.
+        return taken | acting | {"rlbench.cameras": theirs["rlbench.cameras"]}
+    # Another backend has its own cameras, and may have its own image size and limit on an episode.
     return taken | {key: value for key, value in acting.items() if key not in backend.settings}
 
 

@@ -146,3 +146,12 @@ def test_it_chooses_one_of_two_right_poses_and_not_their_mean():
     side = (action[:, 1] - middle(block)[:, 1]).sign()
     assert ((action[:, 1] - middle(block)[:, 1]).abs() - 0.06).abs().median() < 0.01
     assert (rotations.heading_of(action[:, 3:7]).sin() - side.sin()).abs().median() < 0.15
+
+
+def test_what_a_hole_holds_changes_no_pose():
+    view = table_with(*corners(4, torch.Generator().manual_seed(0)))
+    view.valid[..., 1::3] = False
+    other = replace(view, rgb=view.rgb.where(view.valid, 0.9), cloud=view.cloud.where(view.valid, 0.0))
+    encoder, actor, pixel = SceneEncoder(CONFIG, SPEC), EquivariantActor(CONFIG, SPEC), torch.full((4, 2), 6)
+    here, there = (actor(encoder(crop(each, pixel, CONFIG, SPEC))).mode() for each in (view, other))
+    torch.testing.assert_close(here, there)

@@ -7,6 +7,7 @@ from armkit.agents.arm.networks.points import PointCritic, PointEncoder
 from armkit.agents.arm.networks.unet import _PixelValues
 from armkit.agents.common.transitions import imitated
 from armkit.agents.methods import create_agent
+from armkit.conf.compose import compose_config
 from tests.agents import toy
 
 
@@ -87,3 +88,17 @@ def test_the_pixels_own_values_have_the_gradients_that_autograd_gives():
         for values in (_PixelValues.apply(pixels, *weights), plain)
     )
     torch.testing.assert_close(ours, expected)
+
+
+@pytest.mark.parametrize(
+    ("words", "yaw", "presses_on"),
+    [
+        ("", 0, True),
+        ("method.pose_network=object", 0.6, False),
+        ("method.pose_network=conv method.augment_yaw=0.2", 0.2, False),
+        ("recipe=paper method.pose_network=point", 0, False),
+    ],
+)
+def test_the_augmentation_follows_the_pose_network(words, yaw, presses_on):
+    method = compose_config(words.split()).method
+    assert (method.augment_yaw, method.presses_on()) == (yaw, presses_on)

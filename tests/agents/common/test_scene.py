@@ -44,6 +44,13 @@ def test_a_table_that_was_raised_is_still_found():
     assert table_height(view.cloud, view.valid, BOUNDS, 0.75).item() == pytest.approx(0.85, abs=0.001)
 
 
+@pytest.mark.parametrize("lower", [0.04, 0.1, 0.14])
+def test_on_a_table_that_was_lowered_an_objects_top_is_not_taken_for_it(lower):
+    view = tabletop(height=0.75 - lower)
+    view.cloud[:, 2, :8, :8] = 0.75
+    assert table_height(view.cloud, view.valid, BOUNDS, 0.75).item() == pytest.approx(0.75 - lower, abs=0.001)
+
+
 def test_a_view_of_nothing_has_a_finite_table():
     view = tabletop()
     assert table_height(view.cloud, ~view.valid, BOUNDS, None).isfinite().all()

@@ -1,6 +1,7 @@
 """`framework.init_from`."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -8,7 +9,7 @@ from numpy.testing import assert_array_equal
 import armkit
 from armkit.conf.compose import compose_config
 from armkit.helpers.formats import RUN_CONFIG
-from tests.runners.toy import outcome, overrides, read_rows
+from tests.runners.toy import ToyEnv, outcome, overrides, read_rows
 
 SMALL = {"C2FARM": {"method.voxel_sizes": "[4,4]"}, "QTE": {"method.voxel_sizes": "[4,4]"}}
 
@@ -41,6 +42,15 @@ def test_acting_settings_that_are_not_typed_come_from_the_source(recorded_demos,
     run = armkit.train([word for word in words if "resolution" not in word and "episode_length" not in word])
     assert_array_equal(actions(run / "checkpoints/0", recorded_demos), actions(source, recorded_demos))
     assert RUN_CONFIG.read(run)["method"]["qattention_lr"] == compose_config([]).method.qattention_lr
+
+
+@pytest.mark.parametrize("env", [None, ToyEnv])
+def test_released_weights_keep_their_resolution_and_augmentation_on_any_backend(env):
+    source = Path(__file__).parents[2] / "release/stored/v10-more/default"
+    released, config = RUN_CONFIG.read(source), compose_config([f"framework.init_from={source}"], env=env)
+    assert list(config.rlbench.camera_resolution) == list(released["rlbench"]["camera_resolution"])
+    for key in ("pose_network", "augment_shift", "augment_yaw"):
+        assert getattr(config.method, key) == released["method"][key]
 
 
 def test_a_run_resumes_exactly_when_its_source_is_gone(finished, run_toy, tmp_path):

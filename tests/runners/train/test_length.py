@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -15,6 +16,7 @@ from armkit.runners.report.runs import read_experiments
 from armkit.runners.train.budget import Budget, describe_cost, most_episodes
 from armkit.runners.train.length import Length
 from armkit.runners.train.validation import SceneEvaluator
+from tests.envs import bench
 from tests.runners.toy import ToyEnv, outcome, overrides, read_rows, train
 
 SMALL = {
@@ -119,9 +121,17 @@ def test_a_budget_is_exact_unless_its_source_or_a_later_one_gives_a_ceiling(tmp_
     assert ceiling(both) == 90 and ceiling(both, "framework.training_iterations=60") is None
 
 
+def test_a_backends_ceiling_replaces_a_recipes_and_gives_no_other_run_one():
+    backend = replace(bench.SIMULATED, settings={"framework.max_iterations": 6000})
+    runs = ([], ["recipe=paper"], ["method=C2FARM"])
+    assert [compose_config(run, env=backend).framework.max_iterations for run in runs] == [6000, None, None]
+
+
 def test_the_ceiling_grows_with_the_tasks():
     tasks = "rlbench.tasks=[reach_target,push_button,open_drawer]"
     assert compose_config([tasks]).framework.max_iterations == 2 * compose_config([]).framework.max_iterations
+    config = compose_config([tasks])
+    assert config.method.lr_restart_updates == 2 * config.framework.eval_freq
     assert compose_config([tasks, "method=C2FARM"]).framework.max_iterations is None
 
 

@@ -19,6 +19,7 @@ from armkit.runners.policy.loading import load_policy
 from armkit.runners.rollouts.jobs import Deferred, Rollout
 from armkit.runners.train import validation
 from armkit.runners.train.context import Run
+from armkit.runners.train.demos import find_demos, settle_demos
 from armkit.runners.train.practice import Practice
 from armkit.runners.train.stopping import Stop
 from armkit.runners.train.trainer import Progress, Trainer
@@ -253,3 +254,10 @@ def test_the_keypoint_threshold_is_saved_with_the_checkpoint(run_toy):
     run = run_toy(**{"rlbench.keypoints.stop_speed": 0.03})
     metadata = json.loads((run / "checkpoints" / "last" / "policy.json").read_text())
     assert metadata["rlbench"]["keypoints"]["stop_speed"] == 0.03
+
+
+@pytest.mark.parametrize(("side", "warns"), [(32, False), (48, True)])
+def test_demos_that_must_be_enlarged_get_a_warning_with_their_size(side, warns, configure, caplog):
+    config = configure(**{"rlbench.camera_resolution": f"[{side},{side}]"})
+    settle_demos(find_demos(config, 0), config)
+    assert ("Set rlbench.camera_resolution=[32,32]." in caplog.text) == warns
