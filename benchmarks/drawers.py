@@ -1,6 +1,6 @@
 """Goals on real RLBench demos of three drawers: train on all episodes but one, and predict that one.
 
-python benchmarks/drawers.py DATA_ROOT framework.start_seed=0 --table drawers.csv
+python benchmarks/drawers.py DATA_ROOT method=BC framework.start_seed=0 --table drawers.csv
 """
 
 import argparse
@@ -19,6 +19,7 @@ from armkit.helpers.console import csv_text
 
 HEIGHT_MM, DISTANCE_MM = 60, 200
 """The right drawer is within half their spacing in height, and near enough to be of the cabinet."""
+NEAR_MM = 60
 
 
 def leave_out(demo: Any, demos: list[Any], settings: list[str]) -> dict[str, Any]:
@@ -68,7 +69,9 @@ def main() -> None:
         options.table.write_text(csv_text(rows))
     right = fmean(row["height_error_mm"] < HEIGHT_MM and row["error_mm"] < DISTANCE_MM for row in rows)
     error = median(row["error_mm"] for row in rows)
+    near = fmean(row["error_mm"] < NEAR_MM for row in rows)
     targets = [
+        {"name": f"within {NEAR_MM} mm", "measured": near, "target": 7 / 8, "met": near >= 7 / 8},
         {"name": "the right drawer", "measured": right, "target": 7 / 8, "met": right >= 7 / 8},
         {
             "name": "median error of the first keypoint, mm",

@@ -164,8 +164,6 @@ _WITH_OBJECT_NETWORKS = {
     "cameras": _runs(("screened_lid",), ("ARM", "two_cameras"), demos=10, seeds=2),
     "init_from": _runs(("put_rubbish_in_bin",), ("from_BC",), demos=3, seeds=3),
     "own_robot": _runs(("lid",), ("own_robot",), demos=10, seeds=3),
-    "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=2),
-    "goals": _runs(TOLD, ("goals",), demos=40, seeds=2),
     "goal_methods": _runs(COMPARED, ("C2FARM_goals", "BC_goals"), demos=40, seeds=1),
 }
 EXPERIMENTS = {
@@ -174,6 +172,8 @@ EXPERIMENTS = {
     "harder": _runs(HARDER, ("ARM", "BC"), demos=10, seeds=2),
     "parts": [Run(task, name, 10, 0) for name, (tasks, _) in PARTS.items() for task in tasks],
     "robosuite": _runs(ROBOSUITE, ("ARM", "BC"), demos=10, seeds=1),
+    "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=1),
+    "goals": _runs(TOLD, ("goals",), demos=40, seeds=1),
     "baselines": _runs(HEADLINE, ("SAC", "TD3"), demos=10, seeds=1),
     "published": _runs(HEADLINE[:1], ("published",), demos=200, seeds=3),
     "published_reach": _runs(HEADLINE[1:], ("published",), demos=200, seeds=1),
