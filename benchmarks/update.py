@@ -32,7 +32,7 @@ from benchmarks.plain_arm import PlainArm, Tensors
 
 SPEED_UPS = {"cpu": {32: 2.0, 128: 3.0}, "cuda": {128: 5.0}}
 MOST_GIGABYTES = 2.5
-FAST_BATCH, FAST_SIZE = 16, 64
+FAST_BATCH, FAST_SIZE = 16, 128
 
 
 def paper_spec(size: int = 128) -> AgentSpec:
