@@ -72,6 +72,7 @@ VARIANTS = {
         name: f"method=BC {settings} framework.training_iterations=2000 framework.eval_freq=2000"
         for name, (_, settings) in PARTS.items()
     },
+    "ARM_no_moved_load": f"{PARTS['no_moved_load'][1]} framework.max_iterations=4000",
     "published": "recipe=paper_small",
     **{name: f"recipe=paper_small {settings}" for name, settings in DEPARTURES.items()},
 }
@@ -170,7 +171,8 @@ EXPERIMENTS = {
     "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=1),
     "tasks": _runs(ALL, ("ARM",), demos=10, seeds=1),
     "harder": _runs(HARDER, ("ARM", "BC"), demos=10, seeds=2),
-    "parts": [Run(task, name, 10, 0) for name, (tasks, _) in PARTS.items() for task in tasks],
+    "parts": [Run(task, name, 10, 0) for name, (tasks, _) in PARTS.items() for task in tasks]
+    + _runs(("socket_fit",), ("ARM_no_moved_load",), demos=10, seeds=2),
     "robosuite": _runs(ROBOSUITE, ("ARM", "BC"), demos=10, seeds=1),
     "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=1),
     "goals": _runs(TOLD, ("goals",), demos=40, seeds=1),

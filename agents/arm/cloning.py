@@ -10,6 +10,7 @@ from armkit.agents.arm.batches import for_actor, for_attention, transitions_of
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.losses import cloning_loss
 from armkit.agents.arm.policy import ArmPolicy
+from armkit.agents.common.compute import concurrently
 from armkit.agents.common.executor import Executor, rows
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.optimisation import Optimiser, Terms, summarise
@@ -39,18 +40,14 @@ class Cloning(Learner):
         sample = transitions_of(batch, self._policy.view(batch), config, spec)
         images = for_attention(sample, config, spec, noise)
         attended = _evenly_spread(images, max(round(len(images) * config.qattention_batch_share), 1))
-        actor: Terms = {}
 
-        def update_actor() -> None:
+        def update_actor() -> Terms:
             losses = self._executor.losses(self._actor_loss, for_actor(images, sample, config, spec, noise))
-            actor.update(self._actor_optimiser.minimise(losses, lr_scale=config.lr_scale(step)))
+            return self._actor_optimiser.minimise(losses, lr_scale=config.lr_scale(step))
 
         # Neither half needs the other's step, so they can run concurrently.
-        with self._attention.optimiser.during_backward(
-            update_actor, if_so=self._executor.uses_second_thread()
-        ):
-            attention = self._attention.update(step, attended)
-        return summarise({"attention": attention, "actor": actor})
+        with concurrently(update_actor, if_so=self._executor.uses_second_thread()) as actor:
+            return summarise({"attention": self._attention.update(step, attended), "actor": actor()})
 
     def parts(self) -> Parts:
         return {"attention_optimiser": self._attention.optimiser, "actor_optimiser": self._actor_optimiser}

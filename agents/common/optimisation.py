@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -37,7 +36,6 @@ class Optimiser:
         self._parameters = list(parameters)
         self._lr, self._weight_decay, self._clip, self._clip_by = lr, weight_decay, clip, clip_by
         self._state: dict[str, list[Tensor]] = {}
-        self._waiting_work: Callable[[], object] | None = None
 
     def minimise(
         self, pieces: Iterable[Terms], *, lr_scale: float = 1.0, concurrent_parameters: int = 0
@@ -59,12 +57,8 @@ class Optimiser:
         for terms in pieces:
             # A CUDA graph's outputs are overwritten by its next run.
             seen.append({name: value.detach().clone() for name, value in terms.items()})
-            loss = terms["loss"].sum()
-            work, self._waiting_work = self._waiting_work, None
-            with concurrently(work or _nothing, if_so=work is not None) as finish:
-                self._backward(loss, concurrent_parameters)
-                finish()
-            del terms, loss
+            self._backward(terms["loss"].sum(), concurrent_parameters)
+            del terms
         norm = self._clip_gradient()
         with torch.no_grad():
             adam(
@@ -80,20 +74,6 @@ class Optimiser:
                 **_ADAM,
             )
         return {name: torch.cat([terms[name] for terms in seen]) for name in seen[0]} | {"grad_norm": norm}
-
-    @contextmanager
-    def during_backward(self, work: Callable[[], object], *, if_so: bool) -> Iterator[None]:
-        """Does the work in a second thread during the block's first backward pass, or else after the block.
-
-        At any other time, the two threads would fight over Python's lock.
-        """
-        self._waiting_work = work if if_so else None
-        try:
-            yield
-        finally:
-            is_done, self._waiting_work = if_so and self._waiting_work is None, None
-        if not is_done:
-            work()
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
@@ -138,10 +118,6 @@ class Optimiser:
         norm = self._gradient.square().sum().sqrt()
         self._gradient.mul_((self._clip / (norm + 1e-6)).clamp(max=1))
         return norm.clamp(max=self._clip)
-
-
-def _nothing() -> None:
-    pass
 
 
 def summarise(groups: dict[str, Terms]) -> dict[str, Tensor]:
