@@ -96,7 +96,9 @@ def measure(folder):
 
     require_isolation()
     config = compose_config(
-        ["rlbench.task=reach_target", "rlbench.demos=1", f"rlbench.episode_length={EPISODE_STEPS}"]
+        f"rlbench.task=reach_target rlbench.demos=1 rlbench.episode_length={EPISODE_STEPS} "
+        "method.pose_network=object method.qattention_network=relief rlbench.camera_resolution=[64,64] "
+        "framework.replay_ratio=8".split()
     )
     with closing(create_env(config.rlbench)) as env:
         frame = dict(env.reset(seed=0))

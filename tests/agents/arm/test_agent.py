@@ -66,11 +66,13 @@ def test_acting_needs_only_the_policy_state_and_explores_only_with_a_generator(r
     assert not np.array_equal(copy.act(observation).action, action)
     copy.load_policy_state(agent.policy_state())
     assert np.array_equal(copy.act(observation).action, action)
-    first, again, other = (
-        agent.act(observation, generator=torch.Generator().manual_seed(seed)).action for seed in (0, 0, 1)
+    first, again = (
+        [agent.act(observation, generator=torch.Generator().manual_seed(seed)).action for seed in range(40)]
+        for _ in range(2)
     )
     assert np.array_equal(first, again)
-    assert not np.array_equal(first, other)
+    noisy = [tuple(each) for each in first if not np.array_equal(each, action)]
+    assert len(set(noisy)) == len(noisy) == pytest.approx(40 * config.noisy_share, abs=5)
     for each in (action, first):
         assert np.linalg.norm(each[3:7]) == pytest.approx(1, abs=1e-5)
         assert each[6] >= 0
