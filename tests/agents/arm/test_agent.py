@@ -73,7 +73,7 @@ def test_acting_needs_only_the_policy_state_and_explores_only_with_a_generator(r
     assert np.array_equal(first, again)
     noisy = [tuple(each) for each in first if not np.array_equal(each, action)]
     assert len(set(noisy)) == len(noisy) == pytest.approx(40 * config.noisy_share, abs=5)
-    for each in (action, first):
+    for each in (action, *noisy):
         assert np.linalg.norm(each[3:7]) == pytest.approx(1, abs=1e-5)
         assert each[6] >= 0
 
