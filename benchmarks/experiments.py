@@ -168,8 +168,8 @@ _WITH_OBJECT_NETWORKS = {
     "goal_methods": _runs(COMPARED, ("C2FARM_goals", "BC_goals"), demos=40, seeds=1),
 }
 EXPERIMENTS = {
-    "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=1),
-    "tasks": _runs(ALL, ("ARM",), demos=10, seeds=1),
+    "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=2),
+    "tasks": _runs(ALL, ("ARM",), demos=10, seeds=2),
     "harder": _runs(HARDER, ("ARM", "BC"), demos=10, seeds=2),
     "parts": [Run(task, name, 10, 0) for name, (tasks, _) in PARTS.items() for task in tasks]
     + _runs(("socket_fit",), ("ARM_no_moved_load",), demos=10, seeds=2),
