@@ -21,7 +21,7 @@ class MethodConfig:
     name: str
     """The method, which is typed as `method=NAME`."""
     discount: Fraction = 0.99
-    """The discount factor for each action."""
+    """The discount factor for each action. ARM's `residual` critic counts an action by how long it took."""
     include_pose: bool = False
     """Whether proprioception includes the gripper's pose."""
     demo_augmentation: bool = True
@@ -53,6 +53,10 @@ class MethodConfig:
     def trains_a_critic(self) -> bool:
         """Whether an update learns values from reward, and so reads each transition's next observation."""
         return True
+
+    def size_of_choice(self) -> int:
+        """If its agent is a `Reviewer`, the numbers in the element `choice` that each of its actions has."""
+        return 0
 
     def is_told_the_time(self) -> bool:
         """Whether the policy sees the episode's step count. If not, demos are labelled by what is in view."""

@@ -34,6 +34,8 @@ class AgentSpec:
     """Whether the demos' keypoints are the corners of a path, many of which lie in mid-air."""
     table_height: float | None = None
     """The table's z in the demos. If it is not known, the commonest height in view is taken for the table."""
+    on_robot: bool = False
+    """Whether it practises on a robot, where exploration stays near the cloned pose."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,3 +76,10 @@ class Agent(Protocol):
         """Everything else that an exact resume needs: critics, targets, optimisers."""
 
     def load_training_state(self, state: dict[str, Tensor]) -> None: ...
+
+
+class Reviewer(Protocol):
+    """The agent of a method whose config has a `size_of_choice`. It learns from whole episodes too."""
+
+    def review(self, practice: Batch) -> None:
+        """Called with `UniformReplayBuffer.practice`, before the first update and whenever that has changed."""

@@ -168,6 +168,8 @@ class AdaptedEnv:
             success=any(reported),
             invalid=invalid is not None and checked_flag(invalid, 'info["invalid_action"] must be'),
             invalid_reason=info.get("invalid_reason"),
+            control_steps=info.get("control_steps"),
+            duration=info.get("duration"),
         )
 
     def _render(self) -> None:

@@ -39,6 +39,9 @@ class EnvConfig:
     """Degrees by which the hand's tilt may differ from the demos'. With `null`, 20 on a robot."""
     max_turn: _Degrees | None = None
     """Degrees from the nearest of the demos' orientations, about any axis. With `null`, 60 on a robot."""
+    pass_through: bool = False
+    """Whether Meta-World's servo passes through a pose at which the gripper stays as it is. If not, it comes
+    to rest at every pose."""
     backend: str = "mujoco"
     """Where to practise and be evaluated. With a `demo_path`, the default follows the demos."""
     variation: Count | Literal["all"] | None = None

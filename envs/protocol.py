@@ -37,6 +37,8 @@ class StepResult:
     """The environment cut the episode short, so its last state still has a value."""
     control_steps: int | None = None
     """If the environment counts them: its controller's steps in the episode so far."""
+    duration: float | None = None
+    """If the environment times it: the seconds that this action took."""
     invalid_reason: str | None = None
     """Why the pose could not be carried out, in a few words. Reports count equal ones together."""
 
@@ -51,6 +53,11 @@ class StepResult:
             object.__setattr__(self, name, checked_flag(value, f"`{name}` of a StepResult must be"))
         if self.invalid:
             object.__setattr__(self, "success", False)
+        for name, kind in (("control_steps", int), ("duration", float)):
+            if (value := getattr(self, name)) is not None:
+                if (number := _number(value)) is None or not 0 <= number < math.inf:
+                    raise ArmkitError(f"A step's `{name}` must be a number, 0 or more, not {value!r:.80}.")
+                object.__setattr__(self, name, kind(number))
 
 
 def checked_flag(value: object, must: str) -> bool:
@@ -82,6 +89,29 @@ def _number(value: Any) -> Any:
 def is_terminal(result: StepResult) -> bool:
     """Whether nothing follows this step, as opposed to time running out."""
     return bool(result.terminated or result.invalid or result.success)
+
+
+class Timer:
+    """How long each action of an episode took: in seconds if the environment says, or else in control steps."""
+
+    def __init__(self) -> None:
+        self.durations: list[float] = []
+        """0 for an action that was not timed."""
+        self.seconds: float | None = None
+        self.control_steps: int | None = None
+
+    def add(self, result: StepResult) -> None:
+        before, duration = self.control_steps or 0, 0.0
+        if result.control_steps is not None:
+            self.control_steps, duration = result.control_steps, result.control_steps - before
+            if duration < 0:
+                raise ArmkitError(
+                    f"A step's `control_steps` fell from {before} to {result.control_steps}. Give the count "
+                    "since the episode began, or give each action's seconds as `duration`."
+                )
+        if result.duration is not None:
+            self.seconds = (self.seconds or 0) + result.duration
+        self.durations.append(duration if self.seconds is None else result.duration or 0.0)
 
 
 def sparse_reward(success: bool | None) -> float:

@@ -21,11 +21,13 @@
 
 10:
 - settings:
-    rlbench: {keypoints.skip_glitches: false, max_step: null, max_tilt: null, max_turn: null, demo_counts: []}
+    rlbench: {keypoints.skip_glitches: false, max_step: null, max_tilt: null, max_turn: null, demo_counts: [],
+      pass_through: false}
     framework: {max_iterations: null}
 - methods: [ARM, BC, C2FARM, QTE]
   settings:
     method: {lr_restart_updates: 0}
 - methods: [ARM, BC]
   settings:
-    method: {memory: false, noisy_share: 1.0, qattention_resolution: null, pose_coordinates: world}
+    method: {memory: false, noisy_share: 1.0, qattention_resolution: null, pose_coordinates: world,
+      critic: sac, exploration_radius: 0.1}

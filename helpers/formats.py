@@ -163,8 +163,13 @@ def _lift_first_policy(document: Document) -> Document:
 
 
 def _lift_second_policy(document: Document) -> Document:
-    spec = document["spec"] | {"observation": document["spec"]["observation"] | {"memory_size": 0}}
-    return fill_settings(document, 10) | {"spec": spec | {"table_height": None}, "scene": None}
+    spec = document["spec"] | {
+        "observation": document["spec"]["observation"] | {"memory_size": 0, "choice_size": 0}
+    }
+    return fill_settings(document, 10) | {
+        "spec": spec | {"table_height": None, "on_robot": False},
+        "scene": None,
+    }
 
 
 RUN_CONFIG = Format(

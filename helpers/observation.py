@@ -65,6 +65,8 @@ class ObservationSpec:
     """The numbers in `goal`, which says what to do. 0 for a policy without goals."""
     memory_size: int = 0
     """The numbers in `memory`, which tells look-alike steps apart. 0 for a policy without one."""
+    choice_size: int = 0
+    """The numbers in `choice`, which replay keeps with each action's `duration` for an agent that reviews."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cameras", camera_names(self.cameras))

@@ -197,6 +197,12 @@ class UniformReplayBuffer:
                     raise ArmkitError("No stored transition has that index. Use a recent sample's.")
             return self._storage.read(slots, discount=self._discount, device=self._device)
 
+    def practice(self) -> dict[str, Tensor]:
+        """Every action of practice, oldest first and on the CPU: with `reward`, `terminal`, `indices` and extras."""
+        with self._lock:
+            self._check_open()
+            return self._storage.read_practice()
+
     def set_priority(self, indices: ArrayLike | Tensor, priorities: ArrayLike | Tensor) -> None:
         """Transitions that have been evicted since they were sampled are passed over."""
         serials, values = _checked_indices(indices), _checked_priorities(priorities)

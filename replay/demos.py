@@ -142,6 +142,10 @@ def fill_replay(
             ends = episode[-1] == route.keypoints[-1]
             rewards[-1] = SUCCESS_REWARD if ends else 0
             extras = goals.extras(sentence, len(actions)) if goals else {}
+            extras |= {
+                "choice": np.zeros((len(actions), spec.choice_size)),
+                "duration": np.zeros(len(actions)),
+            }
             shown = [observations[frame] for frame in episode]
             episodes.append(Episode(shown, actions, rewards, timeout=not ends, demo=True, extras=extras))
         replay.add_episodes(episodes)

@@ -86,11 +86,15 @@ def agent_layout(spec: ObservationSpec) -> ReplayLayout:
     low_dim = ReplayElement("low_dim_state", (spec.low_dim_size,), np.float32)
     memory = [ReplayElement("memory", (spec.memory_size,), np.float32)] if spec.memory_size else []
     goal = ReplayElement("goal", (spec.goal_size,), np.float32), ReplayElement("goal_steps", (), np.int32)
+    choice = (
+        ReplayElement("choice", (spec.choice_size,), np.float32),
+        ReplayElement("duration", (), np.float32),
+    )
     return ReplayLayout(
         cameras=spec.cameras,
         image_shape=spec.image_shape,
         observations=(low_dim, *pixels, *memory),
-        extras=goal if spec.goal_size else (),
+        extras=(*(goal if spec.goal_size else ()), *(choice if spec.choice_size else ())),
     )
 
 

@@ -163,6 +163,18 @@ class Storage:
             batch[name], batch[f"{name}_tp1"] = both[0], both[1]
         return batch
 
+    def read_practice(self) -> dict[str, Any]:
+        """Every transition of practice, oldest first, without its observations."""
+        serials = np.arange(self.live.start, self.live.stop)
+        serials = serials[self._columns["_remaining"][serials % self.config.capacity] > 0]
+        slots = serials % self.config.capacity
+        arrays = {
+            name: self._columns[name][slots]
+            for name in ("reward", *(e.name for e in self._packer.per_action))
+        }
+        arrays |= {"indices": serials, "terminal": self._columns["_remaining"][slots] == 1}
+        return {name: _to_device(array, torch.device("cpu")) for name, array in arrays.items()}
+
     def snapshot(self) -> Snapshot:
         # It names the episodes by a digest of their content, so that equal runs write equal checkpoints.
         digest = hashlib.sha256(np.array([record.identity for record in self.records], "<i8").tobytes())

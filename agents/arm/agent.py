@@ -4,12 +4,14 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from armkit.agents.arm.actor_critic import ActorCritic
 from armkit.agents.arm.attention import QAttentionAgent as QAttentionAgent
 from armkit.agents.arm.cloning import Cloning
 from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.critic.learner import CriticLearner
+from armkit.agents.arm.critic.policy import CriticPolicy
 from armkit.agents.arm.networks import ATTENTIONS
 from armkit.agents.arm.policy import ArmPolicy
 from armkit.agents.arm.zoom import overview
@@ -39,8 +41,9 @@ class NextBestPoseAgent(PolicyAgent):
         self._config, self._spec, self._attention = config, spec, attention
         self.reads_next_state = config.trains_a_critic()
         self._latest: Batch | None = None
-        self._policy = ArmPolicy(config, spec, attention.network).to(device)
-        way_of_learning = ActorCritic if config.learn_from_reward else Cloning
+        self._policy = _policy(config, spec, attention.network).to(device)
+        with_critic: Any = CriticLearner if config.edits_poses else ActorCritic
+        way_of_learning = with_critic if config.learn_from_reward else Cloning
         acts_only = executor.compute.acts_only
         learner = None if acts_only else way_of_learning(self._policy, attention, config, spec, executor)
         super().__init__(self._policy, learner, spec, seed, executor)
@@ -59,9 +62,13 @@ class NextBestPoseAgent(PolicyAgent):
         return attention_pictures(view, pixel, heat_maps, self._config, self._spec)
 
 
+def _policy(config: ArmConfig, spec: AgentSpec, attention: nn.Module) -> ArmPolicy:
+    return (CriticPolicy if config.edits_poses else ArmPolicy)(config, spec, attention)
+
+
 def build(config: ArmConfig, spec: AgentSpec, device: torch.device, seed: int, compute: Compute) -> Agent:
     if compute.acts_only:
-        policy = ArmPolicy(config, spec, ATTENTIONS[config.qattention_network](config, spec)).to(device)
+        policy = _policy(config, spec, ATTENTIONS[config.qattention_network](config, spec)).to(device)
         return PreprocessAgent(
             PolicyAgent(policy, None, spec, seed, Executor(compute, device)), device=device
         )

@@ -47,7 +47,9 @@ class QAttentionAgent:
     @torch.no_grad()
     def look(self, view: View, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """For pictures: the (row, column) that the policy would choose, and the heat maps (B, H, W)."""
-        pixel, q = attend(self.network, view, self._config, self._spec, generator)
+        pixel, q = attend(
+            self.network, view, self._config, self._spec, generator, self._config.attention_noise
+        )
         return pixel, heat_map(q)
 
     def update(self, step: int, batch: Transitions) -> Terms:

@@ -1,4 +1,4 @@
-"""ARM's policy learned by cloning demos and successful practice, with no critic: the default, and BC."""
+"""ARM's policy learned by cloning demos and successful practice: BC, and ARM with no critic."""
 
 from dataclasses import replace
 
@@ -37,7 +37,7 @@ class Cloning(Learner):
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         config, spec = self._config, self._spec
-        sample = transitions_of(batch, self._policy.view(batch), config, spec)
+        sample = self._sample(batch)
         images = for_attention(sample, config, spec, noise)
         attended = _evenly_spread(images, max(round(len(images) * config.qattention_batch_share), 1))
 
@@ -52,6 +52,9 @@ class Cloning(Learner):
     def parts(self) -> Parts:
         return {"attention_optimiser": self._attention.optimiser, "actor_optimiser": self._actor_optimiser}
 
+    def _sample(self, batch: Batch) -> Transitions:
+        return transitions_of(batch, self._policy.view(batch), self._config, self._spec)
+
     def _actor_loss_of(self, crops: Transitions) -> Terms:
         loss = cloning_loss(self._policy.actor, self._policy.encoder(crops.view), crops)
         return {"cloning_loss": loss, "loss": self._config.pose_cloning_weight * loss}
@@ -62,4 +65,6 @@ def _evenly_spread(batch: Transitions, count: int) -> Transitions:
     if count == len(batch):
         return batch
     some = rows(batch, torch.arange(count, device=batch.reward.device) * len(batch) // count)
-    return replace(some, cloning_weight=mean_weights(some.cloning_weight > 0))
+    return replace(
+        some, cloning_weight=mean_weights(some.cloning_weight / batch.cloning_weight.max().clamp(min=1e-12))
+    )

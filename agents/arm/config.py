@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import starmap
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
 
 from armkit.agents.common.config import Activation, Norm, Reach, RecipeConfig
 from armkit.helpers.errors import ArmkitError
@@ -22,8 +24,9 @@ from armkit.helpers.settings import (
 )
 from armkit.replay.config import ReplayConfig
 
-_OF_CRITICS = re.compile(r"method\.(.*critic|.*_tau$|actor_q|alpha|q_conf)")
-_NEED_CRITICS = {
+_SWITCH, _CRITIC = "method.learn_from_reward", "method.critic"
+_OF_SAC = re.compile(r"method\.(.*critic_|.*_tau$|actor_q|alpha|q_conf)")
+_NEED_SAC = {
     "method.attention_cloning_weight": 0.0,
     "method.pose_cloning_weight": 0.0,
     "method.self_imitation": False,
@@ -35,8 +38,8 @@ _POSE_CRITICS = (
     *("method.critic_target", "method.next_best_pose_tau", "method.next_best_pose_critic_lr"),
     *("method.next_best_pose_critic_weight_decay", "method.next_best_pose_critic_grad_clip"),
 )
-_FOR_CRITICS = (
-    *("method.discount", "replay.n_step", "method.qattention_tau", "method.q_conf", *_POSE_CRITICS),
+_FOR_SAC = (
+    *("replay.n_step", "method.qattention_tau", "method.q_conf", *_POSE_CRITICS),
     *("method.actor_q_weight", "method.actor_q_on_demos", *_Q_LOSS, *_ENTROPY),
 )
 _WITHOUT_EQUIVARIANCE = {
@@ -45,6 +48,7 @@ _WITHOUT_EQUIVARIANCE = {
     "method.qattention_window": 64,
 }
 """What other pose networks need in place of the default one's equivariance, and of its strided attention."""
+_WITH_SAC = {"method.discount": 0.9}
 _USE_DEFAULT = "method.pose_network=equivariant"
 _POSE_NOISE = ("method.position_noise", "method.rotation_noise")
 
@@ -60,6 +64,7 @@ class ArmConfig(RecipeConfig):
     )
 
     ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
+    CHOICE_SIZE: ClassVar[int] = 67
 
     name: str = "ARM"
     activation: Activation = "lrelu"
@@ -84,7 +89,7 @@ class ArmConfig(RecipeConfig):
     qattention_norm: Norm | None = None
     """The normalisation layer in the U-Net."""
     qattention_batch_share: Fraction = 1.0
-    """With no critic, the fraction of each batch that trains the U-Net. The actor learns from all of it."""
+    """Without SAC, the fraction of each batch that trains the U-Net. The actor learns from all of it."""
     qattention_window: PositiveCount | None = None
     """Networks that see an object's points train on this many rows and columns of an image. `null` is all."""
     qattention_resolution: PositiveCount | None = None
@@ -146,7 +151,12 @@ class ArmConfig(RecipeConfig):
     """Whether `alpha` is tuned towards a target entropy."""
 
     learn_from_reward: bool = True
-    """Whether the TD and SAC losses are on. Without them only the cloning losses are left."""
+    """Whether it has a critic. Without one, only the cloning losses are left."""
+    critic: Literal["sac", "residual"] = "sac"
+    """`sac` is the published TD and SAC losses. `residual` is a Gaussian process that chooses among edits of
+    the cloned action."""
+    exploration_radius: Annotated[float, Field(ge=0, le=0.5, description="from 0 to 0.5 metres")] = 0.1
+    """Metres by which a `residual` critic may move a cloned pose, in practice and afterwards."""
     reward_scale: Positive = 1.0
     """The factor by which rewards are multiplied."""
     critic_target: Literal["soft", "clamped"] = "soft"
@@ -174,32 +184,45 @@ class ArmConfig(RecipeConfig):
 
     @classmethod
     def implied_settings(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn the critic on if the user gives a setting that only has an effect with a critic."""
+        """Choose the `sac` critic if the user gives a setting that only has an effect with it."""
 
-        def says(key: str, value: bool | float) -> bool:
+        def says(key: str, value: bool | float | str) -> bool:
             return key in given and read_value(key, given[key], type(value)) == value
 
-        switch = "method.learn_from_reward"
-        needed = any(map(_OF_CRITICS.match, given)) or any(starmap(says, _NEED_CRITICS.items()))
-        wanted = says(switch, True) if switch in given else needed and cls.learn_from_reward
-        return {switch: True, "replay.sample_failures": True} if wanted else {}
+        needed = any(map(_OF_SAC.match, given)) or any(starmap(says, _NEED_SAC.items()))
+        wanted = says(_CRITIC, "sac") if _CRITIC in given else needed
+        learns = says(_SWITCH, True) if _SWITCH in given else cls.learn_from_reward
+        return {_CRITIC: "sac", "replay.sample_failures": True} if wanted and learns else {}
 
     @classmethod
     def fitted_recipe(cls, recipe: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any]:
-        key = "method.pose_network"
-        replaced = recipe.get(key) == "equivariant" != chosen.get(key, "equivariant")
-        return {**recipe, **_WITHOUT_EQUIVARIANCE} if replaced else dict(recipe)
+        fitted = dict(recipe)
+        for key, usual, instead in (
+            ("method.pose_network", "equivariant", _WITHOUT_EQUIVARIANCE),
+            (_CRITIC, "residual", _WITH_SAC),
+        ):
+            if recipe.get(key) == usual != chosen.get(key, usual):
+                fitted |= instead
+        return fitted
 
     def unused_settings(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         yield from self._idle_in_networks()
-        if self.learn_from_reward:
-            yield from self._idle_with_critic(replay, no_practice)
-        else:
-            # Priorities are the critic's errors.
-            keys = (*_FOR_CRITICS, "replay.prioritisation") if replay.prioritisation else _FOR_CRITICS
+        if not self.learn_from_reward:
+            keys = (_CRITIC, "method.discount", "method.exploration_radius")
             yield Idle(keys, "a run with a critic", self.ADD_CRITIC)
+        if self.critic != "residual":
+            yield Idle(("method.exploration_radius",), "the residual critic", f"{_CRITIC}=residual")
+        if self.trains_a_critic():
+            yield from self._idle_with_sac(replay, no_practice)
+        else:
+            # Priorities are SAC's errors.
+            of_sac = (*_FOR_SAC, "replay.prioritisation") if replay.prioritisation else _FOR_SAC
+            fix = f"{_CRITIC}=sac" if self.learn_from_reward else f"{self.ADD_CRITIC} {_CRITIC}=sac"
+            yield Idle(of_sac, "a run with SAC's critic", fix)
             if no_practice:
-                yield replace(no_practice, keys=_POSE_NOISE)
+                yield replace(
+                    no_practice, keys=(*_POSE_NOISE, "method.discount", "method.exploration_radius")
+                )
         if no_practice:
             yield replace(
                 no_practice, keys=("method.attention_noise", "method.noisy_share", "method.self_imitation")
@@ -229,10 +252,10 @@ class ArmConfig(RecipeConfig):
             keys = ("method.action_bounds", "method.pose_coordinates", "method.q_conf")
             yield Idle(keys, "conv networks", "method.pose_network=conv")
 
-    def _idle_with_critic(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
+    def _idle_with_sac(self, replay: ReplayConfig, no_practice: Idle | None) -> Iterator[Idle]:
         yield Idle(
             ("method.qattention_batch_share",),
-            "a run with no critic",
+            "a run without SAC",
             "method.learn_from_reward=false method.attention_cloning_weight=1 method.pose_cloning_weight=1",
         )
         # A soft target has the entropy in it too.
@@ -270,8 +293,15 @@ class ArmConfig(RecipeConfig):
     def presses_on(self) -> bool:
         return self.zooms
 
+    @property
+    def edits_poses(self) -> bool:
+        return self.learn_from_reward and self.critic == "residual"
+
     def trains_a_critic(self) -> bool:
-        return self.learn_from_reward
+        return self.learn_from_reward and self.critic == "sac"
+
+    def size_of_choice(self) -> int:
+        return self.CHOICE_SIZE if self.edits_poses else 0
 
     def may_remember(self) -> bool:
         return self.memory and self.include_pose and not self.include_time
@@ -299,9 +329,9 @@ class ArmConfig(RecipeConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.learn_from_reward:
+        if not self.trains_a_critic():
             for key in ("attention_cloning_weight", "pose_cloning_weight"):
-                self._require(key, getattr(self, key) > 0, "above 0 when nothing learns from reward")
+                self._require(key, getattr(self, key) > 0, "above 0 without SAC's critic")
         if self.alpha_auto_tune:
             self._require("alpha", self.alpha > 0, "above 0 to be tuned")
         if self.qattention_norm == "group":

@@ -13,6 +13,7 @@ from torch.nn import functional
 from armkit.agents.common import rotations
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.proprioception import closed_on_nothing
+from armkit.agents.common.scene import foreground_mask
 from armkit.agents.common.transitions import Transitions
 from armkit.agents.common.view import View
 from armkit.helpers.observation import ObservationSpec
@@ -21,6 +22,8 @@ from armkit.helpers.spaces import Action, ArmState, Pose
 _RADIUS = 0.12
 """Metres from the hand's axis within which the hand and its load lie."""
 _SLICE, _SLICES = 0.01, 20
+_LOAD = 0.04
+"""Metres that a load is taken to reach past the fingertips, where nothing shows its end."""
 _SHIFT, _TURN = 0.005, 0.06
 """The standard deviations of the move, in metres and radians."""
 
@@ -79,3 +82,16 @@ def _gap(window: View, arm: ArmState) -> tuple[Tensor, Tensor]:
     # Behind a load that stands on a surface, all is hidden, which looks like a gap without an end.
     clearance = (past_load & ~past_gap).sum(1, keepdim=True) * past_gap[:, -1:]
     return _SLICE * (~past_load).sum(1, keepdim=True), _SLICE * clearance
+
+
+def after_move(view: View, action: Tensor, spec: ObservationSpec) -> View:
+    """The view as it would be if the hand and any load had gone to the action's pose. No point is turned."""
+    arm, target = ArmState.of(view.low_dim), Action.of(action)
+    points = view.cloud.flatten(2)
+    ahead, square = from_hand(points, arm)
+    reach = _SLICE + _LOAD * holds(arm, spec)
+    carried = (ahead < reach) & (square - ahead * ahead < _RADIUS**2) & view.valid.flatten(1)
+    carried = carried & (foreground_mask(view.heights).flatten(1) > 0)
+    cloud = points + carried[:, None] * (target.position - arm.position)[:, :, None]
+    low_dim = torch.cat(arm._replace(position=target.position, quat_xyzw=target.quat_xyzw), 1)
+    return replace(view, cloud=cloud.view_as(view.cloud), low_dim=low_dim)

@@ -1,14 +1,16 @@
 """ARM's policy: the attention picks a pixel, and the actor gives a pose from the crop around it."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.crops import crop
 from armkit.agents.arm.networks import ACTORS, ENCODERS
-from armkit.agents.arm.zoom import overview, stride_of
+from armkit.agents.arm.zoom import overview, point_at, stride_of
 from armkit.agents.common.noise import with_gumbel_noise
-from armkit.agents.common.outputs import Decision, action_from
+from armkit.agents.common.outputs import Decision, PoseDistribution, action_from
 from armkit.agents.common.view import View
 from armkit.agents.protocol import AgentSpec, Batch
 from armkit.helpers.observation import SUCCESS_REWARD
@@ -22,6 +24,17 @@ _BOUNDS_SPREAD = 0.15
 """Metres outside the action bounds at which a point's log-odds have fallen by a half."""
 
 
+class Proposal(NamedTuple):
+    """What the two networks make of a view."""
+
+    pixel: Tensor
+    q: Tensor
+    looked_at: Tensor
+    """(3,): the point at the first sample's pixel."""
+    crop: View
+    poses: PoseDistribution
+
+
 class ArmPolicy(nn.Module):
     def __init__(self, config: ArmConfig, spec: AgentSpec, attention: nn.Module) -> None:
         super().__init__()
@@ -32,23 +45,38 @@ class ArmPolicy(nn.Module):
         self.actor = ACTORS[config.pose_network](config, spec)
 
     def forward(self, observation: Batch, generator: torch.Generator | None = None) -> Decision:
-        config, spec, view = self._config, self._spec, self.view(observation)
+        config, view = self._config, self.view(observation)
         if generator and config.noisy_share < 1 and torch.rand((), generator=generator) >= config.noisy_share:
             generator = None
-        pixel, q = attend(self.attention, overview(view, config, spec), config, spec, generator)
-        poses = self.actor(self.encoder(crop(view, pixel, config, spec)))
-        stride, (rows, columns) = stride_of(config, spec), view.rgb.shape[2:]
-        heat = heat_map(q).repeat_interleave(stride, 1).repeat_interleave(stride, 2)[:, :rows, :columns]
+        proposal = self.propose(view, generator, temperature=config.attention_noise)
+        # Without a critic, the maps are only log-odds.
+        q, pixel = proposal.q, proposal.pixel
+        value = q[torch.arange(len(q), device=q.device), *pixel.T] if config.learn_from_reward else None
+        return self.decision(view, proposal, action_from(proposal.poses, generator), value)
+
+    def propose(
+        self, view: View, generator: torch.Generator | None = None, temperature: float = 0.0
+    ) -> Proposal:
+        """With a generator, the pixel is drawn at this temperature, a fraction of the best return."""
+        config, spec = self._config, self._spec
+        whole = overview(view, config, spec)
+        pixel, q = attend(self.attention, whole, config, spec, generator, temperature)
+        seen = crop(view, pixel, config, spec)
+        return Proposal(pixel, q, point_at(whole, pixel)[0, :, 0], seen, self.actor(self.encoder(seen)))
+
+    def decision(self, view: View, proposal: Proposal, action: Tensor, value: Tensor | None) -> Decision:
+        stride, (rows, columns) = stride_of(self._config, self._spec), view.rgb.shape[2:]
+        heat = heat_map(proposal.q).repeat_interleave(stride, 1).repeat_interleave(stride, 2)
         return Decision(
-            action_from(poses, generator),
-            value=q[torch.arange(len(q), device=q.device), *pixel.T],
-            pixels=self._by_camera(pixel * stride),
-            attention=heat.unflatten(1, (len(spec.observation.cameras), -1)),
+            action,
+            value=value,
+            pixels=self._by_camera(proposal.pixel * stride),
+            attention=heat[:, :rows, :columns].unflatten(1, (len(self._spec.observation.cameras), -1)),
         )
 
-    def view(self, batch: Batch, suffix: str = "") -> View:
-        """All cameras as one tall image. The suffix `_tp1` gives the next state's."""
-        return View.of(batch, self._spec, suffix, axis=2, timed=self._config.include_time)
+    def view(self, batch: Batch, suffix: str = "", *, offset: Tensor | None = None) -> View:
+        """All cameras as one tall image, less any `offset`. The suffix `_tp1` gives the next state's."""
+        return View.of(batch, self._spec, suffix, axis=2, timed=self._config.include_time, offset=offset)
 
     def _by_camera(self, pixel: Tensor) -> Tensor:
         height, (row, column) = self._spec.observation.image_shape[0], pixel.split(1, 1)
@@ -66,6 +94,7 @@ def attend(
     config: ArmConfig,
     spec: AgentSpec,
     generator: torch.Generator | None = None,
+    temperature: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Each sample's chosen (row, column), and the values (B, H, W) of all: the lesser of the two Q maps."""
     q = network(view)[:, :2].amin(1)
@@ -73,7 +102,7 @@ def attend(
         if spec.observation.goal_size:
             q = q - CLONING_TEMPERATURE * best_return(config) * _out_of_bounds_penalty(view, spec)
         q = q.masked_fill(view.inside(spec.scene_bounds)[:, -1] == 0, -torch.inf)
-    return best_pixel(with_gumbel_noise(q, config.attention_noise * best_return(config), generator)), q
+    return best_pixel(with_gumbel_noise(q, temperature * best_return(config), generator)), q
 
 
 def best_pixel(q: Tensor) -> Tensor:

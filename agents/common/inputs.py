@@ -1,13 +1,13 @@
 """Replay's raw tensors made ready for networks."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from armkit.agents.common.scene import sum_of_three
-from armkit.agents.protocol import ActResult, Agent, Batch
+from armkit.agents.protocol import ActResult, Agent, Batch, Reviewer
 
 
 class PreprocessAgent:
@@ -27,6 +27,9 @@ class PreprocessAgent:
 
     def update(self, step: int, batch: Batch) -> dict[str, Tensor]:
         return self._agent.update(step, self._prepare(batch))
+
+    def review(self, practice: Batch) -> None:
+        cast(Reviewer, self._agent).review(practice)
 
     def pictures(self) -> dict[str, NDArray[Any]]:
         return self._agent.pictures()

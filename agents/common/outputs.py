@@ -36,6 +36,8 @@ class Decision(NamedTuple):
     """(B, cameras, 2): the (row, column) that the attention chose, and -1 in every other camera."""
     attention: Tensor | None = None
     """(B, cameras, H, W) in 0..1, for pictures."""
+    choice: Tensor | None = None
+    """(B, choice_size): what a learner that reviews practice needs to know of how the action was chosen."""
 
 
 class PoseDistribution(Protocol):

@@ -35,6 +35,9 @@ class Learner(ABC):
     def parts(self) -> Parts:
         """What it needs to resume."""
 
+    def review(self, practice: Batch) -> None:  # noqa: B027
+        """As `Reviewer.review`."""
+
     def pictures(self) -> dict[str, NDArray[Any]]:
         return {}
 
@@ -57,13 +60,14 @@ class PolicyAgent:
     @torch.inference_mode()
     def act(self, observation: Batch, *, generator: torch.Generator | None = None) -> ActResult:
         decision: Decision = self.policy(observation, generator)
-        action, value, pixels, attention = (
+        action, value, pixels, attention, choice = (
             None if each is None else each[0].cpu().numpy() for each in decision
         )
         keys = (f"{camera}_pixel_coord" for camera in self._cameras)
+        elements = {} if pixels is None else dict(zip(keys, pixels, strict=True))
         return ActResult(
             action=action,  # type: ignore[arg-type]
-            elements={} if pixels is None else dict(zip(keys, pixels, strict=True)),
+            elements=elements if choice is None else elements | {"choice": choice},
             attention=None if attention is None else attention[0],
             value=None if value is None else float(value),
             attentions=attention,
@@ -73,6 +77,9 @@ class PolicyAgent:
         device = self._executor.device
         with self._executor.compute.updating(device):
             return self.learner.update(step, batch, Noise(self._seed, step, device))
+
+    def review(self, practice: Batch) -> None:
+        self.learner.review(practice)
 
     def pictures(self) -> dict[str, NDArray[Any]]:
         return self.learner.pictures()

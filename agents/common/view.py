@@ -35,12 +35,27 @@ class View:
     """(B, M): a `Memory`, for a policy that has one."""
 
     @classmethod
-    def of(cls, batch: Batch, spec: AgentSpec, suffix: str = "", *, axis: int, timed: bool) -> "View":
-        """The cameras joined as further frames (axis 1) or rows (2). If not `timed`, it is always step 0."""
+    def of(
+        cls,
+        batch: Batch,
+        spec: AgentSpec,
+        suffix: str = "",
+        *,
+        axis: int,
+        timed: bool,
+        offset: Tensor | None = None,
+    ) -> "View":
+        """The cameras joined as further frames (axis 1) or rows (2). If not `timed`, it is always step 0.
+
+        An `offset`, (3,) or (B, 3), is taken from every point.
+        """
         rgb, cloud, valid = (
             joined([batch[f"{camera}_{key}{suffix}"] for camera in spec.observation.cameras], axis)
             for key in ("rgb", "point_cloud", "valid")
         )
+        if offset is not None:
+            frames = cloud.unflatten(1, (-1, 3)) - offset.view(-1, 1, 3, 1, 1)
+            cloud = frames.mul_(valid[:, :, None]).flatten(1, 2)
         low_dim = batch[f"low_dim_state{suffix}"]
         if not timed:
             low_dim = low_dim.clone()

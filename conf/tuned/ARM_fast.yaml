@@ -10,7 +10,7 @@ rlbench:
   camera_resolution: [128, 128]
 method:
   activation: relu
-  discount: 0.9
+  discount: 0.97
   reward_scale: 0.01
   grad_clip_by: norm
   lr_decay_updates: 2000
@@ -35,7 +35,7 @@ method:
   next_best_pose_actor_lr: 2.0e-3
   next_best_pose_actor_grad_clip: 10.0
 
-  learn_from_reward: false
+  critic: residual
   critic_target: clamped
   next_best_pose_tau: 0.02
   next_best_pose_critic_lr: 2.0e-3

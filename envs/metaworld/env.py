@@ -16,7 +16,7 @@ FloatArray = NDArray[np.float64]
 Observation = dict[str, NDArray[Any]]
 
 VERSION = 2
-"""Raised whenever the camera, the servo or what a demo records changes, so that old demos are refused."""
+"""Raised whenever the camera or what a demo records changes, so that old demos are refused."""
 _CAMERA_POSITION = (0.75, 0.075, 0.7)
 _UPRIGHT_OPENCV_AXES = np.diag([-1.0, 1.0, -1.0])
 """From MuJoCo's axes, in which `corner2` hangs upside down."""
@@ -30,7 +30,10 @@ _STRIDE = 0.01
 _GAIN = 0.5
 _LEAD = 4.0
 _ARRIVED = 0.002
-_STILL = 0.0003
+_NEARLY = 0.003
+_COASTING, _FURTHEST_COAST = 3.0, 0.012
+"""A hand that is let go travels on for about this many steps. It is let go no further than this from a pose."""
+_STILL, _FREE = 0.0003, 0.0012
 """Metres in a control step, of the hand or a finger."""
 _STALL_STEPS, _FINGER_DELAY = 8, 4
 _GRIP = 0.6
@@ -51,6 +54,7 @@ class MetaWorldEnv:
         self._task, self._name = task, f"{task.replace('_', '-')}-v3"
         self.goal = task.replace("_", " ")
         (self._camera_name,) = config.cameras
+        self._passes_through = config.pass_through
         self._low, self._high = np.reshape(config.scene_bounds, (2, 3))
         self.sim = sim = ALL_V3_ENVIRONMENTS[self._name]()
         # As in its own goal-observable environments, but with a new scene at every reset. Only the expert is
@@ -68,6 +72,8 @@ class MetaWorldEnv:
         )
         self._sink: Callable[[NDArray[np.uint8]], None] | None = None
         self._gripper_open, self._succeeded, self._running = True, False, False
+        self._velocity: FloatArray = np.zeros(3)
+        """Of the tool, in metres in a control step."""
 
     def reset(self, *, seed: int) -> Observation:
         sim = self.sim
@@ -102,10 +108,14 @@ class MetaWorldEnv:
             np.isfinite(action).all() and (target >= self._low).all() and (target <= self._high).all()
         )
         if valid:
-            self._move_to(target)
-            if self._gripper_open != command.opens:
+            grips = self._gripper_open != command.opens
+            if self._passes_through:
+                self._pass(target, coasts=not grips)
+            else:
+                self._rest_at(target)
+            if grips:
                 self._gripper_open = not self._gripper_open
-                self._wait_for_fingers()
+                self._wait_for_fingers(target)
         self._running = valid and not self._is_over
         return StepResult(
             observation=self._observe(),
@@ -158,34 +168,61 @@ class MetaWorldEnv:
         extrinsics[:3, 3] = _CAMERA_POSITION
         return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]), extrinsics
 
-    def _move_to(self, target: FloatArray) -> None:
-        """Until the tool arrives or is blocked. The hand lags the command, so the servo brakes early."""
+    def _pass(self, target: FloatArray, *, coasts: bool) -> None:
+        """Until the tool is blocked, is nearly there at any speed, or `coasts` there by its momentum."""
+        stalled = 0
+        for _ in range(_LONGEST_MOVE):
+            if stalled > _STALL_STEPS or self._is_over:
+                return
+            self._steer(target, self._velocity)
+            speed, left = np.linalg.norm([self._velocity, target - self._tool()], axis=1)
+            if left < np.clip(_COASTING * speed * coasts, _NEARLY, _FURTHEST_COAST):
+                return
+            stalled += speed < _STILL
+
+    def _rest_at(self, target: FloatArray) -> None:
+        """Until the tool is at rest there, or is blocked."""
         velocity, stalled = np.zeros(3), 0
         for _ in range(_LONGEST_MOVE):
-            position = self._tool()
             if np.linalg.norm(velocity) < _STILL:
                 stalled += 1
-                if stalled > _STALL_STEPS or np.linalg.norm(target - position) < _ARRIVED:
+                if stalled > _STALL_STEPS or np.linalg.norm(target - self._tool()) < _ARRIVED:
                     return
             if self._is_over:
                 return
-            shift = _GAIN * (target - position - _LEAD * velocity) / _STRIDE
-            self._control(shift / max(abs(shift).max(), 1.0))
-            velocity = self._tool() - position
+            self._steer(target, velocity)
+            velocity = self._velocity
 
-    def _wait_for_fingers(self) -> None:
+    def _steer(self, target: FloatArray, velocity: FloatArray) -> None:
+        """The hand lags the point that pulls it, so the servo brakes early, and pushes on under a load."""
+        error = target - self._tool()
+        shift = _GAIN * (error - _LEAD * velocity)
+        if self._passes_through and np.linalg.norm(velocity) > _FREE:
+            # In free motion, that point can go past the target and come back in time.
+            shift = (
+                2 * error - _LEAD * velocity - (self.sim.data.mocap_pos[0] - self.sim.data.body("hand").xpos)
+            )
+        shift = shift / _STRIDE
+        self._control(shift / max(abs(shift).max(), 1.0))
+
+    def _wait_for_fingers(self, target: FloatArray) -> None:
         for steps in range(1, _LONGEST_WAIT + 1):
             before = self._opening
             if self._is_over:
                 return
-            self._control(np.zeros(3))
+            if self._passes_through:
+                self._steer(target, self._velocity)
+            else:
+                self._control(np.zeros(3))
             if steps > _FINGER_DELAY and abs(self._opening - before) < _STILL:
                 return
 
     def _control(self, shift: FloatArray, effort: float | None = None) -> None:
         """One of Meta-World's own steps. All of them count towards its limit."""
         effort = (-1.0 if self._gripper_open else _GRIP) if effort is None else effort
+        before = self._tool()
         self._state, _, _, _, info = self.sim.step(np.clip([*shift, effort], -1, 1).astype(np.float32))
+        self._velocity = self._tool() - before
         self._succeeded |= bool(info["success"])
         if self._sink and (self.sim.curr_path_length % _VIDEO_PERIOD == 1 or self._is_over):
             self._sink(self._video.render()[0])

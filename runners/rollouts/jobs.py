@@ -48,6 +48,8 @@ class Rollout:
     clipped: int = 0
     """Actions that the policy had to move onto the scene's bounds."""
     control_steps: int | None = None
+    seconds: float | None = None
+    """How long its actions took, if the environment says."""
     disturbed: bool | None = None
     """Under the perturbation `miss` or `slip`, whether the episode got far enough for it to happen."""
     episode: Episode | None = None

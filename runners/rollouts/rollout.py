@@ -18,6 +18,7 @@ from armkit.agents.protocol import ActResult, Agent
 from armkit.envs.config import EnvConfig
 from armkit.envs.protocol import (
     Env,
+    Timer,
     goal_of,
     is_terminal,
     record,
@@ -113,7 +114,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         video.caption = goal
     if facts := facts_of(policy.demos, job.variant.task if job.variant else None):
         require_reach(env, facts.mean_keypoints)
-    clipped, senses = 0, Senses(spec)
+    clipped, senses, timer = 0, Senses(spec), Timer()
     if job.trace:
         _sense(senses, observation, policy)
     for step in range(spec.episode_length):
@@ -143,6 +144,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         # The environment may clip to its action space. An action that both have clipped counts once.
         if getattr(env, "clipped_last", False) and not was_clipped:
             clipped += 1
+        timer.add(result)
         actions.append(decision.action)
         rewards.append(sparse_reward(result.success))
         observation = result.observation
@@ -154,7 +156,8 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         steps=len(actions),
         invalid=bool(result.invalid),
         clipped=clipped,
-        control_steps=result.control_steps,
+        control_steps=timer.control_steps,
+        seconds=timer.seconds,
         disturbed=env.disturbed if job.mishaps else None,  # type: ignore[attr-defined]
         invalid_reason=reason if result.invalid else None,
         timed_out=not is_terminal(result),
@@ -183,7 +186,7 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         actions=np.stack(actions),
         rewards=np.array(rewards, np.float32),
         timeout=rollout.timed_out,
-        extras=goals.extras(goal, len(actions)) if goals and goal else {},
+        extras={"duration": timer.durations, **(goals.extras(goal, len(actions)) if goals and goal else {})},
     )
     return replace(rollout, episode=episode)
 

@@ -79,7 +79,7 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     if source:
         spec = carry_bounds(source, spec, keypoint_positions(demos, env))
     scene = scene_of(demos, env, spec)
-    spec = replace(spec, table_height=scene.table)
+    spec = replace(spec, table_height=scene.table, on_robot=run.backend.is_robot)
     metadata = PolicyMetadata(
         recipe=config.recipe,
         seed=run.seed,

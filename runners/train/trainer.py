@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 
 from armkit.agents.common.compute import Compute
-from armkit.agents.protocol import Agent, Batch
+from armkit.agents.protocol import Agent, Batch, Reviewer
 from armkit.envs.switching import Variant
 from armkit.helpers.errors import ArmkitError, DamagedError
 from armkit.helpers.formats import PROGRESS
@@ -214,6 +214,8 @@ class Trainer:
     queue: deque[QueuedEpisode] = field(default_factory=deque)
     aborted: int = 0
     """Episodes of practice that a robot did not finish. A resumed run counts them in its episode log."""
+    _reviewed: int | None = None
+    """The replay's `add_count` when the agent last reviewed it."""
 
     @classmethod
     def restore(
@@ -246,6 +248,9 @@ class Trainer:
 
     def learn(self, batch: Batch) -> torch.Tensor | None:
         """Make one update from this sample, and return its new priorities if the method has any."""
+        if self.metadata.spec.observation.choice_size and self._reviewed != self.replay.add_count:
+            self._reviewed = self.replay.add_count
+            cast(Reviewer, self.agent).review(self.replay.practice())
         outputs = dict(self.agent.update(self.progress.update, batch))
         priority = outputs.pop("priority", None)
         # One transfer for all of them, since each would wait for a GPU.

@@ -1,0 +1,165 @@
+"""The default way of learning: a critic fitted to all practice, and networks that clone the best of it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from armkit.agents.arm.attention import QAttentionAgent
+from armkit.agents.arm.batches import transitions_of
+from armkit.agents.arm.cloning import Cloning
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.critic.features import Choice, Features
+from armkit.agents.arm.critic.policy import CriticPolicy
+from armkit.agents.arm.policy import best_return
+from armkit.agents.common.executor import Executor
+from armkit.agents.common.noise import Noise
+from armkit.agents.common.transitions import Transitions, mean_weights
+from armkit.agents.protocol import AgentSpec, Batch
+
+_FIT_EVERY = 50
+"""Updates."""
+_HALF_LIFE = 2000
+"""In actions. Older ones show what a worse policy made of a choice."""
+_RECENT_EPISODES, _MOST_EPISODES = 16, 300
+_SAME_OFFSET = 0.015
+_SLOWER = 0.25
+"""A success that takes this fraction longer than the quickest quarter is cloned less by a factor of e."""
+
+
+@dataclass(frozen=True)
+class Practice:
+    """The episodes of practice in replay, with a row for each action."""
+
+    indices: Tensor
+    choice: Choice
+    episode: Tensor
+    """(N,): the number of each action's episode, from 0."""
+    time: Tensor
+    """(N,): how long each took, in units of the mean action. One that was not timed counts as 1."""
+    succeeded: Tensor
+    """(E,)."""
+
+    @classmethod
+    def of(cls, rows: Batch) -> "Practice":
+        episode = rows["terminal"].cumsum(0) - rows["terminal"].long()
+        timed = rows["duration"] > 0
+        time = (rows["duration"] / rows["duration"][timed].mean()).where(timed, 1.0)
+        return cls(
+            rows["indices"], Choice.of(rows["choice"]), episode, time, rows["reward"][rows["terminal"]] > 0
+        )
+
+    @cached_property
+    def ends(self) -> Tensor:
+        """(E,): the row of each episode's last action."""
+        return self.episode.bincount().cumsum(0) - 1
+
+    def returns(self, discount: float) -> Tensor:
+        """(N,): success, discounted by the time from the start of each action."""
+        elapsed = self.time.double().cumsum(0)
+        left = (elapsed[self.ends][self.episode] - elapsed).float() + self.time
+        return self.succeeded[self.episode] * discount**left
+
+    def cloning_weights(self) -> Tensor:
+        """(N,): 1 in a quick success, and less in a slow one, which is likelier to have been luck.
+
+        An action that left out a pose has 0. It contradicts the demos, and the networks might take the mean.
+        """
+        if not self.succeeded.any():
+            return torch.zeros_like(self.time)
+        times = self.episode.bincount(self.time)
+        weights = ((1 - times / times[self.succeeded].quantile(0.25)) / _SLOWER).clamp(-20, 0).exp()
+        return weights[self.episode] * (1 - Features.of(self.choice.features).skips[:, 0, 0])
+
+    def counts(self) -> Tensor:
+        """(N,): like steps of one episode, such as those of a stall, share one outcome and count as one."""
+        stage, alike = Features.of(self.choice.features[:, 0]).stage, torch.ones_like(self.time)
+        for lag in range(1, int(self.episode.bincount().max())):
+            likeness = ((stage[lag:] - stage[:-lag]).square().sum(1) / -2).clamp(min=-20).exp()
+            likeness *= self.episode[lag:] == self.episode[:-lag]
+            alike[lag:] += likeness
+            alike[:-lag] += likeness
+        return 1 / alike
+
+
+class CriticLearner(Cloning):
+    """What it takes from replay is either saved with the policy or computed again, so resuming is exact."""
+
+    _policy: CriticPolicy
+
+    def __init__(
+        self,
+        policy: CriticPolicy,
+        attention: QAttentionAgent,
+        config: ArmConfig,
+        spec: AgentSpec,
+        executor: Executor,
+    ) -> None:
+        super().__init__(policy, attention, config, spec, executor)
+        self._critic = policy.reward_critic
+        self._practice: Practice | None = None
+        self._weights = torch.zeros(0)
+
+    def review(self, practice: Batch) -> None:
+        if not len(practice["indices"]):
+            self._critic.offset.start()
+            self._critic.success_rate.fill_(1)
+            return
+        self._practice = rows = Practice.of(practice)
+        self._weights = rows.cloning_weights()
+        ends, succeeded = rows.ends[-_MOST_EPISODES:], rows.succeeded[-_MOST_EPISODES:]
+        table_gap = float(rows.choice.table_gap.median())
+        self._critic.offset.fit(
+            rows.choice.offset[ends], succeeded, table_gap, self._config.exploration_radius
+        )
+        recent = succeeded[-_RECENT_EPISODES:]
+        self._critic.success_rate.copy_((recent.sum() + 1) / (len(recent) + 1))
+
+    def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
+        fitted = self._fit(self._practice) if self._practice and step % _FIT_EVERY == 0 else {}
+        return super().update(step, batch, noise) | {
+            k: v.to(self._executor.device) for k, v in fitted.items()
+        }
+
+    def _sample(self, batch: Batch) -> Transitions:
+        if self._practice is None:
+            return super()._sample(batch)
+        is_demo = batch["demo"].bool()
+        sample = transitions_of(
+            batch,
+            self._policy.view(batch, offset=~is_demo[:, None] * self._critic.offset.best),
+            self._config,
+            self._spec,
+        )
+        rows = torch.searchsorted(self._practice.indices, batch["indices"].cpu())
+        weights = self._weights[rows].to(is_demo.device).masked_fill(is_demo, 1.0)
+        return replace(sample, cloning_weight=mean_weights(weights * (sample.cloning_weight > 0)))
+
+    def _fit(self, practice: Practice) -> dict[str, Tensor]:
+        """Episodes with another offset show nothing about a choice under the best one, and are left out."""
+        values, offset = self._critic.values, self._critic.offset.best.cpu()
+        age = torch.arange(len(practice.time)).flip(0)
+        kept = ((practice.choice.offset - offset).norm(dim=1) < _SAME_OFFSET) & (age < 3 * _HALF_LIFE)
+        action, row = (practice.choice.features.any(2) & kept[:, None]).nonzero().T
+        if not len(action):
+            return {}
+        counts = practice.counts() * 0.5 ** (age / _HALF_LIFE)
+        features, returns, counts = (
+            each.to(self._executor.device)
+            for each in (
+                practice.choice.features[action, row],
+                practice.returns(self._config.discount)[action],
+                counts[action],
+            )
+        )
+        latest, scale = slice(-_FIT_EVERY, None), best_return(self._config)
+        # Before the fit, the latest actions are still held out.
+        predicted = scale * values(features[latest])
+        values.fit(features, returns, counts)
+        return {
+            "critic/q": predicted.mean(),
+            "critic/target": scale * returns[latest].mean(),
+            "critic/error": (predicted - scale * returns[latest]).abs().mean(),
+            "critic/offset": offset.norm(),
+        }

@@ -1,0 +1,170 @@
+"""The default policy: the networks propose a pose, and the critic takes it, edits it or leaves it out."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from armkit.agents.arm.config import ArmConfig
+from armkit.agents.arm.critic.features import MOST_SKIPS, Choice, describe, heading_frame, skipping
+from armkit.agents.arm.critic.offset import Offset
+from armkit.agents.arm.critic.values import Values
+from armkit.agents.arm.held import after_move
+from armkit.agents.arm.policy import ArmPolicy, Proposal, best_return
+from armkit.agents.common.outputs import Decision, action_from
+from armkit.agents.common.view import View
+from armkit.agents.protocol import AgentSpec, Batch
+from armkit.helpers.spaces import Action, ArmState
+
+_ALONG_AXES, _DIAGONALLY = (0.004, 0.008, 0.016, 0.026, 0.04), 0.008
+"""Metres: the edits that the critic chooses among."""
+_EDIT_CAUTION, _SKIP_CAUTION, _OPTIMISM = 1.25, 0.5, 2.0
+"""Standard deviations. A change is made if its advantage is so many above 0, and tried unless so many below."""
+_COST_PER_METRE = 1.0
+"""An edit is presumed to do harm, since a tight fit is narrower than what the critic tells apart."""
+_DRAWS = 6
+_NARROW, _WIDE = (1.0, 2.5), (2.5, 6.0)
+"""The range of an episode's position noise, in multiples of `method.position_noise`."""
+_MOST_WIDE = 0.7
+"""The fraction of episodes that explore widely while none succeeds."""
+_SKIP_TRIALS = 0.2
+"""The chance that practice tries the opposite of what the critic says about leaving a pose out."""
+_LEAST_SKIP = 0.015
+
+
+class Critic(nn.Module):
+    """All that the policy has learned from reward."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values, self.offset = Values(), Offset()
+        self.success_rate = nn.Buffer(torch.ones(()))
+        """In recent practice."""
+
+
+class Exploration(NamedTuple):
+    """How an episode of practice explores."""
+
+    generator: torch.Generator
+    offset: Tensor
+    is_wide: bool
+
+    def chance(self) -> float:
+        return float(torch.rand((), generator=self.generator))
+
+
+class CriticPolicy(ArmPolicy):
+    """It takes one observation at a time."""
+
+    def __init__(self, config: ArmConfig, spec: AgentSpec, attention: nn.Module) -> None:
+        super().__init__(config, spec, attention)
+        self.reward_critic = Critic()
+        corners = torch.cartesian_prod(*[torch.tensor([0.0, -1, 1])] * 3)
+        axes, diagonals = corners[corners.abs().sum(1) == 1], corners[corners.abs().sum(1) > 1]
+        edits = [corners[:1], *(metres * axes for metres in _ALONG_AXES), _DIAGONALLY * diagonals]
+        self.edits = nn.Buffer(torch.cat(edits), persistent=False)
+        seen = spec.observation
+        # An arrival that never happened cannot be added to a clock, a memory or a history of frames.
+        self._can_skip = seen.include_pose and not (
+            config.include_time or seen.memory_size or seen.timesteps > 1
+        )
+
+    def forward(self, observation: Batch, generator: torch.Generator | None = None) -> Decision:
+        critic, exploration = self.reward_critic, generator and self._exploration(generator)
+        offset = exploration.offset if exploration else critic.offset.best
+        view = self.view(observation, offset=offset)
+        table_gap = self._table_gap(view, offset)
+        proposal = self.propose(view)
+        cloned, rows = proposal.poses.mode()[0], []
+        first = Action.of(cloned).position
+
+        while self._can_skip and len(rows) < MOST_SKIPS:
+            features = describe(proposal.crop, proposal.looked_at, cloned, self.edits[:1])[0]
+            if not self._skips(view, cloned, features, exploration):
+                break
+            there = after_move(view, cloned[None], self._spec.observation)
+            following = self.propose(there)
+            action = following.poses.mode()[0]
+            if _goes_nowhere(cloned, action) or not self._allows(Action.of(action).position - first, offset):
+                break
+            view, proposal, cloned = there, following, action
+            rows.append(skipping(features))
+
+        if exploration and exploration.chance() < self._config.noisy_share * (1 + exploration.is_wide):
+            proposal, cloned, edit = self._explore(view, proposal, first, exploration)
+        else:
+            edit = self._best_edit(proposal, cloned)
+        moved = (Action.of(cloned).position - first) * self._spec.on_robot
+        edit = _shortened(edit, offset - moved, self._config.exploration_radius)
+        rows.append(describe(proposal.crop, proposal.looked_at, cloned, edit[None])[0])
+        features = torch.stack(rows)
+        value = best_return(self._config) * critic.values(features[-1:]) if critic.values.is_fitted else None
+        action = torch.cat(Action.of(cloned)._replace(position=Action.of(cloned).position + edit))
+        decision = self.decision(view, proposal, action[None], value)
+        return decision._replace(choice=Choice(offset, table_gap, features).vector()[None])
+
+    def _exploration(self, generator: torch.Generator) -> Exploration:
+        """From the generator's seed, which is all that stays the same through an episode."""
+        critic = self.reward_critic
+        which, width = torch.rand(2, generator=torch.Generator().manual_seed(generator.initial_seed() ^ 1))
+        offset = critic.offset.planned[int(which * len(critic.offset.planned))]
+        is_wide = width < _MOST_WIDE * (1 - critic.success_rate.cpu()) and offset.equal(critic.offset.best)
+        return Exploration(generator, offset, bool(is_wide))
+
+    def _table_gap(self, view: View, offset: Tensor) -> Tensor:
+        if self._spec.table_height is None:
+            return offset.new_zeros(1)
+        return view.table + offset[2] - self._spec.table_height
+
+    def _skips(self, view: View, cloned: Tensor, features: Tensor, exploration: Exploration | None) -> bool:
+        critic = self.reward_critic
+        if not critic.values.is_fitted or ArmState.of(view.low_dim).is_open != Action.of(cloned).opens:
+            return False
+        mean, deviation = critic.values.advantages(skipping(features)[None], features)
+        pays = bool(mean > _SKIP_CAUTION * deviation)
+        if exploration and exploration.chance() < _SKIP_TRIALS * critic.success_rate:
+            return not pays and bool(mean > -_OPTIMISM * deviation)
+        return pays
+
+    def _allows(self, move: Tensor, offset: Tensor) -> bool:
+        """Whether the action may be another of the networks' poses, so far from their first choice."""
+        return not self._spec.on_robot or bool((move - offset).norm() <= self._config.exploration_radius)
+
+    def _best_edit(self, proposal: Proposal, cloned: Tensor) -> Tensor:
+        if not self.reward_critic.values.is_fitted:
+            return self.edits[0]
+        edits = self.edits @ heading_frame(Action.of(cloned).quat_xyzw).T
+        features = describe(proposal.crop, proposal.looked_at, cloned, edits)
+        mean, deviation = self.reward_critic.values.advantages(features, features[0])
+        return edits[(mean - _EDIT_CAUTION * deviation - _COST_PER_METRE * edits.norm(dim=1)).argmax()]
+
+    def _explore(
+        self, view: View, likeliest: Proposal, first: Tensor, exploration: Exploration
+    ) -> tuple[Proposal, Tensor, Tensor]:
+        """A sampled pixel, rotation and gripper, and the most promising of a few edits around the best."""
+        generator, config = exploration.generator, self._config
+        low, high = _WIDE if exploration.is_wide else _NARROW
+        proposal = self.propose(view, generator, temperature=low * config.attention_noise)
+        if not self._allows(proposal.poses.position[0] - first, exploration.offset):
+            proposal = likeliest
+        sampled = Action.of(action_from(proposal.poses, generator)[0])
+        cloned = torch.cat(sampled._replace(position=proposal.poses.position[0]))
+        metres = config.position_noise * low * (high / low) ** exploration.chance()
+        draws = metres * torch.randn(_DRAWS, 3, generator=generator).to(cloned.device)
+        edits = self._best_edit(proposal, cloned) + functional.pad(draws, (0, 0, 1, 0))
+        features = describe(proposal.crop, proposal.looked_at, cloned, edits)
+        mean, deviation = self.reward_critic.values.advantages(features[1:], features[0])
+        return proposal, cloned, edits[1 + (mean + deviation).argmax()]
+
+
+def _goes_nowhere(action: Tensor, following: Tensor) -> bool:
+    one, other = Action.of(action), Action.of(following)
+    return bool((one.position - other.position).norm() < _LEAST_SKIP and one.opens == other.opens)
+
+
+def _shortened(edit: Tensor, offset: Tensor, radius: float) -> Tensor:
+    """As much of the edit as keeps the pose within the radius. An offset of the points moves it backwards."""
+    along, square = -offset @ edit, (edit @ edit).clamp(min=1e-12)
+    room = (along * along + square * (radius**2 - offset @ offset)).clamp(min=0).sqrt() - along
+    return edit * (room / square).clamp(0, 1)
