@@ -58,6 +58,10 @@ class MethodConfig:
         """If its agent is a `Reviewer`, the numbers in the element `choice` that each of its actions has."""
         return 0
 
+    def describe_exploration(self) -> str | None:
+        """How far practice may stray, which a run on a robot says before it starts."""
+        return None
+
     def is_told_the_time(self) -> bool:
         """Whether the policy sees the episode's step count. If not, demos are labelled by what is in view."""
         return True

@@ -97,6 +97,8 @@ def idle_settings(config: RunConfig) -> Iterator[Idle]:
         yield Idle(("rlbench.goal_encoder",), "a policy with goals", "rlbench.goals=true")
     if not backend.has_render_modes:
         yield Idle(("rlbench.render_mode",), "CoppeliaSim", "rlbench.backend=coppelia")
+    if "rlbench.pass_through" not in backend.settings:
+        yield Idle(("rlbench.pass_through",), "Meta-World's servo", "rlbench.backend=metaworld")
     if backend.has_env:
         user = "choosing the best checkpoint where there is no environment to score it in"
         yield Idle(("rlbench.eval_demo_path",), user, "rlbench.backend=none")

@@ -55,6 +55,8 @@ class Expert:
     """Part of the demo cache's key. It must change whenever the demos would, as with a version."""
     advice: str = "Check the backend's expert."
     """What to do if it keeps failing and gives no reason."""
+    control_steps: Callable[[Demo], int] | None = None
+    """How many control steps one of its demos took, for results to give beside the policy's."""
 
 
 class Finding(NamedTuple):

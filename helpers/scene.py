@@ -74,3 +74,7 @@ class DemoFacts:
     """Whether most demos hold something. If not, closing on nothing is no mistake."""
     routes: tuple[Route, ...] = ()
     """One for each variation. A checkpoint of an earlier release has none."""
+    actions: float | None = None
+    """How many keypoints a demo has, on average. A checkpoint of an earlier release does not say."""
+    control_steps: float | None = None
+    """How many a demo took, if its backend says."""

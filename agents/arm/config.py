@@ -303,6 +303,14 @@ class ArmConfig(RecipeConfig):
     def size_of_choice(self) -> int:
         return self.CHOICE_SIZE if self.edits_poses else 0
 
+    def describe_exploration(self) -> str | None:
+        if not self.edits_poses:
+            return None
+        return (
+            f"Practice may move the hand up to {100 * self.exploration_radius:g} cm from the cloned pose, within "
+            "the limits, and goes that far while nothing succeeds. method.exploration_radius sets this, in metres."
+        )
+
     def may_remember(self) -> bool:
         return self.memory and self.include_pose and not self.include_time
 

@@ -8,6 +8,8 @@ from armkit import ArmkitError, Backend, Env, EnvConfig, Expert
 
 NAME = "metaworld"
 CAMERA = "corner2"
+AFTER_SUCCESS = 20
+"""Control steps that a demo goes on for."""
 _TASK = "box_close"
 
 
@@ -85,6 +87,7 @@ BACKEND = Backend(
         demonstrate=lambda env, seed: env.demonstrate(seed),
         label=_label,
         advice="Try another seed.",
+        control_steps=lambda demo: len(demo) - AFTER_SUCCESS,
     ),
     owns=lambda origin: origin is not None and origin.simulator == NAME,
     check_demo=_check_demo,

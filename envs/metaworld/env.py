@@ -11,6 +11,7 @@ from metaworld.policies import ENV_POLICY_MAP
 from numpy.typing import NDArray
 
 from armkit import Action, ArmkitError, Demonstration, EnvConfig, Pose, RayCaster, StepResult
+from armkit.envs.metaworld.backend import AFTER_SUCCESS
 
 FloatArray = NDArray[np.float64]
 Observation = dict[str, NDArray[Any]]
@@ -41,7 +42,7 @@ _GRIP = 0.6
 _WIDEST = 0.1
 _FINGER_TRAVEL = 0.04
 """An observation gives the opening as a Panda's fingers would."""
-_LONGEST_MOVE, _LONGEST_WAIT, _AFTER_SUCCESS = 100, 20, 20
+_LONGEST_MOVE, _LONGEST_WAIT = 100, 20
 _EXPERT_STEPS = 200
 """An expert that needs more has missed or dropped something, and its episode is not kept as a demo."""
 _VIDEO_RESOLUTION, _VIDEO_PERIOD = (256, 256), 4
@@ -133,7 +134,7 @@ class MetaWorldEnv:
         frames, expert = [self.reset(seed=seed)], ENV_POLICY_MAP[self._name]()
         after = 0
         self._running = False
-        while after < _AFTER_SUCCESS and (after or len(frames) <= _EXPERT_STEPS):
+        while after < AFTER_SUCCESS and (after or len(frames) <= _EXPERT_STEPS):
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # It warns of high gains.
                 *shift, effort = expert.get_action(self._state.copy())
             self._gripper_open = effort <= 0

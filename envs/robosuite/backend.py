@@ -89,6 +89,7 @@ BACKEND = Backend(
         demonstrate=lambda env, seed: env.demonstrate(seed),
         label=_label,
         advice="Try another seed.",
+        control_steps=lambda demo: len(demo) - 1,
     ),
     owns=lambda origin: origin is not None and origin.simulator == NAME,
     check_demo=_check_demo,

@@ -35,6 +35,9 @@ class Score:
     by_task: list[dict[str, Any]] = field(default_factory=list, repr=False)
     by_variation: list[dict[str, Any]] = field(default_factory=list, repr=False)
     """For a policy with goals, the `episodes`, `success_rate` and `interval` of each."""
+    time_to_success: dict[str, float] = field(default_factory=dict)
+    """The successes' mean in `actions`, and in any `control_steps` or `seconds` that the environment gave."""
+    time_of_demos: dict[str, float] = field(default_factory=dict)
 
 
 def evaluate(
@@ -107,4 +110,6 @@ def evaluate(
         videos=list(map(Path, document["videos"])),
         by_task=document.get("by_task", []),
         by_variation=document.get("by_variation", []),
+        time_to_success=document["time_to_success"],
+        time_of_demos=document["time_of_demos"],
     )

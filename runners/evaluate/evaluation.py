@@ -31,6 +31,7 @@ from armkit.runners.evaluate.intervals import wilson_interval
 from armkit.runners.evaluate.options import EvalOptions, PolicyOptions
 from armkit.runners.evaluate.progress import Failure, Progress, progress_of, stage_counts
 from armkit.runners.evaluate.results import by_variant, film_strips_in, provenance, videos_in, write_result
+from armkit.runners.evaluate.timing import time_of_demos, time_to_success
 from armkit.runners.evaluate.untrained import check_trained
 from armkit.runners.policy.acting import goals_of
 from armkit.runners.policy.checkpoints import SavedPolicy, pack, use_encoder
@@ -268,10 +269,12 @@ class _Episodes:
 
 def _describe(evaluation: Evaluation, episodes: _Episodes) -> Document:
     options, rollouts, stored = evaluation.options, episodes.rollouts, evaluation.stored_scenes
-    counted = all(r.control_steps is not None for r in rollouts)
+    counted = any(r.control_steps is not None for r in rollouts)
+    timed = any(r.seconds is not None for r in rollouts)
     rows = [
         {"seed": r.scene, "success": r.success, "steps": r.steps, "invalid": r.invalid}
         | ({"control_steps": r.control_steps} if counted else {})
+        | ({"seconds": r.seconds} if timed else {})
         | ({} if r.disturbed is None else {"disturbed": r.disturbed})
         | ({} if r.variant is None else {**r.variant._asdict(), "goal": r.goal})
         | {
@@ -290,6 +293,11 @@ def _describe(evaluation: Evaluation, episodes: _Episodes) -> Document:
             **rates(rollouts),
             "clipped_action_rate": sum(r.clipped for r in rollouts) / sum(r.steps for r in rollouts),
             **_success(rows),
+            "time_to_success": time_to_success(rows),
+            "time_of_demos": time_of_demos(
+                evaluation.saved.metadata.demos,
+                [task for task, r in zip(tasks, rollouts, strict=True) if r.success],
+            ),
             "failures": {kind: sum(row["failure"] == kind for row in rows) for kind in KINDS},
             "stages": stage_counts(tasks, episodes.progress),
             **provenance(evaluation.saved, evaluation.device),

@@ -10,6 +10,7 @@ from armkit.helpers.files import write_atomically
 from armkit.helpers.formats import PROGRESS, RESULT, Document
 from armkit.helpers.spaces import POSE_SIZE
 from armkit.runners.evaluate.failures import KINDS, in_words
+from armkit.runners.evaluate.timing import format_times
 from armkit.runners.policy.checkpoints import Checkpoints, SavedPolicy
 
 logger = logging.getLogger(__name__)
@@ -148,6 +149,8 @@ def format_result(document: Document) -> str:
     if clipped := document.get("clipped_action_rate"):
         success += f", actions clipped to the limits {clipped:.1%}"
     lines = [headline(document), success]
+    if times := document.get("time_to_success"):
+        lines.append(format_times(times, document["time_of_demos"]))
     if failures := [f"{n} {in_words(kind)}" for kind, n in document.get("failures", {}).items() if n]:
         lines.append(f"Failures: {', '.join(failures)}")
     lines += _stage_lines(document.get("stages", []))

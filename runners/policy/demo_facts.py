@@ -8,6 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
+from armkit.envs.backends import Expert
 from armkit.envs.config import EnvConfig
 from armkit.envs.stored_demos import training_demos
 from armkit.helpers.demos.keypoints import keypoint_discovery
@@ -20,11 +21,14 @@ from armkit.helpers.spaces import Action
 from armkit.runners.policy.demo_stages import routes_of
 
 
-def demo_facts(demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec) -> tuple[DemoFacts, ...]:
+def demo_facts(
+    demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec, expert: Expert | None = None
+) -> tuple[DemoFacts, ...]:
+    """The `expert` is the one that recorded the demos."""
     by_task: dict[str, list[Demo]] = {}
     for demo in demos:
         by_task.setdefault(demo.task if config.tasks else config.task, []).append(demo)
-    return tuple(_of_task(task, own, config, shown) for task, own in by_task.items())
+    return tuple(_of_task(task, own, config, shown, expert) for task, own in by_task.items())
 
 
 def stored_training_demos(config: EnvConfig) -> list[Demo]:
@@ -41,7 +45,9 @@ def facts_of(facts: Sequence[DemoFacts], task: str | None) -> DemoFacts | None:
     return next((each for each in facts if len(facts) == 1 or each.task == task), None)
 
 
-def _of_task(task: str, demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec) -> DemoFacts:
+def _of_task(
+    task: str, demos: Sequence[Demo], config: EnvConfig, shown: ObservationSpec, expert: Expert | None
+) -> DemoFacts:
     actions, holds = [], []
     for demo in demos:
         frames = keypoint_discovery(demo, config.keypoints)
@@ -57,6 +63,8 @@ def _of_task(task: str, demos: Sequence[Demo], config: EnvConfig, shown: Observa
         mean_keypoints=tuple(map(_mean, steps)),
         grasps=fmean(holds) >= 0.5,
         routes=routes_of(demos, config.keypoints, shown),
+        actions=fmean(map(len, actions)),
+        control_steps=fmean(map(expert.control_steps, demos)) if expert and expert.control_steps else None,
     )
 
 

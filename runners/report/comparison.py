@@ -8,6 +8,7 @@ from statistics import fmean
 from armkit.envs.identity import same_env
 from armkit.envs.perturbations import FACTORS
 from armkit.runners.evaluate.failures import KINDS, in_words
+from armkit.runners.evaluate.timing import UNITS
 from armkit.runners.report.estimates import cells, errors, success, success_over_tasks, successes_by_scene
 from armkit.runners.report.runs import Experiment
 from armkit.runners.report.scores import VALIDATION
@@ -114,6 +115,28 @@ def comparison(experiments: Sequence[Experiment]) -> Table:
         number("Minutes", "seconds", ",.1f", 1 / 60),
     ]
     return Table("comparison", "Comparison", note, rows, columns)
+
+
+def times(experiments: Sequence[Experiment]) -> Table:
+    rows = [
+        {
+            "experiment": experiment.label,
+            "unit": unit.replace("_", " "),
+            "policy": _mean(score.time_to_success[unit] for score in scores),
+            "demos": _mean(score.time_of_demos[unit] for score in scores if unit in score.time_of_demos),
+        }
+        for experiment in experiments
+        for unit in UNITS
+        if (scores := [score for _, score in experiment.tests if unit in score.time_to_success])
+    ]
+    columns = [
+        _EXPERIMENT,
+        text("Unit", "unit"),
+        number("Policy", "policy", ".1f"),
+        number("Demos", "demos", ".1f"),
+    ]
+    note = "The mean of the final test's successful episodes, and then over training seeds."
+    return Table("times", "Time to success", note, rows, columns)
 
 
 def unfinished_evaluations(experiments: Sequence[Experiment]) -> Table:

@@ -20,6 +20,7 @@ from armkit.helpers.spaces import Action
 from armkit.helpers.tables import Numbers
 from armkit.runners.evaluate.earlier import with_earlier
 from armkit.runners.evaluate.intervals import REPORTED_ERRORS, standard_errors
+from armkit.runners.evaluate.timing import time_to_success
 from armkit.runners.rollouts.episode_log import read_episode_log
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,9 @@ class Score:
     outcomes: tuple[Outcome, ...]
     has_steps: bool
     stages: tuple[StageCount, ...] = ()
+    time_to_success: Mapping[str, float] = field(default_factory=dict)
+    time_of_demos: Mapping[str, float] = field(default_factory=dict)
+    """Both by unit."""
 
     @property
     def episodes(self) -> int:
@@ -234,6 +238,8 @@ def _score(folder: Path, result: Document) -> Score:
             StageCount(str(each["task"]), str(each["stage"]), int(each["episodes"]), int(each["passed"]))
             for each in result.get("stages", ())
         ),
+        time_to_success(result["episodes"]),
+        {unit: float(time) for unit, time in result.get("time_of_demos", {}).items()},
     )
 
 

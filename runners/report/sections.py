@@ -35,6 +35,7 @@ class Section:
             comparison.comparison(experiments),
             comparison.unfinished_evaluations(experiments),
             comparison.paired(experiments, baseline),
+            comparison.times(experiments),
             comparison.differing_settings(experiments),
             comparison.errors_on_demos(experiments),
             comparison.tasks_and_goals(experiments),

@@ -24,7 +24,8 @@ _ROW = re.compile(
     re.MULTILINE,
 )
 """With goals, the task, variation and sentence follow; last, the steps as JSON. All are percent-encoded."""
-_DETAILS = ("invalid_reason", "timed_out", "trace")
+_DETAILS = ("invalid_reason", "timed_out", "trace", "control_steps", "seconds")
+"""An earlier release wrote the first three."""
 
 Key = tuple[int, int]
 """A checksum of the weights and the goal, and the scene's seed."""
@@ -140,6 +141,6 @@ def _read(path: Path) -> dict[Key, Rollout]:
 def _read_details(cell: bytes) -> dict[str, Any]:
     """Empty if they are missing or damaged, since the outcome counts without them."""
     try:
-        return dict(zip(_DETAILS, json.loads(unquote(cell)), strict=True))
+        return dict(zip(_DETAILS, json.loads(unquote(cell)), strict=False))
     except (ValueError, TypeError):
         return {}

@@ -31,6 +31,7 @@ from armkit.runners.train.config import SOURCE_KEY, RunConfig
 
 logger = logging.getLogger(__name__)
 
+_FROM_REWARD = "reward_critic."
 LIMIT_KEYS = tuple(f"rlbench.{name}" for name in LIMIT_SETTINGS)
 
 
@@ -140,12 +141,21 @@ def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) ->
 def load_weights(source: SavedPolicy, agent: Agent, method: MethodConfig, spec: AgentSpec) -> None:
     """Load the policy, set its targets to it, and load critics that the same method trained. Adam is new."""
     fresh = agent.policy_state()
-    if misfit := next((key for key in fresh | source.weights if not _fits(key, fresh, source.weights)), None):
+    # A policy may gain such a part, which then changes no action until it has learned, or lose one.
+    weights = {key: value for key, value in fresh.items() if key.startswith(_FROM_REWARD)}
+    weights |= {
+        key: value
+        for key, value in source.weights.items()
+        if key in fresh or not key.startswith(_FROM_REWARD)
+    }
+    if source.weights.keys() - weights.keys():
+        logger.warning(f"{SOURCE_KEY}: this run lacks the source's critic, and so its changes to the poses.")
+    if misfit := next((key for key in fresh | weights if not _fits(key, fresh, weights)), None):
         raise ArmkitError(
             f"{SOURCE_KEY}: the tensor {misfit} in {source.folder} does not fit this run's networks. "
             "Use the method.* settings in its policy.json."
         )
-    agent.load_policy_state(source.weights)
+    agent.load_policy_state(weights)
     state = agent.training_state()
     trained = _training_state(source) if source.metadata.method.name == method.name else {}
     unfit = {key.partition(".")[0] for key in state if not _fits(key, state, trained)}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from armkit.envs.backends import is_own
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import ArmkitError, DamagedError
@@ -78,6 +79,7 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     spec, transitions = add_demos(replay, demos, config.method, env, observation, goals)
     if source:
         spec = carry_bounds(source, spec, keypoint_positions(demos, env))
+    own_demos = all(is_own(run.backend, demo.origin) for demo in demos)
     scene = scene_of(demos, env, spec)
     spec = replace(spec, table_height=scene.table, on_robot=run.backend.is_robot)
     metadata = PolicyMetadata(
@@ -88,7 +90,7 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
         spec=spec,
         rlbench=env,
         goals=goals,
-        demos=demo_facts(demos, env, observation),
+        demos=demo_facts(demos, env, observation, run.backend.expert if own_demos else None),
         scene=scene,
         simulated=run.backend.simulated,
     )

@@ -24,7 +24,7 @@ from yarr.utils.transition import Transition
 
 from armkit.agents.protocol import Batch
 from armkit.envs import protocol
-from armkit.envs.protocol import goal_of, is_terminal, sparse_reward
+from armkit.envs.protocol import Timer, goal_of, is_terminal, sparse_reward
 from armkit.envs.switching import SwitchingEnv, Variant, draw_variant, open_env
 from armkit.helpers.observation import Observation, is_flag, read_arm, read_cameras, undistorted
 from armkit.helpers.seeds import child_seed, scene_seed
@@ -146,6 +146,7 @@ class EnvAdapter(Env):
             scene = scene_seed("practice", self._metadata.seed, self._episodes.value)
             self._episodes.value += 1
         self._labels: dict[str, Any] = {"scene": np.int64(scene)}
+        self._timer = Timer()
         with _exit_after(self._timeout):
             if self._variants:
                 variant = draw_variant(scene, self.variant_weights[:])
@@ -162,6 +163,8 @@ class EnvAdapter(Env):
         terminal = is_terminal(result)
         truncated = result.truncated and not terminal
         self._labels |= {"success": result.success, "invalid": result.invalid, "truncated": truncated}
+        self._timer.add(result)
+        self._labels["took"] = np.float32(self._timer.durations[-1])
         observation = self._labelled(result.observation)
         return Transition(observation, sparse_reward(result.success), terminal or truncated)
 
@@ -230,7 +233,10 @@ class ReplayAdapter(ReplayBuffer):
             actions=np.stack(actions),
             rewards=np.array(rewards, np.float32),
             timeout=self._timeout or frame["truncated"].item(),
-            extras=goals.extras(goal, len(actions)) if goals and goal else {},
+            extras={
+                "duration": [after["took"].item() for after in (*frames[1:], frame)],
+                **(goals.extras(goal, len(actions)) if goals and goal else {}),
+            },
         )
         self._finished.put(
             Rollout(
