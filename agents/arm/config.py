@@ -64,7 +64,8 @@ class ArmConfig(RecipeConfig):
     )
 
     ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
-    CHOICE_SIZE: ClassVar[int] = 67
+    CHOICE_SIZE: ClassVar[int] = 68
+    """The length of a `Choice`, whose module needs torch."""
 
     name: str = "ARM"
     activation: Activation = "lrelu"

@@ -28,13 +28,13 @@ _OBJECTS = slice(9, None)
 """Of the joints, those after the arm's and the fingers'."""
 _STRIDE = 0.01
 """Metres by which an action of 1 moves the point that pulls the hand along."""
-_GAIN = 0.5
-_LEAD = 4.0
+_RESTING, _PASSING = (0.5, 4.0), (1.0, 3.0)
+"""The servo's gain, and the control steps by which it looks ahead."""
 _ARRIVED = 0.002
 _NEARLY = 0.003
 _COASTING, _FURTHEST_COAST = 3.0, 0.012
 """A hand that is let go travels on for about this many steps. It is let go no further than this from a pose."""
-_STILL, _FREE = 0.0003, 0.0012
+_STILL = 0.0003
 """Metres in a control step, of the hand or a finger."""
 _STALL_STEPS, _FINGER_DELAY = 8, 4
 _GRIP = 0.6
@@ -196,14 +196,8 @@ class MetaWorldEnv:
 
     def _steer(self, target: FloatArray, velocity: FloatArray) -> None:
         """The hand lags the point that pulls it, so the servo brakes early, and pushes on under a load."""
-        error = target - self._tool()
-        shift = _GAIN * (error - _LEAD * velocity)
-        if self._passes_through and np.linalg.norm(velocity) > _FREE:
-            # In free motion, that point can go past the target and come back in time.
-            shift = (
-                2 * error - _LEAD * velocity - (self.sim.data.mocap_pos[0] - self.sim.data.body("hand").xpos)
-            )
-        shift = shift / _STRIDE
+        gain, lead = _PASSING if self._passes_through else _RESTING
+        shift = gain * (target - self._tool() - lead * velocity) / _STRIDE
         self._control(shift / max(abs(shift).max(), 1.0))
 
     def _wait_for_fingers(self, target: FloatArray) -> None:

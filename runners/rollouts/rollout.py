@@ -4,7 +4,7 @@ The job and the weights determine the episode, so it is the same in any process.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -27,6 +27,7 @@ from armkit.envs.protocol import (
     sparse_reward,
 )
 from armkit.envs.switching import SwitchingEnv, Variant
+from armkit.helpers.camera import FloatArray
 from armkit.helpers.errors import ArmkitError, ObservationError
 from armkit.helpers.formats import Document
 from armkit.helpers.goals import Goals
@@ -39,9 +40,10 @@ from armkit.helpers.observation import (
     read_rgb,
     undistorted,
 )
+from armkit.helpers.rotations import step_angles, step_lengths
 from armkit.helpers.seeds import child_seed
 from armkit.helpers.signals import motion
-from armkit.helpers.spaces import Action
+from armkit.helpers.spaces import Action, pose_in
 from armkit.replay.layout import Episode
 from armkit.runners.policy.acting import Policy
 from armkit.runners.policy.checkpoints import PolicyMetadata
@@ -56,6 +58,7 @@ logger = logging.getLogger(__name__)
 
 EnvFactory = Callable[[EnvConfig], Env]
 _MAX_REASON_LENGTH = 200
+_STALL_MOVES, _STALL_METRES, _STALL_RADIANS = 3, 0.015, 0.2
 
 
 def roll_out(env: Env, policy: Policy, job: RolloutJob) -> Rollout:
@@ -150,6 +153,8 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         observation = result.observation
         if is_terminal(result) or result.truncated:
             break
+        if job.practice and spec.choice_size and _has_stalled(actions, policy.spec.demo_steps):
+            break
     reason = str(result.invalid_reason or "no reason given")[:_MAX_REASON_LENGTH]
     rollout = outcome(
         success=bool(result.success),
@@ -189,6 +194,16 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
         extras={"duration": timer.durations, **(goals.extras(goal, len(actions)) if goals and goal else {})},
     )
     return replace(rollout, episode=episode)
+
+
+def _has_stalled(actions: Sequence[FloatArray], demo_steps: int) -> bool:
+    """A critic learns by the episode, so one that has outlasted every demo and goes nowhere is ended."""
+    if len(actions) <= max(demo_steps, _STALL_MOVES):
+        return False
+    latest = np.array(actions[-_STALL_MOVES - 1 :])
+    poses, opens = pose_in(latest), Action.of(latest).opens
+    is_still = (step_lengths(poses) < _STALL_METRES) & (step_angles(poses) < _STALL_RADIANS)
+    return bool(is_still.all() and (opens == opens[0]).all())
 
 
 def _sense(senses: Senses, observation: Reading, policy: Policy) -> Document:

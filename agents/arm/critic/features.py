@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from armkit.agents.arm.config import ArmConfig
 from armkit.agents.common import rotations
 from armkit.agents.common.scene import foreground_mask
 from armkit.agents.common.view import View
@@ -44,19 +43,19 @@ class Choice(NamedTuple):
     """(..., 3): the metres that were taken from the cameras' points."""
     table_gap: Tensor
     """(..., 1): the metres by which the cameras showed the table above where it was in the demos."""
+    is_wide: Tensor
+    """(..., 1): 1 if its episode explored widely."""
     features: Tensor
     """(..., MOST_SKIPS + 1, FEATURE_SIZE): a row for each pose left out, one for the pose taken, then 0s."""
 
     @classmethod
     def of(cls, vector: Tensor) -> "Choice":
-        return cls(vector[..., :3], vector[..., 3:4], vector[..., 4:].unflatten(-1, (-1, FEATURE_SIZE)))
+        offset, table_gap, is_wide, rows = vector.tensor_split([3, 4, 5], -1)
+        return cls(offset, table_gap, is_wide, rows.unflatten(-1, (-1, FEATURE_SIZE)))
 
     def vector(self) -> Tensor:
         rows = functional.pad(self.features, (0, 0, 0, MOST_SKIPS + 1 - len(self.features)))
-        return torch.cat([self.offset, self.table_gap, rows.flatten()])
-
-
-assert ArmConfig.CHOICE_SIZE == 4 + (MOST_SKIPS + 1) * FEATURE_SIZE
+        return torch.cat([self.offset, self.table_gap, self.is_wide, rows.flatten()])
 
 
 def describe(crop: View, looked_at: Tensor, cloned: Tensor, edits: Tensor) -> Tensor:

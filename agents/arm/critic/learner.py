@@ -22,7 +22,9 @@ _FIT_EVERY = 50
 """Updates."""
 _HALF_LIFE = 2000
 """In actions. Older ones show what a worse policy made of a choice."""
-_RECENT_EPISODES, _MOST_EPISODES = 16, 300
+_RECENT_EPISODES, _MOST_EPISODES = 24, 300
+_MOST_WIDE, _LEAST_WIDE = 0.7, 0.15
+"""The fraction of episodes that explore widely while none succeeds, and how much of that is left once all do."""
 _SAME_OFFSET = 0.015
 _SLOWER = 0.25
 """A success that takes this fraction longer than the quickest quarter is cloned less by a factor of e."""
@@ -105,6 +107,7 @@ class CriticLearner(Cloning):
         if not len(practice["indices"]):
             self._critic.offset.start()
             self._critic.success_rate.fill_(1)
+            self._critic.wide_share.zero_()
             return
         self._practice = rows = Practice.of(practice)
         self._weights = rows.cloning_weights()
@@ -113,8 +116,11 @@ class CriticLearner(Cloning):
         self._critic.offset.fit(
             rows.choice.offset[ends], succeeded, table_gap, self._config.exploration_radius
         )
-        recent = succeeded[-_RECENT_EPISODES:]
-        self._critic.success_rate.copy_((recent.sum() + 1) / (len(recent) + 1))
+        is_wide = rows.choice.is_wide[ends, 0] > 0
+        narrow, wide = _recent_rate(succeeded[~is_wide]), _recent_rate(succeeded[is_wide])
+        self._critic.success_rate.fill_(narrow)
+        # Where wide noise only spoils episodes that would have succeeded, as in a tight fit, it stays rare.
+        self._critic.wide_share.fill_(_MOST_WIDE * max(1 - narrow, _LEAST_WIDE) * min((wide + 0.05) / (narrow + 0.05), 1))
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         fitted = self._fit(self._practice) if self._practice and step % _FIT_EVERY == 0 else {}
@@ -163,3 +169,9 @@ class CriticLearner(Cloning):
             "critic/error": (predicted - scale * returns[latest]).abs().mean(),
             "critic/offset": offset.norm(),
         }
+
+
+def _recent_rate(succeeded: Tensor) -> float:
+    """One success is added, so that the first failure does not count for everything."""
+    recent = succeeded[-_RECENT_EPISODES:]
+    return (int(recent.sum()) + 1) / (len(recent) + 1)

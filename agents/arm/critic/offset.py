@@ -13,16 +13,19 @@ from torch import Tensor, nn
 _PLANNED = 8
 _AT_BEST = 2
 """Of the planned offsets, so many are always the best one, since a task may only be hard."""
-_SPACING, _USUAL_ERROR = 0.01, 0.05
-"""Metres."""
+_SPACING, _LEAST_ERROR, _USUAL_ERROR = 0.01, 0.017, 0.05
+"""Metres. Smaller errors are left to the edits of single poses."""
 _HEIGHTS = {-0.015: 0.15, 0.0: 0.7, 0.015: 0.15}
 _TOLERANCES = (0.008, 0.015, 0.025)
 _SKILLS = {0.05: 0.1, 0.25: 0.15, 0.6: 0.25, 0.95: 0.5}
 """Success rates, and how likely each is before any episode."""
 _UNMOVED = 0.7
 """The prior probability that the offset is still the one that the run began with, or 0."""
-_TRUSTED = 0.2
+_TRUSTED = 0.1
 """While it is this probable, the policy keeps that offset."""
+_TRIAL, _PASS = 16, 3
+"""There is no search while so many of the latest episodes with the first offset succeed. The policy improves
+as it learns, which a search would put down to whichever offset it tried last."""
 _LUCK = 0.002
 _PARTICLES = 256
 
@@ -42,7 +45,14 @@ class Offset(nn.Module):
 
     def fit(self, tried: Tensor, succeeded: Tensor, table_gap: float, radius: float) -> None:
         """From each episode's offset (E, 3) and its success (E,), on the CPU."""
-        places, prior = _hypotheses(self.first.cpu(), table_gap, radius)
+        first = self.first.cpu()
+        if succeeded[(tried == first).all(1)][-_TRIAL:].sum() >= _PASS:
+            self.best.copy_(first)
+            self.planned.copy_(first.expand_as(self.planned))
+            return
+        if succeeded[-_PLANNED:].all() and len(tried) % _PLANNED:
+            return  # Another success changes little.
+        places, prior = _hypotheses(first, table_gap, radius)
         belief = _posterior(places, prior, tried, succeeded)
         mass = belief.sum((1, 2))
         drawn = torch.searchsorted(belief.flatten().cumsum(0), (torch.arange(_PARTICLES) + 0.5) / _PARTICLES)
@@ -60,8 +70,11 @@ class Offset(nn.Module):
             others = particles[(turns % 1 * _PARTICLES).long()]
         recent = succeeded[-_PLANNED:].float().mean()
         count = int((len(others) * (1 - recent)).ceil().clamp(min=_AT_BEST * bool(best.any())))
+        planned = torch.cat([best.expand(_PLANNED - count, 3), others[:count]])
+        if recent < 0.5:
+            planned[0] = first
         self.best.copy_(best)
-        self.planned.copy_(torch.cat([best.expand(_PLANNED - count, 3), others[:count]]))
+        self.planned.copy_(planned)
 
 
 def _hypotheses(first: Tensor, table_gap: float, radius: float) -> tuple[Tensor, Tensor]:
@@ -75,7 +88,7 @@ def _hypotheses(first: Tensor, table_gap: float, radius: float) -> tuple[Tensor,
     of_level = torch.tensor([share * each for share in (0.75, 0.25) for each in _HEIGHTS.values()])
     grid = torch.cartesian_prod(steps, steps, levels)
     prior = of_level.repeat(len(steps) ** 2) * (grid[:, :2].square().sum(1) / (-2 * _USUAL_ERROR**2)).exp()
-    inside = grid.norm(dim=1) <= radius
+    inside = (grid.norm(dim=1) <= radius) & (grid.norm(dim=1) > _LEAST_ERROR)
     grid, prior = grid[inside], prior[inside]
     known = torch.full((2,), _UNMOVED / 2)
     return torch.cat([first[None], torch.zeros(1, 3), grid]), torch.cat(

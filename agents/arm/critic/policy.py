@@ -23,11 +23,11 @@ _EDIT_CAUTION, _SKIP_CAUTION, _OPTIMISM = 1.25, 0.5, 2.0
 """Standard deviations. A change is made if its advantage is so many above 0, and tried unless so many below."""
 _COST_PER_METRE = 1.0
 """An edit is presumed to do harm, since a tight fit is narrower than what the critic tells apart."""
+_LEAST_AT_STAKE = 0.4
 _DRAWS = 6
-_NARROW, _WIDE = (1.0, 2.5), (2.5, 6.0)
+_NARROW, _WIDE = (0.6, 1.2), (2.0, 5.0)
 """The range of an episode's position noise, in multiples of `method.position_noise`."""
-_MOST_WIDE = 0.7
-"""The fraction of episodes that explore widely while none succeeds."""
+_WIDE_TEMPERATURE = 2.5
 _SKIP_TRIALS = 0.2
 """The chance that practice tries the opposite of what the critic says about leaving a pose out."""
 _LEAST_SKIP = 0.015
@@ -40,7 +40,9 @@ class Critic(nn.Module):
         super().__init__()
         self.values, self.offset = Values(), Offset()
         self.success_rate = nn.Buffer(torch.ones(()))
-        """In recent practice."""
+        """In recent practice that did not explore widely."""
+        self.wide_share = nn.Buffer(torch.zeros(()))
+        """The fraction of episodes that do."""
 
 
 class Exploration(NamedTuple):
@@ -102,14 +104,15 @@ class CriticPolicy(ArmPolicy):
         value = best_return(self._config) * critic.values(features[-1:]) if critic.values.is_fitted else None
         action = torch.cat(Action.of(cloned)._replace(position=Action.of(cloned).position + edit))
         decision = self.decision(view, proposal, action[None], value)
-        return decision._replace(choice=Choice(offset, table_gap, features).vector()[None])
+        is_wide = torch.full_like(table_gap, bool(exploration and exploration.is_wide))
+        return decision._replace(choice=Choice(offset, table_gap, is_wide, features).vector()[None])
 
     def _exploration(self, generator: torch.Generator) -> Exploration:
         """From the generator's seed, which is all that stays the same through an episode."""
         critic = self.reward_critic
         which, width = torch.rand(2, generator=torch.Generator().manual_seed(generator.initial_seed() ^ 1))
         offset = critic.offset.planned[int(which * len(critic.offset.planned))]
-        is_wide = width < _MOST_WIDE * (1 - critic.success_rate.cpu()) and offset.equal(critic.offset.best)
+        is_wide = width < critic.wide_share.cpu() and offset.equal(critic.offset.best)
         return Exploration(generator, offset, bool(is_wide))
 
     def _table_gap(self, view: View, offset: Tensor) -> Tensor:
@@ -137,7 +140,10 @@ class CriticPolicy(ArmPolicy):
         edits = self.edits @ heading_frame(Action.of(cloned).quat_xyzw).T
         features = describe(proposal.crop, proposal.looked_at, cloned, edits)
         mean, deviation = self.reward_critic.values.advantages(features, features[0])
-        return edits[(mean - _EDIT_CAUTION * deviation - _COST_PER_METRE * edits.norm(dim=1)).argmax()]
+        # A policy that mostly fails has little to lose.
+        at_stake = self.reward_critic.success_rate.clamp(min=_LEAST_AT_STAKE)
+        doubt = _EDIT_CAUTION * deviation + _COST_PER_METRE * edits.norm(dim=1)
+        return edits[(mean - at_stake * doubt).argmax()]
 
     def _explore(
         self, view: View, likeliest: Proposal, first: Tensor, exploration: Exploration
@@ -145,7 +151,8 @@ class CriticPolicy(ArmPolicy):
         """A sampled pixel, rotation and gripper, and the most promising of a few edits around the best."""
         generator, config = exploration.generator, self._config
         low, high = _WIDE if exploration.is_wide else _NARROW
-        proposal = self.propose(view, generator, temperature=low * config.attention_noise)
+        temperature = config.attention_noise * (_WIDE_TEMPERATURE if exploration.is_wide else 1)
+        proposal = self.propose(view, generator, temperature)
         if not self._allows(proposal.poses.position[0] - first, exploration.offset):
             proposal = likeliest
         sampled = Action.of(action_from(proposal.poses, generator)[0])
