@@ -82,4 +82,4 @@ class Reviewer(Protocol):
     """The agent of a method whose config has a `size_of_choice`. It learns from whole episodes too."""
 
     def review(self, practice: Batch) -> None:
-        """Called with `UniformReplayBuffer.practice`, before the first update and whenever that has changed."""
+        """Called with the replay's `practice()`, before the first update and whenever that has changed."""

@@ -2,9 +2,9 @@
 
 python benchmarks/critic_ranking.py RUN [RUN ...]
 
-The critic is fitted to four fifths of a run's practice episodes in turn. In the rest, every action of a success
-is paired with each action of a failure at a like step of the task. The score is the fraction of pairs in which
-the critic prefers the success's pose, with both poses put at that one's step. Chance is 0.5.
+The critic is fitted to four fifths of a run's practice episodes in turn. In the rest, every action of a
+success is paired with each action of a failure at a like step of the task. The score is the fraction of pairs
+in which the critic prefers the success's pose, with both poses put at that one's step. Chance is 0.5.
 """
 
 import argparse
@@ -51,7 +51,9 @@ def ranking_of_run(run: Path) -> float:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("runs", nargs="+", type=Path)
     for each in parser.parse_args().runs:
         print(f"{ranking_of_run(each):.3f}  {each}")

@@ -27,7 +27,8 @@ OBJECT_NETWORKS = (
     "framework.max_iterations=null"
 )
 _PRACTICE_OF_OBJECT_NETWORKS = (
-    "method.noisy_share=1 framework.replay_ratio=8 replay.capacity=20000 replay.demo_fraction=0.35"
+    "method.learn_from_reward=false method.noisy_share=1 framework.replay_ratio=8 replay.capacity=20000 "
+    "replay.demo_fraction=0.35"
 )
 _WITH_GOALS = "rlbench.goals=true rlbench.variation=all framework.test_episodes=200"
 ABLATIONS = {
@@ -61,7 +62,7 @@ VARIANTS = {
     "ARM": "",
     "BC": "method=BC",
     "C2FARM": "method=C2FARM",
-    "critic": "method.learn_from_reward=true",
+    "critic": "method.critic=sac method.learn_from_reward=true",
     "five_budgets": "framework.training_iterations=10000",
     "two_cameras": "rlbench.cameras=[front,overhead]",
     "goals": _WITH_GOALS,

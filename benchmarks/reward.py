@@ -53,7 +53,8 @@ def _both(*cases: Case, seeds: tuple[int, ...] = _SEEDS) -> list[Trial]:
 
 
 def _metaworld(task: str) -> Case:
-    return Case(task, f"rlbench.backend=metaworld rlbench.task={task} framework.training_iterations=3000 framework.eval_freq=0")
+    budget = "framework.training_iterations=3000 framework.eval_freq=0"
+    return Case(task, f"rlbench.backend=metaworld rlbench.task={task} {budget}")
 
 
 EXPERIMENTS = {
@@ -103,7 +104,11 @@ def lead(trials: list[Trial], results: Path) -> str:
     rows = {trial: read_rows(results / f"{trial.name}.csv")[0] for trial in trials}
     sides = (
         [
-            fmean(float(row["success_rate"]) for each, row in rows.items() if (each.critic, each.seed) == (critic, seed))
+            fmean(
+                float(row["success_rate"])
+                for each, row in rows.items()
+                if (each.critic, each.seed) == (critic, seed)
+            )
             for seed in _SEEDS
         ]
         for critic in (True, False)
@@ -113,7 +118,9 @@ def lead(trials: list[Trial], results: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
     add("--jobs", type=int, default=1, help="runs at a time, on one thread each")

@@ -92,7 +92,7 @@ def is_terminal(result: StepResult) -> bool:
 
 
 class Timer:
-    """How long each action of an episode took: in seconds if the environment says, or else in control steps."""
+    """How long each action of an episode took: in seconds if those are given, or else in control steps."""
 
     def __init__(self) -> None:
         self.durations: list[float] = []

@@ -198,7 +198,7 @@ class UniformReplayBuffer:
             return self._storage.read(slots, discount=self._discount, device=self._device)
 
     def practice(self) -> dict[str, Tensor]:
-        """Every action of practice, oldest first and on the CPU: with `reward`, `terminal`, `indices` and extras."""
+        """All practice, oldest first and on the CPU: `action`, `reward`, `terminal`, `indices`, extras."""
         with self._lock:
             self._check_open()
             return self._storage.read_practice()

@@ -308,8 +308,9 @@ class ArmConfig(RecipeConfig):
         if not self.edits_poses:
             return None
         return (
-            f"Practice may move the hand up to {100 * self.exploration_radius:g} cm from the cloned pose, within "
-            "the limits, and goes that far while nothing succeeds. method.exploration_radius sets this, in metres."
+            f"Practice may move the hand up to {100 * self.exploration_radius:g} cm from the cloned pose, "
+            "within the limits. It goes that far only while nothing succeeds, or to leave a pose out. "
+            "method.exploration_radius sets this, in metres."
         )
 
     def may_remember(self) -> bool:

@@ -35,7 +35,8 @@ _TIE = 0.15
 
 def attention_loss(maps: Tensor, batch: Transitions, config: ArmConfig) -> Terms:
     """A penalty on large Q values and the cloning loss, each if it has a weight."""
-    terms, loss = {"q": values_at(maps, batch.pixel).mean(1)}, torch.zeros_like(batch.reward)
+    terms: Terms = {}
+    loss = torch.zeros_like(batch.reward)
     if config.qattention_lambda_qreg:
         terms["regulariser_loss"] = config.qattention_lambda_qreg * maps.square().sum((1, 2, 3)) / 2
         loss = loss + terms["regulariser_loss"]
@@ -47,9 +48,10 @@ def attention_loss(maps: Tensor, batch: Transitions, config: ArmConfig) -> Terms
 
 def attention_td_loss(maps: Tensor, batch: Transitions, config: ArmConfig) -> Terms:
     """`attention_loss`, plus the TD error of both Q values at the chosen pixel."""
-    error = huber(values_at(maps, batch.pixel), batch.td_target[:, None]).sum(1)
+    values = values_at(maps, batch.pixel)
+    error = huber(values, batch.td_target[:, None]).sum(1)
     terms = attention_loss(maps, batch, config)
-    return {**terms, "td_error": error, "loss": batch.td_weight * error + terms["loss"]}
+    return {"q": values.mean(1), **terms, "td_error": error, "loss": batch.td_weight * error + terms["loss"]}
 
 
 def _pixel_cross_entropy(maps: Tensor, batch: Transitions, config: ArmConfig) -> Tensor:

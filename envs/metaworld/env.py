@@ -33,7 +33,7 @@ _RESTING, _PASSING = (0.5, 4.0), (1.0, 3.0)
 _ARRIVED = 0.002
 _NEARLY = 0.003
 _COASTING, _FURTHEST_COAST = 3.0, 0.012
-"""A hand that is let go travels on for about this many steps. It is let go no further than this from a pose."""
+"""The steps for which a moving hand travels on, and the most metres of a move that are left to that."""
 _STILL = 0.0003
 """Metres in a control step, of the hand or a finger."""
 _STALL_STEPS, _FINGER_DELAY = 8, 4

@@ -170,18 +170,19 @@ def check_learns_first(config: RunConfig) -> None:
 def describe_cost(
     config: RunConfig, *, demo_steps: int | None = None, practised: int = 0, spent: int = 0
 ) -> str:
-    """One line. `demo_steps` is how many actions a demo takes, if the demos have been read."""
+    """With how far a robot explores. `demo_steps` is how many actions a demo takes, if that is known."""
     framework, budget = config.framework, Budget.of(config, spent)
     most, usual = _practice_cost(config, budget, demo_steps)
     length = "is as long as a demo" if demo_steps else "runs to rlbench.episode_length"
     practice = f"{most:,} of practice" + (f" (about {usual:,} if each {length})" if usual < most else "")
     earlier = f"{spent:,} of its earlier evaluations, " if spent else ""
     so_far = f"It has practised {practised:,} so far. " if practised else ""
+    exploration = config.method.describe_exploration() if most and config.backend.is_robot else None
     return (
         f"This run costs at most {most + budget.evaluation_episodes + spent:,} episodes in "
         f"{config.backend.title}: {practice}, {earlier}{budget.validations * framework.eval_episodes:,} of "
         f"validation and {framework.test_episodes:,} of test. {so_far}{EPISODES_KEY} sets the total."
-    )
+    ) + (f"\n{exploration}" if exploration else "")
 
 
 def why_no_practice(config: RunConfig, budget: Budget) -> str | None:

@@ -261,7 +261,6 @@ class RunConfig:
             episode_length=self.rlbench.episode_length,
             timesteps=self.replay.timesteps,
             include_pose=self.method.include_pose,
-            choice_size=self.method.size_of_choice(),
             goal_size=GOAL_SIZE if self.rlbench.goals else 0,
         )
 

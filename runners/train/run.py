@@ -182,9 +182,6 @@ def _environments(run: Run, job: Job, start: Start) -> Environments:
         if job.command_cost:
             logger.info(job.command_cost)
         logger.info(describe_cost(run.config, demo_steps=steps, practised=practised, spent=run.budget.spent))
-    if trains and run.backend.is_robot and run.budget.practice_updates:
-        if exploration := run.config.method.describe_exploration():
-            logger.info(exploration)
     if run.backend.is_robot and (run.framework.has_workers or job.loop):
         logger.warning(
             "Each worker opens an environment of its own, and is restarted if it fails or is slow. That "

@@ -71,7 +71,8 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     env, observation = settle_demos(demos, config)
     if source:
         observation = carry_gripper(source, observation)
-    observation = replace(observation, memory_size=choose_memory(demos, config.method, env.keypoints, source))
+    memory_size = choose_memory(demos, config.method, env.keypoints, source)
+    observation = replace(observation, memory_size=memory_size, choice_size=config.method.size_of_choice())
     warn_of_contradictions(demos, config.method, env, observation)
     goals = find_goals(demos, env, run.backend, source.metadata.goals if source else None)
     # Any replay that the run has was left by a start that died before its first checkpoint.

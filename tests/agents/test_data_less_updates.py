@@ -14,7 +14,7 @@ from benchmarks.update import paper_spec, random_batch
     "words",
     [
         "method=ARM",
-        "method=ARM method.learn_from_reward=true method.actor_q_start=4 method.alpha_auto_tune=true",
+        "method=ARM method.critic=sac method.actor_q_start=4 method.alpha_auto_tune=true",
         "method=ARM recipe=paper method.qattention_norm=batch method.crop_jitter=2 framework.micro_batch=4",
         "method=BC recipe=paper rlbench.cameras=[front,wrist] method.q_conf=false",
         "method=C2FARM",

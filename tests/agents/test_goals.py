@@ -12,7 +12,7 @@ SMALL = "rlbench.goals=true rlbench.camera_resolution=[12,12] method.include_pos
     "settings",
     [
         "method=ARM",
-        "method=ARM method.learn_from_reward=true method.pose_network=point method.crop_shape=[4,4]",
+        "method=ARM method.critic=sac method.pose_network=point method.crop_shape=[4,4]",
         "method=ARM recipe=paper method.crop_shape=[4,4] method.pose_width=4",
         "method=C2FARM",
         "method=SAC",

@@ -39,7 +39,7 @@ _VOXELS = (
     "method.lr=0.02"
 )
 TINY = {"ARM": _ARM, "BC": _ARM, "C2FARM": _VOXELS, "QTE": _VOXELS, "SAC": "", "TD3": ""}
-CRITIC, ALONE = "method.learn_from_reward=true method.actor_q_start=1", "framework.train_envs=0"
+CRITIC, ALONE = "method.critic=sac method.actor_q_start=1", "framework.train_envs=0"
 ONE_LEVEL = "method.voxel_sizes=[4] method.bounds_offset=[]"
 RUNS = [
     "ARM fast",

@@ -35,10 +35,10 @@ WINDOWED = OBJECT | {
 
 
 def config_for(recipe, **changes):
-    """With a critic, unless `changes` say otherwise. `windowed` and `object` are older networks."""
+    """With SAC's critic, unless `changes` say otherwise. `windowed` and `object` are older networks."""
     earlier = {"windowed": WINDOWED, "object": OBJECT}
     config = compose_config([f"recipe={'fast' if recipe in earlier else recipe}"]).method
-    changes = {"crop_shape": (4, 4), "crop_points": 16, "learn_from_reward": True} | changes
+    changes = {"crop_shape": (4, 4), "crop_points": 16, "critic": "sac"} | changes
     return replace(config, **earlier.get(recipe, {}) | changes)
 
 

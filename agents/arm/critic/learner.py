@@ -1,5 +1,6 @@
 """The default way of learning: a critic fitted to all practice, and networks that clone the best of it."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +18,9 @@ from armkit.agents.common.executor import Executor
 from armkit.agents.common.noise import Noise
 from armkit.agents.common.transitions import Transitions, mean_weights
 from armkit.agents.protocol import AgentSpec, Batch
+from armkit.helpers.camera import shown
+
+logger = logging.getLogger(__name__)
 
 _FIT_EVERY = 50
 """Updates."""
@@ -24,7 +28,7 @@ _HALF_LIFE = 2000
 """In actions. Older ones show what a worse policy made of a choice."""
 _RECENT_EPISODES, _MOST_EPISODES = 24, 300
 _MOST_WIDE, _LEAST_WIDE = 0.7, 0.15
-"""The fraction of episodes that explore widely while none succeeds, and how much of that is left once all do."""
+"""The fraction of episodes that explore widely while none succeeds, and the part of it that always does."""
 _SAME_OFFSET = 0.015
 _SLOWER = 0.25
 """A success that takes this fraction longer than the quickest quarter is cloned less by a factor of e."""
@@ -113,14 +117,20 @@ class CriticLearner(Cloning):
         self._weights = rows.cloning_weights()
         ends, succeeded = rows.ends[-_MOST_EPISODES:], rows.succeeded[-_MOST_EPISODES:]
         table_gap = float(rows.choice.table_gap.median())
-        self._critic.offset.fit(
-            rows.choice.offset[ends], succeeded, table_gap, self._config.exploration_radius
-        )
+        offset, before = self._critic.offset, self._critic.offset.best.clone()
+        offset.fit(rows.choice.offset[ends], succeeded, table_gap, self._config.exploration_radius)
+        if (offset.best - before).norm() > _SAME_OFFSET:
+            logger.info(
+                f"Practice suggests that the cameras' points are off by {shown(offset.best.cpu().numpy())} m. The "
+                "policy now takes that from them, so train it again if you calibrate the cameras anew."
+            )
         is_wide = rows.choice.is_wide[ends, 0] > 0
         narrow, wide = _recent_rate(succeeded[~is_wide]), _recent_rate(succeeded[is_wide])
         self._critic.success_rate.fill_(narrow)
         # Where wide noise only spoils episodes that would have succeeded, as in a tight fit, it stays rare.
-        self._critic.wide_share.fill_(_MOST_WIDE * max(1 - narrow, _LEAST_WIDE) * min((wide + 0.05) / (narrow + 0.05), 1))
+        self._critic.wide_share.fill_(
+            _MOST_WIDE * max(1 - narrow, _LEAST_WIDE) * min((wide + 0.05) / (narrow + 0.05), 1)
+        )
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         fitted = self._fit(self._practice) if self._practice and step % _FIT_EVERY == 0 else {}

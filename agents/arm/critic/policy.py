@@ -20,7 +20,7 @@ from armkit.helpers.spaces import Action, ArmState
 _ALONG_AXES, _DIAGONALLY = (0.004, 0.008, 0.016, 0.026, 0.04), 0.008
 """Metres: the edits that the critic chooses among."""
 _EDIT_CAUTION, _SKIP_CAUTION, _OPTIMISM = 1.25, 0.5, 2.0
-"""Standard deviations. A change is made if its advantage is so many above 0, and tried unless so many below."""
+"""A change is made if its advantage is so many deviations above 0, and tried unless it is so many below."""
 _COST_PER_METRE = 1.0
 """An edit is presumed to do harm, since a tight fit is narrower than what the critic tells apart."""
 _LEAST_AT_STAKE = 0.4
@@ -73,12 +73,13 @@ class CriticPolicy(ArmPolicy):
         )
 
     def forward(self, observation: Batch, generator: torch.Generator | None = None) -> Decision:
-        critic, exploration = self.reward_critic, generator and self._exploration(generator)
+        critic, exploration = self.reward_critic, self._exploration(generator) if generator else None
         offset = exploration.offset if exploration else critic.offset.best
         view = self.view(observation, offset=offset)
         table_gap = self._table_gap(view, offset)
         proposal = self.propose(view)
-        cloned, rows = proposal.poses.mode()[0], []
+        cloned = proposal.poses.mode()[0]
+        rows: list[Tensor] = []
         first = Action.of(cloned).position
 
         while self._can_skip and len(rows) < MOST_SKIPS:

@@ -57,8 +57,8 @@ def test_synthetic_misses_remember_what_real_ones_would():
     "settings",
     [
         "rlbench.goals=true",
-        "method.learn_from_reward=true",
-        "method.learn_from_reward=true method.pose_network=conv method.crop_shape=[4,4]",
+        "method.critic=sac",
+        "method.critic=sac method.pose_network=conv method.crop_shape=[4,4]",
     ],
 )
 def test_every_network_learns_from_the_memory(settings, size):

@@ -77,6 +77,20 @@ def test_every_servo_step_counts_towards_the_limit():
         assert (result.truncated, result.terminated, result.control_steps) == (True, False, 500)
 
 
+def test_the_servo_passes_through_poses_unless_it_is_told_to_rest():
+    steps = {}
+    for passes in (True, False):
+        config = env_config(BACKEND, {"task": "push", "camera_resolution": (8, 8), "pass_through": passes})
+        with closing(create_env(config)) as env:
+            env.reset(seed=0)
+            for *position, opens in [(0.1, 0.6, 0.2, 1), (0.1, 0.7, 0.15, 1), (0, 0.7, 0.15, 0)]:
+                result = env.step(np.array([*position, 0, 1, 0, 0, opens]))
+                missed = np.linalg.norm(result.observation["gripper_pose"][:3] - position)
+                assert missed < (0.012 if passes and opens else 0.004)
+        steps[passes] = result.control_steps
+    assert steps[True] < 0.75 * steps[False]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

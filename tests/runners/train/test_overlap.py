@@ -26,7 +26,7 @@ def run(tiny, recorded_demos, tmp_path_factory):
     settings = dict(each.split("=") for each in tiny) | {f"framework.{k}": v for k, v in changes.items()}
 
     # So that the weights depend on each action of practice.
-    settings |= {"method.learn_from_reward": True, "method.noisy_share": 1}
+    settings |= {"method.critic": "sac", "method.noisy_share": 1}
 
     def train(logdir=None, **more):
         given = settings | {f"framework.{key}": value for key, value in more.items()}

@@ -159,6 +159,7 @@ def test_the_runs_of_a_command_share_one_budget(words, capsys, runs):
         assert (
             "The 3 runs of this command cost at most 15 episodes" in said and "run costs at most 5 " in said
         )
+        assert "up to 10 cm from the cloned pose" in said
     assert 6 <= Path("robot.log").read_text().count("reset") <= 15
     assert [len(result_in(run)["episodes"]) for run in Path("runs").glob("*/*/seed*")] == [1, 1, 1]
 
