@@ -76,7 +76,7 @@ BACKEND = Backend(
         "rlbench.cameras": (CAMERA,),
         "rlbench.camera_resolution": (128, 128),
         "rlbench.scene_bounds": (-0.6, 0.3, -0.15, 0.6, 1.1, 0.6),
-        "rlbench.episode_length": 20,
+        "rlbench.episode_length": 30,
         "rlbench.pass_through": True,
         "method.augment_yaw": 0.0,  # The hand never turns.
         "framework.test_episodes": 50,

@@ -58,6 +58,7 @@ logger = logging.getLogger(__name__)
 
 EnvFactory = Callable[[EnvConfig], Env]
 _MAX_REASON_LENGTH = 200
+_SPARE_ACTIONS = 4
 _STALL_MOVES, _STALL_METRES, _STALL_RADIANS = 3, 0.015, 0.2
 
 
@@ -198,6 +199,8 @@ def _roll_out(env: Env, policy: Policy, job: RolloutJob, video: Video | None) ->
 
 def _has_stalled(actions: Sequence[FloatArray], demo_steps: int) -> bool:
     """A critic learns by the episode, so one that has outlasted every demo and goes nowhere is ended."""
+    if len(actions) >= 2 * demo_steps + _SPARE_ACTIONS:
+        return True
     if len(actions) <= max(demo_steps, _STALL_MOVES):
         return False
     latest = np.array(actions[-_STALL_MOVES - 1 :])

@@ -74,8 +74,10 @@ class Practice:
         """
         if not self.succeeded.any():
             return torch.zeros_like(self.time)
-        times = self.episode.bincount(self.time)
-        weights = ((1 - times / times[self.succeeded].quantile(0.25)) / _SLOWER).clamp(-20, 0).exp()
+        # Many short actions may take little time, and would teach the policy to creep.
+        lengths = torch.stack([self.episode.bincount(self.time), self.episode.bincount().float()], 1)
+        slowness = (lengths / lengths[self.succeeded].quantile(0.25, dim=0)).mean(1)
+        weights = ((1 - slowness) / _SLOWER).clamp(-20, 0).exp()
         return weights[self.episode] * (1 - Features.of(self.choice.features).skips[:, 0, 0])
 
     def counts(self) -> Tensor:

@@ -28,8 +28,8 @@ _DRAWS = 6
 _NARROW, _WIDE = (0.6, 1.2), (2.0, 5.0)
 """The range of an episode's position noise, in multiples of `method.position_noise`."""
 _WIDE_TEMPERATURE = 2.5
-_SKIP_TRIALS = 0.2
-"""The chance that practice tries the opposite of what the critic says about leaving a pose out."""
+_SKIP_TRIALS = 0.8
+"""How often in an episode practice tries the opposite of what the critic says about leaving a pose out."""
 _LEAST_SKIP = 0.015
 
 
@@ -126,8 +126,11 @@ class CriticPolicy(ArmPolicy):
         if not critic.values.is_fitted or ArmState.of(view.low_dim).is_open != Action.of(cloned).opens:
             return False
         mean, deviation = critic.values.advantages(skipping(features)[None], features)
-        pays = bool(mean > _SKIP_CAUTION * deviation)
-        if exploration and exploration.chance() < _SKIP_TRIALS * critic.success_rate:
+        # Among many failures, a few more would go unnoticed, and they cost more than the time that is saved.
+        caution = (_SKIP_CAUTION + 2 * (1 - critic.success_rate)).clamp(max=_EDIT_CAUTION)
+        pays = bool(mean > caution * deviation)
+        trials = _SKIP_TRIALS * critic.success_rate / max(self._spec.demo_steps, 4)
+        if exploration and exploration.chance() < trials:
             return not pays and bool(mean > -_OPTIMISM * deviation)
         return pays
 

@@ -75,9 +75,9 @@ def test_an_action_that_is_not_timed_counts_as_one():
 
 
 def test_slow_successes_and_actions_that_left_out_a_pose_are_cloned_less():
-    rows = practice(([1, 1], True), ([1, 1], True), ([2, 2], True))
+    rows = practice(([1, 1], True), ([1, 1], True), ([1, 1, 1, 1], True))
     Features.of(rows.choice.features).skips[2, 0] = 1
-    quick, _, skipped, after, slow, _ = rows.cloning_weights()
+    quick, _, skipped, after, slow, *_ = rows.cloning_weights()
     assert (quick, skipped, after) == (1, 0, 1) and 0 < slow < 0.05
 
 
