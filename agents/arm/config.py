@@ -64,7 +64,7 @@ class ArmConfig(RecipeConfig):
     )
 
     ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
-    CHOICE_SIZE: ClassVar[int] = 68
+    CHOICE_SIZE: ClassVar[int] = 71
     """The length of a `Choice`, whose module needs torch."""
 
     name: str = "ARM"

@@ -74,6 +74,7 @@ OTHER_VALUES = {
     "method.pose_network": ["point", "conv"],
     "method.action_bounds": ["scene"],
     "method.pose_coordinates": ["crop", "world"],
+    "method.critic": ["sac", "residual"],
     "method.critic_target": ["soft", "clamped"],
     "method.grad_clip_by": ["value", "norm"],
     "method.voxel_positions": ["world", "local"],
@@ -195,7 +196,6 @@ def test_idle_settings_change_nothing(run):
 @pytest.mark.parametrize(
     ("run", "key"),
     [
-        ("ARM fast", "method.discount"),
         ("ARM fast", "method.crop_shape"),
         ("ARM fast", "replay.n_step"),
         ("ARM paper", "method.alpha_lr"),

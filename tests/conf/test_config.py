@@ -281,7 +281,8 @@ def test_the_schedule_follows_the_budget_unless_it_is_set(words, schedule):
     [
         ("", False),
         ("method.pose_cloning_weight=2 replay.prioritisation=false", False),
-        ("method.learn_from_reward=True", True),
+        ("method.learn_from_reward=True", False),
+        ("method.critic=sac", True),
         ("method.alpha=0.01", True),
         ("method.next_best_pose_critic_lr=1e-3", True),
         ("method.pose_cloning_weight=0", True),
@@ -290,6 +291,6 @@ def test_the_schedule_follows_the_budget_unless_it_is_set(words, schedule):
         ("method=BC method.alpha=0.01", False),
     ],
 )
-def test_a_setting_that_needs_a_critic_brings_one_and_the_failures_that_it_learns_from(words, has_critic):
+def test_a_setting_that_needs_sac_brings_it_and_the_failures_that_it_learns_from(words, has_critic):
     config = compose_config(words.split())
-    assert config.method.learn_from_reward == config.replay.sample_failures == has_critic
+    assert config.method.trains_a_critic() == config.replay.sample_failures == has_critic

@@ -35,16 +35,24 @@ def begin_unchecked(plan, words):
 @pytest.mark.parametrize(
     ("run", "setting", "fix"),
     [
-        ("", "method.discount=0.5", "method.learn_from_reward=true"),
-        ("", "replay.n_step=2", "method.learn_from_reward=true"),
+        (
+            "method=BC",
+            "method.discount=0.5",
+            "method=ARM method.learn_from_reward=true framework.train_envs=1",
+        ),
+        ("", "replay.n_step=2", "method.critic=sac"),
         ("", "method.crop_shape=[12,12]", "method.pose_network=conv"),
         ("", "method.alpha_lr=0.1", "method.alpha_auto_tune=true"),
         (
             "method=BC",
             "method.q_conf=false",
-            "method.pose_network=conv method=ARM method.learn_from_reward=true",
+            "method.pose_network=conv method=ARM method.learn_from_reward=true method.critic=sac",
         ),
-        ("method=BC", "replay.prioritisation=true", "method=ARM method.learn_from_reward=true"),
+        (
+            "method=BC",
+            "replay.prioritisation=true",
+            "method=ARM method.learn_from_reward=true method.critic=sac",
+        ),
         ("method=BC", "replay.demo_fraction=0.9", "method=ARM framework.train_envs=1"),
         ("recipe=paper", "method.crop_points=64", "method.pose_network=equivariant"),
         ("method=C2FARM recipe=paper", "method.angle_smoothing=5", "method.cloning_weight=1"),
@@ -93,7 +101,7 @@ def test_so_is_one_that_the_backend_or_the_demos_have_no_use_for(plan, recorded_
 @pytest.mark.parametrize(
     "words",
     [
-        "method.discount=0.90 replay.n_step=1 method.crop_shape=16,16",
+        "replay.n_step=1 method.crop_shape=16,16",
         "method.alpha=0.1 method.discount=0.5",
         "recipe=paper method.discount=0.5 method.crop_shape=[12,12] replay.n_step=2",
         "recipe=paper method.learn_from_reward=false method.attention_cloning_weight=1 "
@@ -105,9 +113,9 @@ def test_a_setting_that_counts_or_is_in_force_anyway_is_taken(plan, words):
 
 
 def test_a_swept_setting_must_count_in_each_run_and_a_shared_one_in_some(plan):
-    assert len(plan("method=ARM,C2FARM method.discount=0.5", multirun=True)) == 2
-    for words in ("method=ARM,BC method.discount=0.5", "method=ARM,C2FARM method.discount=0.9,0.5"):
-        with pytest.raises(ArmkitError, match=r"Nothing was started\. method\.discount=0\.5 has no effect"):
+    assert len(plan("method=ARM,C2FARM replay.n_step=2", multirun=True)) == 2
+    for words in ("method=ARM,BC replay.n_step=2", "method=ARM,C2FARM replay.n_step=1,2"):
+        with pytest.raises(ArmkitError, match=r"Nothing was started\. replay\.n_step=2 has no effect"):
             plan(words, multirun=True)
 
 
@@ -138,23 +146,23 @@ def test_inline_practice_is_on_or_off(plan):
 
 
 def test_saved_configs_open_and_a_files_idle_setting_is_named(plan, tmp_path, caplog):
-    run = begin_unchecked(plan, "method.discount=0.5")
+    run = begin_unchecked(plan, "replay.n_step=2")
     copy = shutil.copy(run / "config.yaml", tmp_path / "copy.yaml")
     printed, written = tmp_path / "printed.yaml", tmp_path / "written.yaml"
     printed.write_text(yaml.safe_dump(plan(config_file=copy)[0].config.settings()))
-    written.write_text("method.discount: 0.5")
+    written.write_text("replay.n_step: 2")
     for file in (run, copy, printed, written):
         caplog.clear()
         with caplog.at_level(logging.WARNING):
-            assert plan("method.discount=0.5", config_file=file)[0].config.method.discount == 0.5
+            assert plan("replay.n_step=2", config_file=file)[0].config.replay.n_step == 2
             assert plan(config_file=file)
         (warning,) = caplog.messages
-        assert "method.discount has no effect" in warning
+        assert "replay.n_step has no effect" in warning
         with pytest.raises(ArmkitError, match="has no effect"):
-            plan("method.discount=0.9", config_file=file)
+            plan("replay.n_step=1", config_file=file)
 
 
-@pytest.mark.parametrize("words", ["method.discount=0.5", "method.discount=0.5,0.7"])
+@pytest.mark.parametrize("words", ["replay.n_step=2", "replay.n_step=2,3"])
 def test_the_command_that_began_a_run_resumes_it(plan, words):
     with pytest.raises(ArmkitError, match="has no effect"):
         plan(f"{words} framework.resume=true", multirun=True)

@@ -37,7 +37,6 @@ CANNOT_RUN_HERE = re.compile(
 MANY_PROCESSES = {"--workers", "framework.workers=process"}
 # The changelog's upgrade step for a setting that has no effect in a run, which is now refused.
 UPGRADES = {
-    "method.discount=0.9,0.99": "method.learn_from_reward=true",
     "method.crop_shape=[12,12],[16,16]": "recipe=paper_small framework.transitions_before_train=0",
 }
 # A tutorial starts in an empty folder, and writes its own files there.

@@ -16,7 +16,7 @@ from armkit.agents.common.view import View
 from armkit.helpers.spaces import Action, ArmState
 
 STAGE_SIZE, POSE_FEATURES = 13, 7
-FEATURE_SIZE = STAGE_SIZE + POSE_FEATURES + 1
+FEATURE_SIZE = STAGE_SIZE + POSE_FEATURES + 2
 MOST_SKIPS = 2
 """Cloned poses that one action may leave out."""
 _AROUND_POSE, _AROUND_HAND = 0.05, 0.04
@@ -28,12 +28,14 @@ class Features(NamedTuple):
     stage: Tensor
     """(..., STAGE_SIZE): the arm's state and the cloned action, which together tell the step of the task."""
     pose: Tensor
+    edited: Tensor
+    """(..., 1): from 0 for the cloned pose to 1 for an edit that would spoil a tight fit."""
     skips: Tensor
     """(..., 1): 1 if the cloned pose is left out."""
 
     @classmethod
     def of(cls, vector: Tensor) -> "Features":
-        return cls(*vector.split([STAGE_SIZE, POSE_FEATURES, 1], -1))
+        return cls(*vector.split([STAGE_SIZE, POSE_FEATURES, 1, 1], -1))
 
 
 class Choice(NamedTuple):
@@ -84,6 +86,7 @@ def describe(crop: View, looked_at: Tensor, cloned: Tensor, edits: Tensor) -> Te
         (positions[:, 2:] - table) / 0.015,
         (edits @ frame)[:, :2] / 0.025,
         edits @ functional.normalize(move, dim=0)[:, None] / 0.04,
+        (edits.norm(dim=1, keepdim=True) / 0.012).tanh(),
     ]
     return torch.cat([torch.cat(stage).expand(len(edits), -1), *pose, edits.new_zeros(len(edits), 1)], 1)
 

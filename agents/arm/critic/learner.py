@@ -27,8 +27,8 @@ _FIT_EVERY = 50
 _HALF_LIFE = 2000
 """In actions. Older ones show what a worse policy made of a choice."""
 _RECENT_EPISODES, _MOST_EPISODES = 24, 300
-_MOST_WIDE, _LEAST_WIDE = 0.7, 0.15
-"""The fraction of episodes that explore widely while none succeeds, and the part of it that always does."""
+_MOST_WIDE, _FAILING, _LEAST_WIDE = 0.7, 1 / 3, 0.15
+"""This fraction of episodes explores widely while so many fail, and this part of it even when none does."""
 _SAME_OFFSET = 0.015
 _SLOWER = 0.25
 """A success that takes this fraction longer than the quickest quarter is cloned less by a factor of e."""
@@ -123,33 +123,28 @@ class CriticLearner(Cloning):
         offset.fit(rows.choice.offset[ends], succeeded, table_gap, self._config.exploration_radius)
         if (offset.best - before).norm() > _SAME_OFFSET:
             logger.info(
-                f"Practice suggests that the cameras' points are off by {shown(offset.best.cpu().numpy())} m. The "
+                f"Practice suggests that the cameras' points are off by {shown(offset.best.tolist())} m. The "
                 "policy now takes that from them, so train it again if you calibrate the cameras anew."
             )
         is_wide = rows.choice.is_wide[ends, 0] > 0
         narrow, wide = _recent_rate(succeeded[~is_wide]), _recent_rate(succeeded[is_wide])
         self._critic.success_rate.fill_(narrow)
-        # Where wide noise only spoils episodes that would have succeeded, as in a tight fit, it stays rare.
-        self._critic.wide_share.fill_(
-            _MOST_WIDE * max(1 - narrow, _LEAST_WIDE) * min((wide + 0.05) / (narrow + 0.05), 1)
-        )
+        need = min(max((1 - narrow) / _FAILING, _LEAST_WIDE), 1)
+        # Where wide edits only spoil episodes that would have succeeded, as in a tight fit, they stay rare.
+        harmless = min((wide + 0.2) / (narrow + 0.05), 1)
+        self._critic.wide_share.fill_(_MOST_WIDE * need * harmless)
 
     def update(self, step: int, batch: Batch, noise: Noise) -> dict[str, Tensor]:
         fitted = self._fit(self._practice) if self._practice and step % _FIT_EVERY == 0 else {}
-        return super().update(step, batch, noise) | {
-            k: v.to(self._executor.device) for k, v in fitted.items()
-        }
+        device = self._executor.device
+        return super().update(step, batch, noise) | {name: mean.to(device) for name, mean in fitted.items()}
 
     def _sample(self, batch: Batch) -> Transitions:
         if self._practice is None:
             return super()._sample(batch)
         is_demo = batch["demo"].bool()
-        sample = transitions_of(
-            batch,
-            self._policy.view(batch, offset=~is_demo[:, None] * self._critic.offset.best),
-            self._config,
-            self._spec,
-        )
+        view = self._policy.view(batch, offset=~is_demo[:, None] * self._critic.offset.best)
+        sample = transitions_of(batch, view, self._config, self._spec)
         rows = torch.searchsorted(self._practice.indices, batch["indices"].cpu())
         weights = self._weights[rows].to(is_demo.device).masked_fill(is_demo, 1.0)
         return replace(sample, cloning_weight=mean_weights(weights * (sample.cloning_weight > 0)))

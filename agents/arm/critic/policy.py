@@ -1,10 +1,10 @@
 """The default policy: the networks propose a pose, and the critic takes it, edits it or leaves it out."""
 
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.critic.features import MOST_SKIPS, Choice, describe, heading_frame, skipping
@@ -13,21 +13,29 @@ from armkit.agents.arm.critic.values import Values
 from armkit.agents.arm.held import after_move
 from armkit.agents.arm.policy import ArmPolicy, Proposal, best_return
 from armkit.agents.common.outputs import Decision, action_from
-from armkit.agents.common.view import View
+from armkit.agents.common.view import View, joined
 from armkit.agents.protocol import AgentSpec, Batch
 from armkit.helpers.spaces import Action, ArmState
 
-_ALONG_AXES, _DIAGONALLY = (0.004, 0.008, 0.016, 0.026, 0.04), 0.008
-"""Metres: the edits that the critic chooses among."""
-_EDIT_CAUTION, _SKIP_CAUTION, _OPTIMISM = 1.25, 0.5, 2.0
-"""A change is made if its advantage is so many deviations above 0, and tried unless it is so many below."""
-_COST_PER_METRE = 1.0
-"""An edit is presumed to do harm, since a tight fit is narrower than what the critic tells apart."""
+_LENGTHS = {0: (0.0,), 1: (0.004, 0.008, 0.016, 0.026, 0.04), 2: (0.008,), 3: (0.008,)}
+"""Metres along each axis, by how many axes an edit is along."""
+_EDITS = [
+    [metres * sign for sign in signs]
+    for signs in itertools.product((0, -1, 1), repeat=3)
+    for metres in _LENGTHS[sum(map(abs, signs))]
+]
+"""What the critic chooses among. The first changes nothing."""
+_EDIT_CAUTION, _SKIP_CAUTION = 1.25, 0.5
+"""A change is made if its advantage is so many standard deviations above 0."""
+_EDIT_OPTIMISM, _SKIP_OPTIMISM = 1.5, 2.0
+"""Practice may try one unless it is so many below."""
+_COST_PER_METRE, _COST_OF_TRYING = 1.0, 4.0
+"""An edit is presumed to lose this much return, so that the shorter of two equal ones is taken."""
 _LEAST_AT_STAKE = 0.4
-_DRAWS = 6
-_NARROW, _WIDE = (0.6, 1.2), (2.0, 5.0)
-"""The range of an episode's position noise, in multiples of `method.position_noise`."""
-_WIDE_TEMPERATURE = 2.5
+_SHORTEST_TRIAL, _TRIAL_PER_FAILURE = 0.009, 0.1
+"""The metres of the longest new edit while all episodes succeed, and how that grows as they fail."""
+_MORE_OFTEN, _HOTTER, _WITH_SAMPLING = 1.4, 2.5, 0.2
+"""A wide episode explores more often and with a hotter softmax, but samples in only some of those actions."""
 _SKIP_TRIALS = 0.8
 """How often in an episode practice tries the opposite of what the critic says about leaving a pose out."""
 _LEAST_SKIP = 0.015
@@ -55,17 +63,16 @@ class Exploration(NamedTuple):
     def chance(self) -> float:
         return float(torch.rand((), generator=self.generator))
 
+    def is_due(self, noisy_share: float) -> bool:
+        """Draws whether the next action explores."""
+        return self.chance() < noisy_share * (_MORE_OFTEN if self.is_wide else 1)
+
 
 class CriticPolicy(ArmPolicy):
-    """It takes one observation at a time."""
-
     def __init__(self, config: ArmConfig, spec: AgentSpec, attention: nn.Module) -> None:
         super().__init__(config, spec, attention)
         self.reward_critic = Critic()
-        corners = torch.cartesian_prod(*[torch.tensor([0.0, -1, 1])] * 3)
-        axes, diagonals = corners[corners.abs().sum(1) == 1], corners[corners.abs().sum(1) > 1]
-        edits = [corners[:1], *(metres * axes for metres in _ALONG_AXES), _DIAGONALLY * diagonals]
-        self.edits = nn.Buffer(torch.cat(edits), persistent=False)
+        self.edits = nn.Buffer(torch.tensor(_EDITS), persistent=False)
         seen = spec.observation
         # An arrival that never happened cannot be added to a clock, a memory or a history of frames.
         self._can_skip = seen.include_pose and not (
@@ -73,6 +80,13 @@ class CriticPolicy(ArmPolicy):
         )
 
     def forward(self, observation: Batch, generator: torch.Generator | None = None) -> Decision:
+        """Each observation is decided by itself, since only some need the networks a second time."""
+        rows = zip(*(value.split(1) for value in observation.values()), strict=True)
+        decisions = [self._decide(dict(zip(observation, row, strict=True)), generator) for row in rows]
+        parts: list[Any] = list(zip(*decisions, strict=True))
+        return Decision._make(None if each[0] is None else joined(each, 0) for each in parts)
+
+    def _decide(self, observation: Batch, generator: torch.Generator | None) -> Decision:
         critic, exploration = self.reward_critic, self._exploration(generator) if generator else None
         offset = exploration.offset if exploration else critic.offset.best
         view = self.view(observation, offset=offset)
@@ -94,10 +108,11 @@ class CriticPolicy(ArmPolicy):
             view, proposal, cloned = there, following, action
             rows.append(skipping(features))
 
-        if exploration and exploration.chance() < self._config.noisy_share * (1 + exploration.is_wide):
+        if exploration and exploration.is_due(self._config.noisy_share):
             proposal, cloned, edit = self._explore(view, proposal, first, exploration)
         else:
             edit = self._best_edit(proposal, cloned)
+        # On a robot, the move to another of the networks' poses counts towards the radius too.
         moved = (Action.of(cloned).position - first) * self._spec.on_robot
         edit = _shortened(edit, offset - moved, self._config.exploration_radius)
         rows.append(describe(proposal.crop, proposal.looked_at, cloned, edit[None])[0])
@@ -131,42 +146,45 @@ class CriticPolicy(ArmPolicy):
         pays = bool(mean > caution * deviation)
         trials = _SKIP_TRIALS * critic.success_rate / max(self._spec.demo_steps, 4)
         if exploration and exploration.chance() < trials:
-            return not pays and bool(mean > -_OPTIMISM * deviation)
+            return not pays and bool(mean > -_SKIP_OPTIMISM * deviation)
         return pays
 
     def _allows(self, move: Tensor, offset: Tensor) -> bool:
         """Whether the action may be another of the networks' poses, so far from their first choice."""
         return not self._spec.on_robot or bool((move - offset).norm() <= self._config.exploration_radius)
 
-    def _best_edit(self, proposal: Proposal, cloned: Tensor) -> Tensor:
-        if not self.reward_critic.values.is_fitted:
+    def _best_edit(self, proposal: Proposal, cloned: Tensor, *, optimistic: bool = False) -> Tensor:
+        """The one with the highest bound on its advantage: the lower bound, or to explore the upper."""
+        critic = self.reward_critic
+        if not (critic.values.is_fitted or optimistic):
             return self.edits[0]
         edits = self.edits @ heading_frame(Action.of(cloned).quat_xyzw).T
         features = describe(proposal.crop, proposal.looked_at, cloned, edits)
-        mean, deviation = self.reward_critic.values.advantages(features, features[0])
+        mean, deviation = critic.values.advantages(features, features[0])
         # A policy that mostly fails has little to lose.
-        at_stake = self.reward_critic.success_rate.clamp(min=_LEAST_AT_STAKE)
-        doubt = _EDIT_CAUTION * deviation + _COST_PER_METRE * edits.norm(dim=1)
-        return edits[(mean - at_stake * doubt).argmax()]
+        at_stake, metres = critic.success_rate.clamp(min=_LEAST_AT_STAKE), edits.norm(dim=1)
+        if not optimistic:
+            return edits[(mean - at_stake * (_EDIT_CAUTION * deviation + _COST_PER_METRE * metres)).argmax()]
+        # An edit that is known to pay may be longer than any new one.
+        is_short = metres <= _SHORTEST_TRIAL + _TRIAL_PER_FAILURE * (1 - critic.success_rate)
+        margin = deviation * torch.where(is_short, _EDIT_OPTIMISM, -_EDIT_CAUTION)
+        return edits[(mean + margin - at_stake * _COST_OF_TRYING * metres).argmax()]
 
     def _explore(
         self, view: View, likeliest: Proposal, first: Tensor, exploration: Exploration
     ) -> tuple[Proposal, Tensor, Tensor]:
-        """A sampled pixel, rotation and gripper, and the most promising of a few edits around the best."""
-        generator, config = exploration.generator, self._config
-        low, high = _WIDE if exploration.is_wide else _NARROW
-        temperature = config.attention_noise * (_WIDE_TEMPERATURE if exploration.is_wide else 1)
-        proposal = self.propose(view, generator, temperature)
-        if not self._allows(proposal.poses.position[0] - first, exploration.offset):
-            proposal = likeliest
-        sampled = Action.of(action_from(proposal.poses, generator)[0])
-        cloned = torch.cat(sampled._replace(position=proposal.poses.position[0]))
-        metres = config.position_noise * low * (high / low) ** exploration.chance()
-        draws = metres * torch.randn(_DRAWS, 3, generator=generator).to(cloned.device)
-        edits = self._best_edit(proposal, cloned) + functional.pad(draws, (0, 0, 1, 0))
-        features = describe(proposal.crop, proposal.looked_at, cloned, edits)
-        mean, deviation = self.reward_critic.values.advantages(features[1:], features[0])
-        return proposal, cloned, edits[1 + (mean + deviation).argmax()]
+        """The proposal at a sampled pixel, its action with sampled rotation and gripper, and an edit."""
+        generator, config, proposal = exploration.generator, self._config, likeliest
+        cloned = likeliest.poses.mode()[0]
+        if not exploration.is_wide or exploration.chance() < _WITH_SAMPLING:
+            temperature = config.attention_noise * (_HOTTER if exploration.is_wide else 1)
+            proposal = self.propose(view, generator, temperature)
+            if not self._allows(proposal.poses.position[0] - first, exploration.offset):
+                proposal = likeliest
+            sampled = Action.of(action_from(proposal.poses, generator)[0])
+            cloned = torch.cat(sampled._replace(position=proposal.poses.position[0]))
+        noise = config.position_noise * torch.randn(3, generator=generator).to(cloned.device)
+        return proposal, cloned, self._best_edit(proposal, cloned, optimistic=exploration.is_wide) + noise
 
 
 def _goes_nowhere(action: Tensor, following: Tensor) -> bool:

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from armkit.agents.arm.critic.features import FEATURE_SIZE, Features
 
 _INDUCING_POINTS = 256
-_OF_STAGE, _OF_POSE, _OF_SKIP = 0.05, 0.04, 0.04
-"""Prior variances of the return: between steps of the task, between poses in one, and of leaving one out."""
+_OF_STAGE, _OF_POSE, _OF_EDIT, _OF_SKIP = 0.05, 0.05, 0.015, 0.04
+"""Prior variances of the return: among steps of the task, among poses in one, of any edit, and of a skip."""
+_WIDER = 2.5
+"""Half of the variance among poses has a length scale that is this much longer, and so carries a trend."""
 _JITTER = 2e-4
 _LEAST_NOISE = 0.01
 
@@ -73,9 +75,9 @@ class Values(nn.Module):
 def covariance(first: Tensor, second: Tensor) -> Tensor:
     """(N, M), of the returns of two sets of choices."""
     one, other = Features.of(first), Features.of(second)
-    within_stage = (
-        _OF_POSE * likeness(one.pose, other.pose) + _OF_SKIP * one.skips @ other.skips.T + _OF_STAGE
-    )
+    near = likeness(one.pose, other.pose)
+    within_stage = (near + near ** (1 / _WIDER**2)).mul_(_OF_POSE / 2).add_(_OF_STAGE)
+    within_stage += _OF_EDIT * one.edited @ other.edited.T + _OF_SKIP * one.skips @ other.skips.T
     return likeness(one.stage, other.stage) * within_stage
 
 

@@ -9,7 +9,7 @@ from armkit.helpers.errors import ArmkitError
 def test_bc_is_the_fast_recipe_without_practice():
     arm, bc = (compose_config([f"method={name}"]) for name in ("ARM", "bc"))
     differing = {key for key, value in asdict(bc.method).items() if value != getattr(arm.method, key)}
-    assert differing == {"name", "self_imitation"}
+    assert differing == {"name", "self_imitation", "learn_from_reward"}
     assert bc.framework.train_envs == 0
     assert bc.framework.training_iterations == arm.framework.training_iterations
 

@@ -66,6 +66,8 @@ method:
   pose_cloning_weight: 1.0
   augment_pixels: 4
   crop_jitter: 2
+  critic: sac
+  exploration_radius: 0.1
 rlbench:
   task: reach_target
   demos: 1
@@ -106,6 +108,7 @@ rlbench:
   tasks: []
   goal_encoder: sentence-transformers/all-MiniLM-L6-v2
   demo_counts: []
+  pass_through: false
 replay:
   batch_size: 2
   timesteps: 1
