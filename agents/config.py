@@ -15,6 +15,8 @@ class MethodConfig:
 
     ACTING_SETTINGS: ClassVar[tuple[str, ...]] = ("include_pose",)
     """The settings under which the same weights act differently, or no longer fit."""
+    LIMIT_SETTINGS: ClassVar[tuple[str, ...]] = ()
+    """Upper limits on what it may learn from reward. A run takes those of the weights it starts from."""
     ADD_PRACTICE: ClassVar[str] = "framework.train_envs=1"
     """The overrides under which it learns from practice."""
 

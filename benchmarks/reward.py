@@ -59,7 +59,7 @@ def _metaworld(task: str) -> Case:
 
 EXPERIMENTS = {
     "knocked": _both(
-        Case("knocked_cup", "pick_up_cup", (0.021, -0.064, -0.02)),
+        Case("knocked_cup", "pick_up_cup", (0.064, 0.021, -0.02)),
         Case("knocked_rubbish", "put_rubbish_in_bin", (-0.06, -0.036, 0.0)),
     ),
     "nudged": [Trial(Case("nudged_reach", "reach_target", (-0.021, 0.028, 0.0)), True, 0)],

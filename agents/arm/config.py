@@ -63,6 +63,8 @@ class ArmConfig(RecipeConfig):
         *("pose_coordinates", "qattention_resolution"),
     )
 
+    LIMIT_SETTINGS = ("exploration_radius",)
+
     ADD_CRITIC: ClassVar[str] = "method.learn_from_reward=true"
     CHOICE_SIZE: ClassVar[int] = 71
     """The length of a `Choice`, whose module needs torch."""
@@ -309,8 +311,8 @@ class ArmConfig(RecipeConfig):
             return None
         return (
             f"Practice may move the hand up to {100 * self.exploration_radius:g} cm from the cloned pose, "
-            "within the limits. It goes that far only while nothing succeeds, or to leave a pose out. "
-            "method.exploration_radius sets this, in metres."
+            "and will while nothing succeeds. method.exploration_radius sets that, in metres. Every action "
+            "stays within the bounds and limits."
         )
 
     def may_remember(self) -> bool:

@@ -243,6 +243,8 @@ def _random_action(
     quat_xyzw /= np.linalg.norm(quat_xyzw)
     action = policy.within_limits(drawn)
     labels = pixel_labels(action, read_cameras(observation, spec.observation), spec.observation)
+    if spec.observation.choice_size:  # The policy's choice was not carried out.
+        labels["choice"] = np.zeros(spec.observation.choice_size, np.float32)
     return replace(decision, action=action, elements=decision.elements | labels)
 
 

@@ -178,6 +178,10 @@ def describe_cost(
     earlier = f"{spent:,} of its earlier evaluations, " if spent else ""
     so_far = f"It has practised {practised:,} so far. " if practised else ""
     exploration = config.method.describe_exploration() if most and config.backend.is_robot else None
+    if exploration and framework.random_steps:
+        exploration += (
+            f" The first {framework.random_steps} actions are random, and may go anywhere within them."
+        )
     return (
         f"This run costs at most {most + budget.evaluation_episodes + spent:,} episodes in "
         f"{config.backend.title}: {practice}, {earlier}{budget.validations * framework.eval_episodes:,} of "

@@ -51,6 +51,8 @@ def source_settings(
         for key in LIMIT_KEYS
         if theirs[key] is not None and is_no_wider(theirs[key], backend.settings.get(key))
     }
+    if _share_networks(type(source.method), config_type):
+        taken |= {f"method.{name}": getattr(source.method, name) for name in config_type.LIMIT_SETTINGS}
     # To name another recipe is to ask for its networks.
     if not _share_networks(type(source.method), config_type) or typed_recipe not in (None, source.recipe):
         return taken
@@ -138,18 +140,19 @@ def carry_bounds(source: SavedPolicy, spec: AgentSpec, keypoints: FloatArray) ->
     return spec
 
 
-def load_weights(source: SavedPolicy, agent: Agent, method: MethodConfig, spec: AgentSpec) -> None:
+def load_weights(source: SavedPolicy, agent: Agent, config: RunConfig, spec: AgentSpec) -> None:
     """Load the policy, set its targets to it, and load critics that the same method trained. Adam is new."""
-    fresh = agent.policy_state()
-    # A policy may gain such a part, which then changes no action until it has learned, or lose one.
-    weights = {key: value for key, value in fresh.items() if key.startswith(_FROM_REWARD)}
-    weights |= {
-        key: value
-        for key, value in source.weights.items()
-        if key in fresh or not key.startswith(_FROM_REWARD)
-    }
-    if source.weights.keys() - weights.keys():
-        logger.warning(f"{SOURCE_KEY}: this run lacks the source's critic, and so its changes to the poses.")
+    fresh, method = agent.policy_state(), config.method
+    weights = dict(source.weights)
+    if not _keeps_what_reward_taught(source, config):
+        weights = {key: value for key, value in weights.items() if not key.startswith(_FROM_REWARD)}
+    if len(weights) < len(source.weights):
+        logger.warning(
+            f"{SOURCE_KEY}: the source's critic is left out, and so are its changes to the poses. It is kept "
+            "only by a run that has such a critic, the same backend, and no smaller limits on it."
+        )
+    # A new critic changes no action until it has learned.
+    weights = {key: value for key, value in fresh.items() if key.startswith(_FROM_REWARD)} | weights
     if misfit := next((key for key in fresh | weights if not _fits(key, fresh, weights)), None):
         raise ArmkitError(
             f"{SOURCE_KEY}: the tensor {misfit} in {source.folder} does not fit this run's networks. "
@@ -169,6 +172,16 @@ def load_weights(source: SavedPolicy, agent: Agent, method: MethodConfig, spec: 
     afresh = " The critics start afresh." if "critic" in unfit and method.trains_a_critic() else ""
     logger.info(f"Starting from the weights in {source.folder}.{afresh}")
     _say_what_differs(source.metadata.spec, spec)
+
+
+def _keeps_what_reward_taught(source: SavedPolicy, config: RunConfig) -> bool:
+    """What paid in one place, such as an offset of the cameras, may be a wrong move in another."""
+    theirs, ours = source.metadata.method, config.method
+    return (
+        ours.size_of_choice() > 0
+        and source.metadata.rlbench.backend == config.rlbench.backend
+        and all(getattr(theirs, name) <= getattr(ours, name) for name in ours.LIMIT_SETTINGS)
+    )
 
 
 def _training_state(source: SavedPolicy) -> Tensors:

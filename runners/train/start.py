@@ -102,8 +102,10 @@ def start_afresh(run: Run, held_out: Sequence[Demo]) -> Trainer:
     )
     agent = metadata.build_learner(run.device, run.framework.compute)
     if source:
-        load_weights(source, agent, config.method, spec)
-    return Trainer(metadata, agent, replay, progress)
+        load_weights(source, agent, config, spec)
+    trainer = Trainer(metadata, agent, replay, progress)
+    trainer.review()  # The first episode must not go on with the exploration of the source's last.
+    return trainer
 
 
 def _why_ended(run: Run, update: int) -> str | None:
@@ -127,6 +129,7 @@ def _resumed(run: Run, saved: SavedState) -> Start:
         **{name: limit for name in MOVE_LIMITS if (limit := getattr(now, name)) is not None},
     )
     metadata = placed_in(replace(saved.metadata, device=run.device, rlbench=env), run.backend)
+    metadata = replace(metadata, spec=replace(metadata.spec, on_robot=run.backend.is_robot))
     resumed = replace(saved, metadata=metadata)
     if reason := _why_ended(run, update):
         logger.info(reason)

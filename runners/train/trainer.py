@@ -246,11 +246,15 @@ class Trainer:
             with stopwatch.measure("replay"):
                 self.replay.set_priority(indices, priority)
 
-    def learn(self, batch: Batch) -> torch.Tensor | None:
-        """Make one update from this sample, and return its new priorities if the method has any."""
+    def review(self) -> None:
+        """Show all practice to an agent that learns from whole episodes, unless it has seen just that."""
         if self.metadata.spec.observation.choice_size and self._reviewed != self.replay.add_count:
             self._reviewed = self.replay.add_count
             cast(Reviewer, self.agent).review(self.replay.practice())
+
+    def learn(self, batch: Batch) -> torch.Tensor | None:
+        """Make one update from this sample, and return its new priorities if the method has any."""
+        self.review()
         outputs = dict(self.agent.update(self.progress.update, batch))
         priority = outputs.pop("priority", None)
         # One transfer for all of them, since each would wait for a GPU.

@@ -26,7 +26,7 @@ _FIT_EVERY = 50
 """Updates."""
 _HALF_LIFE = 2000
 """In actions. Older ones show what a worse policy made of a choice."""
-_RECENT_EPISODES, _MOST_EPISODES = 24, 300
+_RECENT_EPISODES = 24
 _MOST_WIDE, _FAILING, _LEAST_WIDE = 0.7, 1 / 3, 0.15
 """This fraction of episodes explores widely while so many fail, and this part of it even when none does."""
 _SAME_OFFSET = 0.015
@@ -110,16 +110,25 @@ class CriticLearner(Cloning):
         self._weights = torch.zeros(0)
 
     def review(self, practice: Batch) -> None:
+        offset = self._critic.offset
         if not len(practice["indices"]):
-            self._critic.offset.start()
+            offset.start()
+            if offset.best.any():
+                logger.warning(
+                    f"These weights take {shown(offset.best.tolist())} m from the cameras' points, as their "
+                    "practice taught them. If the cameras have been calibrated since, train without them."
+                )
             self._critic.success_rate.fill_(1)
             self._critic.wide_share.zero_()
             return
         self._practice = rows = Practice.of(practice)
         self._weights = rows.cloning_weights()
-        ends, succeeded = rows.ends[-_MOST_EPISODES:], rows.succeeded[-_MOST_EPISODES:]
-        table_gap = float(rows.choice.table_gap.median())
-        offset, before = self._critic.offset, self._critic.offset.best.clone()
+        # An episode with random actions says nothing about the policy.
+        is_own = rows.episode.bincount((~rows.choice.features.flatten(1).any(1)).float()) == 0
+        if not is_own.any():
+            return
+        ends, succeeded, before = rows.ends[is_own], rows.succeeded[is_own], offset.best.clone()
+        table_gap = float(rows.choice.table_gap[is_own[rows.episode]].median())
         offset.fit(rows.choice.offset[ends], succeeded, table_gap, self._config.exploration_radius)
         if (offset.best - before).norm() > _SAME_OFFSET:
             logger.info(
@@ -157,18 +166,15 @@ class CriticLearner(Cloning):
         action, row = (practice.choice.features.any(2) & kept[:, None]).nonzero().T
         if not len(action):
             return {}
-        counts = practice.counts() * 0.5 ** (age / _HALF_LIFE)
-        features, returns, counts = (
-            each.to(self._executor.device)
-            for each in (
-                practice.choice.features[action, row],
-                practice.returns(self._config.discount)[action],
-                counts[action],
-            )
+        counts = (practice.counts() * 0.5 ** (age / _HALF_LIFE))[action]
+        features, returns = (
+            practice.choice.features[action, row],
+            practice.returns(self._config.discount)[action],
         )
         latest, scale = slice(-_FIT_EVERY, None), best_return(self._config)
         # Before the fit, the latest actions are still held out.
-        predicted = scale * values(features[latest])
+        predicted = scale * values(features[latest].to(self._executor.device)).cpu()
+        # A GPU's TF32 is too coarse for the distances between features.
         values.fit(features, returns, counts)
         return {
             "critic/q": predicted.mean(),

@@ -19,15 +19,15 @@ _HEIGHTS = {-0.015: 0.15, 0.0: 0.7, 0.015: 0.15}
 _TOLERANCES = (0.008, 0.015, 0.025)
 _SKILLS = {0.05: 0.1, 0.25: 0.15, 0.6: 0.25, 0.95: 0.5}
 """Success rates, and how likely each is before any episode."""
-_UNMOVED = 0.7
-"""The prior probability that the offset is still the one that the run began with, or 0."""
+_UNMOVED, _PUT_RIGHT = 0.65, 0.05
+"""The prior probabilities that the offset is still the one that the run began with, and that it is now 0."""
 _TRUSTED = 0.1
 """While it is this probable, the policy keeps that offset."""
 _TRIAL, _PASS = 16, 3
 """There is no search while so many of the latest episodes with the first offset succeed. The policy improves
 as it learns, which a search would put down to whichever offset it tried last."""
 _LUCK = 0.002
-_PARTICLES = 256
+_PARTICLES, _MOST_EPISODES = 256, 300
 
 
 class Offset(nn.Module):
@@ -53,7 +53,7 @@ class Offset(nn.Module):
         if succeeded[-_PLANNED:].all() and len(tried) % _PLANNED:
             return  # Another success changes little.
         places, prior = _hypotheses(first, table_gap, radius)
-        belief = _posterior(places, prior, tried, succeeded)
+        belief = _posterior(places, prior, tried[-_MOST_EPISODES:], succeeded[-_MOST_EPISODES:])
         mass = belief.sum((1, 2))
         drawn = torch.searchsorted(belief.flatten().cumsum(0), (torch.arange(_PARTICLES) + 0.5) / _PARTICLES)
         place, tolerance, skill = torch.unravel_index(drawn.clamp(max=belief.numel() - 1), belief.shape)
@@ -90,9 +90,9 @@ def _hypotheses(first: Tensor, table_gap: float, radius: float) -> tuple[Tensor,
     prior = of_level.repeat(len(steps) ** 2) * (grid[:, :2].square().sum(1) / (-2 * _USUAL_ERROR**2)).exp()
     inside = (grid.norm(dim=1) <= radius) & (grid.norm(dim=1) > _LEAST_ERROR)
     grid, prior = grid[inside], prior[inside]
-    known = torch.full((2,), _UNMOVED / 2)
+    known = torch.tensor([_UNMOVED, _PUT_RIGHT])
     return torch.cat([first[None], torch.zeros(1, 3), grid]), torch.cat(
-        [known, prior / prior.sum() * (1 - _UNMOVED)]
+        [known, prior / prior.sum() * (1 - known.sum())]
     )
 
 

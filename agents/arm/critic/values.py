@@ -45,11 +45,11 @@ class Values(nn.Module):
         return gaps @ self.weights, variance.clamp(min=0).sqrt()
 
     def fit(self, features: Tensor, returns: Tensor, counts: Tensor) -> None:
-        """`counts` (N,) says for what fraction of an independent sample each row counts."""
+        """Each row counts as `counts` (N,) of an independent sample. All are on the CPU."""
         shares = counts.cumsum(0) / counts.sum()
-        evenly = (torch.arange(_INDUCING_POINTS, device=shares.device) + 0.5) / _INDUCING_POINTS
+        evenly = (torch.arange(_INDUCING_POINTS) + 0.5) / _INDUCING_POINTS
         points = features[torch.searchsorted(shares, evenly).clamp(max=len(features) - 1)]
-        eye = torch.eye(_INDUCING_POINTS, dtype=torch.float64, device=shares.device)
+        eye = torch.eye(_INDUCING_POINTS, dtype=torch.float64)
         root = torch.linalg.cholesky(covariance(points.double(), points.double()) + _JITTER * eye)
         whiten = torch.linalg.solve_triangular(root, eye, upper=False).T
         basis = covariance(features, points) @ whiten.float()
@@ -75,8 +75,8 @@ class Values(nn.Module):
 def covariance(first: Tensor, second: Tensor) -> Tensor:
     """(N, M), of the returns of two sets of choices."""
     one, other = Features.of(first), Features.of(second)
-    near = likeness(one.pose, other.pose)
-    within_stage = (near + near ** (1 / _WIDER**2)).mul_(_OF_POSE / 2).add_(_OF_STAGE)
+    poses = likeness(one.pose, other.pose) + likeness(one.pose / _WIDER, other.pose / _WIDER)
+    within_stage = poses.mul_(_OF_POSE / 2).add_(_OF_STAGE)
     within_stage += _OF_EDIT * one.edited @ other.edited.T + _OF_SKIP * one.skips @ other.skips.T
     return likeness(one.stage, other.stage) * within_stage
 
@@ -84,4 +84,4 @@ def covariance(first: Tensor, second: Tensor) -> Tensor:
 def likeness(first: Tensor, second: Tensor) -> Tensor:
     """(N, M), from 0 to 1. It is clamped, since a CPU is slow with tiny numbers."""
     squares = first.square().sum(1, keepdim=True) + second.square().sum(1) - 2 * first @ second.T
-    return (squares.clamp_(0, 24) / -2).exp_()
+    return (squares.clamp_(0, 40) / -2).exp_()

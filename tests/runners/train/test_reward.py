@@ -10,7 +10,9 @@ import torch
 from safetensors.torch import load_file
 
 import armkit
+from armkit.agents.arm.critic.offset import Offset
 from armkit.envs.protocol import Timer
+from armkit.helpers.formats import RUN_CONFIG
 from armkit.replay.buffers import UniformReplayBuffer
 from tests.runners.toy import ToyEnv, outcome, read_rows
 from tests.runners.train.test_overlap import at_episode
@@ -19,6 +21,14 @@ from tests.runners.train.test_overlap import at_episode
 @pytest.fixture(autouse=True)
 def frequent_fits(monkeypatch):
     monkeypatch.setattr("armkit.agents.arm.critic.learner._FIT_EVERY", 2)
+
+
+@pytest.fixture
+def reviewed(monkeypatch):
+    """The practice that the agent was shown, each time."""
+    read, seen = UniformReplayBuffer.practice, []
+    monkeypatch.setattr(UniformReplayBuffer, "practice", lambda self: seen.append(read(self)) or seen[-1])
+    return seen
 
 
 class Timed(ToyEnv):
@@ -58,11 +68,9 @@ def test_control_steps_that_count_each_action_are_refused():
         timer.add(result(control_steps=20))
 
 
-def test_time_reaches_the_critic_the_result_and_the_report(run_toy, armkit, monkeypatch, capsys):
-    read, seen = UniformReplayBuffer.practice, []
-    monkeypatch.setattr(UniformReplayBuffer, "practice", lambda self: seen.append(read(self)) or seen[-1])
+def test_time_reaches_the_critic_the_result_and_the_report(run_toy, armkit, reviewed, capsys):
     run = run_toy(Timed, test_episodes=12)
-    assert set(seen[-1]["duration"].tolist()) == {1.5}
+    assert set(reviewed[-1]["duration"].tolist()) == {1.5}
     test = json.loads((run / "result.json").read_text())
     actions = torch.tensor([e["steps"] for e in test["episodes"] if e["success"]]).double().mean().item()
     assert test["time_to_success"] == pytest.approx({"actions": actions, "seconds": 1.5 * actions})
@@ -103,6 +111,30 @@ def test_weights_gain_or_lose_a_critic(run_toy, tmp_path):
         for each in (cloned / "checkpoints/best", trained / "checkpoints/0")
     )
     assert all(after[key].equal(tensor) for key, tensor in before.items())
-    assert "lacks the source's critic" not in (trained / "train.log").read_text()
+    assert "critic is left out" not in (trained / "train.log").read_text()
     last = run_toy(logdir=tmp_path / "c", init_from=trained, **{"method.learn_from_reward": False})
-    assert "lacks the source's critic" in (last / "train.log").read_text()
+    assert "critic is left out" in (last / "train.log").read_text()
+
+
+@pytest.mark.parametrize(("changes", "kept"), [({}, True), ({"method.exploration_radius": 0.02}, False)])
+def test_an_offset_is_inherited_only_within_the_radius(run_toy, tmp_path, monkeypatch, changes, kept):
+    def knocked(self, *_):
+        self.best.fill_(0.03), self.planned.fill_(0.04)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Offset, "fit", knocked)
+        source = run_toy(logdir=tmp_path / "a", eval_freq=0, **{"method.exploration_radius": 0.08})
+    run = run_toy(
+        logdir=tmp_path / "b", init_from=source, keep_checkpoints=None, demo_iterations=0, **changes
+    )
+    weights = load_file(run / "checkpoints/0/policy.safetensors")
+    for name in ("best", "planned"):
+        assert weights[f"reward_critic.offset.{name}"].unique().item() == pytest.approx(0.03 * kept)
+    assert ("These weights take" in (run / "train.log").read_text()) == kept
+    assert RUN_CONFIG.read(run)["method"]["exploration_radius"] == (0.08 if kept else 0.02)
+
+
+def test_random_actions_are_not_taken_for_the_policys_choices(run_toy, reviewed):
+    run_toy(random_steps=7)
+    is_choice = reviewed[-1]["choice"].any(1)
+    assert not is_choice[:7].any() and is_choice[7:].all()

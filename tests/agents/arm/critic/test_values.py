@@ -6,7 +6,7 @@ import torch
 from armkit.agents.arm.config import ArmConfig
 from armkit.agents.arm.critic.features import FEATURE_SIZE, Choice, Features, skipping
 from armkit.agents.arm.critic.learner import Practice
-from armkit.agents.arm.critic.values import Values
+from armkit.agents.arm.critic.values import Values, covariance
 
 
 def choices(stage, heights):
@@ -90,3 +90,9 @@ def test_a_stall_counts_as_one_sample():
 def test_the_config_knows_the_length_of_a_choice():
     parts = Choice(torch.zeros(3), torch.zeros(1), torch.zeros(1), torch.zeros(1, FEATURE_SIZE))
     assert len(parts.vector()) == ArmConfig.CHOICE_SIZE
+
+
+def test_covariances_are_positive_semidefinite():
+    features = 3 * torch.randn(256, FEATURE_SIZE, generator=torch.Generator().manual_seed(0)).double()
+    Features.of(features).stage.zero_()
+    assert torch.linalg.eigvalsh(covariance(features, features)).min() > -1e-7
