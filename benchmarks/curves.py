@@ -21,9 +21,10 @@ PICTURES = {
 }
 STYLES = {
     "ARM": ("ARM", "#0072b2"),
+    "no_critic": ("ARM without a critic", "#cc79a7"),
     "BC": ("BC", "#777777"),
     "C2FARM": ("C2FARM", "#009e73"),
-    "critic": ("ARM with its critic", "#e69f00"),
+    "critic": ("ARM with SAC's critic", "#e69f00"),
     "published": ("ARM, recipe=paper_small", "#d55e00"),
 }
 COLUMNS = 4

@@ -26,8 +26,9 @@ OBJECT_NETWORKS = (
     "method.pose_network=object method.qattention_network=relief rlbench.camera_resolution=[64,64] "
     "framework.max_iterations=null"
 )
+_NO_CRITIC = "method.learn_from_reward=false"
 _PRACTICE_OF_OBJECT_NETWORKS = (
-    "method.learn_from_reward=false method.noisy_share=1 framework.replay_ratio=8 replay.capacity=20000 "
+    f"{_NO_CRITIC} method.noisy_share=1 framework.replay_ratio=8 replay.capacity=20000 "
     "replay.demo_fraction=0.35"
 )
 _WITH_GOALS = "rlbench.goals=true rlbench.variation=all framework.test_episodes=200"
@@ -60,20 +61,21 @@ VARIANTS = {
     "SAC": "method=SAC",
     "TD3": "method=TD3",
     "ARM": "",
+    "no_critic": _NO_CRITIC,
     "BC": "method=BC",
     "C2FARM": "method=C2FARM",
     "critic": "method.critic=sac method.learn_from_reward=true",
     "five_budgets": "framework.training_iterations=10000",
     "two_cameras": "rlbench.cameras=[front,overhead]",
-    "goals": _WITH_GOALS,
+    "goals": f"{_NO_CRITIC} {_WITH_GOALS}",
     "BC_goals": f"method=BC {_WITH_GOALS}",
     "C2FARM_goals": f"method=C2FARM {_WITH_GOALS}",
-    "many_tasks": f"rlbench.tasks=[{','.join(sorted(ALL))}]",
+    "many_tasks": f"{_NO_CRITIC} rlbench.tasks=[{','.join(sorted(ALL))}]",
     **{
         name: f"method=BC {settings} framework.training_iterations=2000 framework.eval_freq=2000"
         for name, (_, settings) in PARTS.items()
     },
-    "ARM_no_moved_load": f"{PARTS['no_moved_load'][1]} framework.max_iterations=4000",
+    "ARM_no_moved_load": f"{_NO_CRITIC} {PARTS['no_moved_load'][1]} framework.max_iterations=4000",
     "published": "recipe=paper_small",
     **{name: f"recipe=paper_small {settings}" for name, settings in DEPARTURES.items()},
 }
@@ -169,12 +171,13 @@ _WITH_OBJECT_NETWORKS = {
     "goal_methods": _runs(COMPARED, ("C2FARM_goals", "BC_goals"), demos=40, seeds=1),
 }
 EXPERIMENTS = {
-    "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=2),
-    "tasks": _runs(ALL, ("ARM",), demos=10, seeds=2),
-    "harder": _runs(HARDER, ("ARM", "BC"), demos=10, seeds=2),
+    "headline": _runs(HEADLINE, ("ARM",), demos=10, seeds=1),
+    "tasks": _runs(ALL, ("ARM",), demos=10, seeds=1) + _runs(ALL, ("no_critic",), demos=10, seeds=2),
+    "harder": _runs(HARDER, ("ARM",), demos=10, seeds=1)
+    + _runs(HARDER, ("no_critic", "BC"), demos=10, seeds=2),
     "parts": [Run(task, name, 10, 0) for name, (tasks, _) in PARTS.items() for task in tasks]
     + _runs(("socket_fit",), ("ARM_no_moved_load",), demos=10, seeds=2),
-    "robosuite": _runs(ROBOSUITE, ("ARM", "BC"), demos=10, seeds=1),
+    "robosuite": [*_runs(ROBOSUITE, ("no_critic", "BC"), demos=10, seeds=1), Run("square", "ARM", 10, 0)],
     "many_tasks": _runs(("all",), ("many_tasks",), demos=10, seeds=1),
     "goals": _runs(TOLD, ("goals",), demos=40, seeds=1),
     "baselines": _runs(HEADLINE, ("SAC", "TD3"), demos=10, seeds=1),

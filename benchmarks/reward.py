@@ -59,8 +59,8 @@ def _metaworld(task: str) -> Case:
 
 EXPERIMENTS = {
     "knocked": _both(
-        Case("knocked_cup", "pick_up_cup", (0.064, 0.021, -0.02)),
-        Case("knocked_rubbish", "put_rubbish_in_bin", (-0.06, -0.036, 0.0)),
+        Case("knocked_lid", "take_lid_off_saucepan", (-0.02, -0.064, 0.02)),
+        Case("knocked_wine", "stack_wine", (0.057, -0.041, 0.0)),
     ),
     "nudged": [Trial(Case("nudged_reach", "reach_target", (-0.021, 0.028, 0.0)), True, 0)],
     "detour": _both(Case("detour", "rlbench.task=benchmarks/detour.py"), seeds=(0,)),

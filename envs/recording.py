@@ -41,6 +41,7 @@ _NOT_IN_DEMOS = (
     "max_step",
     "max_tilt",
     "max_turn",
+    "pass_through",
     "tasks",
     "goal_encoder",
 )

@@ -53,7 +53,7 @@ class View:
             joined([batch[f"{camera}_{key}{suffix}"] for camera in spec.observation.cameras], axis)
             for key in ("rgb", "point_cloud", "valid")
         )
-        if offset is not None:
+        if offset is not None and offset.any():
             frames = cloud.unflatten(1, (-1, 3)) - offset.view(-1, 1, 3, 1, 1)
             cloud = frames.mul_(valid[:, :, None]).flatten(1, 2)
         low_dim = batch[f"low_dim_state{suffix}"]

@@ -30,6 +30,8 @@ _RECENT_EPISODES = 24
 _MOST_WIDE, _FAILING, _LEAST_WIDE = 0.7, 1 / 3, 0.15
 """This fraction of episodes explores widely while so many fail, and this part of it even when none does."""
 _SAME_OFFSET = 0.015
+_LARGE_EDIT = 0.93
+"""The feature `edited` of an edit of 2 cm."""
 _SLOWER = 0.25
 """A success that takes this fraction longer than the quickest quarter is cloned less by a factor of e."""
 
@@ -60,6 +62,10 @@ class Practice:
     def ends(self) -> Tensor:
         """(E,): the row of each episode's last action."""
         return self.episode.bincount().cumsum(0) - 1
+
+    def every(self, holds: Tensor) -> Tensor:
+        """(E,): whether something (N,) holds for all of each episode's actions."""
+        return self.episode.bincount((~holds).float()) == 0
 
     def returns(self, discount: float) -> Tensor:
         """(N,): success, discounted by the time from the start of each action."""
@@ -124,12 +130,13 @@ class CriticLearner(Cloning):
         self._practice = rows = Practice.of(practice)
         self._weights = rows.cloning_weights()
         # An episode with random actions says nothing about the policy.
-        is_own = rows.episode.bincount((~rows.choice.features.flatten(1).any(1)).float()) == 0
+        is_own = rows.every(rows.choice.features.flatten(1).any(1))
         if not is_own.any():
             return
         ends, succeeded, before = rows.ends[is_own], rows.succeeded[is_own], offset.best.clone()
         table_gap = float(rows.choice.table_gap[is_own[rows.episode]].median())
-        offset.fit(rows.choice.offset[ends], succeeded, table_gap, self._config.exploration_radius)
+        as_cloned = rows.every(Features.of(rows.choice.features).edited.amax((1, 2)) < _LARGE_EDIT)[is_own]
+        offset.fit(rows.choice.offset[ends], succeeded, as_cloned, table_gap, self._config.exploration_radius)
         if (offset.best - before).norm() > _SAME_OFFSET:
             logger.info(
                 f"Practice suggests that the cameras' points are off by {shown(offset.best.tolist())} m. The "

@@ -16,7 +16,7 @@ _AT_BEST = 2
 _SPACING, _LEAST_ERROR, _USUAL_ERROR = 0.01, 0.017, 0.05
 """Metres. Smaller errors are left to the edits of single poses."""
 _HEIGHTS = {-0.015: 0.15, 0.0: 0.7, 0.015: 0.15}
-_TOLERANCES = (0.008, 0.015, 0.025)
+_TOLERANCES = (0.009, 0.016, 0.025, 0.035)
 _SKILLS = {0.05: 0.1, 0.25: 0.15, 0.6: 0.25, 0.95: 0.5}
 """Success rates, and how likely each is before any episode."""
 _UNMOVED, _PUT_RIGHT = 0.65, 0.05
@@ -26,7 +26,10 @@ _TRUSTED = 0.1
 _TRIAL, _PASS = 16, 3
 """There is no search while so many of the latest episodes with the first offset succeed. The policy improves
 as it learns, which a search would put down to whichever offset it tried last."""
+_PROBES, _PROBE_METRES, _PROBED_UNTIL = 2, 0.016, 150
+"""The first success may lie at the edge of what works. So until this many, some episodes try around it."""
 _LUCK = 0.002
+_SAME_PEAK = 0.025
 _PARTICLES, _MOST_EPISODES = 256, 300
 
 
@@ -43,9 +46,17 @@ class Offset(nn.Module):
         self.first.copy_(self.best)
         self.planned.copy_(self.best.expand_as(self.planned))
 
-    def fit(self, tried: Tensor, succeeded: Tensor, table_gap: float, radius: float) -> None:
-        """From each episode's offset (E, 3) and its success (E,), on the CPU."""
-        first = self.first.cpu()
+    def fit(
+        self, tried: Tensor, succeeded: Tensor, as_cloned: Tensor, table_gap: float, radius: float
+    ) -> None:
+        """From each episode's offset (E, 3) and its success (E,), on the CPU.
+
+        Only those that ran `as_cloned` are evidence, since large edits can partly make up for an offset.
+        """
+        first, success_rate = self.first.cpu(), float(succeeded[-_PLANNED:].float().mean())
+        if not as_cloned.any():
+            return
+        tried, succeeded = tried[as_cloned], succeeded[as_cloned]
         if succeeded[(tried == first).all(1)][-_TRIAL:].sum() >= _PASS:
             self.best.copy_(first)
             self.planned.copy_(first.expand_as(self.planned))
@@ -61,17 +72,19 @@ class Offset(nn.Module):
         distances = torch.cdist(particles, particles)
         chances = _chance(distances, torch.tensor(_TOLERANCES)[tolerance], torch.tensor([*_SKILLS])[skill])
 
+        probes = 0
         if mass[:2].sum() > _TRUSTED or not succeeded.any():
             best, others = places[int(mass[1] > mass[0])], particles[_covering(chances)]
         else:
-            # The middle of what succeeds is found by trying its edges, so these are draws from the belief.
-            best = particles[distances[chances.sum(1).argmax()] < max(_TOLERANCES)].mean(0)
-            turns = (len(tried) * _PLANNED + torch.arange(_PLANNED - _AT_BEST)) * (math.sqrt(5) - 1) / 2
-            others = particles[(turns % 1 * _PARTICLES).long()]
-        recent = succeeded[-_PLANNED:].float().mean()
-        count = int((len(others) * (1 - recent)).ceil().clamp(min=_AT_BEST * bool(best.any())))
+            best = particles[distances[chances.sum(1).argmax()] < _SAME_PEAK].mean(0)
+            turns = (len(tried) * _PLANNED + torch.arange(_PLANNED - _AT_BEST)) * (math.sqrt(5) - 1) / 2 % 1
+            others = particles[(turns * _PARTICLES).long()]
+            if int(succeeded.sum()) < _PROBED_UNTIL:
+                probes = _PROBES
+                others[:probes] = _around(best, turns[:probes], radius)
+        count = max(math.ceil(len(others) * (1 - success_rate)), probes)
         planned = torch.cat([best.expand(_PLANNED - count, 3), others[:count]])
-        if recent < 0.5:
+        if success_rate < 0.5:
             planned[0] = first
         self.best.copy_(best)
         self.planned.copy_(planned)
@@ -109,6 +122,13 @@ def _posterior(places: Tensor, prior: Tensor, tried: Tensor, succeeded: Tensor) 
 
 def _chance(distance: Tensor, tolerance: Tensor, skill: Tensor) -> Tensor:
     return (skill / (1 + (distance / tolerance).square().square())).add_(_LUCK)
+
+
+def _around(centre: Tensor, turns: Tensor, radius: float) -> Tensor:
+    """Offsets (N, 3) on a level circle, at these fractions of a turn."""
+    angles = 2 * math.pi * turns
+    places = centre + _PROBE_METRES * torch.stack([angles.cos(), angles.sin(), torch.zeros_like(angles)], 1)
+    return places.renorm(2, 0, radius)
 
 
 def _covering(chances: Tensor) -> list[int]:

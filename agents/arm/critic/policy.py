@@ -111,7 +111,7 @@ class CriticPolicy(ArmPolicy):
         if exploration and exploration.is_due(self._config.noisy_share):
             proposal, cloned, edit = self._explore(view, proposal, first, exploration)
         else:
-            edit = self._best_edit(proposal, cloned)
+            edit = self._best_edit(proposal, cloned, exploration)
         # On a robot, the move to another of the networks' poses counts towards the radius too.
         moved = (Action.of(cloned).position - first) * self._spec.on_robot
         edit = _shortened(edit, offset - moved, self._config.exploration_radius)
@@ -153,10 +153,14 @@ class CriticPolicy(ArmPolicy):
         """Whether the action may be another of the networks' poses, so far from their first choice."""
         return not self._spec.on_robot or bool((move - offset).norm() <= self._config.exploration_radius)
 
-    def _best_edit(self, proposal: Proposal, cloned: Tensor, *, optimistic: bool = False) -> Tensor:
+    def _best_edit(
+        self, proposal: Proposal, cloned: Tensor, exploration: Exploration | None, *, optimistic: bool = False
+    ) -> Tensor:
         """The one with the highest bound on its advantage: the lower bound, or to explore the upper."""
         critic = self.reward_critic
-        if not (critic.values.is_fitted or optimistic):
+        # What makes up for one offset is wrong with another.
+        is_searching = exploration and not exploration.offset.equal(critic.offset.best)
+        if is_searching or not (critic.values.is_fitted or optimistic):
             return self.edits[0]
         edits = self.edits @ heading_frame(Action.of(cloned).quat_xyzw).T
         features = describe(proposal.crop, proposal.looked_at, cloned, edits)
@@ -184,7 +188,8 @@ class CriticPolicy(ArmPolicy):
             sampled = Action.of(action_from(proposal.poses, generator)[0])
             cloned = torch.cat(sampled._replace(position=proposal.poses.position[0]))
         noise = config.position_noise * torch.randn(3, generator=generator).to(cloned.device)
-        return proposal, cloned, self._best_edit(proposal, cloned, optimistic=exploration.is_wide) + noise
+        edit = self._best_edit(proposal, cloned, exploration, optimistic=exploration.is_wide)
+        return proposal, cloned, edit + noise
 
 
 def _goes_nowhere(action: Tensor, following: Tensor) -> bool:

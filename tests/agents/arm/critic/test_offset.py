@@ -6,13 +6,14 @@ import torch
 from armkit.agents.arm.critic.offset import Offset
 
 
-def search(succeeds, episodes, *, table_gap=0.0, radius=0.1, offset=None):
+def search(succeeds, episodes, *, table_gap=0.0, radius=0.1, offset=None, as_cloned=lambda episode: True):
     offset, generator, tried, outcomes = offset or Offset(), torch.Generator().manual_seed(0), [], []
     offset.start()
     for episode in range(episodes):
         tried.append(offset.planned[torch.randint(len(offset.planned), (), generator=generator)].clone())
         outcomes.append(bool(succeeds(tried[-1], episode, torch.rand((), generator=generator))))
-        offset.fit(torch.stack(tried), torch.tensor(outcomes), table_gap, radius)
+        counted = torch.tensor(list(map(as_cloned, range(episode + 1))))
+        offset.fit(torch.stack(tried), torch.tensor(outcomes), counted, table_gap, radius)
     return offset, torch.stack(tried), torch.tensor(outcomes)
 
 
@@ -22,9 +23,9 @@ def within_2_cm_of(error):
 
 @pytest.mark.parametrize("error", [(0.07, 0, 0), (-0.04, -0.045, 0.035), (0, 0.035, 0)])
 def test_a_knock_is_found_and_the_search_narrows(error):
-    offset, tried, outcomes = search(within_2_cm_of(error), 130, table_gap=error[2])
-    assert (offset.best - torch.tensor(error)).norm() < 0.012
-    assert outcomes[-20:].float().mean() >= 0.75
+    offset, tried, outcomes = search(within_2_cm_of(error), 160, table_gap=error[2])
+    assert (offset.best - torch.tensor(error)).norm() < 0.008
+    assert outcomes[-30:].float().mean() >= 0.7
     assert (tried[-20:] - offset.best).norm(dim=1).max() < 0.025
 
 
@@ -51,3 +52,13 @@ def test_the_offset_of_earlier_weights_stays_only_while_it_works(error):
     offset.best.copy_(torch.tensor([0.05, 0.05, 0]))
     search(within_2_cm_of(error), 30, offset=offset)
     assert offset.best.tolist() == pytest.approx(error, abs=0.005)
+
+
+def test_successes_that_needed_large_edits_do_not_end_the_search():
+    knocked = within_2_cm_of((0.035, 0, 0))
+
+    def succeeds(tried, episode, luck):
+        return episode % 4 == 3 or knocked(tried, episode, luck)
+
+    offset, *_ = search(succeeds, 120, as_cloned=lambda episode: episode % 4 != 3)
+    assert offset.best.tolist() == pytest.approx([0.035, 0, 0], abs=0.012)
