@@ -1,7 +1,7 @@
 """Learning from reward what the demos did not show. Stop it at any time; the same command continues.
 
 python benchmarks/reward.py knocked nudged detour --jobs 2
-.venv-metaworld/bin/python benchmarks/reward.py metaworld --jobs 2
+.venv-metaworld/bin/python benchmarks/reward.py metaworld tuning_tasks --jobs 2
 python benchmarks/reward.py --score-only
 """
 
@@ -9,7 +9,8 @@ import argparse
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,14 +18,23 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
+from armkit import evaluate, load_policy  # noqa: E402
+from armkit.envs.backends import create_env  # noqa: E402
 from armkit.helpers.console import csv_text  # noqa: E402
 from armkit.helpers.files import write_atomically  # noqa: E402
+from armkit.runners.evaluate.api import Score  # noqa: E402
 from benchmarks.critic_ranking import ranking_of_run  # noqa: E402
 from benchmarks.experiments import lead_of_rates, read_rows  # noqa: E402
-from benchmarks.metaworld_table import DP3_STEPS  # noqa: E402
+from benchmarks.metaworld_table import DP3_STEPS, TUNED  # noqa: E402
 from benchmarks.suite import finish, python  # noqa: E402
 
 _SEEDS = (0, 1, 2)
+_COMPARED = ("critic", "no_critic")
+_VARIANTS = {
+    "critic": "",
+    "no_critic": "method.learn_from_reward=false",
+    "BC": "method=BC framework.training_iterations=2000 framework.eval_freq=0",
+}
 _WINDOW, _WANTED = 20, 16
 """Practice has reached 80% once so many of the latest episodes have succeeded."""
 
@@ -40,16 +50,16 @@ class Case:
 @dataclass(frozen=True)
 class Trial:
     case: Case
-    critic: bool
+    variant: str
     seed: int
 
     @property
     def name(self) -> str:
-        return f"{self.case.name}-{'critic' if self.critic else 'no_critic'}-seed{self.seed}"
+        return f"{self.case.name}-{self.variant}-seed{self.seed}"
 
 
 def _both(*cases: Case, seeds: tuple[int, ...] = _SEEDS) -> list[Trial]:
-    return [Trial(case, critic, seed) for seed in seeds for case in cases for critic in (True, False)]
+    return [Trial(case, variant, seed) for seed in seeds for case in cases for variant in _COMPARED]
 
 
 def _metaworld(task: str) -> Case:
@@ -62,15 +72,20 @@ EXPERIMENTS = {
         Case("knocked_lid", "take_lid_off_saucepan", (-0.02, -0.064, 0.02)),
         Case("knocked_wine", "stack_wine", (0.057, -0.041, 0.0)),
     ),
-    "nudged": [Trial(Case("nudged_reach", "reach_target", (-0.021, 0.028, 0.0)), True, 0)],
+    "nudged": [Trial(Case("nudged_reach", "reach_target", (-0.021, 0.028, 0.0)), "critic", 0)],
     "detour": _both(Case("detour", "rlbench.task=benchmarks/detour.py"), seeds=(0,)),
     "metaworld": _both(_metaworld("box_close"), _metaworld("soccer")),
+    "tuning_tasks": [
+        Trial(Case(f"default_{task}", f"rlbench.backend=metaworld rlbench.task={task}"), variant, 0)
+        for task in (*TUNED, "peg_insert_side")
+        for variant in ("critic", "BC")
+    ],
 }
 
 
 def score(trial: Trial, logdir: Path) -> dict[str, Any]:
     case, logdir = trial.case, logdir / trial.name
-    settings = [f"framework.start_seed={trial.seed}", f"method.learn_from_reward={str(trial.critic).lower()}"]
+    settings = [f"framework.start_seed={trial.seed}", *_VARIANTS[trial.variant].split()]
     if case.knock:
         if python("benchmarks/knocked_camera.py", case.settings, *case.knock, logdir, *settings).returncode:
             sys.exit(f"The run in {logdir} did not finish. The same command continues it.")
@@ -78,18 +93,36 @@ def score(trial: Trial, logdir: Path) -> dict[str, Any]:
     else:
         result = finish([*case.settings.split(), *settings], logdir)
     test, run = json.loads(result.read_text()), result.parent
-    quick = [each["success"] and each.get("control_steps", 0) <= DP3_STEPS for each in test["episodes"]]
+    resting = with_resting_servo(run, len(test["episodes"])) if trial.variant == "BC" else None
     return {
         "episodes": len(test["episodes"]),
         "success_rate": test["success_rate"],
-        "success_rate_in_200": fmean(quick) if "control_steps" in test["episodes"][0] else None,
+        "success_rate_in_200": _in_time(test["episodes"]),
+        "resting_success_rate": resting and resting.success_rate,
+        "resting_success_rate_in_200": resting and _in_time(resting.episodes),
+        "resting_control_steps": resting and resting.time_to_success.get("control_steps"),
         "actions": test["time_to_success"].get("actions"),
         "actions_of_demos": test["time_of_demos"].get("actions"),
         "control_steps": test["time_to_success"].get("control_steps"),
+        "control_steps_of_demos": test["time_of_demos"].get("control_steps"),
+        "updates": int(read_rows(run / "train.csv")[-1]["update"]),
         "practice_episodes": test["practice_episodes"],
         "episodes_to_80": episodes_to_80(run) if case.knock else None,
-        "ranking": ranking_of_run(run) if trial.critic else None,
+        "ranking": ranking_of_run(run) if trial.variant == "critic" else None,
     }
+
+
+def _in_time(episodes: list[dict[str, Any]]) -> float | None:
+    if "control_steps" not in episodes[0]:
+        return None
+    return fmean(each["success"] and each["control_steps"] <= DP3_STEPS for each in episodes)
+
+
+def with_resting_servo(run: Path, episodes: int) -> Score:
+    """The same policy in the same scenes, which tells the servo's gain from that of learning."""
+    policy = load_policy(run)
+    with closing(create_env(replace(policy.saved.metadata.rlbench, pass_through=False))) as env:
+        return evaluate(policy, env, episodes=episodes)
 
 
 def episodes_to_80(run: Path) -> int | None:
@@ -107,11 +140,11 @@ def lead(trials: list[Trial], results: Path) -> str:
             fmean(
                 float(row["success_rate"])
                 for each, row in rows.items()
-                if (each.critic, each.seed) == (critic, seed)
+                if (each.variant, each.seed) == (variant, seed)
             )
             for seed in _SEEDS
         ]
-        for critic in (True, False)
+        for variant in _COMPARED
     )
     gap, (low, high) = lead_of_rates(*sides, min(int(row["episodes"]) for row in rows.values()))
     return f"{100 * gap:.1f} points ({100 * low:.1f} to {100 * high:.1f})"
