@@ -98,7 +98,7 @@ def measure(folder):
     config = compose_config(
         f"rlbench.task=reach_target rlbench.demos=1 rlbench.episode_length={EPISODE_STEPS} "
         "method.pose_network=object method.qattention_network=relief rlbench.camera_resolution=[64,64] "
-        "framework.replay_ratio=8".split()
+        "method.learn_from_reward=false framework.replay_ratio=8".split()
     )
     with closing(create_env(config.rlbench)) as env:
         frame = dict(env.reset(seed=0))
