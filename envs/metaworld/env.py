@@ -32,8 +32,9 @@ _RESTING, _PASSING = (0.5, 4.0), (1.0, 3.0)
 """The servo's gain, and the control steps by which it looks ahead."""
 _ARRIVED = 0.002
 _NEARLY = 0.003
-_COASTING, _FURTHEST_COAST = 3.0, 0.012
-"""The steps for which a moving hand travels on, and the most metres of a move that are left to that."""
+_COASTING, _FURTHEST_COAST, _COASTED_PART = 3.0, 0.012, 0.2
+"""The steps for which a moving hand travels on, and the most of a move, in metres and as a fraction, that
+is left to that."""
 _STILL = 0.0003
 """Metres in a control step, of the hand or a finger."""
 _STALL_STEPS, _FINGER_DELAY = 8, 4
@@ -172,12 +173,13 @@ class MetaWorldEnv:
     def _pass(self, target: FloatArray, *, coasts: bool) -> None:
         """Until the tool is blocked, is nearly there at any speed, or `coasts` there by its momentum."""
         stalled = 0
+        furthest = min(_FURTHEST_COAST, _COASTED_PART * float(np.linalg.norm(target - self._tool())))
         for _ in range(_LONGEST_MOVE):
             if stalled > _STALL_STEPS or self._is_over:
                 return
             self._steer(target, self._velocity)
             speed, left = np.linalg.norm([self._velocity, target - self._tool()], axis=1)
-            if left < np.clip(_COASTING * speed * coasts, _NEARLY, _FURTHEST_COAST):
+            if left < max(min(_COASTING * speed * coasts, furthest), _NEARLY):
                 return
             stalled += speed < _STILL
 

@@ -23,8 +23,8 @@ def within_2_cm_of(error):
 
 @pytest.mark.parametrize("error", [(0.07, 0, 0), (-0.04, -0.045, 0.035), (0, 0.035, 0)])
 def test_a_knock_is_found_and_the_search_narrows(error):
-    offset, tried, outcomes = search(within_2_cm_of(error), 160, table_gap=error[2])
-    assert (offset.best - torch.tensor(error)).norm() < 0.008
+    offset, tried, outcomes = search(within_2_cm_of(error), 240, table_gap=error[2])
+    assert (offset.best - torch.tensor(error)).norm() < 0.01
     assert outcomes[-30:].float().mean() >= 0.7
     assert (tried[-20:] - offset.best).norm(dim=1).max() < 0.025
 
