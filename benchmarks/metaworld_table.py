@@ -56,14 +56,16 @@ def ceiling(task: str, seed: int) -> Figures:
     return {"episodes": row["episodes"], "success_rate": row["success_rate"]}
 
 
+def success_in_200(episodes: list[dict[str, Any]]) -> float:
+    return fmean(each["success"] and each["control_steps"] <= DP3_STEPS for each in episodes)
+
+
 def outcome(result: Path) -> Figures:
     test, last = json.loads(result.read_text()), read_rows(result.with_name("train.csv"))[-1]
     return {
         "episodes": len(test["episodes"]),
         "success_rate": test["success_rate"],
-        "success_rate_in_200": fmean(
-            e["success"] and e["control_steps"] <= DP3_STEPS for e in test["episodes"]
-        ),
+        "success_rate_in_200": success_in_200(test["episodes"]),
         "chosen_update": int(Path(test["checkpoint"]).name),
         "practice_control_steps": int(float(last.get("practice/control_steps") or 0)),
         "minutes": round(float(last["seconds"]) / 60, 2),

@@ -5,7 +5,6 @@ python benchmarks/reward.py knocked nudged detour --jobs 2
 python benchmarks/reward.py --score-only
 """
 
-import argparse
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,8 +24,8 @@ from armkit.helpers.files import write_atomically  # noqa: E402
 from armkit.runners.evaluate.api import Score  # noqa: E402
 from benchmarks.critic_ranking import ranking_of_run  # noqa: E402
 from benchmarks.experiments import lead_of_rates, read_rows  # noqa: E402
-from benchmarks.metaworld_table import DP3_STEPS, TUNED  # noqa: E402
-from benchmarks.suite import finish, python  # noqa: E402
+from benchmarks.metaworld_table import TUNED, success_in_200  # noqa: E402
+from benchmarks.suite import finish, parse_options, python  # noqa: E402
 
 _SEEDS = (0, 1, 2)
 _COMPARED = ("critic", "no_critic")
@@ -113,9 +112,7 @@ def score(trial: Trial, logdir: Path) -> dict[str, Any]:
 
 
 def _in_time(episodes: list[dict[str, Any]]) -> float | None:
-    if "control_steps" not in episodes[0]:
-        return None
-    return fmean(each["success"] and each["control_steps"] <= DP3_STEPS for each in episodes)
+    return success_in_200(episodes) if "control_steps" in episodes[0] else None
 
 
 def with_resting_servo(run: Path, episodes: int) -> Score:
@@ -151,18 +148,7 @@ def lead(trials: list[Trial], results: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add = parser.add_argument
-    add("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
-    add("--jobs", type=int, default=1, help="runs at a time, on one thread each")
-    add("--logdir", type=Path, default=ROOT / "runs" / "reward")
-    add("--results", type=Path, default=ROOT / "benchmarks/results/reward", help="the CSVs' folder")
-    add("--score-only", action="store_true", help="score the finished runs; train nothing")
-    options = parser.parse_args()
-    if unknown := set(options.experiments) - set(EXPERIMENTS):
-        parser.error(f"no experiment {min(unknown)}; there are {', '.join(EXPERIMENTS)}")
+    options = parse_options(__doc__, EXPERIMENTS, ROOT / "runs/reward", ROOT / "benchmarks/results/reward")
     trials = [trial for name in options.experiments or EXPERIMENTS for trial in EXPERIMENTS[name]]
     tables = {trial: options.results / f"{trial.name}.csv" for trial in trials}
 

@@ -11,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -94,22 +95,31 @@ def train_missing(runs: list[Run], logdir: Path, results: Path, jobs: int) -> No
         list(pool.map(lambda run: train(run, run.table(logdir).with_suffix(""), run.table(results)), missing))
 
 
-def main() -> None:
+def parse_options(
+    description: str, experiments: Collection[str], logdir: Path, results: Path, *flags: str
+) -> argparse.Namespace:
+    """For a script that trains and scores named experiments. `flags` are its own switches."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("experiments", nargs="*", help=f"of {', '.join(EXPERIMENTS)}; by default all")
+    add("experiments", nargs="*", help=f"of {', '.join(experiments)}; by default all")
     add("--jobs", type=int, default=1, help="runs at a time, on one thread each")
-    add("--logdir", type=Path, default=ROOT / "runs" / "suite")
-    add("--results", type=Path, default=ROOT / "benchmarks" / "results", help="the CSVs' folder")
+    add("--logdir", type=Path, default=logdir)
+    add("--results", type=Path, default=results, help="the CSVs' folder")
     add("--score-only", action="store_true", help="score the finished experiments; train nothing")
-    add("--json", action="store_true")
+    for flag in flags:
+        add(flag, action="store_true")
     options = parser.parse_args()
-    if unknown := set(options.experiments) - set(EXPERIMENTS):
-        parser.error(f"no experiment {min(unknown)}; there are {', '.join(EXPERIMENTS)}")
+    if unknown := set(options.experiments) - set(experiments):
+        parser.error(f"no experiment {min(unknown)}; there are {', '.join(experiments)}")
     if options.jobs < 1:
         parser.error("--jobs must be 1 or more")
+    return options
+
+
+def main() -> None:
+    options = parse_options(__doc__, EXPERIMENTS, ROOT / "runs/suite", ROOT / "benchmarks/results", "--json")
     chosen, results = (
         {name: EXPERIMENTS[name] for name in options.experiments or EXPERIMENTS},
         options.results,

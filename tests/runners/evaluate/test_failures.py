@@ -123,7 +123,8 @@ def test_an_evaluation_keeps_each_step_and_a_film_strip_of_each_kind(finished, t
     assert [float(row["z"]) for row in steps] == pytest.approx(
         [action[2] for action in env.actions], abs=1e-5
     )
-    assert all(0 <= int(row["row"]) < 32 and row["gripper"] == "open" and "value" in row for row in steps)
+    assert all(0 <= int(row["row"]) < 32 and row["gripper"] == "open" for row in steps)
+    assert {row["value"] for row in steps} == {""}  # So short a run has not fitted its critic yet.
     invalid = sum(each["invalid"] for each in episodes)
     kinds = Counter(each["failure"] for each in episodes if not each["success"])
     assert kinds["out_of_reach"] == invalid > 0 and len(kinds) > 1

@@ -77,6 +77,7 @@ def test_time_reaches_the_critic_the_result_and_the_report(run_toy, armkit, revi
     assert test["time_of_demos"] == {"actions": 1}
     assert f"Time to success: {actions:.1f} actions (demos: 1.0), " in capsys.readouterr().out
     assert all(0 <= step["value"] <= 1 for each in test["episodes"] for step in each["trace"])
+    assert all(float(row["value"]) for row in read_rows(run / "steps.csv"))
     assert "critic/q" in read_rows(run / "train.csv")[-1]
     armkit("report", run, "--out", run / "report.html")
     assert "Time to success" in (run / "report.html").read_text()
