@@ -117,11 +117,21 @@ class CriticPolicy(ArmPolicy):
         edit = _shortened(edit, offset - moved, self._config.exploration_radius)
         rows.append(describe(proposal.crop, proposal.looked_at, cloned, edit[None])[0])
         features = torch.stack(rows)
-        value = best_return(self._config) * critic.values(features[-1:]) if critic.values.is_fitted else None
         action = torch.cat(Action.of(cloned)._replace(position=Action.of(cloned).position + edit))
-        decision = self.decision(view, proposal, action[None], value)
+        decision = self._valued(self.decision(view, proposal, action[None], None), features[-1:])
         is_wide = torch.full_like(table_gap, bool(exploration and exploration.is_wide))
         return decision._replace(choice=Choice(offset, table_gap, is_wide, features).vector()[None])
+
+    def _valued(self, decision: Decision, features: Tensor) -> Decision:
+        """With the choice's expected return as its value, and as the height of its heat map."""
+        values = self.reward_critic.values
+        if not values.is_fitted:
+            return decision
+        assert decision.attention is not None
+        expected = values(features)
+        return decision._replace(
+            value=best_return(self._config) * expected, attention=expected * decision.attention
+        )
 
     def _exploration(self, generator: torch.Generator) -> Exploration:
         """From the generator's seed, which is all that stays the same through an episode."""

@@ -97,6 +97,7 @@ def test_it_leaves_out_a_pose_only_if_the_task_can_do_without(is_needed):
     steps, success = bench.episode()
     assert success and len(steps) == 1 + is_needed
     assert steps[0].value == pytest.approx(0.97 ** len(steps), abs=0.08)
+    assert steps[0].attention.max() == pytest.approx(steps[0].value)
 
 
 @pytest.mark.parametrize("succeeds", [False, True])
