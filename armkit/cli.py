@@ -22,7 +22,12 @@ _TRAIN_EXAMPLES = """examples:
   armkit train rlbench.task=open_drawer rlbench.goals=true rlbench.variation=all rlbench.demos=40
   armkit train -m method.augment_yaw=0,0.6 framework.seeds=3
   armkit train --dry-run      (lists every setting)"""
-_IMPORT_LAYOUT = """layout:
+_IMPORT_LAYOUT = """sources, told by what they hold:
+  ROS 1 or ROS 2 bags        one, or a folder of them; each is an episode
+  a LeRobot data set         its folder, of version 2.1 or 3, with depth
+  a robomimic file           .hdf5, with depth and camera_info
+  images and a CSV           in a FOLDER like this:
+
   FOLDER/calibration.json    {"front": {"intrinsics": 3x3, "extrinsics": 4x4}}
   FOLDER/take1/poses.csv     x,y,z,qx,qy,qz,qw,gripper and, if you like, time
   FOLDER/take1/front_rgb/    PNG or JPEG, named by frame number or by time
@@ -111,10 +116,18 @@ def _parser() -> argparse.ArgumentParser:
     _add_import_weights(
         verbs.add_parser("import-weights", help="make a checkpoint of the published ARM's weights")
     )
-    demos = verbs.add_parser("demos", help="record, import, inspect or replay demos")
+    demos = verbs.add_parser("demos", help="record, import, export, inspect, calibrate or replay demos")
     demo_verbs = demos.add_subparsers(required=True, metavar="COMMAND")
     _add_generate(demo_verbs.add_parser("generate", help="record scripted demos in RLBench's layout"))
-    _add_import_demos(demo_verbs.add_parser("import", help="make demos of images and a CSV of poses"))
+    _add_import_demos(
+        demo_verbs.add_parser(
+            "import", help="make demos of ROS bags, LeRobot, robomimic, or images and a CSV"
+        )
+    )
+    _add_export_demos(demo_verbs.add_parser("export", help="write demos as a LeRobot data set"))
+    _add_calibrate(
+        demo_verbs.add_parser("calibrate", help="fit fixed cameras' extrinsics to the gripper's motion")
+    )
     _add_inspect(
         demo_verbs.add_parser("inspect", help="check demos and their calibration, and list keypoints")
     )
@@ -222,61 +235,112 @@ def _add_import_demos(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.import_demos)
     lengths, times = ("m", "cm", "mm"), ("s", "ms", "us", "ns")
     add = parser.add_argument
-    add("path", type=_path, metavar="FOLDER", help="holds a folder for each episode; never changed")
+    add("path", type=_path, metavar="SOURCE", help="a folder or a file, as listed below; never changed")
     add("--task", required=True, metavar="T", help="the name to train it by")
     add("--out", type=_path, required=True, metavar="DIR", help="the data root to write into")
-    add("--variation", type=_at_least(0), default=0, metavar="N", help="of the task (default: 0)")
+    add("--variation", type=_at_least(0), metavar="N", help="of the task (default: as exported, or 0)")
     add("--description", action="append", default=[], metavar="TEXT", help="what the demos do; repeatable")
     add("--append", action="store_true", help="add the episodes that are not there yet")
     add("--sheet", type=_path, metavar="FILE.png", help="the contact sheet (default: beside the episodes)")
     add("--json", action="store_true", help="print the inspection as one JSON document")
-    add = parser.add_argument_group("the CSV of poses").add_argument
-    add("--position-columns", nargs=3, default=("x", "y", "z"), metavar="NAME", help="(default: x y z)")
-    add("--position-unit", choices=lengths, default="m", help="(default: m)")
+    add = parser.add_argument_group("the arm").add_argument
+    add("--position-columns", nargs=3, metavar="NAME", help="(default: x y z)")
+    add("--position-unit", choices=lengths, help="(default: m)")
     add("--rotation", metavar="KIND", help="xyzw (default), wxyz, rotvec, or euler-xyz with any axes")
     add("--rotation-columns", nargs="+", metavar="NAME", help="in the order of --rotation")
-    add("--angle-unit", choices=("rad", "deg"), help="needed with rotvec and euler")
-    add("--gripper-column", default="gripper", metavar="NAME", help="a flag or a width; or none")
+    add(
+        "--angle-unit",
+        choices=("rad", "deg"),
+        help="needed with rotvec and euler; for joints, rad by default",
+    )
+    add("--gripper-column", "--gripper-joint", metavar="NAME", help="a flag or a width; or none")
     add("--gripper-range", type=float, nargs=2, metavar=("CLOSED", "OPEN"), help="scale these to 0 and 1")
-    add("--finger-columns", nargs="+", default=(), metavar="NAME", help="the gripper's joints, if any")
-    add("--velocity-columns", nargs="+", default=(), metavar="NAME", help="the arm's joint speeds in rad/s")
+    add("--finger-columns", nargs="+", metavar="NAME", help="the gripper's joints, if any")
+    add("--velocity-columns", nargs="+", metavar="NAME", help="the arm's joint speeds in rad/s")
+    add("--urdf", type=_path, metavar="FILE", help="compute the poses from joint angles")
+    add("--joint-columns", nargs="+", metavar="NAME", help="from base to tool (default: the URDF's names)")
+    add("--tool-link", metavar="NAME", help="the link or /tf frame between the fingertips")
+    add("--base-link", metavar="NAME", help="the link or /tf frame that is the world (default: the root)")
     add = parser.add_argument_group("cameras").add_argument
-    add("--calibration", type=_path, metavar="FILE", help="(default: FOLDER/calibration.json)")
+    add(
+        "--camera",
+        nargs=3,
+        action="append",
+        metavar=("NAME", "COLOUR", "DEPTH"),
+        help="a camera's topics or features; repeatable",
+    )
+    add(
+        "--calibration",
+        type=_path,
+        metavar="FILE",
+        help="(default: FOLDER/calibration.json, or the source's own)",
+    )
     add("--extrinsics", choices=("camera-to-world", "world-to-camera"), help="(default: camera-to-world)")
     add("--extrinsics-unit", choices=lengths, help="of their shift (default: m)")
     add("--camera-axes", choices=("opencv", "opengl", "ros"), help="ros: x forward, z up (default: opencv)")
     add(
         "--depth-scale",
-        default="1000",
         metavar="N",
-        help="counts in a metre, or {front:N,wrist:N} (default: 1000)",
+        help="counts in a metre, or {front:N,wrist:N} (default: as the source says, or 1000)",
     )
     add("--no-calibration-check", action="store_true", help="import even if the calibration looks wrong")
     add = parser.add_argument_group("matching poses to images").add_argument
-    add("--match", choices=("auto", "order", "time"), default="auto", help="auto: by time if both have times")
+    add("--match", choices=("auto", "order", "time"), help="auto (default): by time if both have times")
     add("--time-column", metavar="NAME", help="(default: time or timestamp, if there is one)")
     add("--time-unit", choices=times, help="of that column (default: as its name says, or s)")
     add("--image-time-unit", choices=times, help="of the images' names (default: the same)")
     add("--tolerance", type=_seconds, metavar="S", help="in seconds (default: 0.05)")
+    add = parser.add_argument_group("ROS bags").add_argument
+    add("--max-gap", type=_seconds, metavar="S", help="the most seconds to interpolate over (default: 0.25)")
+    add("--clock", choices=("stamps", "recorder"), help="whose times to use (default: the messages' stamps)")
+    add("--joint-topics", nargs="+", metavar="TOPIC", help="the JointState topics to read (default: all)")
+    parser.add_argument_group("robomimic").add_argument("--split", metavar="NAME", help="one under mask/")
+
+
+def _add_stored_demos(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
+    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_DEMO_SETTINGS)
+    add("--json", action="store_true", help="print one JSON document")
+
+
+def _add_export_demos(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=commands.export_demos)
+    _add_stored_demos(parser)
+    add = parser.add_argument
+    add("--format", type=str.lower, choices=("lerobot",), default="lerobot", help="(default: lerobot)")
+    add("--out", type=_path, required=True, metavar="DIR", help="the new data set's folder")
+    add(
+        "--fps",
+        type=_at_least(1),
+        default=20,
+        metavar="N",
+        help="as recorded, since demos store no times (default: 20)",
+    )
+
+
+def _add_calibrate(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=commands.calibrate)
+    _add_stored_demos(parser)
+    parser.add_argument(
+        "--out", type=_path, required=True, metavar="DIR", help="a new data root, for the corrected copy"
+    )
 
 
 def _add_inspect(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.inspect)
-    add = parser.add_argument
-    add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
-    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_DEMO_SETTINGS)
-    add("--json", action="store_true", help="print one JSON document")
-    add("--sheet", type=_path, metavar="FILE.png", help="draw the keypoints and the gripper's path")
+    _add_stored_demos(parser)
+    parser.add_argument(
+        "--sheet", type=_path, metavar="FILE.png", help="draw the keypoints and the gripper's path"
+    )
 
 
 def _add_replay(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=commands.replay)
+    _add_stored_demos(parser)
     add = parser.add_argument
-    add("path", type=_path, metavar="PATH", help="a data root, task, variation or episode folder")
-    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_DEMO_SETTINGS)
     add("--backend", metavar="NAME", help="as rlbench.backend (default: mujoco, or the demos' own)")
     add("--task", metavar="FILE.py", help="the file of your own task, if the demos show one")
-    add("--json", action="store_true", help="print one JSON document")
 
 
 def _add_check(parser: argparse.ArgumentParser) -> None:

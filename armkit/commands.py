@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import fields
 from typing import Any
 
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, require_extra
 from armkit.helpers.signals import closing_on_signals
 from armkit.runners.evaluate.options import EvalOptions, PolicyOptions
 
@@ -119,18 +119,42 @@ def generate(arguments: Namespace) -> None:
 
 def import_demos(arguments: Namespace) -> None:
     from armkit.helpers.console import display
-    from armkit.helpers.demos.importing import command, extrinsics, poses, sequences
-    from armkit.helpers.demos.importing.source import Source
+    from armkit.helpers.demos.importing import command
+    from armkit.helpers.demos.importing.sources import open_source
     from armkit.helpers.demos.inspection import format_table
 
-    groups = poses.PoseFormat, extrinsics.CalibrationFormat, sequences.Matching
-    formats: Any = tuple(group(**_flags(arguments, group)) for group in groups)
+    destination = _flags(arguments, command.Destination)
+    others = {*destination, "path", "json", "run"}
     with display() as bar:
-        source = Source(arguments.path, arguments.calibration, arguments.depth_scale, formats)
-        destination = command.Destination(**_flags(arguments, command.Destination))
-        document = command.import_demos(source, destination, bar)
+        source = open_source(
+            arguments.path, {key: value for key, value in vars(arguments).items() if key not in others}
+        )
+        document = command.import_demos(source, command.Destination(**destination), bar)
     if arguments.json or document["episodes"]:
         _print(document, format_table, arguments)
+
+
+def export_demos(arguments: Namespace) -> None:
+    require_extra("lerobot", "pyarrow", "Writing a LeRobot data set")
+    from armkit.conf.overrides import demo_settings
+    from armkit.helpers.console import display
+    from armkit.helpers.demos.exporting.command import export_lerobot, format_export
+
+    with display() as bar:
+        document = export_lerobot(
+            arguments.path, demo_settings(arguments.overrides), arguments.out, arguments.fps, bar
+        )
+    _print(document, format_export, arguments)
+
+
+def calibrate(arguments: Namespace) -> None:
+    from armkit.conf.overrides import demo_settings
+    from armkit.helpers.console import display
+    from armkit.helpers.demos.hand_eye.command import calibrate_demos, format_calibration
+
+    with display() as bar:
+        document = calibrate_demos(arguments.path, demo_settings(arguments.overrides), arguments.out, bar)
+    _print(document, format_calibration, arguments)
 
 
 def inspect(arguments: Namespace) -> None:

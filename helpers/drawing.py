@@ -1,4 +1,4 @@
-"""Drawing: attention over an image, and several images as one."""
+"""Drawing: attention over an image, a line of text, and several images as one."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
+
+INK = (30, 30, 30)
+_LINE_HEIGHT = 22
 
 
 def overlay_attention(rgb: NDArray[np.uint8], attention: FloatArray, *, scale: int = 1) -> NDArray[np.uint8]:
@@ -34,3 +37,11 @@ def join_images(
         margins[axis], margins[1 - axis] = (0, gap), (0, across - image.shape[1 - axis])
         padded.append(np.pad(image, margins, constant_values=grey))
     return np.concatenate(padded, axis)
+
+
+def text_line(text: str) -> NDArray[np.uint8]:
+    font, scale = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+    (width, _), _ = cv2.getTextSize(text, font, scale, 1)
+    line = np.full((_LINE_HEIGHT, width + 2, 3), 255, np.uint8)
+    cv2.putText(line, text, (0, _LINE_HEIGHT - 7), font, scale, INK, 1, cv2.LINE_AA)
+    return line

@@ -4,6 +4,7 @@ import difflib
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 _IN_USERS_CODE = "This was raised in your own code, while armkit was "
 
@@ -32,6 +33,15 @@ def unknown_choice(kind: str, name: object, choices: Iterable[str]) -> ArmkitErr
     nearest.sort(key=lambda option: sorted(option) != sorted(str(name)))  # Swapped letters are the likeliest.
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return ArmkitError(f"No {kind} '{name}'.{hint} Available: {', '.join(options)}.")
+
+
+def require_extra(extra: str, package: str, purpose: str) -> None:
+    """`purpose` starts the error's message, as in "Reading sentences"."""
+    if not find_spec(package):
+        raise ArmkitError(
+            f"{purpose} needs the extra `{extra}`: pip install 'armkit[{extra}]', or `make setup` in a "
+            "checkout."
+        )
 
 
 def listed(words: Sequence[str], most: int, separator: str = ", ") -> str:

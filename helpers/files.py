@@ -45,6 +45,16 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+@contextmanager
+def output_folder(out: Path, source: Path) -> Iterator[Path]:
+    """`new_folder`, for the `--out` of a command that reads `source`."""
+    check_outside(out, source)
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise ArmkitError(f"{out} already exists. Choose another --out, or remove it.")
+    with writing(out), new_folder(out.resolve()) as folder:
+        yield folder
+
+
 def partial_path(path: Path) -> Path:
     """A new hidden name beside `path`."""
     # Not tempfile, whose files only their owner can read whatever the umask says.
@@ -60,6 +70,11 @@ def writing(where: Path | str, advice: str = "") -> Iterator[None]:
         if not advice and error.errno in NO_ROOM:
             advice = "Make room there, and try again."
         raise ArmkitError(f"Cannot write {where}: {error.strerror}. {advice}".rstrip()) from None
+
+
+def check_outside(path: Path, source: Path) -> None:
+    if path.resolve().is_relative_to(source.resolve()):
+        raise ArmkitError(f"{path} is inside {source}, which is never changed. Choose a place outside it.")
 
 
 def set_aside(path: Path, why: str = "damaged") -> Path:

@@ -1,4 +1,4 @@
-"""Quaternions (..., 4) in xyzw order and poses (..., 7), in NumPy alone, because SciPy is slow to import."""
+"""Quaternions (..., 4) in xyzw order and poses (..., 7). SciPy is slow to import, so it is avoided."""
 
 import numpy as np
 
@@ -30,6 +30,14 @@ def pose_matrix(pose: FloatArray) -> FloatArray:
     matrix[..., :3, :3] += 2 * (unit[..., -1, None, None] * cross + cross @ cross)
     matrix[..., :3, 3] = position
     return matrix
+
+
+def matrix_pose(matrices: FloatArray) -> FloatArray:
+    """Transforms (N, 4, 4) as poses (N, 7)."""
+    from scipy.spatial.transform import Rotation
+
+    quats = Rotation.from_matrix(matrices[:, :3, :3]).as_quat()
+    return np.concatenate(Pose(position=matrices[:, :3, 3], quat_xyzw=quats), -1)
 
 
 def step_lengths(poses: FloatArray) -> FloatArray:

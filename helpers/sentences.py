@@ -5,14 +5,13 @@ import os
 import re
 import reprlib
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from armkit.helpers.errors import ArmkitError
+from armkit.helpers.errors import ArmkitError, require_extra
 from armkit.helpers.hub import load_model, require_vocabulary
 
 MAX_CHARACTERS = 1000
@@ -49,11 +48,7 @@ def encoder_name(text: str | os.PathLike[str]) -> str:
 
 
 def require_language() -> None:
-    if not find_spec("sentence_transformers"):
-        raise ArmkitError(
-            "Reading sentences needs the extra `language`: pip install 'armkit[language]', or `make setup` "
-            "in a checkout."
-        )
+    require_extra("language", "sentence_transformers", "Reading sentences")
 
 
 def embed(encoder: str, sentences: Sequence[str]) -> NDArray[np.float32]:

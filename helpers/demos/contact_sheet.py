@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from armkit.helpers.camera import Camera, FloatArray, pixel_target, project, to_camera_frame
 from armkit.helpers.demos.images import encode_png
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.drawing import join_images
+from armkit.helpers.drawing import INK, join_images, text_line
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically, writing
 from armkit.helpers.spaces import Action
@@ -20,9 +20,7 @@ _MOST_ROWS = 40
 _TILE_WIDTH = 256
 _TALLEST_TILE = 384
 _MOST_KEYPOINTS = 11
-_LINE_HEIGHT = 22
 _GAP = 8
-_PAPER, _INK = (255, 255, 255), (30, 30, 30)
 _IN_VIEW, _OUT_OF_VIEW, _PATH = (0, 255, 255), (255, 60, 60), (255, 220, 0)
 
 
@@ -45,7 +43,7 @@ def draw_contact_sheet(demos: Iterable[tuple[Demo, list[int]]], out_png: Path, *
         f"{shown} of {total} episodes. Yellow: the gripper's path, with a dot where it is now. "
         "Ring: the next keypoint. Red cross: it is out of view."
     )
-    sheet = join_images([_text(legend), *rows], axis=0, gap=_GAP)
+    sheet = join_images([text_line(legend), *rows], axis=0, gap=_GAP)
     sheet = np.pad(sheet, ((_GAP, 0), (_GAP, 0), (0, 0)), constant_values=255)
     with writing(out_png):
         out_png.parent.mkdir(parents=True, exist_ok=True)
@@ -60,7 +58,7 @@ def _row(demo: Demo, keypoints: list[int], camera: str) -> Image:
     title = f"{demo.task}, variation {demo.variation}, {demo.path.name}, {camera}"
     if shown != keypoints:
         title += f" (first {len(shown)} of {len(keypoints)} keypoints)"
-    return join_images([_text(title), join_images(tiles, axis=1, gap=_GAP)], axis=0)
+    return join_images([text_line(title), join_images(tiles, axis=1, gap=_GAP)], axis=0)
 
 
 def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
@@ -75,7 +73,7 @@ def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
         action = Action.of(demo.action(target))
         pixel, in_view = pixel_target(action.position, demo.calibration(camera, frame), (height, width))
         row, column = ((pixel + 0.5) * scale).astype(int).tolist()
-        for colour, thickness in ((_INK, 4), (_IN_VIEW if in_view else _OUT_OF_VIEW, 2)):
+        for colour, thickness in ((INK, 4), (_IN_VIEW if in_view else _OUT_OF_VIEW, 2)):
             if in_view:
                 cv2.circle(tile, (column, row), 8, colour, thickness, cv2.LINE_AA)
             else:
@@ -83,7 +81,7 @@ def _tile(demo: Demo, camera: str, frame: int, target: int | None) -> Image:
                     tile, (column, row), colour, cv2.MARKER_TILTED_CROSS, 24, thickness, cv2.LINE_AA
                 )
         caption += f", next {target}: gripper {'open' if action.opens else 'closed'}"
-    return join_images([np.asarray(tile, np.uint8), _text(caption)], axis=0)
+    return join_images([np.asarray(tile, np.uint8), text_line(caption)], axis=0)
 
 
 def _draw_path(
@@ -93,15 +91,7 @@ def _draw_path(
     points = np.zeros((len(positions), 2), np.int32)
     points[ahead] = ((project(positions[ahead], camera)[:, ::-1] + 0.5) * scale).clip(-(2**15), 2**15)
     steps = list(np.stack([points[:-1], points[1:]], axis=1)[ahead[:-1] & ahead[1:]])
-    for colour, thickness, radius in ((_INK, 2, 4), (_PATH, 1, 3)):
+    for colour, thickness, radius in ((INK, 2, 4), (_PATH, 1, 3)):
         cv2.polylines(tile, steps, False, colour, thickness, cv2.LINE_AA)
         if ahead[now]:
             cv2.circle(tile, points[now].tolist(), radius, colour, cv2.FILLED, cv2.LINE_AA)
-
-
-def _text(text: str) -> Image:
-    font, scale = cv2.FONT_HERSHEY_SIMPLEX, 0.42
-    (width, _), _ = cv2.getTextSize(text, font, scale, 1)
-    line = np.full((_LINE_HEIGHT, width + 2, 3), _PAPER, np.uint8)
-    cv2.putText(line, text, (0, _LINE_HEIGHT - 7), font, scale, _INK, 1, cv2.LINE_AA)
-    return line

@@ -29,6 +29,8 @@ MILLIMETRE_PLANES = (0.0, _FULL_SCALE / 1000)
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 """Pillow stops before the last chunk's checksum."""
+_FILTER_UP, _GREY, _RGB = 2, 0, 2
+"""PNG's codes for rows that are stored as differences from the row above, and for two kinds of pixel."""
 
 
 def read_png(path: Path) -> NDArray[Any]:
@@ -58,6 +60,24 @@ def encode_png(image: NDArray[Any]) -> bytes:
     return cv2.imencode(".png", image if image.ndim == 2 else image[..., ::-1])[1].tobytes()
 
 
+def encode_png_quickly(image: NDArray[Any]) -> bytes:
+    """As `encode_png`, in a quarter of the time, which is most of what storing a sensor's frame costs."""
+    from isal import isal_zlib
+    from PIL.PngImagePlugin import putchunk
+
+    height, width = image.shape[:2]
+    rows = np.ascontiguousarray(image, image.dtype.newbyteorder(">")).reshape(height, -1).view(np.uint8)
+    filtered = np.full((height, 1 + rows.shape[1]), _FILTER_UP, np.uint8)
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    header = struct.pack(">IIBB3x", width, height, 8 * image.itemsize, _GREY if image.ndim == 2 else _RGB)
+    file = io.BytesIO()
+    file.write(_START[:8])
+    for kind, data in ((b"IHDR", header), (b"IDAT", isal_zlib.compress(filtered.data, 1)), (b"IEND", b"")):
+        putchunk(file, kind, data)
+    return file.getvalue()
+
+
 def _check(path: Path, data: bytes) -> tuple[int, int]:
     """The size, once every checksum holds. OpenCV gives no cause, and lets some damage pass."""
     from PIL.PngImagePlugin import ChunkStream
@@ -85,11 +105,18 @@ def _damaged(path: Path, cause: str) -> ArmkitError:
 
 def encode_depth(depth: FloatArray, near: float, far: float) -> NDArray[np.uint8]:
     """Metres (H, W) to RGB (H, W, 3). Holes, and depths outside the clip planes, become 0."""
-    fraction = (depth.astype(np.float64) - near) / (far - near)
+    import cv2
+
+    counts = np.subtract(depth, near, dtype=np.float64, order="C")
+    counts /= far - near
     # The margin keeps a depth of exactly `far` that was rounded to float32.
-    seen = (fraction > 0) & (fraction < 1 + 1e-6)
-    counts = np.where(seen, np.rint(fraction * _FULL_SCALE).clip(1, _FULL_SCALE), 0).astype(np.uint32)
-    return np.stack([counts >> 16, counts >> 8, counts], axis=-1).astype(np.uint8)
+    unseen = ~((counts > 0) & (counts < 1 + 1e-6))
+    counts *= _FULL_SCALE
+    np.rint(counts, out=counts).clip(1, _FULL_SCALE, out=counts)
+    counts[unseen] = 0
+    # With its lowest byte first, a count is blue, green, red and a spare byte.
+    pixels = counts.astype("<i4").view(np.uint8).reshape(*depth.shape, 4)
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGB), np.uint8)
 
 
 def decode_depth(image: NDArray[np.uint8], near: float, far: float) -> FloatArray:
@@ -104,7 +131,9 @@ def decode_sensor_depth(image: NDArray[Any], counts_per_metre: float) -> FloatAr
         counts, saturated = _counts(image), float(_FULL_SCALE)
     else:
         counts, saturated = image, np.iinfo(image.dtype).max if image.dtype.kind in "iu" else np.inf
-    return np.where((counts > 0) & (counts < saturated), counts / np.float64(counts_per_metre), 0.0)
+    metres = counts / np.float64(counts_per_metre)
+    metres[~((counts > 0) & (counts < saturated))] = 0
+    return metres
 
 
 def checked_depth_scale(scale: Any, key: str = "rlbench.depth_scale") -> float | ByCamera | None:

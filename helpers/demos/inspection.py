@@ -14,6 +14,7 @@ from armkit.helpers.console import text_table
 from armkit.helpers.demos.calibration import camera_problems
 from armkit.helpers.demos.checks.contradictions import Contradictions
 from armkit.helpers.demos.contact_sheet import draw_contact_sheet
+from armkit.helpers.demos.hand_eye.placements import Placements
 from armkit.helpers.demos.keypoints import (
     KeypointConfig,
     describe_rule,
@@ -68,8 +69,13 @@ def inspect_demos(
     *,
     advice: Mapping[Cause, str] | None = None,
     tick: Callable[[], None] = lambda: None,
+    just_written: bool = False,
+    fit_cameras: bool = True,
 ) -> dict[str, Any]:
-    """Decode every frame and describe each episode. The error names all that are broken."""
+    """Decode every frame and describe each episode. The error names all that are broken.
+
+    Demos that were `just_written` need no decoding. `fit_cameras` looks for extrinsics that are off.
+    """
     rows: list[dict[str, Any]] = []
     faults: list[str] = []
     tasks: dict[str, _TaskSummary] = {}
@@ -78,14 +84,14 @@ def inspect_demos(
             demo = settings.open(episode)
             if demo.task not in tasks:
                 tasks[demo.task] = _TaskSummary(settings, settings.readable(episodes, demo.task))
-            rows.append(tasks[demo.task].add(demo))
+            rows.append(tasks[demo.task].add(demo, just_written))
         except ArmkitError as error:
             faults.append(str(error))
         tick()
     if faults:
         heading = [f"{len(faults)} of {len(episodes)} episodes cannot be used:"] if len(episodes) > 1 else []
         raise ArmkitError("\n  ".join(heading + list(dict.fromkeys(faults))))
-    summaries = {task: summary.document(advice) for task, summary in tasks.items()}
+    summaries = {task: summary.document(advice, fit_cameras) for task, summary in tasks.items()}
     return {"format_version": _FORMAT_VERSION, "episodes": rows, "tasks": summaries}
 
 
@@ -143,8 +149,8 @@ def format_table(document: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _describe(demo: Demo, keypoints: list[int], first: int) -> dict[str, Any]:
-    unit_known = [recording.verify() for recording in demo.recordings.values()]
+def _describe(demo: Demo, keypoints: list[int], first: int, just_written: bool) -> dict[str, Any]:
+    unit_known = [just_written or recording.verify() for recording in demo.recordings.values()]
     pixels: dict[str, list[list[int] | None]] = {camera: [] for camera in demo.cameras}
     # A keypoint is chosen from the frame of the keypoint before it, where a wrist camera stood elsewhere.
     for start, keypoint in zip([first, *keypoints], keypoints, strict=False):
@@ -176,12 +182,13 @@ class _TaskSummary:
         self._episodes = self._most_keypoints = self._with_own_keypoints = 0
         self._problems: list[Problem] = []
         self._contradictions = Contradictions(by_goal=True)
+        self._placements = Placements()
 
-    def add(self, demo: Demo) -> dict[str, Any]:
+    def add(self, demo: Demo, just_written: bool) -> dict[str, Any]:
         """Returns the demo's row of the document."""
         keypoints = keypoint_discovery(demo, self._config)
         first = first_frame(demo, self._config)
-        row = _describe(demo, keypoints, first)
+        row = _describe(demo, keypoints, first, just_written)
         positions = demo.positions[valid_frames(demo, self._config)]
         self._low = np.minimum(self._low, positions.min(axis=0))
         self._high = np.maximum(self._high, positions.max(axis=0))
@@ -191,17 +198,20 @@ class _TaskSummary:
         if not row["needs_depth_scale"]:
             self._problems += camera_problems(demo, keypoints)
             self._contradictions.add(demo, [first, *keypoints])
+            self._placements.add(demo)
         self._problems += arm_problems(
             demo, keypoints, self._settings.scene_bounds, self._settings.episode_length
         )
         return row
 
-    def document(self, advice: Mapping[Cause, str] | None) -> dict[str, Any]:
+    def document(self, advice: Mapping[Cause, str] | None, fit_cameras: bool) -> dict[str, Any]:
         cells = np.r_[np.floor((self._low - _MARGIN) / _GRID), np.ceil((self._high + _MARGIN) / _GRID)]
         problems = merge_problems(self._problems, self._episodes)
         # Images from a faulty camera may look alike for that reason alone.
         if not any(each.stops_training for each in problems):
             problems += self._contradictions.problems(self._settings.open)
+            if fit_cameras:
+                problems += self._placements.problems(self._settings.open)
         return {
             "rule": self._config.rule,
             "rule_was_chosen": self._settings.keypoints.rule == "auto",

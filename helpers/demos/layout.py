@@ -26,23 +26,8 @@ ELSEWHERE = "none"
 """`DemoOrigin.simulator` of a demo that a user wrote or imported, and the name of such demos' backend."""
 
 _ARCHIVES = {".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar"}
-_REPACKAGED = {
-    ".dat",
-    ".npy",
-    ".npz",
-    ".replay",
-    ".pkl",
-    ".pt",
-    ".pth",
-    ".h5",
-    ".hdf5",
-    ".mdb",
-    ".zarr",
-    ".parquet",
-    ".tfrecord",
-    ".bag",
-    ".mcap",
-}
+_IMPORTABLE = {".bag", ".db3", ".h5", ".hdf5", ".mcap", ".parquet"}
+_REPACKAGED = {".dat", ".npy", ".npz", ".replay", ".pkl", ".pt", ".pth", ".mdb", ".zarr", ".tfrecord"}
 _MOST_FOLDERS_SEARCHED = 200
 _NAME_ONE = "Name a data root, task, variation or episode"
 _EPISODE = re.compile(r"episode_?\d+")
@@ -176,6 +161,12 @@ def entries(folder: Path) -> list[Path]:
     return sorted(visible, key=lambda entry: re.sub(r"\d+", lambda digits: digits[0].zfill(12), entry.name))
 
 
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of these that the folder has, in any letter case."""
+    there = {entry.name.lower(): entry for entry in entries(folder)}
+    return next((there[name.lower()] for name in names if name.lower() in there), None)
+
+
 def _episodes_under(path: Path) -> list[Path]:
     found = [entry for entry in entries(path) if _is_episode(entry)] or _task_episodes(path)
     return found or [episode for task in entries(path) for episode in _task_episodes(task)]
@@ -202,6 +193,9 @@ def _about_files(files: list[Path]) -> str:
     kinds = {
         "an archive: unpack it, and name the folder that it gives.": _ARCHIVES,
         "a table: `armkit demos import` makes demos of images and a CSV of poses.": {".csv", ".tsv"},
+        "in another tool's format: `armkit demos import` reads ROS bags, LeRobot and robomimic. Load any "
+        "other "
+        "with its own tool, and pass the frames to armkit.write_demo.": _IMPORTABLE,
         "in another tool's format: use the RLBench episodes that it was made from, or load it with that tool "
         "and pass the frames to armkit.write_demo.": _REPACKAGED,
     }

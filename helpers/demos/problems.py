@@ -44,11 +44,17 @@ class Cause(Enum):
     out_of_step = "Check the order and the times of the poses and the images."
     quaternion = "Store qx, qy, qz, qw in that order; in a pose log, check the names of those columns."
     rotation = "Store the hand's rotation in the world, not the world's in the hand's frame."
-    calibration = "Calibrate the camera again, in the frame of the poses, on images as they are stored."
+    calibration = (
+        "Calibrate the camera again, in the frame of the poses, on images as they are stored. For a fixed "
+        "camera that is roughly right, try `armkit demos calibrate`."
+    )
+    offset = "Correct it with `armkit demos calibrate DEMOS --out DIR`."
     not_up = "Give the poses and the extrinsics in a frame whose z points up."
     depth_unit = "Check rlbench.depth_scale, the counts in a metre."
     pose_unit = "Store gripper_pose and the shift of the extrinsics in metres."
-    disagreement = "Check both cameras' extrinsics, and their rlbench.depth_scale."
+    disagreement = (
+        "Check both cameras' rlbench.depth_scale, and their extrinsics, as `armkit demos calibrate` does."
+    )
     glitch = "No keypoint, start or bound is taken from there."
     jump = "Rows may be missing from the log. If the poses after it are wrong, remove the episode."
     false_jump = "The poses on one side of it are wrong. Correct them, or remove the episode."

@@ -1,7 +1,9 @@
 """An episode's `low_dim_obs.pkl` as checked arrays, each with one row per frame."""
 
 import itertools
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +24,13 @@ from armkit.helpers.demos.pickles import (
 )
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.observation import MAX_JOINTS
+from armkit.helpers.rotations import matrix_pose
 from armkit.helpers.spaces import POSE_SIZE, Pose
 
 MAX_FRAMES = 100_000
 JOINT_KEYS = ("gripper_joint_positions", "joint_positions", "joint_velocities")
 _MOST_PLACEMENTS = 1000
+_IN_MISC = re.compile(r"_camera_(intrinsics|extrinsics|near|far)$|^keypoint_idxs$|^variation_index$")
 
 
 class Trajectory:
@@ -141,20 +145,28 @@ class Trajectory:
             raise self._fault(f"has a num_reset_attempts that is not from 1 to {_MOST_PLACEMENTS}")
         return attempts
 
+    def plain(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        """What a copy can keep: the numbers and text of each frame with its `misc`, and of the demo."""
+        frames = []
+        for frame, misc in zip(self._frames, self._misc, strict=True):
+            if misc is frame:
+                misc = {key: value for key, value in frame.items() if _IN_MISC.search(str(key))}
+                frame = {key: value for key, value in frame.items() if key not in misc}
+            frames.append(_plain(frame) | {"misc": _plain(misc)})
+        attributes = _plain({key: value for key, value in self._demo.items() if key != "random_seed"})
+        return frames, attributes | ({"random_seed": self.random_state()} if self.is_from_rlbench() else {})
+
     def _gripper_poses(self) -> FloatArray:
         poses = self._column(self._frames, "gripper_pose", (POSE_SIZE,))
         # One real-robot recorder fills gripper_pose with a constant and keeps the truth in gripper_matrix.
         if poses is None or (poses == poses[0]).all():
             matrices = self._column(self._frames, "gripper_matrix", (4, 4))
             if matrices is not None and (poses is None or (matrices != matrices[0]).any()):
-                from scipy.spatial.transform import Rotation  # Slow to import and rarely needed.
-
                 proper = np.linalg.det(matrices[:, :3, :3]) > 0
                 self._require(
                     is_rigid(matrices) & proper, "gripper_matrix is not a rotation and a translation"
                 )
-                quats = Rotation.from_matrix(matrices[:, :3, :3]).as_quat()
-                return np.concatenate(Pose(position=matrices[:, :3, 3], quat_xyzw=quats), -1)
+                return matrix_pose(matrices)
         if poses is None:
             raise self._lacks(self._frames, "gripper_pose")
         self._require(is_unit(Pose.of(poses).quat_xyzw), "gripper_pose does not end in a unit quaternion")
@@ -231,6 +243,17 @@ def variation_number(stored: Any, path: Path) -> int:
     if not (number >= 0 and number.is_integer()):
         raise ArmkitError(f"{path} holds no valid variation number. Copy or record the episode again.")
     return int(number)
+
+
+def _plain(stored: dict[str, Any]) -> dict[str, Any]:
+    kept: dict[str, Any] = {
+        key: value for key, value in stored.items() if value is None or isinstance(value, str | int | float)
+    }
+    for key in stored.keys() - kept.keys():
+        with suppress(ValueError):
+            array = to_array(stored[key])
+            kept[key] = array if array.ndim else array.item()
+    return {key: kept[key] for key in stored if key in kept}
 
 
 def _are_frames(values: Any) -> bool:

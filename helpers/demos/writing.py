@@ -5,16 +5,18 @@ import pickle
 import reprlib
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from armkit.helpers.camera import LARGEST_VALUE, Camera, rlbench_size_if_other
-from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png
+from armkit.helpers.camera import LARGEST_VALUE, Camera, FloatArray, rlbench_size_if_other
+from armkit.helpers.demos.images import MILLIMETRE_PLANES, encode_depth, encode_png, encode_png_quickly
 from armkit.helpers.demos.layout import (
     DESCRIPTIONS_FILE,
     ELSEWHERE,
@@ -35,6 +37,7 @@ from armkit.helpers.lens import Lens
 from armkit.helpers.observation import CAMERA_KEYS, Observation, Reading, read_arm, read_camera
 from armkit.helpers.observation_check import RecordingCheck, check_pose
 from armkit.helpers.spaces import Pose
+from armkit.helpers.threads import in_order
 
 ClipPlanes = Mapping[str, tuple[float, float]]
 """The cameras to store, each with the near and far metres that its depth is spread over."""
@@ -54,8 +57,9 @@ _PROTOCOL = 3
 class _Demo:
     """Pickled as `rlbench.demo.Demo`."""
 
-    def __init__(self, observations: list["_Observation"]) -> None:
+    def __init__(self, observations: list["_Observation"], attributes: Mapping[str, Any]) -> None:
         vars(self).update(_observations=observations, random_seed=None, num_reset_attempts=None)
+        vars(self).update(attributes)
 
 
 class _Observation:
@@ -99,12 +103,11 @@ def write_demo(
     if isinstance(frames, Mapping) or not isinstance(frames, Iterable):
         raise ArmkitError("frames must be a list or a generator of observations, one for each moment.")
     # Not `new_folder`: the episode's number is chosen only when it is moved into place.
-    episode = _Episode(partial_path(episodes / "episode"))
+    episode = _Episode(partial_path(episodes / "episode"), encode_png_quickly)
     try:
         with writing(f"in {episodes}"):
             episode.folder.mkdir(parents=True)
-        for frame in frames:
-            episode.add(frame)
+        episode.add(frames)
         with writing(f"in {episodes}"):
             episode.finish(DemoOrigin(ELSEWHERE, task, 0, 0), int(variation), descriptions, keypoints)
             write_lenses(episode.folder, episode.lenses)
@@ -126,13 +129,23 @@ def write_episode(
         clip_planes and all(0 <= near < far < np.inf for near, far in clip_planes.values())
     ):
         raise ArmkitError(f"clip_planes must give each camera 0 <= near < far, not {dict(clip_planes)}.")
-    with writing(f"in {folder.parent}"), new_folder(folder) as partial:
+    with writing(f"in {folder.parent}"), new_folder(folder) as hidden:
         if folder.exists() and any(folder.iterdir()):
             raise ArmkitError(f"{folder} already exists. Choose another folder, or remove it.")
-        episode = _Episode(partial, clip_planes)
-        for frame in frames:
-            episode.add(frame)
+        # A resumed run knows its demos by their bytes, so recording them again needs this encoder.
+        episode = _Episode(hidden, encode_png, clip_planes)
+        episode.add(frames)
         episode.finish(origin, variation_folder(folder.absolute()) or 0, descriptions, None)
+
+
+def write_trajectory(
+    folder: Path, frames: Iterable[Mapping[str, Any]], attributes: Mapping[str, Any]
+) -> None:
+    """Pickle the fields of each of RLBench's observations, and the `attributes` of its demo."""
+    data = pickle.dumps(_Demo(list(map(_Observation, frames)), attributes), _PROTOCOL)
+    for ours, theirs in _RENAMED.items():
+        data = data.replace(f"c{ours}\n".encode(), f"c{theirs}\n".encode(), 1)
+    (folder / TRAJECTORY_FILE).write_bytes(data)
 
 
 def add_episode(folder: Path, episodes: Path) -> Path:
@@ -150,8 +163,10 @@ def add_episode(folder: Path, episodes: Path) -> Path:
 class _Episode:
     """Fills a folder frame by frame. Without `clip_planes`, it stores every camera that the frames have."""
 
-    def __init__(self, folder: Path, clip_planes: ClipPlanes | None = None) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, encode: Callable[[NDArray[Any]], bytes], clip_planes: ClipPlanes | None = None
+    ) -> None:
+        self.folder, self._encode = folder, encode
         self._clip_planes, self._finds_cameras = dict(clip_planes or {}), clip_planes is None
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._camera_check = RecordingCheck()
@@ -162,7 +177,12 @@ class _Episode:
         self._calibrations: list[dict[str, Any]] = []
         """Each frame's cameras, as RLBench keeps them in `misc`."""
 
-    def add(self, frame: Reading) -> None:
+    def add(self, frames: Iterable[Reading]) -> None:
+        for _ in in_order(map(self._accept, frames)):
+            pass
+
+    def _accept(self, frame: Reading) -> Callable[[], None]:
+        """Check a frame and keep its numbers. Returns the job that stores its images."""
         index = len(self._calibrations)
         with prefixed(f"Frame {index}"):
             if not isinstance(frame, Mapping):
@@ -182,15 +202,20 @@ class _Episode:
         for name in readings:
             if frame.get(f"{name}_undistorted") and f"{name}_lens" in frame:
                 self.lenses[name] = Lens.of_array(frame[f"{name}_lens"])
-        with writing(f"in {self.folder.parent}"):
-            for name, (rgb, depth, _) in readings.items():
-                for kind, image in (("rgb", rgb), ("depth", encode_depth(depth, *self._clip_planes[name]))):
-                    folder = image_folder(self.folder, name, kind)
-                    folder.mkdir(exist_ok=True)
-                    (folder / f"{index}.png").write_bytes(encode_png(image))
         for key, value in arm.items():
             self._arm[key] += value.tobytes()
         self._add_calibration({name: camera for name, (_, _, camera) in readings.items()})
+        # A driver may write its next image into the same array. Depth is a copy already.
+        images = {name: (rgb.copy(), depth) for name, (rgb, depth, _) in readings.items()}
+        return partial(self._store, index, images)
+
+    def _store(self, index: int, images: Mapping[str, tuple[NDArray[np.uint8], FloatArray]]) -> None:
+        with writing(f"in {self.folder.parent}"):
+            for name, (rgb, depth) in images.items():
+                for kind, image in (("rgb", rgb), ("depth", encode_depth(depth, *self._clip_planes[name]))):
+                    folder = image_folder(self.folder, name, kind)
+                    folder.mkdir(exist_ok=True)
+                    (folder / f"{index}.png").write_bytes(self._encode(image))
 
     def finish(
         self,
@@ -206,11 +231,7 @@ class _Episode:
             miscs[0]["keypoint_idxs"] = _checked_keypoints(keypoints, count)
         arm = {key: np.frombuffer(data).reshape(count, *self._shapes[key]) for key, data in self._arm.items()}
         columns = arm | {"gripper_open": arm["gripper_open"].tolist(), "misc": miscs}
-        observations = [_Observation({key: columns[key][i] for key in columns}) for i in range(count)]
-        data = pickle.dumps(_Demo(observations), _PROTOCOL)
-        for ours, theirs in _RENAMED.items():
-            data = data.replace(f"c{ours}\n".encode(), f"c{theirs}\n".encode(), 1)
-        (self.folder / TRAJECTORY_FILE).write_bytes(data)
+        write_trajectory(self.folder, ({key: columns[key][i] for key in columns} for i in range(count)), {})
         (self.folder / VARIATION_FILE).write_bytes(pickle.dumps(variation, _PROTOCOL))
         (self.folder / DESCRIPTIONS_FILE).write_bytes(pickle.dumps(list(map(str, descriptions)), _PROTOCOL))
         if origin is not None:

@@ -138,6 +138,7 @@ def test_the_declared_dependencies_are_the_ones_that_are_imported():
         - sys.stdlib_module_names
         - {"armkit", "metaworld", "pyrep", "ray", "rlbench", "robosuite", "submitit", "wandb", "yarr"}
         - {"huggingface_hub", "sentence_transformers", "transformers"}
+        - {"h5py", "pyarrow", "pytransform3d", "rosbags"}
     )
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}

@@ -52,7 +52,7 @@ def goals(encoder, words_entail):
 @pytest.fixture
 def without_the_extra(monkeypatch):
     def remove():
-        monkeypatch.setattr(sentences, "find_spec", lambda name: None)
+        monkeypatch.setattr("armkit.helpers.errors.find_spec", lambda name: None)
         monkeypatch.setattr(sentences, "load_encoder", sentences.load_encoder.__wrapped__)
 
     return remove

@@ -1,1 +1,1 @@
-"""`armkit demos import`: folders of images, a CSV of poses and a calibration file, to demos."""
+"""`armkit demos import`: images and a CSV, ROS bags, LeRobot data sets and robomimic files, to demos."""

@@ -1,71 +1,85 @@
 """The cameras of a recording, from the calibration file that all recordings share and from its own."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from armkit.helpers.camera import Camera, FloatArray
+from armkit.helpers.camera import FloatArray
+from armkit.helpers.demos.images import ByCamera, checked_depth_scale, scales_by_camera
 from armkit.helpers.demos.importing.documents import Keys, is_note, load_document
 from armkit.helpers.demos.importing.extrinsics import EXTRINSICS_KEYS, CalibrationFormat, Extrinsics
+from armkit.helpers.demos.importing.flags import Flags
 from armkit.helpers.demos.importing.intrinsics import FOCAL_KEYS, INTRINSICS_KEYS, Intrinsics, read_intrinsics
-from armkit.helpers.errors import ArmkitError, prefixed
-from armkit.helpers.rotations import pose_matrix
+from armkit.helpers.demos.importing.recording import CameraTrack
+from armkit.helpers.errors import ArmkitError, prefixed, unknown_choice
+from armkit.helpers.settings import read_value
 
+UNNAMED = "front"
+"""The name of a camera that has none, which is the one that training uses by default."""
 CALIBRATION_FILES = ("calibration.json", "calibration.yaml", "calibration.yml")
 _FORM = '{"front": {"intrinsics": [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], "extrinsics": a 4x4 matrix}}'
+_PARTS = {"intrinsics": INTRINSICS_KEYS, "extrinsics": EXTRINSICS_KEYS}
 _KEYS = (*INTRINSICS_KEYS, *EXTRINSICS_KEYS)
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The calibration of one camera in one recording."""
+    """What calibration files say of one camera. A part is None only where the source may have it instead."""
 
     name: str
-    intrinsics: Intrinsics
-    extrinsics: Extrinsics
-    files: tuple[Path, ...]
+    intrinsics: Intrinsics | None = None
+    extrinsics: Extrinsics | None = None
+    files: tuple[Path, ...] = ()
     """The files that it was read from."""
 
-    def camera(self, gripper_pose: FloatArray) -> Camera:
-        carrier = pose_matrix(gripper_pose) if self.extrinsics.on_gripper else np.eye(4)
-        return Camera(self.intrinsics.matrix, carrier @ self.extrinsics.pose @ self.intrinsics.offset)
-
     def describe(self) -> list[str]:
-        line = "Extrinsics of {}: {} (--extrinsics), in {} (--extrinsics-unit), with {} axes (--camera-axes)"
-        lines = [line.format(self.name, *self.extrinsics.conventions.values())]
-        if self.extrinsics.on_gripper:
-            lines.append(f"Camera {self.name} moves with the gripper")
-        if self.intrinsics.lens:
-            lines.append(f"Lens distortion is undone for {self.name}")
+        lines = []
+        if self.extrinsics:
+            line = (
+                "Extrinsics of {}: {} (--extrinsics), in {} (--extrinsics-unit), with {} axes (--camera-axes)"
+            )
+            lines.append(line.format(self.name, *self.extrinsics.conventions.values()))
+            if self.extrinsics.on_gripper:
+                lines.append(f"Camera {self.name} moves with the gripper")
         return lines
 
-    def check_size(self, image: Path, width: int, height: int) -> None:
-        (_, _, cx), (_, _, cy), _ = self.intrinsics.matrix
-        size = self.intrinsics.size
-        # No real principal point is this far off centre, but one for twice or half the image size is.
-        fits = abs(cx / width - 0.5) < 0.24 and abs(cy / height - 0.5) < 0.24
-        if size is None and not fits:
-            raise ArmkitError(
-                f"{image} is {width}x{height}, and the principal point of camera {self.name} is at ({cx:g}, "
-                f"{cy:g}), as if for another size. Give intrinsics for these images, or if they are, add "
-                "their width and height to the calibration."
-            )
-        if size is not None and size != (width, height):
-            raise ArmkitError(
-                f"{image} is {width}x{height}, and camera {self.name} was calibrated at {size[0]}x{size[1]}. "
-                "Give intrinsics for these images."
-            )
+    def track(
+        self,
+        gripper_poses: FloatArray,
+        depth_scale: float | None,
+        own_intrinsics: Callable[[], Intrinsics | None] = lambda: None,
+        own_extrinsics: Callable[[], FloatArray | None] = lambda: None,
+    ) -> CameraTrack:
+        """The camera in an episode. The source's own calibration is read where the files have none."""
+        intrinsics = self.intrinsics or own_intrinsics()
+        to_world = self.extrinsics.in_world(gripper_poses) if self.extrinsics else own_extrinsics()
+        if intrinsics is None or to_world is None:
+            parts = (("intrinsics", intrinsics), ("extrinsics", to_world))
+            raise no_calibration(self.name, " or ".join(part for part, value in parts if value is None))
+        return CameraTrack(
+            name=self.name,
+            intrinsics=intrinsics,
+            extrinsics=to_world @ intrinsics.offset,
+            depth_scale=depth_scale,
+        )
 
 
-def read_cameras(episode: Path, files: Sequence[Path], conventions: CalibrationFormat) -> list[Calibration]:
+def no_calibration(camera: str, parts: str) -> ArmkitError:
+    return ArmkitError(
+        f"camera {camera} has no {parts}, and armkit needs its calibration to place depth in the world. "
+        f"Record it with the data, or give --calibration a file such as {_FORM.replace('front', camera)}."
+    )
+
+
+def read_cameras(
+    episode: Path, files: Sequence[Path], conventions: CalibrationFormat, *, whole: bool = True
+) -> list[Calibration]:
     """`files` are the shared calibration file and then the recording's own. Either may be absent."""
     entries: dict[str, Keys] = {}
     sources: dict[str, list[Path]] = {}
     for file in files:
-        unnamed = next(iter(entries)) if len(entries) == 1 else "front"
+        unnamed = next(iter(entries)) if len(entries) == 1 else UNNAMED
         for name, written in _entries(file, unnamed).items():
             with prefixed(f"{file}, camera {name}"):
                 entry = _with_paths(Keys.of(written), episode, file)
@@ -78,15 +92,60 @@ def read_cameras(episode: Path, files: Sequence[Path], conventions: CalibrationF
     cameras = []
     for name, entry in entries.items():
         with prefixed(f"{sources[name][-1]}, camera {name}"):
-            if key := _lacking(entry):
-                raise ArmkitError(f"it has no {key}, only {', '.join(entry)}. Write {_FORM}.")
+            lacking = _lacking(entry)
+            for part in lacking:
+                if whole or len(lacking) == len(_PARTS) or entry.keys() & _PARTS[part]:
+                    raise ArmkitError(f"it has no {part}, only {', '.join(entry)}. Write {_FORM}.")
             named = [value for value in entry.values() if isinstance(value, Path)]
             for path in named:
                 if not path.is_file():
                     raise ArmkitError(f"it names {path}, which is missing.")
-            intrinsics, extrinsics = read_intrinsics(name, entry), conventions.read(entry)
+            intrinsics = None if "intrinsics" in lacking else read_intrinsics(name, entry)
+            extrinsics = None if "extrinsics" in lacking else conventions.read(entry)
             cameras.append(Calibration(name, intrinsics, extrinsics, files=(*sources[name], *named)))
     return cameras
+
+
+def refuse_unused_conventions(cameras: Sequence[Calibration], conventions: CalibrationFormat) -> None:
+    used = [camera.extrinsics.conventions for camera in cameras if camera.extrinsics]
+    for flag, value in conventions.flags.items():
+        if all(each[flag] != value for each in used):
+            why = (
+                f"the hand-eye file says otherwise: {used[0][flag]}"
+                if used
+                else "no calibration file gives extrinsics"
+            )
+            raise ArmkitError(f"{flag} {value} would not be used, since {why}. Remove the flag.")
+
+
+def named_calibration(flags: Flags) -> Path | None:
+    if (file := flags.take("calibration")) and not file.is_file():
+        raise ArmkitError(f"{file} is missing. Name the calibration's file with --calibration.")
+    return file
+
+
+def given_cameras(flags: Flags, cameras: Sequence[str], beside: Path | None = None) -> dict[str, Calibration]:
+    """What `--calibration`, or else the file `beside`, overrides of a source's own calibration."""
+    conventions, file = flags.group(CalibrationFormat), named_calibration(flags) or beside
+    given = read_cameras(file.parent, [file], conventions, whole=False) if file else []
+    refuse_unused_conventions(given, conventions)
+    if len(cameras) == 1 and [camera.name for camera in given] == [UNNAMED]:
+        given = [replace(given[0], name=cameras[0])]
+    for camera in given:
+        if camera.name not in cameras:
+            raise ArmkitError(f"{file}: {unknown_choice('camera with depth', camera.name, cameras)}")
+    return {name: Calibration(name) for name in cameras} | {camera.name: camera for camera in given}
+
+
+def depth_scales(flags: Flags, cameras: Sequence[str], default: str | None = None) -> dict[str, float]:
+    """Counts in a metre by camera. Empty if there is neither the flag nor a default."""
+    if (text := flags.take("depth_scale") or default) is None:
+        return {}
+    scale = checked_depth_scale(read_value("--depth-scale", text, float | ByCamera), "--depth-scale")
+    scales = scales_by_camera(scale, cameras, "--depth-scale:")
+    if lacking := [name for name in cameras if name not in scales]:
+        raise ArmkitError(f"--depth-scale names some cameras, but not {lacking[0]}. Give each its own.")
+    return scales
 
 
 def _entries(file: Path, unnamed: str) -> dict[str, dict[str, Any]]:
@@ -117,7 +176,6 @@ def _with_paths(entry: Keys, episode: Path, file: Path) -> Keys:
     return entry
 
 
-def _lacking(entry: Keys) -> str | None:
-    if not entry.keys() & {"intrinsics", *FOCAL_KEYS}:
-        return "intrinsics"
-    return None if "extrinsics" in entry else "extrinsics"
+def _lacking(entry: Keys) -> list[str]:
+    has = {"intrinsics": entry.keys() & {"intrinsics", *FOCAL_KEYS}, "extrinsics": "extrinsics" in entry}
+    return [part for part in _PARTS if not has[part]]

@@ -1,9 +1,10 @@
-"""From a folder of recordings to demos: all of them, or none."""
+"""From a source of recordings to demos: all of them, or none."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from typing import Any
 from armkit.helpers.console import Bar
 from armkit.helpers.demos.contact_sheet import check_sheet_name
 from armkit.helpers.demos.gripper import GripperTrack
+from armkit.helpers.demos.importing.recording import Recording, Source
 from armkit.helpers.demos.importing.repeats import Arms, imported_as, original_of, stored_arms
-from armkit.helpers.demos.importing.source import Source, own_sentences
 from armkit.helpers.demos.inspection import DemoSettings, contact_sheet, inspect_demos
-from armkit.helpers.demos.layout import episodes_folder, next_episode_number, write_lenses
+from armkit.helpers.demos.layout import episodes_folder, next_episode_number
 from armkit.helpers.demos.problems import Cause
 from armkit.helpers.demos.writing import add_episode, write_demo
 from armkit.helpers.errors import ArmkitError
+from armkit.helpers.files import check_outside
 from armkit.helpers.observation import Observation
 
 logger = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ _ADVICE = {
     Cause.opengl_axes: "The camera's axes are probably the other kind: change --camera-axes.",
     Cause.depth_unit: "Check --depth-scale, the counts in a metre.",
     Cause.pose_unit: "Check --position-unit and --extrinsics-unit.",
-    Cause.disagreement: "Check both cameras' extrinsics, and --depth-scale.",
+    Cause.disagreement: "Check --depth-scale, and both cameras' extrinsics (`armkit demos calibrate`).",
     Cause.gripper: "If that is wrong, import again with --gripper-range.",
 }
 
@@ -41,37 +43,41 @@ class Destination:
 
     out: Path
     task: str
-    variation: int
+    variation: int | None
+    """None for the one that the source states, or else 0."""
     description: Sequence[str]
     append: bool
     sheet: Path | None
     no_calibration_check: bool
 
+    def episodes(self, recording: Recording) -> Path:
+        return episodes_folder(self.out, self.task, self.variation_of(recording))
+
+    def variation_of(self, recording: Recording) -> int:
+        return recording.variation if self.variation is None else self.variation
+
 
 def import_demos(source: Source, to: Destination, bar: Bar) -> dict[str, Any]:
     """Returns the inspection of the new demos. They appear only once all have been read and checked."""
-    episodes = episodes_folder(to.out, to.task, to.variation)
-    sheet = to.sheet or episodes.parent / "sheet.png"
-    check_sheet_name(sheet)
-    for path in (episodes, sheet):
-        if path.resolve().is_relative_to(source.folder.resolve()):
-            raise ArmkitError(
-                f"{path} is inside {source.folder}, which is never changed. Choose a place outside it."
-            )
-    if next_episode_number(episodes) and not to.append:
-        raise ArmkitError(
-            f"{episodes} already holds demos. Add --append to keep them too, or choose another --out."
-        )
-    new = _survey(source, to, stored_arms(episodes), bar)
+    episodes = episodes_folder(to.out, to.task, to.variation or 0)
+    if to.sheet:
+        check_sheet_name(to.sheet)
+    for path in (episodes, to.sheet or episodes):
+        check_outside(path, source.path)
+    new = _survey(source, to, bar)
     if not new:
-        logger.info(f"Nothing is new, so {episodes} stays as it is.")
+        logger.info(f"Nothing is new, so {episodes.parents[1]} stays as it is.")
         return inspect_demos([], DemoSettings())
+    episodes = next(iter(new.values()))
+    sheet = to.sheet or episodes.parent / "sheet.png"
     episodes.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(dir=episodes.parent, prefix=".importing-") as staging:
-            written = _convert(source, new, to, Path(staging), sheet, bar)
+            written = _convert(source, list(new), to, Path(staging), sheet, bar)
             document = _inspect(written, to, sheet, bar)
-            places = {str(folder): str(add_episode(folder, episodes)) for folder in written}
+            for folder in new.values():
+                folder.mkdir(parents=True, exist_ok=True)
+            places = {str(demo): str(add_episode(demo, new[episode])) for demo, episode in written.items()}
     finally:
         for folder in (episodes, *episodes.parents[:2]):
             with suppress(OSError):
@@ -84,40 +90,51 @@ def import_demos(source: Source, to: Destination, bar: Bar) -> dict[str, Any]:
             "No camera sees any keypoint. Check --position-unit, --extrinsics and --extrinsics-unit."
         )
     plural = "" if len(places) == 1 else "s"
-    logger.info(f"Imported {len(places)} episode{plural} into {episodes}\nContact sheet: {sheet}")
+    where = os.path.commonpath(list(new.values()))
+    logger.info(f"Imported {len(places)} episode{plural} into {where}\nContact sheet: {sheet}")
     return document
 
 
-def _survey(source: Source, to: Destination, there: Arms, bar: Bar) -> dict[Path, Sequence[str]]:
-    """Read every table and folder, and say how they are understood. Returns the new episodes' sentences."""
+def _survey(source: Source, to: Destination, bar: Bar) -> dict[Path, Path]:
+    """Read all but the images, and say how it is understood. Returns the folder for each new episode."""
     bar.begin("Reading", len(source.episodes))
-    sentences = {episode: own_sentences(episode) for episode in source.episodes}
-    if to.description and all(sentences.values()):
-        raise ArmkitError(
-            "--description would not be used, since every episode has a description.txt. Remove the flag, or "
-            "add its sentence to those files."
-        )
-    new: dict[Path, Sequence[str]] = {}
+    new: dict[Path, Path] = {}
+    there: dict[Path, Arms] = {}
     notes: dict[str, None] = {}
-    start_closed, by_time = True, False
+    start_closed = have_sentences = True
     for episode in source.episodes:
         recording = source.open(episode)
-        column = recording.poses.sorted_by
-        notes[f"Rows: {f'sorted by {column}' if column else 'as in the file'} (--time-column)"] = None
-        notes[f"Poses and images: {recording.matched}"] = None
-        by_time |= source.matching.is_by_time(recording.sequences, recording.poses)
-        if unmatched := len(recording.sequences[0].files) - len(recording.frames):
-            logger.warning(f"{episode}: left out for want of a match within --tolerance: {unmatched} images.")
-        is_open = GripperTrack.of(recording.poses.arm["gripper_open"]).is_open
-        start_closed &= not is_open[0]
-        if demo := imported_as(recording, there):
+        if (folder := to.episodes(recording)) not in there:
+            if next_episode_number(folder) and not to.append:
+                raise ArmkitError(
+                    f"{folder} already holds demos. Add --append to keep them too, or choose another --out."
+                )
+            there[folder] = stored_arms(folder)
+        notes |= dict.fromkeys(recording.describe())
+        if recording.unmatched:
+            logger.warning(
+                f"{episode}: left out for want of a match within --tolerance: {recording.unmatched} images."
+            )
+        reading = recording.arm["gripper_open"]
+        start_closed &= not GripperTrack.of(reading).is_open[0]
+        have_sentences &= bool(recording.sentences)
+        if demo := imported_as(recording, there[folder]):
             logger.info(f"{episode} is left out: it is already there, as {demo.name}.")
         else:
-            new[episode] = sentences[episode] or to.description
+            new[episode] = folder
         bar.advance()
-    if not by_time:
-        source.matching.refuse_time_flags()
-    logger.info("\n  ".join([f"Reading {source.folder} as:", *source.describe(), *notes]))
+    source.refuse_unused_flags()
+    if to.description and have_sentences:
+        raise ArmkitError(
+            "--description would not be used, since every episode has sentences of its own. Remove the flag."
+        )
+    logger.info("\n  ".join([f"Reading {source.path} as {source.kind}:", *source.describe(), *notes]))
+    if start_closed and source.guesses_gripper:
+        raise ArmkitError(
+            f"If more means wider, the gripper starts closed in every episode. It reads {reading.min():.3g} "
+            f"to {reading.max():.3g} in the last. Give its readings when closed and when open, with "
+            "--gripper-range."
+        )
     if start_closed:
         logger.warning(
             "The gripper starts closed in every episode. If more means closed, say so with --gripper-range."
@@ -126,36 +143,52 @@ def _survey(source: Source, to: Destination, there: Arms, bar: Bar) -> dict[Path
 
 
 def _convert(
-    source: Source, new: Mapping[Path, Sequence[str]], to: Destination, staging: Path, sheet: Path, bar: Bar
+    source: Source, new: Sequence[Path], to: Destination, staging: Path, sheet: Path, bar: Bar
 ) -> dict[Path, Path]:
     """Each demo that was written, and the episode that it was made of."""
     written: dict[Path, Path] = {}
     arms: dict[Path, Observation] = {}
     bar.begin("Importing", len(new))
-    for done, (episode, said) in enumerate(new.items()):
+    for done, episode in enumerate(new):
         if done == _CHECKED_EARLY:
-            _inspect(written, to, sheet, bar)
+            _inspect(written, to, sheet, bar, is_early=True)
             bar.begin("Importing", len(new), done=done)
         recording = source.open(episode)
+        said = recording.sentences or to.description
         if twin := original_of(recording, said, arms):
             logger.info(f"{episode} is left out: it is a copy of {written[twin].name}.")
         else:
-            frames = recording.observations()
             try:
-                demo = write_demo(staging, frames, task=to.task, variation=to.variation, descriptions=said)
+                with closing(recording.observations()) as frames:
+                    demo = write_demo(
+                        staging,
+                        frames,
+                        task=to.task,
+                        variation=to.variation_of(recording),
+                        descriptions=said,
+                        keypoints=recording.keypoints or None,
+                    )
             except ArmkitError as error:
                 message = str(error) if str(episode) in str(error) else f"{episode}: {error}"
                 raise ArmkitError(message) from None
-            write_lenses(demo, recording.lenses)
             arms[demo] = recording.arm
             written[demo] = episode
         bar.advance()
     return written
 
 
-def _inspect(written: Mapping[Path, Path], to: Destination, sheet: Path, bar: Bar) -> dict[str, Any]:
+def _inspect(
+    written: Mapping[Path, Path], to: Destination, sheet: Path, bar: Bar, *, is_early: bool = False
+) -> dict[str, Any]:
     bar.begin("Inspecting", len(written))
-    document = inspect_demos(list(written), DemoSettings(), advice=_ADVICE, tick=bar.advance)
+    document = inspect_demos(
+        list(written),
+        DemoSettings(),
+        advice=_ADVICE,
+        tick=bar.advance,
+        just_written=True,
+        fit_cameras=not is_early,
+    )
     problems = document["tasks"][to.task]["problems"]
     recordings = {str(demo): str(episode) for demo, episode in written.items()}
     for problem in problems:

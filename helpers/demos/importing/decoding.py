@@ -1,7 +1,8 @@
-"""A recording's colour and depth files, with their pixels as stored, which is how a sensor is calibrated."""
+"""A recording's colour and depth images, with their pixels as stored, which is how a sensor is calibrated."""
 
+import io
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from PIL import ExifTags, Image
 from armkit.helpers.camera import MAX_IMAGE_SIDE
 from armkit.helpers.demos.images import MAX_IMAGE_BYTES
 from armkit.helpers.errors import ArmkitError
-from armkit.helpers.files import check_file
+from armkit.helpers.files import read_limited
 
 _AS_STORED = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -26,16 +27,8 @@ _AS_STORED = {
 
 def read_images(colour: Path, depth: Path) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     """RGB (H, W, 3), and depth (H, W) in the sensor's counts."""
-    (rgb, colour_tag), (counts, depth_tag) = _decode(colour), _decode(depth)
-    if rgb.mode.startswith(("I", "F")):
-        raise ArmkitError(
-            f"{colour} is a deep grey image, as depth is. Are the colour and depth folders swapped?"
-        )
-    if not counts.mode.startswith(("I", "F")):
-        raise ArmkitError(
-            f"{depth} has 8 bits a channel, so it is a picture of depth and no measurement. "
-            "Save depth as 16-bit grey PNG, or as TIFF."
-        )
+    (rgb, colour_tag), (counts, depth_tag) = _read(colour), _read(depth)
+    pixels = _colour_pixels(rgb, colour), _depth_pixels(counts, depth)
     # Colour alone is often tagged, for viewers. On depth alone, the tag may be what aligns the two.
     if depth_tag in _AS_STORED and depth_tag != colour_tag:
         raise ArmkitError(
@@ -47,27 +40,56 @@ def read_images(colour: Path, depth: Path) -> tuple[NDArray[np.uint8], NDArray[A
             f"{depth} is {counts.width}x{counts.height}, and {colour.name} is {rgb.width}x{rgb.height}. Save "
             "depth aligned to the colour image."
         )
+    return pixels
+
+
+def decode_colour(data: bytes, where: str) -> NDArray[np.uint8]:
+    """RGB (H, W, 3), from the bytes of an image file."""
+    return _colour_pixels(_decode(io.BytesIO(data), where)[0], where)
+
+
+def decode_counts(data: bytes, where: str) -> NDArray[Any]:
+    """Depth (H, W) in the sensor's counts, from the bytes of an image file."""
+    return _depth_pixels(_decode(io.BytesIO(data), where)[0], where)
+
+
+def check_side(where: object, width: int, height: int) -> None:
+    if max(width, height) > MAX_IMAGE_SIDE:
+        raise ArmkitError(f"{where} is {width}x{height}; an image may have {MAX_IMAGE_SIDE} pixels a side.")
+
+
+def _colour_pixels(image: Image.Image, where: object) -> NDArray[np.uint8]:
+    if image.mode.startswith(("I", "F")):
+        raise ArmkitError(f"{where} is a deep grey image, as depth is. Are colour and depth swapped?")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _depth_pixels(image: Image.Image, where: object) -> NDArray[Any]:
+    if not image.mode.startswith(("I", "F")):
+        raise ArmkitError(
+            f"{where} has 8 bits a channel, so it is a picture of depth and no measurement. "
+            "Save depth as 16-bit grey PNG, or as TIFF."
+        )
     # Pillow before 10.3 widens a PNG's 16 bits, which would hide that a count is saturated.
-    return np.asarray(rgb.convert("RGB")), np.asarray(counts, np.uint16 if counts.format == "PNG" else None)
+    return np.asarray(image, np.uint16 if image.format == "PNG" else None)
 
 
-def _decode(path: Path) -> tuple[Image.Image, int | None]:
+def _read(path: Path) -> tuple[Image.Image, int | None]:
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles one that its tag turns.
+    return _decode(io.BytesIO(read_limited(path, MAX_IMAGE_BYTES)), path)
+
+
+def _decode(file: BinaryIO, where: object) -> tuple[Image.Image, int | None]:
     """The image and its orientation tag. With Pillow, since OpenCV fills in a JPEG that is cut short."""
-    check_file(path, MAX_IMAGE_BYTES)
     try:
-        # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles one that its tag turns.
-        with path.open("rb") as file, Image.open(file, formats=("PNG", "JPEG", "TIFF")) as image:
-            if max(image.size) > MAX_IMAGE_SIDE:
-                raise ArmkitError(
-                    f"{path} is {image.width}x{image.height}; an image may have {MAX_IMAGE_SIDE} pixels a "
-                    "side."
-                )
+        with Image.open(file, formats=("PNG", "JPEG", "TIFF")) as image:
+            check_side(where, *image.size)
             tag = image.getexif().get(ExifTags.Base.Orientation)
             image.load()
             if image.format == "TIFF" and tag in _AS_STORED:
                 return image.transpose(_AS_STORED[tag]), tag
             return image, tag
     except Image.UnidentifiedImageError:
-        raise ArmkitError(f"{path} cannot be decoded (it is no PNG, JPEG or TIFF). Copy it again.") from None
+        raise ArmkitError(f"{where} cannot be decoded (it is no PNG, JPEG or TIFF). Copy it again.") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ArmkitError(f"{path} cannot be decoded ({error}). Copy it again.") from None
+        raise ArmkitError(f"{where} cannot be decoded ({error}). Copy it again.") from None

@@ -7,8 +7,8 @@ import numpy as np
 
 from armkit.helpers.camera import FloatArray, is_rigid, is_unit
 from armkit.helpers.demos.checks.mistakes import OPENGL_AXES, ROS_AXES
+from armkit.helpers.demos.importing.columns import METRES
 from armkit.helpers.demos.importing.documents import Keys, numbers
-from armkit.helpers.demos.importing.poses import METRES
 from armkit.helpers.errors import ArmkitError, unknown_choice
 from armkit.helpers.rotations import pose_matrix
 from armkit.helpers.spaces import Pose
@@ -28,14 +28,20 @@ class Extrinsics:
     conventions: dict[str, str]
     """How the pose was read, as the value of each flag."""
 
+    def in_world(self, gripper_poses: FloatArray) -> FloatArray:
+        """Camera to world (N, 4, 4), for each of the gripper's poses (N, 7)."""
+        if self.on_gripper:
+            return pose_matrix(gripper_poses) @ self.pose
+        return np.broadcast_to(self.pose, (len(gripper_poses), 4, 4))
+
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrationFormat:
     """Each field is the flag of that name, or None. What a hand-eye file states overrides a flag."""
 
-    extrinsics: str | None
-    extrinsics_unit: str | None
-    camera_axes: str | None
+    extrinsics: str | None = None
+    extrinsics_unit: str | None = None
+    camera_axes: str | None = None
 
     @property
     def flags(self) -> dict[str, str]:

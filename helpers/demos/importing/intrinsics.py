@@ -1,7 +1,7 @@
 """A camera's intrinsics: as written in the calibration, or as ROS, OpenCV or Kalibr saved them."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,27 @@ class Intrinsics:
     """The intrinsics of the images as they were saved."""
 
     matrix: FloatArray
-    size: tuple[int, int] | None
+    size: tuple[int, int] | None = None
     """(width, height), if the calibration says for which images it holds."""
-    lens: Lens | None
-    offset: FloatArray
+    lens: Lens | None = None
+    offset: FloatArray = field(default_factory=lambda: np.eye(4))
     """(4, 4), from the frame of the images to that of the extrinsics. They differ in a rectified pair."""
+
+    def check_size(self, camera: str, image: str, width: int, height: int) -> None:
+        (_, _, cx), (_, _, cy), _ = self.matrix
+        # No real principal point is this far off centre, but one for twice or half the image size is.
+        fits = abs(cx / width - 0.5) < 0.24 and abs(cy / height - 0.5) < 0.24
+        if self.size is None and not fits:
+            raise ArmkitError(
+                f"{image} is {width}x{height}, and the principal point of camera {camera} is at ({cx:g}, "
+                f"{cy:g}), as if for another size. Give intrinsics for these images, or if they are, add "
+                "their width and height to the calibration."
+            )
+        if self.size is not None and self.size != (width, height):
+            raise ArmkitError(
+                f"{image} is {width}x{height}, and camera {camera} was calibrated at {self.size[0]}x"
+                f"{self.size[1]}. Give intrinsics for these images."
+            )
 
 
 def read_intrinsics(camera: str, entry: Keys) -> Intrinsics:
@@ -71,7 +87,7 @@ def read_intrinsics(camera: str, entry: Keys) -> Intrinsics:
         width, height = given.numbers("width", "height")
         size = int(width), int(height)
     to_image = np.diag([*1 / binning, 1]) @ [[1, 0, -corner[0]], [0, 1, -corner[1]], [0, 0, 1]]
-    raw = Intrinsics(matrix=to_image @ _matrix(given), size=size, lens=_lens(given), offset=np.eye(4))
+    raw = Intrinsics(matrix=to_image @ _matrix(given), size=size, lens=_lens(given))
     projection = numbers(given.get("projection", [0] * 12), "projection_matrix", 12).reshape(3, 4)
     rectified = entry.boolean("rectified")
     if projection.any():

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from armkit.helpers.camera import FloatArray
-from armkit.helpers.demos.importing.source import Recording
+from armkit.helpers.demos.importing.recording import Recording
 from armkit.helpers.demos.layout import entries
 from armkit.helpers.demos.reading import Demo, open_demo
 from armkit.helpers.demos.trajectory import read_trajectory
@@ -39,7 +39,7 @@ def imported_as(recording: Recording, demos: Arms) -> Path | None:
             return demo.path
         if not _is_still(demo):
             refusal = ArmkitError(
-                f"{recording.poses.path.parent} is already there as {demo.path}, but the {what} would now "
+                f"{recording.path} is already there as {demo.path}, but the {what} would now "
                 "differ. Remove that demo to import it anew, or move the recording away to keep the demo."
             )
     if refusal:

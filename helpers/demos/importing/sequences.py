@@ -18,7 +18,7 @@ from armkit.helpers.errors import ArmkitError
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
-_TOLERANCE = 0.05
+TOLERANCE = 0.05
 _MOST_UNMATCHED = 0.1
 """The share of an episode's images that may be left out, as when one recorder starts before another."""
 
@@ -59,10 +59,10 @@ class ImageSequence:
 class Matching:
     """Each field is the flag of that name."""
 
-    match: str
-    time_unit: str | None
-    image_time_unit: str | None
-    tolerance: float | None
+    match: str = "auto"
+    time_unit: str | None = None
+    image_time_unit: str | None = None
+    tolerance: float | None = None
 
     def frames(self, sequences: Sequence[ImageSequence], poses: Poses) -> tuple[NDArray[np.intp], str]:
         """For each frame, an image of each sequence and then a row of poses; and how they were matched."""
@@ -93,7 +93,7 @@ class Matching:
 
     @property
     def _tolerance(self) -> float:
-        return _TOLERANCE if self.tolerance is None else self.tolerance
+        return TOLERANCE if self.tolerance is None else self.tolerance
 
     def _units(self, poses: Poses) -> tuple[str, str]:
         """The units of the poses' times, and of the times in the images' names."""
@@ -115,9 +115,9 @@ class Matching:
                 raise ArmkitError(
                     f"The names in {source} are not plain times. Rename them, or use --match order."
                 )
-            chosen.append(_nearest(clock, lead))
+            chosen.append(nearest(clock, lead))
             matched &= abs(clock[chosen[-1]] - lead) <= self._tolerance + 1e-6
-            if matched.sum() < 2 or (~matched).sum() > max(_MOST_UNMATCHED * len(lead), 1):
+            if loses_too_many(matched):
                 raise ArmkitError(
                     f"{(~matched).sum()} of the {len(lead)} images in {sequences[0].folder} have no match "
                     f"within {self._tolerance:g} s in {source}. They run from {_span(lead)}, and it from "
@@ -146,7 +146,12 @@ def _in_order(sequences: Sequence[ImageSequence], poses: Poses) -> NDArray[np.in
     return np.arange(len(poses))[:, None].repeat(len(sequences) + 1, axis=1)
 
 
-def _nearest(clock: FloatArray, times: FloatArray) -> NDArray[np.intp]:
+def loses_too_many(matched: NDArray[np.bool_]) -> bool:
+    return bool(matched.sum() < 2 or (~matched).sum() > max(_MOST_UNMATCHED * len(matched), 1))
+
+
+def nearest(clock: FloatArray, times: FloatArray) -> NDArray[np.intp]:
+    """For each of the times, the index of the nearest in `clock`, which is sorted and has two or more."""
     after = np.searchsorted(clock, times).clip(1, len(clock) - 1)
     return after - (times - clock[after - 1] <= clock[after] - times)
 

@@ -1,0 +1,1 @@
+"""`armkit demos export`: demos as a LeRobot data set of version 3, written without LeRobot."""
