@@ -78,8 +78,9 @@ def _column(values: NDArray[Any]) -> pa.Array:
 def _video_stream(stack: ExitStack, file: Path, demo: Demo, camera: str, fps: int) -> Any:
     container = stack.enter_context(av.open(str(file), "w", format="mp4"))
     stream = container.add_stream("libx264", rate=fps, options=_VIDEO_OPTIONS)
-    stream.height, stream.width = demo.recordings[camera].image_shape
-    stream.pix_fmt = PIXEL_FORMAT
+    codec = stream.codec_context
+    codec.height, codec.width = demo.recordings[camera].image_shape
+    codec.pix_fmt = PIXEL_FORMAT
     return stream
 
 

@@ -1,10 +1,14 @@
+import io
 import zlib
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from PIL import Image
 
-from armkit.helpers.demos.images import encode_png, read_png
+from armkit.helpers.demos.images import encode_png, encode_png_quickly, read_png
 from armkit.helpers.errors import ArmkitError
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (4, 6, 3), dtype=np.uint8)
@@ -28,3 +32,11 @@ def test_every_cut_and_every_changed_byte_is_refused_with_a_cause(tmp_path):
             ArmkitError, match=r"damaged \((it is not a PNG|it is cut short|a checksum is wrong)"
         ):
             read_png(tmp_path / "0.png")
+
+
+@given(st.integers(0, 1000), st.integers(1, 9), st.integers(1, 9))
+def test_the_quick_encoder_writes_what_pillow_reads_back(seed, height, width):
+    random = np.random.default_rng(seed)
+    colour = random.integers(256, size=(3, height, width), dtype=np.uint8).transpose(1, 2, 0)
+    for image in (colour, random.integers(2**16, size=(height, width), dtype=np.uint16)):
+        assert np.array_equal(Image.open(io.BytesIO(encode_png_quickly(image))), image)

@@ -171,4 +171,5 @@ def test_a_long_episode_takes_hardly_more_memory_than_a_short_one(tmp_path):
         write(tmp_path, (frame | {"front_depth": np.ones((120, 160))} for _ in range(count)))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 1.2 * peaks[1]
+    # A few frames wait for the threads that store them, and how many depends on timing.
+    assert peaks[2] - peaks[1] < 20 * frame["front_depth"].nbytes

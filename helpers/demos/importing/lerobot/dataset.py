@@ -202,9 +202,9 @@ def _json_lines(file: Path) -> list[Any]:
 
 
 def _without_statistics(file: Path) -> list[dict[str, Any]]:
-    check_present(file)
-    names = [name for name in pq.read_schema(file).names if not name.startswith("stats/")]
-    return pq.read_table(file, columns=names).to_pylist()
+    with _reading(file):
+        names = [name for name in pq.read_schema(file).names if not name.startswith("stats/")]
+        return pq.read_table(file, columns=names).to_pylist()
 
 
 def _flat(column: pa.Array) -> NDArray[Any]:

@@ -17,6 +17,8 @@ from armkit.helpers.errors import ArmkitError
 Job = tuple[Callable[[], NDArray[Any]], str]
 """What gives an image's pixels, and the image's name."""
 _HIGHEST_CODE = 2**12 - 1
+_REORDERED = 8
+"""Frames. Seeking goes by the order of decoding, and so may land this far after its target."""
 
 
 def image_jobs(dataset: Dataset, episode: Episode, key: str, *, is_depth: bool) -> Iterator[Job]:
@@ -50,10 +52,10 @@ def _video_frames(file: Path, start: float, count: int, fps: float) -> Iterator[
     try:
         with av.open(str(file), format="mp4") as container:
             stream = container.streams.video[0]
-            check_side(file, stream.width, stream.height)
-            stream.thread_type = "AUTO"
-            if start:
-                container.seek(int(start / (stream.time_base or 1)), stream=stream)
+            check_side(file, stream.codec_context.width, stream.codec_context.height)
+            stream.codec_context.thread_type = "AUTO"
+            if (early := start - _REORDERED / fps) > 0:
+                container.seek(int(early / (stream.time_base or 1)), stream=stream)
             for image in container.decode(stream):
                 if (frame := round(((image.time or 0) - start) * fps)) > done:
                     break

@@ -1,10 +1,7 @@
-import itertools
-
 import pytest
 from numpy.testing import assert_allclose
 
-import armkit
-from armkit.cli import main
+from tests.helpers.demos.conftest import Commands
 from tests.helpers.demos.importing.recordings import observations, save
 
 
@@ -15,20 +12,16 @@ class Importer:
         self.frames, self.source = observations(), folder / "source"
         self.episode = save(self.source, self.frames)
         self.table = self.episode / "poses.csv"
-        self._outs, self._capsys = (folder / f"out{n}" for n in itertools.count()), capsys
+        self._commands = Commands(folder, capsys)
+
+    def __getattr__(self, name):
+        return getattr(self._commands, name)
 
     def run(self, flags="", out=None):
-        self.out = out or next(self._outs)
-        status = main(
-            ["demos", "import", str(self.source), "--task", "wipe", "--out", str(self.out), *flags.split()]
-        )
-        self.printed = self._capsys.readouterr()
-        self.said = self.printed.out + self.printed.err
-        return status
+        return self._commands.run("import", self.source, flags, out)
 
     def demos(self, flags=""):
-        assert self.run(flags) == 0, self.said
-        return armkit.load_demos(self.out)
+        return self._commands.imported(self.source, flags)
 
     def gives_the_same(self, flags="", frames=None):
         (demo,) = self.demos(flags)
@@ -42,9 +35,7 @@ class Importer:
         return demo
 
     def refusal(self, flags=""):
-        assert self.run(flags) == 2, self.said
-        assert not list(self.out.glob("**/*.pkl"))
-        return self.said[self.said.index("armkit: ") :]
+        return self._commands.refusal(self.source, flags)
 
 
 @pytest.fixture

@@ -3,9 +3,12 @@
 import json
 
 import numpy as np
+from numpy.testing import assert_allclose
 from PIL import Image
 
-from armkit.helpers.camera import Camera
+from armkit.helpers.camera import Camera, back_project
+from armkit.helpers.observation import read_camera
+from armkit.helpers.rotations import pose_matrix
 from tests.helpers.demos.synthetic import look_at, table_depth
 
 SIZE = (40, 30)
@@ -62,3 +65,30 @@ def save(root, frames, *, episode="take1", names=None, suffix=".png", counts=100
 def calibrate(root, camera=CAMERA, name="front", **entry):
     entry = {"intrinsics": camera.intrinsics, "extrinsics": camera.extrinsics} | entry
     (root / "calibration.json").write_text(json.dumps({name: entry}, default=np.ndarray.tolist))
+
+
+def assert_same(demo, frames, *, camera="front", name=None, colour=0, metres=1e-3):
+    """The demo has these observations' poses, gripper, colour, holes and points."""
+    assert len(demo) == len(frames)
+    for read, frame in zip(demo, frames, strict=True):
+        assert_allclose(read["gripper_pose"][:3], frame["gripper_pose"][:3], atol=1e-5)
+        assert abs(read["gripper_pose"][3:] @ frame["gripper_pose"][3:]) > 1 - 1e-6
+        assert read["gripper_open"] == frame["gripper_open"]
+        rgb, depth, view = read_camera(frame, camera)
+        assert abs(read[f"{name or camera}_rgb"].transpose(1, 2, 0) - rgb.astype(float)).mean() <= colour
+        cloud = read[f"{name or camera}_point_cloud"].transpose(1, 2, 0)
+        assert_allclose(cloud, back_project(depth, view), atol=metres)
+
+
+def with_hole(frames):
+    for frame in frames:
+        frame["front_depth"][2:5, 3:9] = 0
+    return frames
+
+
+def on_the_wrist(count=12):
+    """Observations of a camera that the gripper carries, and its pose in the gripper."""
+    poses = pose_matrix(np.array([frame["gripper_pose"] for frame in observations(count)]))
+    first = look_at((0.45, 0.0, 1.3), size=SIZE, focal=45)
+    mount = np.linalg.inv(poses[0]) @ first.extrinsics
+    return observations(count, lambda i: Camera(first.intrinsics, poses[i] @ mount)), mount
