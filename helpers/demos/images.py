@@ -125,13 +125,13 @@ def decode_depth(image: NDArray[np.uint8], near: float, far: float) -> FloatArra
     return np.where(counts > 0, near + counts * ((far - near) / _FULL_SCALE), 0.0)
 
 
-def decode_sensor_depth(image: NDArray[Any], counts_per_metre: float) -> FloatArray:
+def decode_sensor_depth(image: NDArray[Any], counts_per_metre: float, dtype: type = np.float64) -> FloatArray:
     """Grey (H, W) or 24-bit RGB (H, W, 3) counts to metres (H, W). No reading and saturation both give 0."""
     if image.ndim == 3:
         counts, saturated = _counts(image), float(_FULL_SCALE)
     else:
         counts, saturated = image, np.iinfo(image.dtype).max if image.dtype.kind in "iu" else np.inf
-    metres = counts / np.float64(counts_per_metre)
+    metres = np.divide(counts, counts_per_metre, dtype=dtype)
     metres[~((counts > 0) & (counts < saturated))] = 0
     return metres
 

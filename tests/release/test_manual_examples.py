@@ -33,6 +33,7 @@ SMALL_DEMOS = ["--episodes=1", "--cameras=front", "--resolution", "16", "16"]
 # A block with one of these needs another program or a user's own files, and that feature has its own tests.
 CANNOT_RUN_HERE = re.compile(
     r"coppelia|metaworld|robosuite|=ray|=slurm|=yarr|Blind|robot\.py|/mnt/|import-weights|demos import"
+    r"|demos calibrate"
 )
 MANY_PROCESSES = {"--workers", "framework.workers=process"}
 # The changelog's upgrade step for a setting that has no effect in a run, which is now refused.

@@ -84,7 +84,7 @@ class CameraTrack:
 
     def _metres(self, images: Images) -> FloatArray:
         scale = self.depth_scale or (1 if images.counts.dtype.kind == "f" else 1000)
-        metres = decode_sensor_depth(images.counts, scale)
+        metres = decode_sensor_depth(images.counts, scale, np.float32)
         sample = metres[:: len(metres) // 40 + 1, :: len(metres) // 40 + 1]
         if sample.any() and not 0.02 < (median := np.median(sample[sample > 0])) <= MAX_MEDIAN_DEPTH:
             raise ArmkitError(

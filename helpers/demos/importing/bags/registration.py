@@ -31,23 +31,25 @@ class Registration:
                     self._topic, *depth.shape[::-1], *self._depth.size or (0, 0)
                 )
             )
-        metres = depth.astype(np.float32).ravel()
-        columns, rows, distances = self._rays * metres + self._projection[:, 3:].astype(np.float32)
-        inverse = np.divide(
-            1, distances, out=np.zeros_like(distances), where=(metres > 0) & (distances > 1e-3)
-        )
+        points = self._rays * depth.ravel()
+        points += self._projection[:, 3:].astype(np.float32)
+        columns, rows, inverse = points
+        inverse[(depth.ravel() == 0) | (inverse < 1e-3)] = np.inf
+        np.reciprocal(inverse, out=inverse)
         # Points outside the image land on a border of one pixel, which is then cut off.
-        row, column = (
-            (np.rint(each * inverse).clip(-1, side) + 1).astype(np.int32)
-            for each, side in zip((rows, columns), shape, strict=True)
-        )
+        for pixels, side in zip((rows, columns), shape, strict=True):
+            pixels *= inverse
+            pixels += 1.5
+            pixels.clip(0, side + 1, out=pixels)
         canvas = np.zeros((shape[0] + 2, shape[1] + 2), np.float32)
-        np.maximum.at(canvas.ravel(), row * canvas.shape[1] + column, inverse)
+        places = rows.astype(np.int32) * canvas.shape[1] + columns.astype(np.int32)
+        np.maximum.at(canvas.ravel(), places, inverse)
         nearest = canvas[1:-1, 1:-1]
         # Closing fills the gaps between enlarged points, and leaves the outlines of surfaces where they are.
         closed = cv2.morphologyEx(nearest, cv2.MORPH_CLOSE, self._kernel)
-        nearest = np.where(closed > _HIDDEN * nearest, closed, nearest)
-        return np.divide(1, nearest, out=np.zeros_like(nearest), where=nearest > 0)
+        np.copyto(nearest, closed, where=closed > _HIDDEN * nearest)
+        nearest[nearest == 0] = np.inf
+        return np.reciprocal(nearest)
 
     @cached_property
     def _rays(self) -> FloatArray:
