@@ -22,10 +22,12 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.drawing import join_images, text_line
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import output_folder
+from armkit.helpers.rotations import pose_matrix
 
 CALIBRATION_FILE, PICTURE_FILE = "calibration.json", "calibration.png"
 _MOST_DRAWN = 8
 _NOTICEABLE_LAG = 0.5
+_RIGID = 0.005
 
 
 def calibrate_demos(path: Path, settings: DemoSettings, out: Path, bar: Bar) -> dict[str, Any]:
@@ -49,6 +51,7 @@ def calibrate_demos(path: Path, settings: DemoSettings, out: Path, bar: Bar) -> 
         if all(row["refusal"] for row in rows):
             refusals = dict.fromkeys(f"Camera {row['camera']}: {row['refusal']}" for row in rows)
             raise ArmkitError("\n".join([*refusals, "Nothing was written."]))
+        entries = _wrist_entries(placements.moving, settings) | entries
         (folder / CALIBRATION_FILE).write_text(json.dumps(entries, indent=2) + "\n")
         bar.begin("Copying", len(episodes))
         for episode in episodes:
@@ -63,6 +66,8 @@ def format_calibration(document: Mapping[str, Any]) -> str:
     for row in document["cameras"]:
         count = len(row["episodes"])
         lines.append(f"{row['camera']}, in {count} episode{'' if count == 1 else 's'}: {_verdict(row)}")
+        if not row["in_file"]:
+            lines.append(f"  {CALIBRATION_FILE} has another of this camera's places.")
     lines += [
         f"{camera}: left as it was where it moves, as a camera on the arm does."
         for camera in document["moving"]
@@ -90,8 +95,14 @@ def _fit_all(
         finding = placement.fit(settings.open, THOROUGH)
         rows.append(row := _describe(placement, finding))
         extrinsics = np.array(row["extrinsics"])
-        # Where a camera stood in several places, the last is where it is likeliest to be now.
-        entries[placement.camera] = _entry(finding.demos[-1], placement.camera, row)
+        # Where a camera stood in several places, the last that was fitted is the likeliest now.
+        others = [each for each in rows[:-1] if each["camera"] == placement.camera]
+        row["in_file"] = not finding.refusal or all(each["refusal"] for each in others)
+        if row["in_file"]:
+            for other in others:
+                other["in_file"] = False
+            said = {"extrinsics": row["extrinsics"], "comment": _verdict(row).splitlines()[0]}
+            entries[placement.camera] = _intrinsics_entry(finding.demos[-1], placement.camera) | said
         for episode in placement.episodes if row["changed"] else ():
             corrections.setdefault(episode, {})[placement.camera] = extrinsics
         if not finding.refusal and len(pictures) <= _MOST_DRAWN:
@@ -148,13 +159,25 @@ def _verdict(row: Mapping[str, Any]) -> str:
     return text
 
 
-def _entry(demo: Demo, camera: str, row: Mapping[str, Any]) -> dict[str, Any]:
-    """A camera, as `armkit demos import --calibration` reads it."""
+def _intrinsics_entry(demo: Demo, camera: str) -> dict[str, Any]:
+    """As `armkit demos import --calibration` reads it."""
     height, width = demo.recordings[camera].stored_shape
     entry = {"intrinsics": demo.calibration(camera, 0).intrinsics.tolist(), "width": width, "height": height}
     if lens := demo.lenses.get(camera):
         entry |= {"distortion_model": lens.model, "distortion": list(lens.coefficients)}
-    return entry | {"extrinsics": row["extrinsics"], "comment": _verdict(row).splitlines()[0]}
+    return entry
+
+
+def _wrist_entries(moving: Mapping[str, Path], settings: DemoSettings) -> dict[str, Any]:
+    """Those cameras that keep their pose in the gripper, so that the file describes the whole rig."""
+    entries = {}
+    for camera, episode in moving.items():
+        demo = settings.open(episode)
+        mounts = np.linalg.inv(pose_matrix(demo.poses)) @ demo.recordings[camera].extrinsics
+        if np.median(abs(mounts - mounts[0]).max(axis=(1, 2))) < _RIGID:
+            mount = {"extrinsics": mounts[0].round(9).tolist(), "mounted_on": "gripper"}
+            entries[camera] = _intrinsics_entry(demo, camera) | mount
+    return entries
 
 
 def _place_of(demo: Demo, root: Path) -> Path:

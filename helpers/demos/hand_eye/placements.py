@@ -17,7 +17,7 @@ _SAME = 1e-3
 """The most by which two matrices of one camera pose differ."""
 _FRAMES_OF_A_DEMO = 4
 _MOST_UNCERTAINTY = 0.01
-_LEAST_AGREEMENT = 0.35
+_LEAST_AGREEMENT = 0.25
 _NOTICEABLE, _COARSEST_PIXEL = 0.012, 0.02
 """Metres of error that `inspect` reports, and that a pixel may cover for it to look."""
 _MOST_INSPECTED = 12
@@ -92,14 +92,14 @@ class Placements:
 
     def __init__(self) -> None:
         self.fixed: list[Placement] = []
-        self.moving: dict[str, None] = {}
-        """The cameras that move in some episode."""
+        self.moving: dict[str, Path] = {}
+        """The cameras that move, each with the last episode in which it does."""
 
     def add(self, demo: Demo) -> None:
         for camera, recording in demo.recordings.items():
             extrinsics = recording.extrinsics[0]
             if np.ptp(recording.extrinsics, axis=0).max() > _SAME:
-                self.moving[camera] = None
+                self.moving[camera] = demo.path
                 continue
             own = (each for each in reversed(self.fixed) if each.camera == camera)
             if not (

@@ -1,14 +1,19 @@
 """The cameras of a recording, from the calibration file that all recordings share and from its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.images import ByCamera, checked_depth_scale, scales_by_camera
 from armkit.helpers.demos.importing.documents import Keys, is_note, load_document
-from armkit.helpers.demos.importing.extrinsics import EXTRINSICS_KEYS, CalibrationFormat, Extrinsics
+from armkit.helpers.demos.importing.extrinsics import (
+    EXTRINSICS_KEYS,
+    CalibrationFormat,
+    Extrinsics,
+    converted,
+)
 from armkit.helpers.demos.importing.flags import Flags
 from armkit.helpers.demos.importing.intrinsics import FOCAL_KEYS, INTRINSICS_KEYS, Intrinsics, read_intrinsics
 from armkit.helpers.demos.importing.recording import CameraTrack
@@ -23,6 +28,17 @@ _PARTS = {"intrinsics": INTRINSICS_KEYS, "extrinsics": EXTRINSICS_KEYS}
 _KEYS = (*INTRINSICS_KEYS, *EXTRINSICS_KEYS)
 
 
+class CameraImages(NamedTuple):
+    """A camera, and the topics or features that hold its images."""
+
+    name: str
+    colour: str
+    depth: str
+
+    def describe(self) -> str:
+        return f"Camera {self.name}: {self.colour} and {self.depth} (--camera)"
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """What calibration files say of one camera. A part is None only where the source may have it instead."""
@@ -32,6 +48,8 @@ class Calibration:
     extrinsics: Extrinsics | None = None
     files: tuple[Path, ...] = ()
     """The files that it was read from."""
+    conventions: CalibrationFormat = field(default_factory=CalibrationFormat)
+    """Of the source's own extrinsics, where no file gives any."""
 
     def describe(self) -> list[str]:
         lines = []
@@ -57,6 +75,8 @@ class Calibration:
         if intrinsics is None or to_world is None:
             parts = (("intrinsics", intrinsics), ("extrinsics", to_world))
             raise no_calibration(self.name, " or ".join(part for part, value in parts if value is None))
+        if not self.extrinsics:
+            to_world = converted(to_world, self.conventions.flags)
         return CameraTrack(
             name=self.name,
             intrinsics=intrinsics,
@@ -107,15 +127,20 @@ def read_cameras(
 
 
 def refuse_unused_conventions(cameras: Sequence[Calibration], conventions: CalibrationFormat) -> None:
-    used = [camera.extrinsics.conventions for camera in cameras if camera.extrinsics]
+    used = [camera.extrinsics.conventions if camera.extrinsics else conventions.flags for camera in cameras]
     for flag, value in conventions.flags.items():
         if all(each[flag] != value for each in used):
-            why = (
-                f"the hand-eye file says otherwise: {used[0][flag]}"
-                if used
-                else "no calibration file gives extrinsics"
+            raise ArmkitError(
+                f"{flag} {value} would not be used, since the hand-eye file says otherwise: {used[0][flag]}. "
+                "Remove the flag."
             )
-            raise ArmkitError(f"{flag} {value} would not be used, since {why}. Remove the flag.")
+
+
+def named_cameras(flags: Flags) -> list[CameraImages]:
+    cameras = [CameraImages(*each) for each in flags.take("camera") or ()]
+    if len({camera.name for camera in cameras}) < len(cameras):
+        raise ArmkitError("--camera gives one name twice. Give each camera its own.")
+    return cameras
 
 
 def named_calibration(flags: Flags) -> Path | None:
@@ -128,13 +153,14 @@ def given_cameras(flags: Flags, cameras: Sequence[str], beside: Path | None = No
     """What `--calibration`, or else the file `beside`, overrides of a source's own calibration."""
     conventions, file = flags.group(CalibrationFormat), named_calibration(flags) or beside
     given = read_cameras(file.parent, [file], conventions, whole=False) if file else []
-    refuse_unused_conventions(given, conventions)
     if len(cameras) == 1 and [camera.name for camera in given] == [UNNAMED]:
         given = [replace(given[0], name=cameras[0])]
     for camera in given:
         if camera.name not in cameras:
             raise ArmkitError(f"{file}: {unknown_choice('camera with depth', camera.name, cameras)}")
-    return {name: Calibration(name) for name in cameras} | {camera.name: camera for camera in given}
+    by_name = {name: Calibration(name) for name in cameras} | {camera.name: camera for camera in given}
+    refuse_unused_conventions(list(by_name.values()), conventions)
+    return {name: replace(camera, conventions=conventions) for name, camera in by_name.items()}
 
 
 def depth_scales(flags: Flags, cameras: Sequence[str], default: str | None = None) -> dict[str, float]:

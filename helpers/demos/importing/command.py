@@ -101,7 +101,8 @@ def _survey(source: Source, to: Destination, bar: Bar) -> dict[Path, Path]:
     new: dict[Path, Path] = {}
     there: dict[Path, Arms] = {}
     notes: dict[str, None] = {}
-    start_closed = have_sentences = True
+    start_closed: dict[Path, str] = {}
+    have_sentences = True
     for episode in source.episodes:
         recording = source.open(episode)
         if (folder := to.episodes(recording)) not in there:
@@ -111,12 +112,10 @@ def _survey(source: Source, to: Destination, bar: Bar) -> dict[Path, Path]:
                 )
             there[folder] = stored_arms(folder)
         notes |= dict.fromkeys(recording.describe())
-        if recording.unmatched:
-            logger.warning(
-                f"{episode}: left out for want of a match within --tolerance: {recording.unmatched} images."
-            )
-        reading = recording.arm["gripper_open"]
-        start_closed &= not GripperTrack.of(reading).is_open[0]
+        for warning in recording.warnings:
+            logger.warning(f"{episode}: {warning}")
+        if not GripperTrack.of(reading := recording.arm["gripper_open"]).is_open[0]:
+            start_closed[episode] = f"{reading.min():.3g} to {reading.max():.3g}"
         have_sentences &= bool(recording.sentences)
         if demo := imported_as(recording, there[folder]):
             logger.info(f"{episode} is left out: it is already there, as {demo.name}.")
@@ -129,17 +128,23 @@ def _survey(source: Source, to: Destination, bar: Bar) -> dict[Path, Path]:
             "--description would not be used, since every episode has sentences of its own. Remove the flag."
         )
     logger.info("\n  ".join([f"Reading {source.path} as {source.kind}:", *source.describe(), *notes]))
-    if start_closed and source.guesses_gripper:
+    _check_gripper_direction(source, start_closed)
+    return new
+
+
+def _check_gripper_direction(source: Source, start_closed: Mapping[Path, str]) -> None:
+    """Demos usually start open. `start_closed` has those that do not, with the range of their readings."""
+    if not source.knows_gripper and 2 * len(start_closed) >= len(source.episodes):
+        episode, readings = next(iter(start_closed.items()))
         raise ArmkitError(
-            f"If more means wider, the gripper starts closed in every episode. It reads {reading.min():.3g} "
-            f"to {reading.max():.3g} in the last. Give its readings when closed and when open, with "
-            "--gripper-range."
+            f"If more means wider, the gripper starts closed in {len(start_closed)} of "
+            f"{len(source.episodes)} episodes. It reads {readings} in {episode.name}. Give its readings "
+            "when closed and when open, with --gripper-range."
         )
-    if start_closed:
+    if len(start_closed) == len(source.episodes):
         logger.warning(
             "The gripper starts closed in every episode. If more means closed, say so with --gripper-range."
         )
-    return new
 
 
 def _convert(

@@ -1,5 +1,6 @@
 """A camera's pose: a matrix, a position and quaternion, or a file of easy_handeye 1 or 2."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from armkit.helpers.rotations import pose_matrix
 from armkit.helpers.spaces import Pose
 
 EXTRINSICS_KEYS = ("extrinsics", "mounted_on")
-_AXES = {"opencv": np.eye(4), "opengl": OPENGL_AXES, "ros": ROS_AXES}
+AXES = {"opencv": np.eye(4), "opengl": OPENGL_AXES, "ros": ROS_AXES}
 _FLAT = ("x", "y", "z", "qx", "qy", "qz", "qw")
 _NESTED = {"position": ("translation", "position"), "rotation": ("rotation", "orientation")}
 _MOUNTS = {"eye_on_base": "world", "eye_in_hand": "gripper"}
@@ -62,11 +63,9 @@ class CalibrationFormat:
             conventions["--camera-axes"] = self._hand_eye_axes(str(parameters.get("tracking_base_frame")))
         else:
             conventions |= self.flags
-        pose[:3, 3] *= METRES[conventions["--extrinsics-unit"]]
-        if conventions["--extrinsics"] == "world-to-camera":
-            pose = np.linalg.inv(pose)
-        pose = pose @ _AXES[conventions["--camera-axes"]]
-        return Extrinsics(pose=pose, on_gripper=mount == "gripper", conventions=conventions)
+        return Extrinsics(
+            pose=converted(pose, conventions), on_gripper=mount == "gripper", conventions=conventions
+        )
 
     def _hand_eye_axes(self, frame: str) -> str:
         if "optical" in frame:
@@ -78,6 +77,15 @@ class CalibrationFormat:
                 "--camera-axes ros, or --camera-axes opencv if it is an optical frame."
             )
         return self.camera_axes or "opencv"
+
+
+def converted(poses: FloatArray, conventions: Mapping[str, str]) -> FloatArray:
+    """Matrices (..., 4, 4) as camera to world, in metres and optical axes. `conventions` are by flag."""
+    poses = np.array(poses)
+    poses[..., :3, 3] *= METRES[conventions.get("--extrinsics-unit", "m")]
+    if conventions.get("--extrinsics") == "world-to-camera":
+        poses = np.linalg.inv(poses)
+    return poses @ AXES[conventions.get("--camera-axes", "opencv")]
 
 
 def _hand_eye_mount(parameters: Keys, given: str) -> str:

@@ -29,7 +29,7 @@ from armkit.helpers.demos.importing.recording import (
     check_speed,
     sentences_in,
 )
-from armkit.helpers.demos.importing.sequences import ImageSequence, Matching
+from armkit.helpers.demos.importing.sequences import ImageSequence, Matching, unmatched_warning
 from armkit.helpers.demos.layout import child, entries
 from armkit.helpers.errors import ArmkitError
 
@@ -41,8 +41,7 @@ class FolderSource(Source):
     """A folder for each episode, and how to read them."""
 
     kind = "images and a CSV"
-    # Its columns are the user's own, and the manual says which way they are read.
-    guesses_gripper = False
+    knows_gripper = True  # Its user wrote the column, and the manual says how it is read.
 
     def __init__(self, path: Path, flags: Flags) -> None:
         self.path = path
@@ -110,7 +109,7 @@ class FolderSource(Source):
             images=partial(_jobs, sequences, frames),
             sentences=self._sentences[episode],
             notes=[f"Rows: {order} (--time-column)", f"Poses and images: {matched}"],
-            unmatched=len(sequences[0].files) - len(frames),
+            warnings=unmatched_warning(len(sequences[0].files) - len(frames)),
         )
 
     def refuse_unused_flags(self) -> None:

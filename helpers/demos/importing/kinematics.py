@@ -43,6 +43,11 @@ class Chain:
         to_tool = _from_root(by_child, self.tool)
         self.base = base or (to_tool[0].parent if to_tool else self.tool)
         to_base = _from_root(by_child, self.base)
+        if to_tool and to_tool[0].parent != (to_base[0].parent if to_base else self.base):
+            raise ArmkitError(
+                f"In {urdf}, no fixed or driven joints lead from {self.base} to {self.tool}. Check "
+                "--base-link."
+            )
         self._joints = [joint for joint in to_tool if joint not in to_base]
         self._to_base = np.eye(4)
         """For a base that is on a side branch, as a UR arm's is."""
@@ -142,7 +147,11 @@ def _read_joints(urdf: Path) -> list[Any]:
             raise ArmkitError(f"{urdf} is a xacro file. Expand it first: xacro {urdf.name} > robot.urdf")
         for link in robot.iterfind("{*}link"):
             del link[:]  # Shapes and masses are not needed, so their faults do no harm.
-        robot[:] = [*robot.iterfind("{*}link"), *robot.iterfind("{*}joint")]
+        # A link that floats or slides on a plane becomes a root, as a robot's base is.
+        usable = (
+            joint for joint in robot.iterfind("{*}joint") if joint.get("type") not in ("floating", "planar")
+        )
+        robot[:] = [*robot.iterfind("{*}link"), *usable]
         joints: list[Any] = parse_urdf(ElementTree.tostring(robot, encoding="unicode"), strict_check=False)[2]
     except (ElementTree.ParseError, UrdfException, ValueError) as error:
         raise ArmkitError(

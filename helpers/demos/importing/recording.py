@@ -109,8 +109,8 @@ class Recording:
     keypoints: Sequence[int] = ()
     notes: Sequence[str] = ()
     """How it was read, for the log."""
-    unmatched: int = 0
-    """The images that are left out, for want of a pose or another image at their time."""
+    warnings: Sequence[str] = ()
+    """What is left out of it."""
 
     @property
     def lenses(self) -> dict[str, Lens]:
@@ -139,8 +139,8 @@ class Source(ABC):
     path: Path
     episodes: Sequence[Path]
     """A name for each. One that is no file or folder of its own is `<the source's path>:<its name>`."""
-    guesses_gripper: bool
-    """Whether it chose the gripper's reading by itself, and was not told which way that opens."""
+    knows_gripper = False
+    """Whether more is known to mean wider in the gripper's reading."""
 
     @abstractmethod
     def describe(self) -> list[str]:

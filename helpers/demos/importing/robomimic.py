@@ -31,6 +31,7 @@ from armkit.helpers.demos.importing.recording import (
     checked_sentences,
     no_depth,
 )
+from armkit.helpers.demos.trajectory import MAX_FRAMES
 from armkit.helpers.errors import ArmkitError, listed, prefixed, unknown_choice
 from armkit.helpers.observation import MAX_JOINTS, Observation
 from armkit.helpers.rotations import pose_matrix
@@ -58,24 +59,20 @@ class RobomimicSource(Source):
             first = file["data"][names[0]]
             cameras = _camera_names(first)
             self._given, self._scales = given_cameras(flags, cameras), depth_scales(flags, cameras)
-            # robosuite's fingers start half closed, so only its commands tell a grasp from the start.
-            self._by_command = (
-                "model_file" in first.attrs and "actions" in first and "gripper_column" not in flags
-            )
-            self._arm = _arm_columns(flags, first["obs"], self._by_command)
-        self.guesses_gripper = not (self._by_command or "gripper_column" in flags or "gripper_range" in flags)
+            is_told = "gripper_column" in flags or "gripper_range" in flags
+            self._command = None if is_told else _gripper_command(first)
+            self.knows_gripper = self._command is not None
+            self._arm = _arm_columns(flags, first["obs"], by_command=self.knows_gripper)
 
     def describe(self) -> list[str]:
-        gripper = (
-            ["Gripper: the last number of each action"] if self._by_command else self._arm.gripper.describe()
-        )
+        gripper = [f"Gripper: number {self._command} of each action (--gripper-column)"]
         given = [line for camera in self._given.values() for line in camera.describe()]
         return [
             *self._split,
             f"Cameras: {', '.join(self._given)}",
             *given,
             *self._arm.hand.describe(),
-            *gripper,
+            *(self._arm.gripper.describe() if self._command is None else gripper),
         ]
 
     def open(self, episode: Path) -> Recording:
@@ -83,9 +80,10 @@ class RobomimicSource(Source):
             demo = file["data"][self._names[episode]]
             count = _frame_count(demo["obs"], list(self._given))
             arm = self._arm.read(NamedColumns(episode, count, partial(self._column, demo["obs"], count)))
-            if self._by_command:
+            if self._command is not None:
+                if len(commands := demo["actions"][:count, self._command]) < count - 1:
+                    raise ArmkitError(f"it has {len(commands)} actions for {count} images. Extract it again.")
                 # An observation shows the result of the action before it.
-                commands = demo["actions"][:count, -1]
                 arm["gripper_open"] = (np.r_[commands[0], commands[: count - 1]] <= 0).astype(float)
             if (fingers := arm.get("gripper_joint_positions")) is not None and fingers.shape[1] == 2:
                 arm["gripper_joint_positions"] = abs(fingers)  # A Panda's second finger reads below 0.
@@ -195,6 +193,15 @@ def _camera_names(demo: h5py.Group) -> list[str]:
             f"{error} robomimic's dataset_states_to_obs.py does so with --depth and --camera_names."
         )
     return names
+
+
+def _gripper_command(demo: h5py.Group) -> int | None:
+    """Its place in robosuite's actions. The fingers start half closed, so they alone would show a grasp."""
+    if "model_file" not in demo.attrs or "actions" not in demo or _FINGERS not in demo["obs"]:
+        return None
+    # After the arm's six or seven numbers, it is the first that is only ever 1 (close) or -1.
+    is_switch = (abs(demo["actions"][:MAX_FRAMES]) == 1).mean(axis=0) > 0.8
+    return next((place for place in range(6, len(is_switch)) if is_switch[place]), None)
 
 
 def _arm_columns(flags: Flags, obs: h5py.Group, by_command: bool) -> ArmColumns:

@@ -146,6 +146,10 @@ def _in_order(sequences: Sequence[ImageSequence], poses: Poses) -> NDArray[np.in
     return np.arange(len(poses))[:, None].repeat(len(sequences) + 1, axis=1)
 
 
+def unmatched_warning(images: int) -> list[str]:
+    return [f"left out for want of a match within --tolerance: {images} images."] if images else []
+
+
 def loses_too_many(matched: NDArray[np.bool_]) -> bool:
     return bool(matched.sum() < 2 or (~matched).sum() > max(_MOST_UNMATCHED * len(matched), 1))
 

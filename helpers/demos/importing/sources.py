@@ -21,6 +21,7 @@ def open_source(path: Path, flag_values: Mapping[str, Any]) -> Source:
         raise ArmkitError(f"{path} does not exist. Name the recordings' folder or file.")
     source = _open(path, flags := Flags(flag_values))
     flags.refuse_rest(source.kind)
+    source.knows_gripper |= "gripper_range" in flags
     return source
 
 

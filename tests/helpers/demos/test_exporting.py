@@ -40,7 +40,7 @@ def test_holes_widths_lenses_variations_odd_sizes_and_any_text_come_back(command
     for variation, sentences in ((3, []), (1, ['=wipe "the" café, {fast}', "clean it"])):
         frames = [
             {
-                key.replace("front", "cam/0"): value
+                key.replace("front", "depth/cam_rgb"): value
                 for key, value in (
                     frame | lens | {key: frame[key][:29, :39] for key in ("front_rgb", "front_depth")}
                 ).items()

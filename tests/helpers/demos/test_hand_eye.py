@@ -35,9 +35,11 @@ def test_five_centimetres_and_degrees_are_corrected_in_a_copy_despite_noise_and_
     commands, demos, tmp_path
 ):
     source = write_copy(demos, tmp_path / "wrong", knocked(extrinsics_of(demos[0]), seed=1), lag=1)
+    armkit.write_demo(source, observations(), task="stack_wine")
     before = contents(source)
     copies = armkit.load_demos(out := commands.result("calibrate", source, "--json"))
-    (row,) = json.loads(commands.printed.out)["cameras"]
+    row, unseen = json.loads(commands.printed.out)["cameras"]
+    assert unseen["refusal"] and not unseen["in_file"] and not unseen["changed"]
     assert cloud_error(demos[0], extrinsics_of(copies[3])) < 0.005 and contents(source) == before
     assert (
         row["correction_mm"] > 50
@@ -73,6 +75,7 @@ def test_a_right_calibration_and_a_wrist_camera_stay_as_they_are(commands, wine_
         (out / file.relative_to(wine_demos)).read_bytes() == file.read_bytes()
         for file in wine_demos.rglob("*.pkl")
     )
+    assert json.loads((out / "calibration.json").read_text())["wrist"]["mounted_on"] == "gripper"
     assert "only a fixed one" in commands.refusal(wine_demos, "rlbench.cameras=[wrist]", "calibrate")
 
 

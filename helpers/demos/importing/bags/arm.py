@@ -30,7 +30,6 @@ class BagArm:
             self.tool = tree.check_frame(tool, "--tool-link") if tool else tree.tool(first.frame_ids.values())
             self.base = tree.check_frame(base, "--base-link") if base else tree.root_of(self.tool)
         self._gripper = flags.group(GripperColumns)
-        self.guesses_gripper = "gripper_column" not in flags and "gripper_range" not in flags
         if "gripper_column" not in flags:
             fingers = first.joints.fingers(self._joints.names if self._joints else ())
             # One of two fingers may read below 0, where more is then narrower.
@@ -42,18 +41,23 @@ class BagArm:
         poses = [f"Poses: {self.tool} (--tool-link) in {self.base} (--base-link), from /tf"]
         return [*(self._joints.describe() if self._joints else poses), *self._gripper.describe()]
 
+    def fingers(self, contents: Contents) -> list[Series]:
+        return [contents.joints.series(name) for names in self._gripper.columns.values() for name in names]
+
     def measured(self, contents: Contents) -> list[Series]:
-        """All that has to cover the images' times."""
-        names = [name for each in self._gripper.columns.values() for name in each]
-        names += self._joints.names if self._joints else []
-        series = list(map(contents.joints.series, dict.fromkeys(names)))
+        """What the poses are computed from."""
         if self._joints:
-            return series
+            return list(map(contents.joints.series, self._joints.names))
         if not contents.tree.connects(self.tool, self.base):
             raise ArmkitError(
                 f"/tf does not lead from {self.base} to {self.tool}. Record /tf and /tf_static."
             )
-        return [*contents.tree.moving_between(self.tool, self.base), *series]
+        if not (edges := contents.tree.moving_between(self.tool, self.base)):
+            raise ArmkitError(
+                f"{self.tool} never moves in {self.base}, as when /tf stops before the arm starts. Record "
+                "it again, or check --tool-link and --base-link."
+            )
+        return edges
 
     def at(self, path: Path, contents: Contents, times: FloatArray) -> Observation:
         angles = np.compress(self._joints.chain.is_angle, self._joints.names).tolist() if self._joints else ()

@@ -14,15 +14,16 @@ from armkit.helpers.demos.importing.bags.bag import Bag, frame_name, open_bag
 from armkit.helpers.demos.importing.bags.joints import Joints
 from armkit.helpers.demos.importing.bags.matching import Stream
 from armkit.helpers.demos.importing.bags.messages import colour_pixels, depth_pixels
-from armkit.helpers.demos.importing.bags.topics import CameraTopics, image_topics
+from armkit.helpers.demos.importing.bags.topics import image_topics
 from armkit.helpers.demos.importing.bags.tree import Tree
+from armkit.helpers.demos.importing.cameras import CameraImages
 from armkit.helpers.demos.importing.recording import Decode, Images
 from armkit.helpers.demos.trajectory import MAX_FRAMES
 from armkit.helpers.errors import ArmkitError, prefixed, unknown_choice
 
 
 class Contents:
-    def __init__(self, bag: Bag, cameras: Sequence[CameraTopics], joint_topics: Sequence[str] | None) -> None:
+    def __init__(self, bag: Bag, cameras: Sequence[CameraImages], joint_topics: Sequence[str] | None) -> None:
         topics = [topic for camera in cameras for topic in (camera.depth, camera.colour)]
         for topic in set(topics) - set(image_topics(bag)):
             raise ArmkitError(f"it has no images in {topic}, as the first bag has. Import it on its own.")
@@ -54,7 +55,7 @@ class Contents:
 
 
 def image_jobs(
-    path: Path, cameras: Sequence[CameraTopics], chosen: Mapping[str, NDArray[np.intp]]
+    path: Path, cameras: Sequence[CameraImages], chosen: Mapping[str, NDArray[np.intp]]
 ) -> Iterator[Decode]:
     """`chosen` says which of each topic's messages is in each frame. Few are held at a time."""
     held: dict[tuple[str, int], Any] = {}
@@ -76,7 +77,7 @@ def image_jobs(
             yield partial(_decode, cameras, images)
 
 
-def _decode(cameras: Sequence[CameraTopics], images: Mapping[str, tuple[Any, str]]) -> list[Images]:
+def _decode(cameras: Sequence[CameraImages], images: Mapping[str, tuple[Any, str]]) -> list[Images]:
     pairs = ((images[camera.colour], images[camera.depth]) for camera in cameras)
     return [
         Images(colour_pixels(*colour), depth_pixels(*depth), colour[1], depth[1]) for colour, depth in pairs

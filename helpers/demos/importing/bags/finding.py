@@ -1,4 +1,4 @@
-"""Which files and folders are bags, told without opening them."""
+"""Which files and folders are bags."""
 
 import re
 from pathlib import Path
@@ -20,11 +20,16 @@ def find_bags(path: Path, levels: int = 2) -> list[Path]:
         is_bag = path.suffix in (".bag", *_ROS2_SUFFIXES) and not path.name.endswith(".orig.bag")
         return [path] if is_bag else []
     parts = [file for file in entries(path) if set(file.suffixes) & set(_ROS2_SUFFIXES)]
-    if parts and (path / _METADATA).exists():
+    if (path / _METADATA).is_file() and (parts or b"rosbag2_bagfile" in _start_of(path / _METADATA)):
         return [path]
     if parts and all(re.fullmatch(rf"{re.escape(path.name)}_\d+\..*", file.name) for file in parts):
         raise ArmkitError(f"{path} has no {_METADATA}, as when its recorder is cut off. {repair(path)}")
     return [bag for entry in entries(path) for bag in find_bags(entry, levels - 1)] if levels else []
+
+
+def _start_of(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        return opened.read(100)
 
 
 def repair(bag: Path) -> str:

@@ -48,6 +48,8 @@ class Joints:
     def fingers(self, arm: Sequence[str]) -> list[str]:
         """The joints of the one gripper, by their names."""
         names = [name for name in self._series if _FINGER.search(name) and name not in arm]
+        # A driver may give NaN for a joint that only mimics another.
+        names = [name for name in names if np.isfinite(self.series(name).values).all()] or names
         if not names:
             there = f"no joint is named like a finger: {listed(list(self._series), _MOST_LISTED)}"
             raise ArmkitError(

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.importing.bags.series import Series
-from armkit.helpers.demos.importing.sequences import TOLERANCE, loses_too_many, nearest
+from armkit.helpers.demos.importing.sequences import TOLERANCE, loses_too_many, nearest, unmatched_warning
 from armkit.helpers.errors import ArmkitError
 
 _LATEST_START = 3.0
 """Seconds. A recorder takes a while to find each topic, and the arm has usually not moved by then."""
+_SLOWEST_FINGERS = 0.5
 _OTHER_CLOCK = 0.5
 """Seconds by which two topics' delays may differ. More than that is no delay, but another clock."""
 _CLOCK_FIX = (
@@ -48,12 +49,13 @@ class Timing:
         )
 
     def frames(
-        self, images: Mapping[str, Stream], measured: Sequence[Series]
-    ) -> tuple[dict[str, NDArray[np.intp]], int]:
-        """For each image topic, which of its messages is in each frame; and how many images are left out.
+        self, images: Mapping[str, Stream], poses: Sequence[Series], fingers: Sequence[Series]
+    ) -> tuple[dict[str, NDArray[np.intp]], list[str]]:
+        """For each image topic, which of its messages is in each frame; and warnings of what is left out.
 
         The first topic sets the frames' times, unless another is clearly slower.
         """
+        measured = [*poses, *fingers]
         _check_clocks(
             {name: each.delay for name, each in images.items()} | {each.name: each.delay for each in measured}
         )
@@ -69,9 +71,14 @@ class Timing:
         for name, times in clocks.items():
             slack = self.tolerance if name in images else 1e-6
             is_inside &= (lead >= times[0] - slack) & (lead <= times[-1] + slack)
+        warnings, latest = [], max(clocks, key=lambda name: clocks[name][0])
+        if is_inside.any() and (lost := lead[is_inside][0] - lead[0]) > self.max_gap:
+            warnings.append(f"its first {lost:.2f} s are left out, since {latest} had not begun.")
         lead = lead[is_inside]
         for series in measured:
-            self._check_gaps(series, lead)
+            # Many grippers report only a few times a second.
+            is_slow = series in fingers and series.period < _SLOWEST_FINGERS
+            _check_gaps(series, lead, max(self.max_gap, 2 * series.period) if is_slow else self.max_gap)
         chosen, matched = {}, np.ones(len(lead), bool)
         for topic, (times, _) in images.items():
             chosen[topic] = nearest(times, lead)
@@ -82,7 +89,9 @@ class Timing:
                     f"within {self.tolerance:g} s, an image in {topic}. Raise --tolerance, or record them "
                     "in step."
                 )
-        return {topic: indices[matched] for topic, indices in chosen.items()}, int((~matched).sum())
+        return {topic: indices[matched] for topic, indices in chosen.items()}, warnings + unmatched_warning(
+            int((~matched).sum())
+        )
 
     def _check_images(self, topic: str, stream: Stream) -> None:
         steps = np.diff(stream.times)
@@ -93,14 +102,6 @@ class Timing:
             )
         if steps.max() > max(2 * self.max_gap, 3.5 * stream.period):
             raise _gap(topic, *stream.times[steps.argmax() :][:2])
-
-    def _check_gaps(self, series: Series, times: FloatArray) -> None:
-        after = series.times.searchsorted(times).clip(1, len(series.times) - 1)
-        starts, ends = series.times[after - 1], series.times[after]
-        # An image that is taken together with a sample needs no interpolation.
-        is_far = (ends - starts > self.max_gap + 1e-6) & (np.minimum(times - starts, ends - times) > 1e-3)
-        if is_far.any():
-            raise _gap(series.name, starts[is_far][0], ends[is_far][0])
 
     def _check_ends(self, clocks: Mapping[str, FloatArray], period: float) -> None:
         """The end of a demo is its last keypoint, so hardly any of it may be lost."""
@@ -132,3 +133,12 @@ def _gap(name: str, start: float, end: float) -> ArmkitError:
         f"{name} has a gap from {start:.2f} to {end:.2f} s. Record it again, or raise --max-gap if the arm "
         "was still then."
     )
+
+
+def _check_gaps(series: Series, times: FloatArray, longest: float) -> None:
+    after = series.times.searchsorted(times).clip(1, len(series.times) - 1)
+    starts, ends = series.times[after - 1], series.times[after]
+    # An image that is taken together with a sample needs no interpolation.
+    is_far = (ends - starts > longest + 1e-6) & (np.minimum(times - starts, ends - times) > 1e-3)
+    if is_far.any():
+        raise _gap(series.name, starts[is_far][0], ends[is_far][0])

@@ -1,5 +1,6 @@
 """The pixels of `Image` and `CompressedImage` messages, and the intrinsics of `CameraInfo`."""
 
+import re
 import struct
 from typing import Any
 
@@ -37,6 +38,8 @@ def encoding_of(message: Any) -> str:
 def kind_of(topic: str, message: Any) -> str | None:
     """Whether it is "colour" or "depth". None for infrared and other images."""
     encoding, is_named_depth = encoding_of(message), "depth" in topic.lower()
+    if re.search("confidence|disparity", topic.lower()):
+        return None
     if encoding in _DEPTH:
         return "depth" if is_named_depth or encoding != "mono16" else None
     if encoding in _COLOUR:

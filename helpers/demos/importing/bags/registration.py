@@ -1,7 +1,7 @@
 """Depth from one sensor, as a colour camera beside it would have measured it."""
 
 import math
-from functools import cached_property
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -31,7 +31,7 @@ class Registration:
                     self._topic, *depth.shape[::-1], *self._depth.size or (0, 0)
                 )
             )
-        points = self._rays * depth.ravel()
+        points = _rays(self) * depth.ravel()
         points += self._projection[:, 3:].astype(np.float32)
         columns, rows, inverse = points
         inverse[(depth.ravel() == 0) | (inverse < 1e-3)] = np.inf
@@ -51,8 +51,7 @@ class Registration:
         nearest[nearest == 0] = np.inf
         return np.reciprocal(nearest)
 
-    @cached_property
-    def _rays(self) -> FloatArray:
+    def rays(self) -> FloatArray:
         """(3, pixels): a metre along each depth pixel's ray, in homogeneous colour pixels."""
         matrix, lens, (width, height) = self._depth.matrix, self._depth.lens, self._depth.size or (0, 0)
         pixels = np.stack(np.meshgrid(np.arange(float(width)), np.arange(float(height))), -1).reshape(-1, 2)
@@ -61,3 +60,9 @@ class Registration:
             pixels = undistort(pixels[:, None], matrix, np.array(lens.coefficients), P=matrix)[:, 0]
         rays = self._projection[:, :3] @ np.linalg.inv(matrix) @ np.c_[pixels, np.ones(len(pixels))].T
         return rays.astype(np.float32)
+
+
+@lru_cache(maxsize=4)
+def _rays(registration: Registration) -> FloatArray:
+    """Cached here, since each bag's `Registration` is kept until the import ends."""
+    return registration.rays()

@@ -14,6 +14,8 @@ from armkit.helpers.spaces import Pose
 
 _BATCH = 2048
 """Samples that are gathered before those that are not needed are dropped."""
+_STALE = 1.0
+"""Seconds before the recording began. An older sample is a latched one, and says nothing of the motion."""
 
 
 class Series:
@@ -24,9 +26,10 @@ class Series:
         self._numbers, self._limit = array("d"), _BATCH * self._width
         self.delay = 0.0
         """How long after its stamp the latest sample was recorded."""
+        self._count = 0
 
     def add(self, time: float, received: float, values: Iterable[float]) -> None:
-        self.delay = received - time
+        self.delay, self._count = received - time, self._count + 1
         self._numbers.append(time)
         self._numbers.extend(values)
         if len(self._numbers) > self._limit:
@@ -40,6 +43,11 @@ class Series:
     @property
     def values(self) -> FloatArray:
         return self._rows[:, 1:]
+
+    @property
+    def period(self) -> float:
+        """The mean seconds between samples."""
+        return float(np.ptp(self.times)) / self._count
 
     @property
     def is_constant(self) -> bool:
@@ -70,6 +78,8 @@ class Series:
     def _needed_rows(self) -> FloatArray:
         """In the order of time. Of samples with one stamp, the last is kept."""
         rows = np.array(self._numbers).reshape(-1, self._width)[::-1]
+        if (is_recent := rows[:, 0] > -_STALE).any():
+            rows = rows[is_recent]
         times, order = np.unique(rows[:, 0], return_index=True)
         after = times.searchsorted(self._wanted)
         return rows[order[np.unique(np.r_[0, after - 1, after, len(times)].clip(0, len(times) - 1))]]

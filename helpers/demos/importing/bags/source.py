@@ -15,13 +15,16 @@ from armkit.helpers.demos.importing.bags.matching import Timing
 from armkit.helpers.demos.importing.bags.messages import intrinsics_of
 from armkit.helpers.demos.importing.bags.registration import Registration
 from armkit.helpers.demos.importing.bags.series import Series
-from armkit.helpers.demos.importing.bags.topics import CameraTopics, find_cameras, info_topic
+from armkit.helpers.demos.importing.bags.topics import find_cameras, info_topic, other_depth_topics
 from armkit.helpers.demos.importing.cameras import (
     CALIBRATION_FILES,
+    CameraImages,
     depth_scales,
     given_cameras,
+    named_cameras,
     no_calibration,
 )
+from armkit.helpers.demos.importing.extrinsics import AXES
 from armkit.helpers.demos.importing.flags import Flags
 from armkit.helpers.demos.importing.intrinsics import Intrinsics
 from armkit.helpers.demos.importing.recording import CameraTrack, Recording, Source, check_speed, sentences_in
@@ -36,20 +39,21 @@ class BagSource(Source):
         self.path, self.episodes = bags[0] if len(bags) == 1 and path.is_file() else path, bags
         self._timing, self._joint_topics = flags.group(Timing), flags.take("joint_topics")
         self._open_bag = partial(open_bag, use_stamps=self._timing.clock == "stamps")
+        beside = child(path, *CALIBRATION_FILES) or child(bags[0].parent, *CALIBRATION_FILES)
         with prefixed(str(bags[0])), self._open_bag(bags[0]) as bag:
-            self._cameras = find_cameras(bag, flags.take("camera"))
+            self._cameras = find_cameras(bag, named_cameras(flags))
+            self._wants_every_camera = "camera" not in flags
             names = [camera.name for camera in self._cameras]
-            self._given = given_cameras(flags, names, child(path, *CALIBRATION_FILES))
+            self._given = given_cameras(flags, names, beside)
             self._scales = depth_scales(flags, names)
             first = Contents(bag, self._cameras, self._joint_topics)
             self._arm = BagArm(flags, first)
             # Kept, since they are small, and reading a fast /tf again would take as long as the images do.
             self._recordings = {bags[0]: self._read(bags[0], bag, first)}
-        self.guesses_gripper = self._arm.guesses_gripper
 
     def describe(self) -> list[str]:
         return [
-            *(f"Camera {each.name}: {each.colour} and {each.depth} (--camera)" for each in self._cameras),
+            *(camera.describe() for camera in self._cameras),
             *(line for camera in self._given.values() for line in camera.describe()),
             *self._arm.describe(),
             self._timing.describe(),
@@ -65,7 +69,17 @@ class BagSource(Source):
     def _read(self, path: Path, bag: Bag, contents: Contents) -> Recording:
         measured = self._arm.measured(contents)
         measured += [edge for camera in self._cameras for edge in self._moving_mounts(camera, contents)]
-        chosen, unmatched = self._timing.frames(contents.streams, measured)
+        chosen, warnings = self._timing.frames(contents.streams, measured, self._arm.fingers(contents))
+        if self._wants_every_camera and (others := other_depth_topics(bag, self._cameras)):
+            warnings.append(f"{', '.join(others)} is left out, since the first bag has no such camera.")
+        frames = [
+            contents.frame_ids[each.colour] for each in self._cameras if not self._given[each.name].extrinsics
+        ]
+        if len(set(frames)) < len(frames):
+            raise ArmkitError(
+                f"two cameras are in the frame {max(frames, key=frames.count)}, so /tf cannot place both. "
+                "Give their extrinsics with --calibration."
+            )
         # Points are placed by the time of their depth image, and the arm by that of the first camera's.
         times = [contents.streams[camera.depth].times[chosen[camera.depth]] for camera in self._cameras]
         arm = self._arm.at(path, contents, times[0])
@@ -84,17 +98,17 @@ class BagSource(Source):
             notes=[
                 f"Depth is registered to the colour of {track.name}" for track in tracks if track.register
             ],
-            unmatched=unmatched,
+            warnings=warnings,
         )
 
-    def _moving_mounts(self, camera: CameraTopics, contents: Contents) -> list[Series]:
+    def _moving_mounts(self, camera: CameraImages, contents: Contents) -> list[Series]:
         frame = contents.frame_ids[camera.colour]
         if self._given[camera.name].extrinsics or not (anchor := self._arm.anchor_of(contents, frame)):
             return []
         return contents.tree.moving_between(frame, anchor)
 
     def _track(
-        self, bag: Bag, contents: Contents, camera: CameraTopics, times: FloatArray, poses: FloatArray
+        self, bag: Bag, contents: Contents, camera: CameraImages, times: FloatArray, poses: FloatArray
     ) -> CameraTrack:
         frame, depth_frame = (contents.frame_ids[topic] for topic in (camera.colour, camera.depth))
 
@@ -128,11 +142,9 @@ class BagSource(Source):
                 f"{camera.depth} is in {depth_frame} and its colour in {frame}, and the bag has {lacking}. "
                 "Record that and /tf_static, or depth that is aligned to the colour."
             )
-        between = (
-            np.linalg.inv(colour.offset)
-            @ contents.tree.lookup(depth_frame, frame, times[:1])[0]
-            @ depth.offset
-        )
+        axes = AXES[given.conventions.camera_axes or "opencv"]
+        frames = contents.tree.lookup(depth_frame, frame, times[:1])[0]
+        between = np.linalg.inv(axes @ colour.offset) @ frames @ axes @ depth.offset
         return replace(track, register=Registration(camera.depth, depth, colour, between))
 
 

@@ -3,12 +3,11 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from armkit.helpers.demos.importing.bags.bag import Bag, frame_name
 from armkit.helpers.demos.importing.bags.messages import encoding_of, kind_of
-from armkit.helpers.demos.importing.cameras import UNNAMED
+from armkit.helpers.demos.importing.cameras import UNNAMED, CameraImages
 from armkit.helpers.demos.importing.recording import no_depth
 from armkit.helpers.errors import ArmkitError, listed, unknown_choice
 
@@ -16,27 +15,18 @@ _TRANSPORT = re.compile(r"/(compressed|compressedDepth)$")
 _MOST_LISTED = 20
 
 
-@dataclass(frozen=True)
-class CameraTopics:
-    name: str
-    colour: str
-    depth: str
-
-
 def image_topics(bag: Bag) -> list[str]:
     return bag.topics("Image", "CompressedImage")
 
 
-def find_cameras(bag: Bag, named: Sequence[Sequence[str]] | None) -> list[CameraTopics]:
+def find_cameras(bag: Bag, named: Sequence[CameraImages]) -> list[CameraImages]:
     """Those of `--camera`, or else each depth topic with the colour topic that shares its namespace."""
     topics = image_topics(bag)
     if named:
         by_path = {topic.strip("/"): topic for topic in topics}
-        if len({name for name, _, _ in named}) < len(named):
-            raise ArmkitError("--camera gives one name twice. Give each camera its own.")
         for topic in (topic for _, *pair in named for topic in pair if topic.strip("/") not in by_path):
             raise unknown_choice("image topic", topic, topics)
-        return [CameraTopics(name, *(by_path[topic.strip("/")] for topic in pair)) for name, *pair in named]
+        return [CameraImages(name, *(by_path[topic.strip("/")] for topic in pair)) for name, *pair in named]
     # A topic that was recorded both raw and compressed is one choice.
     topics = [each for each in topics if not (_TRANSPORT.search(each) and _TRANSPORT.sub("", each) in topics)]
     firsts = {topic: bag.first(topic) for topic in topics}
@@ -53,7 +43,18 @@ def find_cameras(bag: Bag, named: Sequence[Sequence[str]] | None) -> list[Camera
             f"it is unclear which images make a camera, among {there}. Name each camera and its topics, as "
             f"in --camera front {(colours or ['COLOUR'])[0]} {depths[0]}"
         )
-    return [CameraTopics(name, *pair) for name, pair in zip(names, pairs, strict=True)]
+    return [CameraImages(name, *pair) for name, pair in zip(names, pairs, strict=True)]
+
+
+def other_depth_topics(bag: Bag, cameras: Sequence[CameraImages]) -> list[str]:
+    """Those outside the namespace of each camera."""
+    spaces = [_namespace(camera.colour, camera.depth) for camera in cameras]
+    others = [
+        topic
+        for topic in image_topics(bag)
+        if not any(_namespace(topic, topic)[: len(each)] == each for each in spaces)
+    ]
+    return [topic for topic in others if kind_of(topic, bag.first(topic)) == "depth"]
 
 
 def info_topic(bag: Bag, image_topic: str, frame: str) -> str | None:

@@ -17,6 +17,7 @@ _TOOL = re.compile(
     r"(^|[_/])(tcp|tool\d*|ee|eef|end_?effector|grasp\w*|gripper_frame|pinch)($|_)", re.IGNORECASE
 )
 _HAND = re.compile(r"(^|[_/])(hand|gripper)(_link)?$", re.IGNORECASE)
+_NOT_MEASURED = re.compile(r"target|goal|desired|command|cmd|marker|camera|pose", re.IGNORECASE)
 _MOST_LISTED = 40
 
 
@@ -88,7 +89,16 @@ class Tree:
                 "nothing moves in /tf, so it has no poses of the gripper. Record /tf and /tf_static, or give "
                 "--urdf and --tool-link to use the joint angles."
             )
-        named = list(filter(_TOOL.search, moving)) or list(filter(_HAND.search, moving))
+        tools, hands = (
+            [frame for frame in moving if kind.search(frame) and not _NOT_MEASURED.search(frame)]
+            for kind in (_TOOL, _HAND)
+        )
+        # A tool's frame is preferred to that of the hand that it is fixed to.
+        named = tools + [
+            hand
+            for hand in hands
+            if hand not in tools and not any(self._is_rigid(hand, tool) for tool in tools)
+        ]
         if len(choices := named or moving) > 1:
             raise ArmkitError(
                 "several frames may be the gripper's: "
@@ -96,6 +106,9 @@ class Tree:
                 "the one between the fingertips with --tool-link."
             )
         return choices[0]
+
+    def _is_rigid(self, one: str, other: str) -> bool:
+        return self.connects(one, other) and not self.moving_between(one, other)
 
     def _lineage(self, frame: str, *, check: bool = True) -> list[str]:
         """The frame and its ancestors."""

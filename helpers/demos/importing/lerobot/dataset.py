@@ -1,6 +1,7 @@
 """The files of a LeRobot data set: its description, its list of episodes, and their rows."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -117,7 +118,8 @@ class Dataset:
         check_length(episode.length)
         with _reading(episode.data):
             table = pa.Table.from_batches(self._rows(episode, keys, None))
-            return {key: _flat(table[key].combine_chunks()).reshape(episode.length, -1) for key in keys}
+            shapes = {key: (episode.length, math.prod(self.info.features[key].shape)) for key in keys}
+            return {key: _flat(table[key].combine_chunks()).reshape(shapes[key]) for key in keys}
 
     def cells(self, episode: Episode, key: str) -> Iterator[Any]:
         """The images that are kept in the table, a few at a time: each an encoded file or an array."""

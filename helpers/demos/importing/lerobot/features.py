@@ -3,17 +3,16 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from armkit.helpers.demos.importing.cameras import UNNAMED
+from armkit.helpers.demos.importing.cameras import UNNAMED, CameraImages
 from armkit.helpers.demos.importing.columns import ArmColumns, GripperColumns, PoseColumns
 from armkit.helpers.demos.importing.flags import Flags
 from armkit.helpers.demos.importing.kinematics import Chain, joint_columns
 from armkit.helpers.demos.importing.lerobot.dataset import Feature
 from armkit.helpers.demos.importing.recording import no_depth
-from armkit.helpers.demos.lerobot_format import JOINT_FEATURES, STATE, calibration_feature, feature_safe
-from armkit.helpers.errors import ArmkitError, listed
+from armkit.helpers.demos.lerobot_format import IMAGES, JOINT_FEATURES, STATE, calibration_feature
+from armkit.helpers.errors import ArmkitError, listed, unknown_choice
 from armkit.helpers.observation import MAX_JOINTS
 
 _FILLER = re.compile(
@@ -26,51 +25,48 @@ _ROTATIONS = {
 _MOST_LISTED = 40
 
 
-@dataclass(frozen=True)
-class CameraFeatures:
-    name: str
-    colour: str
-    depth: str
-    intrinsics: str | None
-    extrinsics: str | None
-
-
-def find_cameras(
-    features: Mapping[str, Feature], named: Sequence[Sequence[str]] | None
-) -> list[CameraFeatures]:
+def find_cameras(features: Mapping[str, Feature], named: Sequence[CameraImages]) -> Sequence[CameraImages]:
     """Those of `--camera`, or else each depth feature with the colour feature that is named like it."""
-    depths = [key for key, feature in features.items() if _is_depth(key, feature)]
-    colours = [key for key, feature in features.items() if feature.is_image and key not in depths]
-    if not depths and not named:
+    images = [key for key, feature in features.items() if _is_grid(feature)]
+    for key in (key for camera in named for key in (camera.colour, camera.depth) if key not in images):
+        raise unknown_choice("feature with images", key, images)
+    if named:
+        return named
+    marked = [key for key in images if features[key].about("is_depth_map")]
+    depths = marked or [key for key in images if "depth" in key.lower()]
+    colours = [key for key in images if features[key].is_image and key not in depths]
+    if not depths:
         raise no_depth(listed(colours, _MOST_LISTED))
-    cameras = list(named or ())
-    for depth in depths if not named else ():
+    cameras: dict[str, CameraImages] = {}
+    for depth in depths:
         # As LeRobot's robots name them, or else by what is left of the names without words such as "images".
-        alike = [key for key in colours if f"{key}_depth" == depth] or [
-            key for key in colours if _stem(key) == _stem(depth)
-        ]
-        if len(alike := alike or (colours if len(depths) == 1 else [])) != 1:
+        alike = [key for key in colours if f"{key}_depth" == depth]
+        alike = alike or [key for key in colours if _stem(key) == _stem(depth)]
+        alike = alike or (colours if len(depths) == 1 else [])
+        if len(alike) != 1 or (name := _camera_name(alike[0], depth)) in cameras:
             raise ArmkitError(
                 f"it is unclear which colour belongs to {depth}, among "
                 f"{listed(colours, _MOST_LISTED) or 'none'}. Name each camera and its features, as in "
                 f"--camera front {(colours or ['COLOUR'])[0]} {depth}"
             )
-        cameras.append((_camera_name(alike[0]), alike[0], depth))
-    for key in (key for _, *keys in cameras for key in keys if key not in features):
-        raise ArmkitError(
-            f"it has no feature {key}. Its images are {listed(colours + depths, _MOST_LISTED)}."
-        )
-    if len({name for name, _, _ in cameras}) < len(cameras):
-        raise ArmkitError("two cameras have one name. Give each its own, with --camera NAME COLOUR DEPTH.")
-    return [
-        CameraFeatures(
-            name,
-            colour,
-            depth,
-            *(_calibration(features, colour, part, len(cameras)) for part in ("intrinsic", "extrinsic")),
-        )
-        for name, colour, depth in cameras
-    ]
+        cameras[name] = CameraImages(name, alike[0], depth)
+    return list(cameras.values())
+
+
+def calibration_features(
+    features: Mapping[str, Feature], camera: CameraImages, is_alone: bool
+) -> dict[str, str]:
+    """The camera's "intrinsics" and "extrinsics", where the data set has them."""
+    found = {}
+    for part in ("intrinsics", "extrinsics"):
+        keys = [key for key, feature in features.items() if part[:-1] in key.lower() and feature.is_numeric]
+        own = [key for key in keys if key == calibration_feature(camera.colour.removeprefix(IMAGES), part)]
+        own = own or [
+            key for key in keys if _stem(key) == _stem(camera.colour) or (is_alone and not _stem(key))
+        ]
+        if len(own) == 1:
+            found[part] = own[0]
+    return found
 
 
 class ColumnNames:
@@ -163,25 +159,16 @@ def _names(feature: Feature, size: int) -> Sequence[str | None]:
     return names if is_usable else [None] * size
 
 
-def _is_depth(key: str, feature: Feature) -> bool:
-    if feature.is_image and feature.about("is_depth_map"):
-        return True
-    is_grid = feature.is_image or (feature.is_numeric and sum(side > 4 for side in feature.shape) == 2)
-    return is_grid and "depth" in key.lower()
+def _is_grid(feature: Feature) -> bool:
+    return feature.is_image or (feature.is_numeric and sum(side > 4 for side in feature.shape) == 2)
 
 
 def _stem(key: str) -> str:
     return re.sub(r"[._]+", "_", _FILLER.sub("", key.lower())).strip("_")
 
 
-def _camera_name(colour: str) -> str:
+def _camera_name(colour: str, depth: str) -> str:
     name = re.sub(r"^observation\.(images?(\.|$))?", "", colour)
-    return re.sub(r"[._](rgb|colou?r|image)$", "", name).replace("%2F", "/") or UNNAMED
-
-
-def _calibration(features: Mapping[str, Feature], colour: str, part: str, cameras: int) -> str | None:
-    if (ours := calibration_feature(feature_safe(_camera_name(colour)), f"{part}s")) in features:
-        return ours
-    keys = [key for key, feature in features.items() if part in key.lower() and feature.is_numeric]
-    own = [key for key in keys if _stem(key) == _stem(colour) or (cameras == 1 and not _stem(key))]
-    return own[0] if len(own) == 1 else None
+    if depth != f"{colour}_depth":
+        name = re.sub(r"[._](rgb|colou?r|image)$", "", name)
+    return name.replace("%2F", "/") or UNNAMED

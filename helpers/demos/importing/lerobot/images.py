@@ -42,7 +42,7 @@ def depth_scale(feature: Feature) -> float | None:
 
 def check_depth_video(key: str, feature: Feature) -> None:
     if feature.dtype == "video" and not (
-        feature.about("is_depth_map") and "12" in feature.about("pix_fmt", "12")
+        feature.about("is_depth_map") and "12" in str(feature.about("pix_fmt", 12))
     ):
         raise _only_a_picture(key)
 

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from armkit.helpers.camera import FloatArray, is_rigid
 from armkit.helpers.demos.importing.cameras import (
     CALIBRATION_FILES,
+    CameraImages,
     depth_scales,
     given_cameras,
+    named_cameras,
     no_calibration,
 )
 from armkit.helpers.demos.importing.columns import NamedColumns
@@ -22,9 +24,9 @@ from armkit.helpers.demos.importing.flags import Flags
 from armkit.helpers.demos.importing.intrinsics import FOCAL_KEYS, Intrinsics, read_intrinsics
 from armkit.helpers.demos.importing.lerobot.dataset import Dataset, Episode, check_present
 from armkit.helpers.demos.importing.lerobot.features import (
-    CameraFeatures,
     ColumnNames,
     arm_columns,
+    calibration_features,
     find_cameras,
 )
 from armkit.helpers.demos.importing.lerobot.images import Job, check_depth_video, depth_scale, image_jobs
@@ -53,28 +55,28 @@ class LeRobotSource(Source):
         self.path, self._dataset = path, Dataset(path)
         features = self._dataset.info.features
         with prefixed(str(path)):
-            self._cameras = find_cameras(features, flags.take("camera"))
+            self._cameras = find_cameras(features, named_cameras(flags))
             names = [camera.name for camera in self._cameras]
             beside = child(path / "meta", *CALIBRATION_FILES) or child(path, *CALIBRATION_FILES)
             self._given, self._scales = given_cameras(flags, names, beside), depth_scales(flags, names)
+            self._own = {
+                each.name: calibration_features(features, each, len(names) == 1) for each in self._cameras
+            }
             for camera in self._cameras:
                 check_depth_video(camera.depth, features[camera.depth])
-                given = self._given[camera.name]
-                if lacking := [
-                    part for part in _PARTS if not (getattr(camera, part) or getattr(given, part))
-                ]:
+                given, own = self._given[camera.name], self._own[camera.name]
+                if lacking := [part for part in _PARTS if not (part in own or getattr(given, part))]:
                     raise no_calibration(camera.name, " or ".join(lacking))
             self._names = ColumnNames(features)
             self._arm = arm_columns(flags, self._names)
-        # What armkit exported has more for wider, whichever way its demos start.
         self._is_ours = KEYPOINT in self._names.sizes and VARIATION in self._names.sizes
-        self.guesses_gripper = not (self._is_ours or "gripper_column" in flags or "gripper_range" in flags)
+        self.knows_gripper = self._is_ours
         self._episodes = {Path(f"{path}:episode_{each.index}"): each for each in self._dataset.episodes()}
         self.episodes = list(self._episodes)
 
     def describe(self) -> list[str]:
         return [
-            *(f"Camera {each.name}: {each.colour} and {each.depth} (--camera)" for each in self._cameras),
+            *(camera.describe() for camera in self._cameras),
             *(line for camera in self._given.values() for line in camera.describe()),
             *self._arm.describe(),
         ]
@@ -108,7 +110,7 @@ class LeRobotSource(Source):
     @cached_property
     def _numeric_keys(self) -> list[str]:
         keys = [self._names.places[name][0] for names in self._arm.columns.values() for name in names]
-        keys += [getattr(camera, part) for camera in self._cameras for part in _PARTS]
+        keys += [key for own in self._own.values() for key in own.values()]
         keys += [JOINT_FEATURES["joint_positions"], KEYPOINT, VARIATION, "task_index"]
         return [key for key in dict.fromkeys(keys) if key in self._names.sizes]
 
@@ -123,13 +125,13 @@ class LeRobotSource(Source):
             return entry.tasks
         return [", then ".join(str(self._tasks.get(index) or "").rstrip(". ") for index in indices)]
 
-    def _track(self, camera: CameraFeatures, numbers: Numbers, poses: FloatArray) -> CameraTrack:
-        features = self._dataset.info.features
+    def _track(self, camera: CameraImages, numbers: Numbers, poses: FloatArray) -> CameraTrack:
+        features, own = self._dataset.info.features, self._own[camera.name]
         track = self._given[camera.name].track(
             poses,
             self._scales.get(camera.name, depth_scale(features[camera.depth])),
-            partial(_intrinsics, camera.intrinsics or "", numbers),
-            partial(_extrinsics, camera.extrinsics or "", numbers),
+            lambda: _intrinsics(own["intrinsics"], numbers),
+            lambda: _extrinsics(own["extrinsics"], numbers),
         )
         if not (lens := features[camera.colour].about(LENS_KEY)):
             return track

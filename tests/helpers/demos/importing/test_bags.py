@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import Camera
+from armkit.helpers.demos.checks.mistakes import ROS_AXES
 from armkit.helpers.demos.importing.bags.registration import Registration
 from armkit.helpers.demos.importing.bags.series import Series
 from armkit.helpers.demos.importing.intrinsics import Intrinsics
@@ -151,6 +152,8 @@ def test_a_calibration_file_may_replace_only_the_extrinsics(commands, bag, tmp_p
     (tmp_path / "better.json").write_text(f'{{"extrinsics": {CAMERA.extrinsics.tolist()}}}')
     path = bag([*without("/tf_static"), ros.transform(0, "base", "optical", np.eye(4), "/tf_static")])
     assert_same(commands.imported(path, f"--calibration {tmp_path}/better.json")[0], FRAMES)
+    (tmp_path / "better.json").rename(path.parent / "calibration.json")
+    assert_same(commands.imported(path)[0], FRAMES)
 
 
 def test_choices_are_listed_with_their_flags(commands, bag):
@@ -169,6 +172,9 @@ def test_a_gripper_that_closes_upwards_is_never_read_backwards(commands, bag):
         for i, each in enumerate(FRAMES)
     ]
     path = bag([*without("/joint_states"), *fingers])
+    starts_closed = [ros.joints(PERIOD * i, {"finger_joint": 0.7 * (i < 9)}) for i in range(20)]
+    bag([*without("/joint_states"), *starts_closed], "take2")
+    assert "1 of 2 episodes" in commands.refusal(path.parent, "--gripper-joint finger_joint")
     assert "0 to 0.7" in commands.refusal(path) and "--gripper-range" in commands.said
     assert_same(commands.imported(path, "--gripper-range 0.8 0")[0], FRAMES)
 
@@ -196,6 +202,40 @@ def test_a_fault_is_named_and_imports_nothing(commands, bag, sent, cause):
     assert cause in said and "take1" in said
 
 
+def test_a_tf_that_stops_before_the_arm_moves_and_a_bag_without_its_data_are_named(commands, bag):
+    bag(SENT)
+    path = bag(without("/tf", 0.05), "take2")
+    assert "take2: tool0 never moves in base" in commands.refusal(path.parent)
+    next(path.glob("*.mcap")).unlink()
+    assert "take2: the bag is cut off" in commands.refusal(path.parent)
+
+
+def test_what_real_stacks_add_does_no_harm(commands, bag):
+    """A commanded frame, a confidence map, a latched message, a NaN in a mimic joint, and slow fingers."""
+    extra = [ros.transform(PERIOD * i, "base", "ee_target", np.r_[i, 0, 0, 0, 0, 0, 1]) for i in range(20)]
+    extra.append(ros.image(0, "/camera/confidence/confidence_map", "optical", np.ones((30, 40)), "32FC1"))
+    for time in (-30, *np.arange(0.3, 2.2, 0.3)):
+        extra.append(
+            ros.joints(time, {"finger": 0.04 * (time < 1), "knuckle": np.nan})._replace(time=max(time, 0))
+        )
+    (demo,) = commands.imported(bag([*without("/joint_states"), *extra]))
+    assert_allclose(demo.positions, [frame["gripper_pose"][:3] for frame in FRAMES[3:]])
+    assert demo.gripper.is_open[:7].all() and not demo.gripper.is_open[9:].any()
+
+
+def test_a_late_start_and_a_later_bags_camera_are_warned_of(commands, bag):
+    bag(SENT)
+    side = ros.camera_messages(FRAMES, topics=("/side/rgb/image", "/side/depth/image"), optical="side")
+    commands.imported(bag([*without("/joint_states", 0, 0.35), *side], "take2").parent)
+    assert "first 0.40 s are left out, since finger_left" in commands.said
+    assert "/side/depth/image is left out" in commands.said
+
+
+def test_images_that_are_stamped_in_a_links_axes_are_read_with_a_flag(commands, bag):
+    link = ros.transform(0, "base", "optical", CAMERA.extrinsics @ np.linalg.inv(ROS_AXES), "/tf_static")
+    assert_same(commands.imported(bag([*without("/tf_static"), link]), "--camera-axes ros")[0], FRAMES)
+
+
 def test_another_clock_is_named_and_can_be_ignored(commands, bag):
     sent = [
         each._replace(fields=each.fields | {"header": ros.header(each.time - 37, "optical")})
@@ -218,9 +258,7 @@ def test_a_bag_that_is_cut_off_stops_the_whole_import(commands, bag, storage):
     assert "take2" in said and "cut off" in said and "reindex" in said
 
 
-@pytest.mark.parametrize(
-    "flag", ["--position-unit mm", "--split train", "--match order", "--extrinsics-unit mm"]
-)
+@pytest.mark.parametrize("flag", ["--position-unit mm", "--split train", "--match order"])
 def test_another_sources_flag_is_refused(commands, bag, flag):
     assert "would not be used" in commands.refusal(bag(SENT), flag) and flag.split()[0] in commands.said
 

@@ -99,6 +99,10 @@ def test_a_bad_file_is_named(commands, root, name, fault):
         (lambda info: info.update(codebase_version="v1.6"), "reads 2 and 3"),
         (lambda info: info.update(data_path="../other.parquet"), "outside it"),
         (lambda info: info.update(total_episodes=10**6), "over 100,000 episodes"),
+        (
+            lambda info: info["features"]["observation.intrinsics.front"].update(shape=[4]),
+            "cut off or damaged",
+        ),
         (lambda info: info.update(fps=20), "lacks frame 1"),
     ],
 )

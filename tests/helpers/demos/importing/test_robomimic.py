@@ -60,7 +60,7 @@ def test_robosuites_grip_site_pixel_centres_and_gripper_commands(commands, path,
             "extrinsics": first["front_camera_extrinsics"] @ np.linalg.inv(site),
         }
         demo.attrs.update(model_file=MODEL, camera_info=json.dumps({name: stored}, default=np.ndarray.tolist))
-        demo["actions"] = np.outer([-1] * 5 + [1] * 7, np.ones(7))
+        demo["actions"] = np.c_[np.zeros((12, 6)), [-1] * 5 + [1] * 7, np.zeros(12), -np.ones(12)]
         demo["obs/robot0_gripper_qpos"][0] = 0.01, -0.01
         if has_site:
             demo["obs/robot0_eef_quat_site"] = sites.as_quat()
