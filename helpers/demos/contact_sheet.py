@@ -1,6 +1,7 @@
 """A picture of demos: their keypoints, pixel targets and the gripper's path, drawn into their images."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -14,6 +15,7 @@ from armkit.helpers.drawing import INK, join_images, text_line
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically, writing
 from armkit.helpers.spaces import Action
+from armkit.helpers.threads import in_order
 
 Image = NDArray[np.uint8]
 _MOST_ROWS = 40
@@ -52,9 +54,8 @@ def draw_contact_sheet(demos: Iterable[tuple[Demo, list[int]]], out_png: Path, *
 
 def _row(demo: Demo, keypoints: list[int], camera: str) -> Image:
     shown = keypoints[:_MOST_KEYPOINTS]
-    tiles = [
-        _tile(demo, camera, frame, target) for frame, target in zip([0, *shown], [*shown, None], strict=True)
-    ]
+    steps = zip([0, *shown], [*shown, None], strict=True)
+    tiles = list(in_order(partial(_tile, demo, camera, frame, target) for frame, target in steps))
     title = f"{demo.task}, variation {demo.variation}, {demo.path.name}, {camera}"
     if shown != keypoints:
         title += f" (first {len(shown)} of {len(keypoints)} keypoints)"

@@ -70,11 +70,11 @@ def inspect_demos(
     advice: Mapping[Cause, str] | None = None,
     tick: Callable[[], None] = lambda: None,
     just_written: bool = False,
-    fit_cameras: bool = True,
+    each_alone: bool = False,
 ) -> dict[str, Any]:
     """Decode every frame and describe each episode. The error names all that are broken.
 
-    Demos that were `just_written` need no decoding. `fit_cameras` looks for extrinsics that are off.
+    Demos that were `just_written` need no decoding. `each_alone` leaves out the checks across demos.
     """
     rows: list[dict[str, Any]] = []
     faults: list[str] = []
@@ -84,14 +84,14 @@ def inspect_demos(
             demo = settings.open(episode)
             if demo.task not in tasks:
                 tasks[demo.task] = _TaskSummary(settings, settings.readable(episodes, demo.task))
-            rows.append(tasks[demo.task].add(demo, just_written))
+            rows.append(tasks[demo.task].add(demo, just_written, each_alone))
         except ArmkitError as error:
             faults.append(str(error))
         tick()
     if faults:
         heading = [f"{len(faults)} of {len(episodes)} episodes cannot be used:"] if len(episodes) > 1 else []
         raise ArmkitError("\n  ".join(heading + list(dict.fromkeys(faults))))
-    summaries = {task: summary.document(advice, fit_cameras) for task, summary in tasks.items()}
+    summaries = {task: summary.document(advice) for task, summary in tasks.items()}
     return {"format_version": _FORMAT_VERSION, "episodes": rows, "tasks": summaries}
 
 
@@ -184,7 +184,7 @@ class _TaskSummary:
         self._contradictions = Contradictions(by_goal=True)
         self._placements = Placements()
 
-    def add(self, demo: Demo, just_written: bool) -> dict[str, Any]:
+    def add(self, demo: Demo, just_written: bool, alone: bool) -> dict[str, Any]:
         """Returns the demo's row of the document."""
         keypoints = keypoint_discovery(demo, self._config)
         first = first_frame(demo, self._config)
@@ -197,21 +197,21 @@ class _TaskSummary:
         self._with_own_keypoints += bool(demo.keyframes)
         if not row["needs_depth_scale"]:
             self._problems += camera_problems(demo, keypoints)
-            self._contradictions.add(demo, [first, *keypoints])
-            self._placements.add(demo)
+            if not alone:
+                self._contradictions.add(demo, [first, *keypoints])
+                self._placements.add(demo)
         self._problems += arm_problems(
             demo, keypoints, self._settings.scene_bounds, self._settings.episode_length
         )
         return row
 
-    def document(self, advice: Mapping[Cause, str] | None, fit_cameras: bool) -> dict[str, Any]:
+    def document(self, advice: Mapping[Cause, str] | None) -> dict[str, Any]:
         cells = np.r_[np.floor((self._low - _MARGIN) / _GRID), np.ceil((self._high + _MARGIN) / _GRID)]
         problems = merge_problems(self._problems, self._episodes)
         # Images from a faulty camera may look alike for that reason alone.
         if not any(each.stops_training for each in problems):
             problems += self._contradictions.problems(self._settings.open)
-            if fit_cameras:
-                problems += self._placements.problems(self._settings.open)
+            problems += self._placements.problems(self._settings.open)
         return {
             "rule": self._config.rule,
             "rule_was_chosen": self._settings.keypoints.rule == "auto",

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from os.path import commonpath
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import listed
 from armkit.helpers.rotations import angle_between
 from armkit.helpers.spaces import Action
+from armkit.helpers.threads import in_order
 
 _MOST_UNLIKE = 50
 """Pairs from two demos are compared, the most similar first, until this many have looked different."""
@@ -59,10 +60,11 @@ class Contradictions:
         goal = (demo.task, demo.variation, frozenset(demo.descriptions)) if self._by_goal else None
         steps, poses = steps_of(demo, stops), np.array([demo.action(frame) for frame in stops])
         seen = {}
-        for step, following in zip(steps, steps[1:] + steps[-1:], strict=True):
+        images = in_order(partial(images_of, demo, step.frame) for step in steps)
+        for step, following, own in zip(steps, steps[1:] + steps[-1:], images, strict=True):
             time = stops.index(step.frame)
             history = poses[np.arange(time + 1 - self._timesteps, time).clip(min=0)]
-            sketch = sketch_of(images_of(demo, step.frame))
+            sketch = sketch_of(own)
             summary = Summary(step.pose, step.target, following.target, history, step.memory, sketch)
             seen[step.frame] = _Seen(demo.path, step, summary)
             group = goal, time if self._timed else None, frozenset(demo.cameras)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from armkit.helpers.demos.checks.samples import depth_tolerance, first_middle_la
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.rotations import pose_matrix
 from armkit.helpers.spaces import Pose
+from armkit.helpers.threads import in_order
 
 _REACH = 0.4
 """Metres from the hand's position within which points are kept: its size, and the calibration's error."""
@@ -52,12 +53,12 @@ def hand_surfaces(demos: Sequence[Demo], camera: str, count: int) -> list[Surfac
         return []
     poses = np.array([demos[index].poses[frame] for index, frame in candidates])
     chosen = sorted(candidates[row] for row in _spread(poses, count))
-    return [
-        surface
+    jobs = (
+        partial(_surfaces, demo, index, camera, frames)
         for index, demo in enumerate(demos)
         if (frames := [frame for each, frame in chosen if each == index])
-        for surface in _surfaces(demo, index, camera, frames)
-    ]
+    )
+    return [surface for surfaces in in_order(jobs) for surface in surfaces]
 
 
 def pixel_width(demo: Demo, camera: str) -> float:

@@ -192,7 +192,7 @@ def _inspect(
         advice=_ADVICE,
         tick=bar.advance,
         just_written=True,
-        fit_cameras=not is_early,
+        each_alone=is_early,
     )
     problems = document["tasks"][to.task]["problems"]
     recordings = {str(demo): str(episode) for demo, episode in written.items()}
