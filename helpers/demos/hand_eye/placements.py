@@ -18,7 +18,7 @@ _SAME = 1e-3
 _FRAMES_OF_A_DEMO = 4
 _MOST_UNCERTAINTY = 0.01
 _LEAST_AGREEMENT = 0.25
-_NOTICEABLE, _COARSEST_PIXEL = 0.012, 0.02
+_NOTICEABLE, _COARSEST_PIXEL = 0.015, 0.02
 """Metres of error that `inspect` reports, and that a pixel may cover for it to look."""
 _MOST_INSPECTED = 12
 """Placements, so that a data set with another camera pose in every episode is inspected as quickly as any."""
@@ -120,7 +120,7 @@ class Placements:
             if (
                 fit
                 and fit.agreement >= _LEAST_AGREEMENT
-                and fit.settled_correction > max(_NOTICEABLE, 1.5 * placement.pixel)
+                and fit.settled_correction > max(_NOTICEABLE, 2 * placement.pixel)
             ):
                 is_settled = fit.uncertainty < fit.correction / 3
                 amount = (
