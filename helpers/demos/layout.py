@@ -194,8 +194,7 @@ def _about_files(files: list[Path]) -> str:
         "an archive: unpack it, and name the folder that it gives.": _ARCHIVES,
         "a table: `armkit demos import` makes demos of images and a CSV of poses.": {".csv", ".tsv"},
         "in another tool's format: `armkit demos import` reads ROS bags, LeRobot and robomimic. Load any "
-        "other "
-        "with its own tool, and pass the frames to armkit.write_demo.": _IMPORTABLE,
+        "other with its own tool, and pass the frames to armkit.write_demo.": _IMPORTABLE,
         "in another tool's format: use the RLBench episodes that it was made from, or load it with that tool "
         "and pass the frames to armkit.write_demo.": _REPACKAGED,
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from armkit.helpers.camera import FloatArray, shown
 from armkit.helpers.demos.hand_eye.fit import FEWEST_FRAMES, QUICK, Effort, Fit, fit_extrinsics
-from armkit.helpers.demos.hand_eye.surfaces import Surface, hand_surfaces, pixel_width
+from armkit.helpers.demos.hand_eye.surfaces import Surface, hand_surfaces, pixel_width, turning
 from armkit.helpers.demos.problems import Cause, Problem
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.errors import listed
@@ -77,11 +77,15 @@ class Placement:
     camera: str
     extrinsics: FloatArray
     pixel: float
-    episodes: list[Path] = field(default_factory=list)
+    episodes: dict[Path, float] = field(default_factory=dict)
+    """Each with its `turning`."""
 
     def fit(self, open_demo: Callable[[Path], Demo], effort: Effort) -> Finding:
-        rows = np.linspace(0, len(self.episodes) - 1, effort.frames // _FRAMES_OF_A_DEMO).round().astype(int)
-        demos = [open_demo(self.episodes[row]) for row in np.unique(rows)]
+        paths, half = list(self.episodes), effort.frames // _FRAMES_OF_A_DEMO // 2
+        # One demo in which the hand tilts may be all that settles the fit.
+        rows = np.argsort(list(self.episodes.values()))[-half:]
+        spread = np.linspace(0, len(paths) - 1, half).round().astype(int)
+        demos = [open_demo(paths[row]) for row in np.union1d(rows, spread)]
         surfaces = hand_surfaces(demos, self.camera, effort.frames)
         fit = fit_extrinsics(surfaces, self.extrinsics, effort) if len(surfaces) >= FEWEST_FRAMES else None
         return Finding(demos, surfaces, fit, self.pixel)
@@ -110,7 +114,7 @@ class Placements:
                 self.fixed.append(
                     placement := Placement(camera, extrinsics.copy(), pixel_width(demo, camera))
                 )
-            placement.episodes.append(demo.path)
+            placement.episodes[demo.path] = turning(demo, camera)
 
     def problems(self, open_demo: Callable[[Path], Demo]) -> Iterator[Problem]:
         """A warning for each camera that a quick fit shows to be centimetres off."""

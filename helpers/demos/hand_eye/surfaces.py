@@ -68,6 +68,15 @@ def pixel_width(demo: Demo, camera: str) -> float:
     return float(distance / abs(view.intrinsics[0, 0]))
 
 
+def turning(demo: Demo, camera: str) -> float:
+    """How far the hand turns in the camera's view, in radians, about an axis other than its main one."""
+    quats = Pose.of(demo.poses[_in_view(demo, camera)]).quat_xyzw
+    if len(quats) < 3:
+        return 0.0
+    turns = (Rotation.from_quat(quats) * Rotation.from_quat(quats[0]).inv()).as_rotvec()
+    return float(np.linalg.svd(turns, compute_uv=False)[1] / np.sqrt(len(turns)))
+
+
 def _in_view(demo: Demo, camera: str) -> NDArray[np.intp]:
     view, frames = demo.calibration(camera, 0), demo.valid_frames
     frames = frames[to_camera_frame(demo.positions[frames], view)[:, 2] > 0.05]

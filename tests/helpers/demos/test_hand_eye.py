@@ -102,9 +102,14 @@ def test_a_copy_keeps_what_armkit_does_not_read(tmp_path):
     assert_array_equal(last["misc"]["front_camera_extrinsics"], np.eye(4))
 
 
-def test_a_hand_that_never_tilts_is_refused(commands, tmp_path):
+def test_a_hand_that_never_tilts_is_refused_until_one_demo_among_many_tilts(commands, demos, tmp_path):
     record_demos(EnvConfig(task="push_button", demos=2), tmp_path / "data")
     assert "does not settle where it stands" in commands.refusal(tmp_path / "data", verb="calibrate")
+    for name in "abcdefghijklmuvwxyz":
+        shutil.copytree(tmp_path / "data/push_button", tmp_path / "data" / name)
+    shutil.copytree(demos[0].path, tmp_path / "data/stack_wine/variation0/episodes/episode0")
+    commands.result("calibrate", tmp_path / "data", "rlbench.cameras=[front]")
+    assert "front, in 41 episodes: right" in commands.said
 
 
 def test_a_camera_that_sees_no_hand_is_refused(commands, tmp_path):

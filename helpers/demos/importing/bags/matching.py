@@ -56,24 +56,20 @@ class Timing:
         The first topic sets the frames' times, unless another is clearly slower.
         """
         measured = [*poses, *fingers]
-        _check_clocks(
-            {name: each.delay for name, each in images.items()} | {each.name: each.delay for each in measured}
-        )
+        delays = {name: stream.delay for name, stream in images.items()}
+        _check_clocks(delays | {series.name: series.delay for series in measured})
         for topic, stream in images.items():
             self._check_images(topic, stream)
         slowest = max(stream.period for stream in images.values())
         lead_topic, (lead, _) = next(item for item in images.items() if item[1].period >= 0.8 * slowest)
-        clocks = {name: each.times for name, each in images.items()} | {
-            each.name: each.times for each in measured
-        }
+        clocks = {name: stream.times for name, stream in images.items()}
+        clocks |= {series.name: series.times for series in measured}
         self._check_ends(clocks, slowest)
         is_inside = np.diff(lead, prepend=-np.inf) > 0
         for name, times in clocks.items():
             slack = self.tolerance if name in images else 1e-6
             is_inside &= (lead >= times[0] - slack) & (lead <= times[-1] + slack)
-        warnings, latest = [], max(clocks, key=lambda name: clocks[name][0])
-        if is_inside.any() and (lost := lead[is_inside][0] - lead[0]) > self.max_gap:
-            warnings.append(f"its first {lost:.2f} s are left out, since {latest} had not begun.")
+        warnings = self._lost_ends(clocks, lead, lead[is_inside]) if is_inside.any() else []
         lead = lead[is_inside]
         for series in measured:
             # Many grippers report only a few times a second.
@@ -89,9 +85,18 @@ class Timing:
                     f"within {self.tolerance:g} s, an image in {topic}. Raise --tolerance, or record them "
                     "in step."
                 )
-        return {topic: indices[matched] for topic, indices in chosen.items()}, warnings + unmatched_warning(
-            int((~matched).sum())
-        )
+        warnings += unmatched_warning(int((~matched).sum()))
+        return {topic: indices[matched] for topic, indices in chosen.items()}, warnings
+
+    def _lost_ends(self, clocks: Mapping[str, FloatArray], times: FloatArray, kept: FloatArray) -> list[str]:
+        warnings = []
+        if (lost := kept[0] - times[0]) > self.max_gap:
+            name = max(clocks, key=lambda name: clocks[name][0])
+            warnings.append(f"its first {lost:.2f} s are left out, since {name} had not begun.")
+        if (lost := times[-1] - kept[-1]) > self.max_gap:
+            name = min(clocks, key=lambda name: clocks[name][-1])
+            warnings.append(f"its last {lost:.2f} s are left out, since {name} had stopped.")
+        return warnings
 
     def _check_images(self, topic: str, stream: Stream) -> None:
         steps = np.diff(stream.times)

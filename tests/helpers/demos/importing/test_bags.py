@@ -223,10 +223,12 @@ def test_what_real_stacks_add_does_no_harm(commands, bag):
     assert demo.gripper.is_open[:7].all() and not demo.gripper.is_open[9:].any()
 
 
-def test_a_late_start_and_a_later_bags_camera_are_warned_of(commands, bag):
+def test_lost_ends_and_a_later_bags_camera_are_warned_of(commands, bag):
     bag(SENT)
     side = ros.camera_messages(FRAMES, topics=("/side/rgb/image", "/side/depth/image"), optical="side")
-    commands.imported(bag([*without("/joint_states", 0, 0.35), *side], "take2").parent)
+    sent = without("/tf", 1.65, sent=without("/joint_states", 0, 0.35))
+    commands.imported(bag([*sent, *side], "take2").parent)
+    assert "last 0.30 s are left out, since /tf" in commands.said
     assert "first 0.40 s are left out, since finger_left" in commands.said
     assert "/side/depth/image is left out" in commands.said
 
