@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import FloatArray, shown
 from armkit.helpers.console import Bar
@@ -123,6 +123,7 @@ def _describe(placement: Placement, finding: Finding) -> dict[str, Any]:
     }
     if not fit or finding.refusal:
         return row | {"changed": False, "extrinsics": before.tolist()}
+    turn = cv2.Rodrigues(fit.extrinsics[:3, :3] @ before[:3, :3].T)[0]
     return row | {
         "changed": not finding.is_right,
         "extrinsics": (before if finding.is_right else fit.extrinsics).tolist(),
@@ -130,9 +131,7 @@ def _describe(placement: Placement, finding: Finding) -> dict[str, Any]:
         "uncertainty_mm": 1000 * fit.uncertainty,
         "pixel_mm": 1000 * finding.pixel,
         "shift_m": (fit.extrinsics - before)[:3, 3].tolist(),
-        "turn_degrees": float(
-            np.degrees(Rotation.from_matrix(fit.extrinsics[:3, :3] @ before[:3, :3].T).magnitude())
-        ),
+        "turn_degrees": float(np.degrees(np.linalg.norm(turn))),
         "agreement": fit.agreement,
         "lag_frames": float(fit.lag),
     }

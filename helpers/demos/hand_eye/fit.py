@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.checks.motion_fit import at_the_hand
@@ -228,7 +228,7 @@ def _strangers(landed: FloatArray, tried: FloatArray, demo_of_frame: Sequence[in
 
 def _step_of(change: FloatArray, centre: FloatArray) -> FloatArray:
     """The inverse of `_moved`."""
-    turn = Rotation.from_matrix(change[:3, :3]).as_rotvec()
+    turn = cv2.Rodrigues(change[:3, :3])[0].ravel()
     return np.r_[_LEVER * turn, change[:3, :3] @ centre + change[:3, 3] - centre]
 
 
@@ -241,7 +241,7 @@ def _moved(step: FloatArray, centre: FloatArray) -> FloatArray:
 def _twisted(twist: FloatArray) -> FloatArray:
     """The transform of a small turn about the origin, and a shift."""
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = Rotation.from_rotvec(twist[:3]).as_matrix(), twist[3:]
+    matrix[:3, :3], matrix[:3, 3] = cv2.Rodrigues(twist[:3])[0], twist[3:]
     return matrix
 
 

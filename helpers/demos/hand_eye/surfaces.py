@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
 from armkit.helpers.camera import Camera, FloatArray, pixel_rays, project, to_camera_frame
 from armkit.helpers.demos.checks.samples import depth_tolerance, first_middle_last
 from armkit.helpers.demos.reading import Demo
 from armkit.helpers.rotations import pose_matrix
-from armkit.helpers.spaces import Pose
 from armkit.helpers.threads import in_order
 
 _REACH = 0.4
@@ -22,6 +21,7 @@ _SPACING = 0.005
 """Metres between points at the hand. Finer images are thinned to about this."""
 _NEIGHBOURS = 12
 _FEWEST_POINTS = 40
+_MOST_TURNS = 100
 _LEVER = 0.5
 """Metres that a radian counts for when frames are chosen. Only turns show where the camera stands."""
 
@@ -70,10 +70,10 @@ def pixel_width(demo: Demo, camera: str) -> float:
 
 def turning(demo: Demo, camera: str) -> float:
     """How far the hand turns in the camera's view, in radians, about an axis other than its main one."""
-    quats = Pose.of(demo.poses[_in_view(demo, camera)]).quat_xyzw
-    if len(quats) < 3:
+    poses = demo.poses[_in_view(demo, camera)]
+    if len(poses) < 3:
         return 0.0
-    turns = (Rotation.from_quat(quats) * Rotation.from_quat(quats[0]).inv()).as_rotvec()
+    turns = _turns(poses[:: len(poses) // _MOST_TURNS + 1])
     return float(np.linalg.svd(turns, compute_uv=False)[1] / np.sqrt(len(turns)))
 
 
@@ -136,7 +136,12 @@ def _smoothed(points: FloatArray, spacing: float) -> tuple[FloatArray, FloatArra
 
 def _velocity(demo: Demo, frame: int) -> FloatArray:
     frames = [max(frame - 1, 0), min(frame + 1, len(demo) - 1)]
-    positions, quats = Pose.of(demo.poses[frames])
-    turn = (Rotation.from_quat(quats[1]) * Rotation.from_quat(quats[0]).inv()).as_rotvec()
+    positions, turn = demo.positions[frames], _turns(demo.poses[frames])[1]
     shift = positions[1] - positions[0] - np.cross(turn, demo.positions[frame])
     return np.r_[turn, shift] / 2
+
+
+def _turns(poses: FloatArray) -> FloatArray:
+    """Rotation vectors (N, 3) in the world, from the first of the poses to each."""
+    rotations = pose_matrix(poses)[:, :3, :3]
+    return np.array([cv2.Rodrigues(each)[0].ravel() for each in rotations @ rotations[0].T])
