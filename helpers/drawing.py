@@ -39,6 +39,11 @@ def join_images(
     return np.concatenate(padded, axis)
 
 
+def sheet_of(rows: Sequence[NDArray[np.uint8]], gap: int) -> NDArray[np.uint8]:
+    """One under another on white, with the same gap above and to the left."""
+    return np.pad(join_images(rows, axis=0, gap=gap), ((gap, 0), (gap, 0), (0, 0)), constant_values=255)
+
+
 def text_line(text: str) -> NDArray[np.uint8]:
     font, scale = cv2.FONT_HERSHEY_SIMPLEX, 0.42
     (width, _), _ = cv2.getTextSize(text, font, scale, 1)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from armkit.helpers.camera import Camera, FloatArray, pixel_target, project, to_camera_frame
 from armkit.helpers.demos.images import encode_png
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.drawing import INK, join_images, text_line
+from armkit.helpers.drawing import INK, join_images, sheet_of, text_line
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import write_atomically, writing
 from armkit.helpers.spaces import Action
@@ -45,8 +45,7 @@ def draw_contact_sheet(demos: Iterable[tuple[Demo, list[int]]], out_png: Path, *
         f"{shown} of {total} episodes. Yellow: the gripper's path, with a dot where it is now. "
         "Ring: the next keypoint. Red cross: it is out of view."
     )
-    sheet = join_images([text_line(legend), *rows], axis=0, gap=_GAP)
-    sheet = np.pad(sheet, ((_GAP, 0), (_GAP, 0), (0, 0)), constant_values=255)
+    sheet = sheet_of([text_line(legend), *rows], _GAP)
     with writing(out_png):
         out_png.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out_png, encode_png(sheet))

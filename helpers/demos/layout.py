@@ -126,14 +126,22 @@ def checked_variation(variation: object) -> int:
     return int(variation)
 
 
+def escaped(camera: str) -> str:
+    """A camera's name may have slashes, as a ROS topic has. A folder's or a LeRobot feature's may not."""
+    return camera.replace("/", "%2F")
+
+
+def unescaped(name: str) -> str:
+    return name.replace("%2F", "/")
+
+
 def image_folder(episode: Path, camera: str, kind: str) -> Path:
-    """A camera's name may have slashes, as a ROS topic has, so those are escaped."""
-    return episode / f"{camera.replace('/', '%2F')}_{kind}"
+    return episode / f"{escaped(camera)}_{kind}"
 
 
 def camera_folders(episode: Path) -> list[str]:
     """The cameras that have both colour and depth."""
-    names = (folder.name.removesuffix("_rgb").replace("%2F", "/") for folder in episode.glob("*_rgb"))
+    names = (unescaped(folder.name.removesuffix("_rgb")) for folder in episode.glob("*_rgb"))
     return sorted(name for name in names if image_folder(episode, name, "depth").is_dir())
 
 

@@ -18,8 +18,3 @@ LENS_KEY = "undistorted_from"
 def calibration_feature(camera: str, part: str) -> str:
     """Not under `observation.`, where LeRobot's policies would take it for a part of the state."""
     return f"calibration.{camera}.{part}"
-
-
-def feature_safe(camera: str) -> str:
-    """A feature's name may have no slash, and a camera's may."""
-    return camera.replace("/", "%2F")

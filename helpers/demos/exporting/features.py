@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from armkit.helpers.demos.layout import escaped
 from armkit.helpers.demos.lerobot_format import (
     IMAGES,
     JOINT_FEATURES,
@@ -15,7 +16,6 @@ from armkit.helpers.demos.lerobot_format import (
     STATE_NAMES,
     VARIATION,
     calibration_feature,
-    feature_safe,
 )
 from armkit.helpers.demos.reading import Demo
 
@@ -26,7 +26,7 @@ _AXES = ["height", "width", "channels"]
 
 
 def colour_key(camera: str) -> str:
-    return IMAGES + feature_safe(camera)
+    return IMAGES + escaped(camera)
 
 
 def depth_key(camera: str) -> str:
@@ -47,7 +47,7 @@ def demo_numbers(demo: Demo, keypoints: list[int]) -> dict[str, NDArray[Any]]:
         cameras = [demo.calibration(name, frame) for frame in range(len(demo))]
         for part in ("intrinsics", "extrinsics"):
             rows = [getattr(camera, part).ravel() for camera in cameras]
-            numbers[calibration_feature(feature_safe(name), part)] = np.array(rows)
+            numbers[calibration_feature(escaped(name), part)] = np.array(rows)
     marks = {KEYPOINT: np.isin(frames, keypoints), VARIATION: np.full(len(demo), demo.variation, np.int64)}
     return {key: values.astype(np.float32) for key, values in numbers.items()} | marks
 

@@ -19,7 +19,7 @@ from armkit.helpers.demos.images import encode_png
 from armkit.helpers.demos.inspection import DemoSettings
 from armkit.helpers.demos.layout import episodes_folder, next_episode_number, task_folder
 from armkit.helpers.demos.reading import Demo
-from armkit.helpers.drawing import join_images, text_line
+from armkit.helpers.drawing import sheet_of, text_line
 from armkit.helpers.errors import ArmkitError
 from armkit.helpers.files import output_folder
 from armkit.helpers.rotations import pose_matrix
@@ -103,14 +103,14 @@ def _fit_all(
                 other["in_file"] = False
             said = {"extrinsics": row["extrinsics"], "comment": _verdict(row).splitlines()[0]}
             entries[placement.camera] = _intrinsics_entry(finding.demos[-1], placement.camera) | said
-        for episode in placement.episodes if row["changed"] else ():
-            corrections.setdefault(episode, {})[placement.camera] = extrinsics
+        if row["changed"]:
+            for episode in placement.episodes:
+                corrections.setdefault(episode, {})[placement.camera] = extrinsics
         if not finding.refusal and len(pictures) <= _MOST_DRAWN:
             title = f"{placement.camera}: {_verdict(row).splitlines()[0]}"
             pictures.append(before_and_after(title, finding.surfaces, placement.extrinsics, extrinsics))
         bar.advance()
-    sheet = np.pad(join_images(pictures, axis=0, gap=8), ((8, 0), (8, 0), (0, 0)), constant_values=255)
-    (folder / PICTURE_FILE).write_bytes(encode_png(sheet))
+    (folder / PICTURE_FILE).write_bytes(encode_png(sheet_of(pictures, gap=8)))
     return rows, corrections, entries
 
 

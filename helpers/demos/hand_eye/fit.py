@@ -15,6 +15,7 @@ import numpy as np
 
 from armkit.helpers.camera import FloatArray
 from armkit.helpers.demos.checks.motion_fit import at_the_hand
+from armkit.helpers.demos.checks.samples import transformed
 from armkit.helpers.demos.hand_eye.surfaces import Surface
 
 FEWEST_FRAMES = 6
@@ -159,7 +160,7 @@ class _Matcher:
         ):
             motions = (hands[target] @ to_hands)[sources]
             before = points @ rotation.T + position
-            after = np.einsum("nij,nj->ni", motions[:, :3, :3], before) + motions[:, :3, 3]
+            after = transformed(motions, before)
             seen = (after - position) @ rotation
             turned = np.einsum("nij,nj->ni", motions[:, :3, :3], normals @ rotation.T) @ rotation
             # A surface that has turned away from the camera cannot be seen again.

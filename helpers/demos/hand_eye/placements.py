@@ -106,14 +106,10 @@ class Placements:
                 self.moving[camera] = demo.path
                 continue
             own = (each for each in reversed(self.fixed) if each.camera == camera)
-            if not (
-                placement := next(
-                    (each for each in own if abs(each.extrinsics - extrinsics).max() < _SAME), None
-                )
-            ):
-                self.fixed.append(
-                    placement := Placement(camera, extrinsics.copy(), pixel_width(demo, camera))
-                )
+            placement = next((each for each in own if abs(each.extrinsics - extrinsics).max() < _SAME), None)
+            if placement is None:
+                placement = Placement(camera, extrinsics.copy(), pixel_width(demo, camera))
+                self.fixed.append(placement)
             placement.episodes[demo.path] = turning(demo, camera)
 
     def problems(self, open_demo: Callable[[Path], Demo]) -> Iterator[Problem]:

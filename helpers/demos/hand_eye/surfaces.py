@@ -31,7 +31,6 @@ class Surface:
     """What one frame shows of the hand and the arm. Points and normals are in the camera's frame."""
 
     demo: int
-    frame: int
     hand: FloatArray
     """(4, 4), hand to world."""
     velocity: FloatArray
@@ -97,7 +96,9 @@ def _spread(poses: FloatArray, count: int) -> set[int]:
 
 def _surfaces(demo: Demo, index: int, camera: str, frames: Sequence[int]) -> list[Surface]:
     recording, view = demo.recordings[camera], demo.calibration(camera, 0)
-    step = max(round(_SPACING / pixel_width(demo, camera)), 1)
+    pixel = pixel_width(demo, camera)
+    step = max(round(_SPACING / pixel), 1)
+    spacing = step * pixel
     depths = {
         frame: recording.depth(frame)[::step, ::step].copy()
         for frame in {*frames, *first_middle_last(len(demo))}
@@ -113,11 +114,10 @@ def _surfaces(demo: Demo, index: int, camera: str, frames: Sequence[int]) -> lis
             np.linalg.norm(points - to_camera_frame(demo.positions[frame], view), axis=1) < _REACH
         ]
         if len(points) >= _FEWEST_POINTS:
-            spacing = step * pixel_width(demo, camera)
             points, normals = _smoothed(points, spacing)
             if len(points) >= _FEWEST_POINTS:
                 hand = pose_matrix(demo.poses[frame])
-                surfaces.append(Surface(index, frame, hand, _velocity(demo, frame), points, normals, spacing))
+                surfaces.append(Surface(index, hand, _velocity(demo, frame), points, normals, spacing))
     return surfaces
 
 

@@ -35,11 +35,6 @@ def read_images(colour: Path, depth: Path) -> tuple[NDArray[np.uint8], NDArray[A
             f"{depth} has orientation tag {depth_tag} and {colour.name} has {colour_tag or 'none'}, so it is "
             "unclear how they align. Save both with no such tag, the way up that the camera was calibrated."
         )
-    if counts.size != rgb.size:
-        raise ArmkitError(
-            f"{depth} is {counts.width}x{counts.height}, and {colour.name} is {rgb.width}x{rgb.height}. Save "
-            "depth aligned to the colour image."
-        )
     return pixels
 
 

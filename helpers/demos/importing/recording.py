@@ -65,7 +65,7 @@ class CameraTrack:
             depth = self.register(depth, rgb.shape[:2])
         if depth.shape != rgb.shape[:2]:
             raise ArmkitError(
-                "{} is {}x{}, and {} is {}x{}. Record depth aligned to the colour image.".format(
+                "{} is {}x{}, and {} is {}x{}. Save depth aligned to the colour image.".format(
                     images.depth_name, *depth.shape[::-1], images.colour_name, *rgb.shape[1::-1]
                 )
             )

@@ -116,9 +116,8 @@ class RobomimicSource(Source):
                 return None
             matrix = numbers(info["intrinsics"], f"The intrinsics of {name}", 9).reshape(3, 3)
             if "model_file" in demo.attrs and matrix[:2, 2].tolist() == [width / 2, height / 2]:
-                matrix[:2, 2] -= (
-                    0.5  # robosuite counts from the image's corner, and not its first pixel's centre.
-                )
+                # robosuite counts from the image's corner, and not its first pixel's centre.
+                matrix[:2, 2] -= 0.5
             return read_intrinsics(name, Keys(intrinsics=matrix.tolist()))
 
         def extrinsics() -> FloatArray | None:

@@ -18,7 +18,7 @@ class Registration:
     def __init__(
         self, topic: str, depth: Intrinsics, colour: Intrinsics, depth_to_colour: FloatArray
     ) -> None:
-        self._topic, self._depth, self._colour = topic, depth, colour
+        self._topic, self._depth = topic, depth
         self._projection = colour.matrix @ depth_to_colour[:3]
         magnification = abs(colour.matrix[0, 0] / depth.matrix[0, 0])
         self._kernel = np.ones((2 * math.ceil(magnification / 2) + 1,) * 2, np.uint8)

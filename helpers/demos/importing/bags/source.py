@@ -82,16 +82,16 @@ class BagSource(Source):
             )
         # Points are placed by the time of their depth image, and the arm by that of the first camera's.
         times = [contents.streams[camera.depth].times[chosen[camera.depth]] for camera in self._cameras]
-        arm = self._arm.at(path, contents, times[0])
-        check_speed(arm["gripper_pose"], times[0], lambda frame: f"at {times[0][frame]:.2f} s")
+        arms = [self._arm.at(path, contents, own) for own in times]
+        check_speed(arms[0]["gripper_pose"], times[0], lambda frame: f"at {times[0][frame]:.2f} s")
         tracks = [
-            self._track(bag, contents, camera, own, self._arm.at(path, contents, own)["gripper_pose"])
-            for camera, own in zip(self._cameras, times, strict=True)
+            self._track(bag, contents, camera, own, arm["gripper_pose"])
+            for camera, own, arm in zip(self._cameras, times, arms, strict=True)
         ]
         text = child(path, "description.txt") if path.is_dir() else child(path.parent, f"{path.stem}.txt")
         return Recording(
             path=path,
-            arm=arm,
+            arm=arms[0],
             cameras=tracks,
             images=partial(image_jobs, path, self._cameras, chosen),
             sentences=sentences_in(text),

@@ -11,6 +11,7 @@ from armkit.helpers.demos.importing.flags import Flags
 from armkit.helpers.demos.importing.kinematics import Chain, joint_columns
 from armkit.helpers.demos.importing.lerobot.dataset import Feature
 from armkit.helpers.demos.importing.recording import no_depth
+from armkit.helpers.demos.layout import unescaped
 from armkit.helpers.demos.lerobot_format import IMAGES, JOINT_FEATURES, STATE, calibration_feature
 from armkit.helpers.errors import ArmkitError, listed, unknown_choice
 from armkit.helpers.observation import MAX_JOINTS
@@ -134,10 +135,10 @@ def _pose(flags: Flags, names: ColumnNames) -> dict[str, Any]:
     if len(prefixes) != 1:
         return {}
     found: dict[str, Any] = {"position_columns": [prefixes[0] + axis for axis in "xyz"]}
+    if "rotation" in flags or "rotation_columns" in flags:
+        return found
     prefix = re.sub(r"pos(ition)?[._]$", "", prefixes[0])
-    for kind, spellings in (
-        _ROTATIONS.items() if "rotation" not in flags and "rotation_columns" not in flags else ()
-    ):
+    for kind, spellings in _ROTATIONS.items():
         for columns in ([prefix + name for name in spelling] for spelling in spellings):
             if all(name in names.places for name in columns):
                 return found | {
@@ -171,4 +172,4 @@ def _camera_name(colour: str, depth: str) -> str:
     name = re.sub(r"^observation\.(images?(\.|$))?", "", colour)
     if depth != f"{colour}_depth":
         name = re.sub(r"[._](rgb|colou?r|image)$", "", name)
-    return name.replace("%2F", "/") or UNNAMED
+    return unescaped(name) or UNNAMED

@@ -84,10 +84,9 @@ class LeRobotSource(Source):
     def open(self, episode: Path) -> Recording:
         entry, places = self._episodes[episode], self._names.places
         with prefixed(str(episode)):
-            for key in {
-                key for camera in self._cameras for key in (camera.colour, camera.depth)
-            } & entry.videos.keys():
-                check_present(entry.videos[key][0])
+            for key, (video, _) in entry.videos.items():
+                if any(key in (camera.colour, camera.depth) for camera in self._cameras):
+                    check_present(video)
             numbers = self._dataset.numbers(entry, self._numeric_keys)
             table = NamedColumns(
                 episode, entry.length, lambda name: numbers[places[name][0]][:, places[name][1]]
